@@ -1,0 +1,1 @@
+"""Statistics on arrays: what follows from finished runs."""

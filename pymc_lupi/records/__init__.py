@@ -1,0 +1,1 @@
+"""Frozen values: everything that a result knows, with no model attached."""

@@ -1,0 +1,40 @@
+"""A number with its Monte Carlo error."""
+
+import math
+from dataclasses import dataclass
+
+SCHEMA = 1
+"""The format version of every result's JSON and saved file."""
+
+
+def json_number(value: float | None) -> float | None:
+    """The value as strict JSON can hold it: null unless it is finite."""
+    return float(value) if value is not None and math.isfinite(value) else None
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A Monte Carlo estimate.
+
+    Attributes
+    ----------
+    value : float
+        The estimate.
+    mcse : float
+        Its Monte Carlo standard error; 0 for an exact value.
+    """
+
+    value: float
+    mcse: float
+
+    def minus(self, other: "Estimate") -> "Estimate":
+        """The difference of two independent estimates."""
+        return Estimate(self.value - other.value, math.hypot(self.mcse, other.mcse))
+
+    def scaled(self, factor: float) -> "Estimate":
+        """The estimate times an exact number."""
+        return Estimate(factor * self.value, abs(factor) * self.mcse)
+
+    def to_dict(self) -> dict[str, float | None]:
+        """The estimate as JSON."""
+        return {"value": json_number(self.value), "mcse": json_number(self.mcse)}

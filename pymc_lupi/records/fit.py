@@ -1,0 +1,86 @@
+"""One model's evidence, and how the sampler got it."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import xarray as xr
+
+from pymc_lupi.records.estimate import SCHEMA, Estimate, json_number
+from pymc_lupi.records.provenance import Provenance
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A tempered run, with one entry per step. ``ess`` and ``acceptance`` are shares of one."""
+
+    temperatures: tuple[float, ...]
+    ess: tuple[float, ...]
+    acceptance: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class SamplerHealth:
+    """Diagnostics of one fit. An exact fit has no schedules and no weights."""
+
+    method: Literal["exact", "importance", "tempered"]
+    evaluations: int
+    particles: int
+    replicates: int
+    ess: float
+    pareto_k: float | None
+    largest_weights: tuple[float, ...]
+    """Up to 200 of the final weights, as shares of the total, largest first."""
+    explorations: tuple[Schedule, ...]
+    """The adaptive runs from the prior, one per chain."""
+    bridge: Schedule | None
+    """The frozen run from the reference, when one importance step was not enough."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The headline diagnostics as JSON."""
+        return {
+            "method": self.method,
+            "evaluations": self.evaluations,
+            "particles": self.particles,
+            "replicates": self.replicates,
+            "ess": json_number(self.ess),
+            "pareto_k": json_number(self.pareto_k),
+        }
+
+
+@dataclass(frozen=True)
+class FitRecord:
+    """A log evidence with its diagnostics and its trace."""
+
+    log_z: Estimate
+    reliable: bool
+    warnings: tuple[str, ...]
+    unbiased: bool
+    """False when the evidence was divided by an estimated normaliser."""
+    log_prior_mass: Estimate | None
+    """The log integral of the prior as written, when the evidence was divided by it."""
+    mean_log_likelihood: Estimate
+    kl: Estimate
+    """KL divergence of the posterior from the prior."""
+    parameters: int
+    observed: dict[str, str]
+    """A digest of each observed variable's values, to tell whether two fits share their data."""
+    health: SamplerHealth
+    cross_check: Estimate | None
+    """What ``pm.sample_smc`` gave; its error is the spread of its chains."""
+    provenance: Provenance
+    trace: xr.DataTree = field(compare=False, repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fit as JSON."""
+        return {
+            "kind": "fit",
+            "schema": SCHEMA,
+            "log_z": self.log_z.to_dict(),
+            "reliable": self.reliable,
+            "kl": self.kl.to_dict(),
+            "log_prior_mass": self.log_prior_mass and self.log_prior_mass.to_dict(),
+            "cross_check": self.cross_check and self.cross_check.to_dict(),
+            "sampler": self.health.to_dict(),
+            "warnings": list(self.warnings),
+            "provenance": self.provenance.to_dict(),
+        }

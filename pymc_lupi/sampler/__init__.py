@@ -1,0 +1,1 @@
+"""Sequential Monte Carlo for the evidence, on arrays and callables."""

@@ -1,0 +1,1 @@
+"""PyMC models whose answers are known without PyMC."""
