@@ -1,0 +1,155 @@
+"""How a table became a pair of models: what was inferred, what was left out, and the encoding."""
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+TargetKind = Literal["number", "binary", "classes", "count"]
+
+_LISTED = 8
+
+
+def listing(items: Iterable[object]) -> str:
+    """The first few items, separated by commas, and how many more there are."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column of the table becomes numbers."""
+
+    name: str
+    kind: Literal["number", "date", "category"]
+    center: tuple[float, ...]
+    """Subtracted from each encoded column. A gap in a feature takes this value."""
+    scale: float
+    levels: tuple[str, ...] = ()
+    """A category's levels, commonest first. Each but the first has an indicator."""
+    pooled: bool = False
+    """Whether the last level stands for all those too rare to have their own."""
+    missing: int = 0
+    """How many training rows have no value."""
+    marks_missing: bool = False
+    """Whether one more indicator says that the value is missing."""
+    decimal: str | None = None
+    """The decimal mark that the training file used, if it showed one."""
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the encoded columns."""
+        indicators = tuple(f"{self.name}={level}" for level in self.levels[1:])
+        own = indicators if self.kind == "category" else (self.name,)
+        return (*own, f"{self.name} is missing") if self.marks_missing else own
+
+
+@dataclass(frozen=True)
+class Target:
+    """The predicted column. The models see a number as ``(value - center) / scale``."""
+
+    name: str
+    kind: TargetKind
+    reason: str
+    """Why it was taken to be of this kind."""
+    center: float = 0.0
+    scale: float = 1.0
+    levels: tuple[str, ...] = ()
+    """The classes, in the order of their codes."""
+    positive: tuple[str, ...] = ()
+    """The values that count as 1, when the user listed them."""
+
+
+@dataclass(frozen=True)
+class LeftOutColumn:
+    """A column that the models do not use."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class LeftOutRows:
+    """Rows that the models do not use: lines of a file, or positions in a frame counted from 1."""
+
+    rows: tuple[int, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
+class TableRecord:
+    """Everything that was decided about a table. It holds no row of privileged data."""
+
+    source: str | None
+    """The file's name, without its folder."""
+    method: str
+    rows_used: int
+    target: Target
+    features: tuple[Column, ...]
+    privileged: tuple[Column, ...]
+    left_out_columns: tuple[LeftOutColumn, ...] = ()
+    left_out_rows: tuple[LeftOutRows, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Other things that were inferred, such as the line that holds the header."""
+    warnings: tuple[str, ...] = ()
+    recipe: dict[str, Any] | None = None
+    """Plain numbers from which the deployed model is built again after loading."""
+
+    def sentences(self) -> tuple[str, ...]:
+        """What was inferred and left out, in words. Warnings are not among them."""
+        unit = "line" if self.source else "row"
+        return (
+            f"Target {self.target.name}: {self.target.reason}. {self.rows_used} rows used.",
+            *_describe("Features", self.features, "the average stands in"),
+            *_describe("Privileged", self.privileged, "those rows are still used"),
+            f"Method: {self.method}.",
+            *(f"Left out column {left.name}: {left.reason}." for left in self.left_out_columns),
+            *(
+                f"Left out {len(left.rows)} of the rows ({unit} {listing(left.rows)}): "
+                f"{left.reason}."
+                for left in self.left_out_rows
+            ),
+            *self.notes,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What was inferred and left out, as JSON."""
+        return {
+            "source": self.source,
+            "method": self.method,
+            "rows_used": self.rows_used,
+            "target": {
+                "name": self.target.name,
+                "kind": self.target.kind,
+                "levels": list(self.target.levels) or None,
+            },
+            "features": [_column_json(column) for column in self.features],
+            "privileged": [_column_json(column) for column in self.privileged],
+            "left_out_columns": [asdict(left) for left in self.left_out_columns],
+            "left_out_rows": [
+                {"rows": list(left.rows), "reason": left.reason} for left in self.left_out_rows
+            ],
+            "notes": list(self.notes),
+        }
+
+
+def _column_json(column: Column) -> dict[str, Any]:
+    return {
+        "name": column.name,
+        "kind": column.kind,
+        "levels": list(column.levels) or None,
+        "missing": column.missing,
+    }
+
+
+def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
+    kinds = {"number": "numbers", "date": "dates", "category": "categories"}
+    parts = [
+        f"{listing(names)} (as {plural})"
+        for kind, plural in kinds.items()
+        if (names := [column.name for column in columns if column.kind == kind])
+    ]
+    sentences = [f"{role}: {'; '.join(parts) or 'none'}."]
+    if gaps := [f"{column.missing} in {column.name}" for column in columns if column.missing]:
+        sentences.append(f"Missing values: {listing(gaps)}; {remedy}.")
+    return sentences
