@@ -1,0 +1,158 @@
+"""Potential, transfer and gain of one pair of models."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import xarray as xr
+
+from pymc_lupi.records.certificates import Certificates
+from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
+from pymc_lupi.records.estimate import SCHEMA, Estimate, json_number
+from pymc_lupi.records.fit import FitRecord
+from pymc_lupi.records.gain import Gain, Placebo
+from pymc_lupi.records.provenance import Provenance
+from pymc_lupi.records.table import TableRecord
+
+Verdict = Literal["unreliable", "not_measured", "deploy_lupi", "deploy_never", "no_detectable_gain"]
+MapKind = Literal["identity", "projection", "function", "marginalization"]
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """κ_T with a bracket around it. Where only the bracket is known, there is no ``value``."""
+
+    value: float | None
+    mcse: float | None
+    lower: float
+    upper: float
+
+    def to_dict(self) -> dict[str, float | None]:
+        """The contraction as JSON."""
+        return {key: json_number(getattr(self, key)) for key in ("value", "mcse", "lower", "upper")}
+
+
+@dataclass(frozen=True)
+class DeploymentRecord:
+    """The deployment map T."""
+
+    kind: MapKind
+    dropped: tuple[str, ...]
+    """The always-PI variables that a projection drops, wholly or in part."""
+    prior_mismatch: tuple[str, ...]
+    """The never-PI variables whose prior is not the always-PI prior pushed through T."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The map as JSON."""
+        return {
+            "kind": self.kind,
+            "dropped": list(self.dropped),
+            "prior_mismatch": list(self.prior_mismatch),
+        }
+
+
+@dataclass(frozen=True)
+class ComparisonRecord:
+    """Everything that a comparison found. What is None was not asked for, or is in ``absent``."""
+
+    target: str
+    privileged: tuple[str, ...]
+    """The containers and observed variables that hold PI; empty if it is baked into the model."""
+    classes: tuple[str | int | float | bool, ...] | None
+    """The labels of a categorical target's classes, when the pair gave them."""
+    n: int | None
+    lam: float | None
+    """The posteriors' λ. It and ``n`` are None when the target has no rows."""
+    posterior: Literal["bayes", "gibbs"]
+    never: FitRecord
+    always: FitRecord
+
+    delta_z: Estimate
+    delta_r: Estimate | None
+    delta_kl: Estimate
+    observed_privileged: tuple[str, ...]
+    """What only the always-PI model observes. If there is any, the sign of ΔZ means nothing."""
+    conditional_gap: Estimate | None
+    """ΔZ less the log evidence of ``observed_privileged`` alone."""
+
+    deployment: DeploymentRecord | None
+    d_t: Estimate | None
+    kappa_t: Contraction | None
+    margin: Estimate | None
+    """ΔZ + κ_T − λD_T; None when κ_T has only a bracket."""
+
+    certificates: Certificates | None
+    gain: Gain | None
+    oracle_gain: Gain | None
+    placebo: Placebo | None
+    prior_sensitivity: PriorSensitivity | None
+    learning_curve: LearningCurve | None
+
+    absent: dict[str, str]
+    """Why a field is None, as sentences with the way out, by the field's name: ``d_t`` (which
+    covers all of transfer), ``margin``, ``certificates``, ``gain``, ``oracle_gain``, ``placebo``
+    or ``learning_curve``."""
+    notes: tuple[str, ...]
+    """Sentences that explain the numbers and ask for no action."""
+    warnings: tuple[str, ...]
+    """Sentences to act on; both fits' warnings are among them."""
+    provenance: Provenance
+    table: TableRecord | None
+    lupi: xr.DataTree | None = field(compare=False, repr=False)
+    """The deployed draws: a ``posterior`` group with no privileged information."""
+
+    @property
+    def reliable(self) -> bool:
+        """Whether both evidences can be trusted."""
+        return self.never.reliable and self.always.reliable
+
+    @property
+    def verdict(self) -> Verdict:
+        """Whether to deploy. Unseen rows decide it, and ΔZ never does."""
+        if not self.reliable:
+            return "unreliable"
+        if self.gain is None:
+            return "not_measured"
+        if self.gain.lower > 0 and not (self.placebo and self.placebo.matches):
+            return "deploy_lupi"
+        return "deploy_never" if self.gain.upper < 0 else "no_detectable_gain"
+
+    def to_dict(self) -> dict[str, Any]:
+        """The comparison as JSON."""
+        parts = {name: getattr(self, name) for name in _PARTS}
+        return {
+            "kind": "comparison",
+            "schema": SCHEMA,
+            "verdict": self.verdict,
+            "target": self.target,
+            "privileged": list(self.privileged),
+            "observed_privileged": list(self.observed_privileged),
+            "n": self.n,
+            "lambda": self.lam,
+            "posterior": self.posterior,
+            "never": {"log_z": self.never.log_z.to_dict(), "reliable": self.never.reliable},
+            "always": {"log_z": self.always.log_z.to_dict(), "reliable": self.always.reliable},
+            **{name: part and part.to_dict() for name, part in parts.items()},
+            "absent": dict(self.absent),
+            "notes": list(self.notes),
+            "warnings": list(self.warnings),
+        }
+
+
+_PARTS = (
+    "delta_z",
+    "delta_r",
+    "delta_kl",
+    "conditional_gap",
+    "deployment",
+    "d_t",
+    "kappa_t",
+    "margin",
+    "certificates",
+    "gain",
+    "oracle_gain",
+    "placebo",
+    "prior_sensitivity",
+    "learning_curve",
+    "table",
+    "provenance",
+)
