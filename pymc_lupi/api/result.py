@@ -1,0 +1,45 @@
+"""What every result can do: print, show in a notebook, become JSON, and be saved."""
+
+from typing import Any
+
+from pymc_lupi.reporting.html import notebook_html
+from pymc_lupi.reporting.summaries import summarise
+from pymc_lupi.reporting.text import plain_text
+from pymc_lupi.storage.files import PathLike
+from pymc_lupi.storage.netcdf import write_record
+
+
+class Result[R]:
+    """A frozen record of numbers and traces, with the ways to get it out.
+
+    Subclass it as ``Result[TheRecord]``.
+    """
+
+    def __init__(self, record: R) -> None:
+        self.record = record
+
+    def to_dict(self) -> dict[str, Any]:
+        """The result as strict JSON, with its ``kind`` and ``schema``."""
+        record: Any = self.record
+        return record.to_dict()
+
+    def save(self, path: PathLike, *, include_data: bool = False) -> None:
+        """Write one netCDF file, which :func:`~pymc_lupi.load` opens.
+
+        A save that fails leaves the old file whole.
+
+        Parameters
+        ----------
+        path : str or path
+            The file to write, by convention ending in ``.nc``.
+        include_data : bool, default False
+            Also keep the rows of privileged information, the other data containers, and the
+            Deterministics that are computed from them.
+        """
+        write_record(self.record, path, include_data=include_data)
+
+    def __repr__(self) -> str:
+        return plain_text(summarise(self.record))
+
+    def _repr_html_(self) -> str:
+        return notebook_html(summarise(self.record))

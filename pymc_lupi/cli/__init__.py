@@ -1,0 +1,21 @@
+"""The command line: parse, call, print.
+
+Its modules import the rest of the package inside functions, so that ``--help`` is instant.
+"""
+
+import io
+import signal
+import sys
+
+from pymc_lupi.cli.app import app
+
+
+def main() -> None:
+    """Run ``pymc-lupi``."""
+    for stream in (sys.stdout, sys.stderr):
+        # A console or pipe that lacks Δ must not cost the user a finished run.
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Being told to stop is treated as Ctrl-C, which ends the workers and removes scratch files.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    app(prog_name="pymc-lupi")

@@ -1,0 +1,59 @@
+"""What every command shares: groups of options, and errors that end as exit codes."""
+
+import dataclasses
+import functools
+import inspect
+from collections.abc import Callable
+from enum import IntEnum
+from typing import Any, cast
+
+import typer
+
+from pymc_lupi.errors import LupiError
+
+
+class ExitCode(IntEnum):
+    """How a command that did not succeed ends."""
+
+    BAD_INPUT = 2
+    UNRELIABLE = 3
+    INTERRUPTED = 130
+
+
+def command(function: Callable[..., None]) -> Callable[..., None]:
+    """Prepare a function for Typer.
+
+    A parameter whose type is a dataclass stands for that class's fields, so that commands can
+    share a group of options. Bad input ends as one message, with no traceback.
+    """
+    parameters = inspect.signature(function).parameters
+    groups: dict[str, Any] = {
+        name: parameter.annotation
+        for name, parameter in parameters.items()
+        if dataclasses.is_dataclass(parameter.annotation)
+    }
+
+    @functools.wraps(function)
+    def run(**values: Any) -> None:
+        try:
+            for name, group in groups.items():
+                fields = dataclasses.fields(group)
+                values[name] = group(**{field.name: values.pop(field.name) for field in fields})
+            function(**values)
+        except LupiError as error:
+            typer.echo(f"Error: {error}", err=True)
+            raise typer.Exit(ExitCode.BAD_INPUT) from error
+        except KeyboardInterrupt as error:
+            typer.echo("Interrupted.", err=True)
+            raise typer.Exit(ExitCode.INTERRUPTED) from error
+
+    flat = [
+        member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        for name, parameter in parameters.items()
+        for member in (
+            inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+        )
+    ]
+    cast(Any, run).__signature__ = inspect.Signature(flat)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return run

@@ -1,0 +1,80 @@
+"""The groups of options that several commands take."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, fields
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+_sampling = partial(typer.Option, rich_help_panel="Sampling", show_default=False)
+_output = partial(typer.Option, rich_help_panel="Output")
+
+Seed = Annotated[int | None, _sampling(min=0, help="The same seed gives the same result.")]
+Backend = Annotated[
+    Literal["numba", "numpy", "jax"] | None,
+    _sampling(help="What evaluates the model. Default: numba."),
+]
+
+
+@dataclass(frozen=True)
+class Sampling:
+    """How hard to sample, and where. What is not given keeps the library's default."""
+
+    seed: Seed = None
+    draws: Annotated[int | None, _sampling(help="Draws kept per chain. Default: 1000.")] = None
+    chains: Annotated[int | None, _sampling(help="Independent explorations. Default: 2.")] = None
+    tolerance: Annotated[
+        float | None, _sampling(help="Monte Carlo error to aim for, in nats. Default: 0.02.")
+    ] = None
+    budget: Annotated[
+        int | None, _sampling(help="The most likelihood evaluations to spend on one fit.")
+    ] = None
+    backend: Backend = None
+    cores: Annotated[int | None, _sampling(help="Local processes. Default: all cores.")] = None
+    scheduler: Annotated[
+        str | None, _sampling(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
+    ] = None
+    checkpoint: Annotated[
+        Path | None, _sampling(metavar="DIR", help="Keep finished tasks here, and resume them.")
+    ] = None
+    progress: Annotated[bool, _sampling(help="Show progress on standard error.")] = True
+
+    @contextmanager
+    def keywords(self) -> Iterator[dict[str, Any]]:
+        """The library's keyword arguments, connected to the cluster if there is one."""
+        renamed = {"seed": "random_seed", "progress": "progressbar"}
+        keywords = {renamed.get(name, name): value for name, value in given(self).items()}
+        with ExitStack() as stack:
+            if (address := keywords.pop("scheduler", None)) is not None:
+                from pymc_lupi.execution.cluster import connect
+
+                keywords["executor"] = stack.enter_context(connect(address))
+            yield keywords
+
+
+@dataclass(frozen=True)
+class Output:
+    """Where the result goes."""
+
+    as_json: Annotated[bool, _output("--json", help="Print JSON in place of the summary.")] = False
+    out: Annotated[
+        Path | None, _output(metavar="FILE", help="Save the result as netCDF (.nc).")
+    ] = None
+    report: Annotated[Path | None, _output(metavar="FILE", help="Write an HTML report.")] = None
+    include_data: Annotated[
+        bool, _output("--include-data", help="Keep the privileged rows in the saved file.")
+    ] = False
+
+
+def given(group: Any) -> dict[str, Any]:
+    """The options of a group that differ from their defaults."""
+    values = {field: getattr(group, field.name) for field in fields(group)}
+    return {field.name: value for field, value in values.items() if value != field.default}
+
+
+def comma_separated(text: str | None) -> list[str]:
+    """The names in ``a,b,c``."""
+    return [name.strip() for name in (text or "").split(",") if name.strip()]

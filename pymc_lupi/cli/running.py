@@ -1,0 +1,87 @@
+"""The course of a command that computes: check the paths, compute, print, save, exit."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
+from typing import Any
+
+import typer
+
+import pymc_lupi as lupi
+from pymc_lupi.cli.command import ExitCode
+from pymc_lupi.cli.options import Output, Sampling
+from pymc_lupi.errors import LupiError
+from pymc_lupi.storage.files import as_path, check_writable
+
+_STDOUT, _STDERR = 1, 2
+
+
+def run(
+    compute: Callable[[dict[str, Any]], Any],
+    sampling: Sampling,
+    output: Output,
+    *,
+    inputs: Iterable[Path | None] = (),
+) -> None:
+    """Call ``compute`` with the sampling keywords, and deliver the result that it returns.
+
+    ``inputs`` are the files that the command reads, which no output may overwrite.
+    """
+    if output.include_data and output.out is None:
+        raise LupiError("--include-data is about the saved file. Add --out FILE, or leave it out.")
+    check_outputs([output.out, output.report], inputs)
+    with _stdout_to_stderr(), sampling.keywords() as keywords:
+        result = compute(keywords)
+    try:
+        typer.echo(json.dumps(result.to_dict(), indent=2) if output.as_json else str(result))
+    finally:  # A closed pipe must not cost the files.
+        _write_files(result, output)
+    exit_if_unreliable(result)
+
+
+def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
+    """Refuse an output that cannot be written, or that is another of the command's files."""
+    taken = {as_path(path).resolve() for path in inputs if path is not None}
+    for path in filter(None, outputs):
+        check_writable(path)
+        if as_path(path).resolve() in taken:
+            raise LupiError(
+                f"Cannot write '{path}': this command also reads or writes that file. "
+                "Choose another path."
+            )
+        taken.add(as_path(path).resolve())
+
+
+def exit_if_unreliable(result: Any) -> None:
+    """End with the code that tells a script not to use the result."""
+    from pymc_lupi.reporting.summaries import summarise
+
+    if summarise(result.record).tone == "unreliable":
+        raise typer.Exit(ExitCode.UNRELIABLE)
+
+
+def _write_files(result: Any, output: Output) -> None:
+    if output.out is not None:
+        result.save(output.out, include_data=output.include_data)
+        typer.echo(f"Saved: {output.out}", err=True)
+    if output.report is not None:
+        lupi.report(result, output.report)
+        typer.echo(f"Report: {output.report}", err=True)
+
+
+@contextmanager
+def _stdout_to_stderr() -> Iterator[None]:
+    """Keep standard output for the result, whatever a model file or a worker prints."""
+    sys.stdout.flush()
+    kept = os.dup(_STDOUT)
+    os.dup2(_STDERR, _STDOUT)
+    try:
+        with redirect_stdout(sys.stderr):
+            yield
+    finally:
+        sys.stdout.flush()
+        os.dup2(kept, _STDOUT)
+        os.close(kept)

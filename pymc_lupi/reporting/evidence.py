@@ -1,0 +1,130 @@
+"""Fits and rankings in words."""
+
+import math
+
+from pymc_lupi.records.fit import FitRecord
+from pymc_lupi.records.ranking import RankedModel, RankingRecord
+from pymc_lupi.reporting.document import Fact, Section, Summary, Table
+from pymc_lupi.reporting.numbers import count, estimate, number, percent
+
+ERRORS_NOTE = "± is the Monte Carlo error: how far another seed would move the number."
+_METHODS = {
+    "exact": "exact",
+    "importance": "importance sampling",
+    "tempered": "tempered SMC",
+}
+# Kass and Raftery's grades, as log Bayes factors.
+_GRADES = ((5.0, "very strong"), (3.0, "strong"), (1.0, "moderate"))
+
+
+def summarise_fit(fit: FitRecord) -> Summary:
+    """The evidence, and whether to trust it."""
+    log_z = f"log Z = {estimate(fit.log_z)}"
+    section = Section(
+        "Evidence",
+        "how probable are the data under this model?",
+        facts=_fit_facts(fit),
+        notes=(ERRORS_NOTE,),
+    )
+    if fit.reliable:
+        headline = f"Log evidence: {log_z} nats."
+        advice = "Higher is better. It means something beside another model of the same data."
+    else:
+        headline = f"Unreliable: the estimate {log_z} cannot be trusted."
+        advice = "Do not use it. Follow the warnings, then run it again."
+    return Summary(
+        "Model evidence",
+        headline,
+        "neutral" if fit.reliable else "unreliable",
+        advice,
+        sections=(section,),
+        warnings=fit.warnings,
+    )
+
+
+def _fit_facts(fit: FitRecord) -> tuple[Fact, ...]:
+    facts = [
+        Fact("Fit", estimate(fit.mean_log_likelihood), "the posterior's mean log likelihood"),
+        Fact("Complexity", estimate(fit.kl), "KL from the prior; log Z is fit minus complexity"),
+    ]
+    if fit.log_prior_mass:
+        meaning = "log integral of the prior as written, which log Z is divided by"
+        facts.append(Fact("Prior mass", estimate(fit.log_prior_mass), meaning))
+    if fit.cross_check:
+        facts.append(Fact("Cross-check", estimate(fit.cross_check), "log Z by pm.sample_smc"))
+    effort = count(fit.parameters, "parameter")
+    if fit.health.method != "exact":
+        effort += f"; effective sample size {number(fit.health.ess, decimals=0)}"
+    return (*facts, Fact("Method", _METHODS[fit.health.method], effort))
+
+
+def summarise_ranking(ranking: RankingRecord) -> Summary:
+    """Which model the data favour, and by how much."""
+    checked = any(model.fit.cross_check for model in ranking.models)
+    header = ("Model", "log Z", "log Bayes factor", "Probability") + ("pm.sample_smc",) * checked
+    section = Section(
+        "Ranking",
+        "which model makes the data most probable?",
+        table=Table(header, tuple(_ranking_row(model, checked) for model in ranking.models)),
+        notes=(
+            "Bayes factors are against the best model. The probabilities take the models as "
+            "equally likely beforehand, and one of them as true.",
+            ERRORS_NOTE,
+        ),
+    )
+    headline, advice = _ranking_conclusion(ranking)
+    return Summary(
+        "Models ranked by evidence",
+        headline,
+        "neutral" if ranking.reliable else "unreliable",
+        advice,
+        sections=(section,),
+        warnings=ranking.warnings,
+    )
+
+
+def _ranking_row(model: RankedModel, checked: bool) -> tuple[str, ...]:
+    probability = percent(model.probability.value)
+    if model.probability.mcse >= 0.001:
+        probability += f" ± {percent(model.probability.mcse)}"
+    return (
+        model.name + ("" if model.fit.reliable else " (unreliable)"),
+        estimate(model.fit.log_z),
+        estimate(model.log_bayes_factor),
+        probability,
+    ) + (estimate(model.fit.cross_check),) * checked
+
+
+def _ranking_conclusion(ranking: RankingRecord) -> tuple[str, str]:
+    best, *others = ranking.models
+    if not ranking.reliable:
+        return (
+            "Unreliable: not every evidence can be trusted, so neither can the order.",
+            "Do not act on it. Follow the warnings, then run it again.",
+        )
+    if not others:
+        return f"{best.name} has log Z = {estimate(best.fit.log_z)}.", "Add a model to compare."
+    if any(_different_data(best.fit, other.fit) for other in others):
+        return (
+            "These models observe different data, so their order means nothing.",
+            "Give every model the same observations, on the same scale, and rank them again.",
+        )
+    second = others[0]
+    lead = second.log_bayes_factor.scaled(-1)
+    size = f"log Bayes factor {estimate(lead)}"
+    grade = next((name for least, name in _GRADES if lead.value >= least), None)
+    if grade is None or not math.isfinite(lead.mcse) or lead.value < 2 * lead.mcse:
+        return (
+            f"The data hardly tell {best.name} from {second.name} ({size}).",
+            "Choose between them on other grounds, or average their predictions.",
+        )
+    return (
+        f"The data favour {best.name}: {grade} evidence over {second.name} ({size}).",
+        f"Prefer {best.name}, if its priors are ones that you believe: evidences depend on them.",
+    )
+
+
+def _different_data(first: FitRecord, second: FitRecord) -> bool:
+    """Names are ignored; a model whose likelihood is a Potential has nothing to compare."""
+    digests = [sorted(fit.observed.values()) for fit in (first, second)]
+    return all(digests) and digests[0] != digests[1]

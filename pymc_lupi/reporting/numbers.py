@@ -1,0 +1,65 @@
+"""Numbers as text, with no more digits than their errors support."""
+
+import math
+from collections.abc import Sequence
+
+from pymc_lupi.records.estimate import Estimate
+
+MISSING = "n/a"
+_MOST_DECIMALS = 4
+
+
+def number(value: float | None, *, decimals: int | None = None, signed: bool = False) -> str:
+    """The value to ``decimals`` places, or else to three significant digits."""
+    if value is None or math.isnan(value):
+        return MISSING
+    sign = "+" if signed and value else ""
+    if math.isinf(value) or abs(value) >= 1e9 or (decimals is None and 0 < abs(value) < 1e-4):
+        return f"{value:{sign}.3g}"
+    if decimals is None:
+        decimals = _decimals(value, digits=3)
+    return f"{value:{sign}z.{decimals}f}"
+
+
+def estimate(value: Estimate | None, *, signed: bool = False) -> str:
+    """``value ± error``, rounded where the error starts."""
+    if value is None or math.isnan(value.value):
+        return MISSING
+    if value.mcse == 0:
+        decimals = max(_decimals(value.value, digits=3), 2) if value.value else 0
+        return number(value.value, decimals=min(decimals, _MOST_DECIMALS), signed=signed)
+    if not math.isfinite(value.mcse):
+        return f"{number(value.value, decimals=1, signed=signed)} ± unknown"
+    decimals = min(_decimals(value.mcse, digits=2), _MOST_DECIMALS)
+    error = max(value.mcse, 10.0**-decimals)  # An estimate must never look exact.
+    centre = number(value.value, decimals=decimals, signed=signed)
+    return f"{centre} ± {number(error, decimals=decimals)}"
+
+
+def interval(lower: float | None, upper: float | None, *, signed: bool = False) -> str:
+    """``lower to upper``."""
+    return f"{number(lower, signed=signed)} to {number(upper, signed=signed)}"
+
+
+def percent(share: float) -> str:
+    """A share of one, which is never rounded to all or nothing."""
+    if 0 < share < 0.001:
+        return "<0.1%"
+    if 0.999 < share < 1:
+        return ">99.9%"
+    return MISSING if math.isnan(share) else f"{100 * share:.1f}".removesuffix(".0") + "%"
+
+
+def count(amount: int, noun: str) -> str:
+    """``1 row``, ``1,200 rows``."""
+    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
+
+
+def listed(names: Sequence[str], *, most: int = 12) -> str:
+    """``a, b and c``; a long list is cut short."""
+    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
+    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
+
+
+def _decimals(value: float, *, digits: int) -> int:
+    return max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0

@@ -1,0 +1,1 @@
+"""Moving records to and from netCDF files."""
