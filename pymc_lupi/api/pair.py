@@ -51,13 +51,18 @@ class Pair:
     ----------
     never, always : pymc.Model or Fit
         The baseline, and the model that also reads privileged information (PI).
-    deploy, target, privileged, loss, posterior, lam
-        Defaults for the arguments of :func:`compare` with these names.
+    deploy, target, privileged, loss, posterior, lam, groups
+        Defaults for the arguments of :func:`compare` with these names. A callable ``deploy`` that
+        was learned from the training rows has a method ``refit(rows, train)``, which returns the
+        map learned from the rows where ``train`` is true, so that no row is scored by its own PI.
+    carried : tuple of str
+        Containers of both models whose values the deployed model takes from the always-PI one,
+        such as features that a first stage learned.
     predictive : callable, optional
         For a target that is a Potential: ``predictive(model)`` returns the outcome's distribution
         and the container of the outcomes, such as
-        ``pm.Bernoulli.dist(logit_p=model["score"]), model["labels"]``. Predictions, ``loss`` and
-        the gain then use that distribution.
+        ``pm.Bernoulli.dist(logit_p=model["score"]), model["labels"]``. Predictions and ``loss``
+        then use that distribution. Without a loss, the container may be None.
     gain_by_loss : bool
         Measure the gain by ``loss`` even without a holdout, because the log score means nothing.
     classes : tuple, optional
@@ -97,6 +102,8 @@ class Pair:
     loss: Callable[..., Any] | str | None = None
     posterior: Literal["bayes", "gibbs"] = "bayes"
     lam: float | None = None
+    groups: Any = None
+    carried: tuple[str, ...] = ()
     predictive: Callable[[pm.Model], tuple[Any, Any]] | None = None
     gain_by_loss: bool = False
     classes: tuple[str | int | float | bool, ...] | None = None

@@ -1,0 +1,107 @@
+"""κ_T of a projection: ⟨KL(ρ(v | w) ‖ π*(v | w))⟩ for the dropped block v.
+
+The posterior's conditional density is the joint density over its integral in v, which importance
+sampling estimates at each draw of w. Counting the draw's own v among the proposals overstates the
+log integral on average, and leaving it out understates it, so the two bracket κ_T.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+from scipy.special import logsumexp
+
+from pymc_lupi.records.comparison import Contraction
+from pymc_lupi.records.estimate import Estimate
+
+ERRORS = 3
+"""How many Monte Carlo errors widen each end of a bracket."""
+_WIDEST_ESTIMATE = 1.0
+
+
+@dataclass(frozen=True)
+class ConditionalProposal:
+    """A Student-t law for the dropped columns, centred on their regression on the kept ones."""
+
+    dropped: np.ndarray
+    centre: np.ndarray
+    scale: np.ndarray
+    slopes: np.ndarray
+    residual: np.ndarray
+
+    @classmethod
+    def fit(
+        cls, positions: np.ndarray, weights: np.ndarray, dropped: np.ndarray
+    ) -> "ConditionalProposal":
+        """Fit it to weighted draws, which must not be those that it is then used on."""
+        centre = np.average(positions, axis=0, weights=weights)
+        scale = np.sqrt(np.average((positions - centre) ** 2, axis=0, weights=weights))
+        scale = np.where(scale > 0, scale, 1.0)
+        standard = (positions - centre) / scale
+        cov = (standard.T * weights) @ standard / weights.sum() + 1e-9 * np.eye(len(centre))
+        kept = ~dropped
+        slopes = np.linalg.solve(cov[np.ix_(kept, kept)], cov[np.ix_(kept, dropped)])
+        residual = cov[np.ix_(dropped, dropped)] - cov[np.ix_(dropped, kept)] @ slopes
+        return cls(dropped, centre, scale, slopes, np.linalg.cholesky(residual))
+
+    @property
+    def _noise(self) -> "stats.rv_continuous":
+        size = len(self.residual)
+        return stats.multivariate_t(np.zeros(size), df=10 + 3 * size)
+
+    def _mean(self, positions: np.ndarray) -> np.ndarray:
+        standard = (positions - self.centre) / self.scale
+        return standard[:, ~self.dropped] @ self.slopes
+
+    def redraw(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """The positions with their dropped columns drawn afresh."""
+        noise = self._noise.rvs(len(positions), random_state=rng).reshape(len(positions), -1)
+        standard = self._mean(positions) + noise @ self.residual.T
+        moved = positions.copy()
+        moved[:, self.dropped] = self.centre[self.dropped] + self.scale[self.dropped] * standard
+        return moved
+
+    def log_density(self, positions: np.ndarray) -> np.ndarray:
+        """log q(v | w)."""
+        standard = ((positions - self.centre) / self.scale)[:, self.dropped]
+        noise = np.linalg.solve(self.residual, (standard - self._mean(positions)).T).T
+        volume = np.log(np.diag(self.residual) * self.scale[self.dropped]).sum()
+        return np.reshape(self._noise.logpdf(noise), -1) - volume
+
+
+def conditional_log_densities(
+    log_joint: Callable[[np.ndarray], np.ndarray],
+    positions: np.ndarray,
+    proposal: ConditionalProposal,
+    proposals: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """Two estimates of log ρ(v | w) at each draw: on average too low, and too high."""
+    joint = log_joint(positions)
+    own = joint - proposal.log_density(positions)
+    fresh = np.empty((proposals, len(positions)))
+    for k in range(proposals):
+        moved = proposal.redraw(positions, rng)
+        fresh[k] = log_joint(moved) - proposal.log_density(moved)
+    total = logsumexp(np.where(np.isnan(fresh), -np.inf, fresh), axis=0)
+    with_own = np.logaddexp(total, own) - math.log(proposals + 1)
+    return np.stack([joint - with_own, joint - total + math.log(proposals)])
+
+
+def bracketed(ceiling: float, ends: tuple[Estimate, Estimate] | None = None) -> Contraction:
+    """κ_T from estimates of its two ends, if any, inside the known range [0, ``ceiling``]."""
+    ceiling = max(ceiling, 0.0)
+    if ends is None or not math.isfinite(ends[0].value):
+        return Contraction(None, None, 0.0, ceiling)
+    low, high = ends
+    lower = min(max(low.value - ERRORS * low.mcse, 0.0), ceiling)
+    gap = high.value - low.value
+    if not math.isfinite(gap):
+        return Contraction(None, None, lower, ceiling)
+    upper = max(min(high.value + ERRORS * high.mcse, ceiling), lower)
+    if gap > _WIDEST_ESTIMATE:
+        return Contraction(None, None, lower, upper)
+    value = min(max(low.value + gap / 2, lower), upper)
+    return Contraction(value, math.hypot(max(low.mcse, high.mcse), gap / 2), lower, upper)
