@@ -1,0 +1,102 @@
+"""Deployment of a privileged covariate: average the prediction over a linear-Gaussian kernel."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_lupi.api.pair import Rows
+from pymc_lupi.models.training import Encoder
+from pymc_lupi.solvers.linear_kernel import LinearKernel, with_intercept
+
+
+class LeaveOneOutKernel:
+    """A kernel fitted on all the rows, which can also draw each row's PI as if it had not been."""
+
+    def __init__(self, kernel: LinearKernel, x: np.ndarray, x_star: np.ndarray) -> None:
+        self.kernel = kernel
+        design, rows = with_intercept(x), len(x)
+        stretch = 1 / (1 - ((design @ kernel.uncertainty) * design).sum(axis=1))
+        residual = x_star - design @ kernel.coefficients
+        own = stretch[:, None, None] * residual[:, :, None] * residual[:, None, :]
+        self._mean = x_star - stretch[:, None] * residual
+        self._root = np.linalg.cholesky(
+            stretch[:, None, None] * (rows * kernel.cov - own) / (rows - 1)
+        )
+
+    def __call__(self, rows: Rows, rng: np.random.Generator) -> Rows:
+        return self.kernel(rows, rng)
+
+    def leave_one_out(self, index: np.ndarray, rng: np.random.Generator) -> Rows:
+        """One draw for each of the training rows ``index``."""
+        noise = rng.normal(size=self._mean[index].shape)
+        return {"x_star": self._mean[index] + np.einsum("ijk,ik->ij", self._root[index], noise)}
+
+
+def fit_kernel(
+    rows: Rows, train: np.ndarray, *, prior_sd: float
+) -> LinearKernel | LeaveOneOutKernel:
+    """The kernel of the rows where ``train`` is true."""
+    x, x_star = rows["x"][train], rows["x_star"][train]
+    kernel = LinearKernel.fit(x, x_star, prior_sd=prior_sd)
+    return LeaveOneOutKernel(kernel, x, x_star) if train.all() else kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Imputation:
+    """The containers of a model whose PI is known on some rows only.
+
+    ``x_star`` holds each unknown entry's conditional mean, and ``x_star_cov`` their covariance.
+    """
+
+    kernel: LinearKernel
+
+    def containers(self, x: np.ndarray, x_star: np.ndarray) -> Rows:
+        """For rows whose ``x_star`` is NaN where it is not known."""
+        filled, cov = self.kernel.fill(x, x_star, ~np.isnan(x_star))
+        return {"x_star": filled, "x_star_cov": cov}
+
+    def __call__(self, rows: Rows, rng: np.random.Generator) -> Rows:
+        """As a kernel: a drawn row is wholly known."""
+        cov = np.zeros((len(rows["x"]), *self.kernel.cov.shape))
+        return self.kernel(rows, rng) | {"x_star_cov": cov}
+
+    def encode(self, encoder: Encoder, new_rows: object) -> Rows:
+        """New rows, with their unknown PI filled."""
+        rows = encoder(new_rows)
+        return rows | self.containers(rows["x"], rows["x_star"]) if "x_star" in rows else rows
+
+
+@dataclass(frozen=True, eq=False)
+class PartlyKnown:
+    """Refits an imputation for a fold or a placebo. It reads only the entries that are known."""
+
+    x: np.ndarray
+    x_star: np.ndarray
+    prior_sd: float
+
+    def fit(self, rows: Rows, train: np.ndarray) -> Imputation:
+        """The imputation learned from the rows where ``train`` is true."""
+        known, x_star = ~np.isnan(self.x_star[train]), rows["x_star"][train]
+        return Imputation(
+            LinearKernel.fit(self.x[train], x_star, known=known, prior_sd=self.prior_sd)
+        )
+
+    def first_stage(self, privileged: Rows, train: np.ndarray, rng: np.random.Generator) -> Rows:
+        """Every row's containers under that imputation."""
+        x_star = np.where(np.isnan(self.x_star), np.nan, privileged["x_star"])
+        return self.fit(privileged, train).containers(self.x, x_star)
+
+    def fit_all(self) -> Imputation:
+        """The imputation learned from every row."""
+        return self.fit({"x_star": self.x_star}, np.ones(len(self.x), dtype=bool))
+
+
+def permute_known(
+    imputation: Imputation, x: np.ndarray, x_star: np.ndarray, rng: np.random.Generator
+) -> Rows:
+    """The placebo's PI: residuals given x, permuted among rows with the same entries known."""
+    fitted = with_intercept(x) @ imputation.kernel.coefficients
+    pattern = np.unique(np.isnan(x_star), axis=0, return_inverse=True)[1].ravel()
+    donor = np.empty(len(x), dtype=int)
+    donor[np.argsort(pattern, kind="stable")] = np.lexsort((rng.random(len(x)), pattern))
+    return imputation.containers(x, fitted + (x_star - fitted)[donor])

@@ -1,0 +1,117 @@
+"""The kinds of target, and the likelihood that each gives to a score."""
+
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.solvers import checks
+from pymc_lupi.solvers.labels import binary_labels, class_labels, label_codes, vector
+
+CLASSES = ("bernoulli", "categorical")
+COUNTS = ("poisson", "negative_binomial")
+_SYNONYMS = {"gaussian": "normal", "logistic": "bernoulli", "multinomial": "categorical"}
+# Below this a negative binomial is a Poisson, and its log density loses its digits.
+_LEAST_DISPERSION = 1e-6
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A target's family and, for a classifier, the user's labels in the order of their codes."""
+
+    family: str
+    classes: tuple[Any, ...] | None = None
+
+    @classmethod
+    def learn(cls, y: ArrayLike, family: str | None, allowed: tuple[str, ...]) -> "Outcome":
+        """Check the training target against a family, which is inferred if it is None."""
+        family = _infer(y) if family is None else _SYNONYMS.get(str(family), family)
+        checks.one_of("family", family, allowed)
+        if family in CLASSES:
+            labels = binary_labels(y, "y") if family == "bernoulli" else class_labels(y, "y")
+            return cls("bernoulli" if len(labels.classes) == 2 else family, labels.classes)
+        if len(np.unique(cls(family).read(y))) < 2:
+            raise LupiError("`y` has a single value, so there is nothing to predict.")
+        return cls(family)
+
+    def read(self, y: ArrayLike) -> np.ndarray:
+        """Class codes, counts or floats."""
+        if self.classes is not None:
+            return label_codes(y, self.classes, "y")
+        values = vector(y, "y")
+        if not all(isinstance(value, Real) for value in values):
+            raise LupiError("`y` must hold numbers. For class labels, use `lupi.models.glm`.")
+        numbers = checks.finite(values, "y")
+        if self.family not in COUNTS:
+            return numbers
+        if ((numbers < 0) | (numbers % 1 != 0)).any():
+            raise LupiError(
+                f"`y` must hold counts (0, 1, 2, ...) for the family {self.family!r}. "
+                "For other numbers, use `lupi.models.linear`."
+            )
+        return numbers.astype(np.int64)
+
+    @property
+    def dims(self) -> tuple[str, ...]:
+        """The dims of one row's score: with several classes, one logit for each but the first."""
+        return ("class",) if self.family == "categorical" else ()
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        """The coords of those dims."""
+        return {dim: [str(label) for label in (self.classes or ())[1:]] for dim in self.dims}
+
+    def observe(
+        self,
+        score: pt.TensorVariable,
+        y: np.ndarray,
+        *,
+        noise_sd: float,
+        scale: pt.TensorVariable | None = None,
+        variance: pt.TensorVariable | None = None,
+    ) -> pt.TensorVariable:
+        """Add the target ``y`` to the current model, with ``sigma`` if the family has noise.
+
+        ``scale`` multiplies each row's noise. ``variance`` is that of a Gaussian error in the
+        score, which is integrated out: exactly for a normal target, and else by matching moments.
+        """
+        if self.family in CLASSES:
+            if scale is not None:
+                score = score / (scale[:, None] if self.dims else scale)
+            if variance is not None:
+                score = score / pt.sqrt(1 + np.pi * variance / 8)
+            if self.family == "bernoulli":
+                return pm.Bernoulli("y", logit_p=score, observed=y)
+            return pm.Categorical("y", logit_p=all_logits(score), observed=y)
+        if self.family == "poisson" and variance is None:
+            return pm.Poisson("y", pt.exp(score), observed=y)
+        sigma = 0.0 if self.family == "poisson" else pm.HalfNormal("sigma", noise_sd)
+        sigma = sigma if scale is None else sigma * scale
+        if self.family == "normal":
+            sigma = sigma if variance is None else pt.sqrt(sigma**2 + variance)
+            return pm.Normal("y", score, sigma, observed=y)
+        dispersion = sigma**2 + _LEAST_DISPERSION
+        if variance is not None:
+            score, dispersion = score + variance / 2, (1 + dispersion) * pt.exp(variance) - 1
+        return pm.NegativeBinomial("y", mu=pt.exp(score), alpha=1 / dispersion, observed=y)
+
+
+def all_logits(score: pt.TensorVariable) -> pt.TensorVariable:
+    """One logit for every class, with 0 for the first."""
+    columns = score[:, None] if score.ndim == 1 else score
+    return pt.concatenate([pt.zeros_like(columns[:, :1]), columns], axis=1)
+
+
+def _infer(y: ArrayLike) -> str:
+    """Text, two values and the codes 0..k or 1..k of up to ten classes are labels."""
+    values = set(vector(y, "y"))
+    if not all(isinstance(value, Real) for value in values):
+        return "categorical"
+    whole = all(float(value).is_integer() for value in values)
+    codes = whole and len(values) <= 10 and values - {0} == set(range(1, len(values - {0}) + 1))
+    return "categorical" if codes or (whole and len(values) <= 2) else "normal"

@@ -1,0 +1,202 @@
+"""Linear and generalised linear models, with three ways to use a privileged column."""
+
+from functools import partial
+from typing import Any
+
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import ArrayLike
+
+from pymc_lupi.adapter.marginalization import marginalize
+from pymc_lupi.api.pair import FirstStage, Pair, Rows
+from pymc_lupi.models.averaging import PartlyKnown, fit_kernel, permute_known
+from pymc_lupi.models.noise import average_noise
+from pymc_lupi.models.outcomes import CLASSES, COUNTS, Outcome
+from pymc_lupi.models.scores import Priors, linear_score, noise_scale
+from pymc_lupi.models.training import Training
+from pymc_lupi.solvers import checks
+from pymc_lupi.solvers.linear_kernel import LinearKernel
+
+METHODS = ("marginalize", "noise", "drop")
+_OVERDISPERSED = (
+    "The baseline is a negative binomial, because the deployed counts are overdispersed too and "
+    "would otherwise win with no help from the PI."
+)
+
+
+def linear(
+    x: ArrayLike,
+    x_star: ArrayLike,
+    y: ArrayLike,
+    *,
+    method: str = "marginalize",
+    known: ArrayLike | None = None,
+    prior_sd: float = 1.0,
+    privileged_prior_sd: float = 1.0,
+    intercept_prior_sd: float = 2.5,
+    noise_prior_sd: float = 1.0,
+    split: float = 0.0,
+    random_seed: int = 0,
+) -> Pair:
+    """Linear regression with privileged columns.
+
+    Parameters
+    ----------
+    x, x_star : array or DataFrame of shape (rows, columns)
+        The ordinary and the privileged columns. Text and categorical columns become indicators.
+    y : array of shape (rows,)
+    method : {"marginalize", "noise", "drop"}
+        ``"marginalize"`` fits the PI as a covariate, and averages the prediction over a linear
+        model of x* given x. ``"noise"`` scales each row's noise by ``exp(x* · noise_weights)``,
+        and deploys the mean variance. ``"drop"`` fits it as a covariate and deploys with x* = 0.
+    known : boolean array of shape (rows,) or (rows, columns), optional
+        Where the PI was measured. The other entries are ignored and may be NaN; their rows count.
+    prior_sd, privileged_prior_sd, intercept_prior_sd : float
+        Scales of the normal priors on the weights of x, those of x*, and the intercept.
+    noise_prior_sd : float
+        Scale of the half-normal prior on ``sigma``.
+    split : float
+        The share of rows set aside to learn the deployment map, which makes the deployed model's
+        certificate valid. With 0 the map is learned again without each row that is scored.
+    random_seed : int
+        Chooses the rows of that split.
+
+    Returns
+    -------
+    Pair
+
+    Examples
+    --------
+    >>> import pymc_lupi as lupi
+    >>> x, x_star, noise = np.random.default_rng(1).normal(size=(3, 50))
+    >>> pair = lupi.models.linear(x, x_star, x + np.exp(x_star) * noise, method="noise")
+    >>> [variable.name for variable in pair.always.free_RVs]
+    ['intercept', 'weights', 'noise_weights', 'sigma']
+    """
+    training = Training.read(x, x_star, y, Outcome.learn(y, "normal", ("normal",)), known)
+    priors = Priors(prior_sd, privileged_prior_sd, intercept_prior_sd, noise_prior_sd)
+    return _regression(training, priors, method, split, random_seed)
+
+
+def glm(
+    x: ArrayLike,
+    x_star: ArrayLike,
+    y: ArrayLike,
+    *,
+    family: str = "bernoulli",
+    method: str = "marginalize",
+    known: ArrayLike | None = None,
+    prior_sd: float = 1.0,
+    privileged_prior_sd: float = 1.0,
+    intercept_prior_sd: float = 2.5,
+    noise_prior_sd: float = 1.0,
+    split: float = 0.0,
+    random_seed: int = 0,
+) -> Pair:
+    """Logistic, multinomial or count regression with privileged columns.
+
+    Parameters
+    ----------
+    x, x_star : array or DataFrame of shape (rows, columns)
+    y : array of shape (rows,)
+        Labels or counts. Binary labels may be 0/1, ±1, booleans or two strings.
+    family : {"bernoulli", "categorical", "poisson", "negative_binomial"}
+        ``"logistic"`` and ``"multinomial"`` also name the first two. A Poisson model that is
+        averaged over its PI is overdispersed, so its baseline is a negative binomial.
+    method : {"marginalize", "noise", "drop"}
+        As in :func:`linear`. A noise scale divides the logits, or multiplies a count's ``sigma``,
+        the coefficient of variation of its rate.
+    known, prior_sd, privileged_prior_sd, intercept_prior_sd, noise_prior_sd, split, random_seed
+        As in :func:`linear`.
+
+    Returns
+    -------
+    Pair
+
+    Examples
+    --------
+    >>> import pymc_lupi as lupi
+    >>> x, x_star = np.random.default_rng(1).normal(size=(2, 50))
+    >>> lupi.models.glm(x, x_star, np.where(x + x_star > 0, "ill", "well")).classes
+    ('ill', 'well')
+    """
+    outcome = Outcome.learn(y, family, CLASSES + COUNTS)
+    priors = Priors(prior_sd, privileged_prior_sd, intercept_prior_sd, noise_prior_sd)
+    training = Training.read(x, x_star, y, outcome, known)
+    return _regression(training, priors, method, split, random_seed)
+
+
+def baseline_model(training: Training, priors: Priors, outcome: Outcome) -> pm.Model:
+    """The regression on x alone."""
+    with pm.Model(coords=training.coords) as model:
+        score, _ = linear_score(pm.Data("x", training.x), training, priors)
+        outcome.observe(score, training.y, noise_sd=priors.noise_prior_sd)
+    return model
+
+
+def covariate_model(training: Training, priors: Priors, privileged: Rows) -> pm.Model:
+    """The regression on x and x*. Entries of x* that are only estimated add their variance."""
+    outcome, variance = training.outcome, None
+    with pm.Model(coords=training.privileged_coords) as model:
+        score, _ = linear_score(pm.Data("x", training.x), training, priors)
+        weights = pm.Normal(
+            "privileged_weights", 0, priors.privileged_prior_sd, dims=("privileged", *outcome.dims)
+        )
+        score = score + pm.Data("x_star", privileged["x_star"]) @ weights
+        if "x_star_cov" in privileged:
+            cov = pm.Data("x_star_cov", privileged["x_star_cov"])
+            variance = pt.maximum((pt.dot(cov, weights) * weights).sum(axis=1), 0)
+        outcome.observe(score, training.y, noise_sd=priors.noise_prior_sd, variance=variance)
+    return model
+
+
+def noise_model(training: Training, priors: Priors, outcome: Outcome) -> pm.Model:
+    """The regression on x, with noise that depends on x*."""
+    with pm.Model(coords=training.privileged_coords) as model:
+        score, _ = linear_score(pm.Data("x", training.x), training, priors)
+        scale = noise_scale(pm.Data("x_star", training.x_star), priors.privileged_prior_sd)
+        outcome.observe(score, training.y, noise_sd=priors.noise_prior_sd, scale=scale)
+    return model
+
+
+def _regression(training: Training, priors: Priors, method: str, split: float, seed: int) -> Pair:
+    checks.one_of("method", method, METHODS)
+    plain = training.outcome
+    fields: dict[str, Any] = {}
+    if plain.family == "poisson" and method != "drop":
+        plain, fields["notes"] = Outcome("negative_binomial"), (_OVERDISPERSED,)
+    if training.encoder.blanks == "keep" and method != "marginalize":
+        training = training.with_blanks("flag" if method == "noise" else "zero")
+    rows, source = training.split(split if method != "drop" else 0, seed)
+    if method == "noise":
+        variable = None if plain.family in CLASSES else "sigma"
+        fields["always"] = noise_model(rows, priors, plain)
+        fields["deploy"] = average_noise(source, variable, learned=not split)
+    elif method == "drop":
+        fields["always"] = covariate_model(rows, priors, {"x_star": rows.x_star})
+    elif training.encoder.blanks == "keep":
+        fields |= _partly_known(rows, source, priors)
+    else:
+        fields["always"] = covariate_model(rows, priors, {"x_star": rows.x_star})
+        fields["deploy"] = (
+            marginalize(LinearKernel.fit(source.x, source.x_star, prior_sd=priors.prior_sd))
+            if split
+            else marginalize(fit=partial(fit_kernel, prior_sd=priors.prior_sd))
+        )
+    return rows.pair(baseline_model(rows, priors, plain), default_priors=priors.untouched, **fields)
+
+
+def _partly_known(rows: Training, source: Training, priors: Priors) -> dict[str, Any]:
+    """The fields of a marginalised pair whose PI has blanks: filling them is a first stage."""
+    stage = PartlyKnown(source.x, source.x_star, priors.prior_sd)
+    imputation = stage.fit_all()
+    containers = imputation.containers(rows.x, rows.x_star)
+    learned = source is rows
+    return {
+        "always": covariate_model(rows, priors, containers),
+        "deploy": marginalize(fit=stage.fit) if learned else marginalize(imputation),
+        "first_stage": FirstStage(containers, stage.first_stage) if learned else None,
+        "privileged": tuple(containers),
+        "encode": partial(imputation.encode, rows.encoder),
+        "permute": partial(permute_known, imputation, rows.x, rows.x_star),
+    }

@@ -1,0 +1,66 @@
+"""The priors and the linear pieces that the ready-made models share."""
+
+from dataclasses import asdict, dataclass
+
+import pymc as pm
+import pytensor.tensor as pt
+
+from pymc_lupi.models.training import Training
+from pymc_lupi.solvers import checks
+from pymc_lupi.solvers.network import HEAD_SD, head_centre
+
+
+@dataclass(frozen=True)
+class Priors:
+    """Scales of the zero-centred priors, under the names of the builders' arguments."""
+
+    prior_sd: float = 1.0
+    privileged_prior_sd: float = 1.0
+    intercept_prior_sd: float = 2.5
+    noise_prior_sd: float = 1.0
+
+    def __post_init__(self) -> None:
+        checks.positive(**asdict(self))
+
+    @property
+    def untouched(self) -> bool:
+        """Whether the user left the baseline's priors alone."""
+        return self == Priors(privileged_prior_sd=self.privileged_prior_sd)
+
+
+def linear_score(
+    x: pt.TensorVariable, training: Training, priors: Priors
+) -> tuple[pt.TensorVariable, pt.TensorVariable]:
+    """Add ``intercept`` and ``weights`` to the current model; return the score and the weights."""
+    dims = training.outcome.dims
+    intercept = pm.Normal("intercept", 0, priors.intercept_prior_sd, dims=dims or None)
+    if training.x.shape[1]:
+        weights = pm.Normal("weights", 0, priors.prior_sd, dims=("feature", *dims))
+    else:
+        weights = pt.zeros((0, *map(len, training.outcome.coords.values())))
+    return intercept + x @ weights, weights
+
+
+def noise_scale(x_star: pt.TensorVariable, prior_sd: float) -> pt.TensorVariable:
+    """Add ``noise_weights`` to the current model, and return each row's factor exp(x* · them)."""
+    return pt.exp(x_star @ pm.Normal("noise_weights", 0, prior_sd, dims="privileged"))
+
+
+def hidden_layer(
+    inputs: pt.TensorVariable, dim: str, prior_sd: float, prefix: str = ""
+) -> pt.TensorVariable:
+    """Add a tanh layer to the current model, and return its features.
+
+    The prior shrinks with the number of inputs, so that the units do not start saturated.
+    """
+    columns = len(pm.modelcontext(None).coords[dim])
+    weights = pm.Normal(f"{prefix}hidden_weights", 0, prior_sd / columns**0.5, dims=(dim, "unit"))
+    return pt.tanh(inputs @ weights + pm.Normal(f"{prefix}hidden_bias", 0, 0.5, dims="unit"))
+
+
+def head(features: pt.TensorVariable, dims: tuple[str, ...], prefix: str = "") -> pt.TensorVariable:
+    """Add the weights from the hidden units to the current model, and return their score."""
+    coords = pm.modelcontext(None).coords
+    centre = head_centre(len(coords["unit"]), len(coords[dims[0]]) if dims else 1)
+    centre = centre if dims else centre[:, 0]
+    return features @ pm.Normal(f"{prefix}head", centre, HEAD_SD, dims=("unit", *dims))

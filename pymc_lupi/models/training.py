@@ -1,0 +1,234 @@
+"""The checked training rows that every builder starts from, and the reader of new rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from numpy.typing import ArrayLike
+
+from pymc_lupi.api.pair import Deploy, Pair, Rows
+from pymc_lupi.errors import LupiError
+from pymc_lupi.models.columns import Columns
+from pymc_lupi.models.outcomes import Outcome
+from pymc_lupi.solvers import checks
+
+type Blanks = Literal["refuse", "keep", "zero", "flag"]
+
+MIN_ROWS = 4
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Reads new rows into the arrays ``x``, ``x_star`` and ``y``. It holds no training rows.
+
+    Blanks in the PI are refused, kept as NaN, or set to zero. ``"flag"`` also adds a column that
+    marks their rows, which can then have a noise level of their own.
+    """
+
+    features: Columns
+    privileged: Columns
+    outcome: Outcome
+    target_label: Any = "y"
+    blanks: Blanks = "refuse"
+
+    def __call__(self, rows: Any) -> Rows:
+        """``x`` is required. The PI and the target are left out unless they are complete.
+
+        Rows to predict often have blanks there. A holdout without its target is refused later.
+        """
+        if not isinstance(rows, Mapping | pd.DataFrame):
+            rows = {"x": rows}
+        x = self._find(rows, self.features)
+        if x is None and not isinstance(rows, pd.DataFrame) and not self.features.named:
+            raise LupiError('The new rows need the key "x", as in {"x": new_x, "y": new_y}.')
+        encoded = {"x": self.features.complete(pd.DataFrame(rows) if x is None else x)}
+        x_star = self._privileged(rows)
+        if x_star is not None:
+            encoded["x_star"] = x_star
+        y = next((rows[key] for key in (self.target_label, "y") if key in rows), None)
+        if y is not None and not np.any(pd.isna(y)):
+            encoded["y"] = self.outcome.read(y)
+        checks.same_rows(**encoded)
+        return encoded
+
+    def _privileged(self, rows: Any) -> np.ndarray | None:
+        found = self._find(rows, self.privileged)
+        if found is None:
+            return None
+        try:
+            values = self.privileged.read(found)
+        except LupiError:
+            return None
+        unusable = ~np.isfinite(values) if self.blanks == "refuse" else np.isinf(values)
+        return None if unusable.any() else self.fill(values)
+
+    def fill(self, x_star: np.ndarray) -> np.ndarray:
+        """The PI with its blanks treated."""
+        if self.blanks == "flag":
+            x_star = np.column_stack([x_star, np.isnan(x_star).any(axis=1)])
+        return x_star if self.blanks == "keep" else np.nan_to_num(x_star)
+
+    @staticmethod
+    def _find(rows: Any, columns: Columns) -> Any:
+        if columns.named and all(label in rows for label in columns.labels):
+            return pd.DataFrame({label: np.asarray(rows[label]) for label in columns.labels})
+        return rows.get(columns.block)
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    """Training rows as arrays. ``x_star`` is NaN where the PI was declared not known."""
+
+    x: np.ndarray
+    x_star: np.ndarray
+    y: np.ndarray
+    encoder: Encoder
+
+    @classmethod
+    def read(
+        cls,
+        x: Any,
+        x_star: Any,
+        y: ArrayLike,
+        outcome: Outcome,
+        known: ArrayLike | None = None,
+    ) -> "Training":
+        """Check and encode a builder's arguments."""
+        features, privileged = Columns.learn(x, "x"), Columns.learn(x_star, "x_star")
+        inputs, extra, target = features.complete(x), privileged.read(x_star), outcome.read(y)
+        checks.same_rows(x=inputs, x_star=extra, y=target)
+        _check_aligned(x, x_star, y)
+        if len(target) < MIN_ROWS:
+            raise LupiError(f"There are {len(target)} rows, and a model needs {MIN_ROWS} or more.")
+        if not extra.shape[1]:
+            raise LupiError("`x_star` has no column that varies. Give the privileged columns.")
+        measured = _measured(known, privileged, extra)
+        label = y.name if isinstance(y, pd.Series) and y.name is not None else "y"
+        encoder = Encoder(
+            features, privileged, outcome, label, "refuse" if measured.all() else "keep"
+        )
+        return cls(inputs, np.where(measured, extra, np.nan), target, encoder)
+
+    @property
+    def outcome(self) -> Outcome:
+        return self.encoder.outcome
+
+    @property
+    def coords(self) -> dict[str, list[str]]:
+        """The coords of a model that reads no PI."""
+        names = self.encoder.features.names
+        return self.outcome.coords | ({"feature": names} if names else {})
+
+    @property
+    def privileged_coords(self) -> dict[str, list[str]]:
+        """The coords of a model that does."""
+        flag = ["(not known)"] if self.encoder.blanks == "flag" else []
+        return self.coords | {"privileged": self.encoder.privileged.names + flag}
+
+    def with_blanks(self, blanks: Blanks) -> "Training":
+        """The same rows, with unknown PI treated another way here and in new rows."""
+        encoder = replace(self.encoder, blanks=blanks)
+        return replace(self, x_star=encoder.fill(self.x_star), encoder=encoder)
+
+    def take(self, rows: np.ndarray) -> "Training":
+        """Some of the rows."""
+        return replace(self, x=self.x[rows], x_star=self.x_star[rows], y=self.y[rows])
+
+    def split(self, share: float, seed: int) -> tuple["Training", "Training"]:
+        """The rows that the models see, and those that a kernel or a first stage learns from.
+
+        With a share of 0 both are all the rows. The split ignores the data, as a certificate needs.
+        """
+        if not isinstance(share, Real) or not 0 <= share < 1:
+            raise LupiError(f"`split` must be a share of the rows in [0, 1), not {share!r}.")
+        checks.whole(0, random_seed=seed)
+        if not share:
+            return self, self
+        aside = np.random.default_rng(seed).permutation(len(self.y)) < round(share * len(self.y))
+        if min(aside.sum(), (~aside).sum()) < MIN_ROWS:
+            raise LupiError(
+                f"`split={share}` sets aside {aside.sum()} of {len(aside)} rows. "
+                f"Choose a share that leaves each part {MIN_ROWS} or more."
+            )
+        return self.take(~aside), self.take(aside)
+
+    def need_features(self, method: str) -> None:
+        """Refuse rows that have no ordinary column."""
+        if not self.x.shape[1]:
+            raise LupiError(f"{method} needs a column in `x`. With none, use `linear` or `glm`.")
+
+    def pair(
+        self,
+        never: pm.Model,
+        always: pm.Model,
+        deploy: Deploy | None = None,
+        *,
+        default_priors: bool,
+        **fields: Any,
+    ) -> Pair:
+        """Two models of these rows as a pair, which reads new rows and labels as they were read."""
+        usual: dict[str, Any] = {
+            "target": "y",
+            "privileged": ("x_star",),
+            "classes": self.outcome.classes,
+            "encode": self.encoder,
+            "warnings": self._scale_warnings() if default_priors else (),
+        }
+        return Pair(never, always, deploy, **(usual | fields))
+
+    def _scale_warnings(self) -> tuple[str, ...]:
+        """Name the columns that the default priors would distort."""
+        blocks = [(self.x, self.encoder.features), (self.x_star, self.encoder.privileged)]
+        columns = [
+            pair for block, kind in blocks for pair in zip(kind.names, block.T, strict=False)
+        ]
+        if self.outcome.family == "normal":
+            columns.append(("y", self.y))
+        odd = [name for name, values in columns if _is_unstandardised(values[~np.isnan(values)])]
+        if not odd:
+            return ()
+        names = ", ".join(odd[:5]) + (", ..." if len(odd) > 5 else "")
+        return (
+            f"The default priors suit standardised columns, and these are far from it: {names}. "
+            "Standardise them, set the priors, or use lupi.from_table.",
+        )
+
+
+def _is_unstandardised(values: np.ndarray) -> bool:
+    if not values.size or np.isin(values, (0, 1)).all():
+        return False
+    return bool(abs(values.mean()) > 4 or values.std() > 8 or 0 < values.std() < 0.1)
+
+
+def _check_aligned(*blocks: Any) -> None:
+    """Rows are matched by position, so the same labels in another order are a mistake."""
+    indexes = [block.index for block in blocks if isinstance(block, pd.DataFrame | pd.Series)]
+    for index in indexes[1:]:
+        if not index.equals(indexes[0]) and index.isin(indexes[0]).all():
+            raise LupiError(
+                "`x`, `x_star` and `y` have the same index in different orders. Sort them alike, "
+                "or pass arrays to match rows by position."
+            )
+
+
+def _measured(known: ArrayLike | None, columns: Columns, x_star: np.ndarray) -> np.ndarray:
+    """Which entries of the encoded PI count as measured."""
+    rows, width = len(x_star), len(columns.labels)
+    mask = np.ones(rows, dtype=bool) if known is None else np.asarray(known)
+    if mask.dtype != bool or mask.shape not in ((rows,), (rows, width)):
+        raise LupiError(f"`known` must be booleans of shape ({rows},) or ({rows}, {width}).")
+    measured = columns.widen(np.broadcast_to(mask.reshape(rows, -1), (rows, width)))
+    blank = np.argwhere(measured & ~np.isfinite(x_star))
+    if len(blank):
+        raise LupiError(
+            f"`x_star` holds NaN or infinity, first in row {blank[0, 0]}. Remove those rows. If "
+            "the PI was measured on some rows only, `linear` and `glm` take `known=`."
+        )
+    if (measured.sum(axis=0) < MIN_ROWS).any():
+        name = columns.names[int(measured.sum(axis=0).argmin())]
+        raise LupiError(f"The privileged column {name!r} is known on under {MIN_ROWS} rows.")
+    return measured

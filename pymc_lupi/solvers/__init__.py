@@ -1,0 +1,37 @@
+"""The paper's own solvers, in NumPy and SciPy: fast paths, and checks on the sampler."""
+
+from pymc_lupi.solvers.kernels import kernel_basis, squared_exponential
+from pymc_lupi.solvers.linear_kernel import LinearKernel
+from pymc_lupi.solvers.mixture import (
+    MixtureDraws,
+    MixturePosterior,
+    MixturePrior,
+    mixture_posterior,
+)
+from pymc_lupi.solvers.probit import ProbitPosterior, expectation_propagation
+from pymc_lupi.solvers.quadratic import Gaussian, QuadraticRisk, quadratic_gibbs
+from pymc_lupi.solvers.variational import (
+    GaussianCertificate,
+    Tilt,
+    gaussian_certificate,
+    is_fixed_feature,
+)
+
+__all__ = [
+    "Gaussian",
+    "GaussianCertificate",
+    "LinearKernel",
+    "MixtureDraws",
+    "MixturePosterior",
+    "MixturePrior",
+    "ProbitPosterior",
+    "QuadraticRisk",
+    "Tilt",
+    "expectation_propagation",
+    "gaussian_certificate",
+    "is_fixed_feature",
+    "kernel_basis",
+    "mixture_posterior",
+    "quadratic_gibbs",
+    "squared_exponential",
+]

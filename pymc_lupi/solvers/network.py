@@ -1,0 +1,88 @@
+"""The point estimate of a small network: the first stage of distillation and of TRAM."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import optimize, special
+
+_STARTS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """score = bias + direct @ weights + tanh(inputs @ hidden_weights + hidden_bias) @ head."""
+
+    bias: np.ndarray
+    weights: np.ndarray
+    hidden_weights: np.ndarray
+    hidden_bias: np.ndarray
+    head: np.ndarray
+
+    def features(self, inputs: np.ndarray) -> np.ndarray:
+        """The hidden layer, of shape (rows, hidden)."""
+        return np.tanh(inputs @ self.hidden_weights + self.hidden_bias)
+
+    def score(self, direct: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+        """The outputs, of shape (rows, outputs)."""
+        return self.bias + direct @ self.weights + self.features(inputs) @ self.head
+
+
+def head_centre(hidden: int, outputs: int) -> np.ndarray:
+    """The prior mean of the head: 1 from each hidden unit to one output, taken in turn.
+
+    A prior centred on 0 would give each unit a mirror image, and the posterior as many modes.
+    """
+    return np.eye(outputs)[np.arange(hidden) % outputs]
+
+
+HEAD_SD = 0.5
+INTERCEPT_SD = 2.5
+
+
+def fit_network(
+    direct: np.ndarray,
+    inputs: np.ndarray,
+    y: np.ndarray,
+    *,
+    classes: int,
+    hidden: int,
+    prior_sd: float,
+    seed: int,
+) -> Network:
+    """The posterior mode under normal priors: the best of a few starts.
+
+    With ``classes`` of 0, ``y`` is a number with noise of its own standard deviation. Otherwise it
+    holds class codes, and there is one logit for each class but the first.
+    """
+    outputs = max(classes - 1, 1)
+    shapes = [(outputs,), (direct.shape[1], outputs), (inputs.shape[1], hidden), (hidden,)]
+    centres = [*map(np.zeros, shapes), head_centre(hidden, outputs)]
+    sizes = [centre.size for centre in centres]
+    scales = np.repeat([INTERCEPT_SD, prior_sd, prior_sd, prior_sd, HEAD_SD], sizes)
+
+    def network(white: np.ndarray) -> Network:
+        parts = np.split(white * scales, np.cumsum(sizes)[:-1])
+        return Network(*(c + part.reshape(c.shape) for c, part in zip(centres, parts, strict=True)))
+
+    def objective(white: np.ndarray) -> tuple[float, np.ndarray]:
+        net = network(white)
+        features = net.features(inputs)
+        loss, slope = _loss(net.score(direct, inputs), y, classes)
+        back = slope @ net.head.T * (1 - features**2)
+        parts = [slope.sum(0), direct.T @ slope, inputs.T @ back, back.sum(0), features.T @ slope]
+        gradient = np.concatenate([part.ravel() for part in parts])
+        return loss + white @ white / 2, gradient * scales + white
+
+    starts = 0.1 * np.random.default_rng(seed).normal(size=(_STARTS if hidden else 1, sum(sizes)))
+    fits = [optimize.minimize(objective, start, jac=True, method="L-BFGS-B") for start in starts]
+    return network(min(fits, key=lambda fit: fit.fun).x)
+
+
+def _loss(score: np.ndarray, y: np.ndarray, classes: int) -> tuple[float, np.ndarray]:
+    """The negative log likelihood, up to a constant, and its slope in each score."""
+    if not classes:
+        error, variance = score - y[:, None], y.var() or 1.0
+        return (error**2).sum() / (2 * variance), error / variance
+    log_p = special.log_softmax(np.column_stack([np.zeros(len(y)), score]), axis=1)
+    labels = np.eye(classes)[y]
+    return -(labels * log_p).sum(), (np.exp(log_p) - labels)[:, 1:]

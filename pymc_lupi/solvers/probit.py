@@ -1,0 +1,140 @@
+"""Expectation propagation (EP) for GPC and GPC+.
+
+The likelihood of row i is Φ(y_i f_i / q_i). EP replaces it by a Gaussian *site*, chosen so that
+the mean and variance of f_i are the same under the site as under the true factor, given all the
+other sites (the *cavity*). GPC has q = 1; in GPC+, q comes from the privileged information.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import linalg, special
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.solvers import checks
+from pymc_lupi.solvers.kernels import checked_gram
+from pymc_lupi.solvers.labels import binary_labels
+
+MAX_ROWS = 3000
+_MAX_SWEEPS = 1000
+_TOLERANCE = 1e-7
+# All sites move at once, which oscillates unless each goes only part of the way.
+_DAMPING = 0.5
+
+
+@dataclass(frozen=True, eq=False)
+class ProbitPosterior:
+    """EP's Gaussian approximation to the posterior of the latent function.
+
+    Attributes
+    ----------
+    log_z : float
+        The approximate log evidence.
+    weights : ndarray of shape (rows,)
+        The posterior mean at x is ``k(x, training) @ weights``.
+    reduction : ndarray of shape (rows, rows)
+        The data lower the variance at x by ``‖reduction @ k(training, x)‖²``.
+    """
+
+    log_z: float
+    weights: np.ndarray
+    reduction: np.ndarray
+
+    def latent(self, cross: ArrayLike, prior_variance: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Mean and variance of f at new rows, from ``k(new, training)`` and ``k(new, new)``."""
+        kernel = checks.matrix(cross, "cross")
+        if kernel.shape[1] != len(self.weights):
+            raise LupiError(
+                f"`cross` has shape {kernel.shape}; it must be (new rows, {len(self.weights)})."
+            )
+        explained = ((kernel @ self.reduction.T) ** 2).sum(axis=1)
+        return kernel @ self.weights, checks.finite(prior_variance, "prior_variance") - explained
+
+    def probability(self, cross: ArrayLike, prior_variance: ArrayLike) -> np.ndarray:
+        """The deployed probability of the second class, E Φ(f), at new rows."""
+        mean, variance = self.latent(cross, prior_variance)
+        return special.ndtr(mean / np.sqrt(1 + variance))
+
+
+def expectation_propagation(
+    gram: ArrayLike, y: ArrayLike, *, scale: ArrayLike = 1.0
+) -> ProbitPosterior:
+    """Fit a probit Gaussian-process classifier by expectation propagation.
+
+    Parameters
+    ----------
+    gram : array of shape (rows, rows)
+        The prior covariance of the latent function, on at most 3000 rows.
+    y : array of shape (rows,)
+        Labels: 0/1, ±1, booleans or two strings.
+    scale : float or array of shape (rows,)
+        The noise scale q: 1 for GPC, and ``sqrt(1 + σ₀ exp(−|x*| / τ))`` for GPC+.
+
+    Examples
+    --------
+    Two unrelated rows have evidence 1/4, whatever their labels.
+
+    >>> round(float(np.exp(expectation_propagation(np.eye(2), [0, 1]).log_z)), 4)
+    0.25
+    """
+    sign = 2.0 * binary_labels(y, "y").codes - 1
+    if len(sign) > MAX_ROWS:
+        raise LupiError(
+            f"Expectation propagation takes at most {MAX_ROWS} rows, and `y` has {len(sign)}. "
+            "Pass a random subset of the rows, or use `lupi.models.glm`."
+        )
+    kernel, noise = checked_gram(gram), checks.finite(scale, "scale")
+    checks.same_rows(gram=kernel, y=sign)
+    if noise.shape not in ((), sign.shape) or (noise <= 0).any():
+        raise LupiError("`scale` must be one number above 0, or one for each row.")
+
+    precision, shift = np.zeros((2, len(sign)))
+    for _ in range(_MAX_SWEEPS):
+        sweep = _Sweep(kernel, precision, shift)
+        log_mass, new_precision, new_shift = sweep.matched_sites(sign, noise)
+        change = np.abs([new_precision - precision, new_shift - shift]) * noise
+        if change.max() < _TOLERANCE:
+            return ProbitPosterior(sweep.log_z(log_mass), sweep.weights, sweep.reduction)
+        precision = precision + _DAMPING * (new_precision - precision)
+        shift = shift + _DAMPING * (new_shift - shift)
+    raise LupiError(
+        "Expectation propagation did not converge. Lower the kernel's amplitude, or sample "
+        "`lupi.models.gp_classification` instead."
+    )
+
+
+class _Sweep:
+    """The posterior and the cavities that one set of sites implies."""
+
+    def __init__(self, kernel: np.ndarray, precision: np.ndarray, shift: np.ndarray) -> None:
+        root = np.sqrt(precision)
+        # I + S½ K S½ is well conditioned even where K is singular or a site is flat.
+        self.factor = linalg.cholesky(np.eye(len(root)) + np.outer(root, root) * kernel, lower=True)
+        self.reduction = linalg.solve_triangular(self.factor, np.diag(root), lower=True)
+        explained = self.reduction @ kernel
+        self.weights = shift - self.reduction.T @ (explained @ shift)
+        self.shift, self.mean = shift, kernel @ self.weights
+        self.variance = np.diag(kernel) - (explained**2).sum(axis=0)
+        self.cavity_variance = 1 / (1 / self.variance - precision)
+        self.cavity_mean = self.cavity_variance * (self.mean / self.variance - shift)
+
+    def matched_sites(self, sign: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, ...]:
+        """Each true factor's log mass under its cavity, and the site that matches its moments."""
+        spread = np.sqrt(noise**2 + self.cavity_variance)
+        margin = sign * self.cavity_mean / spread
+        log_mass = special.log_ndtr(margin)
+        hazard = np.exp(-(margin**2) / 2 - log_mass) / np.sqrt(2 * np.pi)
+        slope, curvature = sign * hazard / spread, hazard * (margin + hazard) / spread**2
+        remaining = 1 - curvature * self.cavity_variance
+        return log_mass, curvature / remaining, (slope + curvature * self.cavity_mean) / remaining
+
+    def log_z(self, log_mass: np.ndarray) -> float:
+        """The integral of the prior times the sites, each scaled to its factor's mass."""
+        site_mass = 0.5 * (
+            np.log(self.variance / self.cavity_variance)
+            + self.mean**2 / self.variance
+            - self.cavity_mean**2 / self.cavity_variance
+        )
+        together = 0.5 * self.shift @ self.mean - np.log(np.diag(self.factor)).sum()
+        return float(together + (log_mass - site_mass).sum())
