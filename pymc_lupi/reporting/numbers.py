@@ -4,20 +4,23 @@ import math
 from collections.abc import Sequence
 
 from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.gain import Gain
 
 MISSING = "n/a"
 _MOST_DECIMALS = 4
 
 
-def number(value: float | None, *, decimals: int | None = None, signed: bool = False) -> str:
-    """The value to ``decimals`` places, or else to three significant digits."""
+def number(
+    value: float | None, *, digits: int = 3, decimals: int | None = None, signed: bool = False
+) -> str:
+    """The value to ``decimals`` places, or else to ``digits`` significant digits."""
     if value is None or math.isnan(value):
         return MISSING
     sign = "+" if signed and value else ""
     if math.isinf(value) or abs(value) >= 1e9 or (decimals is None and 0 < abs(value) < 1e-4):
         return f"{value:{sign}.3g}"
     if decimals is None:
-        decimals = _decimals(value, digits=3)
+        decimals = _decimals(value, digits=digits)
     return f"{value:{sign}z.{decimals}f}"
 
 
@@ -39,6 +42,32 @@ def estimate(value: Estimate | None, *, signed: bool = False) -> str:
 def interval(lower: float | None, upper: float | None, *, signed: bool = False) -> str:
     """``lower to upper``."""
     return f"{number(lower, signed=signed)} to {number(upper, signed=signed)}"
+
+
+def gain_cells(gain: Gain) -> tuple[str, str]:
+    """A gain and its interval, to the places that the interval's width supports."""
+    width = gain.upper - gain.lower
+    if not 1e-6 < width < math.inf:
+        return number(gain.value, signed=True), interval(gain.lower, gain.upper, signed=True)
+    decimals = max(3, _decimals(width, digits=2))
+
+    def shown(value: float) -> str:
+        # Which side of zero an end is on decides the verdict, so it is never rounded to zero.
+        vanishes = value and not round(value, decimals)
+        return number(value, digits=1, decimals=None if vanishes else decimals, signed=True)
+
+    centre = number(gain.value, decimals=decimals, signed=True)
+    return centre, f"{shown(gain.lower)} to {shown(gain.upper)}"
+
+
+def rounded_up(bound: float) -> str:
+    """An upper bound, rounded so that what is printed is true too."""
+    return f"{math.ceil(round(1000 * bound, 9)) / 1000:.3f}"
+
+
+def rounded_down(bound: float) -> str:
+    """A lower bound, rounded so that what is printed is true too."""
+    return f"{math.floor(round(1000 * bound, 9)) / 1000:.3f}"
 
 
 def percent(share: float) -> str:

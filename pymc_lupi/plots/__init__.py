@@ -1,0 +1,32 @@
+"""Plots of results, fresh or loaded, built on ``arviz_plots``.
+
+Every function returns an :class:`arviz_plots.PlotCollection`, and takes these keywords:
+
+``backend``
+    ``"matplotlib"``, ``"plotly"``, ``"bokeh"`` or ``"none"``; by default ArviZ's ``plot.backend``.
+``visuals``
+    Keywords for the back end, or ``False`` to leave the visual out, under ``"point"``,
+    ``"interval"``, ``"bar"``, ``"line"``, ``"band"``, ``"reference"``, ``"text"`` or ``"legend"``.
+``**pc_kwargs``
+    Passed to :meth:`arviz_plots.PlotCollection.wrap`, such as ``figure_kwargs`` or ``col_wrap``.
+
+A plot of something that the result does not have raises :class:`~pymc_lupi.LupiError`.
+"""
+
+from pymc_lupi.plots.certificates import plot_bounds, plot_certificates
+from pymc_lupi.plots.evidence import plot_evidence, plot_transfer
+from pymc_lupi.plots.gain import plot_gain, plot_screening, plot_study
+from pymc_lupi.plots.posteriors import plot_posteriors
+from pymc_lupi.plots.sampler import plot_sampler
+
+__all__ = [
+    "plot_bounds",
+    "plot_certificates",
+    "plot_evidence",
+    "plot_gain",
+    "plot_posteriors",
+    "plot_sampler",
+    "plot_screening",
+    "plot_study",
+    "plot_transfer",
+]

@@ -1,0 +1,124 @@
+"""Plots of gains on unseen rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from arviz_plots import PlotCollection
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.plots.canvas import (
+    BASELINE,
+    DEPLOYED,
+    LOOKS,
+    ORACLE,
+    PLACEBO,
+    Canvas,
+    Look,
+    Visuals,
+    record_of,
+    shortened,
+)
+from pymc_lupi.plots.rows import Row, draw_intervals, height_for
+from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.screening import ScreeningRecord
+from pymc_lupi.reporting.numbers import gain_cells, number
+from pymc_lupi.reporting.screening import Measure, ranked_trials
+from pymc_lupi.reporting.verdict import gain_unit
+
+_MOST_CANDIDATES = 25
+_STUDY_COLUMNS = ("setting", "delta_z", "gain")
+
+
+def plot_gain(
+    result: Any, *, backend: str | None = None, visuals: Visuals = None, **pc_kwargs: Any
+) -> PlotCollection:
+    """Plot a Comparison's gain with its 95% interval, beside the placebo's and the oracle's."""
+    record = record_of(result, ComparisonRecord)
+    if record.gain is None:
+        raise LupiError(f"This comparison has no gain to plot. {record.absent.get('gain', '')}")
+    rivals = (
+        ("Deployed", record.gain, DEPLOYED),
+        ("Placebo", record.placebo, PLACEBO),
+        ("Oracle", record.oracle_gain, ORACLE),
+    )
+    rows = [
+        Row(name, gain.value, gain.lower, gain.upper, look, gain_cells(gain)[0])
+        for name, gain, look in rivals
+        if gain
+    ]
+    canvas = Canvas([height_for(rows) + 0.2], backend, visuals, pc_kwargs)
+    draw_intervals(canvas.panels[0], rows, reference=0)
+    canvas.panels[0].label(xlabel=f"gain over the baseline\n({gain_unit(record.gain)})")
+    return canvas.collection
+
+
+def plot_screening(
+    result: Any, *, backend: str | None = None, visuals: Visuals = None, **pc_kwargs: Any
+) -> PlotCollection:
+    """Plot a Screening's two rankings, each cut to its best 25 columns.
+
+    A column that is flagged as a leak or an identifier is grey and starred.
+    """
+    record = record_of(result, ScreeningRecord)
+    rankings = {
+        "Training only": _candidates(record, "gain", DEPLOYED),
+        "Always measured": _candidates(record, "oracle_gain", ORACLE),
+    }
+    rankings = {title: rows for title, rows in rankings.items() if rows}
+    if not rankings:
+        raise LupiError("This screening scored no column, so there is nothing to plot.")
+    canvas = Canvas([height_for(rows) for rows in rankings.values()], backend, visuals, pc_kwargs)
+    for panel, (title, rows) in zip(canvas.panels, rankings.items(), strict=True):
+        draw_intervals(panel, rows, reference=0)
+        panel.label(title=title, xlabel="gain (log score per row)")
+    return canvas.collection
+
+
+def _candidates(record: ScreeningRecord, measure: Measure, look: Look) -> list[Row]:
+    rows = []
+    for candidate, trial in ranked_trials(record, measure)[:_MOST_CANDIDATES]:
+        gain, flagged = getattr(trial, measure), bool(candidate.flags)
+        name = shortened(candidate.name) + " *" * flagged
+        rows.append(Row(name, gain.value, gain.lower, gain.upper, BASELINE if flagged else look))
+    return rows
+
+
+def plot_study(
+    results: Any, *, backend: str | None = None, visuals: Visuals = None, **pc_kwargs: Any
+) -> PlotCollection:
+    """Plot ΔZ against the gain over the data sets of a study, with each setting's mean.
+
+    ``results`` is a DataFrame, or a dict of columns, with ``setting``, ``delta_z`` and ``gain``:
+    one row per data set, as in the ``results.csv`` that the studies write.
+    """
+    frame = _study_frame(results)
+    canvas = Canvas([4.0], backend, visuals, pc_kwargs)
+    [panel] = canvas.panels
+    panel.reference(0, "hline")
+    for index, (setting, runs) in enumerate(frame.groupby("setting", sort=False)):
+        look = Look(f"C{index}", LOOKS[index % len(LOOKS)].marker)
+        mean = (runs["delta_z"].mean(), runs["gain"].mean())
+        panel.points(runs["delta_z"].to_numpy(), runs["gain"].to_numpy(), look, size=16, alpha=0.4)
+        panel.points([mean[0]], [mean[1]], look, size=110)
+        panel.text(*mean, "   " + shortened(str(setting), lines=1))
+    means = frame.groupby("setting")[["delta_z", "gain"]].mean()
+    title = f"r = {_correlation(frame)} over data sets, {_correlation(means)} over settings"
+    panel.label(title=title, xlabel="potential, ΔZ (nats)", ylabel="gain")
+    return canvas.collection
+
+
+def _study_frame(results: Any) -> pd.DataFrame:
+    try:
+        frame = pd.DataFrame(results)[list(_STUDY_COLUMNS)]
+        return frame.astype({"delta_z": float, "gain": float})
+    except (KeyError, TypeError, ValueError) as error:
+        raise LupiError(
+            "A study needs a table with the column setting, and the numbers delta_z and gain."
+        ) from error
+
+
+def _correlation(frame: pd.DataFrame) -> str:
+    pairs = frame[["delta_z", "gain"]].dropna().to_numpy()
+    defined = len(pairs) > 2 and np.ptp(pairs, axis=0).all()
+    return number(np.corrcoef(pairs.T)[0, 1] if defined else None, decimals=2)

@@ -1,0 +1,230 @@
+"""Comparisons and first looks in words."""
+
+from dataclasses import replace
+
+from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
+from pymc_lupi.records.comparison import ComparisonRecord, Contraction, DeploymentRecord
+from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.first_look import FirstLookRecord
+from pymc_lupi.reporting.certificates import certificate_section
+from pymc_lupi.reporting.document import Fact, Section, Summary, Table
+from pymc_lupi.reporting.evidence import ERRORS_NOTE
+from pymc_lupi.reporting.numbers import count, estimate, interval, listed, number
+from pymc_lupi.reporting.verdict import conclusion, gain_section
+
+_MODELS = (
+    "The baseline never sees the privileged information (PI). The oracle always has it. "
+    "The deployed model is trained with it, and predicts without it."
+)
+_GAP_PER_ROW = "loss per row added by predicting without the PI"
+
+
+def summarise_comparison(record: ComparisonRecord) -> Summary:
+    """The verdict and its gain, then potential, transfer and certificates."""
+    headline, tone, advice = conclusion(record)
+    findings = [
+        gain_section(record),
+        _potential(record),
+        _transfer(record),
+        certificate_section(record),
+        record.prior_sensitivity and _prior_widths(record.prior_sensitivity),
+        _more_rows(record),
+    ]
+    sections = [section for section in findings if section]
+    if not record.reliable:
+        sections = [_disowned(section) for section in sections]
+    if record.table:
+        sections.append(Section("How the table was read", notes=record.table.sentences()))
+    said = {note for section in sections for note in section.notes}
+    if notes := tuple(note for note in record.notes if note not in said):
+        sections.append(Section("Notes", notes=notes))
+    title = "Is the privileged information worth training with?"
+    return Summary(title, headline, tone, advice, _about(record), tuple(sections), record.warnings)
+
+
+def _about(record: ComparisonRecord) -> tuple[Fact, ...]:
+    target, names = record.target, list(record.privileged)
+    if table := record.table:
+        target, names = table.target.name, [column.name for column in table.privileged]
+    rows = f" ({count(record.n, 'row')})" if record.n else ""
+    privileged = listed(names, most=40) or "built into the always-PI model"
+    return Fact("Target", target + rows), Fact("Privileged", privileged), Fact("Models", _MODELS)
+
+
+def _disowned(section: Section) -> Section:
+    """The numbers of an unreliable result are shown, but no conclusion is drawn from them."""
+    if not section.facts and not section.table:
+        return section
+    return replace(section, answer="Unknown: these numbers cannot be trusted.", notes=())
+
+
+def _potential(record: ComparisonRecord) -> Section:
+    gap = record.delta_z
+    facts = [Fact("ΔZ", estimate(gap, signed=True), "the oracle's log Z minus the baseline's")]
+    if record.delta_r and record.lam:
+        fit = estimate(record.delta_r.scaled(record.lam), signed=True)
+        facts.append(Fact("Fit, λΔ_r", fit, "how much better the oracle fits the training rows"))
+    complexity = estimate(record.delta_kl, signed=True)
+    facts.append(Fact("Complexity, Δ_KL", complexity, "what it pays for that, taken off ΔZ"))
+    if record.conditional_gap:
+        meaning = "compares the models on the target alone, so its sign does count"
+        facts.append(Fact("Conditional ΔZ", estimate(record.conditional_gap, signed=True), meaning))
+    for name, side in (("Baseline", record.never), ("Oracle", record.always)):
+        remarks = [f"{'never' if side is record.never else 'always'}-PI log evidence"]
+        remarks += [] if side.reliable else ["unreliable"]
+        remarks += [f"pm.sample_smc gives {estimate(side.cross_check)}"] * bool(side.cross_check)
+        facts.append(Fact(f"{name} log Z", estimate(side.log_z), "; ".join(remarks)))
+    return Section(
+        "Potential",
+        "does the privileged information carry anything?",
+        _potential_answer(record),
+        tuple(facts),
+        notes=(f"In nats. {ERRORS_NOTE}",),
+    )
+
+
+def _potential_answer(record: ComparisonRecord) -> str:
+    if record.observed_privileged:
+        return (
+            f"Only the oracle observes {listed(record.observed_privileged)}, so the two evidences "
+            "are of different data, and the sign of ΔZ means nothing here."
+        )
+    gap = record.delta_z
+    if abs(gap.value) < max(1, 3 * gap.mcse):
+        return "Nothing clear: the two models explain the training rows about equally well."
+    if gap.value < 0:
+        return "None found: under these priors the baseline explains the training rows better."
+    large = gap.value >= max(5, 0.1 * (record.n or 0))
+    size = "Yes, a large potential" if large else "Yes" if gap.value >= 3 else "A little"
+    return (
+        f"{size}: the training rows are better explained with it. That is not a gain, because "
+        "the deployed model has to do without it."
+    )
+
+
+def _transfer(record: ComparisonRecord) -> Section:
+    title = ("Transfer", "how much of that survives deployment?")
+    if record.deployment is None:
+        return Section(*title, f"Not computed. {record.absent.get('d_t', '')}")
+    facts, answer = [], _map_in_words(record.deployment)
+    if record.d_t and record.lam:
+        cost = record.d_t.scaled(record.lam)
+        answer += " " + _cost_in_words(cost, record)
+        meaning = f"{_GAP_PER_ROW}; times λ = {record.lam:g}, it is {estimate(cost)} nats"
+        facts.append(Fact("Gap, D_T", estimate(record.d_t), meaning))
+    if record.kappa_t:
+        facts.append(_contraction(record.kappa_t))
+    if record.margin:
+        facts.append(Fact("Margin", estimate(record.margin, signed=True), "ΔZ + κ_T − λD_T"))
+    notes = [record.absent[part] for part in ("d_t", "margin") if part in record.absent]
+    if record.margin:
+        notes.append(_margin_note(record.margin, record.deployment))
+    return Section(*title, answer, tuple(facts), notes=tuple(notes))
+
+
+def _map_in_words(deployment: DeploymentRecord) -> str:
+    dropped = listed(deployment.dropped, most=5)
+    return {
+        "identity": "Deployment keeps every parameter that the oracle learned.",
+        "projection": f"Deployment drops the parameters that only the oracle has (in {dropped}).",
+        "function": "Deployment passes the oracle's parameters through the given map.",
+        "marginalization": "Deployment averages the oracle over the values that the PI could take.",
+    }[deployment.kind]
+
+
+def _cost_in_words(cost: Estimate, record: ComparisonRecord) -> str:
+    if abs(cost.value) < max(0.5, 3 * cost.mcse):
+        return "That hardly changes the fit to the training rows."
+    effect = "costs" if cost.value > 0 else "adds"
+    sentence = f"Without the PI, that {effect} {number(abs(cost.value))} nats of fit"
+    if record.observed_privileged or record.delta_z.value < 1:
+        return f"{sentence} on the training rows."
+    return (
+        f"{sentence} on the training rows, against a potential of {number(record.delta_z.value)}."
+    )
+
+
+def _contraction(kappa: Contraction) -> Fact:
+    meaning, bracket = (
+        "complexity that deployment sheds, in nats",
+        interval(kappa.lower, kappa.upper),
+    )
+    if kappa.value is None:
+        return Fact("Contraction, κ_T", bracket, f"{meaning}; only this bracket is known")
+    if kappa.lower < kappa.upper:
+        meaning += f"; bracket {bracket}"
+    return Fact("Contraction, κ_T", estimate(Estimate(kappa.value, kappa.mcse or 0)), meaning)
+
+
+def _margin_note(margin: Estimate, deployment: DeploymentRecord) -> str:
+    same_prior = not deployment.prior_mismatch and deployment.kind != "marginalization"
+    if not same_prior or margin.value > 3 * margin.mcse:
+        return "The margin compares two bounds, not two risks, so it does not decide the verdict."
+    return (
+        "The margin is never above zero, since no posterior beats the baseline's on the "
+        "baseline's own bound. So a negative margin does not rule out a gain."
+    )
+
+
+def _prior_widths(check: PriorSensitivity) -> Section:
+    rows = tuple(
+        (f"× {scale:g}", estimate(gap, signed=True) + ("" if sound else " (unreliable)"))
+        for scale, gap, sound in zip(check.scales, check.delta_z, check.reliable, strict=True)
+    )
+    if check.flips:
+        answer = "Yes: its sign changes with their width, so do not lean on it."
+    elif all(check.reliable):
+        answer = "It does not clearly change sign over these widths."
+    else:
+        answer = "Unknown: not every refit can be trusted."
+    return Section(
+        "Priors",
+        "does ΔZ depend on them?",
+        answer,
+        table=Table(("Prior width", "ΔZ"), rows),
+        notes=(f"Scaled in both models: {listed(check.variables)}.",),
+    )
+
+
+def _more_rows(record: ComparisonRecord) -> Section | None:
+    title = ("More rows", "would ordinary data do as well?")
+    if record.learning_curve:
+        return Section(*title, _extra_rows(record.learning_curve))
+    reason = record.absent.get("learning_curve")
+    return Section(*title, f"Not computed. {reason}") if reason else None
+
+
+def _extra_rows(curve: LearningCurve) -> str:
+    headroom = f"Unlimited rows would add about {number(curve.headroom)} to the baseline's score"
+    if curve.extra_rows is None:
+        return f"Probably not. {headroom}, which is less than the gain."
+    if curve.extra_rows == 0:
+        return f"There is no gain to match. {headroom}."
+    return (
+        f"About {count(curve.extra_rows, 'more ordinary row')} would bring the baseline the same "
+        "gain, going by its learning curve."
+    )
+
+
+def summarise_first_look(look: FirstLookRecord) -> Summary:
+    """The estimates from prior draws, and whether enough of the draws counted."""
+    facts = [Fact("ΔZ", estimate(look.delta_z, signed=True), "the potential, in nats")]
+    if look.d_t:
+        facts.append(Fact("Gap, D_T", estimate(look.d_t), _GAP_PER_ROW))
+    for name, ess in (("Baseline", look.never_ess), ("Oracle", look.always_ess)):
+        meaning = f"effective draws, of {look.draws:,}"
+        facts.append(Fact(f"{name} ESS", number(ess, decimals=0), meaning))
+    if look.reliable:
+        headline = f"First look: ΔZ is about {estimate(look.delta_z, signed=True)} nats."
+        advice = "That is potential, not gain. Run the full comparison to get a verdict."
+    else:
+        headline = "Unreliable: too few of the prior's draws fit the data for a first look."
+        advice = "The numbers may be far off, and their errors too small. Run the full comparison."
+    return Summary(
+        "A first look, from prior draws alone",
+        headline,
+        "neutral" if look.reliable else "unreliable",
+        advice,
+        sections=(Section("From prior draws alone", facts=tuple(facts)),),
+        warnings=look.warnings,
+    )

@@ -1,0 +1,133 @@
+"""A screening in words."""
+
+from collections import Counter
+from typing import Literal
+
+from pymc_lupi.records.screening import Candidate, ScreeningRecord, Trial
+from pymc_lupi.reporting.document import Fact, Section, Summary, Table, Tone
+from pymc_lupi.reporting.numbers import MISSING, count, estimate, gain_cells, listed
+
+type Measure = Literal["oracle_gain", "gain"]
+
+_ROLES = {"covariate": "covariate", "noise": "noise scale"}
+_FLAGS = {"leak": "leaks the target", "identifier": "identifier", "unusable": "unusable"}
+
+
+def summarise_screening(record: ScreeningRecord) -> Summary:
+    """Which columns are worth collecting, and for what."""
+    headline, tone, advice = _conclusion(record)
+    about = (
+        Fact("Target", f"{record.table.target.name} ({count(record.n, 'row')})"),
+        Fact("Privileged", listed([candidate.name for candidate in record.candidates], most=40)),
+    )
+    reading = (
+        "Gains are in log score per unseen row, over a baseline with none of these columns. The "
+        "intervals are widened so that all of one table hold together at 95%. Equal ranks (=) "
+        "are ties. ΔZ is potential on the training rows, not gain."
+    )
+    sections = (
+        Section(
+            "Training only",
+            "which column helps a model that predicts without it?",
+            _answer(record, "gain"),
+            table=_table(record, "gain"),
+            notes=("The placebo is the same model, trained on a shuffled copy of the column.",),
+        ),
+        Section(
+            "Always measured",
+            "which column helps if predictions can use it too?",
+            _answer(record, "oracle_gain"),
+            table=_table(record, "oracle_gain"),
+            notes=(reading,),
+        ),
+        Section("How the table was read", notes=record.table.sentences()),
+    )
+    title = "Which column is worth collecting?"
+    return Summary(title, headline, tone, advice, about, sections, record.warnings)
+
+
+def _advised(record: ScreeningRecord, advice: str, measure: Measure) -> list[str]:
+    return [candidate.name for candidate in record.ranking(measure) if candidate.advice == advice]
+
+
+def _conclusion(record: ScreeningRecord) -> tuple[str, Tone, str]:
+    if not record.reliable:
+        return (
+            "Unreliable: the sampler failed its checks, so this ranking cannot be trusted.",
+            "unreliable",
+            "Do not act on it. Follow the warnings, then run it again.",
+        )
+    training = listed(_advised(record, "collect_for_training", "gain"), most=4)
+    always = listed(_advised(record, "collect_always", "oracle_gain"), most=4)
+    flagged = [candidate.name for candidate in record.candidates if candidate.advice == "suspect"]
+    caution = f" Check {listed(flagged, most=4)} first: see the warnings." if flagged else ""
+    if training:
+        return (
+            f"Worth collecting for training alone: {training}.",
+            "good",
+            "Confirm it with `compare`, on rows that were not screened if you have them."
+            + (f" Useful only if also measured at prediction time: {always}." if always else "")
+            + caution,
+        )
+    if always:
+        return (
+            f"Worth collecting only if it is also measured at prediction time: {always}.",
+            "neutral",
+            "No column shows a detectable gain when it is used for training alone." + caution,
+        )
+    return (
+        f"No detectable gain from any {'unflagged ' if flagged else ''}column, however it is used.",
+        "neutral",
+        "Keep the baseline for now. Small gains are not ruled out." + caution,
+    )
+
+
+def _answer(record: ScreeningRecord, measure: Measure) -> str:
+    if not record.reliable:
+        return "Unknown: these numbers cannot be trusted."
+    if measure == "gain":
+        helpful = _advised(record, "collect_for_training", measure)
+    else:
+        helpful = [
+            candidate.name
+            for candidate, trial in ranked_trials(record, measure)
+            if trial.reliable and not candidate.flags and getattr(trial, measure).lower > 0
+        ]
+    return f"A detectable gain from {listed(helpful)}." if helpful else "None detectably."
+
+
+def ranked_trials(record: ScreeningRecord, measure: Measure) -> list[tuple[Candidate, Trial]]:
+    """The scored candidates, best first, each with its best trial."""
+    best = ((candidate, candidate.best(measure)) for candidate in record.ranking(measure))
+    return [(candidate, trial) for candidate, trial in best if trial]
+
+
+def _table(record: ScreeningRecord, measure: Measure) -> Table:
+    ranked = ranked_trials(record, measure)
+    places = [c.gain_rank if measure == "gain" else c.oracle_rank for c, _ in ranked]
+    shared = Counter(places)
+    rows = []
+    for (candidate, trial), place in zip(ranked, places, strict=True):
+        rows.append((
+            _marked(candidate, reliable=trial.reliable),
+            f"{place}{'=' if shared[place] > 1 else ''}" if place else MISSING,
+            *gain_cells(getattr(trial, measure)),
+            _ROLES[trial.role],
+            _placebo(trial) if measure == "gain" else estimate(trial.delta_z, signed=True),
+        ))  # fmt: skip
+    unscored = [candidate for candidate in record.candidates if not candidate.best(measure)]
+    rows += [(_marked(candidate, reliable=True), *[""] * 5) for candidate in unscored]
+    last = "Placebo" if measure == "gain" else "ΔZ"
+    return Table(("Column", "Rank", "Gain", "Interval", "Used as", last), tuple(rows))
+
+
+def _marked(candidate: Candidate, *, reliable: bool) -> str:
+    marks = [_FLAGS[flag] for flag in candidate.flags] + ([] if reliable else ["unreliable"])
+    return f"{candidate.name} ({', '.join(marks)})" if marks else candidate.name
+
+
+def _placebo(trial: Trial) -> str:
+    if trial.placebo is None:
+        return MISSING
+    overruled = trial.placebo_matches and trial.gain and trial.gain.lower > 0
+    return gain_cells(trial.placebo)[0] + (" (matches)" if overruled else "")

@@ -1,0 +1,136 @@
+"""The verdict, what to do about it, and the gain that it rests on."""
+
+from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.gain import LOG_SCORE, Gain, PlainScore
+from pymc_lupi.reporting.document import Section, Table, Tone
+from pymc_lupi.reporting.numbers import count, gain_cells, number, percent
+
+_METHODS = {
+    "loo": "each left out of the fit in turn",
+    "leave_group_out": "each left out of the fit with its whole group",
+    "kfold": "each left out of the fit with its fold",
+    "holdout": "held out from the fit",
+}
+_PLAIN = {"rmse": "RMSE", "error_rate": "Error rate"}
+
+
+def conclusion(record: ComparisonRecord) -> tuple[str, Tone, str]:
+    """The verdict in one sentence, its tone, and the next step."""
+    match record.verdict:
+        case "unreliable":
+            return (
+                "Unreliable: the sampler failed its checks, so this result cannot be trusted.",
+                "unreliable",
+                "Do not act on any number here. Follow the warnings, then run it again.",
+            )
+        case "not_measured":
+            return (
+                "Gain not measured: this comparison cannot say which model to deploy.",
+                "neutral",
+                record.absent.get("gain", ""),
+            )
+        case "deploy_lupi":
+            return (
+                "Deploy the model trained with privileged information: it beats the baseline.",
+                "good",
+                _after_a_gain(record),
+            )
+        case "deploy_never":
+            return (
+                "Keep the baseline: training with privileged information made predictions worse.",
+                "bad",
+                "Do not ship the model trained with it." + _if_always_measured(record),
+            )
+    if record.gain and record.gain.lower > 0:
+        return (
+            "No detectable gain: a placebo does about as well as the real privileged information.",
+            "neutral",
+            "The deployed model beats the baseline, but that may be the model's doing alone. "
+            "Make the baseline as flexible as the other model, and compare again.",
+        )
+    return (
+        "No detectable gain from training with privileged information.",
+        "neutral",
+        "Keep the baseline for now." + _if_always_measured(record),
+    )
+
+
+def _after_a_gain(record: ComparisonRecord) -> str:
+    keep = "Go on collecting that information for training; predictions will not need it."
+    if record.placebo or "placebo" in record.absent:
+        return keep
+    return f"{keep} To rule out a weak baseline, run the placebo (placebo=True, or --placebo)."
+
+
+def _if_always_measured(record: ComparisonRecord) -> str:
+    if record.oracle_gain and record.oracle_gain.lower > 0:
+        return " The privileged information would help if you could have it at prediction time."
+    if record.verdict == "no_detectable_gain":
+        return " A small gain is not ruled out; more rows would narrow the interval."
+    return ""
+
+
+def gain_section(record: ComparisonRecord) -> Section | None:
+    """How each model did on unseen rows."""
+    gain = record.gain
+    if gain is None:
+        return None
+    rivals = {"Deployed": gain, "Placebo": record.placebo, "Oracle": record.oracle_gain}
+    absences = [record.absent[part] for part in ("oracle_gain", "placebo") if part in record.absent]
+    return Section(
+        "Gain",
+        "does it predict unseen rows better?",
+        _gain_answer(gain),
+        table=_gain_table({name: rival for name, rival in rivals.items() if rival}, gain.plain),
+        notes=(_gain_method(gain), *_placebo_note(record), *absences),
+    )
+
+
+def gain_unit(gain: Gain) -> str:
+    """What a gain is measured in."""
+    return "log score per row" if gain.metric == LOG_SCORE else f"{gain.metric} loss saved per row"
+
+
+def _gain_answer(gain: Gain) -> str:
+    if gain.lower > 0:
+        answer = "Yes: the whole interval is above zero."
+    elif gain.upper < 0:
+        answer = "No, worse: the whole interval is below zero."
+    else:
+        answer = "Not detectably: the interval includes zero."
+    if plain := gain.plain:
+        deployed, baseline = _plain(plain, plain.model), _plain(plain, plain.baseline)
+        answer += f" {_PLAIN[plain.metric]} is {deployed}, against the baseline's {baseline}."
+    return answer
+
+
+def _gain_table(rivals: dict[str, Gain], plain: PlainScore | None) -> Table:
+    rows = [("Baseline", "", "", _plain(plain, plain.baseline))] if plain else []
+    for name, gain in rivals.items():
+        score = _plain(plain, gain.plain and gain.plain.model) if plain else ""
+        rows.append((name, *gain_cells(gain), score))
+    header = ("Model", "Gain", "95% interval", *([_PLAIN[plain.metric]] if plain else []))
+    return Table(header, tuple(row[: len(header)] for row in rows))
+
+
+def _plain(plain: PlainScore, value: float | None) -> str:
+    if value is not None and plain.metric == "error_rate":
+        return percent(value)
+    return number(value, digits=4)
+
+
+def _gain_method(gain: Gain) -> str:
+    rows = f"{count(gain.rows, 'row')}, {_METHODS[gain.method]}"
+    promise = " The interval is guaranteed for independent rows." if gain.guaranteed else ""
+    return f"Gain over the baseline in {gain_unit(gain)}, on {rows}.{promise}"
+
+
+def _placebo_note(record: ComparisonRecord) -> list[str]:
+    if record.placebo is None:
+        return []
+    lead, ends = gain_cells(record.placebo.advantage)
+    outcome = "does not clearly beat it" if record.placebo.matches else "beats it"
+    return [
+        "The placebo is trained on shuffled privileged information. The deployed model "
+        f"{outcome}: the difference is {lead} ({ends})."
+    ]
