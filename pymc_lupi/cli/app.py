@@ -6,8 +6,12 @@ import typer
 
 import pymc_lupi as lupi
 from pymc_lupi.cli.command import command
+from pymc_lupi.cli.compare import compare, first_look
+from pymc_lupi.cli.demo import demo
 from pymc_lupi.cli.evidence import evidence
+from pymc_lupi.cli.predict import predict
 from pymc_lupi.cli.report import report
+from pymc_lupi.cli.screen import screen
 
 app = typer.Typer(
     add_completion=False,
@@ -16,7 +20,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 on success, 2 on bad input, 3 when the result is unreliable.",
 )
-for function in (evidence, report):
+for function in (demo, compare, screen, evidence, first_look, predict, report):
     app.command()(command(function))
 
 
@@ -29,7 +33,10 @@ def _show_version(asked: bool) -> None:
 @app.callback()
 def _program(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Show the version and exit.")
+        bool,
+        typer.Option(
+            "--version", metavar="", callback=_show_version, help="Show the version and exit."
+        ),
     ] = False,
 ) -> None:
     """Is privileged information, which only the training rows have, worth using?"""

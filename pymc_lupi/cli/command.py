@@ -5,7 +5,7 @@ import functools
 import inspect
 from collections.abc import Callable
 from enum import IntEnum
-from typing import Any, cast
+from typing import Any, cast, get_args
 
 import typer
 
@@ -48,7 +48,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             raise typer.Exit(ExitCode.INTERRUPTED) from error
 
     flat = [
-        member.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+        _as_option(member)
         for name, parameter in parameters.items()
         for member in (
             inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
@@ -57,3 +57,11 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     cast(Any, run).__signature__ = inspect.Signature(flat)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run
+
+
+def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:
+    kind, *details = get_args(parameter.annotation) or (None,)
+    if kind is bool:
+        # Typer's help would put "<bool>" after a switch, as if it took a value.
+        details[0].metavar = ""
+    return parameter.replace(kind=inspect.Parameter.KEYWORD_ONLY)

@@ -18,7 +18,7 @@ def evidence(
     models: Annotated[
         list[str],
         typer.Argument(
-            metavar="MODEL...",
+            metavar="MODEL",
             help="FILE.py:NAME, a FILE.py for all of its models, or a saved fit.",
         ),
     ],

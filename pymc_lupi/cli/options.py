@@ -12,10 +12,10 @@ import typer
 _sampling = partial(typer.Option, rich_help_panel="Sampling", show_default=False)
 _output = partial(typer.Option, rich_help_panel="Output")
 
-Seed = Annotated[int | None, _sampling(min=0, help="The same seed gives the same result.")]
+Seed = Annotated[int | None, _sampling(help="The same seed gives the same result.")]
 Backend = Annotated[
     Literal["numba", "numpy", "jax"] | None,
-    _sampling(help="What evaluates the model. Default: numba."),
+    _sampling(metavar="NAME", help="numba (the default), numpy or jax."),
 ]
 
 

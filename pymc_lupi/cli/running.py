@@ -14,7 +14,7 @@ import pymc_lupi as lupi
 from pymc_lupi.cli.command import ExitCode
 from pymc_lupi.cli.options import Output, Sampling
 from pymc_lupi.errors import LupiError
-from pymc_lupi.storage.files import as_path, check_writable
+from pymc_lupi.storage.files import as_path, check_report_name, check_writable
 
 _STDOUT, _STDERR = 1, 2
 
@@ -32,6 +32,8 @@ def run(
     """
     if output.include_data and output.out is None:
         raise LupiError("--include-data is about the saved file. Add --out FILE, or leave it out.")
+    if output.report is not None:
+        check_report_name(output.report)
     check_outputs([output.out, output.report], inputs)
     with _stdout_to_stderr(), sampling.keywords() as keywords:
         result = compute(keywords)

@@ -25,6 +25,12 @@ def check_writable(path: PathLike) -> None:
         pass
 
 
+def check_report_name(path: PathLike) -> None:
+    """Refuse to put a report where a saved result belongs: `--out` names both."""
+    if as_path(path).suffix.lower() == ".nc":
+        raise LupiError(f"'{path}' is the name of a saved result. End the report's name in .html.")
+
+
 @contextmanager
 def replacing(path: PathLike) -> Iterator[Path]:
     """Give a scratch file to write, which takes the place of ``path`` if nothing goes wrong."""

@@ -1,0 +1,180 @@
+"""``pymc-lupi compare`` and ``pymc-lupi first-look``."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import pymc_lupi as lupi
+from pymc_lupi.cli.model_files import ModelFiles, Reference, path_of
+from pymc_lupi.cli.options import Backend, Output, Sampling, Seed, comma_separated, given
+from pymc_lupi.cli.pairs import PairOptions, Source, is_table, models_from_files
+from pymc_lupi.cli.running import run
+from pymc_lupi.cli.tables import TableOptions, table_comparison
+from pymc_lupi.cli.traces import read_trace
+from pymc_lupi.errors import LupiError
+
+_checks = partial(typer.Option, rich_help_panel="Gain and checks", show_default=False)
+_fits = partial(typer.Option, rich_help_panel="Models", show_default=False)
+
+Privileged = Annotated[
+    str | None, _fits(metavar="NAMES", help="The privileged columns, or pm.Data containers.")
+]
+
+
+@dataclass(frozen=True)
+class FitOptions:
+    """What ``evidence`` takes, for each of the two models."""
+
+    never_trace: Annotated[
+        Path | None, _fits(metavar="FILE", help="The baseline's draws, to start from.")
+    ] = None
+    always_trace: Annotated[
+        Path | None, _fits(metavar="FILE", help="The other model's draws, to start from.")
+    ] = None
+    prior_potentials: Annotated[
+        str | None, _fits(metavar="NAMES", help="Potentials that are part of the prior.")
+    ] = None
+    cross_check: Annotated[
+        bool, _fits("--cross-check", help="Also run pm.sample_smc, and show both.")
+    ] = False
+
+    def keywords(self) -> dict[str, Any]:
+        """The library's keywords."""
+        keywords = given(self)
+        for name in keywords.keys() & {"never_trace", "always_trace"}:
+            keywords[name] = read_trace(keywords[name])
+        if self.prior_potentials:
+            keywords["prior_potentials"] = tuple(comma_separated(self.prior_potentials))
+        return keywords
+
+
+@dataclass(frozen=True)
+class Checks:
+    """How the gain is measured, and what is checked."""
+
+    holdout: Annotated[
+        str | None, _checks(metavar="FILE", help="Unseen rows: a table, or FILE.py:NAME.")
+    ] = None
+    groups: Annotated[
+        str | None,
+        _checks(metavar="LABELS", help="Leave out whole groups: a column, or FILE.py:NAME."),
+    ] = None
+    placebo: Annotated[bool, _checks("--placebo", help="Rerun with shuffled PI.")] = False
+    prior_scales: Annotated[
+        str | None, _checks(metavar="SCALES", help="Rerun with priors this wide, such as 0.5,2.")
+    ] = None
+    learning_curve: Annotated[
+        bool, _checks("--learning-curve", help="Count the ordinary rows that equal the gain.")
+    ] = False
+    epsilon: Annotated[
+        float | None, _checks(help="The error rate of one certificate. Default: 0.025.")
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        """The library's keywords, but for those that are read from a file."""
+        keywords = {k: v for k, v in given(self).items() if k not in ("holdout", "groups")}
+        if self.prior_scales is not None:
+            try:
+                keywords["prior_scales"] = tuple(map(float, comma_separated(self.prior_scales)))
+            except ValueError:
+                raise LupiError(
+                    f"Cannot read --prior-scales '{self.prior_scales}'. Write numbers, as in 0.5,2."
+                ) from None
+        return keywords
+
+
+def compare(
+    source: Source = None,
+    *,
+    privileged: Privileged = None,
+    pair: PairOptions,
+    fits: FitOptions,
+    table: TableOptions,
+    checks: Checks,
+    sampling: Sampling,
+    output: Output,
+) -> None:
+    """Say whether to deploy the model that was trained with privileged information (PI)."""
+
+    def compute(keywords: dict[str, Any]) -> Any:
+        keywords |= checks.keywords() | fits.keywords()
+        keywords |= _subject(source, privileged, pair, table, checks)
+        if privileged is not None and not is_table(source):
+            keywords["privileged"] = tuple(comma_separated(privileged))
+        return lupi.compare(**keywords)
+
+    named = [path_of(source), path_of(checks.holdout), fits.never_trace, fits.always_trace]
+    run(compute, sampling, output, inputs=[*named, *pair.paths()])
+
+
+def first_look(
+    source: Source = None,
+    *,
+    privileged: Privileged = None,
+    pair: PairOptions,
+    table: TableOptions,
+    seed: Seed = None,
+    draws: Annotated[
+        int | None, typer.Option(help="Prior draws. Default: 20000.", rich_help_panel="Sampling")
+    ] = None,
+    backend: Backend = None,
+    output: Output,
+) -> None:
+    """Estimate the potential cheaply, from prior draws alone."""
+
+    def compute(keywords: dict[str, Any]) -> Any:
+        return lupi.first_look(**keywords | _subject(source, privileged, pair, table, Checks()))
+
+    sampling = Sampling(seed=seed, draws=draws, backend=backend)
+    run(compute, sampling, output, inputs=[path_of(source), *pair.paths()])
+
+
+def _subject(
+    source: str | None,
+    privileged: str | None,
+    pair: PairOptions,
+    table: TableOptions,
+    checks: Checks,
+) -> dict[str, Any]:
+    """The keywords that hold models or data, from a table or from Python files."""
+    files = ModelFiles()
+    if source is not None and is_table(source):
+        if pair.never or pair.always:
+            raise LupiError(f"'{source}' is read as a table, so leave out --never and --always.")
+        models, keywords = table_comparison(
+            Path(source),
+            target=pair.target,
+            privileged=privileged,
+            groups=checks.groups,
+            holdout=Path(checks.holdout) if checks.holdout else None,
+            options=table,
+        )
+        return {"pair": models, **keywords, **pair.keywords(files)}
+    if misplaced := list(given(table)):
+        flag = misplaced[0].replace("_", "-")
+        raise LupiError(f"--{flag} is for tables. Leave it out when the models come from a file.")
+    keywords = models_from_files(source, pair, files) | pair.keywords(files)
+    if checks.holdout is not None:
+        keywords["holdout"] = _holdout(checks.holdout, files)
+    if checks.groups is not None:
+        keywords["groups"] = _groups(checks.groups, source, files)
+    return keywords
+
+
+def _holdout(text: str, files: ModelFiles) -> Any:
+    if reference := Reference.parse(text):
+        return files.called(reference.path, reference.name or "holdout")
+    from pymc_lupi.tables.reading import read_table
+
+    return read_table(Path(text)).numeric()
+
+
+def _groups(text: str, source: str | None, files: ModelFiles) -> Any:
+    if reference := Reference.parse(text):
+        return files.called(reference.path, reference.name or "groups")
+    if home := path_of(source):
+        return files.called(home, text)
+    raise LupiError(f"--groups '{text}' does not name a file. Give the labels as FILE.py:NAME.")

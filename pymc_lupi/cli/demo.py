@@ -1,0 +1,48 @@
+"""``pymc-lupi demo``."""
+
+from dataclasses import replace
+from typing import Any
+
+import typer
+
+import pymc_lupi as lupi
+from pymc_lupi.cli.options import Output, Sampling
+from pymc_lupi.cli.running import run
+
+_ROWS, _FEATURES = 200, 15
+_STORY = (
+    f"Simulated data: {_ROWS} measurements, some careful and some sloppy. Each one's noise level "
+    "is known in training,\nbut not at prediction time. Is it worth training with?\n"
+)
+
+
+def demo(*, sampling: Sampling, output: Output) -> None:
+    """Run one comparison on simulated data. It needs no files."""
+
+    def compute(keywords: dict[str, Any]) -> Any:
+        typer.echo(_STORY, err=True)
+        never, always = _models()
+        return lupi.compare(never=never, always=always, loss="clipped_squared:4", **keywords)
+
+    run(compute, replace(sampling, seed=1) if sampling.seed is None else sampling, output)
+
+
+def _models() -> tuple[Any, Any]:
+    """Two regressions that differ only in whether they know each row's noise level."""
+    import numpy as np
+    import pymc as pm
+
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(_ROWS, _FEATURES))
+    noise_level = rng.choice([0.3, 3.0], size=_ROWS, p=[0.6, 0.4])
+    y = x @ rng.normal(size=_FEATURES) + noise_level * rng.normal(size=_ROWS)
+
+    def regression(*, privileged: bool) -> Any:
+        with pm.Model() as model:
+            mean = pm.Data("x", x) @ pm.Normal("beta", shape=_FEATURES)
+            pm.Normal(
+                "y", mean, pm.Data("noise_level", noise_level) if privileged else 1.9, observed=y
+            )
+        return model
+
+    return regression(privileged=False), regression(privileged=True)
