@@ -3,6 +3,9 @@
 The likelihood of row i is Φ(y_i f_i / q_i). EP replaces it by a Gaussian *site*, chosen so that
 the mean and variance of f_i are the same under the site as under the true factor, given all the
 other sites (the *cavity*). GPC has q = 1; in GPC+, q comes from the privileged information.
+
+EP's own evidence is low by up to 0.25 nats on the paper's task, because the marginals are skewed.
+The leading term of its expansion in their third and fourth cumulants removes most of that.
 """
 
 from dataclasses import dataclass
@@ -30,7 +33,9 @@ class ProbitPosterior:
     Attributes
     ----------
     log_z : float
-        The approximate log evidence.
+        The approximate log evidence, with the cumulant correction.
+    correction : float
+        How much that added. ``log_z - correction`` is plain EP's value, which the paper uses.
     weights : ndarray of shape (rows,)
         The posterior mean at x is ``k(x, training) @ weights``.
     reduction : ndarray of shape (rows, rows)
@@ -38,6 +43,7 @@ class ProbitPosterior:
     """
 
     log_z: float
+    correction: float
     weights: np.ndarray
     reduction: np.ndarray
 
@@ -95,7 +101,9 @@ def expectation_propagation(
         log_mass, new_precision, new_shift = sweep.matched_sites(sign, noise)
         change = np.abs([new_precision - precision, new_shift - shift]) * noise
         if change.max() < _TOLERANCE:
-            return ProbitPosterior(sweep.log_z(log_mass), sweep.weights, sweep.reduction)
+            correction = sweep.correction(sign, noise)
+            log_z = sweep.log_z(log_mass) + correction
+            return ProbitPosterior(log_z, correction, sweep.weights, sweep.reduction)
         precision = precision + _DAMPING * (new_precision - precision)
         shift = shift + _DAMPING * (new_shift - shift)
     raise LupiError(
@@ -115,16 +123,14 @@ class _Sweep:
         explained = self.reduction @ kernel
         self.weights = shift - self.reduction.T @ (explained @ shift)
         self.shift, self.mean = shift, kernel @ self.weights
-        self.variance = np.diag(kernel) - (explained**2).sum(axis=0)
+        self.cov = kernel - explained.T @ explained
+        self.variance = np.diag(self.cov)
         self.cavity_variance = 1 / (1 / self.variance - precision)
         self.cavity_mean = self.cavity_variance * (self.mean / self.variance - shift)
 
     def matched_sites(self, sign: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, ...]:
         """Each true factor's log mass under its cavity, and the site that matches its moments."""
-        spread = np.sqrt(noise**2 + self.cavity_variance)
-        margin = sign * self.cavity_mean / spread
-        log_mass = special.log_ndtr(margin)
-        hazard = np.exp(-(margin**2) / 2 - log_mass) / np.sqrt(2 * np.pi)
+        spread, margin, log_mass, hazard = self._tilted(sign, noise)
         slope, curvature = sign * hazard / spread, hazard * (margin + hazard) / spread**2
         remaining = 1 - curvature * self.cavity_variance
         return log_mass, curvature / remaining, (slope + curvature * self.cavity_mean) / remaining
@@ -138,3 +144,20 @@ class _Sweep:
         )
         together = 0.5 * self.shift @ self.mean - np.log(np.diag(self.factor)).sum()
         return float(together + (log_mass - site_mass).sum())
+
+    def correction(self, sign: np.ndarray, noise: np.ndarray) -> float:
+        """Σ over i ≠ j and l = 3, 4 of c_il c_jl ρ_ij^l / (2 l!), for standardised cumulants c."""
+        spread, z, _, h = self._tilted(sign, noise)
+        sd = np.sqrt(self.variance)
+        step = sign * self.cavity_variance / (spread * sd)
+        # The derivatives of log Φ at z give the cumulants.
+        third = step**3 * h * (2 * h**2 + 3 * z * h + z**2 - 1)
+        fourth = -(step**4) * h * (6 * h**3 + 12 * z * h**2 + (7 * z**2 - 4) * h + z**3 - 3 * z)
+        correlation = self.cov / np.outer(sd, sd) - np.eye(len(sd))
+        return float(third @ correlation**3 @ third / 12 + fourth @ correlation**4 @ fourth / 48)
+
+    def _tilted(self, sign: np.ndarray, noise: np.ndarray) -> tuple[np.ndarray, ...]:
+        spread = np.sqrt(noise**2 + self.cavity_variance)
+        margin = sign * self.cavity_mean / spread
+        log_mass = special.log_ndtr(margin)
+        return spread, margin, log_mass, np.exp(-(margin**2) / 2 - log_mass) / np.sqrt(2 * np.pi)
