@@ -4,7 +4,7 @@ The likelihood of row i is Φ(y_i f_i / q_i). EP replaces it by a Gaussian *site
 the mean and variance of f_i are the same under the site as under the true factor, given all the
 other sites (the *cavity*). GPC has q = 1; in GPC+, q comes from the privileged information.
 
-EP's own evidence is low by up to 0.25 nats on the paper's task, because the marginals are skewed.
+EP's own evidence is low by about 0.2 nats on the paper's task, because the marginals are skewed.
 The leading term of its expansion in their third and fourth cumulants removes most of that.
 """
 
