@@ -1,0 +1,81 @@
+"""Copy a graph with changes, leaving the original as it is."""
+
+from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.compile.builders import OpFromGraph, SymbolicOp
+from pytensor.graph import Apply, Variable, rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.raise_op import CheckAndRaise
+from pytensor.xtensor.type import XTensorType
+
+type Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
+"""Given a node and its new inputs, the new outputs; or None to copy the node."""
+
+
+def rebuild(
+    outputs: Sequence[Variable], replace: Mapping[Variable, Variable], rule: Rule | None = None
+) -> list[Variable]:
+    """The outputs, with variables replaced and ``rule`` applied to every node above them."""
+    new = dict(replace)
+    for node in toposort(outputs, blockers=list(replace)):
+        inputs = [new.get(variable, variable) for variable in node.inputs]
+        results = rule(node, inputs) if rule else None
+        if results is None:
+            results = copy_node(node, inputs)
+        for old, result in zip(node.outputs, results, strict=True):
+            new.setdefault(old, result)
+    return [new.get(output, output) for output in outputs]
+
+
+def copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
+    """The node's outputs for other inputs, whose static shapes may differ."""
+    pairs = list(zip(node.inputs, inputs, strict=True))
+    if all(old is new for old, new in pairs):
+        return node.outputs
+    if isinstance(node.op, SymbolicOp) and any(old.type != new.type for old, new in pairs):
+        return node.op(*inputs, return_list=True)
+    return node.clone_with_new_inputs(inputs, strict=False).outputs
+
+
+def inner_graph(node: Apply) -> tuple[list[Variable], list[Variable]]:
+    """A fresh copy of the inputs and outputs inside a Scan or an OpFromGraph."""
+    inputs = [variable.type() for variable in node.op.fgraph.inputs]
+    return inputs, node.op.fgraph.bind(inputs)
+
+
+def inline(node: Apply, inputs: list[Variable], rule: Rule | None = None) -> list[Variable]:
+    """The inner graph of an OpFromGraph, written out on ``inputs``."""
+    inner_inputs, inner_outputs = inner_graph(node)
+    return rebuild(inner_outputs, dict(zip(inner_inputs, inputs, strict=True)), rule)
+
+
+def as_tensor(variable: Variable) -> Variable:
+    """The variable without the named dimensions that ``pymc.dims`` gives it."""
+    return variable.values if isinstance(variable.type, XTensorType) else variable
+
+
+def lower(outputs: Sequence[Variable]) -> list[Variable]:
+    """Plain tensor operations only, in which one bad particle cannot stop a batch."""
+    outputs = rebuild(outputs, {}, _open_up)
+    if any(isinstance(variable.type, XTensorType) for variable in ancestors(outputs)):
+        outputs = rebuild(
+            rewrite_graph(outputs, include=("lower_xtensor",), clone=True), {}, _open_up
+        )
+    return outputs
+
+
+def _open_up(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+    op = node.op
+    if isinstance(op, CheckAndRaise) and getattr(inputs[0], "dtype", "").startswith("float"):
+        value, *conditions = inputs
+        impossible = isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf
+        passed = pt.all(conditions) if len(conditions) > 1 else pt.as_tensor(conditions[0])
+        return [pt.switch(passed, value, -np.inf if impossible else np.nan).astype(value.dtype)]
+    # A SymbolicOp hides its body from unsafe rewrites, and an override is the user's gradient.
+    keep_whole = isinstance(op, SymbolicOp) or getattr(op, "pullback_overrides", None)
+    if isinstance(op, OpFromGraph) and not keep_whole:
+        return inline(node, inputs, _open_up)
+    return None

@@ -1,0 +1,152 @@
+"""The few programs that serve one model, whatever its data."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+
+import pytensor.tensor as pt
+from pytensor.graph import Variable
+
+from pymc_lupi.adapter.graphs.program import Program
+from pymc_lupi.adapter.graphs.rebuilding import rebuild
+from pymc_lupi.adapter.model_graph import ModelGraph
+
+
+class ModelPrograms:
+    """Only ``density`` and ``gradient`` run often enough to be compiled.
+
+    Those two take a hierarchical variable with location μ and scale τ in the coordinate
+    z = (θ − m) / s, where 1/s² = c/τ² + p and m = s² (c μ/τ² + h). With c = 0, p = 1 and h = 0
+    that is θ itself. With c = 1 it is θ standardised by what a Gaussian likelihood of precision p
+    would make of it, which straightens a funnel whether the data are weak or strong.
+    """
+
+    def __init__(
+        self, graph: ModelGraph, *, tilts: Sequence[str], terms: Sequence[str], backend: str
+    ) -> None:
+        self.graph, self.tilts, self.backend = graph, tuple(tilts), backend
+        self.terms = {name: graph.terms[name] for name in terms}
+        self.positions = [each.position for each in graph.free]
+        self.weights = {
+            name: pt.tensor(dtype="float64", shape=(None,) * min(term.ndim, 1))
+            for name, term in self.terms.items()
+        }
+        self.recentre = pt.dscalar("c")
+        self.sites = {
+            each.rv.name: (each.position.type("p"), each.position.type("h"))
+            for each in graph.free
+            if each.hierarchy
+        }
+        self._draws: dict[frozenset[str], Program] = {}
+
+    def draws(self, undrawable: frozenset[str]) -> Program:
+        """Each variable's position, drawn from the prior as PyMC would draw it."""
+        if undrawable not in self._draws:
+            self._draws[undrawable] = Program([], self.graph.prior_draws(undrawable))
+        return self._draws[undrawable]
+
+    @cached_property
+    def prior_only(self) -> "ModelPrograms":
+        """The programs without the data, in which the prior's Potentials are the likelihood."""
+        return ModelPrograms(self.graph, tilts=(), terms=self.tilts, backend="numpy")
+
+    @cached_property
+    def to_values(self) -> Program:
+        """From positions to each variable's value."""
+        return Program(self.positions, rebuild(self.graph.values, self._natural))
+
+    @cached_property
+    def to_positions(self) -> Program:
+        """From values to each variable's position."""
+        return Program(self.graph.values, [each.forward for each in self.graph.free])
+
+    @cached_property
+    def pointwise(self) -> Program:
+        """From values to each likelihood term, element by element."""
+        return Program(self.graph.values, list(self.terms.values()))
+
+    @cached_property
+    def prior_terms(self) -> Program:
+        """From positions to each variable's log prior density."""
+        densities = [each.log_density for each in self.graph.free]
+        return Program(self.positions, rebuild(densities, self._natural))
+
+    @cached_property
+    def largest_labels(self) -> Program:
+        """From values to each variable's largest label, or −1."""
+        largest = [each.largest_label for each in self.graph.free]
+        return Program(self.graph.values, [pt.constant(-1) if x is None else x for x in largest])
+
+    @cached_property
+    def density(self) -> Program:
+        """From recentred positions to the log prior and the log likelihood."""
+        return Program(self.positions, self._densities, backend=self.backend)
+
+    @cached_property
+    def gradient(self) -> Program:
+        """As ``density``, and then the gradient at the temperature given last."""
+        beta = pt.dscalar("beta")
+        prior, likelihood = self._densities
+        smooth = [at for at, each in enumerate(self.positions) if each.dtype.startswith("float")]
+        outputs = [prior, likelihood, prior + beta * likelihood]
+        return Program([*self.positions, beta], outputs, backend=self.backend, differentiate=smooth)
+
+    @cached_property
+    def to_natural(self) -> Program:
+        """From recentred positions to the natural ones, and the log Jacobian of that map."""
+        known, log_jacobian = self._recentred
+        return Program(self.positions, [*rebuild(self.positions, known), log_jacobian])
+
+    @cached_property
+    def from_natural(self) -> Program:
+        """From natural positions to the recentred ones."""
+        outputs = []
+        for each in self.graph.free:
+            shift, scale = self._standardiser(each.rv.name, each.hierarchy, self._natural)
+            outputs.append((each.position - shift) / scale if each.hierarchy else each.position)
+        return Program(self.positions, outputs)
+
+    @cached_property
+    def _natural(self) -> dict[Variable, Variable]:
+        known: dict[Variable, Variable] = {}
+        for each in self.graph.free:
+            (known[each.value],) = rebuild([each.backward], known)
+        return known
+
+    @cached_property
+    def _recentred(self) -> tuple[dict[Variable, Variable], Variable]:
+        known: dict[Variable, Variable] = {}
+        log_jacobian = pt.zeros(())
+        for each in self.graph.free:
+            if each.hierarchy:
+                shift, scale = self._standardiser(each.rv.name, each.hierarchy, known)
+                known[each.position] = shift + scale * each.position
+                log_jacobian += pt.log(scale).sum()
+            (known[each.value],) = rebuild([each.backward], known)
+        return known, log_jacobian
+
+    def _standardiser(
+        self,
+        name: str,
+        hierarchy: tuple[Variable, Variable] | None,
+        known: Mapping[Variable, Variable],
+    ) -> tuple[Variable, Variable]:
+        if hierarchy is None:
+            return pt.zeros(()), pt.ones(())
+        location, scale = rebuild(hierarchy, known)
+        precision, pull = self.sites[name]
+        own = self.recentre / pt.sqr(scale)
+        variance = 1 / (own + precision)
+        return variance * (own * location + pull), pt.sqrt(variance)
+
+    @cached_property
+    def _densities(self) -> list[Variable]:
+        known, log_jacobian = self._recentred
+        priors = [each.log_density for each in self.graph.free]
+        priors += [self.graph.terms[name].sum() for name in self.tilts]
+        likelihoods = []
+        for name, term in self.terms.items():
+            rows, weights = term.sum(axis=tuple(range(1, term.ndim))), self.weights[name]
+            likelihoods.append(pt.switch(weights > 0, weights * rows, 0).sum())
+        totals = [sum(each, pt.zeros((), "float64")) for each in (priors, likelihoods)]
+        prior, likelihood = rebuild(totals, known)
+        return [prior + log_jacobian, likelihood]

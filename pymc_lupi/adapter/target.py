@@ -1,0 +1,154 @@
+"""A compiled model as the sampler sees it: arrays and callables."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.adapter.graphs.program import BoundProgram, Program
+from pymc_lupi.adapter.layout import Variable, join, split
+from pymc_lupi.adapter.programs import ModelPrograms
+from pymc_lupi.sampler.target import Space
+
+MOST_LABELS = 32
+"""An integer with more possible values than this is treated as a count."""
+PYTHON_CALL_COST = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class ModelTarget:
+    """The model's programs on one set of data. See ``sampler.target.Target``."""
+
+    programs: ModelPrograms
+    variables: tuple[Variable, ...]
+    inputs: Mapping[Any, Any]
+    """A value for every root of the graphs: data, observations and row weights."""
+    undrawable: frozenset[str]
+    example: NDArray
+    """One natural position, on which sizes are measured."""
+    sites: tuple[NDArray, NDArray] | None = None
+
+    @cached_property
+    def space(self) -> Space:
+        """Which columns are continuous, which are counts and which are labels."""
+        dim = self.example.shape[1]
+        discrete, levels = np.zeros(dim, bool), np.zeros(dim, int)
+        if any(each.discrete for each in self.variables):
+            values = self.run(self.programs.to_values, self.example)
+            largest = self.bound(self.programs.largest_labels)(1, values)
+            for each, (top,) in zip(self.variables, largest, strict=True):
+                discrete[each.columns] = each.discrete
+                levels[each.columns] = (
+                    top + 1 if top < MOST_LABELS or each.name in self._categorical else 0
+                )
+        hierarchical = np.zeros(dim, bool)
+        for each in self.variables:
+            hierarchical[each.columns] = each.name in self.programs.sites
+        return Space(
+            continuous=np.flatnonzero(~discrete),
+            counts=np.flatnonzero(discrete & (levels == 0)),
+            labels=np.flatnonzero(levels),
+            levels=levels[levels > 0],
+            hierarchical=np.flatnonzero(hierarchical),
+        )
+
+    @property
+    def _categorical(self) -> set[str]:
+        free = self.programs.graph.free
+        return {
+            each.rv.name for each in free if getattr(each.rv.owner.op, "name", "") == "categorical"
+        }
+
+    @cached_property
+    def cost(self) -> float:
+        """The array elements that one evaluation computes."""
+        footprint = self.bound(self.programs.density).footprint(split(self.variables, self.example))
+        return footprint.total + PYTHON_CALL_COST * footprint.python_calls
+
+    @cached_property
+    def differentiable(self) -> bool:
+        """Whether ``gradient`` works."""
+        if not self.space.continuous.size:
+            return False
+        try:
+            self.gradient(self.example, 1.0)
+        except Exception:  # An operation says that it has no gradient in many different ways.
+            return False
+        return True
+
+    @property
+    def draws_exactly(self) -> bool:
+        """Whether ``draw`` follows the prior's density."""
+        normalised = all(each.normalised for each in self.programs.graph.free)
+        return normalised and not (self.undrawable or self.programs.tilts)
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        """Natural positions as PyMC would draw them; some may not be finite."""
+        return join(count, self.bound(self.programs.draws(self.undrawable))(count, [], rng))
+
+    def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """The log prior and the log likelihood."""
+        prior, likelihood = self.run(self.programs.density, positions)
+        return prior, likelihood
+
+    def gradient(self, positions: NDArray, beta: float) -> tuple[NDArray, NDArray, NDArray]:
+        """As ``log_density``, and the gradient of prior + β likelihood in the continuous columns."""
+        count = len(positions)
+        arrays = [*split(self.variables, positions), np.full(count, beta)]
+        prior, likelihood, *gradients = self.bound(self.programs.gradient)(count, arrays)
+        return prior, likelihood, join(count, gradients)
+
+    def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "ModelTarget":
+        """The same posterior in other coordinates; natural ones for None."""
+        other = replace(self, sites=sites)
+        known = ("space", "cost", "differentiable")
+        vars(other).update({name: vars(self)[name] for name in known if name in vars(self)})
+        return other
+
+    def to_natural(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """Natural positions, and the log Jacobian of the map to them."""
+        if self.sites is None:
+            return positions, np.zeros(len(positions))
+        *arrays, log_jacobian = self.run(self.programs.to_natural, positions)
+        return self._with_hierarchical(positions, arrays), log_jacobian
+
+    def from_natural(self, positions: NDArray) -> NDArray:
+        """The inverse of ``to_natural``."""
+        if self.sites is None:
+            return positions
+        return self._with_hierarchical(positions, self.run(self.programs.from_natural, positions))
+
+    def run(self, program: Program, positions: NDArray) -> list[NDArray]:
+        """Run a program whose inputs are positions."""
+        return self.bound(program)(len(positions), split(self.variables, positions))
+
+    def bound(self, program: Program) -> BoundProgram:
+        """The program on this target's data and coordinates."""
+        if program not in self._bound:
+            self._bound[program] = program.bind(self._all_inputs)
+        return self._bound[program]
+
+    def _with_hierarchical(self, positions: NDArray, arrays: list[NDArray]) -> NDArray:
+        result, columns = positions.copy(), self.space.hierarchical
+        result[:, columns] = join(len(positions), arrays)[:, columns]
+        return result
+
+    @cached_property
+    def _bound(self) -> dict[Program, BoundProgram]:
+        return {}
+
+    @cached_property
+    def _all_inputs(self) -> dict[Any, Any]:
+        dim = self.example.shape[1]
+        precision, pull = np.ones(dim), np.zeros(dim)
+        if self.sites is not None:
+            precision[self.space.hierarchical], pull[self.space.hierarchical] = self.sites
+        inputs = {**self.inputs, self.programs.recentre: np.asarray(float(self.sites is not None))}
+        for each in self.variables:
+            roots = self.programs.sites.get(each.name, ())
+            for root, array in zip(roots, (precision, pull), strict=False):
+                inputs[root] = array[each.columns].reshape(each.position_shape).astype(root.dtype)
+        return inputs

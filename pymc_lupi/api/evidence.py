@@ -1,0 +1,94 @@
+"""The log evidence of one model."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pymc as pm
+
+from pymc_lupi.adapter.given_trace import trace_digest
+from pymc_lupi.adapter.model import compile_model
+from pymc_lupi.api.fit import Fit
+from pymc_lupi.api.fitting import fit_compiled
+from pymc_lupi.api.options import Options, Seed, resolve_seed
+from pymc_lupi.execution.checkpoint import Folder
+from pymc_lupi.execution.workers import Workers
+
+
+def evidence(
+    model: pm.Model,
+    *,
+    trace: Any = None,
+    prior_potentials: Sequence[str] = (),
+    cross_check: bool = False,
+    draws: int = 1000,
+    chains: int = 2,
+    tolerance: float = 0.02,
+    budget: int | None = None,
+    backend: str | None = None,
+    cores: int | None = None,
+    executor: Any = None,
+    checkpoint: Folder | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Fit:
+    """Estimate a model's log evidence (its log marginal likelihood), with an error.
+
+    Parameters
+    ----------
+    model : pymc.Model
+        Any model with proper priors. It is left unchanged.
+    trace : xarray.DataTree, optional
+        Posterior draws that you already have, from ``pm.sample`` say. They seed the sampler,
+        and the fit warns if they miss part of the posterior.
+    prior_potentials : sequence of str
+        The Potentials that belong to the prior. The evidence is divided by the integral of the
+        prior that they tilt. Other Potentials count as likelihood.
+    cross_check : bool, default False
+        Also run ``pm.sample_smc``, and show its number beside ours.
+    draws, chains : int, default 1000 and 2
+        The size of the trace. ``chains`` is also the number of explorations, which is at least 2.
+    tolerance : float, default 0.02
+        The Monte Carlo error to aim for, in nats.
+    budget : int, optional
+        About how many evaluations of the density to allow. The default is between 300,000 and
+        30 million, and is lower for a costlier model.
+    backend : {"numba", "numpy", "jax"}, optional
+        How to run the density. The default is ``$PYMC_LUPI_BACKEND``, or else Numba.
+    cores : int, optional
+        How many local processes may work; by default all cores. It never changes the result.
+    executor : concurrent.futures.Executor or distributed.Client, optional
+        Run the tasks there instead.
+    checkpoint : str or path, optional
+        A folder that keeps finished tasks, so that the same call goes on after a kill.
+    random_seed : int or numpy.random.Generator, optional
+        One seed gives one result.
+    progressbar : bool, default True
+        Show progress on standard error, if that is a terminal.
+
+    Returns
+    -------
+    Fit
+
+    Raises
+    ------
+    LupiError
+        If the model has no evidence, or an option is wrong.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_lupi as lupi
+    >>> with pm.Model() as model:
+    ...     _ = pm.Binomial("heads", 9, pm.Uniform("p"), observed=6)
+    >>> fit = lupi.evidence(model, random_seed=1)
+    >>> round(fit.log_z.value, 1)  # log(1/10)
+    -2.3
+    """
+    options = Options(draws, chains, tolerance, budget, backend)
+    names = [prior_potentials] if isinstance(prior_potentials, str) else prior_potentials
+    names = [getattr(each, "name", each) for each in names]
+    seed = resolve_seed(random_seed, checkpoint)
+    compiled = compile_model(model, backend=backend, prior_potentials=names)
+    identity = checkpoint and (compiled.digest, trace_digest(compiled, trace), options, seed)
+    with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
+        return fit_compiled(compiled, options, seed, workers, trace=trace, cross_check=cross_check)

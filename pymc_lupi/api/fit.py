@@ -1,0 +1,55 @@
+"""The result of ``evidence``."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import xarray as xr
+
+from pymc_lupi.api.result import Result
+from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.fit import FitRecord
+
+if TYPE_CHECKING:
+    from pymc_lupi.adapter.model import CompiledModel
+    from pymc_lupi.sampler.run import Run
+
+
+@dataclass(frozen=True)
+class LiveFit:
+    """What a fit knows until it is saved: its model and its weighted particles."""
+
+    compiled: "CompiledModel"
+    run: "Run"
+
+
+class Fit(Result[FitRecord]):
+    """One model's log evidence and posterior, from :func:`~pymc_lupi.evidence`."""
+
+    def __init__(self, record: FitRecord, live: LiveFit | None = None) -> None:
+        super().__init__(record)
+        self.live = live
+
+    @property
+    def log_z(self) -> Estimate:
+        """The log evidence in nats, with its Monte Carlo error."""
+        return self.record.log_z
+
+    @property
+    def reliable(self) -> bool:
+        """False if the error passes 0.1 nats or a diagnostic failed; ``warnings`` says which."""
+        return self.record.reliable
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know, and what to try."""
+        return list(self.record.warnings)
+
+    @property
+    def cross_check(self) -> Estimate | None:
+        """The log evidence by ``pm.sample_smc``, if it was asked for."""
+        return self.record.cross_check
+
+    @property
+    def trace(self) -> xr.DataTree:
+        """Posterior draws and pointwise log likelihoods, for ArviZ."""
+        return self.record.trace

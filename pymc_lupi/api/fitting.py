@@ -1,0 +1,123 @@
+"""From a compiled model to a fit."""
+
+import hashlib
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.adapter.cross_check import pymc_evidence
+from pymc_lupi.adapter.given_trace import trace_positions
+from pymc_lupi.adapter.model import CompiledModel
+from pymc_lupi.adapter.trace import build_trace
+from pymc_lupi.api.fit import Fit, LiveFit
+from pymc_lupi.api.options import Options, child_seed
+from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.fit import FitRecord
+from pymc_lupi.records.provenance import Provenance, installed_versions
+from pymc_lupi.sampler.evidence import Effort, estimate_evidence
+from pymc_lupi.sampler.run import Run
+
+RUNAWAY = 1e15
+"""Draws from a prior that spread wider than this, unchecked, show that it is improper."""
+
+
+def sample_compiled(
+    compiled: CompiledModel,
+    options: Options,
+    seed: int,
+    workers: Workers,
+    *,
+    start: NDArray | None = None,
+    trace: NDArray | None = None,
+    label: str = "",
+) -> Run:
+    """The sampler's own result, with the prior as it is written."""
+
+    def mapper(function: Any, items: Any, stage: str) -> list[Any]:
+        return workers.map(function, items, f"{label}: {stage.lower()}" if label else stage)
+
+    effort = Effort(
+        options.tolerance, options.draws * options.chains, options.chains, options.budget
+    )
+    return estimate_evidence(compiled.target, effort, seed, mapper, trace=trace, start=start)
+
+
+def fit_compiled(
+    compiled: CompiledModel,
+    options: Options,
+    seed: int,
+    workers: Workers,
+    *,
+    trace: Any = None,
+    start: NDArray | None = None,
+    label: str = "",
+    cross_check: bool = False,
+) -> Fit:
+    """Sample, divide by the prior's integral where that is not 1, and build the trace."""
+    given = None if trace is None else trace_positions(compiled, trace)
+    prior = _integrate_prior(compiled, options, child_seed(seed, "prior"))
+    run = sample_compiled(compiled, options, seed, workers, start=start, trace=given, label=label)
+    mass = prior.log_z if prior else Estimate(0.0, 0.0)
+    log_z = run.log_z.minus(mass)
+    doubts, warnings = list(run.doubts), list(run.warnings)
+    if prior:
+        doubts += [f"The prior's own integral is in doubt. {doubt}" for doubt in prior.doubts]
+        if abs(mass.value) > 4 * mass.mcse:
+            warnings.append(
+                f"As written, the prior of {_listed(compiled.unnormalised)} integrates to "
+                f"exp({mass.value:.3f}), not 1. The evidence is that of the normalised prior."
+            )
+    rng = np.random.default_rng(child_seed(seed, "trace"))
+    tree, trimmed = build_trace(compiled, run, log_z, options.draws, options.chains, rng)
+    peer, problems = pymc_evidence(compiled, mass, seed) if cross_check else (None, [])
+    record = FitRecord(
+        log_z=log_z,
+        reliable=not doubts,
+        warnings=(*doubts, *warnings, *trimmed, *problems),
+        unbiased=run.unbiased and prior is None,
+        log_prior_mass=prior and prior.log_z,
+        mean_log_likelihood=run.mean(run.log_likelihood),
+        kl=run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0)),
+        parameters=compiled.dim,
+        observed={name: _digest(values) for name, values in compiled.observed.items()},
+        health=run.health,
+        cross_check=peer,
+        provenance=Provenance(
+            seed, asdict(options) | {"backend": compiled.backend}, installed_versions()
+        ),
+        trace=tree,
+    )
+    return Fit(record, LiveFit(compiled, run))
+
+
+def _integrate_prior(compiled: CompiledModel, options: Options, seed: int) -> Run | None:
+    target = compiled.prior_integral()
+    if target is None:
+        return None
+    improper = LupiError(
+        f"The prior of {_listed(compiled.unnormalised)} does not seem to have a finite integral, "
+        "so the model has no evidence. Give it a proper prior."
+    )
+    if (
+        np.median(np.abs(compiled.draw_prior(256, np.random.default_rng(seed))), axis=0).max(
+            initial=0
+        )
+        > RUNAWAY
+    ):
+        raise improper
+    return estimate_evidence(target, Effort(options.tolerance / 4, budget=options.budget), seed)
+
+
+def _listed(names: list[str]) -> str:
+    return " and ".join(map(repr, names))
+
+
+def _digest(values: NDArray) -> str:
+    """The same for the same numbers in any order, shape or type."""
+    return hashlib.sha256((np.sort(values.astype(float), axis=None) + 0.0).tobytes()).hexdigest()[
+        :16
+    ]

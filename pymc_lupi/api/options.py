@@ -1,0 +1,61 @@
+"""The sampling options that every public function shares, and their seeds."""
+
+import math
+import numbers
+import secrets
+import zlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.checkpoint import Folder, remembered_seed
+
+SMALLEST_BUDGET = 10_000
+
+type Seed = int | np.random.Generator | None
+
+
+@dataclass(frozen=True)
+class Options:
+    """Everything but the seed that changes a fit's numbers."""
+
+    draws: int = 1000
+    chains: int = 2
+    tolerance: float = 0.02
+    budget: int | None = None
+    backend: str | None = None
+
+    def __post_init__(self) -> None:
+        for name, least in (("draws", 1), ("chains", 1), ("budget", SMALLEST_BUDGET)):
+            value = getattr(self, name)
+            if value is None and name == "budget":
+                continue
+            if not (isinstance(value, numbers.Real) and value >= least and value % 1 == 0):
+                raise LupiError(
+                    f"{name} must be a whole number of at least {least}, not {value!r}."
+                )
+            object.__setattr__(self, name, int(value))  # type: ignore[call-overload]
+        if not (isinstance(self.tolerance, numbers.Real) and 0 < self.tolerance < math.inf):
+            raise LupiError(f"tolerance must be a number of nats above 0, not {self.tolerance!r}.")
+        object.__setattr__(self, "tolerance", float(self.tolerance))
+
+
+def resolve_seed(random_seed: Seed, checkpoint: Folder | None = None) -> int:
+    """The seed as an integer. With none given, a new one, or the one that a checkpoint began with."""
+    if random_seed is None:
+        fresh = secrets.randbits(31)
+        return fresh if checkpoint is None else remembered_seed(checkpoint, fresh)
+    if isinstance(random_seed, np.random.Generator):
+        return int(random_seed.integers(2**31))
+    if not isinstance(random_seed, numbers.Integral) or random_seed < 0:
+        raise LupiError(
+            f"random_seed must be a whole number of at least 0, or a Generator, not {random_seed!r}."
+        )
+    return int(random_seed)
+
+
+def child_seed(seed: int, *path: str | int) -> int:
+    """An independent seed for the task with this name."""
+    key = [zlib.crc32(str(part).encode()) for part in path]
+    return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64)[0] >> 1)

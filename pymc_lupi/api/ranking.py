@@ -1,0 +1,118 @@
+"""Rank models by their evidence."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pymc_lupi.api.fit import Fit
+from pymc_lupi.api.options import Options, Seed, child_seed, resolve_seed
+from pymc_lupi.api.result import Result
+from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.checkpoint import Folder
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.inference.ranking import rank_fits
+from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.ranking import RankingRecord
+
+
+class Ranking(Result[RankingRecord]):
+    """Models in order of their evidence, from :func:`~pymc_lupi.rank`. Mappings go best first."""
+
+    @property
+    def best(self) -> str:
+        """The name of the model with the highest evidence."""
+        return self.record.models[0].name
+
+    @property
+    def fits(self) -> dict[str, Fit]:
+        """Each model's fit."""
+        return {model.name: Fit(model.fit) for model in self.record.models}
+
+    @property
+    def log_bayes_factors(self) -> dict[str, Estimate]:
+        """Each model's log evidence minus the best one's."""
+        return {model.name: model.log_bayes_factor for model in self.record.models}
+
+    @property
+    def probabilities(self) -> dict[str, Estimate]:
+        """Posterior model probabilities, when all are equally likely beforehand."""
+        return {model.name: model.probability for model in self.record.models}
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every evidence can be trusted."""
+        return self.record.reliable
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know, and what to try."""
+        return list(self.record.warnings)
+
+
+def rank(
+    models: Mapping[str, Any],
+    *,
+    cross_check: bool = False,
+    draws: int = 1000,
+    chains: int = 2,
+    tolerance: float = 0.02,
+    budget: int | None = None,
+    backend: str | None = None,
+    cores: int | None = None,
+    executor: Any = None,
+    checkpoint: Folder | None = None,
+    random_seed: Seed = None,
+    progressbar: bool = True,
+) -> Ranking:
+    """Give log Bayes factors and posterior model probabilities, with errors.
+
+    Parameters
+    ----------
+    models : mapping of str to pymc.Model or Fit
+        Two or more models of the same data. A finished fit is not sampled again.
+    cross_check, draws, chains, tolerance, budget, backend, cores, executor, checkpoint, \
+random_seed, progressbar
+        As for :func:`~pymc_lupi.evidence`.
+
+    Returns
+    -------
+    Ranking
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_lupi as lupi
+    >>> with pm.Model() as fair:
+    ...     _ = pm.Binomial("heads", 30, 0.5, observed=26)
+    >>> with pm.Model() as bent:
+    ...     _ = pm.Binomial("heads", 30, pm.Uniform("p"), observed=26)
+    >>> lupi.rank({"fair": fair, "bent": bent}, random_seed=1).best
+    'bent'
+    """
+    # Loading a ranking must not import PyMC.
+    from pymc_lupi.adapter.model import compile_model
+    from pymc_lupi.api.fitting import fit_compiled
+
+    if not isinstance(models, Mapping) or len(models) < 2:
+        raise LupiError('rank needs two or more named models, as in {"small": a, "large": b}.')
+    options = Options(draws, chains, tolerance, budget, backend)
+    seed = resolve_seed(random_seed, checkpoint)
+    fits = {str(name): each for name, each in models.items() if isinstance(each, Fit)}
+    compiled = {}
+    for name, model in models.items():
+        try:
+            if not isinstance(model, Fit):
+                compiled[str(name)] = compile_model(model, backend=backend)
+        except LupiError as error:
+            raise LupiError(f"In the model {name!r}: {error}") from error
+    identity = checkpoint and (
+        {name: each.digest for name, each in compiled.items()},
+        options,
+        seed,
+    )
+    with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
+        for name, each in compiled.items():
+            own = child_seed(seed, name)
+            fits[name] = fit_compiled(
+                each, options, own, workers, label=name, cross_check=cross_check
+            )
+    return Ranking(rank_fits({name: fit.record for name, fit in fits.items()}))

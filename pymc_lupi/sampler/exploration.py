@@ -1,0 +1,59 @@
+"""Find the posterior by tempering from the prior. The run can be crude."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.records.fit import Schedule
+from pymc_lupi.sampler.centring import recentre
+from pymc_lupi.sampler.paths import Particles, Path
+from pymc_lupi.sampler.prior import draw_possible
+from pymc_lupi.sampler.target import Target
+from pymc_lupi.sampler.tempering import Pace, schedule, temper
+from pymc_lupi.sampler.tuning import mix
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """One chain's equally weighted draws, as natural positions."""
+
+    positions: NDArray
+    schedule: Schedule
+    evaluations: int
+    finished: bool
+    """False if the budget ran out on the way."""
+
+
+def chain_size(target: Target) -> int:
+    """Particles per chain: more where they are cheap, and where modes cannot be climbed to."""
+    space = target.space
+    blind = not target.differentiable or space.continuous.size < space.dim
+    affordable = np.clip(1.5e5 / target.cost, 64, 256)
+    return int(max(affordable * (3 if blind else 1), min(2 * space.dim, 512)))
+
+
+@np.errstate(all="ignore")
+def explore(target: Target, budget: float, seed: np.random.SeedSequence) -> Exploration:
+    """Run one chain."""
+    rng, path = np.random.default_rng(seed), Path(target)
+    particles = draw_possible(path, chain_size(target), rng)
+
+    def straighten(particles: Particles, beta: float) -> Particles:
+        natural, _ = path.target.to_natural(particles.positions)
+        old, path.target = path.target, recentre(path, natural, beta, rng)
+        moved = path.evaluate(path.target.from_natural(natural))
+        if np.isfinite(moved.rise).mean() > 0.5:
+            return moved[np.resize(np.flatnonzero(np.isfinite(moved.rise)), len(moved))]
+        path.target = old
+        return particles
+
+    hierarchical = target.space.hierarchical.size and target.differentiable
+    if hierarchical:
+        particles = straighten(particles, 0.0)
+    pace = Pace(ess=0.45, most_sweeps=3, budget=budget)
+    particles, stages = temper(path, particles, pace, rng, straighten if hierarchical else None)
+    finished = path.evaluations <= budget or stages[-1].ess > 0.2
+    particles, *_ = mix(path, particles, 1.0, stages[-1].kernel, rng, most_sweeps=3)
+    natural, _ = path.target.to_natural(particles.positions)
+    return Exploration(natural, schedule(stages), path.evaluations, finished)

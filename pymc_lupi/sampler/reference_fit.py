@@ -1,0 +1,195 @@
+"""Fit the reference to draws from the posterior, choosing its form on held-out draws."""
+
+from dataclasses import dataclass, replace
+from itertools import product
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.sampler.covariance import cholesky, matched, shrunk, tame
+from pymc_lupi.sampler.labels import fit_table
+from pymc_lupi.sampler.paths import Particles
+from pymc_lupi.sampler.reference import Component, Reference, radial
+from pymc_lupi.sampler.target import Space
+from pymc_lupi.sampler.weights import log_sum_exp
+
+SIZES = (2, 4, 8, 16, 32)
+FREEDOMS = (4.0, 10.0, 30.0, 300.0)
+VARIANCES = (0.8, 1.0, 1.2, 1.5, 2.0)
+CLOSE_ENOUGH = 0.3
+"""A variance of the log weights below which a larger mixture is not worth fitting."""
+
+
+@dataclass(frozen=True)
+class _Shape:
+    """How to estimate a component's covariance: from gradients, if ``caution`` is set."""
+
+    shrink: bool = True
+    caution: float | None = None
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    reference: Reference
+    shape: _Shape
+    freedom: float
+    variance: float
+    score: float
+    """An estimate of log(Z / efficiency), so lower is better."""
+    mismatch: float
+
+
+def fit_reference(
+    space: Space, draws: Particles, rng: np.random.Generator, start: Reference | None = None
+) -> Reference:
+    """The reference for equally weighted draws, evaluated at β = 1.
+
+    ``start`` is tried as well, so that a refit need not find each mode again.
+    """
+    # Copies of a particle are neighbours, so blocks keep them on one side of the split.
+    held = np.arange(len(draws)) // 8 % 3 == 0
+    train, test = draws[~held], draws[held]
+    best = _judge(space, train, test, np.ones((1, len(train))))
+    if start and len(start.components) > 1:
+        shares = _expectation_maximisation(space, train, _shares(start, train), steps=2)
+        best = min(best, _judge(space, train, test, shares), key=lambda each: each.score)
+    misses = 0
+    for size in SIZES:
+        too_large = size * (space.real.size + 6) > len(train)
+        if too_large or best.mismatch < CLOSE_ENOUGH or misses > (space.real.size < 16):
+            break
+        shares = _expectation_maximisation(space, train, _seed(space, train, size, rng), steps=8)
+        candidate = _judge(space, train, test, shares)
+        better = candidate.score < best.score - 0.03
+        best, misses = (candidate, 0) if better else (best, misses + 1)
+    reference = _maximise(space, draws, _shares(best.reference, draws), best.shape, best.reference)
+    return _with_tails(reference, best.freedom, best.variance)
+
+
+def _shares(reference: Reference, draws: Particles) -> NDArray:
+    parts = reference.by_component(draws.positions)
+    return np.nan_to_num(np.exp(parts - log_sum_exp(parts, axis=0)))
+
+
+def _seed(space: Space, draws: Particles, size: int, rng: np.random.Generator) -> NDArray:
+    """Give each draw to the nearest of some well-separated ones, as k-means++ does."""
+    points = tame(draws.positions)
+    spread = points.std(axis=0).clip(min=1e-140)
+    points /= spread
+    if draws.gradient is not None:
+        # A column that is wide for its gradient is one along which modes lie apart.
+        apart = spread[space.continuous] * tame(draws.gradient).std(axis=0)
+        points[:, space.continuous] *= np.sqrt(apart.clip(1, 1e4))
+    distances = [np.square(points - points[rng.integers(len(points))]).sum(axis=1)]
+    nearest = distances[0]
+    while len(distances) < size and nearest.sum() > 0:
+        tries = points[rng.choice(len(points), 3, p=nearest / nearest.sum())]
+        options = np.square(points - tries[:, None]).sum(axis=-1)
+        distances.append(options[np.minimum(options, nearest).sum(axis=1).argmin()])
+        nearest = np.minimum(nearest, distances[-1])
+    return (np.argmin(distances, axis=0) == np.arange(len(distances))[:, None]).astype(float)
+
+
+def _expectation_maximisation(
+    space: Space, draws: Particles, shares: NDArray, steps: int
+) -> NDArray:
+    reference = None
+    for _ in range(steps):
+        reference = _maximise(space, draws, shares, _Shape(), reference)
+        previous, shares = shares, _shares(reference, draws)
+        if previous.shape == shares.shape and np.abs(previous - shares).sum() < 0.02 * len(draws):
+            break
+    return shares
+
+
+def _maximise(
+    space: Space, draws: Particles, shares: NDArray, shape: _Shape, previous: Reference | None
+) -> Reference:
+    """A component for each row of shares. Draws far out in the ``previous`` one count less."""
+    real, labels = draws.positions[:, space.real], draws.positions[:, space.labels]
+    dim = real.shape[1]
+    damping = np.ones_like(shares)
+    if previous is not None:
+        damping = ((3 * dim + 12) / previous.distances(draws.positions)[0].clip(min=1)).clip(max=1)
+    floor = np.square(1e-7 * tame(real).std(axis=0) + 1e-15 * np.abs(real[0])) + 1e-280
+    floor[space.continuous.size :] += 0.02
+    components = []
+    for share, damp in zip(shares, np.nan_to_num(damping), strict=True):
+        rows = np.flatnonzero(share * damp > 1e-4)
+        if (count := share.sum()) < 3 or not rows.size:
+            continue
+        weights = (share * damp)[rows] / (share * damp)[rows].sum()
+        gradient = None if draws.gradient is None else draws.gradient[rows]
+        mean, covariance = _moments(real[rows], gradient, weights, count, shape)
+        table = fit_table(labels[rows], space.levels, share[rows], pseudo_count=1.5)
+        components.append(Component(count, mean, cholesky(covariance + np.diag(floor)), table))
+    total = sum(each.weight for each in components)
+    return Reference(space, tuple(replace(x, weight=x.weight / total) for x in components))
+
+
+def _moments(
+    real: NDArray, gradient: NDArray | None, weights: NDArray, count: float, shape: _Shape
+) -> tuple[NDArray, NDArray]:
+    mean, root = weights @ real, np.sqrt(weights)[:, None]
+    offsets = ((real - mean) * root).clip(-1e100, 1e100)
+    if shape.caution is None or gradient is None:
+        covariance = offsets.T @ offsets
+        return mean, shrunk(covariance, count) if shape.shrink else covariance
+    slope = weights @ gradient
+    covariance = matched(offsets, ((gradient - slope) * root).clip(-1e60, 1e60), shape.caution)
+    # The gradient averages to zero under the posterior, so what is left of it is sampling error.
+    return mean + covariance @ slope, covariance
+
+
+def _judge(space: Space, train: Particles, test: Particles, shares: NDArray) -> _Candidate:
+    """The best way to turn these shares into a reference."""
+    dim = space.real.size
+    rough = _maximise(space, train, shares, _Shape(), None)
+    for _ in range(2):
+        rough = _maximise(space, train, _shares(rough, train), _Shape(), rough)
+    shapes = [_Shape(), _Shape(shrink=False)]
+    if train.gradient is not None and not space.counts.size:
+        shapes += [_Shape(caution=1e-7), _Shape(caution=min(3 * dim / len(train), 1.0))]
+    shares, candidates = _shares(rough, train), []
+    for shape in shapes:
+        reference = _maximise(space, train, shares, shape, rough)
+        distance, rest = reference.distances(test.positions)
+        candidates.append(_tails(reference, shape, distance, rest, test.log_density(1.0)))
+    return min(candidates, key=lambda each: each.score)
+
+
+def _tails(
+    reference: Reference, shape: _Shape, distance: NDArray, rest: NDArray, log_posterior: NDArray
+) -> _Candidate:
+    """The best tails and width. Draws and components are the last two axes throughout."""
+    dim = reference.space.real.size
+    grid = np.array(list(product(FREEDOMS, VARIANCES)))
+    freedom = grid[:, 0, None, None]
+    # In many dimensions a small change of width is already a large one.
+    variance = (
+        grid[:, 1, None, None] ** min(1.0, 3 / np.sqrt(max(dim, 1))) * (freedom - 1) / freedom
+    )
+    # A draw owes nearly all its density to a few components.
+    closest = np.argsort(rest + np.logaddexp(*radial(distance, dim, 8.0)), axis=0)[-3:, :400]
+    distance, rest = (np.take_along_axis(x[:, :400], closest, axis=0) for x in (distance, rest))
+    parts = (
+        rest - dim / 2 * np.log(variance) + np.logaddexp(*radial(distance / variance, dim, freedom))
+    )
+    log_weights = np.nan_to_num(log_posterior[:400] - log_sum_exp(parts, axis=1), nan=1e6).clip(
+        -1e9, 1e9
+    )
+    # For lognormal weights, mean + variance/2 is the log of their mean. One stray draw must not
+    # decide it, so the variance is that of weights clipped near their median.
+    middle = np.median(log_weights, axis=1, keepdims=True)
+    mismatch = (log_weights - middle).clip(-3, 5).var(axis=1)
+    scores = log_weights.mean(axis=1) + mismatch / 2
+    at = scores.argmin()
+    return _Candidate(reference, shape, grid[at, 0], variance[at].item(), scores[at], mismatch[at])
+
+
+def _with_tails(reference: Reference, freedom: float, variance: float) -> Reference:
+    components = (
+        replace(each, freedom=freedom, factor=each.factor * np.sqrt(variance))
+        for each in reference.components
+    )
+    return Reference(reference.space, tuple(components))

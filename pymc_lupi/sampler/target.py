@@ -1,0 +1,83 @@
+"""What the sampler needs to know of a model."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class Space:
+    """The kinds of column in a position, as indices.
+
+    A *count* is an integer with a natural order. Its column holds a real number, and the density
+    is that of the nearest integer, so that integrating over it gives the sum. A *label* is an
+    integer in ``range(levels)``, and its column holds just that.
+    """
+
+    continuous: NDArray
+    counts: NDArray
+    labels: NDArray
+    levels: NDArray
+    hierarchical: NDArray
+    """The continuous columns whose prior scale is itself unknown."""
+
+    @property
+    def real(self) -> NDArray:
+        """The columns that hold real numbers."""
+        return np.concatenate([self.continuous, self.counts])
+
+    @property
+    def dim(self) -> int:
+        """The length of a position."""
+        return self.real.size + self.labels.size
+
+    def spread_counts(self, positions: NDArray, rng: np.random.Generator) -> NDArray:
+        """The positions with each count uniform on the interval that rounds to it."""
+        positions = positions.copy()
+        noise = rng.uniform(-0.5, 0.5, (len(positions), self.counts.size))
+        positions[:, self.counts] = positions[:, self.counts].round() + noise
+        return positions
+
+
+class Target(Protocol):
+    """A prior and a likelihood on batches of positions. Values need not be finite."""
+
+    @property
+    def space(self) -> Space:
+        """The kinds of column."""
+
+    @property
+    def cost(self) -> float:
+        """The work of one evaluation, in array elements. It sizes the runs without a clock."""
+
+    @property
+    def differentiable(self) -> bool:
+        """Whether ``gradient`` works."""
+
+    @property
+    def draws_exactly(self) -> bool:
+        """Whether ``draw`` follows the prior, or only lands near it."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        """Natural positions from the prior."""
+
+    def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """The log prior and the log likelihood."""
+
+    def gradient(self, positions: NDArray, beta: float) -> tuple[NDArray, NDArray, NDArray]:
+        """As ``log_density``, and the gradient of prior + β likelihood in the continuous columns."""
+
+    def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "Target":
+        """The target with its hierarchical columns standardised; in natural ones for None.
+
+        ``sites`` holds, for each such column θ, the p and h of a Gaussian stand-in for the
+        likelihood, exp(hθ − pθ²/2).
+        """
+
+    def to_natural(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """Natural positions, and the log Jacobian of the map to them."""
+
+    def from_natural(self, positions: NDArray) -> NDArray:
+        """The inverse of ``to_natural``."""
