@@ -21,7 +21,7 @@ class Column:
     """How one column of the table becomes numbers."""
 
     name: str
-    kind: Literal["number", "date", "category"]
+    kind: Literal["number", "category"]
     center: tuple[float, ...]
     """Subtracted from each encoded column. A gap in a feature takes this value."""
     scale: float
@@ -58,6 +58,7 @@ class Target:
     """The classes, in the order of their codes."""
     positive: tuple[str, ...] = ()
     """The values that count as 1, when the user listed them."""
+    decimal: str | None = None
 
 
 @dataclass(frozen=True)
@@ -143,7 +144,7 @@ def _column_json(column: Column) -> dict[str, Any]:
 
 
 def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
-    kinds = {"number": "numbers", "date": "dates", "category": "categories"}
+    kinds = {"number": "numbers", "category": "categories"}
     parts = [
         f"{listing(names)} (as {plural})"
         for kind, plural in kinds.items()

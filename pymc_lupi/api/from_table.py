@@ -1,0 +1,209 @@
+"""A pair of models from a table."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_lupi.adapter.marginalization import marginalize
+from pymc_lupi.api.pair import Pair
+from pymc_lupi.api.table_methods import build, builder_call, method_named
+from pymc_lupi.api.table_rows import TableEncoder
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.table import TableRecord
+from pymc_lupi.solvers.linear_kernel import LinearKernel
+from pymc_lupi.tables.preparation import Prepared, prepare
+from pymc_lupi.tables.reading import TableLike, read_table
+from pymc_lupi.tables.roles import Names, as_names, assign_roles, mentioned
+
+_UNCERTIFIED = (
+    "The columns were scaled using these same rows, so the priors depend on the data and no "
+    "certificate holds. For one, scale the columns by constants fixed beforehand and call a "
+    "builder of lupi.models with split=."
+)
+_PLACEHOLDER_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TablePair(Pair):
+    """A :class:`Pair` with the encoded rows that it was built from.
+
+    Attributes
+    ----------
+    x, x_star, y : ndarray
+        The features, the privileged columns with NaN where they were not measured, and the target.
+    """
+
+    table: TableRecord
+    x: np.ndarray
+    x_star: np.ndarray
+    y: np.ndarray
+
+    def edited(self, pair: Pair | None = None, **changes: Any) -> Pair:
+        """Other models of the same encoded rows, which still take new rows as a table.
+
+        Parameters
+        ----------
+        pair : Pair, optional
+            What a builder made of ``x``, ``x_star`` and ``y``. By default, this pair.
+        **changes
+            Fields to replace, such as ``never``, ``always`` and ``deploy``.
+        """
+        # Without its recipe, a saved run cannot be mistaken for one of the unedited models.
+        record = replace(self.table, method="your own models", recipe=None)
+        kept = _fields(self) if pair is None else _tabular(pair, record, self.groups)
+        return Pair(**kept | {"table": record} | changes)
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *self.table.sentences(), *self.table.warnings])
+
+
+def from_table(
+    table: TableLike,
+    *,
+    target: str,
+    privileged: Names,
+    features: Names = None,
+    ignore: Names = None,
+    categorical: Names = None,
+    kind: str | None = None,
+    positive: Names = None,
+    groups: str | None = None,
+    method: str = "marginalize",
+    names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+) -> TablePair:
+    """Build a never-PI and an always-PI model from a table, for :func:`compare`.
+
+    Categories are encoded, numbers are standardised, and priors are chosen to suit. Only rows
+    with no target are left out. Print the pair, or its comparison, to see what was inferred.
+
+    Parameters
+    ----------
+    table : DataFrame, dict or path
+        A file may be CSV, TSV, Excel or Parquet. Column names match in any letter case.
+    target : str
+        The column to predict.
+    privileged : str or list of str
+        The columns that will be missing at prediction time. They may have gaps.
+    features : list of str, optional
+        The ordinary columns. By default, all the others but identifiers, dates and constants.
+    ignore : list of str, optional
+        Columns to leave out.
+    categorical : list of str, optional
+        Columns whose numbers are codes for categories.
+    kind : {"number", "binary", "classes", "count"}, optional
+        The kind of target. By default it is inferred.
+    positive : list, optional
+        Makes the target binary: 1 where it has one of these values.
+    groups : str, optional
+        A column that marks repeated measures. Whole groups are then left out together.
+    method : str, default "marginalize"
+        ``"marginalize"``, ``"noise"`` or ``"drop"``, as in :func:`~pymc_lupi.models.linear`; or
+        ``"gp_regression"``, ``"gp_classification"``, ``"svm_plus"``,
+        ``"heteroscedastic_dropout"``, ``"distillation"`` or ``"tram"``.
+    names : list of str, optional
+        The names of all the columns, for a file with no header.
+    sheet : str, optional
+        The sheet of a workbook. By default, the first that has the named columns.
+    decimal : {".", ","}, optional
+        The decimal mark, for a file whose numbers do not show it.
+
+    Returns
+    -------
+    Pair
+        It also has the encoded arrays ``x``, ``x_star`` and ``y``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc_lupi as lupi
+    >>> age, lab, noise = np.random.default_rng(1).normal(size=(3, 60))
+    >>> rows = {"age": age, "lab": lab, "ill": np.where(age + lab > noise, "yes", "no")}
+    >>> lupi.from_table(rows, target="ill", privileged=["lab"]).classes
+    ('no', 'yes')
+    """
+    method = method_named(method)
+    expected = mentioned(target, privileged)
+    read = read_table(table, names=names, sheet=sheet, decimal=decimal, expected=expected)
+    roles = assign_roles(
+        read,
+        target=target,
+        privileged=privileged,
+        features=features,
+        categorical=categorical,
+        ignore=ignore,
+        groups=groups,
+    )
+    prepared = prepare(read, roles, method=method, kind=kind, positive=as_names(positive))
+    return table_pair(prepared)
+
+
+def table_pair(prepared: Prepared) -> TablePair:
+    """The pair of some prepared rows."""
+    x, x_star, y = prepared.x, prepared.x_star, prepared.y
+    pair = build(prepared.record, x, x_star, y)
+    record = replace(prepared.record, recipe=_recipe(prepared, pair))
+    return TablePair(**_tabular(pair, record, prepared.groups), x=x, x_star=x_star, y=y)
+
+
+def restore_pair(table: TableRecord) -> Pair:
+    """A saved run's models on placeholder rows, which predict as the originals did."""
+    if table.recipe is None:
+        raise LupiError(
+            "This run's models were edited, so its file cannot build them again. In Python, "
+            "pass the pair: lupi.load(path).predict(rows, model=pair)."
+        )
+    recipe, rng = table.recipe, np.random.default_rng(0)
+    rows = len(recipe["x"]) if "x" in recipe else _PLACEHOLDER_ROWS
+    x, x_star = (
+        rng.normal(size=(rows, sum(len(column.labels) for column in columns)))
+        for columns in (table.features, table.privileged)
+    )
+    y = np.arange(rows) % (len(table.target.levels) or 2)
+    pair = build(table, np.array(recipe.get("x", x)), x_star, y)
+    for name, value in recipe["carried"].items():
+        for model in (pair.never, pair.always):
+            model.set_data(name, np.array(value))  # type: ignore[union-attr]
+    if "kernel" in recipe:
+        kernel = LinearKernel(**{name: np.array(v) for name, v in recipe["kernel"].items()})
+        pair = replace(pair, deploy=marginalize(kernel))
+    return Pair(**_tabular(pair, table, None))
+
+
+def _recipe(prepared: Prepared, pair: Pair) -> dict[str, Any]:
+    """What predicting needs besides the draws. None of it is a row of PI."""
+    record, always = prepared.record, pair.always
+    carried = {name: always[name].get_value().tolist() for name in pair.carried}  # type: ignore[index]
+    recipe: dict[str, Any] = {"carried": carried}
+    if record.method == "marginalize":
+        prior_sd = builder_call(record, prepared.y)[1]["prior_sd"]
+        known = ~np.isnan(prepared.x_star)
+        kernel = LinearKernel.fit(prepared.x, prepared.x_star, known=known, prior_sd=prior_sd)
+        recipe["kernel"] = {name: value.tolist() for name, value in asdict(kernel).items()}
+    elif record.method.startswith("gp_"):
+        recipe["x"] = prepared.x.tolist()
+    return recipe
+
+
+def _fields(pair: Pair) -> dict[str, Any]:
+    return {field.name: getattr(pair, field.name) for field in fields(Pair)}
+
+
+def _tabular(pair: Pair, record: TableRecord, groups: np.ndarray | None) -> dict[str, Any]:
+    """The fields of a builder's pair, changed to speak in the table's terms."""
+    levels = record.target.levels
+    whole = all(
+        level.removeprefix("-").isdecimal() and str(int(level)) == level for level in levels
+    )
+    return _fields(pair) | {
+        "table": record,
+        "encode": TableEncoder(record, pair.encode),
+        "classes": tuple(map(int, levels) if whole else levels) or None,
+        "groups": groups,
+        "uncertified": _UNCERTIFIED,
+        # A builder warns of unscaled columns, which a rare category's indicator resembles.
+        "warnings": (),
+    }

@@ -1,0 +1,127 @@
+"""Which of several columns is worth collecting?"""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from pymc_lupi.api.options import Options, resolve_seed
+from pymc_lupi.api.result import Result
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.records.screening import Candidate, ScreeningRecord
+from pymc_lupi.tables.preparation import prepare
+from pymc_lupi.tables.reading import TableLike, read_table
+from pymc_lupi.tables.roles import Names, as_names, assign_roles, candidate_groups, mentioned
+
+
+class Screening(Result[ScreeningRecord]):
+    """Candidate columns, ranked twice. :func:`screen` makes one."""
+
+    @property
+    def candidates(self) -> tuple[Candidate, ...]:
+        """Every candidate, with the best ``oracle_gain`` first."""
+        return self.record.candidates
+
+    @property
+    def by_oracle_gain(self) -> tuple[str, ...]:
+        """The names, best first, for a column that is also measured at prediction time."""
+        return tuple(candidate.name for candidate in self.record.ranking("oracle_gain"))
+
+    @property
+    def by_gain(self) -> tuple[str, ...]:
+        """The names, best first, for a column that is measured for training only."""
+        return tuple(candidate.name for candidate in self.record.ranking("gain"))
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the baseline and the candidates' fits can be trusted."""
+        return self.record.reliable
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Sentences to act on."""
+        return self.record.warnings
+
+
+def screen(
+    table: TableLike,
+    *,
+    target: str,
+    privileged: Names | Mapping[str, Names],
+    features: Names = None,
+    ignore: Names = None,
+    categorical: Names = None,
+    kind: str | None = None,
+    positive: Names = None,
+    groups: str | None = None,
+    names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    draws: int = 1000,
+    chains: int = 2,
+    tolerance: float = 0.02,
+    budget: int | None = None,
+    backend: str | None = None,
+    cores: int | None = None,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> Screening:
+    """Rank candidate columns by their gain, if always measured and if measured for training only.
+
+    Each candidate is tried as a covariate and as a noise scale, against one baseline that reads
+    no candidate. The intervals allow for all the trials, and overlapping ones are ties.
+
+    Parameters
+    ----------
+    table : DataFrame, dict or path
+    target : str
+        The column to predict.
+    privileged : list or dict
+        The candidates. A list inside it, or ``"a+b"``, is a group that is tried as one. A dict
+        gives each group a name.
+    features, ignore, categorical, kind, positive, groups, names, sheet, decimal
+        As in :func:`from_table`.
+    draws, chains, tolerance, budget, backend, cores, executor, checkpoint, random_seed, progressbar
+        As in :func:`evidence`.
+
+    Returns
+    -------
+    Screening
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc_lupi as lupi
+    >>> age, lab, shoe, noise = np.random.default_rng(1).normal(size=(4, 80))
+    >>> rows = {"age": age, "lab": lab, "shoe": shoe, "y": age + lab + noise}
+    >>> result = lupi.screen(
+    ...     rows, target="y", privileged=["shoe", "lab"], cores=1, random_seed=1, progressbar=False
+    ... )
+    >>> result.by_oracle_gain
+    ('lab', 'shoe')
+    """
+    options = Options(draws, chains, tolerance, budget, backend)
+    expected = mentioned(target, privileged)
+    read = read_table(table, names=names, sheet=sheet, decimal=decimal, expected=expected)
+    candidates = candidate_groups(read, privileged)
+    roles = assign_roles(
+        read,
+        target=target,
+        privileged=[column for columns in candidates.values() for column in columns],
+        features=features,
+        categorical=categorical,
+        ignore=ignore,
+        groups=groups,
+    )
+    method = "each candidate as a marginalised covariate, and as a noise scale"
+    prepared = prepare(read, roles, method=method, kind=kind, positive=as_names(positive))
+    # Imported here, so that loading a saved screening does not import PyMC.
+    from pymc_lupi.api.trials import run_trials
+
+    seed = resolve_seed(random_seed, checkpoint)
+    identity = ("screen", prepared.digest(), candidates, options, seed)
+    with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
+        return Screening(run_trials(prepared, candidates, options, seed, workers))

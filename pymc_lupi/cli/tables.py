@@ -1,0 +1,135 @@
+"""The options of the commands that read a table, and a table's pair."""
+
+import csv
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import pymc_lupi as lupi
+from pymc_lupi.cli.options import comma_separated, given
+from pymc_lupi.cli.running import check_outputs
+from pymc_lupi.errors import LupiError
+from pymc_lupi.storage.files import replacing
+
+_tables = partial(typer.Option, rich_help_panel="Tables", show_default=False)
+_LISTS = ("names", "features", "ignore", "categorical", "positive")
+
+
+@dataclass(frozen=True)
+class FileOptions:
+    """How to read the file."""
+
+    names: Annotated[
+        str | None,
+        _tables("--names", metavar="NAMES", help="All the columns, if there is no header."),
+    ] = None
+    sheet: Annotated[str | None, _tables(metavar="NAME", help="The workbook's sheet.")] = None
+    decimal: Annotated[
+        str | None, _tables(metavar="MARK", help="The decimal mark, . or , if it is ambiguous.")
+    ] = None
+
+    def keywords(self) -> dict[str, Any]:
+        """The library's keywords."""
+        return {
+            name: listed(value) if name in _LISTS else value for name, value in given(self).items()
+        }
+
+    def read(self, path: Path, expected: list[str]) -> Any:
+        """The table in a file, whose header should have the ``expected`` names."""
+        from pymc_lupi.tables.reading import read_table
+
+        names = None if self.names is None else listed(self.names)
+        return read_table(
+            path, names=names, sheet=self.sheet, decimal=self.decimal, expected=expected
+        )
+
+
+@dataclass(frozen=True)
+class ColumnOptions(FileOptions):
+    """What the columns are."""
+
+    features: Annotated[
+        str | None, _tables(metavar="NAMES", help="The ordinary columns. Default: all the others.")
+    ] = None
+    ignore: Annotated[str | None, _tables(metavar="NAMES", help="Columns to leave out.")] = None
+    categorical: Annotated[
+        str | None, _tables(metavar="NAMES", help="Columns whose numbers are codes.")
+    ] = None
+    kind: Annotated[
+        Literal["number", "binary", "classes", "count"] | None,
+        _tables(
+            "--kind", metavar="KIND", help="number, binary, classes or count. Default: inferred."
+        ),
+    ] = None
+    positive: Annotated[
+        str | None, _tables(metavar="VALUES", help="Make the target 1 at these values, else 0.")
+    ] = None
+
+
+@dataclass(frozen=True)
+class TableOptions(ColumnOptions):
+    """What to build from the columns."""
+
+    method: Annotated[
+        str | None,
+        _tables(
+            metavar="NAME",
+            help="marginalize (default), noise, drop, gp_regression, gp_classification, "
+            "svm_plus, heteroscedastic_dropout, distillation or tram.",
+        ),
+    ] = None
+    write_models: Annotated[
+        Path | None, _tables(metavar="FILE.py", help="Also write the models, for you to edit.")
+    ] = None
+
+
+def listed(text: str | None) -> list[str]:
+    """The names in ``a,b,c``. One that holds a comma goes in double quotes, as in a CSV."""
+    if text and '"' in text:
+        return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
+    return comma_separated(text)
+
+
+def table_comparison(
+    path: Path,
+    *,
+    target: str | None,
+    privileged: str | None,
+    groups: str | None,
+    holdout: Path | None,
+    options: TableOptions,
+) -> tuple[Any, dict[str, Any]]:
+    """The table's pair, and the other keywords of ``compare`` that come from tables."""
+    if not (target and privileged):
+        raise LupiError(
+            f"'{path}' is read as a table, so name its columns: --target COLUMN to predict, and "
+            "--privileged COLUMNS that will be missing at prediction time."
+        )
+    arguments = {"target": target, "privileged": listed(privileged), **options.keywords()}
+    arguments |= {"groups": groups} if groups else {}
+    if script := arguments.pop("write_models", None):
+        check_outputs([script], [path, holdout])
+        if script.suffix != ".py":
+            raise LupiError(f"--write-models needs a name that ends in .py, not '{script}'.")
+    # Read before PyMC is imported, so that a bad file is refused at once.
+    table = options.read(path, [target, *listed(privileged)])
+    keywords = {"holdout": options.read(holdout, [target])} if holdout else {}
+    reading = {"names": None, "sheet": None, "decimal": None}
+    pair = lupi.from_table(table, **arguments | reading)
+    if script:
+        _write_models(pair, path, arguments, script)
+    return pair, keywords
+
+
+def _write_models(pair: Any, source: Path, arguments: dict[str, Any], script: Path) -> None:
+    from pymc_lupi.api.table_script import models_script
+
+    text = models_script(pair, source, arguments, script).encode()
+    if script.exists() and script.read_bytes() not in (text, b""):
+        raise LupiError(f"'{script}' exists, and may hold your edits. Remove it, or name another.")
+    with replacing(script) as scratch:
+        Path(scratch).write_bytes(text)
+    typer.echo(f"Models: {script}", err=True)

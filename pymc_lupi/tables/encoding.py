@@ -1,0 +1,107 @@
+"""Columns as standardised numbers: learn the encoding once, then apply it to any rows."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.table import Column, listing
+from pymc_lupi.tables.limits import MAX_LEVELS
+from pymc_lupi.tables.table import Table
+from pymc_lupi.tables.values import merge_cases, read_labels, read_numbers
+
+# Fewer rows than this cannot support a coefficient of their own.
+_FEW_ROWS = 5
+_POOLED = "(other)"
+
+
+def learn_numbers(table: Table, name: str, *, privileged: bool) -> Column:
+    """Standardise a column of numbers, which has at least one."""
+    values, mark = read_numbers(table, name)
+    present = values[~np.isnan(values)]
+    # Rounding leaves a constant such as 0.1 with a tiny spread.
+    scale = float(present.std()) if np.ptp(present) else 0.0
+    column = Column(name, "number", (float(present.mean()),), scale, decimal=mark)
+    return _with_gaps(column, np.isnan(values), privileged)
+
+
+def learn_category(table: Table, name: str, *, privileged: bool) -> Column:
+    """Give a centred indicator to each level but the commonest. Rare levels share one."""
+    labels = merge_cases(read_labels(table, name))[0]
+    counts = Counter(labels[labels != ""])
+    if len(counts) > MAX_LEVELS:
+        raise LupiError(
+            f"Column {name!r} has {len(counts):,} different categories, and the limit is "
+            f"{MAX_LEVELS}. Merge them into fewer, or leave it out with --ignore."
+        )
+    levels = sorted(counts, key=lambda level: (-counts[level], level.casefold(), level))
+    rare = [level for level in levels[1:] if counts[level] < _FEW_ROWS]
+    pooled = len(levels) > 10 and len(rare) > 1
+    if pooled:
+        counts[_POOLED] = sum(counts[level] for level in rare)
+        levels = [*levels[: -len(rare)], _POOLED]
+    shares = tuple(counts[level] / int((labels != "").sum()) for level in levels[1:])
+    column = Column(name, "category", shares, 1.0, tuple(levels), pooled)
+    return _with_gaps(column, labels == "", privileged)
+
+
+def encode_features(table: Table, columns: Sequence[Column]) -> tuple[np.ndarray, list[str]]:
+    """The matrix of features with gaps at the average, and what training did not prepare for."""
+    blocks, surprises = [np.empty((len(table.frame), 0))], []
+    for column in columns:
+        block, unseen = _encode(table, column)
+        gaps = int(np.isnan(block[:, 0]).sum()) if block.size else 0
+        if unseen:
+            surprises.append(
+                f"Column {column.name} has values that the training rows did not "
+                f"({listing(unseen)}); the average stands in for them."
+            )
+        elif gaps and not column.marks_missing:
+            surprises.append(
+                f"Column {column.name} is missing in {gaps} of the rows; the average stands in."
+            )
+        blocks.append(np.nan_to_num(block))
+    return np.hstack(blocks), surprises
+
+
+def encode_privileged(table: Table, columns: Sequence[Column]) -> np.ndarray:
+    """The matrix of privileged values, with NaN where one was not measured."""
+    return np.hstack([_encode(table, column)[0] for column in columns])
+
+
+def _with_gaps(column: Column, gaps: np.ndarray, privileged: bool) -> Column:
+    missing = int(gaps.sum())
+    if privileged or missing < _FEW_ROWS:
+        return replace(column, missing=missing)
+    center = (*column.center, float(gaps.mean()))
+    return replace(column, missing=missing, marks_missing=True, center=center)
+
+
+def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
+    """One column's block, with NaN for gaps and for levels never seen, and those levels."""
+    name = table.find(column.name)
+    unseen: list[str] = []
+    if column.kind == "number":
+        values = read_numbers(table, name, usual=column.decimal)[0]
+        gaps = np.isnan(values)
+        # A constant is kept only for its gaps, and then adds nothing itself.
+        block = (values[:, None] - column.center[0]) / (column.scale or np.inf)
+    else:
+        labels = read_labels(table, name)
+        gaps, codes = labels == "", _codes(labels, column)
+        unseen = sorted(set(labels[(codes < 0) & ~gaps]))
+        others = np.arange(1, len(column.levels))
+        block = (codes[:, None] == others) - np.array(column.center[: len(others)])
+        block[gaps | (codes < 0)] = np.nan
+    if column.marks_missing:
+        block = np.column_stack([block, gaps - column.center[-1]])
+    return block, unseen
+
+
+def _codes(labels: np.ndarray, column: Column) -> np.ndarray:
+    codes = {level.casefold(): code for code, level in enumerate(column.levels)}
+    codes |= {level: code for code, level in enumerate(column.levels)}
+    other = len(column.levels) - 1 if column.pooled else -1
+    return np.array([codes.get(label, codes.get(label.casefold(), other)) for label in labels])

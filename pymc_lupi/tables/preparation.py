@@ -1,0 +1,233 @@
+"""From a table and its roles to arrays, with a record of every decision on the way."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.table import (
+    Column,
+    LeftOutColumn,
+    LeftOutRows,
+    TableRecord,
+    Target,
+    listing,
+)
+from pymc_lupi.tables import suspects
+from pymc_lupi.tables.encoding import (
+    encode_features,
+    encode_privileged,
+    learn_category,
+    learn_numbers,
+)
+from pymc_lupi.tables.limits import MAX_ENCODED_COLUMNS, MIN_ROWS
+from pymc_lupi.tables.roles import Roles
+from pymc_lupi.tables.table import UNNAMED, Table
+from pymc_lupi.tables.target import describe_target, encode_target, has_target
+from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
+
+_FEWEST_MEASURED = 5
+
+
+@dataclass(frozen=True, eq=False)
+class Prepared:
+    """The rows that the models use. ``x_star`` has NaN where the PI was not measured."""
+
+    record: TableRecord
+    x: np.ndarray
+    x_star: np.ndarray
+    y: np.ndarray
+    groups: np.ndarray | None
+    leaking: frozenset[str]
+    identifying: frozenset[str]
+
+    def digest(self) -> str:
+        """The same for the same rows, encoded the same way."""
+        digest = hashlib.sha256(repr((self.record.target.kind, self.x.shape)).encode())
+        digest.update(repr([column.labels for column in self.record.privileged]).encode())
+        for values in (self.x, self.x_star, self.y, self.groups):
+            digest.update(b"" if values is None else values.tobytes())
+        return digest.hexdigest()
+
+    def restricted(self, names: Sequence[str], method: str) -> "Prepared":
+        """The same rows with only some of the privileged columns, used in one way."""
+        columns = self.record.privileged
+        kept = [column.name in names for column in columns for _ in column.labels]
+        chosen = tuple(column for column in columns if column.name in names)
+        record = replace(self.record, privileged=chosen, method=method, warnings=())
+        return replace(self, record=record, x_star=self.x_star[:, kept])
+
+
+@dataclass
+class _Findings:
+    left_out: dict[str, str]
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    identifying: set[str] = field(default_factory=set)
+
+
+def prepare(
+    table: Table, roles: Roles, *, method: str, kind: str | None, positive: Sequence[object]
+) -> Prepared:
+    """Infer and encode every column. Only rows with no target are left out."""
+    used = has_target(table, roles.target)
+    skipped = tuple(int(row) for row in table.frame.index[~used])
+    if used.sum() < MIN_ROWS:
+        raise LupiError(
+            f"{table.title} has too few rows: {used.sum()} with a value of {roles.target!r}, "
+            f"and at least {MIN_ROWS} are needed."
+        )
+    table = table.take(used)
+    target = describe_target(
+        table,
+        roles.target,
+        kind=kind,
+        positive=positive,
+        categorical=roles.target in roles.categorical,
+    )
+    found = _Findings(dict(roles.unused), list(table.notes))
+    features = _learn_all(table, roles.features, roles, found)
+    privileged = _learn_all(table, roles.privileged, roles, found)
+    if not privileged:
+        reasons = "; ".join(f"{name!r}: {found.left_out[name]}" for name in roles.privileged)
+        raise LupiError(f"No privileged column can be used ({reasons}). Choose another.")
+    _check_width((*features, *privileged), table)
+    x, y = encode_features(table, features)[0], encode_target(table, target)
+    x_star = encode_privileged(table, privileged)
+    _find_leaks(features, x, y, target, found, features=None)
+    leaking = _find_leaks(privileged, x_star, y, target, found, features=x)
+    _doubt_rows(target, y, len(skipped), found)
+    record = TableRecord(
+        source=table.source,
+        method=method,
+        rows_used=len(y),
+        target=target,
+        features=features,
+        privileged=privileged,
+        left_out_columns=tuple(LeftOutColumn(*item) for item in found.left_out.items()),
+        left_out_rows=(LeftOutRows(skipped, f"{target.name} is missing"),) if skipped else (),
+        notes=tuple(found.notes),
+        warnings=tuple(found.warnings),
+    )
+    groups = _read_groups(table, roles.groups) if roles.groups else None
+    return Prepared(record, x, x_star, y, groups, leaking, frozenset(found.identifying))
+
+
+def _learn_all(
+    table: Table, names: Sequence[str], roles: Roles, found: _Findings
+) -> tuple[Column, ...]:
+    columns = []
+    for name in names:
+        learned = _learn(table, name, roles, found)
+        if isinstance(learned, Column):
+            columns.append(learned)
+        else:
+            found.left_out[name] = learned
+    return tuple(columns)
+
+
+def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | str:
+    """The column's encoding, or why it is left out."""
+    privileged, marked = name in roles.privileged, name in roles.categorical
+    insisted = marked or (roles.chosen and not privileged)
+    if name.startswith(UNNAMED) and not (insisted or privileged):
+        return "it has no name, so it was taken for an index"
+    kind = "category" if marked else column_kind(table, name)
+    if kind == "date":
+        return "it holds dates or times; to use it, turn it into a number, such as an age"
+    if kind == "number":
+        values = read_numbers(table, name)[0]
+        present, identifies = values[~np.isnan(values)], suspects.numbers_identify(name, values)
+        if (code := suspects.sentinel(values)) is not None:
+            found.warnings.append(
+                f"Column {name} has the value {code:g}, far from all its others. It was read as "
+                "a number; if it stands for a missing value, empty those cells."
+            )
+    else:
+        labels, respelled = merge_cases(read_labels(table, name))
+        present, identifies = labels[labels != ""], suspects.labels_identify(name, labels)
+        if respelled and not identifies:
+            found.notes.append(f"In {name}, letter case was ignored in {listing(respelled)}.")
+    if len(present) < (_FEWEST_MEASURED if privileged else 1):
+        return f"it has only {len(present)} values" if len(present) else "it is empty"
+    if identifies and not insisted:
+        found.identifying.add(name)
+    if name in found.identifying and privileged and kind == "number":
+        found.warnings.append(
+            f"Column {name} looks like an identifier. If it is one, it can only reflect the order "
+            "in which the rows were collected."
+        )
+    elif name in found.identifying:
+        if len(set(present)) <= len(present) / 2:
+            found.warnings.append(
+                f"Values of {name} repeat. If they mark repeated measures, the rows are not "
+                f"independent and the gain is too sure of itself: pass --groups {name}."
+            )
+        return "it looks like an identifier or free text"
+    column = (learn_numbers if kind == "number" else learn_category)(
+        table, name, privileged=privileged
+    )
+    # A column of ticks and blanks has one value, and says everything by its gaps.
+    return column if len(set(present)) > 1 or column.marks_missing else "it is constant"
+
+
+def _check_width(columns: Sequence[Column], table: Table) -> None:
+    width = sum(len(column.labels) for column in columns)
+    if width > MAX_ENCODED_COLUMNS:
+        raise LupiError(
+            f"{table.title} has {width:,} columns once its categories are encoded, and the limit "
+            f"is {MAX_ENCODED_COLUMNS:,}. Choose fewer with --features or --ignore."
+        )
+
+
+def _find_leaks(
+    columns: Sequence[Column],
+    matrix: np.ndarray,
+    y: np.ndarray,
+    target: Target,
+    found: _Findings,
+    *,
+    features: np.ndarray | None,
+) -> frozenset[str]:
+    ends = np.cumsum([len(column.labels) for column in columns], dtype=int)
+    leaking = [
+        column.name
+        for column, block in zip(columns, np.hsplit(matrix, ends)[:-1], strict=True)
+        if suspects.leaks(block, y, target.kind, features)
+    ]
+    found.warnings += [
+        f"Column {name} predicts {target.name} almost perfectly, so it may leak the target. "
+        "If it is computed from the target or recorded after it, leave it out."
+        for name in leaking
+    ]
+    return frozenset(leaking)
+
+
+def _doubt_rows(target: Target, y: np.ndarray, skipped: int, found: _Findings) -> None:
+    if skipped:
+        found.warnings.append(
+            f"{skipped} of the {skipped + len(y)} rows have no {target.name} and were left out. "
+            "If they differ from the others, the result does not speak for them."
+        )
+    if target.levels:
+        sizes = np.bincount(y, minlength=len(target.levels))
+        if rare := [level for level, size in zip(target.levels, sizes, strict=True) if size < 5]:
+            found.warnings.append(
+                f"Fewer than 5 rows have {target.name} = {listing(rare)}. Check the spelling, "
+                "or merge classes with --positive."
+            )
+    elif (code := suspects.sentinel(np.round(y * target.scale + target.center, 6))) is not None:
+        found.warnings.append(
+            f"The target {target.name} has the value {code:g}, far from all its others. It was "
+            "read as a number; if it stands for a missing value, empty those cells."
+        )
+
+
+def _read_groups(table: Table, name: str) -> np.ndarray:
+    labels = read_labels(table, name)
+    if (labels == "").any():
+        row = table.frame.index[np.argmax(labels == "")]
+        raise LupiError(f"{table.place(name, row)}: the group is missing. Give every row one.")
+    return labels.astype(str)

@@ -1,0 +1,109 @@
+"""One way in for every table: a path or a frame."""
+
+import io
+import os
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.tables.delimited import decode, split_rows
+from pymc_lupi.tables.layout import arrange
+from pymc_lupi.tables.limits import MAX_FILE_BYTES, check_shape
+from pymc_lupi.tables.numerals import MARKS
+from pymc_lupi.tables.table import Table, column_names
+from pymc_lupi.tables.workbook import sheet_rows
+
+type TableLike = pd.DataFrame | Mapping[str, Any] | str | os.PathLike[str] | Table
+
+_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+_ARCHIVES = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
+
+
+def read_table(
+    table: TableLike,
+    *,
+    names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    expected: Collection[str] = (),
+) -> Table:
+    """Read a file by its content, whatever its extension, or wrap a frame without changing it.
+
+    ``expected`` are names that the caller will ask for; they help to find the header.
+    """
+    if decimal not in (None, *MARKS):
+        raise LupiError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+    if isinstance(table, Table):
+        return table
+    if not isinstance(table, str | os.PathLike):
+        return replace(_from_frame(table, names, None), decimal=decimal)
+    path = Path(table).expanduser()
+    data, source, delimiter = _contents(path), path.name, None
+    if data.startswith(b"PAR1"):
+        return replace(_from_frame(_parquet(data, source), names, source), decimal=decimal)
+    if data.startswith(_WORKBOOKS):
+        rows, notes = sheet_rows(data, source, sheet=sheet, expected=expected)
+    else:
+        text, notes = decode(data, source)
+        rows, delimiter = split_rows(text, source)
+    frame, skipped = arrange(rows, source, names=names, expected=expected, delimiter=delimiter)
+    return Table(frame, source, notes + skipped, delimiter, decimal)
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            # A pipe has no size, so the read is bounded as well.
+            too_large = path.stat().st_size > MAX_FILE_BYTES
+            data = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise LupiError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if too_large or len(data) > MAX_FILE_BYTES:
+        raise LupiError(
+            f"{path.name} is larger than the limit of {MAX_FILE_BYTES // 2**20} MB. "
+            "Save a copy with fewer columns, or a sample of the rows."
+        )
+    if data.startswith(_ARCHIVES):
+        raise LupiError(f"{path.name} is a compressed binary file. Unpack it first.")
+    return data
+
+
+def _parquet(data: bytes, source: str) -> pd.DataFrame:
+    try:
+        import pyarrow
+        from pyarrow import parquet
+    except ImportError as error:
+        raise LupiError(
+            f"{source} is a Parquet file, which needs PyArrow: pip install 'pymc-lupi[parquet]'."
+        ) from error
+    try:
+        file = parquet.ParquetFile(io.BytesIO(data))
+        check_shape(file.metadata.num_rows, file.metadata.num_columns, source)
+        return file.read(use_threads=False).to_pandas(use_threads=False)
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise LupiError(f"{source} is a damaged Parquet file ({error}). Save it again.") from error
+
+
+def _from_frame(data: Any, names: Sequence[str] | None, source: str | None) -> Table:
+    title = source or "The table"
+    try:
+        frame = pd.DataFrame(data)
+    except (TypeError, ValueError) as error:
+        raise LupiError(
+            f"A table is a DataFrame, a dict of equally long columns, or a file's path: {error}"
+        ) from error
+    if frame.empty:
+        raise LupiError(f"{title} is empty: it has no rows or no columns.")
+    check_shape(*frame.shape, title)
+    if names is not None and len(names) != frame.shape[1]:
+        raise LupiError(
+            f"{title} has {frame.shape[1]} columns, but {len(names)} names were given. "
+            "Give one name for each column."
+        )
+    columns = column_names(list(frame.columns) if names is None else names, title)
+    frame = frame.set_axis(columns, axis="columns").set_axis(range(1, len(frame) + 1))
+    return Table(frame, source)

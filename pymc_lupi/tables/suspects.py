@@ -1,0 +1,84 @@
+"""Columns that are not what they seem: identifiers, leaks, and codes for a missing value."""
+
+import re
+
+import numpy as np
+from scipy.stats import rankdata
+
+from pymc_lupi.records.table import TargetKind
+
+_IDENTIFIER_NAME = re.compile(
+    r"(?i:(.*[ _.-])?(id|uuid|key|mrn)|id[ _.-].*|index|row|rownames?|no\.?|nr\.?|#)|.*[a-z]I[dD]"
+)
+_SENTINELS = (-9999.0, -999.0, -99.0, 999.0, 9999.0, 99999.0)
+# The share of the target's variation below which a column is the target in disguise.
+_UNEXPLAINED = 0.03
+_UNEXPLAINED_WITH_FEATURES = 0.002
+
+
+def numbers_identify(name: str, values: np.ndarray) -> bool:
+    """Whether whole numbers just count the rows, or are many under a name such as ``id``."""
+    present = values[~np.isnan(values)]
+    distinct = len(np.unique(present))
+    if distinct <= 10 or (present != np.round(present)).any():
+        return False
+    counting = distinct == len(present) and np.ptp(present) < 1.1 * distinct
+    return bool(counting or _IDENTIFIER_NAME.fullmatch(name))
+
+
+def labels_identify(name: str, labels: np.ndarray) -> bool:
+    """Whether most rows have a label of their own, or many do under a name such as ``id``."""
+    present = labels[labels != ""]
+    distinct = len(set(present))
+    if distinct > 10 and _IDENTIFIER_NAME.fullmatch(name):
+        return True
+    return distinct >= 10 and distinct > len(present) / 2
+
+
+def sentinel(values: np.ndarray) -> float | None:
+    """A value such as -999 that lies far from all the others, if there is one."""
+    for code in _SENTINELS:
+        others = values[(values != code) & ~np.isnan(values)]
+        if (values == code).any() and len(others) > 1:
+            gap = max(others.min() - code, code - others.max())
+            if gap > np.ptp(others) > 0:
+                return code
+    return None
+
+
+def leaks(block: np.ndarray, y: np.ndarray, kind: TargetKind, x: np.ndarray | None = None) -> bool:
+    """Whether one column's encoded block all but gives the target away.
+
+    It may do so by its values, by where it is missing, or together with the features ``x``.
+    """
+    known = ~np.isnan(block).any(axis=1)
+    if not known.all() and _orders(known[:, None], y, kind):
+        return True
+    block, y = block[known], y[known]
+    if len(y) < 20 or np.ptp(y) == 0:
+        return False
+    if _orders(block, y, kind):
+        return True
+    if x is None or kind == "classes" or len(y) < 2 * (x.shape[1] + block.shape[1] + 1):
+        return False
+    before, after = _residual(x[known], y), _residual(np.hstack([x[known], block]), y)
+    return after < _UNEXPLAINED_WITH_FEATURES * before and before > 1e-12 * y.var() * len(y)
+
+
+def _orders(block: np.ndarray, y: np.ndarray, kind: TargetKind) -> bool:
+    """Whether rows with neighbouring values have the same target, whatever the link's shape."""
+    # Ties are scrambled, or a file sorted by its target would look like a leak.
+    scramble = (np.arange(len(y)) * 0.6180339887498949) ** 2 % 1
+    y = y[np.lexsort([scramble, *block.T])]
+    if kind in ("binary", "classes"):
+        shares = np.bincount(y) / len(y)
+        changes = (y[1:] != y[:-1]).sum() - (np.count_nonzero(shares) - 1)
+        by_chance = (1 - shares @ shares) * len(y)
+        return bool(by_chance >= 8 and changes < _UNEXPLAINED * by_chance)
+    ranks = rankdata(y)
+    return bool((np.diff(ranks) ** 2).mean() < 2 * _UNEXPLAINED * ranks.var())
+
+
+def _residual(x: np.ndarray, y: np.ndarray) -> float:
+    design = np.column_stack([np.ones(len(y)), x])
+    return float(((y - design @ np.linalg.lstsq(design, y)[0]) ** 2).sum())

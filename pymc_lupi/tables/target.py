@@ -1,0 +1,154 @@
+"""The kind of the target, and its values as a model takes them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import get_args
+
+import numpy as np
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.table import Target, TargetKind, listing
+from pymc_lupi.tables.cells import is_gap
+from pymc_lupi.tables.limits import MAX_CLASSES
+from pymc_lupi.tables.numerals import is_number, parse_number
+from pymc_lupi.tables.table import Table
+from pymc_lupi.tables.values import column_kind, label_of, merge_cases, read_labels, read_numbers
+
+_OVERRIDE = "; --kind changes that"
+
+
+def has_target(table: Table, name: str) -> np.ndarray:
+    """Which rows have a value in the target's column."""
+    among_numbers = column_kind(table, name) == "number"
+    return ~table.frame[name].map(lambda cell: is_gap(cell, among_numbers=among_numbers)).to_numpy(
+        dtype=bool
+    )
+
+
+def describe_target(
+    table: Table, name: str, *, kind: str | None, positive: Sequence[object], categorical: bool
+) -> Target:
+    """Infer the target's kind, or check the one that was asked for. Every row has a value."""
+    if kind not in (None, *get_args(TargetKind)):
+        raise LupiError(f"kind must be one of {listing(get_args(TargetKind))}, not {kind!r}.")
+    holds = column_kind(table, name)
+    if holds == "date":
+        raise LupiError(f"The target {name!r} holds dates. Turn it into a number, such as days.")
+    if positive and kind not in (None, "binary"):
+        raise LupiError(f"--positive makes a binary target, so it cannot go with kind {kind!r}.")
+    numeric = kind in ("number", "count") or (holds == "number" and not categorical)
+    # Numbers are read even as labels, so that a stray word is an error and not a class.
+    values, mark = read_numbers(table, name) if numeric else (None, None)
+    labels = merge_cases(read_labels(table, name))[0]
+    counts = Counter(labels if values is None else values)
+    if len(counts) < 2:
+        raise LupiError(
+            f"The target {name!r} is constant: every row has {labels[0]!r}. "
+            "Choose a column that varies."
+        )
+    if positive:
+        return _split(name, labels, positive)
+    if values is None or kind in ("binary", "classes"):
+        return _classes(name, labels, kind, "")
+    if kind is None and (len(counts) == 2 or _are_codes(values, counts)):
+        return _classes(name, labels, None, _OVERRIDE)
+    if kind == "count" and not _are_counts(values):
+        raise LupiError(
+            f"The target {name!r} has negative or fractional values, so it is not a count. "
+            "Use --kind number."
+        )
+    if kind == "count" or (kind is None and _are_counts(values) and _crowd_zero(values)):
+        why = "as you said" if kind else f"since it is whole and skewed away from 0{_OVERRIDE}"
+        return Target(name, "count", f"a count, {why}", decimal=mark)
+    reason = "a number" + (_OVERRIDE if kind is None and _are_counts(values) else "")
+    return Target(name, "number", reason, float(values.mean()), float(values.std()), decimal=mark)
+
+
+def encode_target(table: Table, target: Target) -> np.ndarray:
+    """The target's values, or the codes of its classes. Every row has a value."""
+    name = table.find(target.name)
+    if target.kind in ("number", "count"):
+        values = read_numbers(table, name, usual=target.decimal)[0]
+        if target.kind == "number":
+            return (values - target.center) / target.scale
+        if not _are_counts(values):
+            raise LupiError(f"{table.title}: the count {name!r} is negative or fractional.")
+        return values.astype(np.int64)
+    labels = read_labels(table, name)
+    if target.positive:
+        wanted = {label.casefold() for label in target.positive}
+        return np.array([label.casefold() in wanted for label in labels], dtype=np.int64)
+    codes = {level.casefold(): code for code, level in enumerate(target.levels)}
+    codes |= {level: code for code, level in enumerate(target.levels)}
+    found = np.array([codes.get(label, codes.get(label.casefold(), -1)) for label in labels])
+    if (found < 0).any():
+        first = int(np.argmax(found < 0))
+        raise LupiError(
+            f"{table.place(name, table.frame.index[first])}: {labels[first]!r} is not one of the "
+            f"classes {listing(target.levels)}. Correct or remove that row."
+        )
+    return found
+
+
+def _are_counts(values: np.ndarray) -> bool:
+    return bool(((values >= 0) & (values < 2**53) & (values == np.round(values))).all())
+
+
+def _crowd_zero(values: np.ndarray) -> bool:
+    """Whether the floor at 0 shapes the values. Far from it, a Normal serves counts well."""
+    skewed = ((values - values.mean()) ** 3).mean() > 0
+    return bool(skewed and values.mean() < 2.5 * values.std() and np.median(values) < 100)
+
+
+def _are_codes(values: np.ndarray, counts: Counter[float]) -> bool:
+    """A few whole numbers, none of them rare: the top of a count thins out."""
+    whole = (values == np.round(values)).all()
+    return bool(whole and len(counts) <= 10 and min(counts.values()) >= max(5, 0.04 * len(values)))
+
+
+def _ordered(labels: np.ndarray) -> tuple[str, ...]:
+    levels = set(labels)
+    if all(map(is_number, levels)):
+        return tuple(sorted(levels, key=lambda level: (parse_number(level, ".") or 0.0, level)))
+    return tuple(sorted(levels, key=lambda level: (level.casefold(), level)))
+
+
+def _classes(name: str, labels: np.ndarray, kind: str | None, hint: str) -> Target:
+    levels = _ordered(labels)
+    if len(levels) == 2:
+        return Target(name, "binary", f"binary, {levels[1]} against {levels[0]}", levels=levels)
+    if kind == "binary":
+        raise LupiError(
+            f"The target {name!r} has {len(levels)} values ({listing(levels)}), not two. "
+            "List those that count as 1 with --positive."
+        )
+    if len(levels) > min(MAX_CLASSES, len(labels) / 2):
+        raise LupiError(
+            f"The target {name!r} has {len(levels)} classes in {len(labels)} rows "
+            f"({listing(levels)}). The limit is {MAX_CLASSES}, with two rows each on average. "
+            "Merge some, or make it binary with --positive."
+        )
+    return Target(
+        name, "classes", f"{len(levels)} classes ({listing(levels)}){hint}", levels=levels
+    )
+
+
+def _split(name: str, labels: np.ndarray, positive: Sequence[object]) -> Target:
+    levels = _ordered(labels)
+    wanted = {label_of(value).casefold(): label_of(value) for value in positive}
+    present = {level.casefold() for level in levels}
+    absent = [label for key, label in wanted.items() if key not in present]
+    if len(absent) == len(wanted):
+        raise LupiError(
+            f"--positive lists {listing(absent)}, which the target {name!r} never takes. "
+            f"Its values are {listing(levels)}."
+        )
+    ones = tuple(level for level in levels if level.casefold() in wanted)
+    if len(ones) == len(levels):
+        raise LupiError(
+            f"--positive lists every value of {name!r}, which leaves a constant target. "
+            "List only those that count as 1."
+        )
+    reason = f"binary, positive when it is {listing(ones)}"
+    reason += f" (it is never {listing(absent)})" if absent else ""
+    return Target(name, "binary", reason, levels=("0", "1"), positive=(*ones, *absent))

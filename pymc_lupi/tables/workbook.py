@@ -1,0 +1,75 @@
+"""Excel and OpenDocument workbooks."""
+
+import io
+import re
+import zipfile
+from collections.abc import Collection
+
+from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.table import listing
+from pymc_lupi.tables.cells import fold
+from pymc_lupi.tables.layout import Row
+from pymc_lupi.tables.limits import MAX_UNPACKED_BYTES, check_shape
+
+_EXTENT = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+
+
+def sheet_rows(
+    data: bytes, source: str, *, sheet: str | None, expected: Collection[str]
+) -> tuple[list[Row], tuple[str, ...]]:
+    """The rows of the named sheet, or else of the first that has the most expected names."""
+    try:
+        if zipfile.is_zipfile(io.BytesIO(data)):
+            _check_size(data, source)
+        book = CalamineWorkbook.from_filelike(io.BytesIO(data))
+        sheets = {
+            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            for name in _candidates(book, sheet, source)
+        }
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise LupiError(
+            f"{source} is a binary file that cannot be read as a workbook ({error}). "
+            "Unpack it or remove its password, or save it again as Excel or CSV."
+        ) from error
+    wanted = set(map(fold, expected))
+
+    def score(name: str) -> tuple[int, bool]:
+        top = (wanted.intersection(map(fold, cells)) for cells in sheets[name][:50])
+        return max(map(len, top), default=0), len(sheets[name]) > 1
+
+    chosen = max(sheets, key=score)
+    others = [name for name in sheets if name != chosen and sheets[name]]
+    notes = (f"Read sheet {chosen}, not {listing(others)}; --sheet chooses another.",)
+    rows = [Row(line, cells) for line, cells in enumerate(sheets[chosen], start=1)]
+    return rows, notes if others else ()
+
+
+def _candidates(book: CalamineWorkbook, sheet: str | None, source: str) -> list[str]:
+    if sheet is None:
+        shown = [s.name for s in book.sheets_metadata if s.visible == SheetVisibleEnum.Visible]
+        names = shown or book.sheet_names
+    else:
+        names = [name for name in book.sheet_names if fold(name) == fold(sheet)]
+    if not names:
+        raise LupiError(f"{source} has no sheet {sheet!r}. It has {listing(book.sheet_names)}.")
+    return names
+
+
+def _check_size(data: bytes, source: str) -> None:
+    """A small archive can unpack to a sheet that fills the memory, so look before reading."""
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
+            raise LupiError(
+                f"{source} unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**30} GB. "
+                "Save only the sheet and the columns that you need."
+            )
+        for name in archive.namelist():
+            if name.startswith("xl/worksheets/"):
+                with archive.open(name) as member:
+                    extent = _EXTENT.search(member.read(4096))
+                # Formatting alone widens the extent, so only its area is held to the limit.
+                if extent and int(extent[2]) > 1_000:
+                    width = sum(26**i * (c - 64) for i, c in enumerate(reversed(extent[1])))
+                    check_shape(int(extent[2]), width, source)
