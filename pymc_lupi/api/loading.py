@@ -2,15 +2,26 @@
 
 from typing import Any
 
+from pymc_lupi.api.comparison import Comparison
+from pymc_lupi.api.first_look import FirstLook
 from pymc_lupi.api.fit import Fit
 from pymc_lupi.api.ranking import Ranking
+from pymc_lupi.api.screening import Screening
+from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.first_look import FirstLookRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.ranking import RankingRecord
+from pymc_lupi.records.screening import ScreeningRecord
 from pymc_lupi.storage.files import PathLike
 from pymc_lupi.storage.netcdf import read_record
 
-_RECORDS = {"fit": FitRecord, "ranking": RankingRecord}
-_RESULTS = {FitRecord: Fit, RankingRecord: Ranking}
+_KINDS: dict[str, tuple[type, type]] = {
+    "comparison": (ComparisonRecord, Comparison),
+    "first_look": (FirstLookRecord, FirstLook),
+    "fit": (FitRecord, Fit),
+    "ranking": (RankingRecord, Ranking),
+    "screening": (ScreeningRecord, Screening),
+}
 
 
 def load(path: PathLike) -> Any:
@@ -41,5 +52,5 @@ def load(path: PathLike) -> Any:
     >>> lupi.load("fit.nc").reliable
     True
     """
-    record = read_record(path, _RECORDS)
-    return _RESULTS[type(record)](record)
+    record = read_record(path, {kind: types[0] for kind, types in _KINDS.items()})
+    return dict(_KINDS.values())[type(record)](record)

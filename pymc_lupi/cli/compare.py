@@ -168,8 +168,9 @@ def _holdout(text: str, files: ModelFiles) -> Any:
     if reference := Reference.parse(text):
         return files.called(reference.path, reference.name or "holdout")
     from pymc_lupi.tables.reading import read_table
+    from pymc_lupi.tables.values import typed_frame
 
-    return read_table(Path(text)).numeric()
+    return typed_frame(read_table(Path(text)))
 
 
 def _groups(text: str, source: str | None, files: ModelFiles) -> Any:

@@ -39,7 +39,8 @@ def evidence(
 
     def compute(keywords: dict[str, Any]) -> Any:
         named = _named_models(models)
-        keywords["prior_potentials"] = tuple(comma_separated(prior_potentials))
+        if prior_potentials:
+            keywords["prior_potentials"] = tuple(comma_separated(prior_potentials))
         keywords["cross_check"] = cross_check
         if len(named) > 1:
             if trace is not None:

@@ -54,14 +54,15 @@ def _posterior_table(name: str, trace: xr.DataTree, rows: int | None) -> Section
         return None
     draws = xr.Dataset({"value": (("scalar", "chain", "draw"), np.stack(list(shown.values())))})
     with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        # R-hat and ESS describe Markov chains, and say nothing of resampled particles.
         frame = arviz_stats.summary(
             draws, kind="stats", ci_prob=0.95, ci_kind="eti", round_to="none"
         )
-    cells = zip(shown, frame.to_numpy(dtype=float), strict=True)
+        # No ESS: it counts autocorrelation, which shuffled particles do not have.
+        r_hat = arviz_stats.rhat(draws)["value"].to_numpy()
+    cells = zip(shown, frame.to_numpy(dtype=float), r_hat, strict=True)
     table = Table(
-        ("Parameter", "Mean", "sd", "2.5%", "97.5%"),
-        tuple((label, *map(number, values)) for label, values in cells),
+        ("Parameter", "Mean", "sd", "2.5%", "97.5%", "R-hat"),
+        tuple((label, *map(number, row), number(r, decimals=2)) for label, row, r in cells),
     )
     note = "az.summary. Variables that have a value per row or read the data are left out."
     if len(shown) < len(scalars):

@@ -1,0 +1,49 @@
+"""Writing a result as an HTML report."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from pymc_lupi.api.loading import load
+from pymc_lupi.api.result import Result
+from pymc_lupi.errors import LupiError
+from pymc_lupi.reporting.page import report_html
+from pymc_lupi.storage.files import PathLike, as_path, check_report_name, replacing
+
+
+def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
+    """Write one HTML file that works offline and holds no row of privileged data.
+
+    Parameters
+    ----------
+    result : Comparison, Screening, Ranking, Fit, FirstLook, or path
+        A result, or the file in which one is saved.
+    path : str or path
+        The report to write.
+
+    Returns
+    -------
+    pathlib.Path
+        The report.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_lupi as lupi
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mean"), observed=[0.3, 1.1])
+    >>> fit = lupi.evidence(model, random_seed=1, progressbar=False)
+    >>> lupi.report(fit, "report.html").name
+    'report.html'
+    """
+    check_report_name(path)
+    if isinstance(result, str | os.PathLike):
+        result = load(result)
+    if not isinstance(result, Result):
+        raise LupiError(
+            f"Cannot report on {type(result).__name__}. Pass what compare, screen, rank, "
+            "evidence or load returned."
+        )
+    with replacing(path) as scratch:
+        scratch.write_text(report_html(result.record), encoding="utf-8", errors="replace")
+    return as_path(path)
