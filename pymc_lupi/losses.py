@@ -70,7 +70,7 @@ def sigmoid(scale: float = 1.0) -> Loss:
 
 
 def ramp(margin: float = 1.0) -> Loss:
-    """1 for a wrong class, falling in a line to 0 where the true class's log odds reach ``margin``."""
+    """1 for a wrong class, falling in a line to 0 where the log odds reach ``margin``."""
     name = _named("ramp", "margin", margin)
 
     def loss(parameters: Parameters, y: Any) -> Any:

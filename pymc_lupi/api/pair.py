@@ -69,7 +69,8 @@ class Pair:
         The labels of the classes 0, 1, ..., which name the columns of predictions.
     encode : callable, optional
         Turns new rows, as the user gives them, into arrays keyed by container. It includes the
-        target and the PI only when the rows have them.
+        target and the PI only when the rows have them. A method ``holdout``, if it has one,
+        encodes a holdout in its place.
     first_stage : FirstStage, optional
         How to refit a two-stage method. The gain then comes from ten folds.
     permute : callable, optional

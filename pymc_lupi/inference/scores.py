@@ -30,6 +30,16 @@ class Scores:
     """See :func:`influence`."""
     refitted: int = 0
 
+    @classmethod
+    def joined(cls, blocks: list["Scores"]) -> "Scores":
+        """Blocks of rows that the same draws scored, whose Monte Carlo errors may all add up."""
+        errors = [block.errors for block in blocks if block.errors is not None]
+        return cls(
+            np.concatenate([block.values for block in blocks]),
+            np.concatenate(errors) if errors else None,
+            sum(math.sqrt(block.noise) for block in blocks) ** 2,
+        )
+
     def with_refit(self, rows: np.ndarray, refit: "Scores") -> "Scores":
         """These scores, with those of the masked rows replaced."""
         values, errors = self.values.copy(), None
@@ -44,6 +54,16 @@ class Scores:
             noise=self.noise + refit.noise,
             refitted=self.refitted + int(rows.sum()),
         )
+
+
+@dataclass(frozen=True)
+class RowScores:
+    """Each unseen row's score under each model. Higher is better, so a loss is negated."""
+
+    never: np.ndarray
+    lupi: np.ndarray | None = None
+    always: np.ndarray | None = None
+    placebo: np.ndarray | None = None
 
 
 @dataclass(frozen=True)

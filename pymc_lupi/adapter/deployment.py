@@ -1,0 +1,234 @@
+"""The deployed model: what predicts the target from always-PI draws, without the PI."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_lupi.adapter.kernel_readout import KernelReadout
+from pymc_lupi.adapter.mapping import DrawMap, build_map
+from pymc_lupi.adapter.marginalization import Marginalization
+from pymc_lupi.adapter.outcome import TERM, term_inputs
+from pymc_lupi.adapter.readout import Arrays, Predictor, Readout, Sheet, needs_containers
+from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.units import Units
+
+
+@dataclass(frozen=True)
+class MappedReadout:
+    """The never-PI model at T of each draw."""
+
+    readout: Readout
+    draw_map: DrawMap
+
+    def read(
+        self,
+        names: Sequence[str],
+        values: Arrays,
+        sheet: Sheet,
+        rng: np.random.Generator,
+        *,
+        precise: bool = False,
+    ) -> Arrays:
+        """See :class:`~pymc_lupi.adapter.readout.Predictor`."""
+        return self.readout.read(names, self.draw_map(values), sheet, rng)
+
+
+@dataclass(frozen=True)
+class CrossFitted:
+    """Reads each fold of the training rows with the predictor that was learned without it."""
+
+    folds: list[tuple[np.ndarray, Predictor]]
+
+    def read(
+        self,
+        names: Sequence[str],
+        values: Arrays,
+        sheet: Sheet,
+        rng: np.random.Generator,
+        *,
+        precise: bool = False,
+    ) -> Arrays:
+        """See :class:`~pymc_lupi.adapter.readout.Predictor`."""
+        found: Arrays = {}
+        for held_out, predictor in self.folds:
+            if (inside := held_out[sheet.index]).any():
+                rows = Sheet(sheet.index[inside])
+                for name, part in predictor.read(names, values, rows, rng, precise=precise).items():
+                    if name not in found:
+                        found[name] = np.empty((len(part), len(inside), *part.shape[2:]))
+                    found[name][:, inside] = part
+        return found
+
+
+@dataclass(frozen=True)
+class Shipped:
+    """The never-PI model, which predicts from draws that have already been mapped."""
+
+    model: Readout
+
+    @property
+    def known(self) -> list[Readout]:
+        """The models whose containers new rows may fill."""
+        return [self.model]
+
+    def shipped(self) -> Predictor:
+        """What predicts from the deployed draws."""
+        return self.model
+
+    def inputs(self, names: Sequence[str], feature: str) -> tuple[list[str], list[str]]:
+        """The containers that new rows must fill, and those that they may."""
+        needed = self.model.row_inputs(names)
+        if needed is None:
+            raise needs_containers(feature, "never-PI")
+        return needed, []
+
+
+@dataclass(frozen=True)
+class MapDeployment(Shipped):
+    """Deployment by a map of the draws into the never-PI model."""
+
+    draw_map: DrawMap
+    carried: tuple[str, ...]
+
+    @property
+    def learned(self) -> bool:
+        """Whether T was learned from the training rows."""
+        return hasattr(self.draw_map.function, "refit")
+
+    def with_data(self, changes: Arrays) -> "MapDeployment":
+        """The deployment of the always-PI model with other values in its containers."""
+        always = self.draw_map.always.with_data(changes)
+        model = self.model.with_data({name: always.data[name] for name in self.carried})
+        return replace(self, model=model, draw_map=replace(self.draw_map, always=always))
+
+    def trained_on(self, train: np.ndarray) -> MappedReadout:
+        """The predictor, with whatever it learns taken from the masked rows."""
+        draw_map = self.draw_map
+        if self.learned:
+            function: Any = draw_map.function
+            draw_map = replace(draw_map, function=function.refit(draw_map.always.data, train))
+        return MappedReadout(self.model, draw_map)
+
+    def out_of_sample(self, units: Units, rng: np.random.Generator) -> Predictor:
+        """A predictor for the training rows that has learned nothing from the row that it reads."""
+        if self.learned:
+            return _cross_fitted(self.trained_on, units, rng)
+        return MappedReadout(self.model, self.draw_map)
+
+    def deployed_draws(self, values: Arrays) -> Arrays:
+        """The draws that are shipped."""
+        return self.draw_map(values)
+
+
+@dataclass(frozen=True)
+class KernelDeployment:
+    """Deployment of the always-PI model itself, averaged over a kernel for its PI."""
+
+    model: Readout
+    known: list[Readout]
+    marginalization: Marginalization
+    ordinary: Arrays
+    privileged: tuple[str, ...]
+    movable: list[str] | None
+    noisy_rows: set[int]
+
+    @property
+    def learned(self) -> bool:
+        """Whether the kernel was learned from the training rows."""
+        return self.marginalization.fit is not None
+
+    def with_data(self, changes: Arrays) -> "KernelDeployment":
+        """The deployment of the always-PI model with other values in its containers."""
+        return replace(self, model=self.model.with_data(changes))
+
+    def trained_on(self, train: np.ndarray) -> KernelReadout:
+        """The predictor, with its kernel learned from the masked rows."""
+        kernel, fit = self.marginalization.kernel, self.marginalization.fit
+        if fit is not None:
+            hidden = (self.model.target.outcome, self.model.target.alias)
+            rows = self.ordinary | self.model.data
+            kernel = fit({name: rows[name] for name in rows if name not in hidden}, train)
+        if not callable(kernel):
+            raise LupiError("marginalize(fit=...) must return a function kernel(rows, rng).")
+        return KernelReadout(
+            self.model,
+            kernel,
+            self.marginalization.draws,
+            self.ordinary,
+            self.privileged,
+            self.movable,
+            noisy_rows=self.noisy_rows,
+        )
+
+    def out_of_sample(self, units: Units, rng: np.random.Generator) -> Predictor:
+        """A predictor for the training rows that has learned nothing from the row that it reads."""
+        whole = self.trained_on(np.ones(self.model.size, dtype=bool))
+        if not self.learned:
+            return whole
+        if hasattr(whole.kernel, "leave_one_out") and not units.grouped:
+            return replace(whole, leave_one_out=True)
+        return _cross_fitted(self.trained_on, units, rng)
+
+    def deployed_draws(self, values: Arrays) -> Arrays:
+        """The always-PI draws, without the latent variables that stand for rows of PI."""
+        model = self.model.compiled.model
+        read = set(term_inputs(model, self.model.target.name))
+        return {
+            name: array
+            for name, array in values.items()
+            if not name.endswith("_unobserved")
+            and (model[name] in read or array.shape[1:2] != (self.model.size,))
+        }
+
+    def shipped(self) -> KernelReadout:
+        """What predicts from the deployed draws."""
+        whole = self.trained_on(np.ones(self.model.size, dtype=bool))
+        # The ends of an interval need more draws than a score does.
+        return replace(whole, draws=4 * whole.draws)
+
+    def inputs(self, names: Sequence[str], feature: str) -> tuple[list[str], list[str]]:
+        """The containers that new rows must fill, and those that the kernel may want too."""
+        needed = self.model.row_inputs(names)
+        if needed is None or self.movable is None:
+            raise needs_containers(feature, "always-PI")
+        rows = [name for name, a in self.ordinary.items() if a.shape[:1] == (self.model.size,)]
+        return [name for name in needed if name not in self.privileged], rows
+
+
+type Deployment = MapDeployment | KernelDeployment
+
+
+def _cross_fitted(
+    train: Callable[[np.ndarray], Predictor], units: Units, rng: np.random.Generator
+) -> CrossFitted:
+    return CrossFitted([(held_out, train(~held_out)) for held_out in units.folds(rng)])
+
+
+def build_deployment(
+    deploy: object,
+    never: Readout,
+    always: Readout,
+    privileged: tuple[str, ...],
+    carried: tuple[str, ...],
+) -> Deployment:
+    """The deployment that ``deploy`` declares. Raises ``NoMapError`` if none can be inferred."""
+    if not isinstance(deploy, Marginalization):
+        return MapDeployment(never, build_map(deploy, never.compiled, always), carried).with_data(
+            {}
+        )
+    read = tuple(name for name in always.reads([TERM]) if name in privileged)
+    if not read:
+        raise LupiError(
+            "lupi.marginalize replaces the PI that the target reads, but the always-PI model's "
+            'target reads none from a container. Wrap it: x_star = pm.Data("x_star", x_star).'
+        )
+    hidden = {never.target.outcome, never.target.alias, always.target.outcome, always.target.alias}
+    ordinary = {n: a for n, a in always.compiled.data.items() if n not in privileged}
+    ordinary = {n: a for n, a in (never.compiled.data | ordinary).items() if n not in hidden}
+    movable = always.row_inputs([TERM])
+    deployment = KernelDeployment(always, [never, always], deploy, ordinary, read, movable, set())
+    trial = replace(deployment.shipped(), draws=1, movable=None)
+    trial.read([TERM], always.probe(), always.training, np.random.default_rng(0), precise=True)
+    return deployment

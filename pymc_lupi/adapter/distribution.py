@@ -1,0 +1,74 @@
+"""A random variable's parameters, by the names that PyMC gives them."""
+
+import inspect
+from functools import cache
+
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import Distribution
+from pymc.distributions.moments.means import mean
+from pymc.exceptions import UndefinedMomentException
+from pytensor.scalar.math import Sigmoid
+
+
+@cache
+def _parameter_names(op_type: type) -> tuple[str, ...]:
+    """PyMC names an op's parameters only in the signature of its distribution's ``logp``."""
+    for family in vars(pm.distributions).values():
+        is_family = isinstance(family, type) and issubclass(family, Distribution)
+        if is_family and getattr(family, "rv_type", None) is op_type and hasattr(family, "logp"):
+            return tuple(inspect.signature(family.logp).parameters)[1:]
+    return ()
+
+
+def named_inputs(variable: pt.TensorVariable) -> dict[str, pt.TensorVariable]:
+    """The parameters as the graph holds them; empty for a distribution that names none."""
+    op = variable.owner.op
+    names = _parameter_names(type(op))
+    values = op.dist_params(variable.owner) if names else ()
+    return dict(zip(names, values, strict=True)) if len(names) == len(values) else {}
+
+
+def is_categorical(variable: pt.TensorVariable) -> bool:
+    """Whether the variable's values are classes."""
+    return isinstance(variable.owner.op, (pm.Bernoulli.rv_type, pm.Categorical.rv_type))
+
+
+def row_parameters(
+    variable: pt.TensorVariable, outcome: pt.TensorVariable | None, shape: tuple[int, ...]
+) -> dict[str, pt.TensorVariable]:
+    """The parameters, ``mean`` and ``logp``, each with one entry for each outcome in ``shape``."""
+    op = variable.owner.op
+    batch = shape[: len(shape) - (getattr(op, "ndim_supp", None) or 0)]
+    parameters = {}
+    cores = getattr(op, "ndims_params", None) or ()
+    for (name, value), core in zip(named_inputs(variable).items(), cores, strict=False):
+        parameters[name] = pt.broadcast_to(
+            value, (*batch, *tuple(value.shape)[value.ndim - core :])
+        )
+    if isinstance(op, pm.Bernoulli.rv_type):
+        parameters["logit_p"] = pt.broadcast_to(_log_odds(named_inputs(variable)["p"]), batch)
+    if (expected := _mean(variable)) is not None:
+        parameters["mean"] = pt.broadcast_to(expected, shape)
+    if outcome is not None:
+        parameters["logp"] = pm.logp(fresh_copy(variable), outcome, warn_rvs=False)
+    return parameters
+
+
+def fresh_copy(variable: pt.TensorVariable) -> pt.TensorVariable:
+    """The same distribution as a variable that the model does not know, so it is drawn."""
+    return variable.owner.clone().outputs[variable.index]
+
+
+def _mean(variable: pt.TensorVariable) -> pt.TensorVariable | None:
+    try:
+        return mean(variable)
+    except (NotImplementedError, UndefinedMomentException):
+        return None
+
+
+def _log_odds(p: pt.TensorVariable) -> pt.TensorVariable:
+    """Reads them from under a sigmoid where there is one, which keeps their precision."""
+    if isinstance(getattr(p.owner and p.owner.op, "scalar_op", None), Sigmoid):
+        return p.owner.inputs[0]
+    return pt.log(p + 1e-300) - pt.log(1 - p + 1e-300)

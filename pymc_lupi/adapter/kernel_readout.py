@@ -1,0 +1,186 @@
+"""The always-PI model's prediction, averaged over a kernel's draws of the PI."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import logit
+
+from pymc_lupi.adapter.marginalization import Kernel
+from pymc_lupi.adapter.outcome import DRAW, TERM
+from pymc_lupi.adapter.readout import Arrays, Readout, Sheet, count_draws, take
+from pymc_lupi.errors import LupiError
+from pymc_lupi.sampler.weights import log_sum_exp
+
+_LOGS = (TERM, "logp")
+_PARAMETER_DRAWS = 64
+_NOISY = 0.1
+"""The relative error of a row's averaged likelihood past which the row gets more draws."""
+_SECOND_LOOKS = (8, 64)
+"""How many times more draws the noisiest rows get, in turn."""
+
+
+@dataclass(frozen=True)
+class KernelReadout:
+    """A predictor that never reads the privileged containers: the kernel fills them."""
+
+    readout: Readout
+    kernel: Kernel
+    draws: int
+    ordinary: Arrays
+    """The training values of the containers that the kernel may read."""
+    privileged: tuple[str, ...]
+    """The row-wise PI that the target reads."""
+    movable: list[str] | None
+    """The target's row inputs, if the rows can be rearranged."""
+    leave_one_out: bool = False
+    noisy_rows: set[int] = field(default_factory=set)
+    """Training rows whose score stayed noisy, collected for a warning."""
+
+    def read(
+        self,
+        names: Sequence[str],
+        values: Arrays,
+        sheet: Sheet,
+        rng: np.random.Generator,
+        *,
+        precise: bool = False,
+    ) -> Arrays:
+        """See :class:`~pymc_lupi.adapter.readout.Predictor`."""
+        wanted = tuple(dict.fromkeys("p" if name == "logit_p" else name for name in names))
+        found, noise = self._average(wanted, values, sheet, rng, precise, eager=False)
+        for factor in _SECOND_LOOKS if self.movable is not None else ():
+            worst = np.argsort(-noise)[: max(1, self.readout.size // factor)]
+            if (worst := worst[noise[worst] > _NOISY]).size:
+                hard = Sheet(sheet.index[worst], sheet.new)
+                again, noise[worst] = self._average(wanted, values, hard, rng, precise, eager=True)
+                for name in wanted:
+                    found[name][:, worst] = again[name]
+        if sheet.new is None and not precise:
+            self.noisy_rows.update(sheet.index[noise > 5 * _NOISY].tolist())
+        if TERM in found:
+            # The log of a mean is too low by half its squared relative error.
+            found[TERM] += noise**2 / 2
+        if "logit_p" in names:
+            found["logit_p"] = logit(found["p"])
+        return found
+
+    def _average(
+        self,
+        names: tuple[str, ...],
+        values: Arrays,
+        sheet: Sheet,
+        rng: np.random.Generator,
+        precise: bool,
+        eager: bool,
+    ) -> tuple[Arrays, np.ndarray]:
+        """The averaged outputs, and the relative error of each row's likelihood.
+
+        Spare places in the model hold copies of the rows, each with its own PI. Unless the result
+        must be precise, each block of parameter draws has its own draws of the PI too, so a row
+        sees many of those at the cost of few evaluations.
+        """
+        size, count = self.readout.size, len(sheet.index)
+        if self.movable is None:
+            slots, places = np.arange(size), sheet.index[None]
+        else:
+            slots = np.resize(sheet.index, size)
+            places = np.arange(size // count * count).reshape(-1, count)
+        # Averaged parameters settle far sooner than the average of a likelihood does.
+        wanted = min(self.draws, _PARAMETER_DRAWS) if precise and TERM not in names else self.draws
+        calls = wanted if eager else math.ceil(wanted / len(places))
+        draws = count_draws(values)
+        blocks = np.array_split(np.arange(draws), 1 if precise else min(draws, calls))
+        repeats = math.ceil(calls / len(blocks))
+        rows, inputs = self._rows(sheet, slots)
+        parts, likelihoods = [], []
+        for block in blocks:
+            chunk, total = take(values, block), _Average()
+            for _ in range(repeats):
+                data = inputs | self._draw(rows, slots, rng)
+                found = self.readout.evaluate(names, chunk, data, rng, places)
+                total.add(found, block)
+                if TERM in found:
+                    likelihoods.append(_log_mean(found[TERM], axis=0))
+            parts.append(total.result())
+        averaged = {name: np.concatenate([part[name] for part in parts]) for name in names}
+        noise = _relative_error(np.concatenate(likelihoods)) if likelihoods else np.zeros(count)
+        return averaged, noise
+
+    def _rows(self, sheet: Sheet, slots: np.ndarray) -> tuple[Arrays, Arrays]:
+        """What the kernel is shown, and the ordinary containers that the model is given."""
+        size, source = self.readout.size, sheet.new or self.ordinary | self.readout.row_data
+        rows = {}
+        for name, array in self.ordinary.items():
+            if array.shape[:1] != (size,):
+                rows[name] = array
+            elif name in source:
+                rows[name] = (sheet.new or self.ordinary)[name][slots]
+        moved = [n for n in self.movable or () if n in source and n not in self.privileged]
+        return rows, {name: source[name][slots] for name in moved}
+
+    def _draw(self, rows: Arrays, slots: np.ndarray, rng: np.random.Generator) -> Arrays:
+        try:
+            if self.leave_one_out:
+                drawn = self.kernel.leave_one_out(slots, rng)  # type: ignore[attr-defined]
+            else:
+                drawn = self.kernel(dict(rows), rng)
+        except KeyError as error:
+            raise LupiError(
+                f"The kernel asked for {error}, but its rows hold only {list(rows)}: the ordinary "
+                "pm.Data containers, without the target or the PI."
+            ) from error
+        if not hasattr(drawn, "keys") or not set(self.privileged) <= set(drawn.keys()):
+            got = list(drawn.keys()) if hasattr(drawn, "keys") else type(drawn).__name__
+            raise LupiError(
+                f"The kernel must return a dict with the keys {list(self.privileged)}, the PI that "
+                f"the target reads, but it returned {got}."
+            )
+        return {name: self._checked(name, drawn[name]) for name in self.privileged}
+
+    def _checked(self, name: str, drawn: np.ndarray) -> np.ndarray:
+        drawn, shape = np.asarray(drawn), self.readout.data[name].shape
+        if drawn.shape != shape or not np.isfinite(drawn).all():
+            raise LupiError(
+                f"The kernel must draw {name!r} as finite numbers of shape {shape}, one draw for "
+                f"each row that it is given, but it returned shape {drawn.shape}."
+            )
+        return drawn
+
+
+class _Average:
+    """A running mean of outputs shaped (draws, copies, rows, ...), over calls and copies."""
+
+    def __init__(self) -> None:
+        self.totals: Arrays = {}
+        self.calls = 0
+
+    def add(self, found: Arrays, draws: np.ndarray) -> None:
+        for name, array in found.items():
+            if name == DRAW:
+                self.totals[name] = array[np.arange(len(draws)), draws % array.shape[1]]
+            elif name in _LOGS:
+                mean = _log_mean(array, axis=1)
+                self.totals[name] = np.logaddexp(self.totals[name], mean) if self.calls else mean
+            else:
+                self.totals[name] = self.totals.get(name, 0.0) + array.mean(axis=1)
+        self.calls += 1
+
+    def result(self) -> Arrays:
+        logs = {n: t - math.log(self.calls) for n, t in self.totals.items() if n in _LOGS}
+        means = {n: t / self.calls for n, t in self.totals.items() if n not in (*_LOGS, DRAW)}
+        return self.totals | logs | means
+
+
+def _log_mean(logs: np.ndarray, axis: int) -> np.ndarray:
+    count = logs.shape[axis]
+    return logs.squeeze(axis) if count == 1 else log_sum_exp(logs, axis) - math.log(count)
+
+
+def _relative_error(log_values: np.ndarray) -> np.ndarray:
+    """Of each column's mean; 1 when a single draw, or none, holds all of it."""
+    with np.errstate(invalid="ignore"):
+        shares = np.exp(log_values - log_sum_exp(log_values, 0))
+    variance = (shares**2).sum(axis=0) - 1 / len(shares)
+    return np.sqrt(np.nan_to_num(variance, nan=1.0).clip(min=0))

@@ -1,0 +1,110 @@
+"""The gains of the deployed model, the oracle and the placebo, and the learning curve."""
+
+from dataclasses import dataclass, field, fields
+from functools import partial
+
+import numpy as np
+
+from pymc_lupi.adapter.deployment import KernelDeployment
+from pymc_lupi.adapter.readout import Sheet
+from pymc_lupi.api.comparing.draws import Draws
+from pymc_lupi.api.comparing.placebo import score_placebo
+from pymc_lupi.api.comparing.scoring import Contender, Scorer
+from pymc_lupi.api.request import Request
+from pymc_lupi.inference.learning_curve import extrapolate
+from pymc_lupi.inference.scores import RowScores, Scores, paired_gain
+from pymc_lupi.records.checks import LearningCurve
+from pymc_lupi.records.gain import Gain, Placebo
+
+# Folds, and how many times the rows are dealt into them: a half and three quarters of the rows.
+_CURVE = ((2, 2), (4, 1))
+
+
+@dataclass
+class Gains:
+    """The gain part of a comparison, filled in step by step."""
+
+    gain: Gain | None = None
+    oracle_gain: Gain | None = None
+    placebo: Placebo | None = None
+    learning_curve: LearningCurve | None = None
+    row_scores: RowScores | None = None
+    absent: dict[str, str] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+
+
+def measure_gains(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> Gains:
+    """``draws`` are the never-PI and the always-PI posterior's."""
+    problem, plan, found = scorer.problem, scorer.plan, Gains()
+    if plan.no_gain:
+        found.absent = dict.fromkeys(["gain", "oracle_gain"], plan.no_gain)
+    else:
+        _measure(found, scorer, draws, request)
+    for check in ("placebo", "learning_curve"):
+        if getattr(request, check) and found.gain is None:
+            found.absent[check] = "There is no gain to check."
+    if isinstance(problem.deployment, KernelDeployment) and problem.deployment.noisy_rows:
+        scorer.warnings.append(
+            f"The kernel rarely draws PI that explains {len(problem.deployment.noisy_rows)} of the "
+            "rows, so their scores and the gain may be too low. Check the kernel's spread, or "
+            "raise draws= in lupi.marginalize."
+        )
+    return found
+
+
+def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> None:
+    problem, plan, stage = scorer.problem, scorer.plan, scorer.problem.pair.first_stage
+    never = Contender(problem.never, draws[0], "never", stage=stage and stage.never)
+    always = Contender(
+        problem.always,
+        draws[1],
+        None if plan.no_oracle else "always",
+        "lupi",
+        stage=stage and partial(stage.always, stage.privileged),
+    )
+    scores = scorer.score([never, always], "Refitting")
+
+    def gain(name: str, part: str, missing: str | None) -> Gain | None:
+        if problem_with := missing or _impossible(scores, name):
+            found.absent[part] = problem_with
+            return None
+        return paired_gain(scores[name], scores["never"], plan.design)
+
+    found.gain = gain("lupi", "gain", problem.no_map)
+    found.oracle_gain = gain("always", "oracle_gain", plan.no_oracle)
+    if found.gain and request.placebo:
+        scores["placebo"], note = score_placebo(scorer, always)
+        found.notes += [note] if note else []
+        if fake := gain("placebo", "placebo", None):
+            advantage = paired_gain(scores["lupi"], scores["placebo"], plan.design)
+            found.placebo = Placebo(*(getattr(fake, f.name) for f in fields(Gain)), advantage)
+    if found.gain and request.learning_curve:
+        found.learning_curve = _learning_curve(scorer, never, scores["never"], found.gain)
+    found.row_scores = RowScores(**{name: part.values for name, part in scores.items()})
+
+
+def _impossible(scores: dict[str, Scores], name: str) -> str | None:
+    for model in ("never", name):
+        if not (possible := np.isfinite(scores[model].values)).all():
+            return (
+                f"Unseen row {possible.argmin()} is impossible under one of the models, so its log "
+                "score is infinite. Check that row, or use a likelihood that allows it."
+            )
+    return None
+
+
+def _learning_curve(scorer: Scorer, never: Contender, full: Scores, gain: Gain) -> LearningCurve:
+    units, holdout, rng = scorer.plan.units, scorer.plan.holdout, scorer.rng("learning curve")
+    rows = len(units.labels)
+    sizes, means = [], []
+    for count, repeats in _CURVE:
+        trains = [~fold for _ in range(repeats) for fold in units.folds(rng, count=count)]
+        fits = scorer.refit([(never, train) for train in trains], f"Learning curve, {count} folds")
+        parts = [
+            scorer.on_rows(fit, train, holdout or Sheet(np.flatnonzero(~train)), rng)["never"]
+            for fit, train in zip(fits, trains, strict=True)
+        ]
+        sizes.append(float(np.mean([train.sum() for train in trains])))
+        means.append(float(Scores.joined(parts).values.mean()))
+    left_out = {"holdout": 0.0, "kfold": rows / 10}.get(gain.method, rows / units.count)
+    return extrapolate([*sizes, rows - left_out], [*means, float(full.values.mean())], gain.value)

@@ -1,0 +1,144 @@
+"""The deployed model's predictions for new rows."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pymc_lupi.adapter.deployment import Deployment, KernelDeployment, Shipped
+from pymc_lupi.adapter.model import compile_model
+from pymc_lupi.adapter.new_rows import read_rows
+from pymc_lupi.adapter.outcome import DRAW, TERM, describe_target
+from pymc_lupi.adapter.readout import Arrays, Readout, Sheet, count_draws, take
+from pymc_lupi.api.comparing.draws import affordable
+from pymc_lupi.api.comparing.problem import as_pair, model_of, prepare
+from pymc_lupi.api.fit import Fit
+from pymc_lupi.api.options import child_seed
+from pymc_lupi.api.pair import Pair
+from pymc_lupi.api.table_rows import TableEncoder
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.comparison import ComparisonRecord
+
+
+@dataclass(frozen=True)
+class Forecaster:
+    """Predicts from the deployed draws. It is handed no container of PI."""
+
+    deployment: Deployment | Shipped
+    pair: Pair
+
+    def predict(self, record: ComparisonRecord, new_rows: Any) -> pd.DataFrame:
+        """See :meth:`~pymc_lupi.Comparison.predict`."""
+        model = self.deployment.model
+        target = model.target
+        if target.draw is None or not target.rows:
+            raise LupiError(
+                f"{target.name!r} does not say what is predicted for each row. Use an observed "
+                "variable, or lupi.Risk(name, losses, prediction=...)."
+            )
+        names = ["p"] if target.categorical else [DRAW, *({"mean"} & set(target.parameters))]
+        observed = target.name in model.compiled.observed
+        needed, optional = self.deployment.inputs([TERM] if observed else names, "predict")
+        needed = [name for name in needed if not observed or name != target.name]
+        rows = self.pair.encode(new_rows) if self.pair.encode else new_rows
+        sheet = read_rows(rows, self.deployment.known, needed, optional, "The new rows")
+        columns = self._summaries(record, names, sheet)
+        return _frame(record, columns, new_rows)
+
+    def _summaries(self, record: ComparisonRecord, names: list[str], sheet: Sheet) -> Arrays:
+        model, predictor = self.deployment.model, self.deployment.shipped()
+        values = _deployed_values(record)
+        # Each draw gives several outcomes, which steadies the interval's ends.
+        count = affordable(8e6, model.size, 500, 8000 if DRAW in names else count_draws(values))
+        rng = np.random.default_rng(child_seed(record.provenance.seed, "predict"))
+        values = take(values, np.resize(rng.permutation(count_draws(values)), count))
+        parts = []
+        for block in sheet.blocks(model.size):
+            found = predictor.read(names, values, block, rng)
+            if DRAW in found:
+                lower, upper = np.quantile(
+                    found[DRAW], [0.025, 0.975], axis=0, method="closest_observation"
+                )
+                mean = found.get("mean", found[DRAW]).mean(axis=0)
+                parts.append({"mean": mean, "lower": lower, "upper": upper})
+            else:
+                parts.append(_by_class(record, model, found["p"].mean(axis=0)))
+        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+
+def _by_class(record: ComparisonRecord, model: Readout, p: np.ndarray) -> dict[Any, np.ndarray]:
+    if "logit_p" in model.target.parameters:
+        p = np.stack([1 - p, p], axis=-1)
+    labels = record.classes or (record.table and record.table.target.levels) or range(p.shape[-1])
+    return dict(zip(labels, np.moveaxis(p, -1, 0), strict=True))
+
+
+def _frame(record: ComparisonRecord, columns: Arrays, new_rows: Any) -> pd.DataFrame:
+    if record.table and record.table.target.kind == "number":
+        units = record.table.target
+        columns = {name: units.center + units.scale * array for name, array in columns.items()}
+    shape = next(iter(columns.values())).shape
+    own = isinstance(new_rows, pd.DataFrame) and len(new_rows) == shape[0]
+    index = new_rows.index if own else pd.RangeIndex(shape[0])
+    if len(shape) > 1:
+        outputs = range(int(np.prod(shape[1:])))
+        index = pd.MultiIndex.from_product([index, outputs], names=["row", "output"])
+    return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index=index)
+
+
+def _deployed_values(record: ComparisonRecord) -> Arrays:
+    assert record.lupi is not None
+    posterior = record.lupi["posterior"].to_dataset()
+    return {str(name): a.to_numpy().reshape(-1, *a.shape[2:]) for name, a in posterior.items()}
+
+
+def restore_forecaster(record: ComparisonRecord, given: Any) -> Forecaster:
+    """The forecaster of a loaded result, from the model or pair that the user passes."""
+    marginalized = record.deployment is not None and record.deployment.kind == "marginalization"
+    bare = isinstance(given, pm.Model | Fit)
+    if given is None or (marginalized and bare):
+        raise LupiError(
+            "A saved result holds no model. Pass "
+            + (
+                "the pair with its kernel: model=lupi.Pair(never, always, lupi.marginalize(...))."
+                if marginalized
+                else "the never-PI model, or the pair: result.predict(new_rows, model=never)."
+            )
+        )
+    pair = Pair(given, given) if bare else as_pair(given)
+    if record.table and not pair.encode:
+        pair = replace(pair, encode=TableEncoder(record.table))
+    deployment: Deployment | Shipped | None
+    if marginalized:
+        plain = replace(pair, target=record.target, posterior="bayes", loss=None)
+        deployment = prepare(plain, "numpy").deployment
+        if not isinstance(deployment, KernelDeployment):
+            raise LupiError("This result was deployed by lupi.marginalize; the pair needs it too.")
+    else:
+        deployment = Shipped(_never_readout(record, pair))
+    _check_variables(record, deployment.model, complete=not marginalized)
+    return Forecaster(deployment, pair)
+
+
+def _never_readout(record: ComparisonRecord, pair: Pair) -> Readout:
+    compiled = compile_model(model_of(pair.never, "model"), backend="numpy")
+    if record.target not in compiled.terms:
+        raise LupiError(f"model= has no target {record.target!r}. Pass the never-PI model.")
+    readout = Readout(compiled, describe_target(compiled, record.target, pair.predictive))
+    if leaked := set(readout.term_data(record.target)) & set(record.privileged):
+        raise LupiError(f"model= reads the PI {sorted(leaked)}. Pass the never-PI model.")
+    always = model_of(pair.always, "model")
+    return readout.with_data({name: always[name].get_value() for name in pair.carried})
+
+
+def _check_variables(record: ComparisonRecord, model: Readout, *, complete: bool) -> None:
+    assert record.lupi is not None
+    saved = {name: array.shape[2:] for name, array in record.lupi["posterior"].data_vars.items()}
+    own = {variable.name: tuple(variable.shape) for variable in model.compiled.variables}
+    if not (saved == own if complete else saved.items() <= own.items()):
+        raise LupiError(
+            f"model= has the free variables {own}, but the deployed draws are of {saved}. Pass the "
+            "model that was compared."
+        )

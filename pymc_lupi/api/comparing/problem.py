@@ -1,0 +1,316 @@
+"""Check a pair and compile it, so that bad input fails before any sampling."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pymc_lupi.adapter.bounded_loss import BoundedLoss, in_unit_range, loss_tensor, prepare_loss
+from pymc_lupi.adapter.deployment import Deployment, KernelDeployment, build_deployment
+from pymc_lupi.adapter.mapping import NoMapError
+from pymc_lupi.adapter.model import CompiledModel, compile_model
+from pymc_lupi.adapter.outcome import RISK, check_same_rows, describe_target, find_target
+from pymc_lupi.adapter.readout import Arrays, Predictor, Readout, Sheet
+from pymc_lupi.adapter.risk import declared_risk
+from pymc_lupi.adapter.row_terms import RowTerms, split_by_row
+from pymc_lupi.api.fit import Fit
+from pymc_lupi.api.pair import Pair
+from pymc_lupi.bounds import check_lambda
+from pymc_lupi.errors import LupiError
+from pymc_lupi.losses import Loss, resolve_loss, zero_one
+
+
+@dataclass(frozen=True)
+class Side:
+    """One model of the pair."""
+
+    readout: Readout
+    terms: RowTerms
+    loss: BoundedLoss | None
+    fit: Fit | None
+    """The user's fit, if it is of this posterior."""
+
+    @property
+    def compiled(self) -> CompiledModel:
+        """The model whose posterior is compared."""
+        return self.readout.compiled
+
+    @property
+    def loss_inputs(self) -> tuple[str, ...]:
+        """The outputs from which the bounded loss is computed."""
+        return self.loss.needs if self.loss else (RISK,)
+
+    def losses(self, outputs: Arrays, sheet: Sheet) -> np.ndarray:
+        """The bounded loss, as (draws, rows)."""
+        if self.loss:
+            return self.loss(outputs, self.readout.outcomes(sheet))
+        return in_unit_range(outputs[RISK], f"Risk {self.readout.target.name!r}")
+
+    def gibbs_losses(
+        self, predictor: Predictor, values: Arrays, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Each draw's bounded loss on each training row."""
+        rows, precise = self.readout.training, self.loss is not None
+        return self.losses(
+            predictor.read(self.loss_inputs, values, rows, rng, precise=precise), rows
+        )
+
+
+@dataclass(frozen=True)
+class Problem:
+    """A pair that has been checked, with all that was inferred about it."""
+
+    pair: Pair
+    never: Side
+    always: Side
+    target: str
+    n: int | None
+    gibbs_lam: float | None
+    """λ, if the posteriors are Gibbs posteriors."""
+    loss: str | None
+    """The name of the bounded loss."""
+    privileged: tuple[str, ...]
+    differing: tuple[str, ...]
+    """Row-wise containers of both models whose always-PI values differ, and so may hold PI."""
+    deployment: Deployment | None
+    no_map: str | None
+    warnings: tuple[str, ...]
+
+    @property
+    def lam(self) -> float | None:
+        """The posteriors' λ."""
+        return self.gibbs_lam or (self.n and float(self.n))
+
+    @property
+    def deployed(self) -> Side:
+        """The side whose model makes the deployed prediction."""
+        return self.always if isinstance(self.deployment, KernelDeployment) else self.never
+
+    @property
+    def observed_privileged(self) -> tuple[str, ...]:
+        """The variables that only the always-PI model observes."""
+        return _only(self.always.compiled.observed, self.never.compiled.terms)
+
+
+def as_pair(pair: Any, **given: Any) -> Pair:
+    """The pair that the arguments describe; those that are not None overrule the pair's own."""
+    given = {name: value for name, value in given.items() if value is not None}
+    if pair is None:
+        if not {"never", "always"} <= set(given):
+            raise LupiError("Give both models, as in compare(never=baseline, always=oracle).")
+        return Pair(**given)
+    if not (hasattr(pair, "never") and hasattr(pair, "always")):
+        raise LupiError(
+            f"A pair has .never and .always, but this {type(pair).__name__} does not. Pass two "
+            "models by name: compare(never=baseline, always=oracle)."
+        )
+    if not isinstance(pair, Pair):
+        pair = Pair(pair.never, pair.always, getattr(pair, "deploy", None))
+    return replace(pair, **{f.name: given[f.name] for f in fields(Pair) if f.name in given})
+
+
+def prepare(pair: Pair, backend: str | None, prior_potentials: tuple[str, ...] = ()) -> Problem:
+    """Infer the target, the PI, the loss and the map, and compile both models."""
+    if pair.posterior not in ("bayes", "gibbs"):
+        raise LupiError(f'posterior must be "bayes" or "gibbs", not {pair.posterior!r}.')
+    if pair.lam is not None:
+        check_lambda(pair.lam)
+    models = [model_of(pair.never, "never"), model_of(pair.always, "always")]
+    if unknown := _only(prior_potentials, [p.name for model in models for p in model.potentials]):
+        raise LupiError(f"prior_potentials names {list(unknown)}, but no model has that Potential.")
+    compiled = [_compiled(side, backend, prior_potentials) for side in (pair.never, pair.always)]
+    name = find_target(compiled[0], compiled[1], pair.target)
+    check_same_rows(compiled[0], compiled[1], name)
+    readouts = [Readout(c, describe_target(c, name, pair.predictive)) for c in compiled]
+    n = readouts[0].target.rows or readouts[1].target.rows
+    risk_lam = _risk_lambda(readouts, pair.lam)
+    loss = None if risk_lam else _choose_loss(pair, readouts)
+    gibbs_lam = risk_lam or (float(pair.lam or n or 1) if pair.posterior == "gibbs" else None)
+    privileged = _privileged(pair, readouts[0], readouts[1])
+    never, always = (
+        _side(readout, given, loss, gibbs_lam if loss else None, privileged, backend)
+        for readout, given in zip(readouts, (pair.never, pair.always), strict=True)
+    )
+    differing = _differing(never.readout, always.readout, pair.carried)
+    deployment, no_map = None, None
+    try:
+        deployment = build_deployment(
+            pair.deploy, never.readout, always.readout, (*privileged, *differing), pair.carried
+        )
+    except NoMapError as error:
+        no_map = str(error)
+    return Problem(
+        pair=pair,
+        never=never,
+        always=always,
+        target=name,
+        n=n,
+        gibbs_lam=gibbs_lam,
+        loss=name if risk_lam else loss and loss.name,
+        privileged=privileged,
+        differing=differing,
+        deployment=deployment,
+        no_map=no_map,
+        warnings=_warnings(pair, compiled[0], compiled[1], risk_lam),
+    )
+
+
+def model_of(given: Any, role: str) -> pm.Model:
+    """The model behind one side of a pair."""
+    if isinstance(given, Fit):
+        if given.live is None:
+            raise LupiError(
+                f"{role}= is a fit that was loaded from a file, so it has no model. Pass the "
+                f"model, with {role}_trace=fit.trace to start from its draws."
+            )
+        return given.live.compiled.model
+    if not isinstance(given, pm.Model):
+        hint = " For a Bambi model, call .build() and pass .backend.model."
+        raise LupiError(
+            f"{role}= must be a PyMC model or a fit from lupi.evidence, not {type(given).__name__}."
+            + (hint if hasattr(given, "formula") else "")
+        )
+    return given
+
+
+def _compiled(given: Any, backend: str | None, prior_potentials: tuple[str, ...]) -> CompiledModel:
+    if isinstance(given, Fit) and given.live is not None:
+        return given.live.compiled
+    own = [potential.name for potential in given.potentials if potential.name in prior_potentials]
+    return compile_model(given, backend=backend, prior_potentials=tuple(own))
+
+
+def _only(ours: Any, theirs: Any) -> tuple[str, ...]:
+    return tuple(name for name in ours if name not in theirs)
+
+
+def _risk_lambda(readouts: list[Readout], given: float | None) -> float | None:
+    """The λ that the two Risks share, if the target is a Risk."""
+    target = readouts[0].target
+    risks = [r.target.losses is not None for r in readouts]
+    if not any(risks):
+        return None
+    if not all(risks):
+        raise LupiError(
+            f"{target.name!r} is a Risk in only one model, so the evidences are not comparable. "
+            'Use a Risk in both, or a likelihood in both with posterior="gibbs".'
+        )
+    declared = [declared_risk(r.compiled.model[target.name]) for r in readouts]
+    never, always = (risk.lam or float(target.rows or 1) for risk in declared if risk)
+    if never != always:
+        raise LupiError(
+            f"The two Risks named {target.name!r} have different λ ({never:g} and {always:g}). "
+            "Give them the same lam."
+        )
+    if given is not None and given != never:
+        raise LupiError(
+            f"lam={given:g} differs from the λ of Risk {target.name!r}, {never:g}. Set it in "
+            "lupi.Risk(..., lam=...) alone."
+        )
+    return never
+
+
+def _choose_loss(pair: Pair, readouts: list[Readout]) -> Loss | None:
+    targets = [readout.target for readout in readouts]
+    observed = all(r.target.name in r.compiled.observed for r in readouts)
+    if pair.loss is not None:
+        if not all(target.outcome and target.rows for target in targets):
+            raise LupiError(
+                f"loss= needs a target with a distribution and rows, but {targets[0].name!r} is a "
+                "Potential or a single value. Declare the loss in the models with lupi.Risk."
+            )
+        return resolve_loss(pair.loss)
+    if observed and all(target.categorical and target.rows for target in targets):
+        return zero_one()
+    if pair.posterior == "gibbs":
+        raise LupiError(
+            'posterior="gibbs" needs a loss in [0, 1], such as '
+            "loss=lupi.losses.clipped_squared(scale=...)."
+        )
+    return None
+
+
+def _side(
+    readout: Readout,
+    given: Any,
+    loss: Loss | None,
+    gibbs_lam: float | None,
+    privileged: tuple[str, ...],
+    backend: str | None,
+) -> Side:
+    target, rng = readout.target, np.random.default_rng(0)
+    probe, prepared = readout.probe(), None
+    if loss is not None:
+        sample = readout.read(tuple(target.parameters), probe, readout.training, rng)
+        prepared = prepare_loss(loss, sample, readout.outcomes(readout.training))
+        if gibbs_lam is not None:
+            readout = _gibbs(readout, loss, prepared, gibbs_lam, backend)
+    fit = given if isinstance(given, Fit) and gibbs_lam is None else None
+    side = Side(readout, split_by_row(readout, privileged), prepared, fit)
+    if prepared or target.losses is not None:
+        side.gibbs_losses(readout, probe, rng)
+    return side
+
+
+def _gibbs(
+    readout: Readout, loss: Loss, prepared: BoundedLoss, lam: float, backend: str | None
+) -> Readout:
+    """The model with −(λ/N)·loss in place of its target's log likelihood."""
+    compiled, target = readout.compiled, readout.target
+    model = compiled.model
+    losses = loss_tensor(loss, prepared, target.parameters, model[str(target.outcome)])
+    gibbs = compile_model(
+        model,
+        backend=backend,
+        prior_potentials=tuple(p.name for p in model.potentials if p.name not in compiled.terms),
+        likelihood={target.name: -lam / readout.size * losses},
+    )
+    return Readout(gibbs, target)
+
+
+def _privileged(pair: Pair, never: Readout, always: Readout) -> tuple[str, ...]:
+    ours = {*never.data, *never.compiled.terms}
+    observed = _only(always.compiled.observed, ours)
+    if pair.privileged is None:
+        outcome = (always.target.alias, always.target.outcome)
+        return (*_only(always.compiled.data, {*ours, *outcome}), *observed)
+    named = (pair.privileged,) if isinstance(pair.privileged, str) else tuple(pair.privileged)
+    staged = pair.first_stage.privileged if pair.first_stage else {}
+    if unknown := _only(named, {*always.data, *staged}):
+        raise LupiError(
+            f"privileged names {list(unknown)}, but the always-PI model's containers are "
+            f'{list(always.compiled.data)}. Wrap the PI: pm.Data("{unknown[0]}", values).'
+        )
+    read = {name for term in never.compiled.terms for name in never.term_data(term)}
+    for name in set(named) & read:
+        if np.array_equal(never.data[name], always.data[name]):
+            raise LupiError(
+                f"{name!r} is named as privileged, but the never-PI model reads it too. Take it "
+                "out of that model, or out of privileged."
+            )
+    return (*named, *_only(observed, named))
+
+
+def _differing(never: Readout, always: Readout, carried: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(
+        name
+        for name, values in always.row_data.items()
+        if name in never.compiled.data
+        and name not in (*carried, always.target.alias)
+        and not np.array_equal(never.data[name], values)
+    )
+
+
+def _warnings(
+    pair: Pair, never: CompiledModel, always: CompiledModel, risk_lam: float | None
+) -> tuple[str, ...]:
+    warnings = [*pair.warnings, *(pair.table.warnings if pair.table else ())]
+    if extra := _only(never.observed, always.terms):
+        warnings.append(
+            f"Only the never-PI model observes {', '.join(extra)}, so the evidences are of "
+            "different data and ΔZ means nothing. Check that never and always are not swapped."
+        )
+    if risk_lam and pair.loss is not None:
+        warnings.append("loss= was not used, because the models declare their own Risk.")
+    return tuple(warnings)

@@ -1,0 +1,156 @@
+"""Which rows are unseen: a holdout, or rows and groups that are left out in turn."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_lupi.adapter.new_rows import overlap_with_training, read_rows
+from pymc_lupi.adapter.outcome import TERM
+from pymc_lupi.adapter.readout import Sheet, needs_containers
+from pymc_lupi.api.comparing.metric import Metric, choose_metric
+from pymc_lupi.api.comparing.problem import Problem
+from pymc_lupi.api.request import Request
+from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.scores import Design, Method
+from pymc_lupi.inference.units import Units
+
+_FEWEST_UNITS = 5
+
+
+@dataclass(frozen=True)
+class Unseen:
+    """The plan for measuring the gain."""
+
+    metric: Metric
+    design: Design
+    units: Units
+    """Of the training rows."""
+    holdout: Sheet | None
+    no_gain: str | None
+    no_oracle: str | None
+    warnings: tuple[str, ...]
+
+
+def plan_scoring(problem: Problem, request: Request) -> Unseen:
+    """Check the holdout and the groups, and find out whether there can be a gain."""
+    groups = problem.pair.groups if request.groups is None else request.groups
+    units = _units(problem, groups)
+    metric = choose_metric(problem, holdout=request.holdout is not None)
+    holdout, no_oracle, warnings = None, None, []
+    method: Method = "leave_group_out" if units.grouped else "loo"
+    no_gain = _why_no_gain(problem, units, leave_out=request.holdout is None)
+    if request.holdout is not None and no_gain is None:
+        holdout, no_oracle = _holdout(problem, request.holdout)
+        warnings = _check_holdout(problem, holdout, units)
+        method = "holdout"
+    elif problem.pair.first_stage:
+        method = "kfold"
+    table = problem.pair.table
+    scored = units if holdout is None else Units(holdout.index)
+    design = Design(metric.name, method, scored, metric.plain, table.target.scale if table else 1.0)
+    return Unseen(metric, design, units, holdout, no_gain, no_oracle, tuple(warnings))
+
+
+def _units(problem: Problem, groups: Any) -> Units:
+    rows = problem.n or 1
+    if groups is None:
+        return Units(np.arange(rows))
+    if isinstance(groups, str):
+        data = problem.always.readout.row_data | problem.never.readout.row_data
+        if groups not in data:
+            raise LupiError(
+                f"groups={groups!r} is not one of the containers {list(data)}. Pass one label for "
+                "each row."
+            )
+        groups = data[groups]
+    labels = np.asarray(groups, dtype=object)
+    if labels.shape != (rows,):
+        raise LupiError(
+            f"groups must hold one label for each of the {rows} rows, but has shape {labels.shape}."
+        )
+    codes = pd.factorize(labels)[0]
+    if codes.min() < 0:
+        raise LupiError(f"groups has no label in row {codes.argmin()}. Give every row one.")
+    if codes.max() == 0:
+        raise LupiError("groups puts all the rows in one group, so none can be left out.")
+    return Units(codes)
+
+
+def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | None:
+    sides = (problem.never, problem.always)
+    if any(problem.target in side.terms.tangled for side in sides):
+        return (
+            f"{problem.target!r} has no likelihood for each row, so no row can be scored on its "
+            "own. Write it as an observed variable, or a vector Potential, with rows first."
+        )
+    if not leave_out:
+        return None
+    if tangled := [name for side in sides for name in side.terms.tangled]:
+        return (
+            f"{tangled[0]!r} holds data of the rows but has no entry for each row, so a row "
+            "cannot be left out of it. Give it one entry per row, or pass holdout=."
+        )
+    if units.count < _FEWEST_UNITS:
+        kind = "groups" if units.grouped else "rows"
+        return f"{units.count} {kind} are too few to measure a gain; it takes {_FEWEST_UNITS}."
+    return None
+
+
+def _holdout(problem: Problem, given: Any) -> tuple[Sheet, str | None]:
+    """The holdout's rows, and why the always-PI model cannot score them, if it cannot."""
+    never, always = problem.never.readout, problem.always.readout
+    needed, optional = never.row_inputs([TERM]), []
+    if needed is None:
+        raise needs_containers("holdout=", "never-PI")
+    if never.target.outcome in never.row_data:
+        needed = [*needed, str(never.target.outcome)]
+    if problem.deployment:
+        deployed, optional = problem.deployment.inputs([TERM], "holdout=")
+        needed = [*needed, *deployed]
+    oracle = always.row_inputs([TERM])
+    encode = getattr(problem.pair.encode, "holdout", problem.pair.encode)
+    rows = encode(given) if encode else given
+    needed = list(dict.fromkeys(needed))
+    sheet = read_rows(rows, [never, always], needed, optional, "The holdout")
+    if len(sheet.index) < _FEWEST_UNITS:
+        raise LupiError(f"The holdout has {len(sheet.index)} rows; it needs {_FEWEST_UNITS}.")
+    if oracle is None or set(oracle) & set(problem.differing):
+        return sheet, "The always-PI model does not read its PI from containers of its own."
+    try:
+        return read_rows(rows, [never, always], [*needed, *oracle], optional, "The holdout"), None
+    except LupiError as error:
+        return sheet, f"The always-PI model cannot score the holdout without its PI. {error}"
+
+
+def _check_holdout(problem: Problem, sheet: Sheet, units: Units) -> list[str]:
+    never = problem.never.readout
+    rows = {name: array for name, array in (sheet.new or {}).items() if name in never.row_data}
+    if never.target.categorical and never.target.outcome in rows:
+        p = never.read(["p"], never.probe(1), never.training, np.random.default_rng(0))["p"][0]
+        y = never.outcomes(sheet)
+        classes = 2 if p.ndim == y.ndim else p.shape[-1]
+        if not np.isin(y, np.arange(classes)).all():
+            raise LupiError(
+                f"The holdout's {never.target.outcome!r} must hold the classes 0 to {classes - 1}, "
+                f"coded as in training, but it has {np.setdiff1d(y, np.arange(classes))[0]}."
+            )
+    shared = overlap_with_training(rows, never.row_data)
+    if shared > 0.5:
+        raise LupiError(
+            "The holdout is the training data, or mostly so. Pass rows that neither model was "
+            "fitted on, or leave holdout out to score by leave-one-out."
+        )
+    warnings = []
+    if shared > 0.01:
+        warnings.append(
+            f"About {shared:.0%} of the holdout's rows are training rows too, which biases the "
+            "gain. Take them out."
+        )
+    if units.grouped:
+        warnings.append(
+            "The holdout's interval treats its rows as independent. If they come in groups too, "
+            "it is too narrow: keep one row of each group, or leave holdout out."
+        )
+    return warnings
