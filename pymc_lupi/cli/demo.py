@@ -11,8 +11,8 @@ from pymc_lupi.cli.running import run
 
 _ROWS, _FEATURES = 200, 15
 _STORY = (
-    f"Simulated data: {_ROWS} measurements, some careful and some sloppy. Each one's noise level "
-    "is known in training,\nbut not at prediction time. Is it worth training with?\n"
+    f"Simulated data: {_ROWS} measurements, some careful and some sloppy. Each one's noise\n"
+    "level is known in training, but not at prediction time. Is it worth training with?\n"
 )
 
 

@@ -14,7 +14,6 @@ from pymc_lupi.plots.canvas import (
     Look,
     Visuals,
     record_of,
-    shortened,
 )
 from pymc_lupi.plots.rows import Row, height_for, name_rows
 from pymc_lupi.records.certificates import Certificates
@@ -50,7 +49,7 @@ def plot_certificates(
         ends = [bounds.always_upper, bounds.never_lower]
         panel.band(ends, [0.5 - len(rows)] * 2, [0.5] * 2, "C2")
         panel.label(title=f"Gibbs envelope (shaded) ≥ {rounded_down(bounds.envelope)}")
-    panel.label(xlabel=f"true risk ({shortened(bounds.loss, lines=1)} loss)")
+    panel.label(xlabel="true risk (lower is better)")
     return canvas.collection
 
 

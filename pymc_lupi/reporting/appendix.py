@@ -14,7 +14,7 @@ from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.records.ranking import RankingRecord
 from pymc_lupi.reporting.document import Fact, Section, Table
-from pymc_lupi.reporting.numbers import MISSING, count, number
+from pymc_lupi.reporting.numbers import MISSING, alike, count, number
 
 _MOST_PARAMETERS = 120
 
@@ -62,7 +62,9 @@ def _posterior_table(name: str, trace: xr.DataTree, rows: int | None) -> Section
     cells = zip(shown, frame.to_numpy(dtype=float), r_hat, strict=True)
     table = Table(
         ("Parameter", "Mean", "sd", "2.5%", "97.5%", "R-hat"),
-        tuple((label, *map(number, row), number(r, decimals=2)) for label, row, r in cells),
+        tuple(
+            (label, *alike(row, spread=row[1]), number(r, decimals=2)) for label, row, r in cells
+        ),
     )
     note = "az.summary. Variables that have a value per row or read the data are left out."
     if len(shown) < len(scalars):

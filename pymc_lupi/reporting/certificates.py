@@ -17,7 +17,8 @@ def certificate_section(record: ComparisonRecord) -> Section:
         f"Risk is the mean {bounds.loss} loss on new rows, from 0 to 1, of one predictor drawn "
         "from the posterior. The averaged prediction usually does better."
     )
-    notes = (meaning, *_criterion(bounds), *bounds.assumptions)
+    assumed = (f"Assumed: {sentence}" for sentence in bounds.assumptions)
+    notes = (meaning, *_criterion(bounds), *assumed)
     return Section(*_TITLE, _answer(bounds), table=_table(bounds), notes=notes)
 
 

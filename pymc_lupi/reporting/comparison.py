@@ -97,7 +97,7 @@ def _potential_answer(record: ComparisonRecord) -> str:
     large = gap.value >= max(5, 0.1 * (record.n or 0))
     size = "Yes, a large potential" if large else "Yes" if gap.value >= 3 else "A little"
     return (
-        f"{size}: the training rows are better explained with it. That is not a gain, because "
+        f"{size}: the training rows are better explained with it. Potential is not gain: "
         "the deployed model has to do without it."
     )
 
@@ -110,6 +110,10 @@ def _transfer(record: ComparisonRecord) -> Section:
     if record.d_t and record.lam:
         cost = record.d_t.scaled(record.lam)
         answer += " " + _cost_in_words(cost, record)
+        if record.verdict == "deploy_lupi":
+            answer += (
+                " The deployed model still does better on unseen rows, which decide the verdict."
+            )
         meaning = f"{_GAP_PER_ROW}; times λ = {record.lam:g}, it is {estimate(cost)} nats"
         facts.append(Fact("Gap, D_T", estimate(record.d_t), meaning))
     if record.kappa_t:

@@ -29,6 +29,8 @@ _STYLE = {
     "axes.spines.right": False,
     "axes.spines.top": False,
     "axes.titlesize": "medium",
+    "figure.constrained_layout.hspace": 0.07,
+    "figure.constrained_layout.wspace": 0.05,
     "font.size": 11.5,
     "legend.frameon": False,
     "svg.fonttype": "none",  # The browser sets the text, so names in any script are drawn.
@@ -112,7 +114,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "The bounds against λ",
             "λ sets how much a bound trusts the training rows. The markers are the bounds "
             "reported above. The curves only show how much that choice matters: a better value "
-            "read off them would not be certified.",
+            "read off them would not be a valid bound.",
         ),
         _SAMPLER,
     ),

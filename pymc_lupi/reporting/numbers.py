@@ -7,7 +7,7 @@ from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.gain import Gain
 
 MISSING = "n/a"
-_MOST_DECIMALS = 4
+_MOST_DECIMALS = 5
 
 
 def number(
@@ -18,7 +18,7 @@ def number(
         return MISSING
     sign = "+" if signed and value else ""
     if math.isinf(value) or abs(value) >= 1e9 or (decimals is None and 0 < abs(value) < 1e-4):
-        return f"{value:{sign}.3g}"
+        return f"{value:{sign}.{digits}g}"
     if decimals is None:
         decimals = _decimals(value, digits=digits)
     return f"{value:{sign}z.{decimals}f}"
@@ -28,13 +28,14 @@ def estimate(value: Estimate | None, *, signed: bool = False) -> str:
     """``value ± error``, rounded where the error starts."""
     if value is None or math.isnan(value.value):
         return MISSING
+    most = min(max(_decimals(value.value, digits=3), 3), _MOST_DECIMALS)
     if value.mcse == 0:
-        decimals = max(_decimals(value.value, digits=3), 2) if value.value else 0
-        return number(value.value, decimals=min(decimals, _MOST_DECIMALS), signed=signed)
+        return number(value.value, decimals=most if value.value else 0, signed=signed)
     if not math.isfinite(value.mcse):
         return f"{number(value.value, decimals=1, signed=signed)} ± unknown"
-    decimals = min(_decimals(value.mcse, digits=2), _MOST_DECIMALS)
-    error = max(value.mcse, 10.0**-decimals)  # An estimate must never look exact.
+    decimals = min(_decimals(value.mcse, digits=2), most)
+    # Upwards, so that an estimate never looks more exact than it is.
+    error = max(math.ceil(round(value.mcse * 10**decimals, 1)), 1) / 10**decimals
     centre = number(value.value, decimals=decimals, signed=signed)
     return f"{centre} ± {number(error, decimals=decimals)}"
 
@@ -58,6 +59,12 @@ def gain_cells(gain: Gain) -> tuple[str, str]:
 
     centre = number(gain.value, decimals=decimals, signed=True)
     return centre, f"{shown(gain.lower)} to {shown(gain.upper)}"
+
+
+def alike(values: Sequence[float], *, spread: float) -> list[str]:
+    """The values to the same places, which show three digits of their spread."""
+    decimals = _decimals(spread, digits=3) if 1e-6 < spread < math.inf else None
+    return [number(value, decimals=decimals) for value in values]
 
 
 def rounded_up(bound: float) -> str:
@@ -91,4 +98,6 @@ def listed(names: Sequence[str], *, most: int = 12) -> str:
 
 
 def _decimals(value: float, *, digits: int) -> int:
-    return max(0, digits - 1 - math.floor(math.log10(abs(value)))) if value else 0
+    if value == 0 or not math.isfinite(value):
+        return 0
+    return max(0, digits - 1 - math.floor(math.log10(abs(value))))

@@ -87,7 +87,7 @@ def test_the_tables_are_arviz_s():
     draws = record.never.trace["posterior/beta"].sel(feature="mass").to_numpy()
     expected = [draws.mean(), draws.std(), *np.quantile(draws, [0.025, 0.975])]
     assert baseline.rows[1][0] == "beta[mass]"
-    assert list(map(float, baseline.rows[1][1:5])) == pytest.approx(expected, rel=0.01)
+    assert list(map(float, baseline.rows[1][1:5])) == pytest.approx(expected, abs=0.006)
     assert scores.rows[0][:2] == ("Baseline", f"{arviz_stats.loo(record.never.trace).elpd:.1f}")
 
 

@@ -43,7 +43,7 @@ def test_the_first_line_is_the_verdict(verdict, opening):
 def test_a_large_potential_is_not_presented_as_a_gain():
     text = words(records.comparison("no_detectable_gain"))
     assert "a large potential" in text
-    assert "That is not a gain" in text
+    assert "Potential is not gain" in text
     assert "Deploy the" not in text
 
 
