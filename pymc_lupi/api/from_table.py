@@ -53,7 +53,7 @@ class TablePair(Pair):
         # Without its recipe, a saved run cannot be mistaken for one of the unedited models.
         record = replace(self.table, method="your own models", recipe=None)
         kept = _fields(self) if pair is None else _tabular(pair, record, self.groups)
-        return Pair(**kept | {"table": record} | changes)
+        return replace(Pair(**kept), table=record, **changes)
 
     def __repr__(self) -> str:
         return "\n".join([super().__repr__(), *self.table.sentences(), *self.table.warnings])

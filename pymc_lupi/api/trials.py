@@ -1,7 +1,7 @@
 """A screening's work: one baseline, then every candidate in each role as a task of its own."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
@@ -15,6 +15,7 @@ from pymc_lupi.api.request import Request
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.screening import advise, joint_confidence, tied_ranks, widened
+from pymc_lupi.records.gain import Gain
 from pymc_lupi.records.provenance import Provenance, installed_versions
 from pymc_lupi.records.screening import Candidate, Role, ScreeningRecord, Trial
 from pymc_lupi.tables.preparation import Prepared
@@ -92,7 +93,8 @@ def _try(prepared: Prepared, baseline: Fit, options: Options, seed: int, task: _
     except LupiError as error:
         return _Outcome(None, (f"It could not be tried. {error}",))
     matches = result.placebo.matches if result.placebo else None
-    gains = result.oracle_gain, result.gain, result.placebo
+    placebo = result.placebo and Gain(*(getattr(result.placebo, f.name) for f in fields(Gain)))
+    gains = result.oracle_gain, result.gain, placebo
     return _Outcome(
         Trial(task.role, result.delta_z, *gains, matches, result.reliable), result.warnings
     )
@@ -121,8 +123,8 @@ def _candidate(
 
 
 def _ranked(candidates: list[Candidate]) -> tuple[Candidate, ...]:
-    oracle = [c.measured_always and c.measured_always.oracle_gain for c in candidates]
-    deployed = [c.training_only and c.training_only.gain for c in candidates]
+    oracle = [c.measured_always.oracle_gain if c.measured_always else None for c in candidates]
+    deployed = [c.training_only.gain if c.training_only else None for c in candidates]
     ranked = [
         replace(candidate, oracle_rank=first, gain_rank=second)
         for candidate, first, second in zip(

@@ -27,7 +27,7 @@ def widened(gain: Gain | None, confidence: float, units: int) -> Gain | None:
 def tied_ranks(gains: Sequence[Gain | None]) -> list[int | None]:
     """One more than the number of gains that are wholly above each."""
     scored = [gain for gain in gains if gain is not None]
-    return [gain and 1 + sum(other.lower > gain.upper for other in scored) for gain in gains]
+    return [1 + sum(g.lower > gain.upper for g in scored) if gain else None for gain in gains]
 
 
 def advise(candidate: Candidate) -> Advice:

@@ -98,7 +98,7 @@ def _from_frame(data: Any, names: Sequence[str] | None, source: str | None) -> T
         ) from error
     if frame.empty:
         raise LupiError(f"{title} is empty: it has no rows or no columns.")
-    check_shape(*frame.shape, title)
+    check_shape(len(frame), frame.shape[1], title)
     if names is not None and len(names) != frame.shape[1]:
         raise LupiError(
             f"{title} has {frame.shape[1]} columns, but {len(names)} names were given. "

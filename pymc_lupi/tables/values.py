@@ -55,7 +55,8 @@ def column_kind(table: Table, name: str) -> Literal["number", "category", "date"
         return "date" if dtype.kind in "mM" else "number"
     column = _Distinct.of(table, name)
     counts = np.bincount(column.codes)
-    numbers, words = {}, {}
+    numbers: dict[object, int] = {}
+    words: dict[object, int] = {}
     for cell, count in zip(column.cells, counts, strict=True):
         if not is_gap(cell, among_numbers=True):
             (numbers if is_number(cell) else words)[cell] = count

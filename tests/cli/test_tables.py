@@ -1,0 +1,100 @@
+"""From a saved spreadsheet to a verdict, editable models and predictions."""
+
+import io
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+from pymc_lupi.cli.app import app
+
+FAST = ["--seed", "1", "--cores", "1", "--tolerance", "0.05"]
+COLUMNS = ["--target", "Ill", "--privileged", "lab"]
+
+
+def invoke(*arguments):
+    return CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("tables")
+    age, lab, noise = np.random.default_rng(1).normal(size=(3, 80))
+    ill = np.where(2 * age + lab + noise > 0, "=yes", "no")
+    frame = pd.DataFrame({"age": 50 + 10 * age, "lab": lab, "ill": ill})
+    frame.to_csv(folder / "data.csv", sep=";", decimal=",", encoding="utf-16")
+    (folder / "new.csv").write_text("who,AGE\n@ann,20\nbo,80\ncy,?\n")
+    return folder
+
+
+@pytest.fixture(scope="module")
+def compared(folder):
+    outputs = ["--out", folder / "run.nc", "--write-models", folder / "models.py", "--json"]
+    done = invoke("compare", folder / "data.csv", *COLUMNS, *FAST, *outputs)
+    assert done.exit_code == 0, done.stderr
+    return json.loads(done.stdout)
+
+
+def test_a_comparison_says_what_it_inferred(compared):
+    assert compared["table"]["target"] == {
+        "name": "ill",
+        "kind": "binary",
+        "levels": ["=yes", "no"],
+    }
+    assert compared["table"]["left_out_columns"][0]["name"] == "Unnamed: 0"
+    assert compared["certificates"] is None
+    assert "scaled" in compared["absent"]["certificates"]
+
+
+def test_the_written_models_give_the_same_answer(folder, compared):
+    again = json.loads(invoke("compare", folder / "models.py", *FAST, "--json").stdout)
+    assert again["delta_z"] == pytest.approx(compared["delta_z"])
+    assert again["gain"]["value"] == pytest.approx(compared["gain"]["value"])
+
+
+@pytest.mark.usefixtures("compared")
+def test_predict_scores_every_row_and_writes_no_formula(folder):
+    done = invoke("predict", folder / "run.nc", folder / "new.csv", "--keep", "who")
+    found = pd.read_csv(io.StringIO(done.stdout))
+    assert (list(found), list(found["who"])) == (["who", "'=yes", "no"], ["'@ann", "bo", "cy"])
+    assert found["'=yes"][0] < 0.05 < found["'=yes"][2] < 0.95 < found["'=yes"][1]
+    assert "age is missing in 1" in done.stderr
+
+
+@pytest.mark.usefixtures("compared")
+def test_predict_keeps_its_input(folder):
+    done = invoke("predict", folder / "run.nc", folder / "new.csv", "--out", folder / "new.csv")
+    assert (done.exit_code, (folder / "new.csv").read_text()[:3]) == (2, "who")
+
+
+def test_screen_ranks_a_group(folder):
+    arguments = ["--target", "ill", "--privileged", "lab+age", "--json"]
+    found = json.loads(invoke("screen", folder / "data.csv", *arguments, *FAST).stdout)
+    assert [(c["name"], c["advice"]) for c in found["candidates"]] == [
+        ("lab+age", "collect_always")
+    ]
+
+
+def test_edited_models_are_not_overwritten(folder):
+    (folder / "mine.py").write_text("# edited\n")
+    done = invoke("compare", folder / "data.csv", *COLUMNS, "--write-models", folder / "mine.py")
+    assert (done.exit_code, (folder / "mine.py").read_text()) == (2, "# edited\n")
+
+
+@pytest.mark.parametrize("command", ["compare", "screen"])
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["--target", "ill", "--privileged", "labs"], "Did you mean 'lab'"),
+        (["--target", "ill", "--privileged", "lab,ill"], "two roles"),
+        ([*COLUMNS, "--names", "a,b"], "2 names were given"),
+        ([*COLUMNS, "--decimal", ";"], "decimal mark"),
+        (["--target", "ill"], "--privileged"),
+    ],
+)
+def test_bad_input_exits_with_the_cause(folder, command, arguments, cause):
+    done = invoke(command, folder / "data.csv", *arguments)
+    assert (done.exit_code, done.stdout) == (2, "")
+    assert cause in done.stderr
