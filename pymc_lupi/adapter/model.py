@@ -67,11 +67,6 @@ class CompiledModel:
         names = [each.rv.name for each in free if not each.normalised or each.rv.name in guessed]
         return [*names, *self._programs.tilts]
 
-    @property
-    def backend(self) -> str:
-        """The back end that really runs the density."""
-        return self.target.bound(self._programs.density).engine
-
     @cached_property
     def digest(self) -> str:
         """A hash of the model and its data, which is the same in every process."""

@@ -10,6 +10,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorConstant
 
 from pymc_lupi.adapter.graphs.program import Program
+from pymc_lupi.adapter.layout import Variable
 from pymc_lupi.adapter.model_graph import own_graph
 from pymc_lupi.adapter.target import ModelTarget
 from pymc_lupi.errors import LupiError
@@ -90,21 +91,20 @@ def check_densities(target: ModelTarget, data: Mapping[str, NDArray]) -> None:
         raise LupiError(f"{names} has no rows, so there are no data. Pass at least one row.")
     rng, spent, count = np.random.default_rng(0), 0, 16
     possible = dict.fromkeys(programs.terms, np.False_)
-    prior_possible = False
     while spent < draw_limit(target) / 4:
         positions = target.draw(count, rng)
-        prior, likelihood = target.log_density(positions)
-        if np.isfinite(prior + likelihood).any():
+        drawn = np.isfinite(positions).all(axis=1)
+        terms = target.bound(programs.pointwise)(count, target.run(programs.to_values, positions))
+        finite = [np.isfinite(term) for term in terms]
+        if np.all([drawn, *(x.all(axis=tuple(range(1, x.ndim))) for x in finite)], axis=0).any():
             return
-        prior_possible |= bool(np.isfinite(prior).any())
-        values = target.run(programs.to_values, positions[:256])
-        terms = target.bound(programs.pointwise)(min(count, 256), values)
-        for name, term in zip(programs.terms, terms, strict=True):
-            possible[name] = possible[name] | np.isfinite(term).any(axis=0)
-        _check_inputs(target, data, [name for name, rows in possible.items() if not rows.all()])
-        spent, count = spent + count, min(4 * count, 2**16)
-    if not prior_possible:
-        _refuse_prior(target, positions[:256])
+        for name, rows in zip(programs.terms, finite, strict=True):
+            possible[name] = possible[name] | rows.any(axis=0)
+        if drawn.any():
+            _check_inputs(target, data, [name for name, rows in possible.items() if not rows.all()])
+        spent, count = spent + count, min(4 * count, max(16, int(2e7 / target.cost)))
+    if not drawn.any():
+        _refuse_prior(target, positions)
     _refuse_data(possible, spent)
 
 
@@ -129,13 +129,12 @@ def _check_inputs(target: ModelTarget, data: Mapping[str, NDArray], failing: lis
 
 
 def _refuse_prior(target: ModelTarget, positions: NDArray) -> None:
-    terms = target.run(target.programs.prior_terms, positions)
-    pairs = zip(target.variables, terms, strict=True)
-    names = [each.name for each, term in pairs if not np.isfinite(term).any()]
-    names = names or list(target.programs.tilts) or [each.name for each in target.variables]
+    def failures(variable: Variable) -> int:
+        return int((~np.isfinite(positions[:, variable.columns])).any(axis=1).sum())
+
     raise LupiError(
-        f"The prior of {names[0]!r} is zero or NaN at every draw. "
-        "Check its parameters for NaN, its transform, and any constraint on it."
+        f"No draw from the prior of {max(target.variables, key=failures).name!r} is a finite number "
+        "within its transform's range. Check its parameters for NaN, and its transform."
     )
 
 
@@ -150,5 +149,5 @@ def _refuse_data(possible: Mapping[str, NDArray], draws: int) -> None:
             )
     raise LupiError(
         f"None of {draws:,} draws from the prior makes all of {', '.join(map(repr, possible))} "
-        "possible at once. Soften the likelihood's hard limits, or move the prior to where they hold."
+        "possible at once. Soften the hard limits, or move the prior to where they hold."
     )

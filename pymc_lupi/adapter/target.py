@@ -91,11 +91,27 @@ class ModelTarget:
 
     def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
         """The log prior and the log likelihood."""
+        if self._main is self.programs.gradient:
+            return self.gradient(positions, 1.0)[:2]
         prior, likelihood = self.run(self.programs.density, positions)
         return prior, likelihood
 
-    def gradient(self, positions: NDArray, beta: float) -> tuple[NDArray, NDArray, NDArray]:
-        """As ``log_density``, and the gradient of prior + β likelihood in the continuous columns."""
+    @property
+    def backend(self) -> str:
+        """The back end that really runs the density."""
+        return self.bound(self._main).engine
+
+    @cached_property
+    def _main(self) -> Program:
+        # Compiling a second function takes far longer than computing some unwanted gradients.
+        smooth = self.space.continuous.size == self.space.dim and self.differentiable
+        compiled = smooth and self.bound(self.programs.gradient).engine in ("numba", "jax")
+        return self.programs.gradient if compiled else self.programs.density
+
+    def gradient(
+        self, positions: NDArray, beta: float | NDArray
+    ) -> tuple[NDArray, NDArray, NDArray]:
+        """As ``log_density``, with the gradient of prior + β likelihood in continuous columns."""
         count = len(positions)
         arrays = [*split(self.variables, positions), np.full(count, beta)]
         prior, likelihood, *gradients = self.bound(self.programs.gradient)(count, arrays)

@@ -87,7 +87,7 @@ def fit_compiled(
         health=run.health,
         cross_check=peer,
         provenance=Provenance(
-            seed, asdict(options) | {"backend": compiled.backend}, installed_versions()
+            seed, asdict(options) | {"backend": compiled.target.backend}, installed_versions()
         ),
         trace=tree,
     )

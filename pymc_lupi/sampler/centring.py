@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from pymc_lupi.sampler.paths import Path
 from pymc_lupi.sampler.target import Target
 
-PROBES = 64
+PROBES = 32
 
 
 def recentre(path: Path, natural: NDArray, beta: float, rng: np.random.Generator) -> Target:
@@ -22,17 +22,18 @@ def recentre(path: Path, natural: NDArray, beta: float, rng: np.random.Generator
     among = np.searchsorted(target.space.continuous, columns)
     positions = natural[rng.choice(len(natural), PROBES)]
 
-    def slope(at: NDArray) -> NDArray:
-        path.evaluations += 2 * PROBES
-        return beta * (target.gradient(at, 1.0)[2] - target.gradient(at, 0.0)[2])[:, among]
-
     values = positions[:, columns]
     width = np.median(np.abs(values - np.median(values, axis=0)), axis=0)
     nudge = 1e-2 * width.clip(min=1e-12) * rng.choice([-1.0, 1.0], values.shape)
     nudged = positions.copy()
     nudged[:, columns] += nudge
-    here = slope(positions)
-    precision = _typical((here - slope(nudged)) / nudge).clip(min=0.0)
+    # The likelihood's gradient is the tempered density's less the prior's.
+    points, betas = np.vstack([positions, nudged] * 2), np.repeat([beta, 0.0], 2 * PROBES)
+    path.evaluations += len(points)
+    here, there = np.split(
+        np.subtract(*np.split(target.gradient(points, betas)[2][:, among], 2)), 2
+    )
+    precision = _typical((here - there) / nudge).clip(min=0.0)
     return target.recentred((precision, _typical(here + precision * values) * (precision > 0)))
 
 

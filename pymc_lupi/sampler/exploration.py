@@ -13,6 +13,9 @@ from pymc_lupi.sampler.target import Target
 from pymc_lupi.sampler.tempering import Pace, schedule, temper
 from pymc_lupi.sampler.tuning import mix
 
+RECENTRE_AFTER = 4
+"""Coordinates are chosen again when the temperature has grown by this factor."""
+
 
 @dataclass(frozen=True)
 class Exploration:
@@ -39,7 +42,13 @@ def explore(target: Target, budget: float, seed: np.random.SeedSequence) -> Expl
     rng, path = np.random.default_rng(seed), Path(target)
     particles = draw_possible(path, chain_size(target), rng)
 
+    straightened = 0.0
+
     def straighten(particles: Particles, beta: float) -> Particles:
+        nonlocal straightened
+        if 0 < beta < min(RECENTRE_AFTER * straightened, 1):
+            return particles
+        straightened = beta
         natural, _ = path.target.to_natural(particles.positions)
         old, path.target = path.target, recentre(path, natural, beta, rng)
         moved = path.evaluate(path.target.from_natural(natural))
@@ -51,7 +60,7 @@ def explore(target: Target, budget: float, seed: np.random.SeedSequence) -> Expl
     hierarchical = target.space.hierarchical.size and target.differentiable
     if hierarchical:
         particles = straighten(particles, 0.0)
-    pace = Pace(ess=0.45, most_sweeps=3, budget=budget)
+    pace = Pace(ess=0.35, most_sweeps=3, budget=budget)
     particles, stages = temper(path, particles, pace, rng, straighten if hierarchical else None)
     finished = path.evaluations <= budget or stages[-1].ess > 0.2
     particles, *_ = mix(path, particles, 1.0, stages[-1].kernel, rng, most_sweeps=3)

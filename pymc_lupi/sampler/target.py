@@ -66,8 +66,10 @@ class Target(Protocol):
     def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
         """The log prior and the log likelihood."""
 
-    def gradient(self, positions: NDArray, beta: float) -> tuple[NDArray, NDArray, NDArray]:
-        """As ``log_density``, and the gradient of prior + β likelihood in the continuous columns."""
+    def gradient(
+        self, positions: NDArray, beta: float | NDArray
+    ) -> tuple[NDArray, NDArray, NDArray]:
+        """As ``log_density``, with the gradient of prior + β likelihood in continuous columns."""
 
     def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "Target":
         """The target with its hierarchical columns standardised; in natural ones for None.

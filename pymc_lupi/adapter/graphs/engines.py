@@ -11,7 +11,9 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import Constant, Variable, rewrite_graph
 from pytensor.graph.replace import clone_replace
-from pytensor.graph.traversal import toposort
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scalar import Second
+from pytensor.tensor.basic import Alloc
 from pytensor.tensor.type import TensorType
 
 from pymc_lupi.adapter.graphs.batching import batch, batched_like
@@ -58,6 +60,10 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
         stages = ("canonicalize", "stabilize", "specialize")
         run = Interpreter([*moving, *inputs], rewrite_graph(outputs, include=stages, clone=True))
         return Engine(backend, prepare, run)
+    if backend == "numba":
+        from pymc_lupi.adapter.graphs.logistic import with_series  # Importing Numba is slow.
+
+        outputs = with_series(outputs)
     with warnings.catch_warnings():
         # An operation that Numba cannot compile runs faster through NumPy.
         warnings.filterwarnings("error", "Numba will use object mode")
@@ -116,23 +122,20 @@ def _hoist(
     Returns the variables at the cut, the inputs that stand for them, and the outputs on those.
     """
     live, cut = set(moving), {}
+    from_data = {root for root in graph_inputs(outputs) if not isinstance(root, Constant)}
 
     def stand_in(variable: Variable) -> None:
-        if variable in live or variable in cut or isinstance(variable, Constant):
+        if variable in live or variable in cut or variable not in from_data:
             return
-        # Shapes stay inside, where the back ends can see through them.
-        is_shape = (
-            variable.type.dtype == "int64" and _short(variable)
-            if hasattr(variable.type, "dtype")
-            else True
-        )
-        if variable.owner and (is_shape or not isinstance(variable.type, TensorType)):
+        if variable.owner and _stays_inside(variable):
             for each in variable.owner.inputs:
                 stand_in(each)
         else:
             cut[variable] = variable.type()
 
     for node in toposort(outputs):
+        if from_data.intersection(node.inputs):
+            from_data.update(node.outputs)
         if live.intersection(node.inputs):
             live.update(node.outputs)
             for each in node.inputs:
@@ -142,8 +145,15 @@ def _hoist(
     return list(cut), list(cut.values()), rebuild(outputs, cut)
 
 
-def _short(variable: Variable) -> bool:
-    return all(length is not None and length < 8 for length in getattr(variable.type, "shape", ()))
+def _stays_inside(variable: Variable) -> bool:
+    """Shapes and filled arrays are cheap, and the back ends can see through them."""
+    op = variable.owner.op
+    if not isinstance(variable.type, TensorType) or isinstance(op, Alloc):
+        return True
+    short = all(length is not None and length < 8 for length in variable.type.shape)
+    return isinstance(getattr(op, "scalar_op", None), Second) or (
+        short and variable.dtype == "int64"
+    )
 
 
 def _in_round_batches(function: Callable[..., Any], varying: int) -> Callable[..., list[Any]]:

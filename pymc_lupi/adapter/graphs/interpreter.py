@@ -13,9 +13,9 @@ from typing import Any
 import numpy as np
 import pytensor.scalar as ps
 from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import IfElse
 from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.traversal import toposort
-from pytensor.ifelse import IfElse
 from pytensor.scan.op import Scan
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise

@@ -5,12 +5,11 @@ that differ only in their numbers share one entry of the cache.
 """
 
 import hashlib
+import logging
 import uuid
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -23,34 +22,15 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.variable import TensorConstant
 
 from pymc_lupi.adapter.graphs.engines import Engine, Graph, batched_engine, looping_engine
-from pymc_lupi.adapter.graphs.interpreter import Interpreter
+from pymc_lupi.adapter.graphs.footprint import Footprint, measure_footprint
 from pymc_lupi.adapter.graphs.rebuilding import lower, rebuild
 
 LARGE_CONSTANT = 8
 """Smaller constants stay in the graph, since they may be shapes."""
-CHUNK_ELEMENTS = 2**16
-"""The size of a chunk's largest array, which should fit in the processor's cache."""
-MEMORY_ELEMENTS = 2**25
-"""All of a chunk's arrays together hold at most this many numbers: 256 MB."""
 CACHED_PROGRAMS = 256
 
+_log = logging.getLogger(__name__)
 _cache: OrderedDict[Hashable, "_Compiled"] = OrderedDict()
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """The arrays that one particle needs, counted in elements."""
-
-    total: int
-    largest: int
-    python_calls: int
-    """Operations from outside PyTensor, which run once per particle."""
-
-    @property
-    def chunk(self) -> int:
-        """How many particles to evaluate at once."""
-        fast = max(16, CHUNK_ELEMENTS // self.largest)
-        return max(1, min(fast, 4096, MEMORY_ELEMENTS // self.total))
 
 
 class _Compiled:
@@ -58,7 +38,7 @@ class _Compiled:
 
     def __init__(self, graph: Graph, backend: str) -> None:
         self.graph = graph
-        self.core = Interpreter([*graph.varying, *graph.generators, *graph.fixed], graph.outputs)
+        self.footprints: dict[Hashable, Footprint] = {}
         self.names = list(dict.fromkeys([backend, "numpy", "loop"]))
         self.engines: dict[str, Engine] = {}
         self.proven: set[str] = set()
@@ -79,6 +59,7 @@ class _Compiled:
             except Exception:
                 if name == "loop":
                     raise
+                _log.debug("The %s engine failed; trying the next.", name, exc_info=True)
                 continue
             self.names = [each for each in self.names[:at] if each in self.proven] + self.names[at:]
             self.proven.add(name)
@@ -156,7 +137,7 @@ class BoundProgram:
     def __init__(self, program: Program, fixed: list[Any]) -> None:
         self.program, self.fixed = program, fixed
         self._prepared: dict[str, Sequence[Any]] = {}
-        self._footprint: Footprint | None = None
+        self._shapes = [np.shape(value) for value in fixed]
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.program, self.fixed)
@@ -182,24 +163,12 @@ class BoundProgram:
         return self.program.compiled.names[0]
 
     def footprint(self, arrays: Sequence[NDArray]) -> Footprint:
-        """Measure what one particle needs, by running the first of ``arrays`` that will run."""
-        if self._footprint is None:
-            core = self.program.compiled.core
-            live = set(core.inputs[: -len(self.fixed) or None])
-            generators = [np.random.default_rng(0)] * len(self.program.generators)
-            sizes, calls = [1], 0
-            with suppress(Exception):  # The engines will report it, if it is more than bad luck.
-                for node, results in core.trace(
-                    *(x[0, ...] for x in arrays), *generators, *self.fixed
-                ):
-                    if live.intersection(node.inputs):
-                        live.update(node.outputs)
-                        sizes += map(np.size, results)
-                        calls += not type(node.op).__module__.startswith(
-                            ("pytensor", "pymc", "abc")
-                        )
-            self._footprint = Footprint(sum(sizes), max(sizes), calls)
-        return self._footprint
+        """What one particle needs, for arrays of these shapes."""
+        shapes = (*(x.shape[1:] for x in arrays), *self._shapes)
+        known = self.program.compiled.footprints
+        if shapes not in known:
+            known[shapes] = measure_footprint(self.program.compiled.graph, arrays, self.fixed)
+        return known[shapes]
 
     def digest(self) -> str:
         """A hash of the operations and the data, which is the same in every process."""

@@ -13,7 +13,7 @@ _RANGES = {ps.Sigmoid: (0.0, 1.0), ps.Exp: (0.0, np.inf), ps.Softplus: (0.0, np.
 
 def simplify(outputs: list[Variable]) -> list[Variable]:
     """The same outputs, with fewer exponentials and logarithms."""
-    return rebuild(outputs, {}, lambda *at: _known_range(*at) or _one_branch(*at))
+    return rebuild(outputs, {}, lambda *at: _known_range(*at) or _one_branch(*at) or _square(*at))
 
 
 def _scalar_op(variable: Variable) -> type | None:
@@ -31,6 +31,14 @@ def _known_range(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         bounds = _RANGES.get(_scalar_op(value))
         if bounds and isinstance(limit, Constant) and np.all(limit.data == bounds[side]):
             return [pt.ones_like(value.owner.inputs[0], dtype="bool")]
+    return None
+
+
+def _square(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """A square has a cheaper gradient than a power."""
+    if _scalar_op(node.outputs[0]) is ps.Pow and isinstance(power := inputs[1], Constant):
+        if power.data.size == 1 and power.data.item() == 2:
+            return [pt.sqr(inputs[0].astype(node.outputs[0].dtype))]
     return None
 
 
