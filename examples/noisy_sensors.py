@@ -1,6 +1,6 @@
 """Privileged information that does improve the deployed model: how noisy each reading was.
 
-A plant predicts a batch's yield from 20 process settings. Its past yields were measured by a good
+A plant predicts a batch's yield from 40 process settings. Its past yields were measured by a good
 instrument or a poor one, and the log says which. A future batch has not been measured at all, so
 the instrument is privileged. The data are simulated, so there are fresh batches to check on.
 
@@ -16,7 +16,7 @@ import pymc as pm
 
 import pymc_lupi as lupi
 
-SETTINGS = 20
+SETTINGS = 40
 rng = np.random.default_rng(0)
 true_effects = rng.normal(size=SETTINGS)
 
@@ -38,7 +38,7 @@ def regression(rows: dict[str, np.ndarray], *, knows_instrument: bool) -> pm.Mod
     return model
 
 
-past = batches(160)
+past = batches(240)
 never = regression(past, knows_instrument=False)
 always = regression(past, knows_instrument=True)
 

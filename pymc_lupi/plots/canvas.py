@@ -142,7 +142,8 @@ class Panel:
     def bar(self, start: float, end: float, y: float, color: str, *, half: float = 0.25) -> None:
         """A horizontal bar."""
         edges = ([start, end], [y - half] * 2, [y + half] * 2)
-        self._draw("bar", "fill_between_y", edges, {"color": color, "alpha": 0.75})
+        if math.isfinite(start) and math.isfinite(end):
+            self._draw("bar", "fill_between_y", edges, {"color": color, "alpha": 0.75})
 
     def band(self, x: Any, bottom: Any, top: Any, color: str) -> None:
         """A pale area."""

@@ -30,6 +30,8 @@ def arviz_tables(record: Any) -> list[Section]:
             "az.loo: the log score on left-out rows, summed; higher is better. Rows with a high "
             "Pareto k make it unsure, and nothing was refitted for this table."
         )
+        if isinstance(record, ComparisonRecord) and record.posterior == "gibbs":
+            note += " These posteriors are Gibbs, so the scores are of −λ/N times the loss."
         tables.append(Section("Leave-one-out", table=Table(header, tuple(scores)), notes=(note,)))
     return [table for table in tables if table]
 

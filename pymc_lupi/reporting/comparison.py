@@ -1,5 +1,6 @@
 """Comparisons and first looks in words."""
 
+import math
 from dataclasses import replace
 
 from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
@@ -84,17 +85,29 @@ def _potential(record: ComparisonRecord) -> Section:
 
 
 def _potential_answer(record: ComparisonRecord) -> str:
-    if record.observed_privileged:
+    if unshared := _unshared_observations(record):
         return (
-            f"Only the oracle observes {listed(record.observed_privileged)}, so the two evidences "
-            "are of different data, and the sign of ΔZ means nothing here."
+            f"Only {unshared}, so the two evidences are of different data, and the sign of ΔZ "
+            "means nothing here."
         )
-    gap = record.delta_z
+    mismatched = record.deployment and record.deployment.prior_mismatch
+    caveat = " The two models' priors differ, which moves ΔZ too." if mismatched else ""
+    return _gap_in_words(record.delta_z, record.n or 0) + caveat
+
+
+def _unshared_observations(record: ComparisonRecord) -> str:
+    if record.observed_privileged:
+        return f"the oracle observes {listed(record.observed_privileged)}"
+    extra = sorted(record.never.observed.keys() - record.always.observed.keys() - {record.target})
+    return f"the baseline observes {listed(extra)}" if extra else ""
+
+
+def _gap_in_words(gap: Estimate, rows: int) -> str:
     if abs(gap.value) < max(1, 3 * gap.mcse):
         return "Nothing clear: the two models explain the training rows about equally well."
     if gap.value < 0:
         return "None found: under these priors the baseline explains the training rows better."
-    large = gap.value >= max(5, 0.1 * (record.n or 0))
+    large = gap.value >= max(5, 0.1 * rows)
     size = "Yes, a large potential" if large else "Yes" if gap.value >= 3 else "A little"
     return (
         f"{size}: the training rows are better explained with it. Potential is not gain: "
@@ -137,11 +150,13 @@ def _map_in_words(deployment: DeploymentRecord) -> str:
 
 
 def _cost_in_words(cost: Estimate, record: ComparisonRecord) -> str:
+    if not math.isfinite(cost.value):
+        return "Without the PI, some of its draws make the training rows impossible."
     if abs(cost.value) < max(0.5, 3 * cost.mcse):
         return "That hardly changes the fit to the training rows."
     effect = "costs" if cost.value > 0 else "adds"
     sentence = f"Without the PI, that {effect} {number(abs(cost.value))} nats of fit"
-    if record.observed_privileged or record.delta_z.value < 1:
+    if _unshared_observations(record) or record.delta_z.value < 1:
         return f"{sentence} on the training rows."
     return (
         f"{sentence} on the training rows, against a potential of {number(record.delta_z.value)}."

@@ -29,7 +29,7 @@ def estimate(value: Estimate | None, *, signed: bool = False) -> str:
     if value is None or math.isnan(value.value):
         return MISSING
     most = min(max(_decimals(value.value, digits=3), 3), _MOST_DECIMALS)
-    if value.mcse == 0:
+    if value.mcse == 0 or math.isinf(value.value):
         return number(value.value, decimals=most if value.value else 0, signed=signed)
     if not math.isfinite(value.mcse):
         return f"{number(value.value, decimals=1, signed=signed)} ± unknown"

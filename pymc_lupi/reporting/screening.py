@@ -65,7 +65,7 @@ def _conclusion(record: ScreeningRecord) -> tuple[str, Tone, str]:
         return (
             f"Worth collecting for training alone: {training}.",
             "good",
-            "Confirm it with `compare`, on rows that were not screened if you have them."
+            "Confirm it with a full comparison, on rows that were not screened if you have them."
             + (f" Useful only if also measured at prediction time: {always}." if always else "")
             + caution,
         )

@@ -24,18 +24,23 @@ with pm.Model() as model:
 """
 STUCK = """
 import os, time
-import numpy as np, pymc as pm, pytensor, pytensor.tensor as pt
-PARENT = os.getpid()
+import pymc as pm, pytensor.tensor as pt
+from pytensor.graph import Op
+PARENT, GIVE_UP = os.getpid(), time.time() + 100
 
-@pytensor.wrap_py(itypes=[pt.dscalar], otypes=[pt.dscalar])
-def slow(value):
-    if os.getpid() != PARENT:
-        print("a worker is busy", flush=True)
-        time.sleep(600)
-    return np.asarray(value)
+class Slow(Op):
+    itypes = otypes = [pt.dscalar]
+
+    def perform(self, node, inputs, outputs):
+        if os.getpid() != PARENT:
+            print("a worker is busy", flush=True)
+            time.sleep(600)
+        if time.time() < GIVE_UP:
+            time.sleep(0.02)  # Workers join only a run that lasts.
+        outputs[0][0] = inputs[0].copy()
 
 with pm.Model() as model:
-    pm.Normal("y", slow(pm.Normal("mean")), observed=[0.5, 1.0])
+    pm.Normal("y", Slow()(pm.Normal("mean")), observed=[0.5, 1.0])
 """
 
 

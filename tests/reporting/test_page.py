@@ -4,7 +4,6 @@ import base64
 import io
 import re
 import shutil
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import arviz_stats
@@ -15,6 +14,7 @@ from PIL import Image
 
 import pymc_lupi as lupi
 from pymc_lupi.api.result import Result
+from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.reporting.appendix import arviz_tables
 from tests.reporting import records
 
@@ -32,7 +32,7 @@ def reports(tmp_path_factory):
     comparison.lupi["posterior/beta"].loc[{"feature": MARKUP}] += 3
     chosen = {
         "comparison": comparison,
-        "unreliable": replace(records.bare_comparison(), **_unreliable()),
+        "unreliable": records.comparison("unreliable", **_not_finite()),
         "ranking": records.ranking(LABELS[:2]),
         "screening": records.screening(LABELS[:4]),
         "fit": records.fit(),
@@ -41,8 +41,18 @@ def reports(tmp_path_factory):
     return {name: lupi.report(Result(r), folder / f"{name}.html") for name, r in chosen.items()}
 
 
-def _unreliable():
-    return {"always": records.fit(reliable=False), "warnings": ("The weights are too uneven.",)}
+def _not_finite():
+    """Changes that leave a comparison with numbers that are not finite."""
+    always = records.fit(reliable=False, kl=Estimate(np.nan, np.nan))
+    always.trace["posterior/beta"][0, 0, 0] = np.inf
+    always.trace["log_likelihood/y"][0, 0, 0] = -np.inf
+    return {
+        "always": always,
+        "delta_z": Estimate(20.0, np.inf),
+        "d_t": Estimate(np.inf, np.nan),
+        "margin": Estimate(-np.inf, np.nan),
+        "certificates": None,
+    }
 
 
 def figure_texts(path):
@@ -122,7 +132,7 @@ def browser():
 
 @pytest.mark.parametrize(
     ("name", "figures"),
-    [("comparison", 7), ("unreliable", 3), ("ranking", 2), ("screening", 1), ("fit", 2)],
+    [("comparison", 7), ("unreliable", 5), ("ranking", 2), ("screening", 1), ("fit", 2)],
 )
 def test_a_phone_draws_every_figure_offline_and_without_errors(name, figures, reports, browser):
     address, requests, complaints = reports[name].as_uri(), [], []

@@ -94,6 +94,12 @@ def test_observed_privileged_information_takes_the_meaning_from_the_sign():
     assert "large potential" not in text
 
 
+def test_data_that_only_the_baseline_observes_does_the_same():
+    text = words(records.comparison(never=records.fit(observed={"y": "digest", "z": "other"})))
+    assert "Only the baseline observes z" in text
+    assert "large potential" not in text
+
+
 def test_a_bracket_is_not_shown_as_a_value():
     text = words(records.comparison(kappa_t=Contraction(None, None, 0.0, 9.0), margin=None))
     assert "κ_T 0 to 9.00" in text
