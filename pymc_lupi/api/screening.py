@@ -10,7 +10,7 @@ from pymc_lupi.api.options import Options, resolve_seed
 from pymc_lupi.api.result import Result
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.records.screening import Candidate, ScreeningRecord
-from pymc_lupi.tables.preparation import prepare
+from pymc_lupi.tables.preparation import SCREENING, prepare
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.roles import Names, as_names, assign_roles, candidate_groups, mentioned
 
@@ -116,8 +116,7 @@ def screen(
         ignore=ignore,
         groups=groups,
     )
-    method = "each candidate as a marginalised covariate, and as a noise scale"
-    prepared = prepare(read, roles, method=method, kind=kind, positive=as_names(positive))
+    prepared = prepare(read, roles, method=SCREENING, kind=kind, positive=as_names(positive))
     # Imported here, so that loading a saved screening does not import PyMC.
     from pymc_lupi.api.trials import run_trials
 

@@ -35,12 +35,15 @@ class Column:
     """Whether one more indicator says that the value is missing."""
     decimal: str | None = None
     """The decimal mark that the training file used, if it showed one."""
+    logarithm: tuple[float, ...] = ()
+    """The centre and scale of its logarithm, where that is a second encoded column."""
 
     @property
     def labels(self) -> tuple[str, ...]:
         """The names of the encoded columns."""
         indicators = tuple(f"{self.name}={level}" for level in self.levels[1:])
         own = indicators if self.kind == "category" else (self.name,)
+        own += (f"log({self.name})",) if self.logarithm else ()
         return (*own, f"{self.name} is missing") if self.marks_missing else own
 
 
@@ -151,6 +154,8 @@ def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
         if (names := [column.name for column in columns if column.kind == kind])
     ]
     sentences = [f"{role}: {'; '.join(parts) or 'none'}."]
+    if logged := [column.name for column in columns if column.logarithm]:
+        sentences.append(f"The noise may also depend on the logarithm of {listing(logged)}.")
     if gaps := [f"{column.missing} in {column.name}" for column in columns if column.missing]:
         sentences.append(f"Missing values: {listing(gaps)}; {remedy}.")
     return sentences

@@ -27,6 +27,22 @@ def learn_numbers(table: Table, name: str, *, privileged: bool) -> Column:
     return _with_gaps(column, np.isnan(values), privileged)
 
 
+def with_logarithm(table: Table, column: Column) -> Column:
+    """Add the logarithm of a wide-ranging positive column that sets a noise scale.
+
+    The log of the scale is linear in the encoded columns. With the logarithm among them, the
+    noise can be proportional to a recorded standard error, or to any power of it.
+    """
+    if column.kind != "number":
+        return column
+    values = read_numbers(table, column.name)[0]
+    present = values[~np.isnan(values)]
+    if not 0 < present.min() < present.max() / 3 or len(np.unique(present)) < 3:
+        return column
+    logs = np.log(present)
+    return replace(column, logarithm=(float(logs.mean()), float(logs.std())))
+
+
 def learn_category(table: Table, name: str, *, privileged: bool) -> Column:
     """Give a centred indicator to each level but the commonest. Rare levels share one."""
     labels = merge_cases(read_labels(table, name))[0]
@@ -88,6 +104,10 @@ def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
         gaps = np.isnan(values)
         # A constant is kept only for its gaps, and then adds nothing itself.
         block = (values[:, None] - column.center[0]) / (column.scale or np.inf)
+        if column.logarithm:
+            center, scale = column.logarithm
+            logs = np.log(np.where(values > 0, values, np.nan))
+            block = np.column_stack([block, (logs - center) / scale])
     else:
         labels = read_labels(table, name)
         gaps, codes = labels == "", _codes(labels, column)

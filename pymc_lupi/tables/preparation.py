@@ -21,6 +21,7 @@ from pymc_lupi.tables.encoding import (
     encode_privileged,
     learn_category,
     learn_numbers,
+    with_logarithm,
 )
 from pymc_lupi.tables.limits import MAX_ENCODED_COLUMNS, MIN_ROWS
 from pymc_lupi.tables.roles import Roles
@@ -28,6 +29,8 @@ from pymc_lupi.tables.table import UNNAMED, Table
 from pymc_lupi.tables.target import describe_target, encode_target, has_target
 from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
 
+SCREENING = "each candidate as a marginalised covariate, and as a noise scale"
+_NOISE_METHODS = ("noise", "gp_regression", "heteroscedastic_dropout", SCREENING)
 _FEWEST_MEASURED = 5
 
 
@@ -54,9 +57,17 @@ class Prepared:
     def restricted(self, names: Sequence[str], method: str) -> "Prepared":
         """The same rows with only some of the privileged columns, used in one way."""
         columns = self.record.privileged
-        kept = [column.name in names for column in columns for _ in column.labels]
-        chosen = tuple(column for column in columns if column.name in names)
-        record = replace(self.record, privileged=chosen, method=method, warnings=())
+        chosen = {
+            column.name: column if method in _NOISE_METHODS else replace(column, logarithm=())
+            for column in columns
+            if column.name in names
+        }
+        kept = [
+            column.name in chosen and label in chosen[column.name].labels
+            for column in columns
+            for label in column.labels
+        ]
+        record = replace(self.record, privileged=(*chosen.values(),), method=method, warnings=())
         return replace(self, record=record, x_star=self.x_star[:, kept])
 
 
@@ -93,6 +104,8 @@ def prepare(
     if not privileged:
         reasons = "; ".join(f"{name!r}: {found.left_out[name]}" for name in roles.privileged)
         raise LupiError(f"No privileged column can be used ({reasons}). Choose another.")
+    if method in _NOISE_METHODS:
+        privileged = tuple(with_logarithm(table, column) for column in privileged)
     _check_width((*features, *privileged), table)
     x, y = encode_features(table, features)[0], encode_target(table, target)
     x_star = encode_privileged(table, privileged)

@@ -16,10 +16,10 @@ AGE, LAB, NOISE = RNG.normal(size=(3, N))
 Y = AGE + LAB + NOISE
 
 
-def prepared(columns, *, kind=None, positive=(), **roles):
+def prepared(columns, *, method="marginalize", kind=None, positive=(), **roles):
     table = read_table({"age": AGE, "lab": LAB, "y": Y} | columns)
     assigned = assign_roles(table, **{"target": "y", "privileged": "lab"} | roles)
-    return prepare(table, assigned, method="marginalize", kind=kind, positive=positive)
+    return prepare(table, assigned, method=method, kind=kind, positive=positive)
 
 
 @pytest.mark.parametrize(
@@ -56,6 +56,13 @@ def test_numbers_are_standardised_and_codes_become_indicators():
     assert found.record.features[1].labels == ("thal=3", "thal=7")
     expected = [(AGE - AGE.mean()) / AGE.std(), (code == 3) - 0.25, (code == 7) - 0.15]
     np.testing.assert_allclose(found.x.T, expected, atol=1e-12)
+
+
+def test_a_positive_noise_level_also_enters_by_its_logarithm():
+    found = prepared({"lab": np.exp(LAB)}, method="noise")
+    np.testing.assert_allclose(found.x_star[:, 1], (LAB - LAB.mean()) / LAB.std(), atol=1e-12)
+    plain = found.restricted(["lab"], "marginalize").x_star
+    np.testing.assert_array_equal(plain, prepared({"lab": np.exp(LAB)}).x_star)
 
 
 def test_only_rows_with_no_target_are_left_out():
