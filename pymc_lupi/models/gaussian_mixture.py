@@ -65,7 +65,6 @@ def mixture(
     with pm.Model(coords=coords) as never:
         weight, log_density = _components(points, chosen)
         first, second = log_density[:, 0] + pt.log1p(-weight), log_density[:, 1] + pt.log(weight)
-        pm.Deterministic("log_odds", second - first)
         pm.Potential("density", pt.logaddexp(first, second))
     with pm.Model(coords=coords) as always:
         weight, log_density = _components(points, chosen)
@@ -94,9 +93,14 @@ def _components(x: np.ndarray, prior: MixturePrior) -> tuple[pt.TensorVariable, 
     variance = pm.InverseGamma("variance", prior.alpha, prior.beta, dims="component")
     sd = pt.sqrt(variance / prior.kappa)[:, None]
     mean = pm.Normal("mean", prior.mean, sd, dims=("component", "feature"))
-    points = pm.Data("x", x)
-    distance = (points**2).sum(axis=1)[:, None] - 2 * points @ mean.T + (mean**2).sum(axis=1)
-    return weight, -(distance / variance + x.shape[1] * pt.log(2 * np.pi * variance)) / 2
+    return weight, _log_density(pm.Data("x", x), mean, variance)
+
+
+def _log_density(
+    x: pt.TensorVariable, mean: pt.TensorVariable, variance: pt.TensorVariable
+) -> pt.TensorVariable:
+    distance = (x**2).sum(axis=1)[:, None] - 2 * x @ mean.T + (mean**2).sum(axis=1)
+    return -(distance / variance + x.shape[1] * pt.log(2 * np.pi * variance)) / 2
 
 
 def _log_labelling(z: pt.TensorVariable, prior: MixturePrior) -> pt.TensorVariable:
@@ -107,7 +111,9 @@ def _log_labelling(z: pt.TensorVariable, prior: MixturePrior) -> pt.TensorVariab
 
 
 def _component(model: pm.Model) -> tuple[Any, Any]:
-    return pm.Bernoulli.dist(logit_p=model["log_odds"]), None
+    log_density = _log_density(model["x"], model["mean"], model["variance"])
+    log_odds = pm.math.logit(model["weight"]) + log_density[:, 1] - log_density[:, 0]
+    return pm.Bernoulli.dist(logit_p=log_odds), None
 
 
 def _encode(encoder: Encoder, new_rows: Any) -> Rows:

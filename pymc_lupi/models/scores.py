@@ -46,21 +46,19 @@ def noise_scale(x_star: pt.TensorVariable, prior_sd: float) -> pt.TensorVariable
     return pt.exp(x_star @ pm.Normal("noise_weights", 0, prior_sd, dims="privileged"))
 
 
-def hidden_layer(
-    inputs: pt.TensorVariable, dim: str, prior_sd: float, prefix: str = ""
-) -> pt.TensorVariable:
+def hidden_layer(x: pt.TensorVariable, prior_sd: float) -> pt.TensorVariable:
     """Add a tanh layer to the current model, and return its features.
 
     The prior shrinks with the number of inputs, so that the units do not start saturated.
     """
-    columns = len(pm.modelcontext(None).coords[dim])
-    weights = pm.Normal(f"{prefix}hidden_weights", 0, prior_sd / columns**0.5, dims=(dim, "unit"))
-    return pt.tanh(inputs @ weights + pm.Normal(f"{prefix}hidden_bias", 0, 0.5, dims="unit"))
+    sd = prior_sd / len(pm.modelcontext(None).coords["feature"]) ** 0.5
+    weights = pm.Normal("hidden_weights", 0, sd, dims=("feature", "unit"))
+    return pt.tanh(x @ weights + pm.Normal("hidden_bias", 0, 0.5, dims="unit"))
 
 
-def head(features: pt.TensorVariable, dims: tuple[str, ...], prefix: str = "") -> pt.TensorVariable:
+def head(features: pt.TensorVariable, dims: tuple[str, ...]) -> pt.TensorVariable:
     """Add the weights from the hidden units to the current model, and return their score."""
     coords = pm.modelcontext(None).coords
     centre = head_centre(len(coords["unit"]), len(coords[dims[0]]) if dims else 1)
     centre = centre if dims else centre[:, 0]
-    return features @ pm.Normal(f"{prefix}head", centre, HEAD_SD, dims=("unit", *dims))
+    return features @ pm.Normal("head", centre, HEAD_SD, dims=("unit", *dims))

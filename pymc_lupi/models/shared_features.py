@@ -6,10 +6,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import FirstStage, Pair, Rows
+from pymc_lupi.api.pair import Pair, Rows
 from pymc_lupi.models.outcomes import CLASSES, Outcome
 from pymc_lupi.models.scores import Priors
-from pymc_lupi.models.stages import UNCERTIFIED, Stage, point_network
+from pymc_lupi.models.stages import Stages, point_network
 from pymc_lupi.models.training import Training
 from pymc_lupi.solvers import checks
 
@@ -79,18 +79,14 @@ def tram(
     learn = partial(_features, hidden=hidden, prior_sd=feature_prior_sd, seed=random_seed)
     plain, privileged = partial(learn, privileged=False), partial(learn, privileged=True)
     never, always = (_plain_head(rows, priors, stage(source)) for stage in (plain, privileged))
-    stages = FirstStage(
-        {"x_star": rows.x_star}, Stage(rows, privileged).always, Stage(rows, plain).never
-    )
     return rows.pair(
         never,
         always,
         default_priors=priors.untouched,
         privileged=(),
         carried=("hidden_weights", "hidden_bias"),
-        first_stage=None if split else stages,
-        uncertified=None if split else UNCERTIFIED,
         notes=(_NOTE,),
+        **Stages(rows, source, privileged, plain).fields(),
     )
 
 

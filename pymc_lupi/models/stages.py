@@ -2,33 +2,53 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from pymc_lupi.api.pair import Rows
+from pymc_lupi.api.pair import FirstStage, Rows
+from pymc_lupi.inference.permutation import permute_residuals
 from pymc_lupi.models.training import Training
 from pymc_lupi.solvers.network import Network, fit_network
 
-UNCERTIFIED = (
+type Learner = Callable[[Training], Rows]
+
+_UNCERTIFIED = (
     "The first stage was fitted on the same rows, so no certificate holds. Pass split= to the "
     "builder to fit it on rows of its own."
 )
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
-    """Learns a second stage's containers from some of the rows."""
+class Stages:
+    """How each model's containers are learned from ``source``, which may be the models' rows."""
 
     rows: Training
-    learn: Callable[[Training], Rows]
+    source: Training
+    always: Learner
+    never: Learner | None = None
 
-    def always(self, privileged: Rows, train: np.ndarray, rng: np.random.Generator) -> Rows:
-        """Learn from the rows ``train``, with this PI in place of theirs."""
-        return self.learn(replace(self.rows, x_star=privileged["x_star"]).take(train))
+    def fields(self) -> dict[str, Any]:
+        """What a pair needs to refit the stages in its folds and its placebo."""
+        if self.source is not self.rows:
+            return {"permute": self._placebo}
+        never = self._refit_never if self.never else None
+        stage = FirstStage({"x_star": self.rows.x_star}, self._refit_always, never)
+        return {"first_stage": stage, "uncertified": _UNCERTIFIED}
 
-    def never(self, train: np.ndarray, rng: np.random.Generator) -> Rows:
-        """Learn from the rows ``train``."""
-        return self.learn(self.rows.take(train))
+    def _refit_always(self, privileged: Rows, train: np.ndarray, rng: np.random.Generator) -> Rows:
+        return self.always(replace(self.rows, x_star=privileged["x_star"]).take(train))
+
+    def _refit_never(self, train: np.ndarray, rng: np.random.Generator) -> Rows:
+        return self.never(self.rows.take(train)) if self.never else {}
+
+    def _placebo(self, rng: np.random.Generator) -> Rows:
+        """The PI is permuted in the rows that were set aside too, and the stage learned again."""
+        rows, source = (
+            replace(part, x_star=permute_residuals(part.x_star, part.x, rng))
+            for part in (self.rows, self.source)
+        )
+        return {"x_star": rows.x_star} | self.always(source)
 
 
 def point_network(

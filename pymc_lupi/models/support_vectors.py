@@ -45,8 +45,8 @@ def svm_plus(
     sharpness : float
         Above 1, or a violation would cost less than the slack that it saves.
     hidden : int
-        With 1 or more, f and g each gain that many tanh units, and g predicts the row's hinge loss
-        in place of bounding it: a row costs C · (hinge + ``imitation`` · (hinge − g)²). This is
+        With 1 or more, f gains that many tanh units, and g predicts the row's hinge loss in place
+        of bounding it: a row costs C · (hinge + ``imitation`` · (hinge − softplus g)²). This is
         the idea of MIML-FCN+.
     imitation : float
         That weight; used only with hidden units.
@@ -82,10 +82,10 @@ def svm_plus(
     with pm.Model(coords=rows.coords | units) as never:
         pm.Potential("y", -c * penalty(1 - _margin(rows, priors, hidden)) / sharpness)
     with pm.Model(coords=rows.privileged_coords | units) as always:
-        shortfall, slack = 1 - _margin(rows, priors, hidden), _correction(rows, priors, hidden)
+        shortfall, slack = 1 - _margin(rows, priors, hidden), _correction(rows, priors)
         if hidden:
             hinge = penalty(shortfall) / sharpness
-            pm.Potential("y", -c * (hinge + imitation * (hinge - slack) ** 2))
+            pm.Potential("y", -c * (hinge + imitation * (hinge - pt.softplus(slack)) ** 2))
         else:
             pm.Potential("y", -c * (slack + penalty(shortfall - slack) + penalty(-slack)))
     return rows.pair(
@@ -104,18 +104,15 @@ def _margin(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable:
     x = pm.Data("x", rows.x)
     score, _ = linear_score(x, rows, priors)
     if hidden:
-        score += head(hidden_layer(x, "feature", priors.prior_sd), ())
+        score += head(hidden_layer(x, priors.prior_sd), ())
     return (2 * pm.Data("labels", rows.y) - 1) * pm.Deterministic("score", score)
 
 
-def _correction(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable:
+def _correction(rows: Training, priors: Priors) -> pt.TensorVariable:
     """g(x*)."""
     x_star, sd = pm.Data("x_star", rows.x_star), priors.privileged_prior_sd
     slack = pm.Normal("correcting_intercept", 0, priors.intercept_prior_sd)
-    slack += x_star @ pm.Normal("correcting_weights", 0, sd, dims="privileged")
-    if hidden:
-        slack += head(hidden_layer(x_star, "privileged", sd, "correcting_"), (), "correcting_")
-    return slack
+    return slack + x_star @ pm.Normal("correcting_weights", 0, sd, dims="privileged")
 
 
 def _vote(model: pm.Model) -> tuple[Any, Any]:

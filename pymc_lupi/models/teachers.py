@@ -8,11 +8,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import FirstStage, Pair, Rows
+from pymc_lupi.api.pair import Pair, Rows
 from pymc_lupi.errors import LupiError
 from pymc_lupi.models.outcomes import CLASSES, Outcome, all_logits
 from pymc_lupi.models.scores import Priors, head, hidden_layer, linear_score
-from pymc_lupi.models.stages import UNCERTIFIED, Stage, point_network
+from pymc_lupi.models.stages import Stages, point_network
 from pymc_lupi.models.training import Training
 from pymc_lupi.solvers import checks
 
@@ -118,11 +118,8 @@ def distillation(
         never,
         always,
         default_priors=priors.untouched,
-        first_stage=None
-        if split
-        else FirstStage({"x_star": rows.x_star}, Stage(rows, teach).always),
-        uncertified=None if split else UNCERTIFIED,
         notes=(_NOTE,),
+        **Stages(rows, source, teach).fields(),
     )
 
 
@@ -134,7 +131,7 @@ def _student(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable |
     """Add the student and its target to the current model; return its hidden features."""
     x = pm.Data("x", rows.x)
     score, _ = linear_score(x, rows, priors)
-    features = hidden_layer(x, "feature", priors.prior_sd) if hidden else None
+    features = hidden_layer(x, priors.prior_sd) if hidden else None
     if features is not None:
         score += head(features, rows.outcome.dims)
     rows.outcome.observe(score, rows.y, noise_sd=priors.noise_prior_sd)

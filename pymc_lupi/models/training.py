@@ -87,6 +87,7 @@ class Training:
     x_star: np.ndarray
     y: np.ndarray
     encoder: Encoder
+    set_aside: int = 0
 
     @classmethod
     def read(
@@ -154,7 +155,7 @@ class Training:
                 f"`split={share}` sets aside {aside.sum()} of {len(aside)} rows. "
                 f"Choose a share that leaves each part {MIN_ROWS} or more."
             )
-        return self.take(~aside), self.take(aside)
+        return replace(self.take(~aside), set_aside=int(aside.sum())), self.take(aside)
 
     def need_features(self, method: str) -> None:
         """Refuse rows that have no ordinary column."""
@@ -178,6 +179,12 @@ class Training:
             "encode": self.encoder,
             "warnings": self._scale_warnings() if default_priors else (),
         }
+        if self.set_aside:
+            fields["notes"] = (
+                *fields.get("notes", ()),
+                f"{self.set_aside} rows were set aside by split=, and the baseline's posterior "
+                "does not see them. Part of a gain may come from that: judge it without a split.",
+            )
         return Pair(never, always, deploy, **(usual | fields))
 
     def _scale_warnings(self) -> tuple[str, ...]:

@@ -13,10 +13,12 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.sampler.weights import log_sum_exp
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.labels import binary_labels
 
 MAX_UNLABELLED_ROWS = 18
+_BLOCK = 15_000  # densities evaluated at a time, few enough to stay in the cache
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -79,9 +81,9 @@ class MixtureDraws:
 
         def component(block: np.ndarray, k: int) -> np.ndarray:
             distance = cdist(block, self.mean[:, k], "sqeuclidean")
-            return special.logsumexp(height[:, k] - distance / (2 * self.variance[:, k]), axis=1)
+            return log_sum_exp(height[:, k] - distance / (2 * self.variance[:, k]))
 
-        blocks = np.array_split(points, 1 + len(points) * draws // 1_000_000)
+        blocks = np.array_split(points, max(1, min(len(points), len(points) * draws // _BLOCK)))
         return np.vstack([np.c_[component(block, 0), component(block, 1)] for block in blocks])
 
     def log_density(self, x: ArrayLike) -> np.ndarray:
