@@ -58,7 +58,7 @@ class Effort:
 
 def default_budget(target: Target) -> int:
     """Evaluations that take a few minutes, unless the model is very cheap or very costly."""
-    return int(np.clip(2e11 / target.cost, 3e5, 3e7))
+    return int(min(max(3e10 / target.cost, 3e5, 1e4 * target.space.dim), 1e7))
 
 
 def _in_turn(function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:

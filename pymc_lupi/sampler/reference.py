@@ -1,7 +1,8 @@
 """A density close to the posterior that is easy to draw from and exactly normalised.
 
 It is a mixture. Each component is a multivariate Student t on the real columns, with a tenth of
-its mass in a wider and heavier copy, times independent categorical laws on the labels.
+its mass in a wider and heavier copy, times independent categorical laws on the labels. Skewed
+columns may be straightened first.
 """
 
 from dataclasses import dataclass, replace
@@ -14,11 +15,14 @@ from scipy import special
 from pymc_lupi.sampler.covariance import solve_lower
 from pymc_lupi.sampler.labels import draw_labels, log_probability
 from pymc_lupi.sampler.target import Space
+from pymc_lupi.sampler.warp import Warp
 from pymc_lupi.sampler.weights import log_sum_exp
 
 WIDE_SHARE = 0.1
 WIDE_FREEDOM = 2.5
 WIDE_VARIANCE = 1.5
+
+type _Views = dict[Warp | None, tuple[NDArray, NDArray]]
 
 
 @dataclass(frozen=True)
@@ -31,11 +35,17 @@ class Component:
     """A lower factor of the scale matrix."""
     table: NDArray
     freedom: float = 8.0
+    warp: Warp | None = None
 
     @cached_property
     def whitener(self) -> NDArray:
         """Offsets from the mean, times this, have the identity as their scale matrix."""
         return solve_lower(self.factor, np.eye(len(self.factor)))
+
+    @cached_property
+    def precision(self) -> NDArray:
+        """The inverse of the scale matrix."""
+        return self.whitener @ self.whitener.T
 
     @cached_property
     def log_scale(self) -> float:
@@ -79,21 +89,15 @@ class Reference:
             nu = np.where(wide, WIDE_FREEDOM, each.freedom)
             stretch = np.sqrt(np.where(wide, WIDE_VARIANCE, 1.0) * nu / rng.chisquare(nu))
             noise = rng.standard_normal((rows.size, len(each.mean))) * stretch[:, None]
-            positions[rows[:, None], space.real] = each.mean + noise @ each.factor.T
+            real = each.mean + noise @ each.factor.T
+            positions[rows[:, None], space.real] = each.warp.backward(real) if each.warp else real
             if space.labels.size:
                 positions[rows[:, None], space.labels] = draw_labels(each.table, rows.size, rng)
         return positions
 
     def distances(self, positions: NDArray) -> tuple[NDArray, NDArray]:
         """By component and position: the squared distance, and the rest of the log density."""
-        real, labels = positions[:, self.space.real], positions[:, self.space.labels]
-        shape = len(self.components), len(positions)
-        distance, rest = np.empty(shape), np.empty(shape)
-        for at, each in enumerate(self.components):
-            white = (real - each.mean) @ each.whitener
-            distance[at] = np.einsum("ij,ij->i", white, white)
-            rest[at] = each.log_scale + (log_probability(each.table, labels) if labels.size else 0)
-        return distance, rest
+        return self._distances(positions, self._straightened(positions))
 
     def by_component(self, positions: NDArray) -> NDArray:
         """Each component's part of the log density, components first."""
@@ -106,21 +110,42 @@ class Reference:
 
     def gradient(self, positions: NDArray) -> tuple[NDArray, NDArray]:
         """The log density, and its gradient in the continuous columns."""
-        distance, rest = self.distances(positions)
-        core, wide = self._radial(distance)
-        total = log_sum_exp(rest + np.logaddexp(core, wide), axis=0)
+        views = self._straightened(positions)
+        distance, rest = self._distances(positions, views)
+        core, wide = (rest + part for part in self._radial(distance))
+        total = log_sum_exp(np.logaddexp(core, wide), axis=0)
+        core, wide = np.exp(core - total), np.exp(wide - total)
         real, nu = positions[:, self.space.real], self._freedom
-        dim = real.shape[1]
-        pull = np.exp(rest + core - total) * (nu + dim) / (nu + distance)
-        pull += (
-            np.exp(rest + wide - total)
-            * (WIDE_FREEDOM + dim)
-            / (WIDE_FREEDOM * WIDE_VARIANCE + distance)
-        )
+        pull = core * (nu + real.shape[1]) / (nu + distance)
+        pull += wide * (WIDE_FREEDOM + real.shape[1]) / (WIDE_FREEDOM * WIDE_VARIANCE + distance)
+        slopes = {warp: warp.slopes(real) for warp in views if warp}
         gradient = np.zeros_like(real)
-        for each, strength in zip(self.components, pull, strict=True):
-            gradient -= strength[:, None] * ((real - each.mean) @ each.whitener @ each.whitener.T)
+        for at, each in enumerate(self.components):
+            own = -pull[at, :, None] * ((views[each.warp][0] - each.mean) @ each.precision)
+            if each.warp:
+                stretch, bend = slopes[each.warp]
+                own = own * stretch + (core[at] + wide[at])[:, None] * bend
+            gradient += own
         return total, gradient[:, : self.space.continuous.size]
+
+    def _straightened(self, positions: NDArray) -> _Views:
+        real = positions[:, self.space.real]
+        warps = dict.fromkeys(each.warp for each in self.components)
+        return {warp: warp.forward(real) if warp else (real, np.zeros(1)) for warp in warps}
+
+    def _distances(self, positions: NDArray, views: _Views) -> tuple[NDArray, NDArray]:
+        labels, shape = positions[:, self.space.labels], (len(self.components), len(positions))
+        distance, rest = np.empty(shape), np.empty(shape)
+        for at, each in enumerate(self.components):
+            real, log_jacobian = views[each.warp]
+            white = (real - each.mean) @ each.whitener
+            distance[at], rest[at] = (
+                np.einsum("ij,ij->i", white, white),
+                each.log_scale + log_jacobian,
+            )
+            if labels.size:
+                rest[at] += log_probability(each.table, labels)
+        return distance, rest
 
     @property
     def _freedom(self) -> NDArray:

@@ -11,6 +11,7 @@ from pymc_lupi.sampler.labels import fit_table
 from pymc_lupi.sampler.paths import Particles
 from pymc_lupi.sampler.reference import Component, Reference, radial
 from pymc_lupi.sampler.target import Space
+from pymc_lupi.sampler.warp import Warp, fit_warp
 from pymc_lupi.sampler.weights import log_sum_exp
 
 SIZES = (2, 4, 8, 16, 32)
@@ -48,11 +49,47 @@ def fit_reference(
     """
     # Copies of a particle are neighbours, so blocks keep them on one side of the split.
     held = np.arange(len(draws)) // 8 % 3 == 0
-    train, test = draws[~held], draws[held]
-    best = _judge(space, train, test, np.ones((1, len(train))))
-    if start and len(start.components) > 1:
-        shares = _expectation_maximisation(space, train, _shares(start, train), steps=2)
-        best = min(best, _judge(space, train, test, shares), key=lambda each: each.score)
+    whole = np.ones((1, (~held).sum()))
+    best, view, warp = _judge(space, draws[~held], draws[held], whole), draws, None
+    if best.mismatch > CLOSE_ENOUGH / 2 and (
+        trial := fit_warp(draws.positions[:, space.continuous])
+    ):
+        straight = _straighten(space, draws, trial)
+        candidate = _judge(space, straight[~held], straight[held], whole)
+        # The warp has seen the held-out draws, so it must win by more than that is worth.
+        if candidate.score < best.score - 0.03 - 3 * trial.columns.size / len(draws):
+            best, view, warp = candidate, straight, trial
+    known = _shares(start, draws[~held]) if start and len(start.components) > 1 else None
+    best = _grow(space, view[~held], view[held], best, known, rng)
+    reference = _maximise(space, view, _shares(best.reference, view), best.shape, best.reference)
+    components = (
+        replace(each, freedom=best.freedom, factor=each.factor * np.sqrt(best.variance), warp=warp)
+        for each in reference.components
+    )
+    return Reference(space, tuple(components))
+
+
+def _straighten(space: Space, draws: Particles, warp: Warp) -> Particles:
+    """The draws with their density and gradient in the warp's coordinates."""
+    real, positions = draws.positions[:, space.continuous], draws.positions.copy()
+    positions[:, space.continuous], log_jacobian = warp.forward(real)
+    stretch, bend = warp.slopes(real)
+    gradient = None if draws.gradient is None else (draws.gradient - bend) / stretch
+    return replace(draws, positions=positions, base=draws.base - log_jacobian, gradient=gradient)
+
+
+def _grow(
+    space: Space,
+    train: Particles,
+    test: Particles,
+    best: _Candidate,
+    known: NDArray | None,
+    rng: np.random.Generator,
+) -> _Candidate:
+    """Try the ``known`` split into components, and then ever larger mixtures while they help."""
+    if known is not None:
+        candidate = _judge(space, train, test, known)
+        best = min(best, candidate, key=lambda each: each.score)
     misses = 0
     for size in SIZES:
         too_large = size * (space.real.size + 6) > len(train)
@@ -62,8 +99,7 @@ def fit_reference(
         candidate = _judge(space, train, test, shares)
         better = candidate.score < best.score - 0.03
         best, misses = (candidate, 0) if better else (best, misses + 1)
-    reference = _maximise(space, draws, _shares(best.reference, draws), best.shape, best.reference)
-    return _with_tails(reference, best.freedom, best.variance)
+    return best
 
 
 def _shares(reference: Reference, draws: Particles) -> NDArray:
@@ -185,11 +221,3 @@ def _tails(
     scores = log_weights.mean(axis=1) + mismatch / 2
     at = scores.argmin()
     return _Candidate(reference, shape, grid[at, 0], variance[at].item(), scores[at], mismatch[at])
-
-
-def _with_tails(reference: Reference, freedom: float, variance: float) -> Reference:
-    components = (
-        replace(each, freedom=freedom, factor=each.factor * np.sqrt(variance))
-        for each in reference.components
-    )
-    return Reference(reference.space, tuple(components))
