@@ -150,7 +150,7 @@ def gibbs_risk(losses: ArrayLike, weights: ArrayLike | None = None) -> float:
     ``losses`` has one row per predictor and one column per outcome. ``weights`` are the
     predictors' posterior masses, equal by default.
     """
-    return float(np.mean(np.average(np.asarray(losses), axis=0, weights=weights)))
+    return float(np.mean(_posterior_mean(losses, weights)))
 
 
 def averaged_predictor_risk(
@@ -162,8 +162,7 @@ def averaged_predictor_risk(
 
     ``predictions`` has one row per predictor, and ``loss`` scores one such row.
     """
-    average = np.average(np.asarray(predictions), axis=0, weights=weights)
-    return float(np.mean(np.asarray(loss(average))))
+    return float(np.mean(np.asarray(loss(_posterior_mean(predictions, weights)))))
 
 
 def paired_lower_bound(differences: ArrayLike, *, delta: float) -> float:
@@ -198,6 +197,11 @@ def _check(n: int, lam: float, epsilon: float) -> None:
         raise LupiError(f"n is the number of rows: it must be at least 1, not {n!r}.")
     check_lambda(lam)
     check_epsilon(epsilon)
+
+
+def _posterior_mean(values: ArrayLike, weights: ArrayLike | None) -> np.ndarray:
+    masses = None if weights is None else np.asarray(weights)
+    return np.average(np.asarray(values), axis=0, weights=masses)
 
 
 def _curvature(rate: float) -> float:

@@ -109,8 +109,8 @@ def _agree(fast: Callable, slow: Callable, sample: Arrays, y: np.ndarray) -> boo
     return got.shape == expected.shape and np.allclose(got, expected, equal_nan=True)
 
 
-def _placeholder(array: np.ndarray) -> pt.TensorVariable:
-    return pt.tensor(dtype=array.dtype.name, shape=(None,) * array.ndim)
+def _placeholder(array: np.ndarray | pt.TensorVariable) -> pt.TensorVariable:
+    return pt.tensor(dtype=str(array.dtype), shape=(None,) * array.ndim)
 
 
 def _from_tensors(loss: Loss, sample: Arrays, y: np.ndarray) -> BoundedLoss:
@@ -157,7 +157,9 @@ def loss_tensor(
     if not isinstance(losses, pt.TensorVariable):
         inputs = [*(parameters[name] for name in prepared.needs), y]
 
-        @pytensor.wrap_py(itypes=[value.type for value in inputs], otypes=[pt.dvector])
+        @pytensor.wrap_py(
+            itypes=[_placeholder(value).type for value in inputs], otypes=[pt.dvector]
+        )
         def numpy_loss(*arrays: np.ndarray) -> np.ndarray:
             draw = {name: a[None] for name, a in zip(prepared.needs, arrays, strict=False)}
             return prepared.batched(draw, arrays[-1]).reshape(len(arrays[-1]), -1).mean(axis=1)

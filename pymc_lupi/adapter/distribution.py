@@ -2,6 +2,7 @@
 
 import inspect
 from functools import cache
+from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
@@ -9,10 +10,13 @@ from pymc.distributions.distribution import Distribution
 from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.scalar.math import Sigmoid
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.xtensor.type import XTensorType
+from pytensor.xtensor.vectorization import XRV
 
 
 @cache
-def _parameter_names(op_type: type) -> tuple[str, ...]:
+def _parameter_names(op_type: Any) -> tuple[str, ...]:
     """PyMC names an op's parameters only in the signature of its distribution's ``logp``."""
     for family in vars(pm.distributions).values():
         is_family = isinstance(family, type) and issubclass(family, Distribution)
@@ -21,10 +25,27 @@ def _parameter_names(op_type: type) -> tuple[str, ...]:
     return ()
 
 
+def plain_law(variable: Any, shape: tuple[int, ...]) -> pt.TensorVariable | None:
+    """The variable's distribution on plain tensors, also for one from ``pymc.dims``."""
+    if not isinstance(variable.type, XTensorType):
+        return variable
+    op = variable.owner.op
+    if not (isinstance(op, XRV) and isinstance(op.core_op, RandomVariable)):
+        return None
+    batch = [dim for dim in variable.type.dims if dim not in op.core_dims[1]]
+    parameters = []
+    for value, core in zip(op.dist_params(variable.owner), op.core_dims[0], strict=True):
+        own = value.type.dims
+        order = [own.index(dim) if dim in own else "x" for dim in (*batch, *core)]
+        parameters.append(value.values.dimshuffle(order))
+    size = pt.as_tensor(shape[: len(batch)], dtype="int64")
+    return op.core_op.make_node(op.rng_param(variable.owner), size, *parameters).outputs[1]
+
+
 def named_inputs(variable: pt.TensorVariable) -> dict[str, pt.TensorVariable]:
     """The parameters as the graph holds them; empty for a distribution that names none."""
     op = variable.owner.op
-    names = _parameter_names(type(op))
+    names = _parameter_names(op.__class__)
     values = op.dist_params(variable.owner) if names else ()
     return dict(zip(names, values, strict=True)) if len(names) == len(values) else {}
 

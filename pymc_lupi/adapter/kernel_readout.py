@@ -14,6 +14,8 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.sampler.weights import log_sum_exp
 
 _LOGS = (TERM, "logp")
+_CELLS = 200_000
+"""Draws times rows in one evaluation."""
 _PARAMETER_DRAWS = 64
 _NOISY = 0.1
 """The relative error of a row's averaged likelihood past which the row gets more draws."""
@@ -49,12 +51,12 @@ class KernelReadout:
     ) -> Arrays:
         """See :class:`~pymc_lupi.adapter.readout.Predictor`."""
         wanted = tuple(dict.fromkeys("p" if name == "logit_p" else name for name in names))
-        found, noise = self._average(wanted, values, sheet, rng, precise, eager=False)
+        found, noise = self._average(wanted, values, sheet, rng, precise)
         for factor in _SECOND_LOOKS if self.movable is not None else ():
             worst = np.argsort(-noise)[: max(1, self.readout.size // factor)]
             if (worst := worst[noise[worst] > _NOISY]).size:
                 hard = Sheet(sheet.index[worst], sheet.new)
-                again, noise[worst] = self._average(wanted, values, hard, rng, precise, eager=True)
+                again, noise[worst] = self._average(wanted, values, hard, rng, precise, factor)
                 for name in wanted:
                     found[name][:, worst] = again[name]
         if sheet.new is None and not precise:
@@ -73,7 +75,7 @@ class KernelReadout:
         sheet: Sheet,
         rng: np.random.Generator,
         precise: bool,
-        eager: bool,
+        effort: int = 1,
     ) -> tuple[Arrays, np.ndarray]:
         """The averaged outputs, and the relative error of each row's likelihood.
 
@@ -89,22 +91,27 @@ class KernelReadout:
             places = np.arange(size // count * count).reshape(-1, count)
         # Averaged parameters settle far sooner than the average of a likelihood does.
         wanted = min(self.draws, _PARAMETER_DRAWS) if precise and TERM not in names else self.draws
-        calls = wanted if eager else math.ceil(wanted / len(places))
+        calls = math.ceil(wanted * effort / len(places))
         draws = count_draws(values)
-        blocks = np.array_split(np.arange(draws), 1 if precise else min(draws, calls))
+        each = draws if precise else math.ceil(draws / calls)
+        blocks = np.resize(np.arange(draws), (math.ceil(draws / each), each))
         repeats = math.ceil(calls / len(blocks))
+        together = max(1, _CELLS // (each * size))
         rows, inputs = self._rows(sheet, slots)
         parts, likelihoods = [], []
-        for block in blocks:
-            chunk, total = take(values, block), _Average()
-            for _ in range(repeats):
-                data = inputs | self._draw(rows, slots, rng)
-                found = self.readout.evaluate(names, chunk, data, rng, places)
-                total.add(found, block)
+        for batch in np.array_split(blocks, math.ceil(len(blocks) / together)):
+            total, step = _Average(), min(repeats, max(1, together // len(batch)))
+            chosen = take(values, np.tile(batch.ravel(), step))
+            for _ in range(math.ceil(repeats / step)):
+                drawn = [self._draw(rows, slots, rng) for _ in range(step * len(batch))]
+                pi = {n: np.repeat([d[n] for d in drawn], each, axis=0) for n in self.privileged}
+                found = self.readout.evaluate(names, chosen | pi, inputs, rng, places)
+                total.add({n: a.reshape(step, batch.size, *a.shape[1:]) for n, a in found.items()})
                 if TERM in found:
-                    likelihoods.append(_log_mean(found[TERM], axis=0))
+                    by_call = found[TERM].reshape(len(drawn), each, *places.shape)
+                    likelihoods.append(_log_mean(by_call, axis=1).reshape(-1, count))
             parts.append(total.result())
-        averaged = {name: np.concatenate([part[name] for part in parts]) for name in names}
+        averaged = {name: np.concatenate([part[name] for part in parts])[:draws] for name in names}
         noise = _relative_error(np.concatenate(likelihoods)) if likelihoods else np.zeros(count)
         return averaged, noise
 
@@ -150,21 +157,22 @@ class KernelReadout:
 
 
 class _Average:
-    """A running mean of outputs shaped (draws, copies, rows, ...), over calls and copies."""
+    """A running mean of outputs shaped (repeats, draws, copies, rows, ...), for each draw."""
 
     def __init__(self) -> None:
         self.totals: Arrays = {}
         self.calls = 0
 
-    def add(self, found: Arrays, draws: np.ndarray) -> None:
+    def add(self, found: Arrays) -> None:
         for name, array in found.items():
             if name == DRAW:
-                self.totals[name] = array[np.arange(len(draws)), draws % array.shape[1]]
+                draws = np.arange(array.shape[1])
+                self.totals[name] = array[0, draws, draws % array.shape[2]]
             elif name in _LOGS:
-                mean = _log_mean(array, axis=1)
+                mean = _log_mean(_log_mean(array, axis=0), axis=1)
                 self.totals[name] = np.logaddexp(self.totals[name], mean) if self.calls else mean
             else:
-                self.totals[name] = self.totals.get(name, 0.0) + array.mean(axis=1)
+                self.totals[name] = self.totals.get(name, 0.0) + array.mean(axis=(0, 2))
         self.calls += 1
 
     def result(self) -> Arrays:

@@ -9,7 +9,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_lupi.adapter.model import CompiledModel
-from pymc_lupi.adapter.readout import Arrays, Readout, count_draws
+from pymc_lupi.adapter.readout import Arrays, Readout, count_draws, counted
 from pymc_lupi.errors import LupiError
 
 type Function = Callable[[xr.Dataset], Mapping]
@@ -56,12 +56,13 @@ class DrawMap:
                 f"variables are {expected}. Return those."
             )
         count = count_draws(values)
-        return {
+        aligned = {
             variable.name: self._aligned(
                 variable.name, variable.shape, mapped[variable.name], count
             )
             for variable in self.never.variables
         }
+        return counted(aligned, count)
 
     def _dataset(self, values: Arrays) -> xr.Dataset:
         model, names = self.always.compiled.model, self.deterministics

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pymc_lupi.adapter.outcome import containers_read
 from pymc_lupi.adapter.readout import Arrays, Readout, Sheet
 from pymc_lupi.errors import LupiError
 
@@ -45,13 +46,16 @@ def _length(given: Any) -> int:
 
 
 def _find(given: Any, model: Readout, name: str) -> Any:
-    """By its own name, by its container's, or as the columns that its coords name."""
+    """By name (an observed variable and its container share theirs), or by its columns' coords."""
     if name in given:
         return given[name]
-    if name == model.target.name and model.target.alias in given:
-        return given[model.target.alias]
-    dims = model.compiled.model.named_vars_to_dims.get(name) or ()
-    labels = model.compiled.model.coords.get(dims[1]) if len(dims) == 2 else None
+    graph = model.compiled.model
+    for variable in graph.observed_RVs:
+        names = {variable.name, *containers_read(graph, [graph.rvs_to_values[variable]])}
+        if name in names and (other := next((n for n in names if n in given), None)):
+            return given[other]
+    dims = list(graph.named_vars_to_dims.get(name) or ())
+    labels = graph.coords.get(dims[-1]) if len(dims) == 2 else None
     if labels and all(label in given for label in labels):
         return np.column_stack([given[label] for label in labels])
     return None

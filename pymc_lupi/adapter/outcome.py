@@ -9,7 +9,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from pymc_lupi.adapter.distribution import fresh_copy, is_categorical, row_parameters
+from pymc_lupi.adapter.distribution import fresh_copy, is_categorical, plain_law, row_parameters
+from pymc_lupi.adapter.graphs.rebuilding import as_tensor
 from pymc_lupi.adapter.model import CompiledModel
 from pymc_lupi.adapter.risk import PREDICTION_SUFFIX, declared_risk
 from pymc_lupi.errors import LupiError
@@ -96,12 +97,15 @@ def describe_target(
 def _distributed(
     name: str, law: Any, outcome: Any, shape: tuple[int, ...], alias: str | None
 ) -> Target:
+    rows, holder = shape[0] if shape else None, None if outcome is None else outcome.name
+    if (law := plain_law(law, shape)) is None:
+        return Target(name, rows, holder, alias, {}, None, None, categorical=False)
     return Target(
         name=name,
-        rows=shape[0] if shape else None,
-        outcome=None if outcome is None else outcome.name,
+        rows=rows,
+        outcome=holder,
         alias=alias,
-        parameters=row_parameters(law, outcome, shape),
+        parameters=row_parameters(law, None if outcome is None else as_tensor(outcome), shape),
         draw=fresh_copy(law),
         losses=None,
         categorical=is_categorical(law),

@@ -4,8 +4,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.model.fgraph import ModelFreeRV, fgraph_from_model, model_from_fgraph
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.random.op import RandomVariable
 
 from pymc_lupi.adapter.distribution import named_inputs
+from pymc_lupi.adapter.model import CompiledModel
 
 # Each family's width parameter, and the power of the scale by which it is multiplied.
 _WIDTHS = {
@@ -26,11 +28,12 @@ _WIDTHS = {
 }
 
 
-def scale_priors(model: pm.Model, scale: float) -> tuple[pm.Model, tuple[str, ...]]:
+def scale_priors(compiled: CompiledModel, scale: float) -> tuple[pm.Model, tuple[str, ...]]:
     """Multiply the width of each prior that has a fixed one; also return those variables' names.
 
     A width that is itself a random variable is left alone, since its own prior is scaled.
     """
+    model = compiled.model
     graph, memo = fgraph_from_model(model, inlined_views=True)
     scaled = []
     for variable in model.free_RVs:
@@ -47,10 +50,15 @@ def scale_priors(model: pm.Model, scale: float) -> tuple[pm.Model, tuple[str, ..
         parameters = [value * scale**power if n == name else value for n, value in inputs.items()]
         graph.replace(drawn, _rebuilt(drawn, parameters), import_missing=True)
         scaled.append(variable.name)
-    return model_from_fgraph(graph), tuple(scaled)
+    copy = model_from_fgraph(graph)
+    # A finished fit's model may have been given other data since.
+    for name, values in compiled.data.items():
+        copy[name].set_value(values)
+    return copy, tuple(scaled)
 
 
 def _rebuilt(drawn: pt.TensorVariable, parameters: list) -> pt.TensorVariable:
     node, op = drawn.owner, drawn.owner.op
-    rebuild = op if hasattr(op, "rng_fn") else op.rv_op
-    return rebuild(*parameters, size=op.size_param(node))
+    if isinstance(op, RandomVariable):
+        return op.make_node(op.rng_param(node), op.size_param(node), *parameters).outputs[1]
+    return op.rv_op(*parameters, size=op.size_param(node))

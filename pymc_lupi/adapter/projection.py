@@ -28,6 +28,9 @@ class Projection:
         """The dropped columns of a position; None unless their own prior terms are π*(v | w)."""
         model, mask = self.always.model, np.zeros(self.always.dim, dtype=bool)
         gone = {model[name] for name in self.dropped}
+        for name in self.always.unnormalised:
+            if gone & {model[name], *term_inputs(model, name)}:
+                return None
         for variable in self.always.variables:
             name = variable.name
             entries = self.dropped.get(name, np.zeros(1, dtype=bool))
@@ -39,7 +42,10 @@ class Projection:
             if entries.all():
                 block[:] = True
             elif entries.any():
-                if model[name].owner.op.ndim_supp != 0 or block.size != entries.size:
+                if (
+                    getattr(model[name].owner.op, "ndim_supp", None) != 0
+                    or block.size != entries.size
+                ):
                     return None
                 block[:] = entries
         return mask
@@ -77,8 +83,8 @@ def as_projection(draw_map: DrawMap, values: Arrays) -> Projection | None:
         }
     inputs = {name: _entries(array) for name, array in values.items()}
     everything = [entry for entries in inputs.values() for entry in entries]
-    outputs = [entry for array in draw_map(values).values() for entry in _entries(array)]
-    kept = set(outputs)
+    mapped = draw_map(values)
+    kept = {entry for each in draw_map.never.variables for entry in _entries(mapped[each.name])}
     if len(set(everything)) < len(everything) or not kept <= set(everything):
         return None
     masks = {name: np.array([e not in kept for e in entries]) for name, entries in inputs.items()}
@@ -93,10 +99,13 @@ def _entries(array: np.ndarray) -> list[bytes]:
 def prior_mismatch(draw_map: DrawMap, rng: np.random.Generator) -> tuple[str, ...]:
     """The never-PI variables whose prior is not the always-PI prior pushed through T."""
     never, always = draw_map.never, draw_map.always.compiled
+    if not (never.dim and always.dim):
+        return ()
     count = int(np.clip(400_000 // max(never.dim, 1), 2_000, 20_000))
     with np.errstate(all="ignore"):
-        source = always.to_values(always.draw_prior(count, rng))
-        pushed, own = draw_map(source), never.to_values(never.draw_prior(count, rng))
+        # Direct draws even of a tilted prior: those by MCMC are slow, and too alike for the test.
+        source = always.to_values(always.target.draw(count, rng))
+        pushed, own = draw_map(source), never.to_values(never.target.draw(count, rng))
         unequal = _unequal_densities(draw_map, source, pushed)
     entries = sum(array[0].size for array in own.values())
     limit = stats.kstwobign.isf(_FALSE_ALARM / max(entries, 1)) * math.sqrt(2 / count)

@@ -1,6 +1,6 @@
 """Read a model's prediction of its target, for draws of its variables and a choice of rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Protocol
@@ -9,10 +9,12 @@ import numpy as np
 
 from pymc_lupi.adapter.model import CompiledModel
 from pymc_lupi.adapter.outcome import DRAW, TERM, Target, containers_read, data_names, term_inputs
+from pymc_lupi.adapter.varying_data import VaryingData
 from pymc_lupi.errors import LupiError
 
 type Arrays = dict[str, np.ndarray]
 
+NO_VARIABLE = "no variable"
 _CHUNK = 500_000
 """Draws times rows in one evaluation."""
 
@@ -55,6 +57,11 @@ def count_draws(values: Arrays) -> int:
     return len(next(iter(values.values()))) if values else 1
 
 
+def counted(values: Arrays, count: int) -> Arrays:
+    """Draws that know their number even when the model has no free variable."""
+    return values or {NO_VARIABLE: np.zeros(count)}
+
+
 def take(values: Arrays, index: slice | np.ndarray) -> Arrays:
     """The same entries of each array's first axis."""
     return {name: array[index] for name, array in values.items()}
@@ -72,7 +79,7 @@ class Readout:
     target: Target
     changes: Arrays = field(default_factory=dict)
     """Containers whose values differ from the compiled model's."""
-    functions: dict[tuple[str, ...], Callable] = field(default_factory=dict, repr=False)
+    functions: dict[tuple, VaryingData] = field(default_factory=dict, repr=False)
 
     @cached_property
     def data(self) -> Arrays:
@@ -126,23 +133,21 @@ class Readout:
         rng: np.random.Generator,
         columns: slice | np.ndarray = slice(None),
     ) -> Arrays:
-        """The named outputs, with ``data`` in the containers."""
+        """The named outputs, with ``data`` in the containers.
+
+        ``values`` may hold containers too, which then have their own rows at each draw.
+        """
         data = self.changes | data
         if self.target.alias and self.target.name in data:
             data[self.target.alias] = data[self.target.name]
-        tensors = tuple(name for name in names if name != TERM)
-        if tensors and tensors not in self.functions:
-            outputs = self.target.outputs
-            self.functions[tensors] = self.compiled.function([outputs[name] for name in tensors])
+        key = tuple(names), tuple(name for name in values if name in self.data)
+        if key not in self.functions:
+            outputs = self.target.outputs | {TERM: self.target.name}
+            self.functions[key] = VaryingData(self.compiled, [outputs[n] for n in names], key[1])
         parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for chunk in self.chunks(values):
-            found = {}
-            if tensors:
-                found = dict(zip(tensors, self.functions[tensors](chunk, data, rng), strict=True))
-            if TERM in names:
-                found[TERM] = row_sums(self.compiled.pointwise(chunk, data)[self.target.name])
-            for name in names:
-                parts[name].append(found[name][:, columns])
+            for name, found in zip(names, self.functions[key](chunk, data, rng), strict=True):
+                parts[name].append((row_sums(found) if name == TERM else found)[:, columns])
         return {name: p[0] if len(p) == 1 else np.concatenate(p) for name, p in parts.items()}
 
     def chunks(self, values: Arrays) -> Iterator[Arrays]:
@@ -159,12 +164,12 @@ class Readout:
     def probe(self, count: int = 4) -> Arrays:
         """A few unremarkable values of the free variables; prior draws can overflow."""
         rng = np.random.default_rng(0)
-        positions = self.compiled.draw_prior(count, rng)
+        positions = self.compiled.target.draw(count, rng).copy()
         for variable in self.compiled.variables:
             if not variable.discrete:
                 block = positions[:, self.compiled.columns(variable.name)]
                 block[:] = 0.3 * rng.normal(size=block.shape)
-        return self.compiled.to_values(positions)
+        return counted(self.compiled.to_values(positions), count)
 
     def term_data(self, term: str) -> list[str]:
         """The containers and observed variables that a likelihood term reads."""
@@ -186,6 +191,8 @@ class Readout:
         are baked into the graph, or when a row has its own latent variable. A container that only
         happens to be as long as the rows, such as a Gaussian process's anchors, is left alone.
         """
+        if self.compiled.terms[self.target.name][:1] != (self.target.rows,):
+            return None
         candidates = self.reads(names)
         dims = self.compiled.model.named_vars_to_dims
         axis = {name: (dims.get(name) or (None,))[0] for name in candidates}

@@ -53,7 +53,7 @@ class Risk:
         if lam is not None:
             check_lambda(lam)
             lam = float(lam)
-        losses = pt.as_tensor(losses)
+        losses = pt.as_tensor(losses, allow_xtensor_conversion=True)
         if losses.ndim != 1:
             raise LupiError(
                 f"Risk {name!r} needs a vector with one loss per row, but got {losses.ndim} axes. "
@@ -66,7 +66,9 @@ class Risk:
                     f"{lam}). Give them the same lam."
                 )
         if prediction is not None:
-            pm.Deterministic(name + PREDICTION_SUFFIX, pt.as_tensor(prediction))
+            pm.Deterministic(
+                name + PREDICTION_SUFFIX, pt.as_tensor(prediction, allow_xtensor_conversion=True)
+            )
         marked = pt.cast(losses, "float64").copy(name=f"{_MARK}{lam!r}")
         return pm.Potential(name, marked * (-1.0 if lam is None else -lam / marked.shape[0]))
 

@@ -10,6 +10,9 @@ from scipy.special import softmax
 _EVEN_SHARE = 0.8
 # Pareto k cannot see the danger when a few draws already hold all the weight.
 _LEAST_DRAWS = 25
+_LEVERAGE = 0.55
+# The variance of the log weights at a leverage of 0.77.
+_WIDE = 0.3
 
 
 def effective_size(weights: np.ndarray) -> np.ndarray:
@@ -30,8 +33,21 @@ def leave_out_weights(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarra
         smoothed, k = _smooth(log_likelihood[:, column])
         if smoothed is not None:
             weights[:, column] = smoothed
-            failed[column] = k > limit
+            failed[column] = k > limit or _has_leverage(log_likelihood[:, column], k)
     return weights, failed | ~(effective_size(weights) >= _LEAST_DRAWS)
+
+
+def _has_leverage(log_likelihood: np.ndarray, k: float) -> bool:
+    """Whether the row decides most of some parameter, as when it has a latent value of its own.
+
+    The true k is then near 1, but its estimate falls below 0.7 for one such row in four, and the
+    score is a nat too high. For a normal posterior k is the leverage h, and the cumulants of the
+    log weight, κ₂ = h²/2 + b² and κ₃ = 3hκ₂ − h³/2, give a second opinion.
+    """
+    centred = log_likelihood.mean() - log_likelihood
+    second, third = np.mean(centred**2), np.mean(centred**3)
+    skewed = third > 3 * _LEVERAGE * second - _LEVERAGE**3 / 2
+    return bool(second > _WIDE and (skewed or k > _LEVERAGE))
 
 
 def _smooth(log_likelihood: np.ndarray) -> tuple[np.ndarray | None, float]:

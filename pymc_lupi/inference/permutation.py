@@ -48,17 +48,20 @@ def _filled(columns: np.ndarray) -> np.ndarray:
 def _fitted_values(values: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
     """Centred ridge predictions, each made without its own row so that it holds none of its PI."""
     centred = _filled(values)
-    best, least = np.zeros_like(centred), (centred**2).sum(axis=0)
+    rows = len(centred)
+    best, least = np.zeros_like(centred), ((centred * rows / (rows - 1)) ** 2).sum(axis=0)
     linear = _standardised(ordinary)
     if not linear.size:
         return best
     for design in (linear, np.hstack([linear, _standardised(linear**2)])):
         basis, singular, _ = np.linalg.svd(design, full_matrices=False)
-        for penalty in _PENALTIES * len(design):
+        for penalty in _PENALTIES * rows:
             shrunk = basis * (singular**2 / (singular**2 + penalty))
-            leverage = (shrunk * basis).sum(axis=1, keepdims=True)
+            leverage = 1 / rows + (shrunk * basis).sum(axis=1, keepdims=True)
             fitted = (shrunk @ (basis.T @ centred) - leverage * centred) / (1 - leverage)
             error = ((centred - fitted) ** 2).sum(axis=0)
+            # The other rows' mean falls as this row's value rises, so it is taken out again.
+            fitted += centred / (rows - 1)
             best, least = np.where(error < least, fitted, best), np.minimum(error, least)
     return best
 

@@ -15,7 +15,7 @@ from pymc_lupi.inference.contraction import ERRORS
 from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.fit import FitRecord
 
-_ASSUMPTIONS = (
+_ASSUMPTIONS: tuple[str, ...] = (
     "The priors, the loss, λ and the deployment map were chosen without these data.",
     "The rows are independent draws from one population, and how the privileged information "
     "arises does not depend on the learner.",

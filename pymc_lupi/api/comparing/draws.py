@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_lupi.adapter.model import CompiledModel
-from pymc_lupi.adapter.readout import Arrays, take
+from pymc_lupi.adapter.readout import Arrays, counted, take
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.weights import effective_size
@@ -28,7 +28,8 @@ class Draws:
         index = run.resample(count, rng)
         ess = effective_size(run.log_weights) if run.log_z.mcse else math.inf
         positions = run.positions[index]
-        return cls(positions, compiled.to_values(positions), run.log_likelihood[index], ess)
+        values = counted(compiled.to_values(positions), count)
+        return cls(positions, values, run.log_likelihood[index], ess)
 
     def __len__(self) -> int:
         return len(self.positions)

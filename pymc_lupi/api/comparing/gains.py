@@ -1,6 +1,6 @@
 """The gains of the deployed model, the oracle and the placebo, and the learning curve."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
@@ -54,13 +54,13 @@ def measure_gains(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) 
 
 def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> None:
     problem, plan, stage = scorer.problem, scorer.plan, scorer.problem.pair.first_stage
-    never = Contender(problem.never, draws[0], "never", stage=stage and stage.never)
+    never = Contender(problem.never, draws[0], "never", stage=stage.never if stage else None)
     always = Contender(
         problem.always,
         draws[1],
         None if plan.no_oracle else "always",
         "lupi",
-        stage=stage and partial(stage.always, stage.privileged),
+        stage=partial(stage.always, stage.privileged) if stage else None,
     )
     scores = scorer.score([never, always], "Refitting")
 
@@ -77,7 +77,7 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
         found.notes += [note] if note else []
         if fake := gain("placebo", "placebo", None):
             advantage = paired_gain(scores["lupi"], scores["placebo"], plan.design)
-            found.placebo = Placebo(*(getattr(fake, f.name) for f in fields(Gain)), advantage)
+            found.placebo = Placebo(**vars(fake), advantage=advantage)
     if found.gain and request.learning_curve:
         found.learning_curve = _learning_curve(scorer, never, scores["never"], found.gain)
     found.row_scores = RowScores(**{name: part.values for name, part in scores.items()})

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import xarray as xr
 
 from pymc_lupi.adapter.given_trace import trace_digest, trace_positions
+from pymc_lupi.adapter.readout import NO_VARIABLE, counted
 from pymc_lupi.adapter.trace import posterior_dataset
 from pymc_lupi.api.comparing.certify import build_certificates, why_uncertified
 from pymc_lupi.api.comparing.draws import Draws
@@ -85,8 +86,9 @@ class Job:
         never, always = (self._fit(role, seed, workers) for role in ("never", "always"))
         assert never.live is not None
         assert always.live is not None
+        runs = (never.live.run, always.live.run)
         always = Fit(_with_private_marks(problem, always.record), always.live)
-        fits, runs = (never.record, always.record), (never.live.run, always.live.run)
+        fits = (never.record, always.record)
         scorer = Scorer(problem, self.plan, self.options, seed, workers)
         draws = (
             Draws.of(problem.never.compiled, runs[0], scorer.draws, scorer.rng("never")),
@@ -121,10 +123,10 @@ class Job:
             delta_kl=always.record.kl.minus(never.record.kl),
             observed_privileged=problem.observed_privileged,
             conditional_gap=gap,
-            deployment=transfer and transfer.deployment,
-            d_t=transfer and transfer.d_t,
-            kappa_t=transfer and transfer.kappa_t,
-            margin=transfer and transfer.margin,
+            deployment=transfer.deployment if transfer else None,
+            d_t=transfer.d_t if transfer else None,
+            kappa_t=transfer.kappa_t if transfer else None,
+            margin=transfer.margin if transfer else None,
             certificates=certificates,
             gain=gains.gain,
             oracle_gain=gains.oracle_gain,
@@ -138,7 +140,7 @@ class Job:
             table=problem.pair.table,
             lupi=_deployed_tree(problem, always.record),
         )
-        forecaster = problem.deployment and Forecaster(problem.deployment, problem.pair)
+        forecaster = Forecaster(problem.deployment, problem.pair) if problem.deployment else None
         return Comparison(record, LiveComparison(never, always, forecaster, gains.row_scores))
 
     def _fit(self, role: str, seed: int, workers: Workers) -> Fit:
@@ -202,13 +204,15 @@ def _deployed_tree(problem: Problem, always: FitRecord) -> xr.DataTree | None:
     if problem.deployment is None:
         return None
     posterior = always.trace["posterior"]
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
     values = {
-        variable.name: posterior[variable.name].to_numpy().reshape(-1, *variable.shape)
+        variable.name: posterior[variable.name].to_numpy().reshape(count, *variable.shape)
         for variable in problem.always.compiled.variables
     }
-    deployed = problem.deployment.deployed_draws(values)
+    deployed = problem.deployment.deployed_draws(counted(values, count))
+    deployed.pop(NO_VARIABLE, None)
     dataset = posterior_dataset(problem.deployed.compiled, deployed, posterior.sizes["chain"])
-    return xr.DataTree.from_dict({"posterior": dataset[list(deployed)]})
+    return xr.DataTree.from_dict({"posterior": dataset})
 
 
 def _with_private_marks(problem: Problem, record: FitRecord) -> FitRecord:

@@ -52,7 +52,7 @@ def rescale(problem: Problem, scales: tuple[float, ...], backend: str | None) ->
     priors = tuple(p.name for c in compiled for p in c.model.potentials if p.name not in c.terms)
     pairs = []
     for scale in sorted({float(scale) for scale in scales} - {1.0}):
-        (never, ours), (always, theirs) = (scale_priors(c.model, scale) for c in compiled)
+        (never, ours), (always, theirs) = (scale_priors(c, scale) for c in compiled)
         if not ours and not theirs:
             raise LupiError(
                 "prior_scales found no prior with a fixed width, such as a Normal's sigma. Build "

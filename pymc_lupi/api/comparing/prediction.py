@@ -11,7 +11,7 @@ from pymc_lupi.adapter.deployment import Deployment, KernelDeployment, Shipped
 from pymc_lupi.adapter.model import compile_model
 from pymc_lupi.adapter.new_rows import read_rows
 from pymc_lupi.adapter.outcome import DRAW, TERM, describe_target
-from pymc_lupi.adapter.readout import Arrays, Readout, Sheet, count_draws, take
+from pymc_lupi.adapter.readout import Arrays, Readout, Sheet, count_draws, counted, take
 from pymc_lupi.api.comparing.draws import affordable
 from pymc_lupi.api.comparing.problem import as_pair, model_of, prepare
 from pymc_lupi.api.fit import Fit
@@ -44,7 +44,13 @@ class Forecaster:
         needed = [name for name in needed if not observed or name != target.name]
         rows = self.pair.encode(new_rows) if self.pair.encode else new_rows
         sheet = read_rows(rows, self.deployment.known, needed, optional, "The new rows")
-        columns = self._summaries(record, names, sheet)
+        try:
+            columns = self._summaries(record, names, sheet)
+        except NotImplementedError as error:
+            raise LupiError(
+                f"predict draws from the distribution of {target.name!r}, which has a density but "
+                "no way to draw. Give its pm.CustomDist a random= or a dist= function."
+            ) from error
         return _frame(record, columns, new_rows)
 
     def _summaries(self, record: ComparisonRecord, names: list[str], sheet: Sheet) -> Arrays:
@@ -90,8 +96,10 @@ def _frame(record: ComparisonRecord, columns: Arrays, new_rows: Any) -> pd.DataF
 
 def _deployed_values(record: ComparisonRecord) -> Arrays:
     assert record.lupi is not None
-    posterior = record.lupi["posterior"].to_dataset()
-    return {str(name): a.to_numpy().reshape(-1, *a.shape[2:]) for name, a in posterior.items()}
+    posterior = record.lupi["posterior"].data_vars
+    return counted(
+        {str(n): a.to_numpy().reshape(-1, *a.shape[2:]) for n, a in posterior.items()}, 1
+    )
 
 
 def restore_forecaster(record: ComparisonRecord, given: Any) -> Forecaster:

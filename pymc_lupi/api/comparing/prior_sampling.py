@@ -7,6 +7,7 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pymc_lupi.adapter.model import CompiledModel
+from pymc_lupi.adapter.readout import counted
 from pymc_lupi.api.comparing.draws import Draws, affordable
 from pymc_lupi.api.comparing.problem import Problem, prepare
 from pymc_lupi.api.comparing.transfer import deployed_log_likelihood
@@ -87,7 +88,7 @@ def _deployment_gap(
     count = affordable(1e7, problem.n, 1000, 8000)
     index = rng.choice(len(always.weights), count, p=always.weights)
     positions = always.positions[index]
-    values = problem.always.compiled.to_values(positions)
+    values = counted(problem.always.compiled.to_values(positions), count)
     draws = Draws(positions, values, always.log_likelihood[index], always.ess)
     deployed = deployed_log_likelihood(problem.deployment, values, Units(np.arange(problem.n)), rng)
     return draws.mean(draws.log_likelihood[: len(deployed)] - deployed).scaled(1 / problem.lam)

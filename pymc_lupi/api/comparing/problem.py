@@ -8,6 +8,7 @@ import pymc as pm
 
 from pymc_lupi.adapter.bounded_loss import BoundedLoss, in_unit_range, loss_tensor, prepare_loss
 from pymc_lupi.adapter.deployment import Deployment, KernelDeployment, build_deployment
+from pymc_lupi.adapter.graphs.rebuilding import as_tensor
 from pymc_lupi.adapter.mapping import NoMapError
 from pymc_lupi.adapter.model import CompiledModel, compile_model
 from pymc_lupi.adapter.outcome import RISK, check_same_rows, describe_target, find_target
@@ -147,7 +148,7 @@ def prepare(pair: Pair, backend: str | None, prior_potentials: tuple[str, ...] =
         target=name,
         n=n,
         gibbs_lam=gibbs_lam,
-        loss=name if risk_lam else loss and loss.name,
+        loss=loss.name if loss else name if risk_lam else None,
         privileged=privileged,
         differing=differing,
         deployment=deployment,
@@ -215,7 +216,7 @@ def _choose_loss(pair: Pair, readouts: list[Readout]) -> Loss | None:
     targets = [readout.target for readout in readouts]
     observed = all(r.target.name in r.compiled.observed for r in readouts)
     if pair.loss is not None:
-        if not all(target.outcome and target.rows for target in targets):
+        if not all(target.outcome and target.rows and target.parameters for target in targets):
             raise LupiError(
                 f"loss= needs a target with a distribution and rows, but {targets[0].name!r} is a "
                 "Potential or a single value. Declare the loss in the models with lupi.Risk."
@@ -259,14 +260,14 @@ def _gibbs(
     """The model with −(λ/N)·loss in place of its target's log likelihood."""
     compiled, target = readout.compiled, readout.target
     model = compiled.model
-    losses = loss_tensor(loss, prepared, target.parameters, model[str(target.outcome)])
+    losses = loss_tensor(loss, prepared, target.parameters, as_tensor(model[str(target.outcome)]))
     gibbs = compile_model(
         model,
         backend=backend,
         prior_potentials=tuple(p.name for p in model.potentials if p.name not in compiled.terms),
         likelihood={target.name: -lam / readout.size * losses},
     )
-    return Readout(gibbs, target)
+    return Readout(gibbs.with_data(compiled.data), target)
 
 
 def _privileged(pair: Pair, never: Readout, always: Readout) -> tuple[str, ...]:

@@ -91,7 +91,8 @@ class Scorer:
             everything = np.ones(len(self.plan.units.labels), dtype=bool)
             scored = [self.on_rows(c, everything, self.plan.holdout, rng) for c in contenders]
             return {name: scores for views in scored for name, scores in views.items()}
-        scores, failures = {}, []
+        scores: dict[str, Scores] = {}
+        failures = []
         for contender in contenders:
             views, failed = self._reweighted(contender, rng)
             scores |= views

@@ -46,7 +46,7 @@ def deployed_log_likelihood(
     """−λ·r∘T at the first draws: as many as the kind of map makes affordable."""
     model = deployment.model
     if isinstance(deployment, KernelDeployment):
-        count = affordable(16e6, model.size * deployment.marginalization.draws, 16, 1000)
+        count = affordable(8e6, model.size * deployment.marginalization.draws, 16, 1000)
     elif deployment.learned:
         count = affordable(1e6, model.size, 200, 4000)
     else:
@@ -81,7 +81,7 @@ def measure_transfer(
         ceiling = min(ceiling, ERRORS * rest.mcse - rest.value)
     if record.kind == "identity":
         kappa = Contraction(0.0, 0.0, 0.0, 0.0)
-    elif projection and always.log_prior_mass is None:
+    elif projection:
         kappa = bracketed(ceiling, _contraction_ends(projection, run, draws, problem.n or 1, rng))
     else:
         kappa = bracketed(ceiling)
@@ -102,7 +102,7 @@ def describe_map(
     if deployment.learned:
         return DeploymentRecord("function", (), ()), None
     compiled = problem.always.compiled
-    prior = compiled.to_values(compiled.draw_prior(200, rng))
+    prior = compiled.to_values(compiled.target.draw(200, rng))
     both = {name: np.concatenate([prior[name], draws.values[name][:1000]]) for name in prior}
     with np.errstate(all="ignore"):
         projection = as_projection(deployment.draw_map, both)

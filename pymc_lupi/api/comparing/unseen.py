@@ -101,7 +101,8 @@ def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | No
 def _holdout(problem: Problem, given: Any) -> tuple[Sheet, str | None]:
     """The holdout's rows, and why the always-PI model cannot score them, if it cannot."""
     never, always = problem.never.readout, problem.always.readout
-    needed, optional = never.row_inputs([TERM]), []
+    needed = never.row_inputs([TERM])
+    optional: list[str] = []
     if needed is None:
         raise needs_containers("holdout=", "never-PI")
     if never.target.outcome in never.row_data:

@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+from pymc_lupi.inference.importance import leave_out_weights
+from pymc_lupi.inference.learning_curve import extrapolate
+from pymc_lupi.inference.scores import Design, Scores, influence, paired_gain
+from pymc_lupi.inference.units import Units
+
+
+def test_leave_out_weights_give_the_posterior_without_the_row():
+    rng = np.random.default_rng(0)
+    y = np.r_[rng.normal(size=9), 14.0]
+    draws = rng.normal(y.mean(), 10**-0.5, size=(20_000, 1))
+    weights, failed = leave_out_weights(stats.norm.logpdf(y, draws))
+    assert failed.tolist() == [False] * 9 + [True]
+    np.testing.assert_allclose((draws.T @ weights)[0, :9], (y.sum() - y[:9]) / 9, atol=0.02)
+
+
+def test_a_row_with_a_latent_value_of_its_own_is_refitted():
+    own = np.random.default_rng(0).normal(size=(4000, 200))
+    assert leave_out_weights(-0.97 * own**2 / 2)[1].mean() > 0.98
+    assert leave_out_weights(-0.3 * (own - 1) ** 2 / 2)[1].mean() < 0.05
+
+
+def test_tied_weights_need_no_refit():
+    missed = np.random.default_rng(0).random((4000, 3)) < [0.0, 0.01, 0.5]
+    weights, failed = leave_out_weights(-2.0 * missed)
+    assert not failed.any()
+    np.testing.assert_allclose(weights, np.exp(2.0 * missed) / np.exp(2.0 * missed).sum(axis=0))
+
+
+def test_the_interval_allows_for_rows_that_train_each_others_fits():
+    """A mean fixed at 0 and a fitted one predict equally well when the true mean is 1/√n."""
+    rng, n = np.random.default_rng(0), 50
+    design = Design("log_score", "loo", Units(np.arange(n)))
+    alarms = []
+    for _ in range(200):
+        y = rng.normal(n**-0.5, size=n)
+        log_likelihood = stats.norm.logpdf(y, rng.normal(y.mean(), n**-0.5, size=(500, 1)))
+        shares = np.exp(log_likelihood) / np.exp(log_likelihood).sum(axis=0)
+        linked = influence(shares - 1 / 500, log_likelihood)
+        held_out = stats.norm.logpdf(y, (y.sum() - y) / (n - 1), np.sqrt(n / (n - 1)))
+        fixed = Scores(stats.norm.logpdf(y), None, influence=0 * linked)
+        gains = [
+            paired_gain(fixed, Scores(held_out, None, influence=h), design) for h in (linked, None)
+        ]
+        alarms.append([gain.lower > 0 for gain in gains])
+    ours, plain = np.mean(alarms, axis=0)
+    assert ours <= 0.025 < 0.1 < plain
+
+
+def test_copies_of_a_row_in_one_group_do_not_narrow_the_interval():
+    values = np.random.default_rng(0).normal(size=30)
+
+    def gain(copies):
+        units = Units(np.repeat(np.arange(30), copies))
+        scores = Scores(np.repeat(values, copies), None), Scores(np.zeros(30 * copies), None)
+        return paired_gain(*scores, Design("log_score", "leave_group_out", units))
+
+    interval = stats.ttest_1samp(values, 0).confidence_interval()
+    assert (gain(5).lower, gain(5).upper) == pytest.approx(tuple(interval))
+    assert gain(1).se == pytest.approx(gain(5).se)
+
+
+@pytest.mark.parametrize(("gain", "extra"), [(-0.1, 0), (0.02, 67), (0.06, None)])
+def test_the_learning_curve_is_solved_for_the_gain(gain, extra):
+    rows = np.array([50, 75, 100])
+    curve = extrapolate(rows, -1 - 5 / rows, gain)
+    assert curve.headroom == pytest.approx(0.05)
+    assert curve.extra_rows == extra
