@@ -19,6 +19,7 @@ type Visuals = Mapping[str, Mapping[str, Any] | bool] | None
 
 # Inches. Narrow enough that the text is still legible when a phone shrinks the figure.
 _WIDTH = 5.4
+_DOTS_PER_INCH = 140
 _VISUALS = ("point", "interval", "bar", "line", "band", "reference", "text", "legend")
 _BACKENDS = ("matplotlib", "plotly", "bokeh", "none")
 _UNPRINTABLE = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
@@ -79,10 +80,7 @@ class Canvas:
             raise LupiError(f"Unknown visuals {sorted(unknown)}. Choose from {list(_VISUALS)}.")
         options = {"col_wrap": columns, **pc_kwargs}
         rows = list(heights[:: options["col_wrap"]])
-        figure: dict[str, Any] = {"figsize": (_WIDTH, sum(rows)), "figsize_units": "inches"}
-        if self.backend == "matplotlib":
-            figure |= {"layout": "constrained", "height_ratios": rows}
-        options["figure_kwargs"] = figure | options.get("figure_kwargs", {})
+        options["figure_kwargs"] = _figure(self.backend, rows, options.get("figure_kwargs", {}))
         panels = range(len(heights))
         layout = xr.Dataset({"height": ("panel", list(heights))}, coords={"panel": panels})
         self.collection = PlotCollection.wrap(layout, ["panel"], backend=self.backend, **options)
@@ -175,6 +173,17 @@ class Panel:
     def _draw(self, visual: str, function: str, data: tuple, defaults: dict[str, Any]) -> None:
         if (style := self.canvas.styled(visual, defaults)) is not None:
             getattr(self.canvas.interface, function)(*data, target=self.target, **style)
+
+
+def _figure(backend: str, rows: Sequence[float], given: Mapping[str, Any]) -> dict[str, Any]:
+    """The figure's keywords, with the user's on top."""
+    size = (_WIDTH, sum(rows))
+    if backend == "matplotlib":
+        return {"figsize": size, "layout": "constrained", "height_ratios": rows, **given}
+    dots = tuple(round(_DOTS_PER_INCH * side) for side in size)
+    return (
+        dict(given) if "figsize" in given else {"figsize": dots, "figsize_units": "dots", **given}
+    )
 
 
 def _interface(backend: str) -> Any:

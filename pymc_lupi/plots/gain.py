@@ -47,9 +47,10 @@ def plot_gain(
         for name, gain, look in rivals
         if gain
     ]
+    unit = shortened(gain_unit(record.gain), width=44, lines=1)
     canvas = Canvas([height_for(rows) + 0.2], backend, visuals, pc_kwargs)
     draw_intervals(canvas.panels[0], rows, reference=0)
-    canvas.panels[0].label(xlabel=f"gain over the baseline\n({gain_unit(record.gain)})")
+    canvas.panels[0].label(xlabel=f"gain over the baseline, in\n{unit}")
     return canvas.collection
 
 

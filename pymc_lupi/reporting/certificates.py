@@ -14,8 +14,8 @@ def certificate_section(record: ComparisonRecord) -> Section:
     if bounds is None:
         return Section(*_TITLE, f"None. {record.absent.get('certificates', '')}")
     meaning = (
-        f"Risk is the mean {bounds.loss} loss on new rows, from 0 to 1, of one predictor drawn "
-        "from the posterior. The averaged prediction usually does better."
+        "Risk is the mean loss on new rows, from 0 to 1, of one predictor drawn from the "
+        f"posterior; the averaged prediction usually does better. Loss: {bounds.loss}."
     )
     assumed = (f"Assumed: {sentence}" for sentence in bounds.assumptions)
     notes = (meaning, *_criterion(bounds), *assumed)

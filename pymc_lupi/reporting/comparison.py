@@ -17,6 +17,7 @@ _MODELS = (
     "The baseline never sees the privileged information (PI). The oracle always has it. "
     "The deployed model is trained with it, and predicts without it."
 )
+_SCALED = "Parameters and evidences are for the standardised columns."
 _GAP_PER_ROW = "loss per row added by predicting without the PI"
 
 
@@ -35,7 +36,9 @@ def summarise_comparison(record: ComparisonRecord) -> Summary:
     if not record.reliable:
         sections = [_disowned(section) for section in sections]
     if record.table:
-        sections.append(Section("How the table was read", notes=record.table.sentences()))
+        sections.append(
+            Section("How the table was read", notes=(*record.table.sentences(), _SCALED))
+        )
     said = {note for section in sections for note in section.notes}
     if notes := tuple(note for note in record.notes if note not in said):
         sections.append(Section("Notes", notes=notes))
@@ -118,7 +121,9 @@ def _gap_in_words(gap: Estimate, rows: int) -> str:
 def _transfer(record: ComparisonRecord) -> Section:
     title = ("Transfer", "how much of that survives deployment?")
     if record.deployment is None:
-        return Section(*title, f"Not computed. {record.absent.get('d_t', '')}")
+        reason = record.absent.get("d_t", "")
+        reason = "See the warnings." if reason in record.warnings else reason
+        return Section(*title, f"Not computed. {reason}")
     facts, answer = [], _map_in_words(record.deployment)
     if record.d_t and record.lam:
         cost = record.d_t.scaled(record.lam)

@@ -8,7 +8,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib as mpl
 import matplotlib.pyplot as plt
 
 from pymc_lupi import plots
@@ -22,7 +21,7 @@ APPENDIX = "For the analyst"
 
 _STYLE = {
     # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
-    "axes.prop_cycle": mpl.cycler(color=["#0072b2", "#d98c00", "#009e73", "#cc79a7"]),
+    "axes.prop_cycle": "cycler(color=['#0072b2', '#d98c00', '#009e73', '#cc79a7'])",
     "axes.edgecolor": "#777777",
     "axes.formatter.limits": (-4, 6),
     "axes.formatter.useoffset": False,
@@ -90,7 +89,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "From potential to margin",
             "Read from the top; each bar starts where the last ended. Deployment wins back the "
             "complexity that it sheds, and loses the fit that needed the PI. What is left is the "
-            "margin.",
+            "margin. A black line shows how far a bar's end is uncertain.",
         ),
         _Plan(
             "Transfer",

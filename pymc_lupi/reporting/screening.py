@@ -106,7 +106,7 @@ def _table(record: ScreeningRecord, measure: Measure) -> Table:
     ranked = ranked_trials(record, measure)
     places = [c.gain_rank if measure == "gain" else c.oracle_rank for c, _ in ranked]
     shared = Counter(places)
-    rows = []
+    rows: list[tuple[str, ...]] = []
     for (candidate, trial), place in zip(ranked, places, strict=True):
         rows.append((
             _marked(candidate, reliable=trial.reliable),

@@ -3,7 +3,7 @@
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.gain import LOG_SCORE, Gain, PlainScore
 from pymc_lupi.reporting.document import Section, Table, Tone
-from pymc_lupi.reporting.numbers import count, gain_cells, number, percent
+from pymc_lupi.reporting.numbers import MISSING, count, gain_cells, number, percent
 
 _METHODS = {
     "loo": "each left out of the fit in turn",
@@ -88,7 +88,9 @@ def gain_section(record: ComparisonRecord) -> Section | None:
 
 def gain_unit(gain: Gain) -> str:
     """What a gain is measured in."""
-    return "log score per row" if gain.metric == LOG_SCORE else f"{gain.metric} loss saved per row"
+    return (
+        "log score per row" if gain.metric == LOG_SCORE else f"loss saved per row ({gain.metric})"
+    )
 
 
 def _gain_answer(gain: Gain) -> str:
@@ -107,14 +109,14 @@ def _gain_answer(gain: Gain) -> str:
 def _gain_table(rivals: dict[str, Gain], plain: PlainScore | None) -> Table:
     rows = [("Baseline", "", "", _plain(plain, plain.baseline))] if plain else []
     for name, gain in rivals.items():
-        score = _plain(plain, gain.plain and gain.plain.model) if plain else ""
+        score = _plain(gain.plain, gain.plain.model) if gain.plain else MISSING
         rows.append((name, *gain_cells(gain), score))
     header = ("Model", "Gain", "95% interval", *([_PLAIN[plain.metric]] if plain else []))
     return Table(header, tuple(row[: len(header)] for row in rows))
 
 
-def _plain(plain: PlainScore, value: float | None) -> str:
-    if value is not None and plain.metric == "error_rate":
+def _plain(plain: PlainScore, value: float) -> str:
+    if plain.metric == "error_rate":
         return percent(value)
     return number(value, digits=4)
 

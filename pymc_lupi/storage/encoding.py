@@ -6,9 +6,9 @@ starts with ``$``; a ``$`` that starts an ordinary key is doubled.
 
 import dataclasses
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
@@ -61,7 +61,8 @@ def decode[R](text: str, record_type: type[R], tree_at: Callable[[str], xr.DataT
                 return tuple(map(rich, value))
         return value
 
-    return _validator(record_type).validate_python((rich(json.loads(text)),))[0]
+    validator = _validator(cast(Hashable, record_type))
+    return validator.validate_python((rich(json.loads(text)),))[0]
 
 
 def _fields(record: Any, include_data: bool) -> dict[str, Any]:

@@ -245,3 +245,17 @@ def test_an_unreliable_result_is_delivered_and_exits_3(monkeypatch):
     again = invoke("report run.nc")
     assert (again.exit_code, again.stdout) == (3, "Report: run.html\n")
     assert Path("run.html").read_bytes() == Path("first.html").read_bytes()
+
+
+@pytest.mark.slow
+def test_a_cluster_and_a_checkpoint_give_the_local_result():
+    distributed = pytest.importorskip("distributed")
+    line = "evidence models.py:always --json --seed 1 --no-progress"
+    local = invoke(f"{line} --cores 1").stdout
+    loopback = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster:
+        remote = invoke(f"{line} --checkpoint kept --scheduler {cluster.scheduler_address}")
+        assert cluster.scheduler.n_tasks > 0
+    assert remote.stdout == local
+    assert invoke(f"{line} --checkpoint kept --cores 1").stdout == local
+    assert invoke(f"{line} --checkpoint kept --draws 50").exit_code == 2
