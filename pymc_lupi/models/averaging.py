@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_lupi.api.pair import Rows
 from pymc_lupi.models.training import Encoder
-from pymc_lupi.solvers.linear_kernel import LinearKernel, with_intercept
+from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, residual_freedom, with_intercept
 
 
 class LeaveOneOutKernel:
@@ -14,13 +14,17 @@ class LeaveOneOutKernel:
 
     def __init__(self, kernel: LinearKernel, x: np.ndarray, x_star: np.ndarray) -> None:
         self.kernel = kernel
-        design, rows = with_intercept(x), len(x)
-        stretch = 1 / (1 - ((design @ kernel.uncertainty) * design).sum(axis=1))
+        design = with_intercept(x)
+        leverages = leverage(design, kernel.uncertainty)
+        stretch, freedom = 1 / (1 - leverages), residual_freedom(leverages)
+        # What each row adds to the degrees of freedom, by the Sherman-Morrison formula.
+        spread = leverage(design, kernel.uncertainty @ design.T @ design @ kernel.uncertainty)
+        remaining = freedom - 1 + leverages - stretch * (spread - leverages**2)
         residual = x_star - design @ kernel.coefficients
         own = stretch[:, None, None] * residual[:, :, None] * residual[:, None, :]
         self._mean = x_star - stretch[:, None] * residual
         self._root = np.linalg.cholesky(
-            stretch[:, None, None] * (rows * kernel.cov - own) / (rows - 1)
+            (stretch / remaining)[:, None, None] * (freedom * kernel.cov - own)
         )
 
     def __call__(self, rows: Rows, rng: np.random.Generator) -> Rows:

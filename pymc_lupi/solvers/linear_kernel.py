@@ -78,13 +78,14 @@ class LinearKernel:
         design = with_intercept(inputs)
         penalty = np.diag([0.0] + [prior_sd**-2] * inputs.shape[1])
         uncertainty = np.linalg.inv(design.T @ design + penalty)
+        freedom = residual_freedom(leverage(design, uncertainty))
         # One imagined row of each column's own spread keeps the covariance invertible.
         floor = np.diag(values.var(axis=0, where=mask) + 1e-12)
         filled, hidden = np.where(mask, values, values.mean(axis=0, where=mask)), 0 * floor
         for _ in range(_EM_STEPS):
             coefficients = uncertainty @ design.T @ filled
             scatter = filled.T @ (filled - design @ coefficients) + hidden + floor
-            kernel = cls(coefficients, (scatter + scatter.T) / (2 * len(values)), uncertainty)
+            kernel = cls(coefficients, (scatter + scatter.T) / (2 * freedom), uncertainty)
             if mask.all():
                 break
             previous, (filled, covariances) = filled, kernel.fill(inputs, values, mask)
@@ -115,7 +116,7 @@ class LinearKernel:
     ) -> dict[str, np.ndarray]:
         """One draw of the privileged columns for each row of ``rows["x"]``."""
         design = with_intercept(np.asarray(rows["x"], dtype=float))
-        spread = np.sqrt(1 + ((design @ self.uncertainty) * design).sum(axis=1, keepdims=True))
+        spread = np.sqrt(1 + leverage(design, self.uncertainty))[:, None]
         noise = rng.normal(size=(len(design), len(self.cov))) @ np.linalg.cholesky(self.cov).T
         return {"x_star": design @ self.coefficients + spread * noise}
 
@@ -123,3 +124,13 @@ class LinearKernel:
 def with_intercept(x: np.ndarray) -> np.ndarray:
     """The design matrix [1, x]."""
     return np.column_stack([np.ones(len(x)), x])
+
+
+def leverage(design: np.ndarray, uncertainty: np.ndarray) -> np.ndarray:
+    """The variance of each row's fitted value, in units of the residual's."""
+    return ((design @ uncertainty) * design).sum(axis=1)
+
+
+def residual_freedom(leverages: np.ndarray) -> float:
+    """The residuals' degrees of freedom, with one for the imagined row."""
+    return float(1 + (1 - leverages).sum())
