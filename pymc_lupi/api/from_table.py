@@ -1,5 +1,6 @@
 """A pair of models from a table."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
@@ -11,11 +12,12 @@ from pymc_lupi.api.pair import Pair
 from pymc_lupi.api.table_methods import build, builder_call, method_named
 from pymc_lupi.api.table_rows import TableEncoder
 from pymc_lupi.errors import LupiError
-from pymc_lupi.records.table import TableRecord
+from pymc_lupi.records.table import TableRecord, listing
 from pymc_lupi.solvers.linear_kernel import LinearKernel
 from pymc_lupi.tables.preparation import Prepared, prepare
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.roles import Names, as_names, assign_roles, mentioned
+from pymc_lupi.tables.suspects import determines
 
 _UNCERTIFIED = (
     "The columns were scaled using these same rows, so the priors depend on the data and no "
@@ -144,6 +146,8 @@ def from_table(
 def table_pair(prepared: Prepared) -> TablePair:
     """The pair of some prepared rows."""
     x, x_star, y = prepared.x, prepared.x_star, prepared.y
+    if prepared.record.target.kind == "number":
+        _check_noisy(prepared)
     pair = build(prepared.record, x, x_star, y)
     record = replace(prepared.record, recipe=_recipe(prepared, pair))
     return TablePair(**_tabular(pair, record, prepared.groups), x=x, x_star=x_star, y=y)
@@ -173,6 +177,20 @@ def restore_pair(table: TableRecord) -> Pair:
     return Pair(**_tabular(pair, table, None))
 
 
+def _check_noisy(prepared: Prepared) -> None:
+    """With no noise left to explain, the likelihood is unbounded and the evidence infinite."""
+    record, blocks = prepared.record, {"the features": prepared.x}
+    if record.method in ("marginalize", "drop"):
+        names = listing(column.name for column in record.privileged)
+        blocks[f"{names} and the features"] = np.hstack([prepared.x, prepared.x_star])
+    for culprit, columns in blocks.items():
+        if determines(columns, prepared.y):
+            raise LupiError(
+                f"The target {record.target.name!r} can be computed exactly from {culprit}, so "
+                "a column leaks it and the evidence is infinite. Leave that column out."
+            )
+
+
 def _recipe(prepared: Prepared, pair: Pair) -> dict[str, Any]:
     """What predicting needs besides the draws. None of it is a row of PI."""
     record, always = prepared.record, pair.always
@@ -194,16 +212,20 @@ def _fields(pair: Pair) -> dict[str, Any]:
 
 def _tabular(pair: Pair, record: TableRecord, groups: np.ndarray | None) -> dict[str, Any]:
     """The fields of a builder's pair, changed to speak in the table's terms."""
-    levels = record.target.levels
-    whole = all(
-        level.removeprefix("-").isdecimal() and str(int(level)) == level for level in levels
-    )
     return _fields(pair) | {
         "table": record,
         "encode": TableEncoder(record, pair.encode),
-        "classes": tuple(map(int, levels) if whole else levels) or None,
+        "classes": _classes(record.target.levels),
         "groups": groups,
         "uncertified": _UNCERTIFIED,
         # A builder warns of unscaled columns, which a rare category's indicator resembles.
         "warnings": (),
     }
+
+
+def _classes(levels: tuple[str, ...]) -> tuple[str | int, ...] | None:
+    """The labels as a frame would hold them: whole numbers and Booleans are not text."""
+    if levels == ("False", "True"):
+        return False, True
+    whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", level) for level in levels)
+    return tuple(map(int, levels) if whole else levels) or None

@@ -52,7 +52,7 @@ def run_trials(
         for name, columns in candidates.items()
         if usable.intersection(columns)
     ]
-    never = table_pair(prepared.restricted(tasks[0].columns, "drop")).never
+    never = table_pair(prepared.restricted(tasks[0].columns, "noise")).never
     compiled = compile_model(never, backend=options.backend)
     baseline = fit_compiled(compiled, options, child_seed(seed, "never"), workers, label="Baseline")
     work = partial(_try, prepared, baseline, options, seed)

@@ -14,6 +14,7 @@ _SENTINELS = (-9999.0, -999.0, -99.0, 999.0, 9999.0, 99999.0)
 # The share of the target's variation below which a column is the target in disguise.
 _UNEXPLAINED = 0.03
 _UNEXPLAINED_WITH_FEATURES = 0.002
+_ROUNDING = 1e-10
 
 
 def numbers_identify(name: str, values: np.ndarray) -> bool:
@@ -63,6 +64,14 @@ def leaks(block: np.ndarray, y: np.ndarray, kind: TargetKind, x: np.ndarray | No
         return False
     before, after = _residual(x[known], y), _residual(np.hstack([x[known], block]), y)
     return after < _UNEXPLAINED_WITH_FEATURES * before and before > 1e-12 * y.var() * len(y)
+
+
+def determines(columns: np.ndarray, y: np.ndarray) -> bool:
+    """Whether the target is a linear function of the columns, but for rounding."""
+    known = ~np.isnan(columns).any(axis=1)
+    if known.sum() < columns.shape[1] + 5:
+        return False
+    return _residual(columns[known], y[known]) < _ROUNDING * y.var() * known.sum()
 
 
 def _orders(block: np.ndarray, y: np.ndarray, kind: TargetKind) -> bool:

@@ -106,6 +106,16 @@ def test_an_unsuitable_method_is_refused(method, cause):
         lupi.from_table(rows(1), target="cost", privileged="lab", method=method)
 
 
+@pytest.mark.parametrize(
+    ("column", "culprit"), [("lab", "lab and the"), ("x", "from the features")]
+)
+def test_a_target_with_no_noise_left_is_refused(column, culprit):
+    frame = rows(1)
+    frame[column] = frame["cost"] / 3 + (frame["site"] == "north")
+    with pytest.raises(lupi.LupiError, match=f"'cost' can be computed exactly.*{culprit}"):
+        lupi.from_table(frame, target="cost", privileged="lab")
+
+
 def test_carried_features_are_restored():
     pair = lupi.from_table(rows(1), target="cost", privileged="lab", method="tram")
     restored = restore_pair(pair.table).always["hidden_weights"].get_value()
