@@ -4,10 +4,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.transforms import ChainedTransform, Interval, Ordered, _default_transform
+from pymc.distributions.transforms import ChainedTransform, Ordered, _default_transform
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
@@ -16,6 +15,7 @@ from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.adapter.graphs.rebuilding import as_tensor, rebuild
+from pymc_lupi.adapter.transforms import better_transform
 
 # Where the location and the scale stand among the inputs, and the transform that keeps them so.
 _LOCATION_SCALE = {
@@ -105,9 +105,7 @@ class ModelGraph:
     def _free(self, model: pm.Model, rv: Variable, value: Variable, density: Variable) -> FreeGraph:
         transform = model.rvs_to_transforms[rv]
         normalised = _keeps_mass(rv, transform) and not _leaves_out_a_constant(model, rv)
-        if getattr(transform, "name", None) == "circular" and not _has_dims(rv):
-            # The circular transform repeats the density for ever.
-            transform = Interval(-np.pi, np.pi)
+        transform = better_transform(transform)
         inputs = rebuild(rv.owner.inputs, self._inputs)
         position = as_tensor(model.rvs_to_values[rv]).type(rv.name)
         backward, forward, density = position, value, density.sum()

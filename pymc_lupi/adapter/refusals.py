@@ -60,6 +60,8 @@ def check_structure(model: pm.Model, prior_potentials: Sequence[str]) -> None:
             f"prior_potentials names {unknown[0]!r}, which is not a Potential of this model. "
             f"Its Potentials are: {', '.join(potentials) or 'none'}."
         )
+    if slashed := [name for name in (*model.named_vars, *model.dim_lengths) if "/" in name]:
+        raise LupiError(f"A trace cannot hold a name with a slash, so rename {slashed[0]!r}.")
     for variable in (*model.basic_RVs, *model.potentials):
         graph = own_graph(model, variable)
         if variable in model.observed_RVs:

@@ -9,7 +9,7 @@ from pymc_lupi.adapter.given_trace import trace_digest
 from pymc_lupi.adapter.model import compile_model
 from pymc_lupi.api.fit import Fit
 from pymc_lupi.api.fitting import fit_compiled
-from pymc_lupi.api.options import Options, Seed, resolve_seed
+from pymc_lupi.api.options import Options, Seed, potential_names, resolve_seed
 from pymc_lupi.execution.checkpoint import Folder
 from pymc_lupi.execution.workers import Workers
 
@@ -51,7 +51,7 @@ def evidence(
         The Monte Carlo error to aim for, in nats.
     budget : int, optional
         About how many evaluations of the density to allow. The default is between 300,000 and
-        30 million, and is lower for a costlier model.
+        10 million, and is lower for a costlier model.
     backend : {"numba", "numpy", "jax"}, optional
         How to run the density. The default is ``$PYMC_LUPI_BACKEND``, or else Numba.
     cores : int, optional
@@ -85,8 +85,7 @@ def evidence(
     -2.3
     """
     options = Options(draws, chains, tolerance, budget, backend)
-    names = [prior_potentials] if isinstance(prior_potentials, str) else prior_potentials
-    names = [getattr(each, "name", each) for each in names]
+    names = potential_names(prior_potentials)
     seed = resolve_seed(random_seed, checkpoint)
     compiled = compile_model(model, backend=backend, prior_potentials=names)
     identity = checkpoint and (compiled.digest, trace_digest(compiled, trace), options, seed)

@@ -18,7 +18,8 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.provenance import Provenance, installed_versions
-from pymc_lupi.sampler.evidence import Effort, estimate_evidence
+from pymc_lupi.sampler.evidence import estimate_evidence
+from pymc_lupi.sampler.job import Effort
 from pymc_lupi.sampler.run import Run
 
 RUNAWAY = 1e15

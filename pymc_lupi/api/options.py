@@ -5,6 +5,7 @@ import numbers
 import secrets
 import zlib
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -42,7 +43,7 @@ class Options:
 
 
 def resolve_seed(random_seed: Seed, checkpoint: Folder | None = None) -> int:
-    """The seed as an integer. With none given, a new one, or the one that a checkpoint began with."""
+    """The seed as an integer. With none given: a new one, or a checkpoint's own."""
     if random_seed is None:
         fresh = secrets.randbits(31)
         return fresh if checkpoint is None else remembered_seed(checkpoint, fresh)
@@ -50,7 +51,7 @@ def resolve_seed(random_seed: Seed, checkpoint: Folder | None = None) -> int:
         return int(random_seed.integers(2**31))
     if not isinstance(random_seed, numbers.Integral) or random_seed < 0:
         raise LupiError(
-            f"random_seed must be a whole number of at least 0, or a Generator, not {random_seed!r}."
+            f"random_seed must be a whole number of at least 0, or a Generator: {random_seed!r}."
         )
     return int(random_seed)
 
@@ -59,3 +60,9 @@ def child_seed(seed: int, *path: str | int) -> int:
     """An independent seed for the task with this name."""
     key = [zlib.crc32(str(part).encode()) for part in path]
     return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64)[0] >> 1)
+
+
+def potential_names(potentials: Any) -> list[str]:
+    """The names, from one or several names or Potentials."""
+    several = isinstance(potentials, list | tuple | set)
+    return [getattr(each, "name", each) for each in (potentials if several else [potentials])]

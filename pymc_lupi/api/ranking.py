@@ -1,10 +1,10 @@
 """Rank models by their evidence."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pymc_lupi.api.fit import Fit
-from pymc_lupi.api.options import Options, Seed, child_seed, resolve_seed
+from pymc_lupi.api.options import Options, Seed, child_seed, potential_names, resolve_seed
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.checkpoint import Folder
@@ -51,6 +51,7 @@ class Ranking(Result[RankingRecord]):
 def rank(
     models: Mapping[str, Any],
     *,
+    prior_potentials: Sequence[str] = (),
     cross_check: bool = False,
     draws: int = 1000,
     chains: int = 2,
@@ -69,6 +70,8 @@ def rank(
     ----------
     models : mapping of str to pymc.Model or Fit
         Two or more models of the same data. A finished fit is not sampled again.
+    prior_potentials : sequence of str
+        The Potentials that belong to the prior, in whichever models have them.
     cross_check, draws, chains, tolerance, budget, backend, cores, executor, checkpoint, \
 random_seed, progressbar
         As for :func:`~pymc_lupi.evidence`.
@@ -89,7 +92,6 @@ random_seed, progressbar
     'bent'
     """
     # Loading a ranking must not import PyMC.
-    from pymc_lupi.adapter.model import compile_model
     from pymc_lupi.api.fitting import fit_compiled
 
     if not isinstance(models, Mapping) or len(models) < 2:
@@ -97,13 +99,8 @@ random_seed, progressbar
     options = Options(draws, chains, tolerance, budget, backend)
     seed = resolve_seed(random_seed, checkpoint)
     fits = {str(name): each for name, each in models.items() if isinstance(each, Fit)}
-    compiled = {}
-    for name, model in models.items():
-        try:
-            if not isinstance(model, Fit):
-                compiled[str(name)] = compile_model(model, backend=backend)
-        except LupiError as error:
-            raise LupiError(f"In the model {name!r}: {error}") from error
+    unfitted = {str(name): each for name, each in models.items() if not isinstance(each, Fit)}
+    compiled = _compile(unfitted, backend, potential_names(prior_potentials))
     identity = checkpoint and (
         {name: each.digest for name, each in compiled.items()},
         options,
@@ -116,3 +113,22 @@ random_seed, progressbar
                 each, options, own, workers, label=name, cross_check=cross_check
             )
     return Ranking(rank_fits({name: fit.record for name, fit in fits.items()}))
+
+
+def _compile(models: Mapping[str, Any], backend: str | None, tilts: list[str]) -> dict[str, Any]:
+    from pymc_lupi.adapter.model import compile_model
+
+    owned = {
+        name: {each.name for each in getattr(model, "potentials", ())}
+        for name, model in models.items()
+    }
+    if unknown := [tilt for tilt in tilts if not any(tilt in own for own in owned.values())]:
+        raise LupiError(f"prior_potentials names {unknown[0]!r}, which is a Potential of no model.")
+    compiled = {}
+    for name, model in models.items():
+        own = [tilt for tilt in tilts if tilt in owned[name]]
+        try:
+            compiled[name] = compile_model(model, backend=backend, prior_potentials=own)
+        except LupiError as error:
+            raise LupiError(f"In the model {name!r}: {error}") from error
+    return compiled

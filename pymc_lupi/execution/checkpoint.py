@@ -83,5 +83,5 @@ def _write(path: Path, content: bytes) -> None:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise LupiError(
-            f"The checkpoint {path.parent} cannot be written: {error.strerror}. Choose another folder."
+            f"The checkpoint {path.parent} cannot be written: {error.strerror}. Choose another."
         ) from error

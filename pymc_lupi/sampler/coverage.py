@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from pymc_lupi.sampler.paths import Path
 from pymc_lupi.sampler.planning import Pilot
 from pymc_lupi.sampler.reference_fit import fit_reference
+from pymc_lupi.sampler.target import Target
 from pymc_lupi.sampler.weights import normalise
 
 
@@ -30,9 +31,9 @@ def lone_share(pilot: Pilot, searches: Sequence[NDArray]) -> float:
     return float(mass[sightings == 1].sum())
 
 
-def missed_share(path: Path, trace: NDArray, draws: NDArray, rng: np.random.Generator) -> float:
+def missed_share(target: Target, trace: NDArray, draws: NDArray, rng: np.random.Generator) -> float:
     """The share of posterior draws that lie where a trace has none. Both are natural positions."""
-    target, space = path.target, path.target.space
+    space = target.space
     trace, draws = (target.from_natural(space.spread_counts(x, rng)) for x in (trace, draws))
     own = Path(target).evaluate(trace, 1.0)
     own = own[np.isfinite(own.rise)]

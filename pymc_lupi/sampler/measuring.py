@@ -9,7 +9,7 @@ from pymc_lupi.sampler.moves import sweep
 from pymc_lupi.sampler.paths import Path
 from pymc_lupi.sampler.planning import Plan
 from pymc_lupi.sampler.target import Target
-from pymc_lupi.sampler.weights import log_sum_exp, resample
+from pymc_lupi.sampler.weights import log_sum_exp, resample_groups
 
 REPLICATE = 256
 """Particles in one replicate."""
@@ -43,11 +43,8 @@ def measure(target: Target, plan: Plan, seed: np.random.SeedSequence) -> Block:
         log_weights = ((stage.beta - beta) * particles.rise).reshape(BLOCK, REPLICATE)
         beta = stage.beta
         log_z += log_sum_exp(log_weights)[:, None] - np.log(REPLICATE)
-        kept = [
-            at * REPLICATE + resample(row, REPLICATE, rng) for at, row in enumerate(log_weights)
-        ]
         # The gradients belong to the last temperature.
-        particles = replace(particles[np.concatenate(kept)], gradient=None)
+        particles = replace(particles[resample_groups(log_weights, rng)], gradient=None)
         for _ in range(stage.sweeps):
             particles, _ = sweep(path, particles, beta, stage.kernel, rng)
     log_weights = log_z + ((1 - beta) * particles.rise).reshape(BLOCK, REPLICATE)

@@ -14,7 +14,6 @@ from pymc_lupi.sampler.paths import Path
 from pymc_lupi.sampler.reference import Component, Reference
 from pymc_lupi.sampler.target import Target
 
-FINALISTS = 48
 MEMORY = 6
 UNDERWEIGHT = 2.0
 """A peak is missed if the reference's log density there is lower than it should be by this."""
@@ -42,10 +41,10 @@ def start_count(target: Target) -> int:
 
 
 @np.errstate(all="ignore")
-def climb(target: Target, seed: np.random.SeedSequence) -> Peaks:
+def climb(target: Target, finalists: int, seed: np.random.SeedSequence) -> Peaks:
     """L-BFGS on all starts at once, keeping the best quarter every other step."""
     rng, path = np.random.default_rng(seed), Path(target)
-    starts = target.from_natural(target.draw(start_count(target), rng))
+    starts = target.from_natural(target.draw(max(start_count(target), 2 * finalists), rng))
     here = path.evaluate(starts[np.isfinite(starts).all(axis=1)], 1.0)
     here = here[np.isfinite(here.rise)]
     if len(here) < 2:
@@ -68,13 +67,13 @@ def climb(target: Target, seed: np.random.SeedSequence) -> Peaks:
         )
         stride = np.where(gain > 0, np.minimum(1, 4 * stride), stride / 5)
         here = here.where(gain > 0, there)
-        if step % 2 and len(here) > FINALISTS:
-            kept = np.argsort(-here.log_density(1.0))[: max(FINALISTS, len(here) // 4)]
+        if step % 2 and len(here) > finalists:
+            kept = np.argsort(-here.log_density(1.0))[: max(finalists, len(here) // 4)]
             here, reach, stride = here[kept], reach[kept], stride[kept]
             history = [tuple(each[kept] for each in entry) for entry in history]
         elif step > 5 and np.mean(np.abs(gain) < 1e-2) > 0.9:
             break
-    best = here[np.argsort(-here.log_density(1.0))[:FINALISTS]]
+    best = here[np.argsort(-here.log_density(1.0))[:finalists]]
     return Peaks(best.positions, best.log_density(1.0), scale, path.evaluations)
 
 

@@ -8,13 +8,19 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.fit import SamplerHealth, Schedule
 from pymc_lupi.sampler.measuring import REPLICATE, Block
+from pymc_lupi.sampler.planning import OUTWEIGHING, Plan
+from pymc_lupi.sampler.run import Run
+from pymc_lupi.sampler.target import Space
+from pymc_lupi.sampler.tempering import schedule
 from pymc_lupi.sampler.weights import effective_size, log_sum_exp, normalise, pareto_k
 
 HEAVY_TAIL = 0.7
 HEAVY_WEIGHT = 0.01
 HEAVY_REPLICATE = 0.15
 UNRELIABLE_ERROR = 0.1
+UNRELIABLE_UNREACHED = 0.07
 
 WHAT_TO_TRY = (
     "Raise budget=, pass draws from pm.sample as trace=, or write the model with tighter "
@@ -26,13 +32,24 @@ WHAT_TO_TRY = (
 class Pool:
     """Every replicate so far of one frozen sampler."""
 
-    blocks: Sequence[Block]
-    tempered: bool
+    plan: Plan
+    blocks: Sequence[Block] = ()
+    unreached: float = 0.0
+    """The share of the explored draws that would outweigh every particle here."""
+
+    @property
+    def tempered(self) -> bool:
+        """Whether the run is more than one importance step."""
+        return len(self.plan.stages) > 1
+
+    def column(self, name: str) -> NDArray:
+        """One of the blocks' arrays, for all the particles."""
+        return np.concatenate([getattr(block, name) for block in self.blocks])
 
     @cached_property
     def log_weights(self) -> NDArray:
         """All the weights; each replicate's sum to its evidence."""
-        return np.concatenate([block.log_weights for block in self.blocks])
+        return self.column("log_weights")
 
     @cached_property
     def replicates(self) -> NDArray:
@@ -77,4 +94,50 @@ class Pool:
                 f"The Monte Carlo error is {self.log_z.mcse:.2g} nats, above {UNRELIABLE_ERROR}. "
                 + WHAT_TO_TRY
             )
+        if self.unreached > UNRELIABLE_UNREACHED:
+            doubts.append(
+                "The exploration found a region that the final run did not reach, so the evidence "
+                f"may be too low. {WHAT_TO_TRY}"
+            )
         return doubts
+
+    def as_run(
+        self, space: Space, explored: NDArray, evaluations: int, explorations: tuple[Schedule, ...]
+    ) -> Run:
+        """The result. A small region that was not reached is counted in its error."""
+        log_weights = self.log_weights - log_sum_exp(self.log_weights)
+        kept = np.flatnonzero(log_weights > -60)
+        positions = self.column("positions")[kept]
+        positions[:, space.counts] = positions[:, space.counts].round()
+        unreached = self.unreached if self.unreached > OUTWEIGHING / 2 else 0.0
+        health = SamplerHealth(
+            method="tempered" if self.tempered else "importance",
+            evaluations=int(evaluations),
+            particles=len(log_weights),
+            replicates=len(self.replicates),
+            ess=self.ess,
+            pareto_k=self.pareto_k,
+            largest_weights=tuple(np.exp(np.sort(log_weights)[:-201:-1]).tolist()),
+            explorations=explorations,
+            bridge=schedule(self.plan.stages) if self.tempered else None,
+        )
+        return Run(
+            positions=positions,
+            log_weights=log_weights[kept],
+            log_prior=self.column("log_prior")[kept],
+            log_likelihood=self.column("log_likelihood")[kept],
+            replicate=kept // REPLICATE,
+            log_z=Estimate(self.log_z.value, float(np.hypot(self.log_z.mcse, unreached))),
+            explored=explored,
+            health=health,
+            doubts=tuple(self.doubts()),
+            warnings=self._not_numbers(),
+        )
+
+    def _not_numbers(self) -> tuple[str, ...]:
+        share = sum(block.not_numbers for block in self.blocks) / len(self.log_weights)
+        warning = (
+            f"The likelihood is NaN at {share:.0%} of the draws near the posterior, and was "
+            "counted as zero there. Check for a root or logarithm of a negative number."
+        )
+        return (warning,) if share > 0.05 else ()

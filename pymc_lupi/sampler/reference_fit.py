@@ -15,6 +15,7 @@ from pymc_lupi.sampler.warp import Warp, fit_warp
 from pymc_lupi.sampler.weights import log_sum_exp
 
 SIZES = (2, 4, 8, 16, 32)
+SLICES = (3, 6, 12)
 FREEDOMS = (4.0, 10.0, 30.0, 300.0)
 VARIANCES = (0.8, 1.0, 1.2, 1.5, 2.0)
 CLOSE_ENOUGH = 0.3
@@ -91,6 +92,15 @@ def _grow(
         candidate = _judge(space, train, test, known)
         best = min(best, candidate, key=lambda each: each.score)
     misses = 0
+    slices = _slices(train)
+    for size in SLICES:
+        if size * (space.real.size + 6) > len(train) or best.mismatch < CLOSE_ENOUGH:
+            break
+        shares = (slices * size // len(train) == np.arange(size)[:, None]).astype(float)
+        candidate = _judge(space, train, test, shares)
+        if candidate.score > best.score - 0.03:
+            break
+        best = candidate
     for size in SIZES:
         too_large = size * (space.real.size + 6) > len(train)
         if too_large or best.mismatch < CLOSE_ENOUGH or misses > (space.real.size < 16):
@@ -105,6 +115,17 @@ def _grow(
 def _shares(reference: Reference, draws: Particles) -> NDArray:
     parts = reference.by_component(draws.positions)
     return np.nan_to_num(np.exp(parts - log_sum_exp(parts, axis=0)))
+
+
+def _slices(draws: Particles) -> NDArray:
+    """Each draw's rank in the column that the density follows most closely.
+
+    That is the scale of a funnel or a curved ridge, which clustering does not find in many
+    dimensions. A slice across it is nearly Gaussian.
+    """
+    columns, density = tame(draws.positions), tame(draws.log_density(1.0)[:, None])
+    closeness = np.abs(density.T @ columns)[0] / np.linalg.norm(columns, axis=0).clip(min=1e-140)
+    return np.argsort(np.argsort(draws.positions[:, np.nan_to_num(closeness).argmax()]))
 
 
 def _seed(space: Space, draws: Particles, size: int, rng: np.random.Generator) -> NDArray:

@@ -13,7 +13,7 @@ from pymc_lupi.records.fit import Schedule
 from pymc_lupi.sampler.moves import Kernel
 from pymc_lupi.sampler.paths import Particles, Path
 from pymc_lupi.sampler.tuning import initial_kernel, mix
-from pymc_lupi.sampler.weights import effective_size, next_step, resample
+from pymc_lupi.sampler.weights import effective_size, next_step, resample_groups
 
 
 @dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Pace:
     most_sweeps: int
     budget: float
     """In evaluations. When it is spent, the run jumps to the end."""
+    islands: int = 1
+    """Groups of particles that are resampled apart, so that none takes over the others."""
 
 
 def temper(
@@ -49,13 +51,13 @@ def temper(
     kernel = initial_kernel(path.target.space, particles.positions)
     beta, stages, limit = 0.0, [], path.evaluations + pace.budget
     while beta < 1:
-        step = 1 - beta
+        step, rise = 1 - beta, particles.rise.reshape(pace.islands, -1)
+        rise = rise - np.nan_to_num(rise.max(axis=1, keepdims=True), neginf=0.0)
         if path.evaluations < limit:
-            step = next_step(particles.rise, step, pace.ess)
+            step = next_step(rise.ravel(), step, pace.ess)
         beta = 1.0 if step == 1 - beta else max(beta + step, beta * (1 + 1e-9))
-        log_weights = step * particles.rise
-        ess = effective_size(log_weights) / len(particles)
-        particles = particles[resample(log_weights, len(particles), rng)]
+        ess = effective_size(step * rise.ravel()) / len(particles)
+        particles = particles[resample_groups(step * rise, rng)]
         if before_moving:
             particles = before_moving(particles, beta)
         particles, kernel, sweeps, rate = mix(path, particles, beta, kernel, rng, pace.most_sweeps)

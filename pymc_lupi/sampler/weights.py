@@ -35,6 +35,14 @@ def resample(log_weights: NDArray, count: int, rng: np.random.Generator) -> NDAr
     return np.searchsorted(edges, points * edges[-1], side="right").clip(max=len(edges) - 1)
 
 
+def resample_groups(log_weights: NDArray, rng: np.random.Generator) -> NDArray:
+    """Resample within each row. The indices count through all the rows."""
+    size = log_weights.shape[1]
+    return np.concatenate(
+        [at * size + resample(row, size, rng) for at, row in enumerate(log_weights)]
+    )
+
+
 def next_step(rise: NDArray, longest: float, share: float) -> float:
     """The step in temperature at which ``share`` of the living particles stay effective."""
     rise = rise[np.isfinite(rise)]

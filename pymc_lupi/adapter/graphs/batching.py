@@ -14,6 +14,7 @@ from pytensor.graph.replace import _vectorize_node
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
@@ -56,6 +57,9 @@ def _batch_node(node: Apply, inputs: list[Variable], count: Variable) -> Sequenc
         return None
     if isinstance(op, Scan):
         return _batch_scan(node, inputs, count)
+    if isinstance(op, Shape):
+        # PyTensor would give each particle a shape of its own, and then loop over them.
+        return [pt.as_tensor(tuple(inputs[0].shape)[1:], dtype="int64", ndim=1)]
     if isinstance(op, LogSumExp):
         return [pt.logsumexp(inputs[0], axis=[axis + 1 for axis in op.axis])]
     if isinstance(op, XLogY | XLog1PY | LogAddExp):

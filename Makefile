@@ -1,0 +1,41 @@
+# The first Python that is new enough, unless you name one: make demo PYTHON=/path/to/python3.12
+NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 12))'
+PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14 python; do \
+	$$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
+BIN := .venv/bin
+PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+
+.PHONY: demo test test-all lint docs benchmarks
+
+demo: .venv/with-examples
+	$(BIN)/python examples/diabetes.py
+
+test: .venv/with-dev
+	$(PYTEST) -m "not slow"
+
+test-all: .venv/with-dev
+	$(PYTEST)
+
+lint: .venv/with-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+docs: .venv/with-docs
+	$(BIN)/sphinx-build -W --keep-going docs docs/_build
+
+benchmarks: .venv/with-benchmarks
+	$(BIN)/python -m benchmarks.evidence
+
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+	@touch $@
+
+$(BIN)/python:
+	@$(or $(PYTHON),false) $(NEW_ENOUGH) 2>/dev/null || { \
+		echo "pymc-lupi needs Python 3.12 or later, and none was found."; \
+		echo "Install one (python.org, 'uv python install 3.12' or 'pyenv install 3.12'), then run"; \
+		echo "    make $(or $(MAKECMDGOALS),demo) PYTHON=/path/to/python3.12"; \
+		exit 1; }
+	$(PYTHON) -m venv .venv
