@@ -49,6 +49,7 @@ def arrange(
     start = _first_data(rows[:_SEARCHED_ROWS], numeric, named=names is not None)
     skipped: dict[str, Sequence[Row]] = {}
     if names is None:
+        start = max(start, _first_naming(rows[:_SEARCHED_ROWS], expected))
         at = _find_header(rows[: start + 1], numeric, expected, source)
         header, body = list(rows[at].cells), rows[at + 1 :]
         skipped["above the header"] = rows[:at]
@@ -98,6 +99,13 @@ def _first_data(rows: Sequence[Row], numeric: Sequence[int], *, named: bool) -> 
         if (wide and (numbers > words or not numeric)) or (named and gappy):
             return position
     return len(rows) - 1
+
+
+def _first_naming(rows: Sequence[Row], expected: Collection[str]) -> int:
+    """The position of the first row with two of the names, which may follow a title of numbers."""
+    wanted = set(map(fold, expected))
+    naming = (i for i, row in enumerate(rows) if len(wanted & set(map(fold, row.cells))) > 1)
+    return next(naming, 0)
 
 
 def _find_header(

@@ -1,5 +1,6 @@
 """What a whole column holds: numbers, labels or dates."""
 
+import re
 from collections import Counter
 from dataclasses import dataclass
 from typing import Literal
@@ -20,6 +21,8 @@ from pymc_lupi.tables.table import Table
 
 # Squares of anything larger overflow.
 _LARGEST = 1e150
+_PLAIN_GAPS = frozenset({"", "?", "NA", "NaN"})
+_PLAIN_CHARACTERS = re.compile(r"[0-9eE+. -]*")
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,22 @@ class _Distinct:
             codes, cells = pd.factorize(column.map(tidy))
         return cls(table, name, list(cells), codes)
 
+    def plain_values(self) -> np.ndarray | None:
+        """The distinct cells as floats, if all are written as programs write them.
+
+        This is only a short cut: looking at each cell in turn takes ten times as long.
+        """
+        texts = ["nan" if (text := str(cell)) in _PLAIN_GAPS else text for cell in self.cells]
+        joined = " ".join(texts).replace("nan", "")
+        proved = "." not in joined or marks_shown(texts[:100]) == {"."}
+        if not (proved and _PLAIN_CHARACTERS.fullmatch(joined)) or self.table.decimal == ",":
+            return None
+        try:
+            values = np.array(texts, dtype=object).astype(float)
+        except ValueError:
+            return None
+        return None if (np.abs(values) > _LARGEST).any() else values
+
     def refuse(self, index: int, problem: str) -> LupiError:
         row = self.table.frame.index[np.argmax(self.codes == index)]
         shown = tidy(self.cells[index])[:40]
@@ -54,12 +73,14 @@ def column_kind(table: Table, name: str) -> Literal["number", "category", "date"
     if dtype.kind in "iufmM":
         return "date" if dtype.kind in "mM" else "number"
     column = _Distinct.of(table, name)
+    if column.plain_values() is not None:
+        return "number"
     counts = np.bincount(column.codes)
     numbers: dict[object, int] = {}
     words: dict[object, int] = {}
     for cell, count in zip(column.cells, counts, strict=True):
         if not is_gap(cell, among_numbers=True):
-            (numbers if is_number(cell) else words)[cell] = count
+            (numbers if is_number(cell) else words)[cell] = int(count)
     numeric, worded = sum(numbers.values()), sum(words.values())
     if not words:
         only_gaps = all(map(is_gap, column.cells))
@@ -83,6 +104,10 @@ def read_numbers(
         if not (np.abs(values) > _LARGEST).any():
             return values, None
     column = _Distinct.of(table, name)
+    if (plain := column.plain_values()) is not None:
+        return plain[column.codes], table.decimal or next(
+            iter(marks_shown(column.cells[:100])), None
+        )
     mark = table.decimal or _decimal_mark(column, usual)
     values = np.full(len(column.cells), np.nan)
     for index, cell in enumerate(column.cells):

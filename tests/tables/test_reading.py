@@ -88,6 +88,7 @@ TEXTS = {
     "title": lambda f: "Survey of 2024, wave 2\n\n" + text(f),
     "padded title": lambda f: "Survey;;;;\n;;;;\n" + text(f, sep=";", decimal=","),
     "export details": lambda f: "Exported,2024\nTarget,y\n" + text(f),
+    "title of numbers": lambda f: "2021,2022,2023,2024,2025\n" + text(f),
     "group names": lambda f: "person,,,study,\n" + text(f),
     "units": lambda f: inserted(text(f), 1, "years,EUR,,mg/l,-"),
     "separator line": lambda f: "sep=;\n" + text(f, sep=";"),

@@ -95,6 +95,23 @@ def test_kinds_of_column(cells, kind):
     assert column_kind(read_table({"a": cells}), "a") == kind
 
 
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.text("012.-+e ", max_size=5) | st.sampled_from(["?", "2.5"]), min_size=1, max_size=3
+    )
+)
+def test_the_short_cut_for_plain_numbers_changes_nothing(cells):
+    def outcome(extra):
+        try:
+            return read_numbers(read_table({"a": [*cells, extra]}), "a")[0].tobytes()
+        except LupiError as error:
+            return str(error)
+
+    # Both are gaps, but only the first is plain.
+    assert outcome("") == outcome("n/a")
+
+
 def test_a_label_has_one_spelling():
     table = read_table({"a": [3, "3.0", 3.0, "3,0", " None ", "?", None, "Ko\u0308ln", "30"]})
     assert read_labels(table, "a").tolist() == [*"3333", "None", "", "", "Köln", "30"]
