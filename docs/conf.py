@@ -19,3 +19,14 @@ numpydoc_show_class_members = False
 html_theme = "furo"
 html_title = project
 html_show_copyright = False
+
+
+def _examples_as_rubric(app, what, name, obj, options, lines):
+    """numpydoc leaves modules alone, and their headings would clash on the API page."""
+    if what == "module" and "Examples" in lines:
+        at = lines.index("Examples")
+        lines[at : at + 2] = [".. rubric:: Examples", ""]
+
+
+def setup(app):
+    app.connect("autodoc-process-docstring", _examples_as_rubric, priority=100)

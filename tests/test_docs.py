@@ -8,6 +8,7 @@ A page's blocks run in order, in one namespace, in a folder that holds only ``ex
 - ``<!-- not run: reason -->`` above a block skips it.
 """
 
+import ast
 import doctest
 import itertools
 import re
@@ -101,3 +102,14 @@ def test_the_docstrings_examples_run(module):
     outcome = doctest.testmod(import_module(module), optionflags=flags)
     assert outcome.attempted
     assert not outcome.failed
+
+
+def test_the_page_on_warnings_quotes_the_source():
+    trees = [ast.parse(path.read_text(encoding="utf-8")) for path in ROOT.glob("pymc_lupi/**/*.py")]
+    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
+    source = "\n".join(node.value for node in nodes if isinstance(node.value, str))
+    page = (ROOT / "docs/warnings.md").read_text(encoding="utf-8")
+    cells = re.findall(r'^\| (".*?") \|', page, re.MULTILINE)
+    quotes = [part for cell in cells for part in re.split(r'", "| … ', cell.strip('"'))]
+    assert len(quotes) > 30
+    assert [quote for quote in quotes if quote not in source] == []

@@ -17,6 +17,7 @@ from pymc_lupi.reporting.document import Fact, Section, Table
 from pymc_lupi.reporting.numbers import MISSING, alike, count, number
 
 _MOST_PARAMETERS = 120
+_MOST_ROWS = 2000  # ArviZ smooths one row at a time, so a large table would take minutes.
 
 
 def arviz_tables(record: Any) -> list[Section]:
@@ -92,10 +93,14 @@ def _row_count(trace: xr.DataTree) -> int | None:
 
 def _loo_rows(name: str, trace: xr.DataTree, target: str | None) -> list[tuple[str, ...]]:
     terms = {term: values for term, values in _pointwise(trace).items() if target in (None, term)}
-    return [
-        (f"{name} ({term})" if len(terms) > 1 else name, *_loo_cells(values))
-        for term, values in terms.items()
-    ]
+    rows = []
+    for term, values in terms.items():
+        remarks, total = [term] * (len(terms) > 1), values.shape[2]
+        if total > _MOST_ROWS:
+            values = values[:, :, np.linspace(0, total - 1, _MOST_ROWS).astype(int)]
+            remarks.append(f"{_MOST_ROWS:,} of {total:,} rows")
+        rows.append((f"{name} ({', '.join(remarks)})" if remarks else name, *_loo_cells(values)))
+    return rows
 
 
 def _loo_cells(log_likelihood: xr.DataArray) -> tuple[str, ...]:

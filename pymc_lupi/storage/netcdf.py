@@ -1,10 +1,15 @@
 """One result in one netCDF file. Reading it runs no code."""
 
-from collections.abc import Mapping
+import zlib
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from importlib.metadata import version
 from pathlib import PurePosixPath
-from typing import Any
+from typing import Any, BinaryIO
 
+import h5py
+import numpy as np
 import xarray as xr
 
 from pymc_lupi.errors import LupiError
@@ -14,7 +19,7 @@ from pymc_lupi.storage.files import PathLike, as_path, replacing
 from pymc_lupi.storage.traces import storable_groups
 
 _FORMAT = "pymc-lupi"
-_HEADER = ("format", "schema", "kind", "written_by", "record")
+_HEADER = ("format", "schema", "kind", "written_by", "record", "record_crc32")
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _WAY_OUT = "Give a file written by `save` or `--out`."
 
@@ -28,7 +33,14 @@ def write_record(record: Any, path: PathLike, *, include_data: bool) -> None:
         for inner, dataset in storable_groups(trace, include_data=include_data).items()
     }
     tree = xr.DataTree.from_dict(groups)
-    header = (_FORMAT, SCHEMA, record.to_dict()["kind"], version("pymc-lupi"), text)
+    header = (
+        _FORMAT,
+        SCHEMA,
+        record.to_dict()["kind"],
+        version("pymc-lupi"),
+        text,
+        _checksum(text),
+    )
     tree.attrs |= dict(zip(_HEADER, header, strict=True))
     with replacing(path) as scratch:
         # Built in memory: HDF5 crashes when it has to close a file on a full disk.
@@ -37,51 +49,71 @@ def write_record(record: Any, path: PathLike, *, include_data: bool) -> None:
 
 def read_record(path: PathLike, record_types: Mapping[str, type]) -> Any:
     """The record in a saved file, as the one of ``record_types`` that its kind names."""
-    tree = _read_tree(path)
-    header = {name: tree.attrs.pop(name, None) for name in _HEADER}
-    _check_header(header, path)
-    kind = str(header["kind"])
-    if kind not in record_types:
-        raise LupiError(
-            f"'{path}' holds a result of kind '{kind}', which this version of pymc-lupi does "
-            "not know. Upgrade pymc-lupi to open it."
-        )
-    try:
-        return decode(header["record"], record_types[kind], lambda group: _detach(tree, group))
-    except (KeyError, TypeError, ValueError, RecursionError) as error:
-        raise _damaged(path) from error
+    # Given a name and not an open file, HDF5 would lock it, which network disks often refuse.
+    with _open(path) as file:
+        with _blaming_damage(path), h5py.File(file) as root:
+            header = {name: _text(root.attrs.get(name)) for name in _HEADER}
+        _check_header(header, record_types, path)
+        with _blaming_damage(path):
+            file.seek(0)
+            tree = xr.load_datatree(file, engine="h5netcdf", phony_dims="access")
+            tree.attrs = {name: value for name, value in tree.attrs.items() if name not in _HEADER}
+            return decode(header["record"], record_types[header["kind"]], partial(_detach, tree))
 
 
-def _read_tree(path: PathLike) -> xr.DataTree:
+def _open(path: PathLike) -> BinaryIO:
     try:
-        with as_path(path).open("rb") as file:
-            start = file.read(len(_HDF5_SIGNATURE))
+        file = as_path(path).open("rb")
     except OSError as error:
         raise LupiError(f"Cannot read '{path}': {error.strerror}. {_WAY_OUT}") from error
-    if not start:
-        raise LupiError(f"'{path}' is empty. {_WAY_OUT}")
-    if not _HDF5_SIGNATURE.startswith(start):
-        raise LupiError(f"'{path}' is not a result saved by pymc-lupi. {_WAY_OUT}")
+    start = file.read(len(_HDF5_SIGNATURE))
+    if start and _HDF5_SIGNATURE.startswith(start):
+        return file
+    file.close()
+    problem = "not a result saved by pymc-lupi" if start else "empty"
+    raise LupiError(f"'{path}' is {problem}. {_WAY_OUT}")
+
+
+@contextmanager
+def _blaming_damage(path: PathLike) -> Iterator[None]:
     try:
-        return xr.load_datatree(as_path(path), engine="h5netcdf", phony_dims="access")
+        yield
     except MemoryError:
         raise
     except Exception as error:  # HDF5 raises nearly every built-in type on a damaged file.
         raise _damaged(path) from error
 
 
-def _check_header(header: dict[str, Any], path: PathLike) -> None:
-    if str(header["format"]) != _FORMAT:
+def _text(attribute: Any) -> str:
+    """Tools that copy netCDF files turn a scalar into an array of one, and text into bytes."""
+    value = np.ravel(attribute)[0] if np.size(attribute) == 1 else attribute
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _check_header(header: dict[str, str], kinds: Collection[str], path: PathLike) -> None:
+    if header["format"] != _FORMAT:
         raise LupiError(
             f"'{path}' is a netCDF file, but not a result saved by pymc-lupi. {_WAY_OUT}"
         )
-    if not str(header["schema"]).isdecimal():
+    if not header["schema"].isdecimal():
         raise _damaged(path)
     if int(header["schema"]) > SCHEMA:
         raise LupiError(
             f"'{path}' has format version {header['schema']}, and this version of pymc-lupi "
             f"reads up to {SCHEMA}. Upgrade pymc-lupi to open it."
         )
+    if header["kind"] not in kinds:
+        raise LupiError(
+            f"'{path}' holds a result of kind '{header['kind']}', which this version of "
+            "pymc-lupi does not know. Upgrade pymc-lupi to open it."
+        )
+    if header["record_crc32"] != _checksum(header["record"]):
+        raise _damaged(path)
+
+
+def _checksum(text: str) -> str:
+    """HDF5 checks arrays but not attributes, where one changed digit would go unseen."""
+    return f"{zlib.crc32(text.encode(errors='replace')):08x}"
 
 
 def _detach(tree: xr.DataTree, group: str) -> xr.DataTree:

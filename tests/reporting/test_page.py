@@ -15,6 +15,7 @@ from PIL import Image
 import pymc_lupi as lupi
 from pymc_lupi.api.result import Result
 from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.reporting import appendix
 from pymc_lupi.reporting.appendix import arviz_tables
 from tests.reporting import records
 
@@ -99,6 +100,14 @@ def test_the_tables_are_arviz_s():
     assert baseline.rows[1][0] == "beta[mass]"
     assert list(map(float, baseline.rows[1][1:5])) == pytest.approx(expected, abs=0.006)
     assert scores.rows[0][:2] == ("Baseline", f"{arviz_stats.loo(record.never.trace).elpd:.1f}")
+
+
+def test_a_leave_one_out_table_of_some_rows_says_so(monkeypatch):
+    monkeypatch.setattr(appendix, "_MOST_ROWS", 12)
+    record = records.fit()
+    [row] = arviz_tables(record)[-1].table.rows
+    every_other = arviz_stats.loo(record.trace.isel(row=slice(None, None, 2)))
+    assert row[:2] == ("Model (12 of 23 rows)", f"{every_other.elpd:.1f}")
 
 
 def test_a_report_leaves_the_user_s_figures_and_style_alone(tmp_path):

@@ -3,6 +3,7 @@
 import errno
 import json
 import os
+import zlib
 from dataclasses import replace
 from pathlib import Path
 
@@ -165,6 +166,7 @@ def test_a_path_that_cannot_be_written_is_named(path, cause, saved):
 def test_a_wrong_header_is_refused(attribute, value, cause, saved):
     with h5netcdf.File(saved, "r+") as file:
         file.attrs[attribute] = value
+        file.attrs["record_crc32"] = f"{zlib.crc32(file.attrs['record'].encode()):08x}"
     with pytest.raises(lupi.LupiError, match=f"run.nc.*{cause}"):
         lupi.load(saved)
 
@@ -176,9 +178,11 @@ def test_a_truncated_file_is_refused(kept, saved):
         lupi.load(saved)
 
 
-def test_a_changed_draw_is_noticed(saved):
+@pytest.mark.parametrize("number", ["a draw", "the evidence"])
+def test_a_changed_number_is_noticed(number, saved):
     draw = records.trace()["posterior/beta"].to_numpy()[1, 7, 0].tobytes()
-    saved.write_bytes(saved.read_bytes().replace(draw, bytes(8)))
+    change = (draw, bytes(8)) if number == "a draw" else (b"-50.0", b"-58.0")
+    saved.write_bytes(saved.read_bytes().replace(*change))
     with pytest.raises(lupi.LupiError, match="damaged"):
         lupi.load(saved)
 
