@@ -8,7 +8,7 @@ from pymc_lupi.api.loading import load
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
 from pymc_lupi.reporting.page import report_html
-from pymc_lupi.storage.files import PathLike, as_path, check_report_name, replacing
+from pymc_lupi.storage.files import PathLike, as_path, check_report_name, check_writable, replacing
 
 
 def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
@@ -44,6 +44,8 @@ def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
             f"Cannot report on {type(result).__name__}. Pass what compare, screen, rank, "
             "evidence or load returned."
         )
+    check_writable(path)
+    page = report_html(result.record)
     with replacing(path) as scratch:
-        scratch.write_text(report_html(result.record), encoding="utf-8", errors="replace")
+        scratch.write_text(page, encoding="utf-8", errors="replace")
     return as_path(path)

@@ -4,7 +4,6 @@ Its modules import the rest of the package inside functions, so that ``--help`` 
 """
 
 import io
-import signal
 import sys
 
 from pymc_lupi.cli.app import app
@@ -16,6 +15,4 @@ def main() -> None:
         # A console or pipe that lacks Δ must not cost the user a finished run.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    # Being told to stop is treated as Ctrl-C, which ends the workers and removes scratch files.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
     app(prog_name="pymc-lupi")

@@ -2,9 +2,11 @@
 
 import json
 import os
+import signal
 import sys
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
@@ -35,12 +37,13 @@ def run(
     if output.report is not None:
         check_report_name(output.report)
     check_outputs([output.out, output.report], inputs)
-    with _stdout_to_stderr(), sampling.keywords() as keywords:
+    with _kill_as_interrupt(), _stdout_to_stderr(), sampling.keywords() as keywords:
         result = compute(keywords)
     try:
         typer.echo(json.dumps(result.to_dict(), indent=2) if output.as_json else str(result))
     finally:  # A closed pipe must not cost the files.
-        _write_files(result, output)
+        with _kill_as_interrupt():
+            _write_files(result, output)
     exit_if_unreliable(result)
 
 
@@ -72,6 +75,16 @@ def _write_files(result: Any, output: Output) -> None:
     if output.report is not None:
         lupi.report(result, output.report)
         typer.echo(f"Report: {output.report}", err=True)
+
+
+@contextmanager
+def _kill_as_interrupt() -> Iterator[None]:
+    """Treat ``kill`` as Ctrl-C, which ends the workers and removes scratch files."""
+    with ExitStack() as restoring:
+        if threading.current_thread() is threading.main_thread():
+            before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+            restoring.callback(signal.signal, signal.SIGTERM, before or signal.SIG_DFL)
+        yield
 
 
 @contextmanager
