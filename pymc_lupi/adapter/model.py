@@ -125,7 +125,7 @@ class CompiledModel:
     def pointwise(
         self, values: Values, data: Mapping[str, ArrayLike] | None = None
     ) -> dict[str, NDArray]:
-        """Each likelihood term element by element, unweighted, on these or on other data."""
+        """Each likelihood term element by element, unweighted, on data of the same shapes."""
         terms = self._call(self._programs.pointwise, values, data)
         return dict(zip(self._programs.terms, terms, strict=True))
 
@@ -190,6 +190,7 @@ def compile_model(
     model = refusals.as_model(model)
     refusals.check_structure(model, prior_potentials)
     programs = programs_for(model, backend, tuple(prior_potentials), likelihood or {})
+    refusals.check_terms(programs.graph)
     compiled = CompiledModel(
         model, bind_target(model, programs, read_inputs(model, programs.graph))
     )

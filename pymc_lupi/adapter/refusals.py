@@ -11,7 +11,7 @@ from pytensor.tensor.variable import TensorConstant
 
 from pymc_lupi.adapter.graphs.program import Program
 from pymc_lupi.adapter.layout import Variable
-from pymc_lupi.adapter.model_graph import own_graph
+from pymc_lupi.adapter.model_graph import ModelGraph, own_graph
 from pymc_lupi.adapter.target import ModelTarget
 from pymc_lupi.errors import LupiError
 from pymc_lupi.sampler.prior import draw_limit
@@ -79,15 +79,19 @@ def check_structure(model: pm.Model, prior_potentials: Sequence[str]) -> None:
         )
 
 
-def check_densities(target: ModelTarget, data: Mapping[str, NDArray]) -> None:
-    """Refuse a model whose density is random, has no data, or is nowhere above zero."""
-    programs = target.programs
-    for name, term in programs.graph.terms.items():
-        if Program(programs.graph.values, [term]).generators:
+def check_terms(graph: ModelGraph) -> None:
+    """Refuse a likelihood that is random."""
+    for name, term in graph.terms.items():
+        if Program(graph.values, [term]).generators:
             raise LupiError(
                 f"{name!r} depends on a random draw that is not one of the model's variables, so "
                 "the likelihood is random. Declare that draw as a variable of the model."
             )
+
+
+def check_densities(target: ModelTarget, data: Mapping[str, NDArray]) -> None:
+    """Refuse a model that has no rows, or whose density is nowhere above zero."""
+    programs = target.programs
     if programs.terms and not any(target.inputs[root].size for root in programs.weights.values()):
         names = ", ".join(map(repr, programs.terms))
         raise LupiError(f"{names} has no rows, so there are no data. Pass at least one row.")
@@ -135,8 +139,8 @@ def _refuse_prior(target: ModelTarget, positions: NDArray) -> None:
         return int((~np.isfinite(positions[:, variable.columns])).any(axis=1).sum())
 
     raise LupiError(
-        f"No draw from the prior of {max(target.variables, key=failures).name!r} is a finite number "
-        "within its transform's range. Check its parameters for NaN, and its transform."
+        f"No draw from the prior of {max(target.variables, key=failures).name!r} is a finite "
+        "number within its transform's range. Check its parameters for NaN, and its transform."
     )
 
 

@@ -95,7 +95,7 @@ def _finish(job: Job, located: Located) -> Run:
     return replace(
         run,
         doubts=(*located.doubts, *run.doubts),
-        warnings=(*_short_of_tolerance(job, run.log_z.mcse), *run.warnings),
+        warnings=(*_short_of_tolerance(job, pool.log_z.mcse), *run.warnings),
         unbiased=not retry,
     )
 
@@ -112,7 +112,7 @@ def _measure(job: Job, pool: Pool, explored: NDArray, budget: float, most: int) 
     job.path.reference = plan.reference
     known = target.from_natural(explored[:: 1 + len(explored) // 512])
     largest = np.array([block.largest_rise for block in blocks])
-    return Pool(plan, blocks, outweighing_share(job.path, known, largest))
+    return Pool(plan, blocks, outweighing_share(job.path, known, largest, job.rng))
 
 
 def _blocks_wanted(job: Job, pool: Pool, limit: float, most: int) -> int:

@@ -9,6 +9,7 @@ from pymc_lupi.sampler.paths import Particles, Path
 from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.tempering import Pace, Stage, temper
+from pymc_lupi.sampler.tuning import initial_kernel, mix
 from pymc_lupi.sampler.weights import effective_size
 
 GOOD_ESS = 0.15
@@ -38,9 +39,20 @@ class Pilot:
     ess: float
 
 
-def outweighing_share(path: Path, known: NDArray, log_weights: NDArray) -> float:
+def outweighing_share(
+    path: Path, known: NDArray, log_weights: NDArray, rng: np.random.Generator
+) -> float:
     """The share of known posterior draws that would outweigh every draw from the reference."""
-    return float(np.mean(path.evaluate(known).rise > log_weights.max() + 0.1))
+    particles, kernel = path.evaluate(known), None
+    particles = particles[np.isfinite(particles.rise)]
+    for _ in range(4):
+        share = float(np.mean(particles.rise > log_weights.max() + 0.1)) if len(particles) else 1.0
+        if share < OUTWEIGHING / 2 or len(particles) < 24:
+            break
+        # Stragglers of a crude run catch up when they are moved. Real mass stays.
+        kernel = kernel or initial_kernel(path.target.space, particles.positions)
+        particles, kernel, *_ = mix(path, particles, 1.0, kernel, rng, most_sweeps=3)
+    return share
 
 
 def refine(
@@ -85,7 +97,11 @@ def _fly(path: Path, reference: Reference, known: NDArray, rng: np.random.Genera
     size = int(np.clip(wanted, np.clip(4e6 / path.target.cost, 1024, 2048), 8192))
     particles = path.evaluate(reference.draw(size, rng))
     ess = effective_size(particles.rise) / size
-    if ess >= USABLE_ESS and outweighing_share(path, known[::2], particles.rise) > OUTWEIGHING:
+    if (
+        ess >= USABLE_ESS
+        and outweighing_share(path, known[:: 2 + len(known) // 512], particles.rise, rng)
+        > OUTWEIGHING
+    ):
         # Its weights look even only because its draws have not reached the heavy ones.
         ess = 0.9 * USABLE_ESS
     return Pilot(reference, particles, ess)

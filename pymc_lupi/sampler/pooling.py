@@ -109,7 +109,7 @@ class Pool:
         kept = np.flatnonzero(log_weights > -60)
         positions = self.column("positions")[kept]
         positions[:, space.counts] = positions[:, space.counts].round()
-        unreached = self.unreached if self.unreached > OUTWEIGHING / 2 else 0.0
+        unreached = self.unreached if self.unreached > OUTWEIGHING else 0.0
         health = SamplerHealth(
             method="tempered" if self.tempered else "importance",
             evaluations=int(evaluations),
@@ -131,7 +131,7 @@ class Pool:
             explored=explored,
             health=health,
             doubts=tuple(self.doubts()),
-            warnings=self._not_numbers(),
+            warnings=(*self._not_numbers(), *_partly_reached(unreached)),
         )
 
     def _not_numbers(self) -> tuple[str, ...]:
@@ -141,3 +141,11 @@ class Pool:
             "counted as zero there. Check for a root or logarithm of a negative number."
         )
         return (warning,) if share > 0.05 else ()
+
+
+def _partly_reached(share: float) -> tuple[str, ...]:
+    warning = (
+        f"The error was widened by {share:.2g} nats for a small region that the exploration found "
+        f"and the final run did not reach. {WHAT_TO_TRY}"
+    )
+    return (warning,) if 0 < share <= UNRELIABLE_UNREACHED else ()

@@ -36,10 +36,10 @@ def _known_range(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
 
 def _square(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
     """A square has a cheaper gradient than a power."""
-    if _scalar_op(node.outputs[0]) is ps.Pow and isinstance(power := inputs[1], Constant):
-        if power.data.size == 1 and power.data.item() == 2:
-            return [pt.sqr(inputs[0].astype(node.outputs[0].dtype))]
-    return None
+    if _scalar_op(node.outputs[0]) is not ps.Pow or not isinstance(power := inputs[1], Constant):
+        return None
+    square = power.data.size == 1 and power.data.item() == 2
+    return [pt.sqr(inputs[0].astype(node.outputs[0].dtype))] if square else None
 
 
 def _one_branch(node: Apply, inputs: list[Variable]) -> list[Variable] | None:

@@ -1,0 +1,67 @@
+"""The evidence of models whose answer is known without PyMC."""
+
+import warnings
+
+import pytest
+
+import pymc_lupi as lupi
+from benchmarks.calibration import calibrate
+from tests.cases.evidence_cases import CASES, REFUSALS
+from tests.cases.gallery_cases import GALLERY
+from tests.cases.hard_cases import HARD
+from tests.cases.speed_cases import BENCHMARKS
+
+MODELS = CASES | HARD | GALLERY
+QUICK = [
+    *(name for name in CASES if name not in ("lkj_covariance", "gp_latent")),
+    *("skewed_rates", "deep_funnel", "sixty_labels", "modes_24", "named_dims"),
+    *("idle_lkj_covariance", "idle_car", "change_point"),
+]
+
+
+def check(name, seed, backend):
+    with warnings.catch_warnings(action="ignore"):  # PyMC announces that it imputes.
+        model, exact = MODELS[name]()
+    fit = lupi.evidence(model, random_seed=seed, backend=backend, cores=1)
+    assert fit.reliable, fit.warnings
+    assert fit.log_z.mcse <= 0.1
+    assert fit.log_z.value == pytest.approx(exact, abs=max(0.1, 3 * fit.log_z.mcse))
+
+
+@pytest.mark.parametrize("name", QUICK)
+def test_the_evidence_is_right(name):
+    check(name, seed=0, backend="numpy")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3])
+@pytest.mark.parametrize("name", MODELS)
+def test_the_evidence_is_right_at_default_settings(name, seed):
+    check(name, seed, backend="numba")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BENCHMARKS)
+def test_the_error_bars_are_honest(name):
+    rmse, ratio, reliable = calibrate(name)
+    assert rmse <= 0.025
+    assert 0.5 <= ratio <= 1.3
+    assert reliable == 100
+
+
+CAUSES = {
+    "flat_prior": "'mu' has an improper prior",
+    "flat_prior_with_initval": "'mu' has an improper prior",
+    "half_flat_prior": "'sigma' has an improper prior",
+    "minibatch": "'y' uses a pm.Minibatch",
+    "total_size": "'y' sets total_size",
+    "nan_predictor": r"'y' reads holds NaN .* index \[4\]",
+    "no_observed_data": "no variable is observed",
+    "impossible_data": r"'counts' at index \[2\] are impossible",
+}
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_a_model_without_an_evidence_is_refused_by_name(name):
+    with pytest.raises(lupi.LupiError, match=CAUSES[name]):
+        lupi.evidence(REFUSALS[name]())
