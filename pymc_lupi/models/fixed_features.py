@@ -84,6 +84,7 @@ def quadratic(
 
     Examples
     --------
+    >>> import numpy as np
     >>> import pymc_lupi as lupi
     >>> x, x_star = np.random.default_rng(1).normal(size=(2, 50))
     >>> pair = lupi.models.quadratic(np.c_[x, x**2], x_star, x + x_star)

@@ -67,6 +67,7 @@ def linear(
 
     Examples
     --------
+    >>> import numpy as np
     >>> import pymc_lupi as lupi
     >>> x, x_star, noise = np.random.default_rng(1).normal(size=(3, 50))
     >>> pair = lupi.models.linear(x, x_star, x + np.exp(x_star) * noise, method="noise")
@@ -115,6 +116,7 @@ def glm(
 
     Examples
     --------
+    >>> import numpy as np
     >>> import pymc_lupi as lupi
     >>> x, x_star = np.random.default_rng(1).normal(size=(2, 50))
     >>> lupi.models.glm(x, x_star, np.where(x + x_star > 0, "ill", "well")).classes

@@ -48,7 +48,8 @@ def tram(
     hidden : int
         The number of shared features.
     feature_prior_sd : float
-        Scale of the normal prior on the first stage's weights.
+        Scale of the normal prior on the first stage's weights; on those of x, it is divided by
+        the square root of their number.
     prior_sd, intercept_prior_sd, noise_prior_sd : float
         The plain head's priors, as in :func:`linear`.
     split : float

@@ -80,6 +80,7 @@ def distillation(
 
     Examples
     --------
+    >>> import numpy as np
     >>> import pymc_lupi as lupi
     >>> x, x_star = np.random.default_rng(1).normal(size=(2, 50))
     >>> pair = lupi.models.distillation(x, x_star, x + x_star > 0, temperature=2.0)

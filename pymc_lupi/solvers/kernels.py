@@ -15,6 +15,7 @@ def squared_exponential(
 
     Examples
     --------
+    >>> from pymc_lupi.solvers import squared_exponential
     >>> squared_exponential([[0.0]], [[0.0], [2.0]], lengthscale=2, amplitude=3).round(2)
     array([[9.  , 5.46]])
     """
@@ -39,6 +40,8 @@ def kernel_basis(gram: ArrayLike, *, cutoff: float = 1e-10) -> np.ndarray:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from pymc_lupi.solvers import kernel_basis, squared_exponential
     >>> gram = squared_exponential([0.0, 1.0, 3.0], [0.0, 1.0, 3.0], lengthscale=1)
     >>> features = gram @ kernel_basis(gram)
     >>> np.allclose(features @ features.T, gram)

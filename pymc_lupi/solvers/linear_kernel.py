@@ -33,6 +33,8 @@ class LinearKernel:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from pymc_lupi.solvers import LinearKernel
     >>> rng = np.random.default_rng(1)
     >>> x = rng.normal(size=(500, 1))
     >>> kernel = LinearKernel.fit(x, 2 * x + rng.normal(size=(500, 1)))

@@ -36,6 +36,7 @@ class MixturePrior:
 
     Examples
     --------
+    >>> from pymc_lupi.solvers import MixturePrior
     >>> MixturePrior(kappa=1.0).alpha
     2.0
     """
@@ -157,6 +158,8 @@ def mixture_posterior(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from pymc_lupi.solvers import mixture_posterior
     >>> x, labels = [-2.1, -1.7, 1.9, 2.4], [0, 0, 1, 1]
     >>> never, always = mixture_posterior(x), mixture_posterior(x, labels)
     >>> always.log_z < never.log_z < always.conditional_log_z

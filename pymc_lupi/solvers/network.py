@@ -58,7 +58,9 @@ def fit_network(
     shapes = [(outputs,), (direct.shape[1], outputs), (inputs.shape[1], hidden), (hidden,)]
     centres = [*map(np.zeros, shapes), head_centre(hidden, outputs)]
     sizes = [centre.size for centre in centres]
-    scales = np.repeat([INTERCEPT_SD, prior_sd, prior_sd, prior_sd, HEAD_SD], sizes)
+    # A wider prior on many inputs would let the units memorise the rows.
+    hidden_sd = prior_sd / inputs.shape[1] ** 0.5
+    scales = np.repeat([INTERCEPT_SD, prior_sd, hidden_sd, prior_sd, HEAD_SD], sizes)
 
     def network(white: np.ndarray) -> Network:
         parts = np.split(white * scales, np.cumsum(sizes)[:-1])

@@ -81,6 +81,8 @@ def expectation_propagation(
     --------
     Two unrelated rows have evidence 1/4, whatever their labels.
 
+    >>> import numpy as np
+    >>> from pymc_lupi.solvers import expectation_propagation
     >>> round(float(np.exp(expectation_propagation(np.eye(2), [0, 1]).log_z)), 4)
     0.25
     """

@@ -20,6 +20,8 @@ class Gaussian:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from pymc_lupi.solvers import Gaussian
     >>> Gaussian(np.ones(2), np.eye(2)).kl(Gaussian(np.zeros(2), np.eye(2)))
     1.0
     """
@@ -62,6 +64,7 @@ class QuadraticRisk:
 
     Examples
     --------
+    >>> from pymc_lupi.solvers import QuadraticRisk
     >>> QuadraticRisk.least_squares([[1.0], [1.0]], [1.0, 3.0]).slope
     array([2.])
     """
@@ -133,6 +136,7 @@ def quadratic_gibbs(
 
     Examples
     --------
+    >>> from pymc_lupi.solvers import quadratic_gibbs
     >>> posterior, log_z = quadratic_gibbs([[1.0], [1.0]], [1.0, 3.0], ridge=1.0)
     >>> posterior.mean
     array([1.])

@@ -31,6 +31,8 @@ class Tilt:
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from pymc_lupi.solvers import Gaussian, QuadraticRisk, Tilt
     >>> prior = Gaussian(np.zeros(1), np.eye(1))
     >>> risk = QuadraticRisk.least_squares([[1.0], [1.0]], [1.0, 3.0])
     >>> Tilt.of(Gaussian(np.ones(1), np.eye(1) / 4), risk, prior, lam=2).precision
@@ -79,6 +81,8 @@ def is_fixed_feature(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from pymc_lupi.solvers import Gaussian, QuadraticRisk, is_fixed_feature
     >>> rng, prior = np.random.default_rng(1), Gaussian(np.zeros(2), np.eye(2))
     >>> risks = [QuadraticRisk.least_squares(rng.normal(size=(9, 2)), np.ones(9)) for _ in "ab"]
     >>> is_fixed_feature([(risk.gibbs(prior, lam=9), risk) for risk in risks], prior, lam=9)
@@ -152,6 +156,8 @@ def gaussian_certificate(
 
     Examples
     --------
+    >>> import numpy as np
+    >>> from pymc_lupi.solvers import Gaussian, gaussian_certificate
     >>> x = np.random.default_rng(1).normal(size=(400, 1))
     >>> law, prior = Gaussian(np.array([4.0]), np.eye(1)), Gaussian(np.zeros(1), 9 * np.eye(1))
     >>> errors = lambda weights: (weights @ x.T > 0) != (x.T > 0)

@@ -25,7 +25,9 @@ def test_a_network_ends_at_a_mode_of_its_posterior():
     def log_posterior(net):
         log_p = special.log_softmax(np.c_[np.zeros(150), net.score(X_STAR, X)], axis=1)
         white = [net.bias / INTERCEPT_SD, (net.head - head_centre(2, 2)) / HEAD_SD]
-        white += [part / 1.5 for part in (net.weights, net.hidden_weights, net.hidden_bias)]
+        white += [
+            part / 1.5 for part in (net.weights, net.hidden_weights * 2**0.5, net.hidden_bias)
+        ]
         return log_p[np.arange(150), y].sum() - sum((part**2).sum() for part in white) / 2
 
     rng = np.random.default_rng(2)
