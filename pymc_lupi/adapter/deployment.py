@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -73,9 +74,9 @@ class Shipped:
         """The models whose containers new rows may fill."""
         return [self.model]
 
-    def shipped(self) -> Predictor:
-        """What predicts from the deployed draws."""
-        return self.model
+    def forecast(self, names: Sequence[str], values: Arrays, sheet: Sheet, seed: int) -> Arrays:
+        """The outputs for new rows, from the deployed draws."""
+        return self.model.read(names, values, sheet, np.random.default_rng(seed))
 
     def inputs(self, names: Sequence[str], feature: str) -> tuple[list[str], list[str]]:
         """The containers that new rows must fill, and those that they may."""
@@ -132,7 +133,8 @@ class KernelDeployment:
     ordinary: Arrays
     privileged: tuple[str, ...]
     movable: list[str] | None
-    noisy_rows: set[int]
+    noise: dict[int, float]
+    """Shared by all its predictors; see ``KernelReadout.noise``."""
 
     @property
     def learned(self) -> bool:
@@ -159,12 +161,12 @@ class KernelDeployment:
             self.ordinary,
             self.privileged,
             self.movable,
-            noisy_rows=self.noisy_rows,
+            noise=self.noise,
         )
 
     def out_of_sample(self, units: Units, rng: np.random.Generator) -> Predictor:
         """A predictor for the training rows that has learned nothing from the row that it reads."""
-        whole = self.trained_on(np.ones(self.model.size, dtype=bool))
+        whole = self.whole
         if not self.learned:
             return whole
         if hasattr(whole.kernel, "leave_one_out") and not units.grouped:
@@ -182,11 +184,14 @@ class KernelDeployment:
             and (model[name] in read or array.shape[1:2] != (self.model.size,))
         }
 
-    def shipped(self) -> KernelReadout:
-        """What predicts from the deployed draws."""
-        whole = self.trained_on(np.ones(self.model.size, dtype=bool))
-        # The ends of an interval need more draws than a score does.
-        return replace(whole, draws=4 * whole.draws)
+    @cached_property
+    def whole(self) -> KernelReadout:
+        """The predictor, with its kernel learned from all the rows."""
+        return self.trained_on(np.ones(self.model.size, dtype=bool))
+
+    def forecast(self, names: Sequence[str], values: Arrays, sheet: Sheet, seed: int) -> Arrays:
+        """The outputs for new rows, from the deployed draws."""
+        return self.whole.forecast(names, values, sheet, seed)
 
     def inputs(self, names: Sequence[str], feature: str) -> tuple[list[str], list[str]]:
         """The containers that new rows must fill, and those that the kernel may want too."""
@@ -228,7 +233,7 @@ def build_deployment(
     ordinary = {n: a for n, a in always.compiled.data.items() if n not in privileged}
     ordinary = {n: a for n, a in (never.compiled.data | ordinary).items() if n not in hidden}
     movable = always.row_inputs([TERM])
-    deployment = KernelDeployment(always, [never, always], deploy, ordinary, read, movable, set())
-    trial = replace(deployment.shipped(), draws=1, movable=None)
+    deployment = KernelDeployment(always, [never, always], deploy, ordinary, read, movable, {})
+    trial = replace(deployment.whole, draws=1, movable=None, noise={})
     trial.read([TERM], always.probe(), always.training, np.random.default_rng(0), precise=True)
     return deployment

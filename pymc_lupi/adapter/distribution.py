@@ -14,6 +14,8 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XRV
 
+_CHEAP_QUANTILES = (pm.Normal, pm.StudentT, pm.LogNormal, pm.Laplace, pm.Logistic, pm.Cauchy)
+
 
 @cache
 def _parameter_names(op_type: Any) -> tuple[str, ...]:
@@ -79,6 +81,16 @@ def row_parameters(
 def fresh_copy(variable: pt.TensorVariable) -> pt.TensorVariable:
     """The same distribution as a variable that the model does not know, so it is drawn."""
     return variable.owner.clone().outputs[variable.index]
+
+
+def outcome_draw(variable: pt.TensorVariable, shape: tuple[int, ...]) -> pt.TensorVariable:
+    """A draw of every outcome. Where quantiles are cheap, all rows share one random number.
+
+    A row's interval then does not depend on which other rows are predicted with it.
+    """
+    if not isinstance(variable.owner.op, tuple(family.rv_type for family in _CHEAP_QUANTILES)):
+        return fresh_copy(variable)
+    return pt.broadcast_to(pm.icdf(fresh_copy(variable), pm.Uniform.dist(), warn_rvs=False), shape)
 
 
 def _mean(variable: pt.TensorVariable) -> pt.TensorVariable | None:

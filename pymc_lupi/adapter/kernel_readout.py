@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import logit
 
 from pymc_lupi.adapter.marginalization import Kernel
-from pymc_lupi.adapter.outcome import DRAW, TERM
+from pymc_lupi.adapter.outcome import TERM
 from pymc_lupi.adapter.readout import Arrays, Readout, Sheet, count_draws, take
 from pymc_lupi.errors import LupiError
 from pymc_lupi.sampler.weights import log_sum_exp
@@ -16,6 +16,8 @@ from pymc_lupi.sampler.weights import log_sum_exp
 _LOGS = (TERM, "logp")
 _CELLS = 200_000
 """Draws times rows in one evaluation."""
+_STORED = 20_000_000
+"""The most numbers of drawn PI that are held at once."""
 _PARAMETER_DRAWS = 64
 _NOISY = 0.1
 """The relative error of a row's averaged likelihood past which the row gets more draws."""
@@ -37,8 +39,8 @@ class KernelReadout:
     movable: list[str] | None
     """The target's row inputs, if the rows can be rearranged."""
     leave_one_out: bool = False
-    noisy_rows: set[int] = field(default_factory=set)
-    """Training rows whose score stayed noisy, collected for a warning."""
+    noise: dict[int, float] = field(default_factory=dict)
+    """The Monte Carlo error of each training row's log score, when it was last read."""
 
     def read(
         self,
@@ -59,9 +61,9 @@ class KernelReadout:
                 again, noise[worst] = self._average(wanted, values, hard, rng, precise, factor)
                 for name in wanted:
                     found[name][:, worst] = again[name]
-        if sheet.new is None and not precise:
-            self.noisy_rows.update(sheet.index[noise > 5 * _NOISY].tolist())
         if TERM in found:
+            if sheet.new is None:
+                self.noise.update(zip(sheet.index.tolist(), noise.tolist(), strict=True))
             # The log of a mean is too low by half its squared relative error.
             found[TERM] += noise**2 / 2
         if "logit_p" in names:
@@ -89,10 +91,14 @@ class KernelReadout:
         else:
             slots = np.resize(sheet.index, size)
             places = np.arange(size // count * count).reshape(-1, count)
-        # Averaged parameters settle far sooner than the average of a likelihood does.
-        wanted = min(self.draws, _PARAMETER_DRAWS) if precise and TERM not in names else self.draws
+        draws, wanted = count_draws(values), self.draws
+        if not precise:
+            # More draws of the PI need no more evaluations, until each parameter draw has its own.
+            wanted = int(np.clip(draws, wanted, 4 * wanted))
+        elif TERM not in names:
+            # Averaged parameters settle far sooner than the average of a likelihood does.
+            wanted = min(wanted, _PARAMETER_DRAWS)
         calls = math.ceil(wanted * effort / len(places))
-        draws = count_draws(values)
         each = draws if precise else math.ceil(draws / calls)
         blocks = np.resize(np.arange(draws), (math.ceil(draws / each), each))
         repeats = math.ceil(calls / len(blocks))
@@ -114,6 +120,29 @@ class KernelReadout:
         averaged = {name: np.concatenate([part[name] for part in parts])[:draws] for name in names}
         noise = _relative_error(np.concatenate(likelihoods)) if likelihoods else np.zeros(count)
         return averaged, noise
+
+    def forecast(self, names: Sequence[str], values: Arrays, sheet: Sheet, seed: int) -> Arrays:
+        """The outputs for new rows, with one draw of the PI for each draw of the parameters.
+
+        Every row gets the same random numbers, so that its prediction is a function of it alone.
+        """
+        draws, size = count_draws(values), self.readout.size
+        width = sum(self.readout.data[name][0].size for name in self.privileged)
+        parts = []
+        for block in sheet.blocks(max(1, _STORED // (draws * width))):
+            by_row = [
+                self._draw(self._rows(block, copies)[0], copies, np.random.default_rng(seed))
+                for copies in np.repeat(block.index[:, None], draws, axis=1)
+            ]
+            pi = {name: np.stack([row[name] for row in by_row], axis=1) for name in self.privileged}
+            places, rng = np.arange(size) % len(by_row), np.random.default_rng([seed, 1])
+            inputs = self._rows(block, block.index[places])[1]
+            found = []
+            for chunk in self.readout.chunks(values | pi):
+                chunk |= {name: chunk[name][:, places] for name in pi}
+                found.append(self.readout.evaluate(names, chunk, inputs, rng, slice(len(by_row))))
+            parts.append({name: np.concatenate([part[name] for part in found]) for name in names})
+        return {name: np.concatenate([part[name] for part in parts], axis=1) for name in names}
 
     def _rows(self, sheet: Sheet, slots: np.ndarray) -> tuple[Arrays, Arrays]:
         """What the kernel is shown, and the ordinary containers that the model is given."""
@@ -144,10 +173,10 @@ class KernelReadout:
                 f"The kernel must return a dict with the keys {list(self.privileged)}, the PI that "
                 f"the target reads, but it returned {got}."
             )
-        return {name: self._checked(name, drawn[name]) for name in self.privileged}
+        return {name: self._checked(name, drawn[name], len(slots)) for name in self.privileged}
 
-    def _checked(self, name: str, drawn: np.ndarray) -> np.ndarray:
-        drawn, shape = np.asarray(drawn), self.readout.data[name].shape
+    def _checked(self, name: str, drawn: np.ndarray, count: int) -> np.ndarray:
+        drawn, shape = np.asarray(drawn), (count, *self.readout.data[name].shape[1:])
         if drawn.shape != shape or not np.isfinite(drawn).all():
             raise LupiError(
                 f"The kernel must draw {name!r} as finite numbers of shape {shape}, one draw for "
@@ -165,10 +194,7 @@ class _Average:
 
     def add(self, found: Arrays) -> None:
         for name, array in found.items():
-            if name == DRAW:
-                draws = np.arange(array.shape[1])
-                self.totals[name] = array[0, draws, draws % array.shape[2]]
-            elif name in _LOGS:
+            if name in _LOGS:
                 mean = _log_mean(_log_mean(array, axis=0), axis=1)
                 self.totals[name] = np.logaddexp(self.totals[name], mean) if self.calls else mean
             else:
@@ -176,9 +202,10 @@ class _Average:
         self.calls += 1
 
     def result(self) -> Arrays:
-        logs = {n: t - math.log(self.calls) for n, t in self.totals.items() if n in _LOGS}
-        means = {n: t / self.calls for n, t in self.totals.items() if n not in (*_LOGS, DRAW)}
-        return self.totals | logs | means
+        return {
+            name: total - math.log(self.calls) if name in _LOGS else total / self.calls
+            for name, total in self.totals.items()
+        }
 
 
 def _log_mean(logs: np.ndarray, axis: int) -> np.ndarray:

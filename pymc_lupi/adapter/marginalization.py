@@ -42,7 +42,7 @@ def marginalize(
         draws the PI of the training rows ``index``, which may repeat, each as if left out.
         A learned kernel voids the deployed model's certificate.
     draws : int
-        Draws of the PI for each row. Rows whose score is still noisy get more.
+        The least number of draws of the PI that score a row. Noisy rows get more.
 
     Examples
     --------

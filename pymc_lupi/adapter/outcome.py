@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
-from pymc_lupi.adapter.distribution import fresh_copy, is_categorical, plain_law, row_parameters
+from pymc_lupi.adapter.distribution import is_categorical, outcome_draw, plain_law, row_parameters
 from pymc_lupi.adapter.graphs.rebuilding import as_tensor
 from pymc_lupi.adapter.model import CompiledModel
 from pymc_lupi.adapter.risk import PREDICTION_SUFFIX, declared_risk
@@ -106,7 +106,7 @@ def _distributed(
         outcome=holder,
         alias=alias,
         parameters=row_parameters(law, None if outcome is None else as_tensor(outcome), shape),
-        draw=fresh_copy(law),
+        draw=outcome_draw(law, shape),
         losses=None,
         categorical=is_categorical(law),
     )

@@ -37,8 +37,6 @@ class Comparison(Result[ComparisonRecord]):
 
     verdict = RecordField("``deploy_lupi``, ``deploy_never``, ``no_detectable_gain``, or why none.")
     reliable = RecordField("Whether both evidences can be trusted.")
-    target = RecordField("The name of the predicted variable.")
-    privileged = RecordField("The names of the containers and observed variables that hold PI.")
     n = RecordField("The number of rows.")
     lam = RecordField("The posteriors' λ.")
     delta_z = RecordField("ΔZ, the always-PI log evidence minus the never-PI one.")
@@ -58,12 +56,26 @@ class Comparison(Result[ComparisonRecord]):
     lupi = RecordField("The deployed draws, as a DataTree with no privileged information.")
     absent = RecordField("Why each missing part is missing, by its name.")
     notes = RecordField("Sentences that explain the numbers.")
-    warnings = RecordField("Sentences to act on.")
     table = RecordField("What was inferred about the table that the pair came from.")
 
     def __init__(self, record: ComparisonRecord, live: LiveComparison | None = None) -> None:
         super().__init__(record)
         self._live = live
+
+    @property
+    def target(self) -> str:
+        """The name of the predicted variable, or of a table's column."""
+        return self.record.users_names[0]
+
+    @property
+    def privileged(self) -> tuple[str, ...]:
+        """The containers and observed variables that hold PI, or a table's columns."""
+        return self.record.users_names[1]
+
+    @property
+    def warnings(self) -> list[str]:
+        """Sentences to act on."""
+        return list(self.record.warnings)
 
     @property
     def never(self) -> Fit:

@@ -18,7 +18,11 @@ class FirstLook(Result[FirstLookRecord]):
     never_ess = RecordField("The effective number of the never-PI prior's draws.")
     always_ess = RecordField("The effective number of the always-PI prior's draws.")
     reliable = RecordField("Whether enough draws count for the numbers to be trusted.")
-    warnings = RecordField("Sentences to act on.")
+
+    @property
+    def warnings(self) -> list[str]:
+        """Sentences to act on."""
+        return list(self.record.warnings)
 
 
 def first_look(

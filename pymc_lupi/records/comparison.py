@@ -106,6 +106,13 @@ class ComparisonRecord:
         return self.never.reliable and self.always.reliable
 
     @property
+    def users_names(self) -> tuple[str, tuple[str, ...]]:
+        """The target and the PI as the user knows them: a table's columns, not its containers."""
+        if self.table is None:
+            return self.target, self.privileged
+        return self.table.target.name, tuple(column.name for column in self.table.privileged)
+
+    @property
     def verdict(self) -> Verdict:
         """Whether to deploy. Unseen rows decide it, and ΔZ never does."""
         if not self.reliable:
@@ -119,12 +126,13 @@ class ComparisonRecord:
     def to_dict(self) -> dict[str, Any]:
         """The comparison as JSON."""
         parts = {name: getattr(self, name) for name in _PARTS}
+        target, privileged = self.users_names
         return {
             "kind": "comparison",
             "schema": SCHEMA,
             "verdict": self.verdict,
-            "target": self.target,
-            "privileged": list(self.privileged),
+            "target": target,
+            "privileged": list(privileged),
             "observed_privileged": list(self.observed_privileged),
             "n": self.n,
             "lambda": self.lam,

@@ -9,6 +9,7 @@ from pymc_lupi.adapter.deployment import KernelDeployment
 from pymc_lupi.adapter.readout import Sheet
 from pymc_lupi.api.comparing.draws import Draws
 from pymc_lupi.api.comparing.placebo import score_placebo
+from pymc_lupi.api.comparing.problem import Problem
 from pymc_lupi.api.comparing.scoring import Contender, Scorer
 from pymc_lupi.api.request import Request
 from pymc_lupi.inference.learning_curve import extrapolate
@@ -17,7 +18,8 @@ from pymc_lupi.records.checks import LearningCurve
 from pymc_lupi.records.gain import Gain, Placebo
 
 # Folds, and how many times the rows are dealt into them: a half and three quarters of the rows.
-_CURVE = ((2, 2), (4, 1))
+# The halves decide the slope, and most of its error comes from how the rows happen to be dealt.
+_CURVE = ((2, 6), (4, 1))
 
 
 @dataclass
@@ -35,7 +37,7 @@ class Gains:
 
 def measure_gains(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> Gains:
     """``draws`` are the never-PI and the always-PI posterior's."""
-    problem, plan, found = scorer.problem, scorer.plan, Gains()
+    plan, found = scorer.plan, Gains()
     if plan.no_gain:
         found.absent = dict.fromkeys(["gain", "oracle_gain"], plan.no_gain)
     else:
@@ -43,12 +45,6 @@ def measure_gains(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) 
     for check in ("placebo", "learning_curve"):
         if getattr(request, check) and found.gain is None:
             found.absent[check] = "There is no gain to check."
-    if isinstance(problem.deployment, KernelDeployment) and problem.deployment.noisy_rows:
-        scorer.warnings.append(
-            f"The kernel rarely draws PI that explains {len(problem.deployment.noisy_rows)} of the "
-            "rows, so their scores and the gain may be too low. Check the kernel's spread, or "
-            "raise draws= in lupi.marginalize."
-        )
     return found
 
 
@@ -72,6 +68,8 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
 
     found.gain = gain("lupi", "gain", problem.no_map)
     found.oracle_gain = gain("always", "oracle_gain", plan.no_oracle)
+    if found.gain:
+        scorer.warnings.extend(_kernel_warnings(problem, found.gain))
     if found.gain and request.placebo:
         scores["placebo"], note = score_placebo(scorer, always)
         found.notes += [note] if note else []
@@ -81,6 +79,20 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
     if found.gain and request.learning_curve:
         found.learning_curve = _learning_curve(scorer, never, scores["never"], found.gain)
     found.row_scores = RowScores(**{name: part.values for name, part in scores.items()})
+
+
+def _kernel_warnings(problem: Problem, gain: Gain) -> list[str]:
+    if not isinstance(problem.deployment, KernelDeployment):
+        return []
+    # When a few draws hold all of a row's likelihood, its log score can be a nat or so too low.
+    noisy = sum(error > 0.5 for error in problem.deployment.noise.values())
+    if noisy / gain.rows <= gain.se:
+        return []
+    remedy = "correct them" if problem.pair.table else "raise draws= in lupi.marginalize"
+    return [
+        f"The kernel rarely draws PI that explains {noisy} of the rows, so the gain may be too "
+        f"low. Look for outliers in the target and the PI, and {remedy}."
+    ]
 
 
 def _impossible(scores: dict[str, Scores], name: str) -> str | None:

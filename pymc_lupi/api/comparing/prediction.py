@@ -21,6 +21,9 @@ from pymc_lupi.api.table_rows import TableEncoder
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.comparison import ComparisonRecord
 
+_OUTCOMES = 8000
+_BLOCK = 1000
+
 
 @dataclass(frozen=True)
 class Forecaster:
@@ -54,19 +57,16 @@ class Forecaster:
         return _frame(record, columns, new_rows)
 
     def _summaries(self, record: ComparisonRecord, names: list[str], sheet: Sheet) -> Arrays:
-        model, predictor = self.deployment.model, self.deployment.shipped()
-        values = _deployed_values(record)
-        # Each draw gives several outcomes, which steadies the interval's ends.
-        count = affordable(8e6, model.size, 500, 8000 if DRAW in names else count_draws(values))
-        rng = np.random.default_rng(child_seed(record.provenance.seed, "predict"))
-        values = take(values, np.resize(rng.permutation(count_draws(values)), count))
+        model, values = self.deployment.model, _deployed_values(record)
+        seed = child_seed(record.provenance.seed, "predict")
+        # Each draw is used several times, which steadies the interval's ends.
+        order = np.random.default_rng(seed).permutation(count_draws(values))
+        values = take(values, np.resize(order, affordable(8e7, model.size, 500, _OUTCOMES)))
         parts = []
-        for block in sheet.blocks(model.size):
-            found = predictor.read(names, values, block, rng)
+        for block in sheet.blocks(min(model.size, _BLOCK)):
+            found = self.deployment.forecast(names, values, block, seed + 1)
             if DRAW in found:
-                lower, upper = np.quantile(
-                    found[DRAW], [0.025, 0.975], axis=0, method="closest_observation"
-                )
+                lower, upper = np.quantile(found[DRAW], [0.025, 0.975], 0, method="inverted_cdf")
                 mean = found.get("mean", found[DRAW]).mean(axis=0)
                 parts.append({"mean": mean, "lower": lower, "upper": upper})
             else:

@@ -71,6 +71,8 @@ def measure_transfer(
     possible = np.isfinite(deployed)
     rise = draws.log_likelihood[: len(deployed)] - deployed
     cost = draws.mean(rise[possible] if possible.mean() >= 1 - _UNDERFLOW_SHARE else rise)
+    if isinstance(deployment, KernelDeployment):
+        cost = cost.minus(Estimate(0.0, float(np.linalg.norm(list(deployment.noise.values())))))
     record, projection = describe_map(problem, deployment, draws, rng)
     # ΔZ − λD_T. With the right prior, adding κ_T gives −KL(ρ_LUPI ‖ ρ_never).
     rest = always.log_z.minus(never.log_z).minus(cost)

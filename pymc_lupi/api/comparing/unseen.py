@@ -121,8 +121,13 @@ def _holdout(problem: Problem, given: Any) -> tuple[Sheet, str | None]:
         return sheet, "The always-PI model does not read its PI from containers of its own."
     try:
         return read_rows(rows, [never, always], [*needed, *oracle], optional, "The holdout"), None
-    except LupiError as error:
-        return sheet, f"The always-PI model cannot score the holdout without its PI. {error}"
+    except LupiError:
+        table = problem.pair.table
+        names = [c.name for c in table.privileged] if table else sorted(set(oracle) - set(needed))
+        return sheet, (
+            f"To score the oracle, the holdout needs {', '.join(names)} too, in the same form as "
+            "in training and with no gaps."
+        )
 
 
 def _check_holdout(problem: Problem, sheet: Sheet, units: Units) -> list[str]:

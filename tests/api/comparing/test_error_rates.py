@@ -83,10 +83,15 @@ def equal_risk(seed, rows=50):
 
 
 @pytest.mark.parametrize(
-    ("make", "least", "most"), [(useless_pi, 0, 0.05), (equal_risk, 0, 0.05), (known_noise, 0.7, 1)]
+    ("make", "count", "least", "most"),
+    [
+        (useless_pi, DATA_SETS, 0, 0.05),
+        (equal_risk, DATA_SETS, 0, 0.05),
+        (known_noise, 100, 0.7, 1),
+    ],
 )
-def test_how_often_the_verdict_is_to_deploy(make, least, most):
-    verdicts = Counter(compare(make(seed), random_seed=seed).verdict for seed in range(DATA_SETS))
+def test_how_often_the_verdict_is_to_deploy(make, count, least, most):
+    verdicts = Counter(compare(make(seed), random_seed=seed).verdict for seed in range(count))
     print(f"\n{make.__name__}: {dict(verdicts)}")
-    assert least <= verdicts["deploy_lupi"] / DATA_SETS <= most
+    assert least <= verdicts["deploy_lupi"] / count <= most
     assert not verdicts["unreliable"]

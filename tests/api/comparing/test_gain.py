@@ -158,9 +158,13 @@ def test_prior_widths_and_the_learning_curve_match_the_closed_form():
     assert (widths.scales, widths.variables) == ((0.2, 1.0, 3.0), ("w", "v"))
     exact = [log_z(with_pi(rows), 0.5, s) - log_z(rows["x"], 1.1, s) for s in widths.scales]
     np.testing.assert_allclose([gap.value for gap in widths.delta_z], exact, atol=0.1)
-    # A regular model with p parameters is about p / 2n nats a row short of its limit.
-    assert result.learning_curve.headroom == pytest.approx(20 / 240, rel=0.5)
-    assert result.learning_curve.rows == (60, 90, 119)
+    curve, rng = result.learning_curve, np.random.default_rng(0)
+    assert curve.rows == (60, 90, 119)
+    for score, folds, deals in zip(curve.scores, (2, 4, 120), (6, 1, 1), strict=True):
+        labels = [rng.permutation(120) % folds for _ in range(40 if folds < 120 else 1)]
+        exact = [held_out_scores(rows, dealt, rows["x"], 1.1).mean() for dealt in labels]
+        assert score == pytest.approx(np.mean(exact), abs=0.005 + 3 * np.std(exact) / deals**0.5)
+    assert curve.headroom > 0
 
 
 def test_a_model_with_no_rows_still_gets_a_gap():
@@ -191,6 +195,7 @@ def test_a_summed_term_of_pi_blocks_leave_one_out():
     assert "'teacher'" in result.absent["gain"]
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
 def test_imputed_pi_is_left_out_with_its_row_and_never_saved(tmp_path):
     rows = linear_rows(9, rows=20, link=0.0)

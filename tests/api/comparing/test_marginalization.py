@@ -69,6 +69,7 @@ def test_predictions_include_the_kernels_spread_and_ignore_the_pi(result, tmp_pa
     np.testing.assert_allclose(law.cdf(found["upper"]).mean(axis=0), 0.975, atol=0.012)
     with_pi_given = {"x": NEW["x"][:20], "x_star": np.full(20, np.nan)}
     assert result.predict(with_pi_given).equals(found)
+    np.testing.assert_allclose(result.predict({"x": NEW["x"][[3, 3]]}), found.iloc[[3, 3]])
     result.save(tmp_path / "run.nc")
     loaded, pair = (
         lupi.load(tmp_path / "run.nc"),
@@ -104,7 +105,7 @@ def test_a_learned_kernel_never_sees_the_row_that_it_scores(result):
     assert learned.certificates.lupi_upper is None
 
 
-def test_an_observed_pi_is_left_out_with_its_row_and_marginalised():
+def test_an_observed_pi_is_left_out_with_its_row():
     """With a latent value for each row, a PI term left in the fit would give the row away."""
     rows = linear_rows(2, rows=12, features=1, link=0.0, noise=0.3)
     with pm.Model() as never:
