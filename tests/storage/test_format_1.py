@@ -1,0 +1,48 @@
+"""Files that release 0.1 saved must open whole, for ever."""
+
+import json
+
+import pytest
+
+import pymc_lupi as lupi
+from tests.storage.format_1.make import FOLDER, facts_of
+
+NAMES = ("fit", "ranking", "comparison", "table", "screening", "first_look")
+
+
+def assert_still_says(now, then, where=""):
+    """Later releases may add keys, but may change nothing that was there."""
+    if isinstance(then, dict):
+        for key in then.keys() - {"schema"}:
+            assert_still_says(now[key], then[key], f"{where}/{key}")
+    elif isinstance(then, list):
+        for index, pair in enumerate(zip(now, then, strict=True)):
+            assert_still_says(*pair, f"{where}/{index}")
+    else:
+        assert now == (pytest.approx(then, rel=1e-9) if isinstance(then, float) else then), where
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_the_numbers_the_draws_and_the_predictions_are_unchanged(name):
+    then = json.loads((FOLDER / f"{name}.json").read_text())
+    now = facts_of(lupi.load(FOLDER / f"{name}.nc"))
+    # A marginalised prediction draws the PI afresh, with a Monte Carlo error of about 0.015.
+    assert now.pop("predicted", []) == pytest.approx(then.pop("predicted", []), abs=0.06)
+    assert_still_says(now, then)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_it_prints_and_saves_again(name, tmp_path):
+    result = lupi.load(FOLDER / f"{name}.nc")
+    result.save(tmp_path / "again.nc")
+    assert str(lupi.load(tmp_path / "again.nc")) == str(result)
+    assert str(result).splitlines()[0] in result._repr_html_()
+
+
+@pytest.mark.parametrize(
+    "name", ["table", *(pytest.param(n, marks=pytest.mark.slow) for n in NAMES[:3])]
+)
+def test_it_becomes_a_report(name, tmp_path):
+    page = lupi.report(FOLDER / f"{name}.nc", tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "<figure>" in page
+    assert "elpd_loo" in page
