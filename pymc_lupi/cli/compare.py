@@ -176,6 +176,6 @@ def _holdout(text: str, files: ModelFiles) -> Any:
 def _groups(text: str, source: str | None, files: ModelFiles) -> Any:
     if reference := Reference.parse(text):
         return files.called(reference.path, reference.name or "groups")
-    if home := path_of(source):
-        return files.called(home, text)
-    raise LupiError(f"--groups '{text}' does not name a file. Give the labels as FILE.py:NAME.")
+    home = path_of(source)
+    # Any other name is that of a pm.Data container, which the library finds.
+    return files.called(home, text) if home and text in files.namespace(home) else text

@@ -11,6 +11,14 @@ Every function returns an :class:`arviz_plots.PlotCollection`, and takes these k
     Passed to :meth:`arviz_plots.PlotCollection.wrap`, such as ``figure_kwargs`` or ``col_wrap``.
 
 A plot of something that the result does not have raises :class:`~pymc_lupi.LupiError`.
+
+Examples
+--------
+>>> import pymc as pm
+>>> import pymc_lupi as lupi
+>>> with pm.Model() as model:
+...     _ = pm.Normal("y", pm.Normal("mean"), observed=[0.3, 1.1])
+>>> lupi.plots.plot_sampler(lupi.evidence(model, random_seed=1)).savefig("sampler.png")
 """
 
 from pymc_lupi.plots.certificates import plot_bounds, plot_certificates

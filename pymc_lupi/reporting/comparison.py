@@ -47,9 +47,7 @@ def summarise_comparison(record: ComparisonRecord) -> Summary:
 
 
 def _about(record: ComparisonRecord) -> tuple[Fact, ...]:
-    target, names = record.target, list(record.privileged)
-    if table := record.table:
-        target, names = table.target.name, [column.name for column in table.privileged]
+    target, names = record.users_names
     rows = f" ({count(record.n, 'row')})" if record.n else ""
     privileged = listed(names, most=40) or "built into the always-PI model"
     return Fact("Target", target + rows), Fact("Privileged", privileged), Fact("Models", _MODELS)

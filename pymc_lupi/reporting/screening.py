@@ -9,6 +9,7 @@ from pymc_lupi.reporting.numbers import MISSING, count, estimate, gain_cells, li
 
 type Measure = Literal["oracle_gain", "gain"]
 
+_STRONG_EVIDENCE = 3.0
 _ROLES = {"covariate": "covariate", "noise": "noise scale"}
 _FLAGS = {"leak": "leaks the target", "identifier": "identifier", "unusable": "unusable"}
 
@@ -76,10 +77,21 @@ def _conclusion(record: ScreeningRecord) -> tuple[str, Tone, str]:
             "No column shows a detectable gain when it is used for training alone." + caution,
         )
     return (
-        f"No detectable gain from any {'unflagged ' if flagged else ''}column, however it is used.",
+        f"No detectable gain from any {'unflagged ' if flagged else ''}column.",
         "neutral",
-        "Keep the baseline for now. Small gains are not ruled out." + caution,
+        f"Keep the baseline for now; a gain inside an interval is not ruled out.{_promise(record)}"
+        + caution,
     )
+
+
+def _promise(record: ScreeningRecord) -> str:
+    """Names the columns whose evidence is strong although their gain is not yet clear."""
+    names = [
+        candidate.name
+        for candidate, trial in ranked_trials(record, "oracle_gain")
+        if trial.reliable and not candidate.flags and trial.delta_z.value >= _STRONG_EVIDENCE
+    ]
+    return f" The training rows do show potential in {listed(names, most=4)}." if names else ""
 
 
 def _answer(record: ScreeningRecord, measure: Measure) -> str:

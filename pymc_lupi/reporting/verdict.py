@@ -66,7 +66,7 @@ def _if_always_measured(record: ComparisonRecord) -> str:
     if record.oracle_gain and record.oracle_gain.lower > 0:
         return " The privileged information would help if you could have it at prediction time."
     if record.verdict == "no_detectable_gain":
-        return " A small gain is not ruled out; more rows would narrow the interval."
+        return " A gain inside the interval is not ruled out; more rows would narrow it."
     return ""
 
 

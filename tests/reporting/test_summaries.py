@@ -146,6 +146,14 @@ def test_a_screening_shows_ties_and_recommends_no_leak():
     assert "id (identifier)" in text
 
 
+def test_a_screening_without_gains_still_names_the_potential():
+    found = records.screening().candidates
+    unclear = [c if c.flags else replace(c, advice="no_detectable_gain") for c in found]
+    text = words(records.screening(candidates=tuple(unclear)))
+    assert text.startswith("No detectable gain from any unflagged column.")
+    assert "potential in lab and rater. Check copy and id" in text
+
+
 def test_a_name_cannot_drive_the_terminal():
     assert "\x1b" not in str(Result(records.comparison(target="\x1b[2Jy")))
 
