@@ -25,7 +25,7 @@ QUIET = {"random_seed": 1, "progressbar": False}
 def simulate(rows: int) -> pd.DataFrame:
     """A linear target that depends on every feature, and on the first candidate."""
     rng = np.random.default_rng(1)
-    frame = pd.DataFrame(rng.normal(size=(rows, 15)), columns=FEATURES + CANDIDATES)
+    frame = pd.DataFrame({name: rng.normal(size=rows) for name in FEATURES + CANDIDATES})
     return frame.assign(y=frame[FEATURES].sum(axis=1) / 2 + frame["c0"] + rng.normal(size=rows))
 
 

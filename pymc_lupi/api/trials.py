@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, fields, replace
 from functools import partial
 from typing import Any
 
+from pymc_lupi.adapter.marginalization import Marginalization
 from pymc_lupi.adapter.model import compile_model
 from pymc_lupi.api.compare import compare_pair
 from pymc_lupi.api.fit import Fit
@@ -22,6 +23,8 @@ from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.roles import Group
 
 _METHODS: dict[Role, str] = {"covariate": "marginalize", "noise": "noise"}
+# A quarter of a comparison's. Most candidates are weak, and a weak one's average needs few draws.
+_KERNEL_DRAWS = 128
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,8 @@ def _try(prepared: Prepared, baseline: Fit, options: Options, seed: int, task: _
     stream = child_seed(seed, task.name, task.role)
     try:
         pair = table_pair(prepared.restricted(task.columns, _METHODS[task.role]))
+        if isinstance(pair.deploy, Marginalization):
+            pair = replace(pair, deploy=replace(pair.deploy, draws=_KERNEL_DRAWS))
         result = compare_pair(
             replace(pair, never=baseline), request, options, stream, Workers.inline()
         ).record
