@@ -8,6 +8,9 @@ from pymc_lupi.api.pair import Rows
 from pymc_lupi.models.training import Encoder
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, residual_freedom, with_intercept
 
+# Past this, one covariance for each row outgrows memory, and folds lose nothing by comparison.
+_MOST_ENTRIES = 5_000_000
+
 
 class LeaveOneOutKernel:
     """A kernel fitted on all the rows, which can also draw each row's PI as if it had not been."""
@@ -42,7 +45,8 @@ def fit_kernel(
     """The kernel of the rows where ``train`` is true."""
     x, x_star = rows["x"][train], rows["x_star"][train]
     kernel = LinearKernel.fit(x, x_star, prior_sd=prior_sd)
-    return LeaveOneOutKernel(kernel, x, x_star) if train.all() else kernel
+    small = len(x) * kernel.cov.size <= _MOST_ENTRIES
+    return LeaveOneOutKernel(kernel, x, x_star) if train.all() and small else kernel
 
 
 @dataclass(frozen=True, eq=False)
