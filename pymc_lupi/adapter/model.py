@@ -73,7 +73,7 @@ class CompiledModel:
         target = self.target
         # The densities stand for whatever data a custom operation keeps to itself.
         densities = np.format_float_scientific(np.sum(target.log_density(target.example)), 8)
-        structure = target.bound(self._programs.density).digest()
+        structure = target.bound(self._programs.density("numpy")).digest()
         return hashlib.sha256(f"{structure}{densities}".encode()).hexdigest()
 
     def with_data(self, values: Mapping[str, ArrayLike]) -> "CompiledModel":
@@ -93,7 +93,8 @@ class CompiledModel:
         """The target whose evidence is the prior's own integral, unless that is known to be 1."""
         if self.target.draws_exactly or not (self.dim or self._programs.tilts):
             return None
-        return bind_target(self.model, self._programs.prior_only, self.target.inputs)
+        programs = self._programs.prior_only(self.target.undrawable)
+        return bind_target(self.model, programs, self.target.inputs)
 
     def columns(self, name: str) -> slice:
         """Where a free variable stands in a position."""

@@ -1,6 +1,7 @@
 """A PyMC model's densities as graphs of plain inputs. The model itself is only read."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
 from typing import Any
 
@@ -82,6 +83,17 @@ class ModelGraph:
         found = set(ancestors(outputs))
         return [each.rv.name for each in self.free if each.value in found]
 
+    def restricted(self, names: Iterable[str]) -> "ModelGraph":
+        """The graph with only these free variables and their ancestors."""
+        wanted = set(names)
+        for each in reversed(self.free):
+            if each.rv.name in wanted:
+                wanted.update(self.parents([each.log_density, each.backward]))
+        part = copy(self)
+        part.free = [each for each in self.free if each.rv.name in wanted]
+        part.values = [each.value for each in part.free]
+        return part
+
     def prior_draws(self, undrawable: frozenset[str]) -> list[Variable]:
         """A draw of each variable's position. An ``undrawable`` one gets a broad guess."""
         drawn = {rv: value for rv, value in self._inputs.items() if rv.name in self.observed}
@@ -96,7 +108,7 @@ class ModelGraph:
                 (value,) = rebuild([each.backward], known | {each.position: position})
             else:
                 value = as_tensor(rebuild([each.rv], drawn)[0])
-                value = pt.sort(value, axis=-1) if _is_ordered(each.transform) else value
+                value = _sorted_for(each.transform, value)
                 (position,) = rebuild([each.forward], known | {each.value: value})
             drawn[each.rv], known[each.value] = _like(each.rv, value), value
             positions.append(position)
@@ -148,6 +160,8 @@ class ModelGraph:
                 return inputs[-1].shape[-1] - 1
             case "binomial" if not self._is_unknown(inputs[2]):
                 return inputs[2].max()
+            case "discrete_uniform" if not self._is_unknown(*inputs[2:]):
+                return pt.switch(inputs[2].min() >= 0, inputs[3].max(), -1)
         return None
 
 
@@ -174,10 +188,14 @@ def _rows_free(observation: Variable) -> Variable:
     return pt.tensor(dtype=observation.type.dtype, shape=shape)
 
 
-def _is_ordered(transform: Transform | None) -> bool:
-    if isinstance(transform, ChainedTransform):
-        return any(map(_is_ordered, transform.transform_list))
-    return isinstance(transform, Ordered) and getattr(transform, "ascending", True)
+def _sorted_for(transform: Transform | None, value: Variable) -> Variable:
+    """A draw that an ordered transform can take. Sorting lands near that prior, not on it."""
+    for step in (
+        transform.transform_list if isinstance(transform, ChainedTransform) else [transform]
+    ):
+        if isinstance(step, Ordered):
+            return pt.sort(value, axis=-1)[..., :: 1 if step.ascending else -1]
+    return value
 
 
 def _keeps_mass(rv: Variable, transform: Transform | None) -> bool:

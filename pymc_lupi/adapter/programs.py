@@ -21,7 +21,7 @@ class ModelPrograms:
     """
 
     def __init__(
-        self, graph: ModelGraph, *, tilts: Sequence[str], terms: Sequence[str], backend: str
+        self, graph: ModelGraph, *, tilts: Sequence[str], terms: Sequence[str], backend: str | None
     ) -> None:
         self.graph, self.tilts, self.backend = graph, tuple(tilts), backend
         self.terms = {name: graph.terms[name] for name in terms}
@@ -37,6 +37,8 @@ class ModelPrograms:
             if each.hierarchy
         }
         self._draws: dict[frozenset[str], Program] = {}
+        self._compiled: dict[tuple[str, str], Program] = {}
+        self._priors: dict[frozenset[str], ModelPrograms] = {}
 
     def draws(self, undrawable: frozenset[str]) -> Program:
         """Each variable's position, drawn from the prior as PyMC would draw it."""
@@ -44,10 +46,18 @@ class ModelPrograms:
             self._draws[undrawable] = Program([], self.graph.prior_draws(undrawable))
         return self._draws[undrawable]
 
-    @cached_property
-    def prior_only(self) -> "ModelPrograms":
-        """The programs without the data, in which the prior's Potentials are the likelihood."""
-        return ModelPrograms(self.graph, tilts=(), terms=self.tilts, backend="numpy")
+    def prior_only(self, undrawable: frozenset[str]) -> "ModelPrograms":
+        """The part of the prior that may not integrate to 1, without the data."""
+        if undrawable not in self._priors:
+            doubtful = [each.rv.name for each in self.graph.free if not each.normalised]
+            tilted = self.graph.parents([self.graph.terms[name] for name in self.tilts])
+            part = self.graph.restricted([*doubtful, *undrawable, *tilted])
+            # Tempering the Potentials in is safest, but needs a prior that is proper without them.
+            tilts, terms = (self.tilts, ()) if undrawable else ((), self.tilts)
+            self._priors[undrawable] = ModelPrograms(
+                part, tilts=tilts, terms=terms, backend="numpy"
+            )
+        return self._priors[undrawable]
 
     @cached_property
     def to_values(self) -> Program:
@@ -76,19 +86,24 @@ class ModelPrograms:
         largest = [each.largest_label for each in self.graph.free]
         return Program(self.graph.values, [pt.constant(-1) if x is None else x for x in largest])
 
-    @cached_property
-    def density(self) -> Program:
+    def density(self, backend: str) -> Program:
         """From recentred positions to the log prior and the log likelihood."""
-        return Program(self.positions, self._densities, backend=self.backend)
+        if ("density", backend) not in self._compiled:
+            program = Program(self.positions, self._densities, backend=backend)
+            self._compiled["density", backend] = program
+        return self._compiled["density", backend]
 
-    @cached_property
-    def gradient(self) -> Program:
+    def gradient(self, backend: str) -> Program:
         """As ``density``, and then the gradient at the temperature given last."""
-        beta = pt.dscalar("beta")
-        prior, likelihood = self._densities
-        smooth = [at for at, each in enumerate(self.positions) if each.dtype.startswith("float")]
-        outputs = [prior, likelihood, prior + beta * likelihood]
-        return Program([*self.positions, beta], outputs, backend=self.backend, differentiate=smooth)
+        if ("gradient", backend) not in self._compiled:
+            beta, (prior, likelihood) = pt.dscalar("beta"), self._densities
+            self._compiled["gradient", backend] = Program(
+                [*self.positions, beta],
+                [prior, likelihood, prior + beta * likelihood],
+                backend=backend,
+                differentiate=[at for at, x in enumerate(self.positions) if "float" in x.dtype],
+            )
+        return self._compiled["gradient", backend]
 
     @cached_property
     def to_natural(self) -> Program:

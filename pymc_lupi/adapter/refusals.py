@@ -18,7 +18,8 @@ from pymc_lupi.sampler.prior import draw_limit
 
 _IMPROPER = (
     "has an improper prior, so the model has no evidence. "
-    "Give it a proper prior, such as a wide {}."
+    "Give it a proper prior, such as a wide {}, or name the Potential that is its prior in "
+    "prior_potentials."
 )
 _MINIBATCH = (
     "uses a pm.Minibatch, which makes the likelihood random. "
@@ -62,12 +63,15 @@ def check_structure(model: pm.Model, prior_potentials: Sequence[str]) -> None:
         )
     if slashed := [name for name in (*model.named_vars, *model.dim_lengths) if "/" in name]:
         raise LupiError(f"A trace cannot hold a name with a slash, so rename {slashed[0]!r}.")
+    tilted = set(ancestors([model[name] for name in prior_potentials]))
     for variable in (*model.basic_RVs, *model.potentials):
         graph = own_graph(model, variable)
         if variable in model.observed_RVs:
             graph += ancestors([model.rvs_to_values[variable]])
         ops = [each.owner.op for each in graph if each.owner]
         kinds = {kind.__name__ for op in ops for kind in type(op).__mro__}
+        if variable in tilted:  # A Potential may make it proper; integrating the prior will tell.
+            kinds -= {"FlatRV", "HalfFlatRV"}
         for kind, fault in _FAULTS.items():
             if kind in kinds:
                 raise LupiError(f"{variable.name!r} {fault}")

@@ -17,10 +17,10 @@ BACKENDS = ("numba", "numpy", "jax")
 _known: WeakKeyDictionary[pm.Model, tuple[tuple[Any, ...], ModelPrograms]] = WeakKeyDictionary()
 
 
-def resolve_backend(backend: str | None) -> str:
-    """The back end to use: the one asked for, else ``PYMC_LUPI_BACKEND``, else Numba."""
-    backend = backend or os.environ.get("PYMC_LUPI_BACKEND") or BACKENDS[0]
-    if backend not in BACKENDS:
+def resolve_backend(backend: str | None) -> str | None:
+    """The back end to use: the one asked for, else ``PYMC_LUPI_BACKEND``, else None."""
+    backend = backend or os.environ.get("PYMC_LUPI_BACKEND") or None
+    if backend not in (*BACKENDS, None):
         raise LupiError(f"There is no back end {backend!r}. Use one of: {', '.join(BACKENDS)}.")
     if backend == "jax" and find_spec("jax") is None:
         raise LupiError("The JAX back end needs JAX. Install pymc-lupi with its `jax` extra.")

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.adapter.graphs.footprint import Footprint
 from pymc_lupi.adapter.graphs.program import BoundProgram, Program
 from pymc_lupi.adapter.layout import Variable, join, split
 from pymc_lupi.adapter.programs import ModelPrograms
@@ -16,6 +17,8 @@ from pymc_lupi.sampler.target import Space
 MOST_LABELS = 32
 """An integer with more possible values than this is treated as a count."""
 PYTHON_CALL_COST = 20_000
+WORTH_COMPILING = 1000
+"""With fewer elements per evaluation, NumPy ends a fit in a tenth of Numba's compile time."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,8 +68,17 @@ class ModelTarget:
     @cached_property
     def cost(self) -> float:
         """The array elements that one evaluation computes."""
-        footprint = self.bound(self.programs.density).footprint(split(self.variables, self.example))
-        return footprint.total + PYTHON_CALL_COST * footprint.python_calls
+        return self._footprint.total + PYTHON_CALL_COST * self._footprint.python_calls
+
+    @cached_property
+    def _footprint(self) -> Footprint:
+        density = self.bound(self.programs.density("numpy"))
+        return density.footprint(split(self.variables, self.example))
+
+    @property
+    def _wanted_backend(self) -> str:
+        small = self._footprint.total < WORTH_COMPILING and not self._footprint.loops
+        return self.programs.backend or ("numpy" if small else "numba")
 
     @cached_property
     def differentiable(self) -> bool:
@@ -91,9 +103,9 @@ class ModelTarget:
 
     def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
         """The log prior and the log likelihood."""
-        if self._main is self.programs.gradient:
+        if self._main.differentiate:
             return self.gradient(positions, 1.0)[:2]
-        prior, likelihood = self.run(self.programs.density, positions)
+        prior, likelihood = self.run(self._main, positions)
         return prior, likelihood
 
     @property
@@ -105,8 +117,9 @@ class ModelTarget:
     def _main(self) -> Program:
         # Compiling a second function takes far longer than computing some unwanted gradients.
         smooth = self.space.continuous.size == self.space.dim and self.differentiable
-        compiled = smooth and self.bound(self.programs.gradient).engine in ("numba", "jax")
-        return self.programs.gradient if compiled else self.programs.density
+        gradient = self.programs.gradient(self._wanted_backend)
+        compiled = smooth and self.bound(gradient).engine in ("numba", "jax")
+        return gradient if compiled else self.programs.density(self._wanted_backend)
 
     def gradient(
         self, positions: NDArray, beta: float | NDArray
@@ -114,13 +127,15 @@ class ModelTarget:
         """As ``log_density``, with the gradient of prior + β likelihood in continuous columns."""
         count = len(positions)
         arrays = [*split(self.variables, positions), np.full(count, beta)]
-        prior, likelihood, *gradients = self.bound(self.programs.gradient)(count, arrays)
+        prior, likelihood, *gradients = self.bound(self.programs.gradient(self._wanted_backend))(
+            count, arrays
+        )
         return prior, likelihood, join(count, gradients)
 
     def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "ModelTarget":
         """The same posterior in other coordinates; natural ones for None."""
         other = replace(self, sites=sites)
-        known = ("space", "cost", "differentiable")
+        known = ("space", "cost", "differentiable", "_footprint", "_main")
         vars(other).update({name: vars(self)[name] for name in known if name in vars(self)})
         return other
 

@@ -20,6 +20,7 @@ from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.provenance import Provenance, installed_versions
 from pymc_lupi.sampler.evidence import estimate_evidence
 from pymc_lupi.sampler.job import Effort
+from pymc_lupi.sampler.prior import draw_prior
 from pymc_lupi.sampler.run import Run
 
 RUNAWAY = 1e15
@@ -99,17 +100,13 @@ def _integrate_prior(compiled: CompiledModel, options: Options, seed: int) -> Ru
     target = compiled.prior_integral()
     if target is None:
         return None
-    improper = LupiError(
-        f"The prior of {_listed(compiled.unnormalised)} does not seem to have a finite integral, "
-        "so the model has no evidence. Give it a proper prior."
-    )
-    if (
-        np.median(np.abs(compiled.draw_prior(256, np.random.default_rng(seed))), axis=0).max(
-            initial=0
-        )
-        > RUNAWAY
-    ):
-        raise improper
+    if target.undrawable:
+        spread = np.median(np.abs(draw_prior(target, 256, np.random.default_rng(seed))), axis=0)
+        if spread.max() > RUNAWAY:
+            raise LupiError(
+                f"The prior of {_listed(compiled.unnormalised)} does not seem to have a finite "
+                "integral, so the model has no evidence. Give it a proper prior."
+            )
     return estimate_evidence(target, Effort(options.tolerance / 4, budget=options.budget), seed)
 
 

@@ -85,7 +85,8 @@ def test_other_data_are_scored_without_touching_the_model():
 def test_models_of_one_structure_share_their_code_but_not_their_data():
     first, second = compile_model(regression()), compile_model(regression(2 * X, Y + 1))
     positions = RNG.normal(size=(5, 3))
-    assert first.target.programs.gradient.compiled is second.target.programs.gradient.compiled
+    programs = [each.target.programs.gradient("numpy") for each in (first, second)]
+    assert programs[0].compiled is programs[1].compiled
     assert first.digest != second.digest
     assert first.digest == compile_model(regression()).digest
     expected = by_scipy(positions, 2 * X, Y + 1).sum(axis=1)

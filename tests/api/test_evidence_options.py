@@ -83,6 +83,15 @@ def test_a_gaussian_tilt_gives_the_evidence_of_the_tilted_prior():
     assert fit.log_z.value == pytest.approx(cases.mean_evidence(Y, 1), abs=4 * fit.log_z.mcse)
 
 
+def test_a_potential_can_make_a_flat_prior_proper():
+    with pm.Model() as model:
+        mu = pm.Flat("mu")
+        pm.Potential("prior", -(mu**2) / 8)
+        pm.Normal("y", mu, 1, observed=Y)
+    fit = fit_of(model, prior_potentials=["prior"])
+    assert fit.log_z.value == pytest.approx(cases.mean_evidence(Y, 2), abs=4 * fit.log_z.mcse)
+
+
 def test_a_good_trace_is_used_without_a_warning():
     mean, variance = cases.mean_posterior(Y, 2)
     draws = cases.normal_sample(0, mean, 1000, np.sqrt(variance))

@@ -36,13 +36,15 @@ def test_the_evidence_is_right(name):
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 @pytest.mark.parametrize("name", MODELS)
-def test_the_evidence_is_right_at_default_settings(name, seed):
-    check(name, seed, backend="numba")
+def test_the_evidence_is_right_at_default_settings(name, seed, monkeypatch):
+    monkeypatch.delenv("PYMC_LUPI_BACKEND")
+    check(name, seed, backend=None)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", BENCHMARKS)
-def test_the_error_bars_are_honest(name):
+def test_the_error_bars_are_honest(name, monkeypatch):
+    monkeypatch.delenv("PYMC_LUPI_BACKEND")
     rmse, ratio, reliable = calibrate(name)
     assert rmse <= 0.025
     assert 0.5 <= ratio <= 1.3

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 from pytensor.compile.ops import FromFunctionOp
 from pytensor.graph import Op
+from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_lupi.adapter.graphs.engines import Graph
@@ -27,6 +28,8 @@ class Footprint:
     largest: int
     python_calls: int
     """Operations from outside PyTensor, which run once per particle."""
+    loops: bool
+    """Whether there is a Scan, whose steps the counts leave out."""
 
     @property
     def chunk(self) -> int:
@@ -50,7 +53,8 @@ def measure_footprint(graph: Graph, arrays: Sequence[NDArray], fixed: Sequence[A
                     calls += _runs_in_python(node.op)
     except Exception:  # The engines report it, if it is more than this one particle.
         sizes += [10 * np.size(value) for value in fixed]
-    return Footprint(sum(sizes), max(sizes), calls)
+    loops = any(isinstance(node.op, Scan) for node, _, _ in core.steps)
+    return Footprint(sum(sizes), max(sizes), calls, loops)
 
 
 def _runs_in_python(op: Op) -> bool:
