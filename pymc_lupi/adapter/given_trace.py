@@ -71,7 +71,7 @@ def _check_data(compiled: CompiledModel, trace: Any) -> None:
         return
     for name, ours in compiled.observed.items():
         if name in trace["observed_data"].data_vars:
-            theirs = trace["observed_data"][name].values
+            theirs = np.asarray(trace["observed_data"][name])
             if theirs.dtype.kind in "biuf" and not (
                 theirs.size == ours.size
                 and np.allclose(theirs.ravel(), ours.ravel(), equal_nan=True)

@@ -100,7 +100,7 @@ def check_densities(target: ModelTarget, data: Mapping[str, NDArray]) -> None:
         names = ", ".join(map(repr, programs.terms))
         raise LupiError(f"{names} has no rows, so there are no data. Pass at least one row.")
     rng, spent, count = np.random.default_rng(0), 0, 16
-    possible = dict.fromkeys(programs.terms, np.False_)
+    possible = {name: np.zeros((), bool) for name in programs.terms}
     while spent < draw_limit(target) / 4:
         positions = target.draw(count, rng)
         drawn = np.isfinite(positions).all(axis=1)

@@ -123,7 +123,7 @@ def _dataset(model: pm.Model, arrays: Mapping[str, NDArray], sample: tuple[int, 
     for name, array in arrays.items():
         shape = array.shape[1:] if sample else array.shape or (1,)
         declared = iter(model.named_vars_to_dims.get(name) or ())
-        dims = []
+        dims: list[str] = []
         for axis, length in enumerate(shape):
             dim = next(declared, None)
             if (

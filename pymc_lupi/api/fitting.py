@@ -81,7 +81,7 @@ def fit_compiled(
         reliable=not doubts,
         warnings=(*doubts, *warnings, *trimmed, *problems),
         unbiased=run.unbiased and prior is None,
-        log_prior_mass=prior and prior.log_z,
+        log_prior_mass=prior.log_z if prior else None,
         mean_log_likelihood=run.mean(run.log_likelihood),
         kl=run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0)),
         parameters=compiled.dim,

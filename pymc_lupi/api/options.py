@@ -13,6 +13,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.checkpoint import Folder, remembered_seed
 
 SMALLEST_BUDGET = 10_000
+_NUMBER = (int, float, np.integer, np.floating)
 
 type Seed = int | np.random.Generator | None
 
@@ -32,12 +33,12 @@ class Options:
             value = getattr(self, name)
             if value is None and name == "budget":
                 continue
-            if not (isinstance(value, numbers.Real) and value >= least and value % 1 == 0):
+            if not (isinstance(value, _NUMBER) and value >= least and value % 1 == 0):
                 raise LupiError(
                     f"{name} must be a whole number of at least {least}, not {value!r}."
                 )
-            object.__setattr__(self, name, int(value))  # type: ignore[call-overload]
-        if not (isinstance(self.tolerance, numbers.Real) and 0 < self.tolerance < math.inf):
+            object.__setattr__(self, name, int(value))
+        if not (isinstance(self.tolerance, _NUMBER) and 0 < self.tolerance < math.inf):
             raise LupiError(f"tolerance must be a number of nats above 0, not {self.tolerance!r}.")
         object.__setattr__(self, "tolerance", float(self.tolerance))
 

@@ -71,10 +71,10 @@ def run_remotely(
         for index, parcel in parcels.items():
             jobs[executor.submit(run_packed, packed, parcel)] = index
         for job in as_completed(jobs):
-            if isinstance(error := job.exception(), LupiError):
-                raise error
-            failure = error or failure
-            if error is None:
+            if isinstance(raised := job.exception(), LupiError):
+                raise raised
+            failure = raised or failure
+            if raised is None:
                 unfinished.remove(jobs[job])
                 finish(jobs[job], pickle.loads(job.result()))
     except BrokenExecutor as broken:

@@ -83,7 +83,9 @@ class Workers:
         results = self._checkpoint.load(batch, len(items)) if self._checkpoint else {}
         pending = {index: item for index, item in enumerate(items) if index not in results}
         progress = self._progress
-        bar = progress and progress.add_task(label, total=len(items), completed=len(results))
+        bar = (
+            progress.add_task(label, total=len(items), completed=len(results)) if progress else None
+        )
 
         def finish(index: int, result: Any) -> None:
             results[index] = result

@@ -52,7 +52,8 @@ def climb(target: Target, finalists: int, seed: np.random.SeedSequence) -> Peaks
     scale = tame(here.positions).std(axis=0).clip(min=1e-140)
     # The first step is short: it only measures the curvature, and must not leave a small basin.
     reach = 0.01 / np.linalg.norm(here.gradient * scale, axis=1).clip(min=1e-300)
-    stride, history = np.ones(len(here)), []
+    stride = np.ones(len(here))
+    history: list[tuple[NDArray, ...]] = []
     for step in range(60):
         slope = here.gradient * scale
         move = stride[:, None] * _direction(slope, history, reach)
@@ -124,7 +125,7 @@ def _laplace(path: Path, position: NDArray, scale: NDArray) -> Component | None:
     width = 1e-5 * scale
     for _ in range(2):
         nudges = np.vstack([np.diag(width), -np.diag(width)])
-        above, below = np.split(path.evaluate(position + nudges, 1.0).gradient, 2)
+        above, below = np.split(np.asarray(path.evaluate(position + nudges, 1.0).gradient), 2)
         precision = (below - above) * width / 2
         if not np.all(np.diag(precision) > 0):
             return None

@@ -79,8 +79,8 @@ def _hamiltonian(
 ) -> tuple[Particles, float]:
     if particles.gradient is None:
         particles = path.evaluate(particles.positions, beta)
-    columns, factor = path.target.space.continuous, kernel.factor
-    columns = slice(None) if columns.size == path.target.space.dim else columns
+    space, factor = path.target.space, kernel.factor
+    columns = slice(None) if space.continuous.size == space.dim else space.continuous
     step = kernel.step * _jitter(len(particles), rng)
     start = rng.standard_normal((len(particles), len(factor)))
     moved, momentum = particles, start

@@ -16,7 +16,8 @@ def draw_limit(target: Target) -> int:
 
 def draw_possible(path: Path, count: int, rng: np.random.Generator) -> Particles:
     """Prior draws whose likelihood is above zero, repeated if too few can be found."""
-    target, found, size = path.target, [], count
+    target, size = path.target, count
+    found: list[Particles] = []
     limit = path.evaluations + max(draw_limit(target), 4 * count)
     while sum(map(len, found)) < count and path.evaluations < limit:
         particles = path.evaluate(target.space.spread_counts(target.draw(size, rng), rng))

@@ -86,7 +86,7 @@ def _log1mexp(x: Any) -> Any:
     return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
 
 
-_UFUNCS: dict[type, Callable[..., Any]] = {
+_UFUNCS: dict[type, Any] = {
     ps.Add: lambda *terms: reduce(np.add, terms),
     ps.Mul: lambda *factors: reduce(np.multiply, factors),
     ps.Cast: lambda x: x,

@@ -148,7 +148,7 @@ class BoundProgram:
         """The outputs for ``count`` particles, computed in chunks."""
         generators = [rng] * len(self.program.generators)
         pairs = zip(arrays, self.program.varying, strict=True)
-        arrays = [np.require(array, each.dtype, "CW") for array, each in pairs]
+        arrays = [np.require(array, each.dtype, ["C", "W"]) for array, each in pairs]
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             size = self.footprint(arrays).chunk
             chunks = [
