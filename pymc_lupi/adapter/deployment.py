@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pymc_lupi.adapter.kernel_readout import KernelReadout
-from pymc_lupi.adapter.mapping import DrawMap, build_map
+from pymc_lupi.adapter.leaks import built_from_pi
+from pymc_lupi.adapter.mapping import DrawMap, NoMapError, Selection, build_map
 from pymc_lupi.adapter.marginalization import Marginalization
 from pymc_lupi.adapter.outcome import TERM, term_inputs
 from pymc_lupi.adapter.readout import Arrays, Predictor, Readout, Sheet, needs_containers
@@ -211,6 +212,27 @@ def _cross_fitted(
     return CrossFitted([(held_out, train(~held_out)) for held_out in units.folds(rng)])
 
 
+def _row_sources(draw_map: DrawMap, never: Readout) -> list[str]:
+    """The always-PI variables from which a never-PI variable with one entry per row may come."""
+    rows, function = never.target.rows, draw_map.function
+    by_row = [variable.name for variable in never.compiled.variables if rows in variable.shape]
+    if isinstance(function, Selection):
+        return [function.sources[name] for name in by_row]
+    latents = [v.name for v in draw_map.always.compiled.variables if rows in v.shape]
+    return [*latents, *draw_map.deterministics] if by_row else []
+
+
+def _refuse_leaks(
+    names: list[str], never: Readout, always: Readout, privileged: tuple[str, ...]
+) -> None:
+    if names and (leaking := built_from_pi(names, never, always, privileged)):
+        raise NoMapError(
+            f"Nothing can be deployed: {leaking[0]!r} has an entry for each row that is built from "
+            "that row's PI, so the deployed model would still read it. Put the PI in the "
+            "likelihood, for example as an observed variable that depends on it."
+        )
+
+
 def build_deployment(
     deploy: object,
     never: Readout,
@@ -220,15 +242,19 @@ def build_deployment(
 ) -> Deployment:
     """The deployment that ``deploy`` declares. Raises ``NoMapError`` if none can be inferred."""
     if not isinstance(deploy, Marginalization):
-        return MapDeployment(never, build_map(deploy, never.compiled, always), carried).with_data(
-            {}
-        )
+        draw_map = build_map(deploy, never.compiled, always)
+        _refuse_leaks(_row_sources(draw_map, never), never, always, privileged)
+        return MapDeployment(never, draw_map, carried).with_data({})
     read = tuple(name for name in always.reads([TERM]) if name in privileged)
     if not read:
         raise LupiError(
             "lupi.marginalize replaces the PI that the target reads, but the always-PI model's "
             'target reads none from a container. Wrap it: x_star = pm.Data("x_star", x_star).'
         )
+    model = always.compiled.model
+    latents = [v.name for v in always.compiled.variables if always.target.rows in v.shape]
+    used = set(term_inputs(model, always.target.name))
+    _refuse_leaks([name for name in latents if model[name] in used], never, always, privileged)
     hidden = {never.target.outcome, never.target.alias, always.target.outcome, always.target.alias}
     ordinary = {n: a for n, a in always.compiled.data.items() if n not in privileged}
     ordinary = {n: a for n, a in (never.compiled.data | ordinary).items() if n not in hidden}

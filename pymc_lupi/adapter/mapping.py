@@ -16,7 +16,7 @@ type Function = Callable[[xr.Dataset], Mapping]
 
 
 class NoMapError(LupiError):
-    """The free variables do not say what T is."""
+    """The free variables do not say what T is, or T would not remove the PI."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,8 @@ import numpy as np
 from pymc_lupi.adapter.deployment import KernelDeployment
 from pymc_lupi.adapter.readout import Predictor
 from pymc_lupi.api.comparing.draws import Draws, affordable
-from pymc_lupi.api.comparing.problem import Problem, Side
+from pymc_lupi.api.comparing.problem import Problem
+from pymc_lupi.api.comparing.side import Side
 from pymc_lupi.api.comparing.transfer import Transfer
 from pymc_lupi.bounds import lambda_grid
 from pymc_lupi.inference.certificates import Posterior, certify

@@ -9,7 +9,8 @@ from scipy.special import logit
 from pymc_lupi.adapter.outcome import TERM
 from pymc_lupi.adapter.readout import Arrays, Predictor, Sheet
 from pymc_lupi.api.comparing.draws import Draws
-from pymc_lupi.api.comparing.problem import Problem, Side
+from pymc_lupi.api.comparing.problem import Problem
+from pymc_lupi.api.comparing.side import Side
 from pymc_lupi.inference.scores import Scores
 from pymc_lupi.records.gain import LOG_SCORE
 

@@ -14,8 +14,9 @@ from pymc_lupi.api.comparing.gains import measure_gains
 from pymc_lupi.api.comparing.placebo import privileged_rows
 from pymc_lupi.api.comparing.potential import Rescaled, conditional_gap, prior_sensitivity, rescale
 from pymc_lupi.api.comparing.prediction import Forecaster
-from pymc_lupi.api.comparing.problem import Problem, Side, prepare
+from pymc_lupi.api.comparing.problem import Problem, prepare
 from pymc_lupi.api.comparing.scoring import Scorer
+from pymc_lupi.api.comparing.side import Side
 from pymc_lupi.api.comparing.transfer import Transfer, measure_transfer
 from pymc_lupi.api.comparing.unseen import Unseen, plan_scoring
 from pymc_lupi.api.comparison import Comparison, LiveComparison

@@ -10,7 +10,8 @@ from pymc_lupi.adapter.model import CompiledModel
 from pymc_lupi.adapter.readout import Arrays, Sheet
 from pymc_lupi.api.comparing.draws import Draws, affordable
 from pymc_lupi.api.comparing.metric import View
-from pymc_lupi.api.comparing.problem import Problem, Side
+from pymc_lupi.api.comparing.problem import Problem
+from pymc_lupi.api.comparing.side import Side
 from pymc_lupi.api.comparing.unseen import Unseen
 from pymc_lupi.api.fitting import sample_compiled
 from pymc_lupi.api.options import Options, child_seed

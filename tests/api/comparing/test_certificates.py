@@ -42,7 +42,7 @@ def test_a_bayes_posterior_is_certified_however_the_loss_is_written(fits, loss):
     assert found.vacuous == ("never_lower",)
 
 
-@pytest.mark.parametrize("loss", ["ready-made", "numpy"])
+@pytest.mark.parametrize("loss", ["ready-made", pytest.param("numpy", marks=pytest.mark.slow)])
 def test_a_gibbs_posterior_replaces_the_likelihood(loss):
     result = compare(linear_pair(ROWS), loss=LOSSES[loss], posterior="gibbs", lam=30)
     log_z = special.logsumexp(LOG_PRIOR - 30 * SQUARED)
@@ -73,6 +73,7 @@ def test_a_risk_is_scored_by_its_own_loss_at_the_same_rate():
     assert result.predict({"x": [2.0]})["mean"][0] == pytest.approx(2 * slope)
 
 
+@pytest.mark.slow
 def test_several_classes_get_zero_one_certificates_and_probabilities():
     rng = np.random.default_rng(0)
     x, x_star = rng.normal(size=(2, 80))
@@ -109,6 +110,7 @@ def test_an_unreliable_fit_is_never_certified_or_deployed():
     ("arguments", "message"),
     [
         ({"loss": lambda p, y: (p["mu"] - y) ** 2}, r"outside \[0, 1\]"),
+        ({"loss": lambda p, y: (p["mu"] / 3) ** 2}, r"outside \[0, 1\]"),
         ({"loss": lambda p, y: np.nan * p["mu"]}, r"outside \[0, 1\]"),
         ({"loss": lambda p, y: np.tanh(p["mu"] - y).mean() ** 2}, "one value for each"),
         ({"loss": lambda p, y: p["scale"]}, "'mu', 'sigma'"),

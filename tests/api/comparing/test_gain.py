@@ -146,6 +146,7 @@ def test_a_first_stage_is_refitted_without_the_scored_rows():
     assert compare(replace(pair, first_stage=None)).gain.plain.model < 0.2
 
 
+@pytest.mark.slow
 def test_prior_widths_and_the_learning_curve_match_the_closed_form():
     rows = linear_rows(7, rows=120, features=20, link=0.0)
     result = compare(linear_pair(rows), prior_scales=(3, 0.2), learning_curve=True)

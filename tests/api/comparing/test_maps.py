@@ -153,3 +153,18 @@ def test_without_a_map_there_is_still_a_gap_and_the_map_to_write(fits):
 def test_a_bad_map_is_refused(fits, deploy, message):
     with pytest.raises(lupi.LupiError, match=message):
         compare(**fits, deploy=deploy)
+
+
+@pytest.mark.parametrize("wrap", [pm.Data, lambda name, values: values])
+def test_a_latent_value_centred_on_its_rows_pi_is_not_deployed(wrap):
+    rows = linear_rows(0, rows=4)
+
+    def build(privileged):
+        with pm.Model() as model:
+            centre = wrap("x_star", rows["x_star"]) if privileged else np.zeros(4)
+            pm.Normal("y", pm.Normal("z", centre), 1.0, observed=rows["y"])
+        return model
+
+    result = compare(never=build(False), always=build(True))
+    assert (result.verdict, result.lupi) == ("not_measured", None)
+    assert "would still read it" in result.absent["d_t"]

@@ -7,7 +7,7 @@ import pytest
 from tests.api.comparing.regressions import compare
 from tests.cases.pair_cases import PAIRS
 
-QUICK = [name for name in PAIRS if name not in ("known_noise_with_data", "privileged_noise")]
+QUICK = set(PAIRS) - {"known_noise_with_data", "mixture_labels", "privileged_noise"}
 CASES = [
     pytest.param(name, seed, marks=[] if seed == 1 and name in QUICK else [pytest.mark.slow])
     for name in PAIRS
