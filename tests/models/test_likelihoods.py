@@ -130,13 +130,11 @@ def test_hallucinated_features_are_pulled_to_the_teachers():
 
 def test_the_privileged_branch_predicts_the_hinge_loss():
     p, terms, _ = at_a_prior_draw(models.svm_plus(X, X_STAR, BITS, hidden=2, sharpness=1e4).always)
-
-    def branch(rows, prefix):
-        hidden = np.tanh(rows @ p[f"{prefix}hidden_weights"] + p[f"{prefix}hidden_bias"])
-        return p[f"{prefix}intercept"] + rows @ p[f"{prefix}weights"] + hidden @ p[f"{prefix}head"]
-
-    hinge = np.maximum(1 - (2 * BITS - 1) * branch(X, ""), 0)
-    expected = hinge + 0.5 * (hinge - branch(X_STAR, "correcting_")) ** 2
+    hidden = np.tanh(X @ p["hidden_weights"] + p["hidden_bias"])
+    score = p["intercept"] + X @ p["weights"] + hidden @ p["head"]
+    predicted = np.logaddexp(0, p["correcting_intercept"] + X_STAR @ p["correcting_weights"])
+    hinge = np.maximum(1 - (2 * BITS - 1) * score, 0)
+    expected = hinge + 0.5 * (hinge - predicted) ** 2
     np.testing.assert_allclose(terms["y"], -expected, atol=1e-3)
 
 
