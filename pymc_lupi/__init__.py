@@ -10,6 +10,7 @@ from pymc_lupi.errors import LupiError
 _HOMES = {
     "Comparison": "api.comparison",
     "Estimate": "records.estimate",
+    "FirstLook": "api.first_look",
     "Fit": "api.fit",
     "Pair": "api.pair",
     "Ranking": "api.ranking",
