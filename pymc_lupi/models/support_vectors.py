@@ -14,6 +14,11 @@ from pymc_lupi.models.scores import Priors, head, hidden_layer, linear_score
 from pymc_lupi.models.training import Encoder, Training
 from pymc_lupi.solvers import checks
 
+_NOTE = (
+    "The always-PI loss has penalties that the baseline's lacks, so the signs of ΔZ and D_T do not "
+    "say whether the PI is informative. Read the gain."
+)
+
 
 def svm_plus(
     x: ArrayLike,
@@ -94,6 +99,7 @@ def svm_plus(
         default_priors=priors.untouched,
         loss="zero_one",
         gain_by_loss=True,
+        notes=(_NOTE,),
         predictive=_vote,
         encode=partial(_encode, rows.encoder),
     )
