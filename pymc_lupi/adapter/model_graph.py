@@ -16,18 +16,9 @@ from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.adapter.graphs.rebuilding import as_tensor, rebuild
+from pymc_lupi.adapter.hierarchy import Hierarchy, find_hierarchy
 from pymc_lupi.adapter.transforms import better_transform
 
-# Where the location and the scale stand among the inputs, and the transform that keeps them so.
-_LOCATION_SCALE = {
-    "normal": (2, 3, None),
-    "cauchy": (2, 3, None),
-    "laplace": (2, 3, None),
-    "logistic": (2, 3, None),
-    "t": (3, 4, None),
-    "lognormal": (2, 3, "log"),
-    "ZeroSumNormal": (None, 2, "zerosum"),
-}
 # PyMC leaves a constant out of these log densities, or the user wrote them.
 _UNNORMALISED = {"CustomDistRV", "CARRV", "ICARRV"}
 
@@ -46,8 +37,8 @@ class FreeGraph:
     forward: Variable
     log_density: Variable
     """The log density of ``position``, Jacobian included."""
-    hierarchy: tuple[Variable, Variable] | None
-    """The location and scale of ``position``, if that scale is itself unknown."""
+    hierarchy: Hierarchy | None
+    """Set only if the scale of ``position`` is itself unknown."""
     largest_label: Variable | None
     """For integers that start at 0 and end at a known value, that value."""
     normalised: bool
@@ -126,6 +117,9 @@ class ModelGraph:
             backward = as_tensor(_in_order(transform.backward(native, *inputs), rv))
             forward = as_tensor(transform.forward(self._inputs[rv], *inputs))
             density += as_tensor(transform.log_jac_det(native, *inputs)).sum()
+        kind, hierarchy = getattr(transform, "name", None), None
+        if not _has_dims(rv) and self._is_unknown(*inputs[2:]):
+            hierarchy = find_hierarchy(_family(rv), kind, inputs[2:], position, density)
         return FreeGraph(
             rv=rv,
             value=value,
@@ -134,23 +128,13 @@ class ModelGraph:
             backward=backward,
             forward=forward,
             log_density=density,
-            hierarchy=self._hierarchy(rv, transform, inputs),
+            hierarchy=hierarchy if hierarchy and self._is_unknown(hierarchy.scale) else None,
             largest_label=self._largest_label(rv, inputs),
             normalised=normalised,
         )
 
     def _is_unknown(self, *outputs: Variable) -> bool:
         return not set(self.values).isdisjoint(ancestors(outputs))
-
-    def _hierarchy(
-        self, rv: Variable, transform: Transform | None, inputs: list[Variable]
-    ) -> tuple[Variable, Variable] | None:
-        if _has_dims(rv) or (family := _LOCATION_SCALE.get(_family(rv))) is None:
-            return None
-        location, scale, expected = family
-        if getattr(transform, "name", None) != expected or not self._is_unknown(inputs[scale]):
-            return None
-        return (pt.zeros(()) if location is None else inputs[location]), inputs[scale]
 
     def _largest_label(self, rv: Variable, inputs: list[Variable]) -> Variable | None:
         match _family(rv):

@@ -8,6 +8,7 @@ from pytensor.graph import Variable
 
 from pymc_lupi.adapter.graphs.program import Program
 from pymc_lupi.adapter.graphs.rebuilding import rebuild
+from pymc_lupi.adapter.hierarchy import Hierarchy
 from pymc_lupi.adapter.model_graph import ModelGraph
 
 
@@ -114,10 +115,11 @@ class ModelPrograms:
     @cached_property
     def from_natural(self) -> Program:
         """From natural positions to the recentred ones."""
-        outputs = []
-        for each in self.graph.free:
-            shift, scale = self._standardiser(each.rv.name, each.hierarchy, self._natural)
-            outputs.append((each.position - shift) / scale if each.hierarchy else each.position)
+        outputs = list(self.positions)
+        for at, each in enumerate(self.graph.free):
+            if each.hierarchy:
+                centre, _, scale = self._standardiser(each.rv.name, each.hierarchy, self._natural)
+                outputs[at] = (each.position - centre) / scale
         return Program(self.positions, outputs)
 
     @cached_property
@@ -133,30 +135,28 @@ class ModelPrograms:
         log_jacobian = pt.zeros(())
         for each in self.graph.free:
             if each.hierarchy:
-                shift, scale = self._standardiser(each.rv.name, each.hierarchy, known)
-                known[each.position] = shift + scale * each.position
+                centre, offset, scale = self._standardiser(each.rv.name, each.hierarchy, known)
+                known[each.hierarchy.deviation] = offset + scale * each.position
+                known[each.position] = centre + scale * each.position
                 log_jacobian += pt.log(scale).sum()
             (known[each.value],) = rebuild([each.backward], known)
         return known, log_jacobian
 
     def _standardiser(
-        self,
-        name: str,
-        hierarchy: tuple[Variable, Variable] | None,
-        known: Mapping[Variable, Variable],
-    ) -> tuple[Variable, Variable]:
-        if hierarchy is None:
-            return pt.zeros(()), pt.ones(())
-        location, scale = rebuild(hierarchy, known)
+        self, name: str, hierarchy: Hierarchy, known: Mapping[Variable, Variable]
+    ) -> tuple[Variable, Variable, Variable]:
+        """m, m − μ without cancellation, and s."""
+        location, scale = rebuild([hierarchy.location, hierarchy.scale], known)
         precision, pull = self.sites[name]
         own = self.recentre / pt.sqr(scale)
         variance = 1 / (own + precision)
-        return variance * (own * location + pull), pt.sqrt(variance)
+        centre, offset = own * location + pull, pull - precision * location
+        return variance * centre, variance * offset, pt.sqrt(variance)
 
     @cached_property
     def _densities(self) -> list[Variable]:
         known, log_jacobian = self._recentred
-        priors = [each.log_density for each in self.graph.free]
+        priors = [(each.hierarchy or each).log_density for each in self.graph.free]
         priors += [self.graph.terms[name].sum() for name in self.tilts]
         likelihoods = []
         for name, term in self.terms.items():

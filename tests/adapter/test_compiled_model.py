@@ -122,6 +122,33 @@ def test_recentring_changes_the_coordinates_and_not_the_density():
     np.testing.assert_allclose(sum(recentred.log_density(positions)), total)
 
 
+def test_the_density_is_still_exact_deep_in_a_funnel():
+    target = compile_model(CASES["eight_schools"]()[0]).target.recentred((np.ones(8), np.ones(8)))
+    positions = np.array([[3.0, -100.0, *[0.0] * 8], [3.0, -100.0, *[2.0] * 8]])
+    prior, _ = target.log_density(positions)
+    assert prior[0] - prior[1] == pytest.approx(8 * 2.0**2 / 2)
+
+
+@pytest.mark.parametrize(
+    "declare",
+    [
+        lambda mu, scale: pm.StudentT("x", 4, mu=mu, sigma=scale, shape=2),
+        lambda mu, scale: pm.LogNormal("x", mu, scale, shape=2),
+        lambda mu, scale: pm.Cauchy("x", mu, scale, shape=2),
+        lambda mu, scale: pm.Laplace("x", mu, scale, shape=2),
+        lambda mu, scale: pm.Logistic("x", mu, scale, shape=2),
+        lambda mu, scale: pm.ZeroSumNormal("x", scale, shape=3),
+    ],
+)
+def test_each_hierarchical_family_keeps_pymcs_density(declare):
+    with pm.Model() as model:
+        pm.Normal("y", declare(pm.Normal("mu"), pm.HalfNormal("scale")).sum(), observed=Y)
+    compiled, positions = compile_model(model), RNG.normal(size=(5, 4))
+    assert compiled.target.space.hierarchical.tolist() == [2, 3]
+    as_written = sum(compiled.log_prior_terms(positions).values())
+    np.testing.assert_allclose(compiled.log_density(positions)[0], as_written)
+
+
 @pytest.mark.parametrize("backend", ["numba", "jax"])
 def test_each_back_end_really_runs_and_agrees_with_scipy(backend):
     labels, positions = (Y > 0).astype(int), 20 * RNG.normal(size=(70, 2))
