@@ -71,7 +71,7 @@ def main():
     parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=list(SAMPLERS))
     parser.add_argument("--runs", type=int, default=20, help="most seeds per sampler and model")
     parser.add_argument("--seconds", type=float, default=10, help="no new warm run starts after")
-    parser.add_argument("--cap", type=float, default=60, help="seconds per sampler and model")
+    parser.add_argument("--cap", type=float, default=120, help="seconds per sampler and model")
     parser.add_argument("--child", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
     if options.child:

@@ -1,13 +1,17 @@
 """PyMC's own SMC evidence, for comparison."""
 
 import logging
+import pickle
 import warnings
+from functools import partial
 
+import cloudpickle
 import numpy as np
 import pymc as pm
 
 from pymc_lupi.adapter.model import CompiledModel
 from pymc_lupi.execution.local import start_process
+from pymc_lupi.execution.tasks import run_packed
 from pymc_lupi.records.estimate import Estimate
 
 CHAINS = 4
@@ -21,7 +25,9 @@ def pymc_evidence(
     """The mean of its chains' log evidences, or the reason why there is none."""
     process = start_process()
     try:
-        chains = process.submit(sample_smc_chains, compiled.model, seed, CHAINS).result(TIME_LIMIT)
+        task = cloudpickle.dumps(partial(sample_smc_chains, compiled.model, chains=CHAINS))
+        job = process.submit(run_packed, task, pickle.dumps(seed))
+        chains = pickle.loads(job.result(TIME_LIMIT))
     except TimeoutError:
         return None, [f"The cross-check was stopped: pm.sample_smc took over {TIME_LIMIT} seconds."]
     except Exception as error:
