@@ -16,12 +16,14 @@ from pymc_lupi.sampler.planning import Pilot, refine
 from pymc_lupi.sampler.pooling import WHAT_TO_TRY
 from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.reference_fit import fit_reference
+from pymc_lupi.sampler.weights import log_sum_exp
 
 ISLANDS = 32
 FINALISTS = 48
 MOST_SEARCHES = 6
 MOST_COMPONENTS = 256
 MOST_CHAINS = 16
+POOR_ESS = 0.02
 UNSEEN = 0.04
 """A share of the posterior that only one search found, above which more may be hiding."""
 
@@ -65,8 +67,7 @@ def locate(job: Job, trace: NDArray | None) -> Located:
             for each in job.run_tasks(task, count // 2, "Looking for modes"):
                 islands += _thriving(job, each.positions, draws)
         settled = Particles.concatenate([draws, *islands])
-        reference, peaks, hiding = _climb(job, fit_reference(space, settled, job.rng), draws)
-        pilot = refine(job.path, reference, settled.positions, job.left / 3, job.rng)
+        pilot, peaks, hiding = _fit_and_climb(job, settled, draws)
         searches = [*map(job.path.target.from_natural, groups), *(x.positions for x in islands)]
         # The climbs go on until they find nothing new, so what they reach is not lone.
         lone, count = lone_share(pilot, [*searches, peaks, peaks]), len(chains)
@@ -89,12 +90,30 @@ def _thriving(job: Job, natural: NDArray, draws: Particles) -> list[Particles]:
     ]
 
 
-def _climb(job: Job, reference: Reference, draws: Particles) -> tuple[Reference, NDArray, bool]:
-    """Add the modes that climbing finds. Also returns the peaks, and whether more may hide."""
-    target, found = job.path.target, [draws.positions[:0]]
+def _fit_and_climb(job: Job, settled: Particles, draws: Particles) -> tuple[Pilot, NDArray, bool]:
+    """The best reference's pilot, the peaks that climbing found, and whether more may hide."""
+
+    def attempt(reference: Reference, log_z: float) -> tuple[Pilot, NDArray, bool]:
+        reference, peaks, hiding = _climb(job, reference, log_z)
+        return refine(job.path, reference, settled.positions, job.left / 3, job.rng), peaks, hiding
+
+    reference = fit_reference(job.path.target.space, settled, job.rng)
+    log_weights = draws.log_density(1.0) - reference.log_density(draws.positions)
+    first = attempt(reference, float(np.median(log_weights)))
+    pilot = first[0]
+    if not (0 < pilot.ess < POOR_ESS and modes.can_climb(job.path.target)):
+        return first
+    # One blob over many modes overstates the mass that it covers, so that no peak looks missed.
+    log_z = float(log_sum_exp(pilot.particles.rise) - np.log(len(pilot.particles)))
+    return max(first, attempt(pilot.reference, log_z), key=lambda each: each[0].ess)
+
+
+def _climb(job: Job, reference: Reference, log_z: float) -> tuple[Reference, NDArray, bool]:
+    """Add the modes that climbing finds to a reference that covers a mass of exp(log_z)."""
+    target = job.path.target
+    found = [np.empty((0, target.space.dim))]
     if not modes.can_climb(target):
         return reference, found[0], False
-    log_z = float(np.median(draws.log_density(1.0) - reference.log_density(draws.positions)))
     for search in range(MOST_SEARCHES):
         finalists = max(FINALISTS, 4 * len(reference.components) if search else 0)
         (peaks,) = job.run_tasks(partial(modes.climb, target, finalists), 1, "Looking for modes")
