@@ -7,7 +7,7 @@ from scipy import optimize
 
 
 def log_sum_exp(values: NDArray, axis: int = -1) -> NDArray:
-    """``scipy.special.logsumexp`` at a tenth of its overhead, which matters in the inner loops."""
+    """``scipy.special.logsumexp`` without its overhead, which matters in the inner loops."""
     top = np.max(values, axis=axis, keepdims=True)
     top = np.where(np.isfinite(top), top, 0.0)
     with np.errstate(divide="ignore"):
