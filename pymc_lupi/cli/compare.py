@@ -102,8 +102,6 @@ def compare(
     def compute(keywords: dict[str, Any]) -> Any:
         keywords |= checks.keywords() | fits.keywords()
         keywords |= _subject(source, privileged, pair, table, checks)
-        if privileged is not None and not is_table(source):
-            keywords["privileged"] = tuple(comma_separated(privileged))
         return lupi.compare(**keywords)
 
     named = [path_of(source), path_of(checks.holdout), fits.never_trace, fits.always_trace]
@@ -126,7 +124,13 @@ def first_look(
     """Estimate the potential cheaply, from prior draws alone."""
 
     def compute(keywords: dict[str, Any]) -> Any:
-        return lupi.first_look(**keywords | _subject(source, privileged, pair, table, Checks()))
+        keywords |= _subject(source, privileged, pair, table, Checks())
+        if "privileged" in keywords:  # The library's first look takes it only as part of a pair.
+            from pymc_lupi.api.comparing.problem import as_pair
+
+            parts = {name: keywords.pop(name, None) for name in ("never", "always", "privileged")}
+            keywords["pair"] = as_pair(keywords.get("pair"), **parts)
+        return lupi.first_look(**keywords)
 
     sampling = Sampling(seed=seed, draws=draws, backend=backend)
     run(compute, sampling, output, inputs=[path_of(source), *pair.paths()])
@@ -157,6 +161,8 @@ def _subject(
         flag = misplaced[0].replace("_", "-")
         raise LupiError(f"--{flag} is for tables. Leave it out when the models come from a file.")
     keywords = models_from_files(source, pair, files) | pair.keywords(files)
+    if privileged is not None:
+        keywords["privileged"] = tuple(comma_separated(privileged))
     if checks.holdout is not None:
         keywords["holdout"] = _holdout(checks.holdout, files)
     if checks.groups is not None:
