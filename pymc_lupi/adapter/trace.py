@@ -13,6 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorConstant
 
 from pymc_lupi.adapter.model import CompiledModel, Values
+from pymc_lupi.adapter.row_variables import row_variables
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.weights import resample
@@ -37,6 +38,9 @@ def build_trace(
     for each in compiled.model.deterministics:
         if each.name in derived and _reads_data(compiled, each):
             posterior[each.name].attrs["private"] = 1
+    per_row = row_variables(compiled, values, derived)
+    for name, variable in posterior.items():
+        variable.attrs["per_row"] = int(name in per_row)
 
     observed = compiled.observed
     names = [name for name, shape in compiled.terms.items() if shape or name in observed]

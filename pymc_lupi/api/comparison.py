@@ -114,6 +114,11 @@ class Comparison(Result[ComparisonRecord]):
         record = self.record
         if record.lupi is None:
             raise LupiError(f"There is no deployed model. {record.absent.get('d_t', '')}".strip())
+        if withheld := record.lupi.attrs.get("withheld"):
+            raise LupiError(
+                f"This result was saved with share=True, which left out {withheld}, so it cannot "
+                "predict. Use a file that was saved without it."
+            )
         if model is None and self._live and self._live.forecaster:
             return self._live.forecaster.predict(record, new_rows)
         if model is None and record.table:

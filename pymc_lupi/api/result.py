@@ -2,11 +2,13 @@
 
 from typing import Any
 
+from pymc_lupi.errors import LupiError
 from pymc_lupi.reporting.html import notebook_html
 from pymc_lupi.reporting.summaries import summarise
 from pymc_lupi.reporting.text import plain_text
 from pymc_lupi.storage.files import PathLike
 from pymc_lupi.storage.netcdf import write_record
+from pymc_lupi.storage.sharing import for_sharing
 
 
 class Result[R]:
@@ -23,10 +25,11 @@ class Result[R]:
         record: Any = self.record
         return record.to_dict()
 
-    def save(self, path: PathLike, *, include_data: bool = False) -> None:
+    def save(self, path: PathLike, *, include_data: bool = False, share: bool = False) -> None:
         """Write one netCDF file, which :func:`~pymc_lupi.load` opens.
 
-        A save that fails leaves the old file whole.
+        By default the file holds each row's log likelihood, from which the privileged values can
+        be computed. A save that fails leaves the old file whole.
 
         Parameters
         ----------
@@ -35,8 +38,15 @@ class Result[R]:
         include_data : bool, default False
             Also keep the rows of privileged information, the other data containers, and the
             Deterministics that are computed from them.
+        share : bool, default False
+            Write no value for any single row, for a file that is to be passed on.
         """
-        write_record(self.record, path, include_data=include_data)
+        if share and include_data:
+            raise LupiError(
+                "share=True leaves out the rows that include_data=True keeps. Pass one."
+            )
+        record = for_sharing(self.record) if share else self.record
+        write_record(record, path, include_data=include_data)
 
     def __repr__(self) -> str:
         return plain_text(summarise(self.record))

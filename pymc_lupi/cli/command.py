@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import inspect
+import logging
 from collections.abc import Callable
 from enum import IntEnum
 from typing import Any, cast, get_args
@@ -35,6 +36,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(function)
     def run(**values: Any) -> None:
+        logger, to_stderr = logging.getLogger("pymc_lupi"), logging.StreamHandler()
+        logger.addHandler(to_stderr)
         try:
             for name, group in groups.items():
                 fields = dataclasses.fields(group)
@@ -46,6 +49,8 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         except KeyboardInterrupt as error:
             typer.echo("Interrupted.", err=True)
             raise typer.Exit(ExitCode.INTERRUPTED) from error
+        finally:
+            logger.removeHandler(to_stderr)
 
     flat = [
         _as_option(member)

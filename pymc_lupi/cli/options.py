@@ -67,6 +67,9 @@ class Output:
     include_data: Annotated[
         bool, _output("--include-data", help="Keep the privileged rows in the saved file.")
     ] = False
+    share: Annotated[
+        bool, _output("--share", help="Keep no value for any single row in the saved file.")
+    ] = False
 
 
 def given(group: Any) -> dict[str, Any]:

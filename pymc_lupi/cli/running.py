@@ -32,8 +32,11 @@ def run(
 
     ``inputs`` are the files that the command reads, which no output may overwrite.
     """
-    if output.include_data and output.out is None:
-        raise LupiError("--include-data is about the saved file. Add --out FILE, or leave it out.")
+    if output.share and output.include_data:
+        raise LupiError("--share leaves out the rows that --include-data keeps. Give one of them.")
+    if (output.share or output.include_data) and output.out is None:
+        flag = "--share" if output.share else "--include-data"
+        raise LupiError(f"{flag} is about the saved file. Add --out FILE, or leave it out.")
     if output.report is not None:
         check_report_name(output.report)
     check_outputs([output.out, output.report], inputs)
@@ -70,7 +73,7 @@ def exit_if_unreliable(result: Any) -> None:
 
 def _write_files(result: Any, output: Output) -> None:
     if output.out is not None:
-        result.save(output.out, include_data=output.include_data)
+        result.save(output.out, include_data=output.include_data, share=output.share)
         typer.echo(f"Saved: {output.out}", err=True)
     if output.report is not None:
         lupi.report(result, output.report)

@@ -61,15 +61,19 @@ def _by_scalar(
     traces = dict(zip(_LOOKS, (record.never.trace, record.lupi, record.always.trace), strict=True))
     posteriors = [t["posterior"] for t in traces.values() if t and "posterior" in t.children]
     known = {str(name) for posterior in posteriors for name in posterior.data_vars}
+    shared = record.always.trace.attrs.get("shared")
+    why = "A file saved with share=True has no variable with a value per row."
     if unknown := set(var_names or ()) - known:
-        raise LupiError(f"No posterior has {sorted(unknown)}. Choose from {sorted(known)}.")
+        choice = f"No posterior has {sorted(unknown)}. Choose from {sorted(known)}."
+        raise LupiError(f"{choice} {why}" if shared else choice)
     scalars: dict[str, dict[str, np.ndarray]] = {}
     for model, trace in traces.items():
         for label, draws in scalar_draws(trace, rows=record.n, var_names=var_names).items():
             if np.isfinite(draws).any():
                 scalars.setdefault(label, {})[model] = draws[np.isfinite(draws)]
     if not scalars:
-        raise LupiError("Every variable has a value per row. Name those to plot with var_names=.")
+        way_out = why if shared else "Name those to plot with var_names=."
+        raise LupiError(f"Every variable has a value per row. {way_out}")
     return scalars
 
 

@@ -33,6 +33,8 @@ def arviz_tables(record: Any) -> list[Section]:
         )
         if isinstance(record, ComparisonRecord) and record.posterior == "gibbs":
             note += " These posteriors are Gibbs, so the scores are of −λ/N times the loss."
+        if any(trace.attrs.get("shared") for trace in traces.values()):
+            note += " A file saved with share=True lacks the rows that these scores need."
         tables.append(Section("Leave-one-out", table=Table(header, tuple(scores)), notes=(note,)))
     return [table for table in tables if table]
 
@@ -92,6 +94,8 @@ def _row_count(trace: xr.DataTree) -> int | None:
 
 
 def _loo_rows(name: str, trace: xr.DataTree, target: str | None) -> list[tuple[str, ...]]:
+    if trace.attrs.get("shared"):
+        return [(name, *(MISSING,) * 4)]
     terms = {term: values for term, values in _pointwise(trace).items() if target in (None, term)}
     rows = []
     for term, values in terms.items():

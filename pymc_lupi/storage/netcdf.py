@@ -1,5 +1,6 @@
 """One result in one netCDF file. Reading it runs no code."""
 
+import logging
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -16,12 +17,15 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.records.estimate import SCHEMA
 from pymc_lupi.storage.encoding import decode, encode
 from pymc_lupi.storage.files import PathLike, as_path, replacing
+from pymc_lupi.storage.sharing import has_training_features
 from pymc_lupi.storage.traces import storable_groups
 
 _FORMAT = "pymc-lupi"
 _HEADER = ("format", "schema", "kind", "written_by", "record", "record_crc32")
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
 _WAY_OUT = "Give a file written by `save` or `--out`."
+
+_log = logging.getLogger(__name__)
 
 
 def write_record(record: Any, path: PathLike, *, include_data: bool) -> None:
@@ -45,6 +49,24 @@ def write_record(record: Any, path: PathLike, *, include_data: bool) -> None:
     with replacing(path) as scratch:
         # Built in memory: HDF5 crashes when it has to close a file on a full disk.
         scratch.write_bytes(tree.to_netcdf(engine="h5netcdf"))
+    if disclosed := _disclosure(record, {PurePosixPath(name).name for name in groups}):
+        # Logged, since a Python warning would stop a program that runs with warnings as errors.
+        _log.warning(
+            "'%s' holds %s. To pass it on, save with share=True (--share).", path, disclosed
+        )
+
+
+def _disclosure(record: Any, groups: Collection[str]) -> str | None:
+    """What a file with these groups gives away about single rows."""
+    if "constant_data" in groups:
+        return "every row of the data, privileged values included"
+    if "log_likelihood" not in groups:
+        return None
+    features = has_training_features(getattr(record, "table", None))
+    return (
+        f"each row's {'features, ' * features}target and log likelihood, from which the other "
+        "data can be computed, privileged values included"
+    )
 
 
 def read_record(path: PathLike, record_types: Mapping[str, type]) -> Any:

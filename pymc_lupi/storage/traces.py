@@ -18,7 +18,7 @@ def storable_groups(trace: xr.DataTree, *, include_data: bool) -> dict[str, xr.D
             if node.name in _DATA_GROUPS:
                 continue
             dataset = _without_private(dataset)
-        if dataset.data_vars or node.children or node is trace:
+        if dataset.data_vars or node.children or node is trace or node.name == "posterior":
             groups[path] = _storable(dataset)
     return groups
 

@@ -99,6 +99,15 @@ def test_first_look_estimates_the_gap():
     assert printed["delta_z"]["value"] == pytest.approx(gap, abs=4 * printed["delta_z"]["mcse"])
 
 
+@pytest.mark.parametrize("source", ["models.py", "models.py:both"])
+def test_first_look_checks_what_is_named_as_privileged(source):
+    line = f"first-look {source} --draws 200 --seed 1 --json --privileged"
+    assert json.loads(invoke(line, "lab").stdout)["d_t"]
+    outcome = invoke(line, "x")
+    assert outcome.exit_code == 2
+    assert "the never-PI model reads it too" in outcome.stderr
+
+
 def test_the_demo_finds_its_planted_gain():
     outcome = invoke("demo --cores 1 --no-progress")
     assert outcome.exit_code == 0
@@ -209,6 +218,8 @@ def test_a_bad_file_is_named_with_its_fault(source, cause):
         ("compare models.py --out models.py", "also reads or writes"),
         ("compare models.py --out run --report run", "also reads or writes"),
         ("compare models.py --include-data", "Add --out"),
+        ("compare models.py --share", "Add --out"),
+        ("compare models.py --out run.nc --share --include-data", "Give one of them"),
         ("compare models.py --deploy w", "Cannot read --deploy"),
         ("compare models.py --prior-scales wide", "Cannot read --prior-scales"),
         ("compare models.py --method noise", "--method is for tables"),

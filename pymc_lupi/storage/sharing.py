@@ -1,0 +1,144 @@
+"""A record without any value for a single row.
+
+Only what is known to be a summary is kept. Even the total log likelihood of each draw goes, since
+a few thousand such equations can be solved for the rows of a small table.
+"""
+
+import re
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import xarray as xr
+
+from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.fit import FitRecord
+from pymc_lupi.records.ranking import RankingRecord
+from pymc_lupi.records.screening import ScreeningRecord
+from pymc_lupi.records.table import TableRecord, listing
+
+_NOTE = "Saved with share=True, so notes on single lines and cells are left out."
+_PLACES = re.compile(r"\b(rows?|lines?) \d+(, \d+)*( and \d+( more)?)?", re.IGNORECASE)
+_VALUES = r"""(?<!\w)('[^']*'|"[^"]*"|[-−+]?\d+([.,]\d+)*(e[-+]?\d+)?)"""
+
+
+def for_sharing(record: Any) -> Any:
+    """The record that ``share=True`` writes."""
+    match record:
+        case FitRecord():
+            return _fit(record, None)
+        case RankingRecord():
+            models = tuple(replace(model, fit=_fit(model.fit, None)) for model in record.models)
+            return replace(record, models=models)
+        case ComparisonRecord():
+            return _comparison(record)
+        case ScreeningRecord():
+            warnings = tuple(map(_redactor(record.table), record.warnings))
+            return replace(record, table=_table(record.table), warnings=warnings)
+    return record
+
+
+def has_training_features(table: TableRecord | None) -> bool:
+    """Whether the recipe holds the rows' features, from which a Gaussian process predicts."""
+    return bool(table and table.recipe and "x" in table.recipe)
+
+
+def _fit(fit: FitRecord, rows: int | None) -> FitRecord:
+    return replace(fit, trace=_draws(fit.trace, _shareable(fit.trace, rows)))
+
+
+def _comparison(record: ComparisonRecord) -> ComparisonRecord:
+    never, always = _fit(record.never, record.n), _fit(record.always, record.n)
+    lupi, redact = record.lupi, _redactor(record.table)
+    if lupi is not None:
+        marginalized = record.deployment and record.deployment.kind == "marginalization"
+        lupi = _draws(lupi, (always if marginalized else never).trace["posterior"].data_vars)
+        if has_training_features(record.table):
+            lupi.attrs["withheld"] = "the training rows' features"
+    return replace(
+        record,
+        never=never,
+        always=always,
+        lupi=lupi,
+        table=record.table and _table(record.table),
+        absent={part: redact(reason) for part, reason in record.absent.items()},
+        notes=tuple(map(redact, record.notes)),
+        warnings=tuple(map(redact, record.warnings)),
+    )
+
+
+def _shareable(trace: xr.DataTree, rows: int | None) -> list[Any]:
+    """The posterior's variables that are of no single row."""
+    lengths = {rows} | {
+        length
+        for group in {"log_likelihood", "observed_data"} & trace.children.keys()
+        for term in trace[group].data_vars.values()
+        for length in _shape(term)
+    }
+    lengths -= {None, 1}
+
+    def per_row(variable: xr.DataArray) -> bool:
+        if "per_row" in variable.attrs:
+            return bool(variable.attrs["per_row"])
+        # Files of version 0.1 have no marks. Where they show no rows, any axis may be theirs.
+        shape = _shape(variable)
+        as_long = not lengths.isdisjoint(shape) if lengths else bool(shape)
+        return as_long or str(variable.name).endswith("_unobserved")
+
+    variables = _posterior(trace).data_vars
+    return [name for name, x in variables.items() if not (x.attrs.get("private") or per_row(x))]
+
+
+def _draws(trace: xr.DataTree, names: Collection[Any]) -> xr.DataTree:
+    """Those variables of the posterior. The root's attributes say what was left out."""
+    posterior = _posterior(trace)
+    kept = {name: x.assign_attrs(per_row=0) for name, x in posterior.items() if name in names}
+    shared = xr.DataTree.from_dict({"posterior": xr.Dataset(kept, attrs=posterior.attrs)})
+    shared.attrs["shared"] = 1
+    withheld = listing(repr(name) for name in posterior.data_vars if name not in kept)
+    if withheld := trace.attrs.get("withheld", withheld):
+        shared.attrs["withheld"] = withheld
+    return shared
+
+
+def _posterior(trace: xr.DataTree) -> xr.Dataset:
+    return trace["posterior"].to_dataset() if "posterior" in trace.children else xr.Dataset()
+
+
+def _shape(variable: xr.DataArray) -> list[int]:
+    return [length for dim, length in variable.sizes.items() if dim not in ("chain", "draw")]
+
+
+def _table(table: TableRecord) -> TableRecord:
+    if _NOTE in table.notes:
+        return table
+    mask = partial(_masked, table)
+    counts = (f"Left out {len(x.rows)} of the rows: {mask(x.reason)}." for x in table.left_out_rows)
+    return replace(
+        table,
+        left_out_columns=tuple(replace(x, reason=mask(x.reason)) for x in table.left_out_columns),
+        left_out_rows=(),
+        notes=(*counts, _NOTE),
+        warnings=tuple(map(mask, table.warnings)),
+        recipe=None if has_training_features(table) else table.recipe,
+    )
+
+
+def _redactor(table: TableRecord | None) -> Callable[[str], str]:
+    """Takes the numbers of rows out of a sentence, and cells out of those about the table."""
+
+    def redact(sentence: str) -> str:
+        for warning in table.warnings if table else ():
+            sentence = sentence.replace(warning, _masked(table, warning))
+        return _PLACES.sub(r"\1 …", sentence)
+
+    return redact
+
+
+def _masked(table: Any, sentence: str) -> str:
+    """The sentence without numbers and quotations, which may be cells. Columns keep their names."""
+    columns = (table.target, *table.features, *table.privileged, *table.left_out_columns)
+    names = sorted((re.escape(column.name) for column in columns), key=len, reverse=True)
+    pattern = rf"""(?<!\w)(?P<name>['"]?({"|".join(names)})['"]?)(?!\w|[.,]\d)|{_VALUES}"""
+    return re.sub(pattern, lambda match: match["name"] or "…", sentence)
