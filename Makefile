@@ -5,7 +5,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14 python; do \
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 
-.PHONY: demo test test-all lint docs benchmarks
+.PHONY: demo test test-all test-lowest lint docs benchmarks
 
 demo: .venv/with-examples
 	$(BIN)/python examples/diabetes.py
@@ -15,6 +15,14 @@ test: .venv/with-dev
 
 test-all: .venv/with-dev
 	$(PYTEST)
+
+# The quick tests, with each direct dependency at the lowest version that pyproject.toml allows.
+# Old libraries call what their own newest dependencies deprecate.
+test-lowest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
+	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct \
+		--editable ".[distributed,examples,jax,parquet,tests]"
+	.venv-lowest/bin/python -m pytest -m "not slow" -W ignore::DeprecationWarning
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
@@ -31,6 +39,9 @@ benchmarks: .venv/with-benchmarks
 .venv/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@
+
+$(BIN)/uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet uv
 
 $(BIN)/python:
 	@$(or $(PYTHON),false) $(NEW_ENOUGH) 2>/dev/null || { \
