@@ -256,6 +256,10 @@ def build_deployment(
     used = set(term_inputs(model, always.target.name))
     _refuse_leaks([name for name in latents if model[name] in used], never, always, privileged)
     hidden = {never.target.outcome, never.target.alias, always.target.outcome, always.target.alias}
+    if always.target.losses is not None and always.target.parameters:
+        # A Risk's outcomes are among the containers that no prediction reads.
+        predictive = {n for r in (never, always) for n in r.reads(list(r.target.parameters))}
+        hidden |= set(always.reads([TERM])) - predictive
     ordinary = {n: a for n, a in always.compiled.data.items() if n not in privileged}
     ordinary = {n: a for n, a in (never.compiled.data | ordinary).items() if n not in hidden}
     movable = always.row_inputs([TERM])

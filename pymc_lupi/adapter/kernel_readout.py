@@ -8,8 +8,8 @@ import numpy as np
 from scipy.special import logit
 
 from pymc_lupi.adapter.marginalization import Kernel
-from pymc_lupi.adapter.outcome import TERM
-from pymc_lupi.adapter.readout import Arrays, Readout, Sheet, count_draws, take
+from pymc_lupi.adapter.outcome import RISK, TERM, loss_only_containers
+from pymc_lupi.adapter.readout import GIVEN, Arrays, Readout, Sheet, count_draws, take
 from pymc_lupi.errors import LupiError
 from pymc_lupi.sampler.weights import log_sum_exp
 
@@ -52,6 +52,10 @@ class KernelReadout:
         precise: bool = False,
     ) -> Arrays:
         """See :class:`~pymc_lupi.adapter.readout.Predictor`."""
+        if RISK in names and self._scores_a_prediction:
+            others = ["mean", *(name for name in names if name != RISK)]
+            found = self.read(others, values, sheet, rng, precise=True)
+            return found | {RISK: self._losses(found["mean"], values, sheet, rng)}
         wanted = tuple(dict.fromkeys("p" if name == "logit_p" else name for name in names))
         found, noise = self._average(wanted, values, sheet, rng, precise)
         for factor in _SECOND_LOOKS if self.movable is not None else ():
@@ -69,6 +73,23 @@ class KernelReadout:
         if "logit_p" in names:
             found["logit_p"] = logit(found["p"])
         return found
+
+    @property
+    def _scores_a_prediction(self) -> bool:
+        """If not, a Risk has no one prediction to average, and its losses are averaged."""
+        model, target = self.readout.compiled.model, self.readout.target
+        if target.scored is None:
+            return False
+        return not set(self.privileged) & set(loss_only_containers(model, target))
+
+    def _losses(
+        self, prediction: np.ndarray, values: Arrays, sheet: Sheet, rng: np.random.Generator
+    ) -> np.ndarray:
+        """A Risk's losses, were this its prediction of the sheet's rows."""
+        places = np.arange(self.readout.size) % len(sheet.index)
+        if sheet.new is None:
+            places[sheet.index] = np.arange(len(sheet.index))
+        return self.readout.read([RISK], values | {GIVEN: prediction[:, places]}, sheet, rng)[RISK]
 
     def _average(
         self,

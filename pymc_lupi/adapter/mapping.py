@@ -1,6 +1,8 @@
 """Deployment maps from always-PI draws to never-PI draws: inferred, renamed or a function."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,10 +11,12 @@ import pymc as pm
 import xarray as xr
 
 from pymc_lupi.adapter.model import CompiledModel
-from pymc_lupi.adapter.readout import Arrays, Readout, count_draws, counted
+from pymc_lupi.adapter.readout import Arrays, Readout, count_draws, counted, take
 from pymc_lupi.errors import LupiError
 
 type Function = Callable[[xr.Dataset], Mapping]
+
+_PROBES = 16
 
 
 class NoMapError(LupiError):
@@ -63,6 +67,32 @@ class DrawMap:
             for variable in self.never.variables
         }
         return counted(aligned, count)
+
+    def mixes_draws(self) -> bool:
+        """Whether T of a draw depends on the other draws. T may add noise of its own."""
+        if isinstance(self.function, Selection):
+            return False
+        probe, middle = self.always.probe(_PROBES), _PROBES // 2
+
+        def image(index: np.ndarray) -> np.ndarray:
+            with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+                mapped = self(take(probe, index))
+            return np.hstack([array.reshape(_PROBES, -1) for array in mapped.values()]).astype(
+                float
+            )
+
+        for draw in range(4):
+            company = image(np.roll(np.arange(_PROBES), middle - draw))
+            try:
+                alone = np.array([image(np.full(_PROBES, draw)) for _ in range(2)])
+            except Exception:  # Each draw was mapped above, so only mixing them can fail.
+                return True
+            with np.errstate(all="ignore"):
+                noise = 8 * alone.std(axis=(0, 1)) if (alone[0] != alone[1]).any() else 0
+                slack = np.nan_to_num(noise + 1e-3 * company.std(axis=0))
+            if not np.isclose(company[middle], alone[0, middle], 1e-6, slack, True).all():
+                return True
+        return False
 
     def _dataset(self, values: Arrays) -> xr.Dataset:
         model, names = self.always.compiled.model, self.deterministics
@@ -157,7 +187,7 @@ def build_map(deploy: object, never: CompiledModel, always: Readout) -> DrawMap:
 
 
 def _from_function(draw_map: DrawMap, probe: Arrays) -> DrawMap:
-    """Deterministics can be large, so T is shown them only if it fails without them."""
+    """Deterministics can be large or read the rows, so T is shown only those that it needs."""
     computed = tuple(variable.name for variable in draw_map.always.compiled.model.deterministics)
     failure: Exception | None = None
     for attempt in (draw_map, replace(draw_map, deterministics=computed)):
@@ -166,13 +196,24 @@ def _from_function(draw_map: DrawMap, probe: Arrays) -> DrawMap:
         except Exception as error:
             failure = error
         else:
-            return attempt
+            return _with_fewest_deterministics(attempt, probe)
     if isinstance(failure, LupiError):
         raise failure
     raise LupiError(
         f"deploy failed ({type(failure).__name__}: {failure}). It is given an xarray.Dataset of "
         f"draws of {[*probe, *computed]}, and must return one of the never-PI variables."
     ) from failure
+
+
+def _with_fewest_deterministics(draw_map: DrawMap, probe: Arrays) -> DrawMap:
+    for name in draw_map.deterministics:
+        others = tuple(other for other in draw_map.deterministics if other != name)
+        attempt = replace(draw_map, deterministics=others)
+        with suppress(Exception):
+            expected, found = draw_map(probe), attempt(probe)
+            if all(np.array_equal(found[n], expected[n], equal_nan=True) for n in expected):
+                draw_map = attempt
+    return draw_map
 
 
 def _advice(never: CompiledModel, always: Arrays) -> str:

@@ -84,8 +84,11 @@ def _numbers(column: Any, training: np.ndarray, where: str) -> np.ndarray:
     return array.astype(np.int64 if training.dtype.kind in "iu" else training.dtype)
 
 
-def overlap_with_training(new: Arrays, training: Arrays) -> float:
-    """The share of new rows that are training rows, beyond what coincidence would give."""
+def overlap_with_training(new: Arrays, training: Arrays) -> tuple[float, np.ndarray]:
+    """The share of new rows that are training rows, beyond what coincidence would give.
+
+    Also which rows those are, if that can be told: when no two training rows agree.
+    """
 
     def fingerprints(rows: Arrays) -> pd.Series:
         # Single precision, so that rows still match after a trip through a text file.
@@ -94,8 +97,9 @@ def overlap_with_training(new: Arrays, training: Arrays) -> float:
         return pd.util.hash_pandas_object(pd.DataFrame(table), index=False)
 
     ours, theirs = fingerprints(new), fingerprints(training)
+    seen = ours.isin(theirs).to_numpy()
     if np.array_equal(np.sort(ours), np.sort(theirs)):
-        return 1.0
+        return 1.0, seen
     chance = theirs.duplicated(keep=False).mean()
     margin = 3 * np.sqrt(chance * (1 - chance) * (1 / len(ours) + 1 / len(theirs)))
-    return max(float(ours.isin(theirs).mean() - chance - margin), 0.0)
+    return max(float(seen.mean() - chance - margin), 0.0), seen & (chance == 0)

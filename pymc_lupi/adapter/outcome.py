@@ -12,7 +12,7 @@ from pytensor.graph.traversal import ancestors
 from pymc_lupi.adapter.distribution import is_categorical, outcome_draw, plain_law, row_parameters
 from pymc_lupi.adapter.graphs.rebuilding import as_tensor
 from pymc_lupi.adapter.model import CompiledModel
-from pymc_lupi.adapter.risk import PREDICTION_SUFFIX, declared_risk
+from pymc_lupi.adapter.risk import PREDICTION_SUFFIX, declared_risk, scored_prediction
 from pymc_lupi.errors import LupiError
 
 type Predictive = Callable[[pm.Model], tuple[Any, Any]]
@@ -36,6 +36,8 @@ class Target:
     losses: pt.TensorVariable | None
     """A Risk's losses."""
     categorical: bool
+    scored: pt.TensorVariable | None = None
+    """A Risk's prediction, if its losses are computed from it."""
 
     @property
     def outputs(self) -> dict[str, pt.TensorVariable]:
@@ -91,7 +93,8 @@ def describe_target(
         prediction = None
     parameters = {} if prediction is None else {"mean": prediction}
     rows = shape[0] if shape else None
-    return Target(name, rows, None, None, parameters, prediction, losses, categorical=False)
+    scored = scored_prediction(model, name)
+    return Target(name, rows, None, None, parameters, prediction, losses, False, scored)
 
 
 def _distributed(
@@ -110,6 +113,12 @@ def _distributed(
         losses=None,
         categorical=is_categorical(law),
     )
+
+
+def loss_only_containers(model: pm.Model, target: Target) -> list[str]:
+    """The containers that a Risk's losses read other than through its prediction."""
+    blockers = [*model.basic_RVs, target.scored]
+    return data_names(model, ancestors([target.losses], blockers=blockers))
 
 
 def direct_inputs(model: pm.Model, outputs: Iterable[pt.TensorVariable]) -> list[Any]:

@@ -14,7 +14,7 @@ from pymc_lupi.errors import LupiError
 
 type Arrays = dict[str, np.ndarray]
 
-NO_VARIABLE = "no variable"
+NO_VARIABLE, GIVEN = "no variable", "given prediction"
 _CHUNK = 500_000
 """Draws times rows in one evaluation."""
 
@@ -135,15 +135,18 @@ class Readout:
     ) -> Arrays:
         """The named outputs, with ``data`` in the containers.
 
-        ``values`` may hold containers too, which then have their own rows at each draw.
+        ``values`` may hold containers too, which then have their own rows at each draw, and under
+        ``GIVEN`` the prediction that a Risk is to score.
         """
         data = self.changes | data
         if self.target.alias and self.target.name in data:
             data[self.target.alias] = data[self.target.name]
-        key = tuple(names), tuple(name for name in values if name in self.data)
+        key = tuple(names), tuple(name for name in values if name in self.data), GIVEN in values
         if key not in self.functions:
             outputs = self.target.outputs | {TERM: self.target.name}
-            self.functions[key] = VaryingData(self.compiled, [outputs[n] for n in names], key[1])
+            given = {GIVEN: self.target.scored} if GIVEN in values else {}
+            tensors = [outputs[name] for name in names]
+            self.functions[key] = VaryingData(self.compiled, tensors, key[1], given)
         parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for chunk in self.chunks(values):
             for name, found in zip(names, self.functions[key](chunk, data, rng), strict=True):

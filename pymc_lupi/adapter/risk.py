@@ -5,6 +5,7 @@ from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.compile.ops import ViewOp
 from pytensor.graph.traversal import ancestors
 
 from pymc_lupi.bounds import check_lambda
@@ -79,6 +80,21 @@ class DeclaredRisk:
 
     losses: pt.TensorVariable
     lam: float | None
+
+
+def scored_prediction(model: pm.Model, name: str) -> pt.TensorVariable | None:
+    """The Risk's ``prediction``, as the tensor from which its losses are computed, if they are."""
+    prediction, declared = (
+        model.named_vars.get(name + PREDICTION_SUFFIX),
+        declared_risk(model[name]),
+    )
+    if prediction is None or declared is None:
+        return None
+    inputs = set(ancestors([declared.losses], blockers=model.basic_RVs))
+    # A Deterministic is a view of what it was given, until the model is copied.
+    if prediction not in inputs and isinstance(getattr(prediction.owner, "op", None), ViewOp):
+        prediction = prediction.owner.inputs[0]
+    return prediction if prediction in inputs else None
 
 
 def declared_risk(term: pt.TensorVariable) -> DeclaredRisk | None:

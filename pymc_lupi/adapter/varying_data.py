@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_lupi.adapter.graphs.program import Program
+from pymc_lupi.adapter.graphs.rebuilding import rebuild
 from pymc_lupi.adapter.inputs import replace_inputs
 from pymc_lupi.adapter.model import CompiledModel
 
@@ -14,17 +15,27 @@ class VaryingData:
     """Outputs as a function of the free variables and of the named data, both with draws first.
 
     An output is a tensor written on the model's variables, or the name of a likelihood term.
+    ``given`` names tensors inside the outputs whose values are passed in as if they were data.
     """
 
-    def __init__(self, compiled: CompiledModel, outputs: Sequence[Any], data: Sequence[str]):
-        self._compiled, self._data = compiled, tuple(data)
+    def __init__(
+        self,
+        compiled: CompiledModel,
+        outputs: Sequence[Any],
+        data: Sequence[str],
+        given: Mapping[str, Any],
+    ):
+        self._compiled, self._data = compiled, (*data, *given)
         self._graph = graph = compiled.target.programs.graph
         roots = [graph.observed.get(name, compiled.model[name]) for name in data]
+        cuts = {tensor: tensor.type() for tensor in given.values()}
         tensors = [
-            graph.terms[output] if isinstance(output, str) else graph.on_values([output])[0]
+            graph.terms[output]
+            if isinstance(output, str)
+            else graph.on_values(rebuild([output], cuts))[0]
             for output in outputs
         ]
-        self._program = Program([*graph.values, *roots], tensors)
+        self._program = Program([*graph.values, *roots, *cuts.values()], tensors)
 
     def __call__(
         self,

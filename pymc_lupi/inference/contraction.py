@@ -91,17 +91,17 @@ def conditional_log_densities(
 
 
 def bracketed(ceiling: float, ends: tuple[Estimate, Estimate] | None = None) -> Contraction:
-    """κ_T from estimates of its two ends, if any, inside the known range [0, ``ceiling``]."""
-    ceiling = max(ceiling, 0.0)
+    """κ_T from estimates of its two ends, if any. It is at most ``ceiling``.
+
+    An estimate that contradicts the range [0, ``ceiling``] is left as it is, so that it shows.
+    """
     if ends is None or not math.isfinite(ends[0].value):
-        return Contraction(None, None, 0.0, ceiling)
+        return Contraction(None, None, 0.0, max(ceiling, 0.0))
     low, high = ends
-    lower = min(max(low.value - ERRORS * low.mcse, 0.0), ceiling)
-    gap = high.value - low.value
-    if not math.isfinite(gap):
-        return Contraction(None, None, lower, ceiling)
-    upper = max(min(high.value + ERRORS * high.mcse, ceiling), lower)
-    if gap > _WIDEST_ESTIMATE:
-        return Contraction(None, None, lower, upper)
-    value = min(max(low.value + gap / 2, lower), upper)
-    return Contraction(value, math.hypot(max(low.mcse, high.mcse), gap / 2), lower, upper)
+    lower, gap = max(low.value - ERRORS * low.mcse, 0.0), high.value - low.value
+    upper = min(high.value + ERRORS * high.mcse, ceiling) if math.isfinite(gap) else ceiling
+    if not gap <= _WIDEST_ESTIMATE:
+        return Contraction(None, None, lower, max(upper, lower))
+    middle = Estimate(low.value + gap / 2, math.hypot(max(low.mcse, high.mcse), gap / 2))
+    value = middle.value if middle.is_below(0) else max(middle.value, 0.0)
+    return Contraction(value, middle.mcse, min(lower, value), max(upper, value))

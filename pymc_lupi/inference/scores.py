@@ -13,7 +13,7 @@ from pymc_lupi.records.gain import LOG_SCORE, Gain, PlainScore
 
 type Method = Literal["loo", "leave_group_out", "kfold", "holdout"]
 
-_LEVEL = 0.95
+LEVEL = 0.95
 _INFLUENCE_UNITS = 400
 
 
@@ -76,6 +76,8 @@ class Design:
     plain: Literal["error_rate", "rmse"] | None = None
     scale: float = 1.0
     """The target's unit, by which the RMSE is multiplied."""
+    independent: bool = True
+    """Whether a holdout's rows are fresh and independent, as far as can be seen."""
 
 
 def influence(sensitivity: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:
@@ -85,8 +87,7 @@ def influence(sensitivity: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray
     draw's log weight. The two halves of the draws give one estimate each, so that a product of
     the two is free of their Monte Carlo variance.
     """
-    units = sensitivity.shape[1]
-    chosen = np.linspace(0, units - 1, min(units, _INFLUENCE_UNITS)).astype(int)
+    chosen = _spread(sensitivity.shape[1])
     effect, cause = sensitivity[:, chosen], log_likelihood[:, chosen]
     halves = [(effect[k::2], cause[k::2]) for k in range(2)]
     return np.stack([2 * a.T @ (b - b.mean(axis=0)) for a, b in halves])
@@ -97,14 +98,17 @@ def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
     differences = model.values - baseline.values
     value = float(differences.mean())
     se = _standard_error(differences, model, baseline, design)
-    guaranteed = design.method == "holdout" and design.metric != LOG_SCORE
-    if guaranteed:
-        bounded, delta = differences.clip(-1, 1), (1 - _LEVEL) / 2
-        lower = paired_lower_bound(bounded, delta=delta)
-        upper = -paired_lower_bound(-bounded, delta=delta)
+    bounded = design.method == "holdout" and design.metric != LOG_SCORE
+    if bounded:
+        clipped, delta = differences.clip(-1, 1), (1 - LEVEL) / 2
+        lower = paired_lower_bound(clipped, delta=delta)
+        upper = -paired_lower_bound(-clipped, delta=delta)
     else:
-        reach = se * float(stats.t.ppf((1 + _LEVEL) / 2, design.units.count - 1))
-        lower, upper = value - reach, value + reach
+        t = t_quantile(LEVEL, design.units.count)
+        down, up = _variance_slopes(differences, model, baseline, design.units)
+        # A lower end above zero is the verdict's test, whose false alarms are already rare.
+        lower = value - reach(se, t, down if value <= t * se else 0.0)
+        upper = value + reach(se, t, up)
     return Gain(
         value=value,
         lower=lower,
@@ -115,8 +119,52 @@ def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
         plain=_plain(model, baseline, design),
         rows=len(differences),
         refitted=max(model.refitted, baseline.refitted),
-        guaranteed=guaranteed,
+        guaranteed=bounded and design.independent,
     )
+
+
+def t_quantile(level: float, units: int) -> float:
+    """How many standard errors a symmetric interval reaches."""
+    return float(stats.t.ppf((1 + level) / 2, units - 1))
+
+
+def reach(se: float, t: float, slope: float) -> float:
+    """How far an end lies from the estimate: the root of r² = t² (se² + slope · r).
+
+    As in Wilson's interval, an end is judged by the variance that it implies, not the estimate's.
+    """
+    half = t**2 * slope / 2
+    return half + math.hypot(half, t * se)
+
+
+def _variance_slopes(
+    differences: np.ndarray, model: Scores, baseline: Scores, units: Units
+) -> tuple[float, float]:
+    """How fast the estimate's variance grows as the true gain falls, and as it rises.
+
+    That is its covariance with the estimate, over the estimate's variance. One part is the rows'
+    own skew. The other is larger: a sample that understates an effect gives two fits that differ
+    less, and so a smaller standard error too. Neither part may narrow an end.
+    """
+    centred = units.total(differences - differences.mean())
+    parts = [float((centred**3).sum())]
+    if model.influence is not None and baseline.influence is not None:
+        chosen = centred[_spread(units.count)]
+        effect = (model.influence - baseline.influence).mean(axis=0)
+        parts.append(2 * _over_pairs(effect * np.outer(chosen, chosen), units.count))
+    scale = float((centred**2).sum()) * len(differences) or math.inf
+    return sum(max(-part, 0) for part in parts) / scale, sum(max(part, 0) for part in parts) / scale
+
+
+def _spread(units: int) -> np.ndarray:
+    """The units whose influence on one another is measured."""
+    return np.linspace(0, units - 1, min(units, _INFLUENCE_UNITS)).astype(int)
+
+
+def _over_pairs(terms: np.ndarray, count: int) -> float:
+    """The sum over all pairs of different units, from the terms of those that were measured."""
+    size = len(terms)
+    return float(terms.sum() - np.trace(terms)) * count * (count - 1) / (size * (size - 1))
 
 
 def _standard_error(
@@ -141,10 +189,7 @@ def _covariance(first: np.ndarray | None, second: np.ndarray | None, count: int)
     if first is None or second is None:
         return 0.0
     one, other = first - second
-    products = one * other.T
-    size = len(products)
-    total = (products.sum() - np.trace(products)) * count * (count - 1) / (size * (size - 1))
-    return max(float(total), 0.0)
+    return max(_over_pairs(one * other.T, count), 0.0)
 
 
 def _plain(model: Scores, baseline: Scores, design: Design) -> PlainScore | None:

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from scipy import stats
-
+from pymc_lupi.inference.scores import LEVEL, reach, t_quantile
 from pymc_lupi.records.gain import Gain
 from pymc_lupi.records.screening import Advice, Candidate
 
@@ -20,8 +19,15 @@ def widened(gain: Gain | None, confidence: float, units: int) -> Gain | None:
     """The gain with its interval at this level, from this many independent rows or groups."""
     if gain is None:
         return None
-    reach = gain.se * float(stats.t.ppf((1 + confidence) / 2, units - 1))
-    return replace(gain, lower=gain.value - reach, upper=gain.value + reach)
+    old, new = t_quantile(LEVEL, units), t_quantile(confidence, units)
+
+    def rescaled(distance: float) -> float:
+        # An end's distance gives back the skew that it allowed for.
+        slope = distance / old**2 - gain.se**2 / distance if distance else 0.0
+        return reach(gain.se, new, max(slope, 0.0))
+
+    down, up = rescaled(gain.value - gain.lower), rescaled(gain.upper - gain.value)
+    return replace(gain, lower=gain.value - down, upper=gain.value + up)
 
 
 def tied_ranks(gains: Sequence[Gain | None]) -> list[int | None]:

@@ -25,6 +25,12 @@ MAX_ROWS = 200
 _CUTOFF = 1e-4
 # Keeps a confidently wrong draw's likelihood above 0, where its gradient is defined.
 _LEAST_PROBABILITY = 1e-12
+# A draw fixes f at the training rows alone, and is scored there as if it fixed f everywhere.
+_UNCERTIFIED = (
+    "A Gaussian process's basis comes from the training rows, so no certificate holds. Pass "
+    "holdout= with a loss for a guaranteed gain, or give `linear` or `glm` features that were "
+    "fixed beforehand."
+)
 
 type Latent = Callable[[], tuple[pt.TensorVariable, pt.TensorVariable]]
 
@@ -82,7 +88,7 @@ def gp_regression(
         rows.outcome.observe(mean, rows.y, noise_sd=noise_prior_sd, scale=scale, variance=variance)
     untouched = (lengthscale, amplitude, noise_prior_sd) == (None, 1.0, 1.0)
     deploy = average_noise(source, "sigma", learned=not split)
-    return rows.pair(never, always, deploy, default_priors=untouched)
+    return rows.pair(never, always, deploy, default_priors=untouched, uncertified=_UNCERTIFIED)
 
 
 def gp_classification(
@@ -138,7 +144,8 @@ def gp_classification(
             )
         return model
 
-    return rows.pair(build(False), build(True), default_priors=(lengthscale, tau) == (None, 1.0))
+    untouched = (lengthscale, tau) == (None, 1.0)
+    return rows.pair(build(False), build(True), default_priors=untouched, uncertified=_UNCERTIFIED)
 
 
 def _latent(rows: Training, lengthscale: float | None, amplitude: float) -> Latent:

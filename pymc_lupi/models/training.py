@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from pymc_lupi.api.pair import Deploy, Pair, Rows
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.fingerprints import is_standardised, standardised_on_these_rows
 from pymc_lupi.models.columns import Columns
 from pymc_lupi.models.outcomes import Outcome
 from pymc_lupi.solvers import checks
@@ -88,6 +89,7 @@ class Training:
     y: np.ndarray
     encoder: Encoder
     set_aside: int = 0
+    uncertified: str | None = None
 
     @classmethod
     def read(
@@ -112,7 +114,10 @@ class Training:
         encoder = Encoder(
             features, privileged, outcome, label, "refuse" if measured.all() else "keep"
         )
-        return cls(inputs, np.where(measured, extra, np.nan), target, encoder)
+        rows = cls(inputs, np.where(measured, extra, np.nan), target, encoder)
+        # Looked for here, because the part of the rows that a split leaves does not show it.
+        name = next((name for name, values in rows._named() if is_standardised(values)), None)
+        return replace(rows, uncertified=name and standardised_on_these_rows(repr(name)))
 
     @property
     def outcome(self) -> Outcome:
@@ -177,6 +182,7 @@ class Training:
             "privileged": ("x_star",),
             "classes": self.outcome.classes,
             "encode": self.encoder,
+            "uncertified": self.uncertified,
             "warnings": self._scale_warnings() if default_priors else (),
         }
         if self.set_aside:
@@ -187,15 +193,21 @@ class Training:
             )
         return Pair(never, always, deploy, **(usual | fields))
 
-    def _scale_warnings(self) -> tuple[str, ...]:
-        """Name the columns that the default priors would distort."""
+    def _named(self) -> list[tuple[str, np.ndarray]]:
+        """Each column of numbers with its name."""
         blocks = [(self.x, self.encoder.features), (self.x_star, self.encoder.privileged)]
         columns = [
             pair for block, kind in blocks for pair in zip(kind.names, block.T, strict=False)
         ]
         if self.outcome.family == "normal":
             columns.append(("y", self.y))
-        odd = [name for name, values in columns if _is_unstandardised(values[~np.isnan(values)])]
+        return columns
+
+    def _scale_warnings(self) -> tuple[str, ...]:
+        """Name the columns that the default priors would distort."""
+        odd = [
+            name for name, values in self._named() if _is_unstandardised(values[~np.isnan(values)])
+        ]
         if not odd:
             return ()
         names = ", ".join(odd[:5]) + (", ..." if len(odd) > 5 else "")

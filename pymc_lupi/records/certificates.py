@@ -36,7 +36,7 @@ class Certificates:
     assumptions: tuple[str, ...]
     """Sentences: what must be true for the bounds to hold."""
     approximate: bool
-    """Whether an evidence is biased or unreliable, so that the bounds are not "certified"."""
+    """Whether a bound rests on a biased or unreliable evidence, or on an estimate of κ_T."""
     best_lambdas: dict[str, float]
     risks: dict[str, float]
     """The empirical Gibbs risks."""

@@ -99,11 +99,13 @@ class ComparisonRecord:
     table: TableRecord | None
     lupi: xr.DataTree | None = field(compare=False, repr=False)
     """The deployed draws: a ``posterior`` group with no privileged information."""
+    refits_reliable: bool = True
+    """Whether every refit behind the gain and the placebo passed its diagnostics."""
 
     @property
     def reliable(self) -> bool:
-        """Whether both evidences can be trusted."""
-        return self.never.reliable and self.always.reliable
+        """Whether both evidences, and the refits that scored rows, can be trusted."""
+        return self.never.reliable and self.always.reliable and self.refits_reliable
 
     @property
     def users_names(self) -> tuple[str, tuple[str, ...]]:

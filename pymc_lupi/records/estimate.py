@@ -35,6 +35,10 @@ class Estimate:
         """The estimate times an exact number."""
         return Estimate(factor * self.value, abs(factor) * self.mcse)
 
+    def is_below(self, limit: float) -> bool:
+        """Whether it is below the limit by more than Monte Carlo error or rounding explain."""
+        return self.value < limit - 0.1 - 5 * self.mcse
+
     def to_dict(self) -> dict[str, float | None]:
         """The estimate as JSON."""
         return {"value": json_number(self.value), "mcse": json_number(self.mcse)}

@@ -58,9 +58,10 @@ def test_copies_of_a_row_in_one_group_do_not_narrow_the_interval():
         scores = Scores(np.repeat(values, copies), None), Scores(np.zeros(30 * copies), None)
         return paired_gain(*scores, Design("log_score", "leave_group_out", units))
 
-    interval = stats.ttest_1samp(values, 0).confidence_interval()
-    assert (gain(5).lower, gain(5).upper) == pytest.approx(tuple(interval))
-    assert gain(1).se == pytest.approx(gain(5).se)
+    # These values are skewed to the left, so the upper end is Student's.
+    assert gain(5).upper == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval().high)
+    assert gain(5).lower == pytest.approx(gain(1).lower)
+    assert gain(5).se == pytest.approx(stats.sem(values))
 
 
 @pytest.mark.parametrize(("gain", "extra"), [(-0.1, 0), (0.02, 67), (0.06, None)])
@@ -69,3 +70,35 @@ def test_the_learning_curve_is_solved_for_the_gain(gain, extra):
     curve = extrapolate(rows, -1 - 5 / rows, gain)
     assert curve.headroom == pytest.approx(0.05)
     assert curve.extra_rows == extra
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+@pytest.mark.parametrize(("n", "effect"), [(50, 0.45), (100, 0.3)])
+def test_the_far_end_of_the_interval_allows_for_the_skew(n, effect, sign):
+    """A fitted mean against one fixed at 0: a low estimate comes with a low standard error."""
+    rng, sets = np.random.default_rng(0), 1000
+    design = Design("log_score", "loo", Units(np.arange(n)))
+    truth = sign * (effect**2 - np.log(n / (n - 1))) / 2
+    missed = []
+    for y in rng.normal(effect, size=(sets, n)):
+        linked = np.stack(2 * [np.outer(y - y.mean(), y - y.mean()) / n])
+        held_out = stats.norm.logpdf(y, (y.sum() - y) / (n - 1), np.sqrt(n / (n - 1)))
+        scores = (
+            Scores(held_out, None, influence=linked),
+            Scores(stats.norm.logpdf(y), None, influence=0 * linked),
+        )
+        gain = paired_gain(*scores[::sign], design)
+        symmetric = abs(truth - gain.value) > stats.t.ppf(0.975, n - 1) * gain.se
+        missed.append([truth > gain.upper, truth < gain.lower, symmetric])
+    above, below, symmetric = np.sum(missed, axis=0)
+    assert max(above, below) <= stats.binom.isf(0.01, sets, 0.025) < symmetric
+
+
+def test_a_holdout_s_interval_allows_for_skewed_rows():
+    design = Design("log_score", "holdout", Units(np.arange(50)))
+    gains = [
+        paired_gain(Scores(values, None), Scores(np.zeros(50), None), design)
+        for values in np.random.default_rng(0).exponential(size=(2000, 50))
+    ]
+    symmetric = sum(2 * gain.value - gain.lower < 1 for gain in gains)
+    assert sum(gain.upper < 1 for gain in gains) <= stats.binom.isf(0.01, 2000, 0.025) < symmetric

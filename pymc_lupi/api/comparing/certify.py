@@ -6,15 +6,17 @@ import numpy as np
 
 from pymc_lupi.adapter.deployment import KernelDeployment
 from pymc_lupi.adapter.readout import Predictor
+from pymc_lupi.api.comparing.audit import Audit
 from pymc_lupi.api.comparing.draws import Draws, affordable
 from pymc_lupi.api.comparing.problem import Problem
 from pymc_lupi.api.comparing.side import Side
 from pymc_lupi.api.comparing.transfer import Transfer
-from pymc_lupi.bounds import lambda_grid
+from pymc_lupi.bounds import lambda_grid, upper_certificate
 from pymc_lupi.inference.certificates import Posterior, certify
 from pymc_lupi.inference.contraction import ERRORS
 from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.fit import FitRecord
+from pymc_lupi.reporting.numbers import rounded_up
 
 _ASSUMPTIONS: tuple[str, ...] = (
     "The priors, the loss, λ and the deployment map were chosen without these data.",
@@ -23,8 +25,9 @@ _ASSUMPTIONS: tuple[str, ...] = (
 )
 
 
-def why_uncertified(problem: Problem, grouped: bool) -> str | None:
+def why_uncertified(audit: Audit, grouped: bool) -> str | None:
     """Why there can be no certificates, if there cannot."""
+    problem = audit.problem
     if grouped:
         return "The rows come in groups, so they are not independent and no certificate holds."
     if problem.pair.uncertified:
@@ -45,6 +48,21 @@ def why_uncertified(problem: Problem, grouped: bool) -> str | None:
     for side in (problem.never, problem.always):
         if problem.target in side.terms.tangled:
             return f"The rows of {problem.target!r} are not independent, so no certificate holds."
+    return audit.uncertified
+
+
+def impossible_divergence(
+    fits: tuple[FitRecord, FitRecord], draws: tuple[Draws, Draws]
+) -> str | None:
+    """Why the fits cannot be certified, if a KL divergence is below zero by more than its error."""
+    for role, fit, sample in zip(("never", "always"), fits, draws, strict=True):
+        kl = sample.mean(sample.log_likelihood).minus(fit.log_z)
+        if kl.is_below(0):
+            return (
+                f"The {role}-PI posterior's KL divergence from its prior comes out as "
+                f"{kl.value:.2f}, but cannot be negative. So its evidence is wrong, and no "
+                "certificate holds. Check that each prior's density integrates to 1."
+            )
     return None
 
 
@@ -62,7 +80,9 @@ def build_certificates(
         for side, sample, fit in zip((problem.never, problem.always), draws, fits, strict=True)
     )
     n, deployment, lupi = problem.n or 1, problem.deployment, None
-    assumptions = _ASSUMPTIONS
+    given = problem.gibbs_lam or problem.pair.lam
+    lambdas = (float(given),) if given else lambda_grid(n)
+    assumptions, shed = _ASSUMPTIONS, 0.0
     if deployment and deployment.learned:
         assumptions += (
             "The deployment map was learned from these rows, so the deployed model has no bound. "
@@ -74,19 +94,20 @@ def build_certificates(
             sample = sample.head(affordable(3e5, n, 64, 1000))
         predictor = deployment.trained_on(np.ones(n, dtype=bool))
         lupi = _posterior(problem.deployed, predictor, sample, fits[1], rng)
-        lupi = replace(lupi, kl=max(lupi.kl - transfer.kappa_t.lower, 0.0))
-    given = problem.gibbs_lam or problem.pair.lam
+        if shed := transfer.kappa_t.lower if transfer.consistent else 0.0:
+            assumptions += (_without_contraction(lupi, n, lambdas, epsilon),)
+            lupi = replace(lupi, kl=max(lupi.kl - shed, 0.0))
     certificates = certify(
         never,
         always,
         lupi,
         n=n,
-        lambdas=(float(given),) if given else lambda_grid(n),
+        lambdas=lambdas,
         epsilon=float(epsilon),
         loss=str(problem.loss),
         assumptions=assumptions,
         reliable=all(fit.reliable for fit in fits),
-        unbiased=all(fit.unbiased for fit in fits),
+        unbiased=all(fit.unbiased for fit in fits) and not shed,
     )
     margin = transfer and transfer.margin
     if problem.gibbs_lam and certificates.corollary_1 and margin:
@@ -95,10 +116,23 @@ def build_certificates(
     return certificates
 
 
+def _without_contraction(
+    lupi: Posterior, n: int, lambdas: tuple[float, ...], epsilon: float
+) -> str:
+    share = epsilon / len(lambdas)
+    upper = min(upper_certificate(lupi.risk, lupi.kl, n=n, lam=x, epsilon=share) for x in lambdas)
+    return (
+        "κ_T is no less than the lower end of its Monte Carlo estimate, which makes the deployed "
+        f"model's bound approximate. Without it, that bound is {rounded_up(upper)}. The other "
+        "bounds do not use it."
+    )
+
+
 def _posterior(
     side: Side, predictor: Predictor, draws: Draws, fit: FitRecord, rng: np.random.Generator
 ) -> Posterior:
     """The risk and the KL must come from the same draws, with that run's own evidence."""
     log_z = fit.log_z.value - (0 if fit.unbiased else ERRORS * fit.log_z.mcse)
     risk = side.gibbs_losses(predictor, draws.values, rng).mean()
+    # Only Monte Carlo noise is clipped here, which can only loosen a bound.
     return Posterior(float(risk), max(float(draws.log_likelihood.mean() - log_z), 0.0))

@@ -31,6 +31,7 @@ class Gains:
     placebo: Placebo | None = None
     learning_curve: LearningCurve | None = None
     row_scores: RowScores | None = None
+    reliable: bool = True
     absent: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
 
@@ -55,7 +56,7 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
         problem.always,
         draws[1],
         None if plan.no_oracle else "always",
-        "lupi",
+        None if plan.no_deployed else "lupi",
         stage=partial(stage.always, stage.privileged) if stage else None,
     )
     scores = scorer.score([never, always], "Refitting")
@@ -66,7 +67,7 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
             return None
         return paired_gain(scores[name], scores["never"], plan.design)
 
-    found.gain = gain("lupi", "gain", problem.no_map)
+    found.gain = gain("lupi", "gain", problem.no_map or plan.no_deployed)
     found.oracle_gain = gain("always", "oracle_gain", plan.no_oracle)
     if found.gain:
         scorer.warnings.extend(_kernel_warnings(problem, found.gain))
@@ -76,6 +77,8 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
         if fake := gain("placebo", "placebo", None):
             advantage = paired_gain(scores["lupi"], scores["placebo"], plan.design)
             found.placebo = Placebo(**vars(fake), advantage=advantage)
+    # The learning curve's refits come later, and do not bear on the verdict.
+    found.reliable = not scorer.doubts
     if found.gain and request.learning_curve:
         found.learning_curve = _learning_curve(scorer, never, scores["never"], found.gain)
     found.row_scores = RowScores(**{name: part.values for name, part in scores.items()})

@@ -8,7 +8,12 @@ import xarray as xr
 from pymc_lupi.adapter.given_trace import trace_digest, trace_positions
 from pymc_lupi.adapter.readout import NO_VARIABLE, counted
 from pymc_lupi.adapter.trace import posterior_dataset
-from pymc_lupi.api.comparing.certify import build_certificates, why_uncertified
+from pymc_lupi.api.comparing.audit import Audit
+from pymc_lupi.api.comparing.certify import (
+    build_certificates,
+    impossible_divergence,
+    why_uncertified,
+)
 from pymc_lupi.api.comparing.draws import Draws
 from pymc_lupi.api.comparing.gains import measure_gains
 from pymc_lupi.api.comparing.placebo import privileged_rows
@@ -39,6 +44,7 @@ class Job:
 
     problem: Problem
     plan: Unseen
+    uncertified: str | None
     rescaled: list[Rescaled]
     request: Request
     options: Options
@@ -49,11 +55,13 @@ class Job:
         problem = prepare(pair, options.backend, request.prior_potentials)
         for role in ("never", "always"):
             _check_trace(getattr(problem, role), getattr(request, f"{role}_trace"), role)
-        plan = plan_scoring(problem, request)
+        audit = Audit(problem)
+        plan = plan_scoring(audit, request)
+        uncertified = why_uncertified(audit, plan.units.grouped)
         if request.placebo:
             privileged_rows(problem)
         rescaled = rescale(problem, request.scales, options.backend)
-        return cls(problem, plan, rescaled, request, options)
+        return cls(problem, plan, uncertified, rescaled, request, options)
 
     @property
     def settings(self) -> dict[str, object]:
@@ -100,7 +108,7 @@ class Job:
             transfer = measure_transfer(
                 problem, problem.deployment, fits, runs[1], self.plan.units, scorer.rng("transfer")
             )
-        uncertified = why_uncertified(problem, self.plan.units.grouped)
+        uncertified = self.uncertified or impossible_divergence(fits, draws)
         if not (uncertified or request.brief):
             certificates = build_certificates(
                 problem, fits, draws, transfer, request.epsilon, scorer.rng("certificates")
@@ -140,6 +148,7 @@ class Job:
             provenance=Provenance(seed, self.settings, installed_versions()),
             table=problem.pair.table,
             lupi=_deployed_tree(problem, always.record),
+            refits_reliable=gains.reliable,
         )
         forecaster = Forecaster(problem.deployment, problem.pair) if problem.deployment else None
         return Comparison(record, LiveComparison(never, always, forecaster, gains.row_scores))
@@ -169,7 +178,7 @@ class Job:
             for warning in fit.warnings
         ]
         warnings += [*self.problem.warnings, *self.plan.warnings, *scoring]
-        warnings += [reason for reason in (self.problem.no_map, self.plan.no_gain) if reason]
+        warnings += filter(None, (self.problem.no_map, self.plan.no_gain, self.plan.no_deployed))
         warnings += transfer.warnings if transfer else ()
         if widths and widths.flips:
             warnings.append(

@@ -90,5 +90,6 @@ def _deployment_gap(
     positions = always.positions[index]
     values = counted(problem.always.compiled.to_values(positions), count)
     draws = Draws(positions, values, always.log_likelihood[index], always.ess)
-    deployed = deployed_log_likelihood(problem.deployment, values, Units(np.arange(problem.n)), rng)
+    units = Units(np.arange(problem.n))
+    deployed = deployed_log_likelihood(problem, problem.deployment, values, units, rng)
     return draws.mean(draws.log_likelihood[: len(deployed)] - deployed).scaled(1 / problem.lam)

@@ -70,13 +70,14 @@ class Scorer:
     seed: int
     workers: Workers
     warnings: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """The first doubt of each refit so far that failed its diagnostics."""
 
     @property
     def draws(self) -> int:
         """How many draws score each row: enough for PSIS, within about 64 MB an array."""
         rows = self.problem.n or 1
-        averages_each_draw = self.plan.metric.kind == "gibbs" and self.problem.deployed.loss
-        if averages_each_draw and isinstance(self.problem.deployment, KernelDeployment):
+        if self.problem.gibbs_lam and isinstance(self.problem.deployment, KernelDeployment):
             return affordable(3e5, rows, 400, 2000)
         return affordable(6e6, rows, 500, 4000)
 
@@ -141,6 +142,7 @@ class Scorer:
             )
         results = self.workers.map(_perform, tasks, label=label) if tasks else []
         if doubts := [doubt for _, doubts in results for doubt in doubts[:1]]:
+            self.doubts.extend(doubts)
             self.warnings.append(
                 f"{label}: {len(doubts)} of {len(tasks)} fits are in doubt, and so are the scores "
                 f"that they gave. {doubts[0]}"

@@ -7,7 +7,7 @@ import numpy as np
 from pymc_lupi.adapter.deployment import Deployment, KernelDeployment, MapDeployment
 from pymc_lupi.adapter.outcome import TERM
 from pymc_lupi.adapter.projection import Projection, as_projection, prior_mismatch
-from pymc_lupi.adapter.readout import Arrays, take
+from pymc_lupi.adapter.readout import Arrays, count_draws, take
 from pymc_lupi.api.comparing.draws import Draws, affordable
 from pymc_lupi.api.comparing.problem import Problem
 from pymc_lupi.inference.contraction import (
@@ -25,6 +25,7 @@ from pymc_lupi.sampler.run import Run
 # Proposals for each draw, and the share of the draws to use, until the two ends agree.
 _EFFORTS = ((8, 1.0), (48, 0.5), (256, 0.25))
 _CLOSE_ENOUGH = 0.1
+_KERNEL_BLOCKS = 16
 # Up to this share of impossible draws is put down to rounding, as in a probit's far tail.
 _UNDERFLOW_SHARE = 0.05
 
@@ -37,14 +38,23 @@ class Transfer:
     d_t: Estimate | None
     kappa_t: Contraction
     margin: Estimate | None
+    consistent: bool
+    """Whether κ_T passed the checks of its range and of the margin."""
     warnings: tuple[str, ...]
 
 
 def deployed_log_likelihood(
-    deployment: Deployment, values: Arrays, units: Units, rng: np.random.Generator
+    problem: Problem, deployment: Deployment, values: Arrays, units: Units, rng: np.random.Generator
 ) -> np.ndarray:
     """−λ·r∘T at the first draws: as many as the kind of map makes affordable."""
     model = deployment.model
+    if isinstance(deployment, KernelDeployment) and problem.gibbs_lam:
+        predictor = deployment.out_of_sample(units, rng)
+        count = min(affordable(3e5, model.size, 64, 1000), count_draws(values))
+        # Each block has its own draws of the PI, so that their error averages out too.
+        blocks = np.array_split(np.arange(count), min(count, _KERNEL_BLOCKS))
+        losses = [problem.deployed.gibbs_losses(predictor, take(values, b), rng) for b in blocks]
+        return -problem.gibbs_lam * np.concatenate(losses).mean(axis=1)
     if isinstance(deployment, KernelDeployment):
         count = affordable(8e6, model.size * deployment.marginalization.draws, 16, 1000)
     elif deployment.learned:
@@ -67,7 +77,7 @@ def measure_transfer(
     never, always = fits
     count = affordable(2e7, problem.n or 1, 2000, 16000)
     draws = Draws.of(problem.always.compiled, run, count, rng)
-    deployed = deployed_log_likelihood(deployment, draws.values, units, rng)
+    deployed = deployed_log_likelihood(problem, deployment, draws.values, units, rng)
     possible = np.isfinite(deployed)
     rise = draws.log_likelihood[: len(deployed)] - deployed
     cost = draws.mean(rise[possible] if possible.mean() >= 1 - _UNDERFLOW_SHARE else rise)
@@ -79,20 +89,24 @@ def measure_transfer(
     fixed = isinstance(deployment, MapDeployment) and not (deployment.learned or deployment.carried)
     pushed = fixed and not (record.prior_mismatch or never.log_prior_mass or always.log_prior_mass)
     ceiling = always.kl.value + ERRORS * always.kl.mcse
-    if pushed and never.reliable and always.reliable and possible.all():
-        ceiling = min(ceiling, ERRORS * rest.mcse - rest.value)
     if record.kind == "identity":
         kappa = Contraction(0.0, 0.0, 0.0, 0.0)
-    elif projection:
-        kappa = bracketed(ceiling, _contraction_ends(projection, run, draws, problem.n or 1, rng))
+    elif projection and (ends := _contraction_ends(projection, run, draws, problem.n or 1, rng)):
+        kappa = bracketed(ceiling, ends)
+    elif pushed and never.reliable and always.reliable and possible.all() and rest.value < 0:
+        # With no estimate for it to check, the identity can narrow the bracket.
+        kappa = bracketed(min(ceiling, ERRORS * rest.mcse - rest.value))
     else:
         kappa = bracketed(ceiling)
-    margin = None
-    if kappa.value is not None and kappa.mcse is not None:
-        margin = rest.minus(Estimate(-kappa.value, kappa.mcse))
+    # The least that κ_T and the margin can be, where they have no value.
+    least = Estimate(kappa.lower if kappa.value is None else kappa.value, kappa.mcse or 0.0)
+    margin = rest.minus(least.scaled(-1))
+    faults = _faults(least, always.kl, margin if pushed else None)
     d_t = cost.scaled(1 / problem.lam) if problem.lam else None
-    warnings = _warnings(record, 1 - possible.mean(), margin if pushed else None)
-    return Transfer(record, d_t, kappa, margin, warnings)
+    warnings = (*_warnings(record, 1 - possible.mean()), *faults)
+    return Transfer(
+        record, d_t, kappa, None if kappa.value is None else margin, not faults, warnings
+    )
 
 
 def describe_map(
@@ -138,9 +152,7 @@ def _contraction_ends(
     return low, high
 
 
-def _warnings(
-    record: DeploymentRecord, impossible: float, margin: Estimate | None
-) -> tuple[str, ...]:
+def _warnings(record: DeploymentRecord, impossible: float) -> list[str]:
     warnings = []
     if record.prior_mismatch:
         warnings.append(
@@ -159,10 +171,21 @@ def _warnings(
             "a row's likelihood is zero or rounds to zero. A likelihood written on the log scale "
             "(logit_p=, not p=) does not round."
         )
-    if margin is not None and margin.value > 0.1 + 5 * margin.mcse:
+    return warnings
+
+
+def _faults(kappa: Estimate, kl: Estimate, margin: Estimate | None) -> list[str]:
+    """What contradicts the theory: 0 ≤ κ_T ≤ KL, and a margin that is not positive."""
+    warnings = []
+    if kappa.is_below(0) or kl.minus(kappa).is_below(0):
         warnings.append(
-            f"The deployment margin is {margin.value:.2f}, but in theory it cannot be positive. "
-            "Either the priors differ in a way that was not detected, or a fit is off: compare "
-            "the priors, and rerun with a smaller tolerance."
+            f"κ_T is {kappa.value:.2f}, but in theory it lies between 0 and the always-PI KL "
+            f"divergence, {kl.value:.2f}. Rerun with a smaller tolerance."
         )
-    return tuple(warnings)
+    if margin is not None and margin.scaled(-1).is_below(0):
+        warnings.append(
+            f"The deployment margin reaches {margin.value:.2f}, but in theory it cannot be "
+            "positive. Either the priors differ in a way that was not detected, or a fit is off: "
+            "compare the priors, and rerun with a smaller tolerance."
+        )
+    return warnings

@@ -1,5 +1,6 @@
 """Which rows are unseen: a holdout, or rows and groups that are left out in turn."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +10,7 @@ import pandas as pd
 from pymc_lupi.adapter.new_rows import overlap_with_training, read_rows
 from pymc_lupi.adapter.outcome import TERM
 from pymc_lupi.adapter.readout import Sheet, needs_containers
+from pymc_lupi.api.comparing.audit import Audit
 from pymc_lupi.api.comparing.metric import Metric, choose_metric
 from pymc_lupi.api.comparing.problem import Problem
 from pymc_lupi.api.request import Request
@@ -29,28 +31,40 @@ class Unseen:
     """Of the training rows."""
     holdout: Sheet | None
     no_gain: str | None
+    no_deployed: str | None
     no_oracle: str | None
     warnings: tuple[str, ...]
 
 
-def plan_scoring(problem: Problem, request: Request) -> Unseen:
+def plan_scoring(audit: Audit, request: Request) -> Unseen:
     """Check the holdout and the groups, and find out whether there can be a gain."""
+    problem, leave_out = audit.problem, request.holdout is None
     groups = problem.pair.groups if request.groups is None else request.groups
     units = _units(problem, groups)
-    metric = choose_metric(problem, holdout=request.holdout is not None)
-    holdout, no_oracle, warnings = None, None, []
+    metric = choose_metric(problem, holdout=not leave_out)
+    holdout, no_oracle, warnings, independent = None, None, [], False
+    if groups is None and audit.copies is not None:
+        units = Units(audit.copies)
+        warnings.append(
+            f"{len(units.labels) - units.count} rows are exact copies of others, so each set of "
+            "copies is treated as one group. If they come from oversampling or a join, remove them."
+        )
     method: Method = "leave_group_out" if units.grouped else "loo"
-    no_gain = _why_no_gain(problem, units, leave_out=request.holdout is None)
-    if request.holdout is not None and no_gain is None:
+    no_gain = _why_no_gain(problem, units, leave_out=leave_out) or audit.unscorable
+    no_gain = no_gain or (audit.learned_model if leave_out else None)
+    no_deployed = audit.learned_map if leave_out and not no_gain else None
+    if not leave_out and no_gain is None:
         holdout, no_oracle = _holdout(problem, request.holdout)
-        warnings = _check_holdout(problem, holdout, units)
-        method = "holdout"
+        holdout, doubts = _checked_holdout(problem, holdout, grouped=groups is not None)
+        warnings += doubts
+        method, independent = "holdout", not (doubts or audit.mixing_loss)
     elif problem.pair.first_stage:
         method = "kfold"
     table = problem.pair.table
-    scored = units if holdout is None else Units(holdout.index)
-    design = Design(metric.name, method, scored, metric.plain, table.target.scale if table else 1.0)
-    return Unseen(metric, design, units, holdout, no_gain, no_oracle, tuple(warnings))
+    scored = units if holdout is None else Units(np.arange(len(holdout.index)))
+    scale = table.target.scale if table else 1.0
+    design = Design(metric.name, method, scored, metric.plain, scale, independent)
+    return Unseen(metric, design, units, holdout, no_gain, no_deployed, no_oracle, tuple(warnings))
 
 
 def _units(problem: Problem, groups: Any) -> Units:
@@ -130,7 +144,8 @@ def _holdout(problem: Problem, given: Any) -> tuple[Sheet, str | None]:
         )
 
 
-def _check_holdout(problem: Problem, sheet: Sheet, units: Units) -> list[str]:
+def _checked_holdout(problem: Problem, sheet: Sheet, *, grouped: bool) -> tuple[Sheet, list[str]]:
+    """The rows to score, and why they may not be fresh, independent rows."""
     never = problem.never.readout
     rows = {name: array for name, array in (sheet.new or {}).items() if name in never.row_data}
     if never.target.categorical and never.target.outcome in rows:
@@ -142,21 +157,23 @@ def _check_holdout(problem: Problem, sheet: Sheet, units: Units) -> list[str]:
                 f"The holdout's {never.target.outcome!r} must hold the classes 0 to {classes - 1}, "
                 f"coded as in training, but it has {np.setdiff1d(y, np.arange(classes))[0]}."
             )
-    shared = overlap_with_training(rows, never.row_data)
+    shared, seen = overlap_with_training(rows, never.row_data)
     if shared > 0.5:
         raise LupiError(
             "The holdout is the training data, or mostly so. Pass rows that neither model was "
             "fitted on, or leave holdout out to score by leave-one-out."
         )
     warnings = []
-    if shared > 0.01:
+    if shared > 0:
+        sheet = Sheet(sheet.index[~seen], sheet.new)
+        effect = "so they are not scored" if seen.any() else "which biases the gain"
         warnings.append(
-            f"About {shared:.0%} of the holdout's rows are training rows too, which biases the "
-            "gain. Take them out."
+            f"About {math.ceil(100 * shared - 1e-9)}% of the holdout's rows are training rows too, "
+            f"{effect}, and its interval is not guaranteed. Take them out."
         )
-    if units.grouped:
+    if grouped:
         warnings.append(
             "The holdout's interval treats its rows as independent. If they come in groups too, "
             "it is too narrow: keep one row of each group, or leave holdout out."
         )
-    return warnings
+    return sheet, warnings

@@ -38,7 +38,7 @@ def test_a_bayes_posterior_is_certified_however_the_loss_is_written(fits, loss):
     risk, kl = posterior @ SQUARED, stats.entropy(posterior, np.exp(LOG_PRIOR))
     exact = lupi.bounds.upper_certificate(risk, kl, n=40, lam=25, epsilon=0.1)
     assert found.never_upper == pytest.approx(exact, abs=0.003)
-    assert (found.lambdas, found.confidence, found.approximate) == ((25,), 0.9, False)
+    assert (found.lambdas, found.confidence, found.approximate) == ((25,), 0.9, True)
     assert found.vacuous == ("never_lower",)
 
 

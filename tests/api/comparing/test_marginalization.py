@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pymc as pm
 import pytest
@@ -135,3 +137,44 @@ def test_an_observed_pi_is_left_out_with_its_row():
 def test_a_bad_kernel_is_refused(result, bad, message):
     with pytest.raises(lupi.LupiError, match=message):
         compare(never=result.never, always=result.always, deploy=lupi.marginalize(bad))
+
+
+def risk_model(privileged):
+    with pm.Model() as model:
+        mean = pm.Data("x", ROWS["x"]) @ pm.Normal("w", shape=2)
+        if privileged:
+            mean = mean + pm.Normal("v") * pm.Data("x_star", ROWS["x_star"])
+        losses = pm.math.minimum((mean - pm.Data("y", ROWS["y"])) ** 2 / 9, 1)
+        lupi.Risk("risk", losses, prediction=mean)
+    return model
+
+
+GIBBS = {
+    "loss": lambda: linear_pair(ROWS, loss="clipped_squared:3", posterior="gibbs"),
+    "risk": lambda: lupi.Pair(risk_model(False), risk_model(True)),
+    "copied risk": lambda: lupi.Pair(risk_model(False), risk_model(True).copy()),
+}
+
+
+@pytest.mark.parametrize("form", GIBBS)
+def test_a_gibbs_posterior_s_prediction_is_averaged_before_the_loss(form):
+    pair = replace(GIBBS[form](), deploy=lupi.marginalize(kernel))
+    result = compare(pair, holdout=NEW)
+    draws = result.always.trace["posterior"].dataset.stack(sample=("chain", "draw"))
+    beta = np.vstack([draws["w"], draws["v"]])
+
+    def risk(rows, x_star):
+        return np.minimum((np.c_[rows["x"], x_star] @ beta - rows["y"][:, None]) ** 2 / 9, 1).mean()
+
+    deployed = risk(ROWS, 0.5 * ROWS["x"][:, 0])
+    gap = deployed - risk(ROWS, ROWS["x_star"])
+    assert result.d_t.value == pytest.approx(gap, abs=0.008)
+    assert result.certificates.risks["lupi"] == pytest.approx(deployed, abs=0.008)
+    assert -result.row_scores.lupi.mean() == pytest.approx(risk(NEW, NEW["x"][:, 0] / 2), abs=0.008)
+    assert lupi.first_look(pair, random_seed=1).d_t.value == pytest.approx(gap, abs=0.015)
+
+
+def test_a_kernel_is_not_shown_the_outcomes_of_a_risk():
+    peek = lupi.marginalize(lambda rows, rng: {"x_star": rows["y"]})
+    with pytest.raises(lupi.LupiError, match="without the target"):
+        compare(GIBBS["risk"](), deploy=peek)

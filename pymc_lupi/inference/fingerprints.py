@@ -1,0 +1,94 @@
+"""Traces that the rows leave in numbers which were computed from them before a model was built."""
+
+import numpy as np
+import pandas as pd
+
+# The multiples of a statistic that people, and Bambi, use as a prior's centre or width.
+_MULTIPLES = np.array([0.1, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 10, 100, 1000])
+# Of a standard error. Two statistics come this close by chance in one column of 15,000.
+_CLOSE = 0.01
+_FEWEST_VALUES = 10
+_COPIED_SHARE = 0.1
+
+
+def as_columns(arrays: list[np.ndarray], rows: int) -> np.ndarray:
+    """The finite columns that vary, of arrays whose first axis is the rows."""
+    table = np.hstack([np.empty((rows, 0)), *(array.reshape(rows, -1) for array in arrays)])
+    return table[:, np.isfinite(table).all(axis=0) & (table != table[0]).any(axis=0)]
+
+
+def among(columns: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """For each column, whether it is one of the known ones, shifted or scaled."""
+    ours, theirs = ((a - a.mean(axis=0)) / a.std(axis=0) for a in (columns, known))
+    return (np.abs(ours.T @ theirs) > (1 - 1e-9) * len(columns)).any(axis=1)
+
+
+def is_standardised(column: np.ndarray) -> bool:
+    """Whether a column was centred, or scaled to [0, 1], by its own values."""
+    column = column[np.isfinite(column)]
+    if len(column) < 3 or np.ptp(column) == 0:
+        return False
+    root, ends = np.sqrt(len(column)), (column.min(), column.max())
+    offset = abs(column.mean()) / column.std()
+    if offset * root > _CLOSE and not np.allclose(ends, (0, 1), rtol=0, atol=1e-12):
+        return False
+    ordered = np.sort(column)
+    if np.allclose(ordered + ordered[::-1], sum(ends)):
+        return False  # An even grid, or a balanced ±1 code.
+    if offset * root > _CLOSE:
+        clipped = max(np.mean(column == end) for end in ends) > max(0.05, 1 / len(column))
+        return not clipped and not _is_round(column).all()
+    if min(abs(column.std(ddof=ddof) - 1) for ddof in (0, 1)) * root * np.sqrt(2) < _CLOSE:
+        return True
+    # Counts and rounded values often sum to zero by chance, but then zero is on their grid.
+    steps = column / np.diff(np.unique(column)).min()
+    return bool(offset < 1e-6 and not np.allclose(steps, steps.round(), rtol=0, atol=1e-6))
+
+
+def standardised_on_these_rows(what: str) -> str:
+    """Why that voids the certificates, and what to do."""
+    return (
+        f"These same rows were used to centre or standardise {what}, so no certificate holds. "
+        "Use a centre and a scale that were chosen beforehand; in Bambi, center_predictors=False."
+    )
+
+
+def is_pairwise(array: np.ndarray) -> bool:
+    """Whether an array is a kernel matrix: symmetric, with an entry for each pair of rows."""
+    square = array.shape == (len(array), len(array))
+    return square and np.allclose(array, array.T) and bool(np.triu(array, 1).any())
+
+
+def holds_a_statistic(numbers: np.ndarray, outcomes: np.ndarray, features: np.ndarray) -> bool:
+    """Whether any number is a plain multiple of a mean, a spread or a ratio of spreads."""
+    numbers = np.abs(numbers[np.isfinite(numbers)])
+    numbers = numbers[~_is_round(numbers)]
+    if not numbers.size:
+        return False
+    found = [f(outcomes, axis=0) for f in (np.mean, np.median, np.min, np.max, np.ptp)]
+    for ddof in (0, 1):
+        spread, units = outcomes.std(axis=0, ddof=ddof), features.std(axis=0, ddof=ddof)
+        found += [spread, spread**2, np.outer(np.append(spread, 1), 1 / units).ravel()]
+    candidates = np.sort(np.outer(np.abs(np.concatenate(found)), _MULTIPLES), axis=None)
+    below, above = (np.searchsorted(candidates, numbers * (1 + s * 1e-12)) for s in (-1, 1))
+    return bool((below < above).any())
+
+
+def label_copies(table: np.ndarray) -> np.ndarray | None:
+    """One label for each set of identical rows, if many rows were copied, as by oversampling.
+
+    Rows also agree by chance, but not when two columns each tell nearly all the others apart.
+    """
+    frame = pd.DataFrame(table)
+    labels, distinct = pd.factorize(pd.util.hash_pandas_object(frame, index=False))
+    if not _FEWEST_VALUES <= len(distinct) <= (1 - _COPIED_SHARE) * len(table):
+        return None
+    fine = table[:, frame.nunique().to_numpy() >= 0.9 * len(distinct)]
+    return labels if fine.size and not among(fine, fine[:, :1]).all() else None
+
+
+def _is_round(numbers: np.ndarray) -> np.ndarray:
+    """Whether each has at most four significant digits, as a number that someone typed has."""
+    size = np.abs(numbers) + (numbers == 0)
+    digits = size / 10 ** (np.floor(np.log10(size)) - 3)
+    return np.abs(digits - digits.round()) < 1e-7
