@@ -241,7 +241,7 @@ class Audit:
     @cached_property
     def _outcomes(self) -> np.ndarray:
         never = self.problem.never.readout
-        known = [never.row_data[name] for name in {never.target.outcome} & set(never.row_data)]
+        known = [a for name, a in never.row_data.items() if name == never.target.outcome]
         return as_columns(known, never.size)
 
     @cached_property
