@@ -4,6 +4,7 @@ Its modules import the rest of the package inside functions, so that ``--help`` 
 """
 
 import io
+import os
 import sys
 
 from pymc_lupi.cli.app import app
@@ -15,4 +16,11 @@ def main() -> None:
         # A console or pipe that lacks Δ must not cost the user a finished run.
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
-    app(prog_name="pymc-lupi")
+    try:
+        app(prog_name="pymc-lupi")
+    finally:
+        for stream in filter(None, (sys.stdout, sys.stderr)):
+            try:
+                stream.flush()
+            except OSError:  # Python would try again as it ends, and replace the exit code by 120.
+                os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())

@@ -1,16 +1,20 @@
 """What every command shares: groups of options, and errors that end as exit codes."""
 
 import dataclasses
+import errno
 import functools
 import inspect
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from enum import IntEnum
 from typing import Any, cast, get_args
 
 import typer
 
 from pymc_lupi.errors import LupiError
+
+_NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 class ExitCode(IntEnum):
@@ -44,10 +48,16 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
                 values[name] = group(**{field.name: values.pop(field.name) for field in fields})
             function(**values)
         except LupiError as error:
-            typer.echo(f"Error: {error}", err=True)
+            tell(f"Error: {error}")
+            raise typer.Exit(ExitCode.BAD_INPUT) from error
+        except OSError as error:
+            if error.errno not in _NO_ROOM:
+                raise
+            place = f"'{error.filename}'" if error.filename else "the output"
+            tell(f"Error: Cannot write {place}: {error.strerror}. Make room on the disk.")
             raise typer.Exit(ExitCode.BAD_INPUT) from error
         except KeyboardInterrupt as error:
-            typer.echo("Interrupted.", err=True)
+            tell("Interrupted.")
             raise typer.Exit(ExitCode.INTERRUPTED) from error
         finally:
             logger.removeHandler(to_stderr)
@@ -62,6 +72,12 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     cast(Any, run).__signature__ = inspect.Signature(flat)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run
+
+
+def tell(line: str) -> None:
+    """Write to standard error, which may itself be a file on a full disk."""
+    with suppress(OSError):
+        typer.echo(line, err=True)
 
 
 def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:

@@ -3,9 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
-import typer
-
 import pymc_lupi as lupi
+from pymc_lupi.cli.command import tell
 from pymc_lupi.cli.options import Output, Sampling
 from pymc_lupi.cli.running import run
 
@@ -20,7 +19,7 @@ def demo(*, sampling: Sampling, output: Output) -> None:
     """Run one comparison on simulated data. It needs no files."""
 
     def compute(keywords: dict[str, Any]) -> Any:
-        typer.echo(_STORY, err=True)
+        tell(_STORY)
         never, always = _models()
         return lupi.compare(never=never, always=always, loss="clipped_squared:4", **keywords)
 

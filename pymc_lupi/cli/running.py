@@ -7,13 +7,14 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.command import ExitCode
+from pymc_lupi.cli.command import ExitCode, tell
 from pymc_lupi.cli.options import Output, Sampling
 from pymc_lupi.errors import LupiError
 from pymc_lupi.storage.files import as_path, check_report_name, check_writable
@@ -44,7 +45,7 @@ def run(
         result = compute(keywords)
     try:
         typer.echo(json.dumps(result.to_dict(), indent=2) if output.as_json else str(result))
-    finally:  # A closed pipe must not cost the files.
+    finally:  # A closed pipe or a full disk must not cost the files.
         with _kill_as_interrupt():
             _write_files(result, output)
     exit_if_unreliable(result)
@@ -72,12 +73,21 @@ def exit_if_unreliable(result: Any) -> None:
 
 
 def _write_files(result: Any, output: Output) -> None:
-    if output.out is not None:
-        result.save(output.out, include_data=output.include_data, share=output.share)
-        typer.echo(f"Saved: {output.out}", err=True)
-    if output.report is not None:
-        lupi.report(result, output.report)
-        typer.echo(f"Report: {output.report}", err=True)
+    """Write each file that can be written, and only then fail for the others."""
+    save = partial(result.save, include_data=output.include_data, share=output.share)
+    files = ("Saved", output.out, save), ("Report", output.report, partial(lupi.report, result))
+    failures = []
+    for label, path, write in files:
+        if path is None:
+            continue
+        try:
+            write(path)
+        except LupiError as error:
+            failures.append(str(error))
+        else:
+            tell(f"{label}: {path}")
+    if failures:
+        raise LupiError("\n".join(failures))
 
 
 @contextmanager

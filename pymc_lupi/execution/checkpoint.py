@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 import os
 import pickle
 from pathlib import Path
@@ -13,6 +14,8 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.records.provenance import installed_versions
 
 MANIFEST = "checkpoint.json"
+
+_log = logging.getLogger(__name__)
 
 type Folder = str | os.PathLike[str]
 
@@ -26,7 +29,7 @@ class Checkpoint:
     """One file per finished task, named by the batch's number and the task's."""
 
     def __init__(self, folder: Folder, identity: object) -> None:
-        self.folder = Path(folder)
+        self.folder, self._warned = Path(folder), False
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()
         for key, value, other in (
             ("versions", installed_versions(), "other versions of the libraries"),
@@ -51,9 +54,14 @@ class Checkpoint:
         return results
 
     def keep(self, batch: int, index: int, result: Any) -> None:
-        """Store one task's result."""
+        """Store one task's result, if there is room. The run does not need the file to finish."""
         content = cloudpickle.dumps(result)
-        _write(self._file(batch, index), hashlib.sha256(content).digest() + content)
+        try:
+            _write(self._file(batch, index), hashlib.sha256(content).digest() + content)
+        except LupiError as error:
+            if not self._warned:
+                _log.warning("%s This run goes on, and keeps only the tasks that fit.", error)
+            self._warned = True
 
     def _file(self, batch: int, index: int) -> Path:
         return self.folder / f"task-{batch:04d}-{index:04d}.pickle"
@@ -83,5 +91,6 @@ def _write(path: Path, content: bytes) -> None:
             scratch.unlink(missing_ok=True)
     except OSError as error:
         raise LupiError(
-            f"The checkpoint {path.parent} cannot be written: {error.strerror}. Choose another."
+            f"The checkpoint {path.parent} cannot be written: {error.strerror}. "
+            "Make room, or choose another folder."
         ) from error

@@ -46,9 +46,10 @@ def write_record(record: Any, path: PathLike, *, include_data: bool) -> None:
         _checksum(text),
     )
     tree.attrs |= dict(zip(_HEADER, header, strict=True))
+    # Built in memory: HDF5 crashes when it has to close a file on a full disk. And copied, since
+    # Python crashes when it collects a view of a BytesIO that an error's traceback has kept.
     with replacing(path) as scratch:
-        # Built in memory: HDF5 crashes when it has to close a file on a full disk.
-        scratch.write_bytes(tree.to_netcdf(engine="h5netcdf"))
+        scratch.write_bytes(bytes(tree.to_netcdf(engine="h5netcdf")))
     if disclosed := _disclosure(record, {PurePosixPath(name).name for name in groups}):
         # Logged, since a Python warning would stop a program that runs with warnings as errors.
         _log.warning(

@@ -263,7 +263,7 @@ def test_a_cluster_and_a_checkpoint_give_the_local_result():
     distributed = pytest.importorskip("distributed")
     line = "evidence models.py:always --json --seed 1 --no-progress"
     local = invoke(f"{line} --cores 1").stdout
-    loopback = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": None}
+    loopback = {"host": "127.0.0.1", "scheduler_port": 0, "dashboard_address": "127.0.0.1:0"}
     with distributed.LocalCluster(n_workers=1, threads_per_worker=1, **loopback) as cluster:
         remote = invoke(f"{line} --checkpoint kept --scheduler {cluster.scheduler_address}")
         assert cluster.scheduler.n_tasks > 0
