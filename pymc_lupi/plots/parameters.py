@@ -32,8 +32,8 @@ def scalar_draws(
 def _is_shareable(variable: xr.DataArray, rows: int | None) -> bool:
     sizes = [size for dim, size in variable.sizes.items() if dim not in ("chain", "draw")]
     imputed = str(variable.name).endswith("_unobserved")
-    marked = variable.attrs.get("private") or variable.attrs.get("per_row")
-    return not (marked or imputed or rows in sizes)
+    per_row = rows is not None and (rows in sizes or variable.attrs.get("per_row"))
+    return not (variable.attrs.get("private") or imputed or per_row)
 
 
 def _labels(values: xr.DataArray) -> "itertools.product[tuple[str, ...]]":
