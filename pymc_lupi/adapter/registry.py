@@ -11,6 +11,7 @@ import pymc as pm
 from pymc_lupi.adapter.model_graph import ModelGraph
 from pymc_lupi.adapter.programs import ModelPrograms
 from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.turns import in_turn
 
 BACKENDS = ("numba", "numpy", "jax")
 
@@ -27,6 +28,7 @@ def resolve_backend(backend: str | None) -> str | None:
     return backend
 
 
+@in_turn()
 def programs_for(
     model: pm.Model, backend: str | None, tilts: tuple[str, ...], replaced: Mapping[str, Any]
 ) -> ModelPrograms:

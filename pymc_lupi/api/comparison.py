@@ -9,6 +9,7 @@ from pymc_lupi.api.fit import Fit
 from pymc_lupi.api.record_field import RecordField
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.records.comparison import ComparisonRecord
 
 if TYPE_CHECKING:
@@ -92,6 +93,7 @@ class Comparison(Result[ComparisonRecord]):
         """Each unseen row's score under each model. They are not saved."""
         return self._live.row_scores if self._live else None
 
+    @in_turn()
     def predict(self, new_rows: Any, *, model: Any = None) -> pd.DataFrame:
         """Predict the target with the deployed model. Privileged columns are never read.
 

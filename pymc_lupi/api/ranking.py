@@ -8,6 +8,7 @@ from pymc_lupi.api.options import Options, Seed, child_seed, potential_names, re
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.checkpoint import Folder
+from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.ranking import rank_fits
 from pymc_lupi.records.estimate import Estimate
@@ -48,6 +49,7 @@ class Ranking(Result[RankingRecord]):
         return list(self.record.warnings)
 
 
+@in_turn()
 def rank(
     models: Mapping[str, Any],
     *,

@@ -2,15 +2,17 @@
 
 import pickle
 import warnings
-from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import BrokenExecutor, Executor, as_completed
-from contextlib import contextmanager
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import CancelledError, Executor, Future
+from contextlib import closing, contextmanager
+from queue import SimpleQueue
 from typing import Any
 
 import cloudpickle
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.tasks import run_packed
+from pymc_lupi.execution.turns import out_of_turn
 
 CONNECT_SECONDS = 10
 
@@ -58,7 +60,7 @@ def run_remotely(
     items: Mapping[int, Any],
     finish: Callable[[int, Any], None],
 ) -> None:
-    """Call ``finish(index, result)`` for each item. A task that is lost there is retried here."""
+    """Call ``finish(index, result)`` for each item. A lost or cancelled task is run here."""
     try:
         packed = cloudpickle.dumps(function)
         parcels = {index: cloudpickle.dumps(item) for index, item in items.items()}
@@ -66,22 +68,17 @@ def run_remotely(
         raise LupiError(
             f"The model cannot be sent to the executor: {error}. Leave out executor=."
         ) from error
-    jobs, unfinished, failure = {}, set(items), None
-    try:
-        for index, parcel in parcels.items():
-            jobs[executor.submit(run_packed, packed, parcel)] = index
-        for job in as_completed(jobs):
-            if isinstance(raised := job.exception(), LupiError):
-                raise raised
-            failure = raised or failure
-            if raised is None:
-                unfinished.remove(jobs[job])
-                finish(jobs[job], pickle.loads(job.result()))
-    except BrokenExecutor as broken:
-        failure = broken
-    finally:
-        for job in jobs:
-            job.cancel()
+    unfinished, failure = set(items), None
+    # The executor's workers may be threads of this process.
+    with out_of_turn(), closing(_outcomes(executor, packed, parcels)) as outcomes:
+        for index, outcome in outcomes:
+            if isinstance(outcome, LupiError):
+                raise outcome
+            if isinstance(outcome, BaseException):
+                failure = outcome
+            else:
+                unfinished.remove(index)
+                finish(index, pickle.loads(outcome))
     for index in sorted(unfinished):
         finish(index, function(items[index]))
     if unfinished:
@@ -90,3 +87,28 @@ def run_remotely(
             RuntimeWarning,
             stacklevel=2,
         )
+
+
+def _outcomes(
+    executor: Executor, packed: bytes, parcels: Mapping[int, bytes]
+) -> Generator[tuple[int, bytes | BaseException]]:
+    """Each task's packed result as it arrives, or why there is none."""
+    jobs: dict[Future, int] = {}
+    # as_completed would wait for ever on a task that a shutdown has cancelled.
+    ended: SimpleQueue[Future] = SimpleQueue()
+    try:
+        for index, parcel in parcels.items():
+            try:
+                job = executor.submit(run_packed, packed, parcel)
+            except Exception as error:  # Each executor has its own way to say that it is closed.
+                yield index, error
+            else:
+                jobs[job] = index
+                job.add_done_callback(ended.put)
+        for _ in jobs:
+            job = ended.get()
+            failure = CancelledError() if job.cancelled() else job.exception()
+            yield jobs[job], job.result() if failure is None else failure
+    finally:
+        for job in jobs:
+            job.cancel()

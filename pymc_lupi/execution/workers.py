@@ -22,7 +22,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.checkpoint import Checkpoint, Folder
 from pymc_lupi.execution.cluster import as_executor, run_remotely
 from pymc_lupi.execution.local import SharedBatch, stop_helpers
-from pymc_lupi.execution.tasks import one_thread
+from pymc_lupi.execution.turns import in_turn
 
 WORTH_HELPERS = 4.0
 """Seconds spent on short batches after which helpers are started all the same."""
@@ -58,7 +58,7 @@ class Workers:
         return cls(cores=1, progressbar=False)
 
     def __enter__(self) -> Self:
-        self._open.enter_context(one_thread())
+        self._open.enter_context(in_turn())
         if self._progress:
             self._open.enter_context(self._progress)
             self._progress.add_task("Working", total=None)

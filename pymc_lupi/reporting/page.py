@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.reporting.appendix import arviz_tables, how_to_repeat
 from pymc_lupi.reporting.document import Fact
 from pymc_lupi.reporting.figures import APPENDIX, draw_figures
@@ -22,6 +23,7 @@ _TERMS = {
 }
 
 
+@in_turn()  # Matplotlib's settings and open figures belong to the whole process.
 def report_html(record: Any) -> str:
     """The record's summary, with figures, ArviZ's tables, and what is needed to repeat it."""
     summary, figures = summarise(record), draw_figures(record)

@@ -38,7 +38,7 @@ def test_two_cores(command, serial):
 
 
 def test_dask(command, serial):
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=2, **options) as cluster:
         assert result_of(command, "--scheduler", cluster.scheduler_address) == serial
 

@@ -1,7 +1,9 @@
+import errno
 import os
 import time
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import pytest
 
@@ -25,7 +27,7 @@ def serial():
 def cluster():
     from distributed import LocalCluster
 
-    options = {"host": "127.0.0.1", "dashboard_address": None, "threads_per_worker": 1}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "threads_per_worker": 1}
     with LocalCluster(n_workers=1, **options) as running:
         yield running
 
@@ -105,6 +107,66 @@ def test_dask_gives_the_same_numbers_and_retries_a_lost_task(serial, cluster, tm
             ((item, pid),) = workers.map(die_once, [7])
     assert item == 7
     assert pid != os.getpid()
+
+
+@pytest.mark.parametrize("how", ["cancel", "close"])
+def test_a_task_that_dask_gives_up_is_run_here(how, cluster, tmp_path):
+    from distributed import Future as DaskFuture
+
+    parent, started, freed = os.getpid(), tmp_path / "started", tmp_path / "freed"
+
+    def task(item):
+        if os.getpid() != parent:
+            started.touch()
+            while not freed.exists():
+                time.sleep(0.05)
+        return item, os.getpid()
+
+    def give_up(client):
+        wait_for(started)
+        if how == "cancel":
+            client.cancel([DaskFuture(key, client) for key in list(client.futures)])
+        else:
+            client.close()
+
+    with connect(cluster.scheduler_address) as client, ThreadPoolExecutor(1) as user:
+        user.submit(give_up, client)
+        try:
+            with pytest.warns(RuntimeWarning, match="in this process"), Workers(1, client) as run:
+                assert run.map(task, [7]) == [(7, parent)]
+        finally:
+            freed.touch()
+
+
+def test_an_executor_that_cancels_or_is_shut_down_loses_no_task():
+    class Closing(ThreadPoolExecutor):
+        def submit(self, *task):
+            super().submit(int)
+            self.shutdown()
+            job = Future()
+            job.cancel()
+            return job
+
+    with pytest.warns(RuntimeWarning, match="in this process"), Workers(1, Closing()) as workers:
+        assert workers.map(abs, [-1, -2]) == [1, 2]
+
+
+def test_a_checkpoint_that_fills_its_disk_does_not_end_the_run(
+    serial, tmp_path, monkeypatch, caplog
+):
+    write = Path.write_bytes
+
+    def until_full(path, content):
+        if list(tmp_path.glob("*.pickle")):
+            write(path, content[:10])
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(path, content)
+
+    monkeypatch.setattr(Path, "write_bytes", until_full)
+    assert fit_of(checkpoint=tmp_path).to_dict() == serial
+    [warning] = caplog.messages
+    assert "No space left" in warning
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [".json", ".pickle"]
 
 
 def test_a_stopped_run_goes_on_to_the_same_result(serial, tmp_path):

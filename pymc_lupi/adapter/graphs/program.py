@@ -24,6 +24,7 @@ from pytensor.tensor.variable import TensorConstant
 from pymc_lupi.adapter.graphs.engines import Engine, Graph, batched_engine, looping_engine
 from pymc_lupi.adapter.graphs.footprint import Footprint, measure_footprint
 from pymc_lupi.adapter.graphs.rebuilding import lower, rebuild
+from pymc_lupi.execution.turns import in_turn
 
 LARGE_CONSTANT = 8
 """Smaller constants stay in the graph, since they may be shapes."""
@@ -31,6 +32,7 @@ CACHED_PROGRAMS = 256
 
 _log = logging.getLogger(__name__)
 _cache: OrderedDict[Hashable, "_Compiled"] = OrderedDict()
+_reported: set[str] = set()
 
 
 class _Compiled:
@@ -53,18 +55,37 @@ class _Compiled:
 
     def attempt(self, call: Callable[[Engine], list[Any]]) -> list[Any]:
         """Call the first engine that works, and forget any that has never worked."""
+        causes = {}
         for at, name in enumerate(self.names):
             try:
                 results = call(self.engine(name))
-            except Exception:
+            except Exception as error:
                 if name == "loop":
                     raise
                 _log.debug("The %s engine failed; trying the next.", name, exc_info=True)
+                causes[name] = f"{type(error).__name__}: {error}".splitlines()[0][:200]
                 continue
+            lost = [each for each in causes if each not in self.proven]
+            # Ordinary distributions draw by rejection, which only the loop can do.
+            if lost and not self.graph.generators:
+                _report_fallback(lost[0], name, causes[lost[0]])
             self.names = [each for each in self.names[:at] if each in self.proven] + self.names[at:]
             self.proven.add(name)
             break
         return results
+
+
+def _report_fallback(wanted: str, used: str, cause: str) -> None:
+    """Warn once, though a model has several programs and each may fail for the same cause."""
+    way = "one particle at a time" if used == "loop" else f"on {used}"
+    message = (
+        f"The {wanted} back end cannot run this model, so it runs {way}, which is slower but as "
+        f"accurate. The cause: {cause}"
+    )
+    if message not in _reported:
+        _reported.add(message)
+        # Logged, since a Python warning would stop a program that runs with warnings as errors.
+        _log.warning(message)
 
 
 class Program:
@@ -95,6 +116,7 @@ class Program:
         return BoundProgram(self, values)
 
     @cached_property
+    @in_turn()
     def compiled(self) -> _Compiled:
         """The engines, shared with every program of the same structure."""
         compiled = _cache.get(self.token)
@@ -142,6 +164,7 @@ class BoundProgram:
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.program, self.fixed)
 
+    @in_turn()
     def __call__(
         self, count: int, arrays: Sequence[NDArray], rng: np.random.Generator | None = None
     ) -> list[NDArray]:
@@ -162,6 +185,7 @@ class BoundProgram:
         """The name of the back end that is really in use."""
         return self.program.compiled.names[0]
 
+    @in_turn()
     def footprint(self, arrays: Sequence[NDArray]) -> Footprint:
         """What one particle needs, for arrays of these shapes."""
         shapes = (*(x.shape[1:] for x in arrays), *self._shapes)
