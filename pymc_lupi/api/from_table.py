@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_lupi.adapter.marginalization import marginalize
 from pymc_lupi.api.pair import Pair
+from pymc_lupi.api.table_family import with_family_checked
 from pymc_lupi.api.table_methods import build, builder_call, method_named
 from pymc_lupi.api.table_rows import TableEncoder
 from pymc_lupi.errors import LupiError
@@ -76,6 +77,7 @@ def from_table(
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
 ) -> TablePair:
     """Build a never-PI and an always-PI model from a table, for :func:`compare`.
 
@@ -112,6 +114,9 @@ def from_table(
         The sheet of a workbook. By default, the first that has the named columns.
     decimal : {".", ","}, optional
         The decimal mark, for a file whose numbers do not show it.
+    encoding : str, optional
+        A text file's encoding, such as ``"cp1251"``, if it is not UTF-8, UTF-16, UTF-32 or
+        Windows-1252. A holdout and new rows that are given as paths are read in it too.
 
     Returns
     -------
@@ -129,7 +134,9 @@ def from_table(
     """
     method = method_named(method)
     expected = mentioned(target, privileged)
-    read = read_table(table, names=names, sheet=sheet, decimal=decimal, expected=expected)
+    read = read_table(
+        table, names=names, sheet=sheet, decimal=decimal, encoding=encoding, expected=expected
+    )
     roles = assign_roles(
         read,
         target=target,
@@ -140,7 +147,8 @@ def from_table(
         groups=groups,
     )
     prepared = prepare(read, roles, method=method, kind=kind, positive=as_names(positive))
-    return table_pair(prepared)
+    prepared = replace(prepared, record=replace(prepared.record, encoding=encoding))
+    return table_pair(with_family_checked(prepared, inferred=kind is None))
 
 
 def table_pair(prepared: Prepared) -> TablePair:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_lupi.api.options import Options, resolve_seed
 from pymc_lupi.api.result import Result
+from pymc_lupi.api.table_family import with_family_checked
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.records.screening import Candidate, ScreeningRecord
 from pymc_lupi.tables.preparation import SCREENING, prepare
@@ -58,6 +59,7 @@ def screen(
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
     draws: int = 1000,
     chains: int = 2,
     tolerance: float = 0.02,
@@ -82,7 +84,7 @@ def screen(
     privileged : list or dict
         The candidates. A list inside it, or ``"a+b"``, is a group that is tried as one. A dict
         gives each group a name.
-    features, ignore, categorical, kind, positive, groups, names, sheet, decimal
+    features, ignore, categorical, kind, positive, groups, names, sheet, decimal, encoding
         As in :func:`from_table`.
     draws, chains, tolerance, budget, backend, cores, executor, checkpoint, random_seed, progressbar
         As in :func:`evidence`.
@@ -105,7 +107,9 @@ def screen(
     """
     options = Options(draws, chains, tolerance, budget, backend)
     expected = mentioned(target, privileged)
-    read = read_table(table, names=names, sheet=sheet, decimal=decimal, expected=expected)
+    read = read_table(
+        table, names=names, sheet=sheet, decimal=decimal, encoding=encoding, expected=expected
+    )
     candidates = candidate_groups(read, privileged)
     roles = assign_roles(
         read,
@@ -117,6 +121,7 @@ def screen(
         groups=groups,
     )
     prepared = prepare(read, roles, method=SCREENING, kind=kind, positive=as_names(positive))
+    prepared = with_family_checked(prepared, inferred=kind is None)
     # Imported here, so that loading a saved screening does not import PyMC.
     from pymc_lupi.api.trials import run_trials
 

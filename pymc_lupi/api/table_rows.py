@@ -24,11 +24,11 @@ class TableEncoder:
 
     def __call__(self, rows: TableLike) -> Rows:
         """Rows to predict. Only the features are read."""
-        return self._finish({"x": self._features(self._read(rows))})
+        return self._finish({"x": self._features(self._read(rows, every_row=True))})
 
     def holdout(self, rows: TableLike) -> Rows:
         """Rows to score: with their target, and with their PI if they have its columns."""
-        table, record = self._read(rows), self.record
+        table, record = self._read(rows, every_row=False), self.record
         scored = has_target(table, table.find(record.target.name))
         if not scored.any():
             raise LupiError(f"No row of the holdout has a value of {record.target.name!r}.")
@@ -46,8 +46,9 @@ class TableEncoder:
                 encoded["x_star"] = x_star
         return self._finish(encoded)
 
-    def _read(self, rows: TableLike) -> Table:
-        return read_table(rows, expected=[column.name for column in self.record.features])
+    def _read(self, rows: TableLike, *, every_row: bool) -> Table:
+        names = [self.record.target.name, *(column.name for column in self.record.features)]
+        return read_table(rows, encoding=self.record.encoding, expected=names, every_row=every_row)
 
     def _features(self, table: Table) -> np.ndarray:
         x, surprises = encode_features(table, self.record.features)

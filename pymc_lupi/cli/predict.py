@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -30,15 +31,21 @@ def predict(
     """Predict each row of a new table with the deployed model of a saved run."""
     import pandas as pd
 
+    from pymc_lupi.api.table_family import warn_of_negatives
     from pymc_lupi.tables.writing import csv_text
 
     check_outputs([out], [run, table])
     result = _table_run(run)
-    rows = file.read(table, [column.name for column in result.record.table.features])
+    trained = result.record.table
+    file = replace(file, encoding=file.encoding or trained.encoding)
+    expected = [*listed(keep), *(column.name for column in trained.features)]
+    rows = file.read(table, expected, every_row=True)
     kept = rows.frame[[rows.find(name) for name in listed(keep)]].reset_index(drop=True)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         predictions = result.predict(rows).reset_index(drop=True)
+        if trained.target.kind == "number":
+            warn_of_negatives(trained.target, predictions["mean"].to_numpy())
     for line in dict.fromkeys([*rows.notes, *(str(w.message) for w in caught), *_cautions(result)]):
         typer.echo(line, err=True)
     frame = pd.concat([kept, predictions], axis="columns")

@@ -30,6 +30,9 @@ class FileOptions:
     decimal: Annotated[
         str | None, _tables(metavar="MARK", help="The decimal mark, . or , if it is ambiguous.")
     ] = None
+    encoding: Annotated[
+        str | None, _tables(metavar="NAME", help="The text encoding, such as cp1251, if unusual.")
+    ] = None
 
     def keywords(self) -> dict[str, Any]:
         """The library's keywords."""
@@ -37,13 +40,19 @@ class FileOptions:
             name: listed(value) if name in _LISTS else value for name, value in given(self).items()
         }
 
-    def read(self, path: Path, expected: list[str]) -> Any:
+    def read(self, path: Path, expected: list[str], *, every_row: bool = False) -> Any:
         """The table in a file, whose header should have the ``expected`` names."""
         from pymc_lupi.tables.reading import read_table
 
         names = None if self.names is None else listed(self.names)
         return read_table(
-            path, names=names, sheet=self.sheet, decimal=self.decimal, expected=expected
+            path,
+            names=names,
+            sheet=self.sheet,
+            decimal=self.decimal,
+            encoding=self.encoding,
+            expected=expected,
+            every_row=every_row,
         )
 
 
@@ -115,8 +124,9 @@ def table_comparison(
         if script.suffix != ".py":
             raise LupiError(f"--write-models needs a name that ends in .py, not '{script}'.")
     # Read before PyMC is imported, so that a bad file is refused at once.
-    table = options.read(path, [target, *listed(privileged)])
-    keywords = {"holdout": options.read(holdout, [target])} if holdout else {}
+    expected = [target, *listed(privileged)]
+    table = options.read(path, expected)
+    keywords = {"holdout": options.read(holdout, expected)} if holdout else {}
     reading = {"names": None, "sheet": None, "decimal": None}
     pair = lupi.from_table(table, **arguments | reading)
     if script:

@@ -62,6 +62,10 @@ class Target:
     positive: tuple[str, ...] = ()
     """The values that count as 1, when the user listed them."""
     decimal: str | None = None
+    alike: tuple[str, ...] = ()
+    """Values that count as 0 though they resemble one that counts as 1, as aa does AA."""
+    never_negative: bool = False
+    """Whether no training row is below 0, though a prediction of a number can be."""
 
 
 @dataclass(frozen=True)
@@ -98,6 +102,8 @@ class TableRecord:
     warnings: tuple[str, ...] = ()
     recipe: dict[str, Any] | None = None
     """Plain numbers from which the deployed model is built again after loading."""
+    encoding: str | None = None
+    """The text encoding, if the user named one. New files are read in it too."""
 
     def sentences(self) -> tuple[str, ...]:
         """What was inferred and left out, in words. Warnings are not among them."""

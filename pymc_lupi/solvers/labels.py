@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from pymc_lupi.errors import LupiError
 
-MAX_CLASSES = 20
+MAX_CLASSES = 50
 
 
 @dataclass(frozen=True, eq=False)

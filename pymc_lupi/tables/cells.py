@@ -1,6 +1,5 @@
 """What a single cell holds: a name, a gap, a date."""
 
-import datetime
 import re
 import unicodedata
 
@@ -9,14 +8,14 @@ import pandas as pd
 _INVISIBLE = dict.fromkeys([0x00, 0x1A, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])
 
 _GAPS = frozenset(
-    {"", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "nat", "\\n"}
+    {"", "?", "na", "n/a", "n.a.", "nan", "null", "<na>", "\\n"}
     | {"#n/a", "#na", "#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"}
 )
 # Among numbers these mean "no value"; among labels they can be real levels.
-_GAPS_AMONG_NUMBERS = frozenset({".", "-", "--", "–", "—", "none", "nil", "missing", "unknown"})
+_GAPS_AMONG_NUMBERS = {".", "-", "--", "–", "—", "nat", "none", "nil", "missing", "unknown"}
 
 _MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
-_CLOCK = r"\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)? ?([ap]m|z|utc|[+-]\d{2}:?\d{2})?"
+_CLOCK = r"(\d+ days?,? )?\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)? ?([ap]m|z|utc|[+-]\d{2}:?\d{2})?"
 _DATE = re.compile(
     rf"(\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|\d{{1,2}}[-/.]\d{{1,2}}[-/.](\d{{4}}|\d{{2}})"
     rf"|\d{{1,2}}[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})([t, ]+{_CLOCK})?"
@@ -42,13 +41,13 @@ def fold(cell: object) -> str:
 
 
 def is_gap(cell: object, *, among_numbers: bool = False) -> bool:
-    """Whether the cell says that there is no value."""
-    text = fold(cell)
-    return text in _GAPS or (among_numbers and text in _GAPS_AMONG_NUMBERS)
+    """Whether the cell says that there is no value. Among labels, Na is sodium."""
+    text = tidy(cell)
+    if among_numbers:
+        return text.casefold() in _GAPS or text.casefold() in _GAPS_AMONG_NUMBERS
+    return text == "NaT" or (text.casefold() in _GAPS and text not in ("Na", "Nan", "Null"))
 
 
 def is_date(cell: object) -> bool:
     """Whether the cell is a date or a time of day, in any common spelling."""
-    if isinstance(cell, datetime.date | datetime.time | datetime.timedelta):
-        return True
-    return isinstance(cell, str) and _DATE.fullmatch(tidy(cell)) is not None
+    return _DATE.fullmatch(tidy(cell)) is not None

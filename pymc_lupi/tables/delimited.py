@@ -1,57 +1,54 @@
 """Text files: the encoding, the separator, and the fields of each line."""
 
-import codecs
 import csv
 import io
+import math
 import re
 from collections import Counter
 from typing import Any
 
+from charset_normalizer import from_bytes
 from clevercsv import Detector
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.tables.layout import Row
 from pymc_lupi.tables.limits import check_shape
 
-# UTF-32 comes first: its little-endian mark starts with UTF-16's.
-_BYTE_ORDER_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-    (codecs.BOM_UTF8, "utf-8-sig"),
-)
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
 _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
+_QUOTED = re.compile(r'(?<![^\s,;|])"(?:\\"|""|[^"])*+"')
 _SEPARATORS = ("\t", ";", ",", "|")
 _SAMPLE_LINES = 200
 
 
-def decode(data: bytes, source: str) -> tuple[str, tuple[str, ...]]:
-    """The file's text with plain line ends, and a note if its encoding had to be assumed."""
-    declared = next((name for mark, name in _BYTE_ORDER_MARKS if data.startswith(mark)), None)
-    notes: tuple[str, ...] = ()
-    encoding = declared or _unmarked_utf16(data[:4096]) or "utf-8"
+def decode(data: bytes, source: str, encoding: str | None) -> tuple[str, tuple[str, ...]]:
+    """The file's text, and a note if its encoding had to be assumed."""
+    advice = "Name its encoding with --encoding (encoding= in Python), or save it as UTF-8 CSV."
     try:
-        text = data.decode(encoding)
-    except UnicodeDecodeError as error:
-        if declared:
-            raise LupiError(
-                f"{source} starts as {declared.upper()} text but is damaged or binary at byte "
-                f"{error.start}. Save it again as CSV."
-            ) from error
-        # Windows-1252 leaves five bytes undefined; escaping them keeps distinct labels distinct.
-        text = data.decode("cp1252", errors="backslashreplace")
-        notes = ("The file is not UTF-8, so it was read as Windows-1252.",)
-    head = text[:65536]
-    if len(_CONTROL.findall(head)) > 0.02 * len(head):
-        raise LupiError(
-            f"{source} is a binary file, not a table. Save it as CSV, TSV, Excel or Parquet."
+        if encoding:
+            return data.decode(encoding).removeprefix("\ufeff"), ()
+        # The library's own ranking is for prose: it reads a UTF-8 column of € as Windows-1252.
+        found = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
+        best = min(
+            (match for match in found if _is_text(str(match)[:65536])),
+            key=lambda match: (not match.bom, _ENCODINGS.index(match.encoding)),
         )
-    return text.replace("\r\n", "\n").replace("\r", "\n"), notes
+    except (LookupError, ValueError) as error:
+        cause = f"cannot be read as {encoding} ({error})"
+        problem = cause if encoding else "is binary, compressed, or in an unusual encoding"
+        raise LupiError(f"{source} {problem}. {advice}") from error
+    note = "The file is not UTF-8, so it was read as Windows-1252; --encoding names another."
+    return str(best), (note,) if best.encoding == "cp1252" else ()
+
+
+def _is_text(head: str) -> bool:
+    """A table has few control characters, and its separators are ASCII."""
+    return len(_CONTROL.findall(head)) <= 0.02 * len(head) and min(head, default="").isascii()
 
 
 def split_rows(text: str, source: str) -> tuple[list[Row], str]:
     """Each record's fields with its line number, and the separator."""
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
     if re.match(r"\s*(<(!doctype|html|table|\?xml)|\[\s*\{|\{\s*\")", text, re.IGNORECASE):
         raise LupiError(f"{source} holds HTML, XML or JSON, not a table. Save it as CSV or Excel.")
     declared = re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE)
@@ -73,21 +70,10 @@ def split_rows(text: str, source: str) -> tuple[list[Row], str]:
         return rows, dialect["delimiter"]
 
 
-def _unmarked_utf16(head: bytes) -> str | None:
-    """Separators and digits are ASCII, so in UTF-16 every other byte tends to be zero."""
-    even, odd = head[0::2].count(0), head[1::2].count(0)
-    if max(even, odd) > len(head) / 6 and min(even, odd) < max(even, odd) / 10:
-        return "utf-16-le" if odd > even else "utf-16-be"
-    return None
-
-
 def _usual_width(sample: str, separator: str) -> tuple[int, float]:
     """The commonest number of fields above one, and the share of lines that have it."""
-    lines = (line.strip(" ") for line in io.StringIO(sample))
-    try:
-        widths = [len(row) for row in csv.reader(lines, delimiter=separator, skipinitialspace=True)]
-    except csv.Error:
-        widths = [line.count(separator) + 1 for line in sample.split("\n")]
+    lines = _QUOTED.sub("text", sample).splitlines()
+    widths = [len(line.split(separator.strip(" ") or None)) for line in lines]
     counts = Counter(width for width in widths if width > 1)
     width = max(counts, key=lambda width: (counts[width], width), default=1)
     return width, counts[width] / max(len(widths), 1)
@@ -97,7 +83,7 @@ def _likeliest(sample: str) -> list[str]:
     """The separators that split the most lines alike. A title misleads CleverCSV on its own."""
     shares = {separator: _usual_width(sample, separator)[1] for separator in _SEPARATORS}
     best = max(shares.values())
-    if best < 0.3 and _usual_width(sample, " ")[1] > 0.8:
+    if best < 0.3 and ('" "' in sample or _usual_width(sample, " ")[1] > 0.8):
         return [" "]
     # Decimal commas can be more regular than the true separator, which a rare title may lack.
     leaders = [separator for separator, share in shares.items() if share >= 0.8 * best]
@@ -124,11 +110,12 @@ def _detect(sample: str, separators: list[str]) -> dict[str, Any]:
 
 
 def _records(text: str, dialect: dict[str, Any], source: str, *, strict: bool) -> list[Row]:
-    reader = csv.reader(io.StringIO(text), strict=strict, **dialect)
+    lines = io.StringIO(text).readlines()
+    reader = csv.reader(lines, strict=strict, **dialect)
     rows, line = [], 1
     try:
         for cells in reader:
-            rows.append(Row(line, cells))
+            rows.append(Row(line, cells, quoted=lines[line - 1].startswith('"')))
             line = reader.line_num + 1
     except csv.Error as error:
         raise LupiError(

@@ -10,7 +10,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.records.table import Column, listing
 from pymc_lupi.tables.limits import MAX_LEVELS
 from pymc_lupi.tables.table import Table
-from pymc_lupi.tables.values import merge_cases, read_labels, read_numbers
+from pymc_lupi.tables.values import level_codes, loosely, merge_cases, read_labels, read_numbers
 
 # Fewer rows than this cannot support a coefficient of their own.
 _FEW_ROWS = 5
@@ -53,11 +53,13 @@ def learn_category(table: Table, name: str, *, privileged: bool) -> Column:
             f"{MAX_LEVELS}. Merge them into fewer, or leave it out with --ignore."
         )
     levels = sorted(counts, key=lambda level: (-counts[level], level.casefold(), level))
-    rare = [level for level in levels[1:] if counts[level] < _FEW_ROWS]
+    # Once pooled, aa would be taken for a misspelling of AA.
+    alike = Counter(map(loosely, levels))
+    rare = [each for each in levels[1:] if counts[each] < _FEW_ROWS and alike[loosely(each)] == 1]
     pooled = len(levels) > 10 and len(rare) > 1
     if pooled:
         counts[_POOLED] = sum(counts[level] for level in rare)
-        levels = [*levels[: -len(rare)], _POOLED]
+        levels = [*(level for level in levels if level not in rare), _POOLED]
     shares = tuple(counts[level] / int((labels != "").sum()) for level in levels[1:])
     column = Column(name, "category", shares, 1.0, tuple(levels), pooled)
     return _with_gaps(column, labels == "", privileged)
@@ -110,7 +112,9 @@ def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
             block = np.column_stack([block, (logs - center) / scale])
     else:
         labels = read_labels(table, name)
-        gaps, codes = labels == "", _codes(labels, column)
+        gaps, codes = labels == "", level_codes(labels, column.levels)
+        if column.pooled:
+            codes[codes < 0] = len(column.levels) - 1
         unseen = sorted(set(labels[(codes < 0) & ~gaps]))
         others = np.arange(1, len(column.levels))
         block = (codes[:, None] == others) - np.array(column.center[: len(others)])
@@ -118,10 +122,3 @@ def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
     if column.marks_missing:
         block = np.column_stack([block, gaps - column.center[-1]])
     return block, unseen
-
-
-def _codes(labels: np.ndarray, column: Column) -> np.ndarray:
-    codes = {level.casefold(): code for code, level in enumerate(column.levels)}
-    codes |= {level: code for code, level in enumerate(column.levels)}
-    other = len(column.levels) - 1 if column.pooled else -1
-    return np.array([codes.get(label, codes.get(label.casefold(), other)) for label in labels])

@@ -3,26 +3,31 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from statistics import median
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.table import listing
 from pymc_lupi.tables.cells import fold, is_gap, tidy
 from pymc_lupi.tables.limits import check_shape
-from pymc_lupi.tables.numerals import is_number
+from pymc_lupi.tables.numerals import MARKS, is_number, is_quantity, parse_number
 from pymc_lupi.tables.table import UNNAMED, column_names
 
 _SEARCHED_ROWS = 200
-_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average|summe|gesamt):?")
+_TOTAL = re.compile(r"((grand )?totals?|sum|summe|mean|average|avg|gesamt|median):?", re.I)
+# These are also names, states and countries, so one of them alone is taken for data.
+_SPREAD = re.compile(r"(s[de]m?|st(d|andard|.{0,2}dev).*|m(in|ax)(imum)?|n|count):?", re.I)
 
 
 class Row(NamedTuple):
-    """The cells of one line."""
+    """The cells of one line, and whether it starts with a quote."""
 
     line: int
     cells: Sequence[object]
+    quoted: bool = False
 
     @property
     def filled(self) -> list[str]:
@@ -37,30 +42,37 @@ def arrange(
     names: Sequence[str] | None,
     expected: Collection[str],
     delimiter: str | None,
+    every_row: bool,
 ) -> tuple[pd.DataFrame, tuple[str, ...]]:
-    """The data under their names, and a note on every line with content that was skipped.
-
-    ``expected`` are names that the caller will ask for; they help to find the header.
-    """
-    rows = [row for row in rows if any(map(tidy, row.cells))]
-    if not rows:
+    """The data under their names, and a note on every line with content that was skipped."""
+    filled = [row for row in rows if any(map(tidy, row.cells))]
+    if not filled:
         raise LupiError(f"{source} is empty. Save the table again.")
-    numeric = _numeric_columns(rows[:_SEARCHED_ROWS])
-    start = _first_data(rows[:_SEARCHED_ROWS], numeric, named=names is not None)
-    skipped: dict[str, Sequence[Row]] = {}
+    top = filled[:_SEARCHED_ROWS]
+    numeric = _numeric_columns(top)
     if names is None:
-        start = max(start, _first_naming(rows[:_SEARCHED_ROWS], expected))
-        at = _find_header(rows[: start + 1], numeric, expected, source)
-        header, body = list(rows[at].cells), rows[at + 1 :]
-        skipped["above the header"] = rows[:at]
+        above = _find_header(top, numeric, expected, source)
+        header, skipped = list(above.cells), {"above the header": top[: top.index(above)]}
     else:
-        header, body = list(names), rows[start:]
-        skipped["above the data, whose columns you named"] = rows[:start]
-    body = _without_extras(header, body, numeric, skipped)
-    if not body:
-        raise LupiError(f"{source} has a header and no rows of data. Save the table again.")
+        header, above = list(names), _last_above(top, len(names), numeric)
+        skipped = {"above the named columns": [row for row in top if row.line <= above.line]}
+    body = [row for row in filled if row.line > above.line]
+    repeats = [row for row in body if _repeats(row, header)]
+    lines = {row.line for row in repeats}
+    body = [row for row in body if row.line not in lines]
+    start = int(len(body) > 1 and _starts_with_units(body, numeric, every_row=every_row))
+    skipped |= {"the header again": repeats, "units or a second header": body[:start]}
+    body = body[start:]
+    end = _end_of_data(body, len(header), numeric, source, every_row=every_row)
+    body, below = body[:end], body[end:]
+    skipped["a note or total below the data"] = below
     if names is None and _lacks_index_name(header, body, delimiter):
         header = ["", *header]
+    if every_row:
+        inside = [r for r in rows if above.line < r.line < (below[0].line if below else np.inf)]
+        body = sorted([*body, *_blank_rows(inside, len(header))], key=lambda row: row.line)
+    if not body:
+        raise LupiError(f"{source} has a header and no rows of data. Save the table again.")
     notes = tuple(
         f"Skipped line {listing(row.line for row in lines)} ({why})."
         for why, lines in skipped.items()
@@ -75,7 +87,7 @@ def _numeric_columns(rows: Sequence[Row]) -> list[int]:
     for row in rows[len(rows) // 2 :][:30]:
         for index, cell in enumerate(row.cells):
             if not is_gap(cell, among_numbers=True):
-                votes[index] += 1 if is_number(cell) else -1
+                votes[index] += 1 if is_quantity(cell) else -1
     return [index for index, vote in votes.items() if vote > 0]
 
 
@@ -83,102 +95,118 @@ def _numbers_and_words(row: Row, numeric: Sequence[int]) -> tuple[int, int]:
     """How many of the row's cells in the numeric columns are numbers, and how many are words."""
     cells = [row.cells[index] for index in numeric if index < len(row.cells)]
     present = [cell for cell in cells if not is_gap(cell, among_numbers=True)]
-    numbers = sum(map(is_number, present))
+    numbers = sum(map(is_quantity, present))
     return numbers, len(present) - numbers
 
 
-def _first_data(rows: Sequence[Row], numeric: Sequence[int], *, named: bool) -> int:
-    """The position of the first row that looks like the rest."""
-    lower = rows[len(rows) // 2 :]
-    fewest = sorted(len(row.filled) for row in lower)[len(lower) // 2] / 2
-    width = Counter(len(row.cells) for row in lower).most_common(1)[0][0]
-    for position, row in enumerate(rows):
-        numbers, words = _numbers_and_words(row, numeric)
-        wide = len(row.filled) > fewest and len(row.cells) >= width - 1
-        gappy = len(row.cells) == width and numbers > 0 and not words
-        if (wide and (numbers > words or not numeric)) or (named and gappy):
-            return position
-    return len(rows) - 1
-
-
-def _first_naming(rows: Sequence[Row], expected: Collection[str]) -> int:
-    """The position of the first row with two of the names, which may follow a title of numbers."""
-    wanted = set(map(fold, expected))
-    naming = (i for i, row in enumerate(rows) if len(wanted & set(map(fold, row.cells))) > 1)
-    return next(naming, 0)
-
-
 def _find_header(
-    leading: Sequence[Row], numeric: Sequence[int], expected: Collection[str], source: str
-) -> int:
-    """The position of the header among the rows up to the first that looks like data."""
-    wanted = set(map(fold, expected))
+    rows: Sequence[Row], numeric: Sequence[int], expected: Collection[str], source: str
+) -> Row:
+    """The wide row with the most expected names; failing those, one with words above numbers."""
+    wanted, usual = set(map(fold, expected)), median(len(row.filled) for row in rows)
 
-    def score(position: int) -> tuple[bool, int, bool, int]:
-        row = leading[position]
-        cells = set(map(fold, row.filled))
-        wide = 2 * len(cells) > len(leading[-1].filled)
-        return wide, len(cells & wanted), position < len(leading) - 1, len(cells)
+    def score(row: Row) -> tuple[bool, int, bool, int]:
+        cells, words = set(map(fold, row.filled)), _numbers_and_words(row, numeric)[1]
+        return 2 * len(cells) > usual, len(cells & wanted), words > 0, len(cells)
 
-    best = max(range(len(leading)), key=score)
-    _, matches, above_data, _ = score(best)
-    numbers, words = _numbers_and_words(leading[best], numeric)
-    if not (matches or above_data or words) and numbers:
+    best = max(rows, key=score)
+    if numeric and not any(score(best)[1:3]):
         raise LupiError(
-            f"{source} seems to have no header: line {leading[best].line} holds "
-            f"{listing(leading[best].filled)}. Name its {len(leading[best].cells)} columns "
-            "with --names (names= in Python)."
+            f"{source} seems to have no header: line {best.line} holds {listing(best.filled)}. "
+            f"Name its {len(best.cells)} columns with --names (names= in Python)."
         )
     return best
 
 
-def _without_extras(
-    header: Sequence[object],
-    body: Sequence[Row],
-    numeric: Sequence[int],
-    skipped: dict[str, Sequence[Row]],
-) -> list[Row]:
-    """The rows of data alone. The others are added to ``skipped`` under their reason."""
-    folded = list(map(fold, header))
-    repeats = [r for r in body if fold(r.cells[0]) == folded[0] and [*map(fold, r.cells)] == folded]
-    if any(not is_number(name) for name in folded):
-        skipped["the header again"] = repeats
-        lines = {row.line for row in repeats}
-        body = [row for row in body if row.line not in lines]
-    first, last = 0, len(body)
-    if body:
-        cells = [cell for index, cell in enumerate(body[0].cells) if index in numeric]
-        first = int(not any(map(is_number, cells)) and sum(not is_gap(c) for c in cells) >= 2)
-    while last > first + 1 and _is_footer(body, last - 1, len(header)):
-        last -= 1
-    skipped["units or a second header"], skipped["a note or total below the data"] = (
-        body[:first],
-        body[last:],
-    )
-    return list(body[first:last])
+def _last_above(rows: Sequence[Row], width: int, numeric: Sequence[int]) -> Row:
+    """The last row of any title or header: one that is too short, or has words for numbers."""
+    above = Row(0, ())
+    for row in rows[:-1]:
+        numbers, words = _numbers_and_words(row, numeric)
+        if len(row.cells) < width or words > numbers:
+            above = row
+        elif numbers or not numeric:
+            break
+    return above
 
 
-def _is_footer(body: Sequence[Row], position: int, width: int) -> bool:
-    filled = body[position].filled
-    if len(filled) == 1 and width > 2:
-        # A line cut short leaves one cell too, but that is a number or a label seen before.
-        if is_number(filled[0]) or is_gap(filled[0]):
-            return False
-    elif not _SUMMARY.fullmatch(filled[0].casefold()):
-        return False
-    column = [*map(tidy, body[position].cells)].index(filled[0])
-    return not any(
-        len(row.cells) > column and tidy(row.cells[column]) == filled[0] for row in body[:position]
-    )
+def _repeats(row: Row, header: Sequence[object]) -> bool:
+    same = fold(row.cells[0]) == fold(header[0]) and [*map(fold, row.cells)] == [*map(fold, header)]
+    return same and not all(map(is_number, header))
+
+
+def _starts_with_units(body: Sequence[Row], numeric: Sequence[int], *, every_row: bool) -> bool:
+    """Words for numbers, and no label that recurs. In rows to predict, no label at all."""
+    numbers, words = _numbers_and_words(body[0], numeric)
+    filled = {i for i, cell in enumerate(body[0].cells) if not is_gap(cell)}
+    labels = [i for i in filled - {*numeric} if not is_gap(body[0].cells[i], among_numbers=True)]
+    labelled = any(every_row or _seen(body[0], i, body[1:]) for i in labels)
+    return words > 0 and not numbers and len(filled & {*numeric}) > 1 and not labelled
+
+
+def _seen(row: Row, index: int, others: Sequence[Row]) -> bool:
+    """Whether another row has this one's cell in the same column."""
+    cells = (other.cells[index] for other in others if index < len(other.cells))
+    return fold(row.cells[index]) in map(fold, cells)
+
+
+def _end_of_data(
+    body: list[Row], width: int, numeric: Sequence[int], source: str, *, every_row: bool
+) -> int:
+    """The position of the first of the notes and summaries that end the table, or its length."""
+    end = len(body)
+    while end > 1 and _may_be_footer(body[end - 1], body[: end - 1], width):
+        end -= 1
+    for position, row in enumerate(body[end:], start=end):
+        if len(row.cells) < width or _numbers_and_words(row, numeric)[1]:
+            return position
+        total, note = _TOTAL.fullmatch(row.filled[0]), len(row.filled) == 1 < width
+        if every_row or not (total or note or any(r.filled[1:] for r in body[position + 1 :])):
+            continue
+        sparse = total and all(len(row.filled) < len(other.filled) for other in body[:end])
+        if note or sparse or _adds_up(body[: position + 1], numeric):
+            return position
+        raise LupiError(
+            f"{source}, line {row.line}: {row.filled[0]!r} may be a summary, but its numbers are "
+            "not the columns' sums or means. Delete such rows, or move it up if it is data."
+        )
+    return len(body)
+
+
+def _may_be_footer(row: Row, above: Sequence[Row], width: int) -> bool:
+    label, *rest = row.filled
+    note = not (rest or width < 3 or is_quantity(label) or is_gap(label, among_numbers=True))
+    summary = _TOTAL.fullmatch(label) or _SPREAD.fullmatch(label)
+    return bool(note or summary) and not _seen(row, [*map(tidy, row.cells)].index(label), above)
+
+
+def _adds_up(rows: Sequence[Row], numeric: Sequence[int]) -> bool:
+    """Whether most of the last row's numbers are the sums or means of those above, if rounded."""
+    cells = pd.DataFrame([row.cells for row in rows])[numeric]
+    for mark in MARKS:
+        values = cells.map(parse_number, mark=mark).astype(float)
+        above, last = values[:-1], values.iloc[-1]
+        misses = np.minimum(abs(last - above.sum()), abs(last - above.mean()))
+        if (misses <= 0.1 * above.std()).sum() > last.count() / 2:
+            return True
+    return False
+
+
+def _blank_rows(rows: Sequence[Row], width: int) -> list[Row]:
+    """The rows whose cells are all empty. An empty line is one only inside a single column."""
+    last = max((row.line for row in rows if row.cells and width == 1), default=0)
+    blank = (r for r in rows if not r.filled and (len(r.cells) > 1 or r.line <= last))
+    return [Row(row.line, [""] * width) for row in blank]
 
 
 def _lacks_index_name(header: Sequence[object], body: Sequence[Row], delimiter: str | None) -> bool:
     """R writes row names with no field for them in the header."""
-    # Between commas, the extra field could as well be half of a number with a decimal comma.
-    if delimiter in {",", None} or any(len(row.cells) != len(header) + 1 for row in body):
+    # Without R's quotes, the field after a comma could be half of a number.
+    if delimiter is None or (delimiter == "," and not all(row.quoted for row in body)):
         return False
+    longer = all(len(row.cells) == len(header) + 1 for row in body)
     distinct = len({row.cells[0] for row in body}) == len(body)
-    return distinct and any(tidy(row.cells[-1]) for row in body)
+    return longer and distinct and any(tidy(row.cells[-1]) for row in body)
 
 
 def _frame(header: list[object], body: Sequence[Row], source: str, *, named: bool) -> pd.DataFrame:
@@ -187,7 +215,12 @@ def _frame(header: list[object], body: Sequence[Row], source: str, *, named: boo
     check_shape(len(body), width, source)
     for row in body:
         if len(row.cells) < needed or any(map(tidy, row.cells[width:])):
-            raise LupiError(_ragged(row, needed, source, named=named))
+            wanted = f"{needed} names were given" if named else f"the header has {needed}"
+            raise LupiError(
+                f"{source}, line {row.line} has {len(row.cells)} fields, but {wanted}: the rows "
+                "are ragged. Give each column one name and one field in every row, and put quotes "
+                "round any value that holds the separator."
+            )
     frame = pd.DataFrame(
         [[*row.cells[:width], *[""] * (width - len(row.cells))] for row in body],
         index=[row.line for row in body],
@@ -196,13 +229,3 @@ def _frame(header: list[object], body: Sequence[Row], source: str, *, named: boo
     )
     blank = [c for c in frame if c.startswith(UNNAMED) and not any(map(tidy, frame[c]))]
     return frame.drop(columns=blank)
-
-
-def _ragged(row: Row, width: int, source: str, *, named: bool) -> str:
-    found = f"{source}, line {row.line} has {len(row.cells)} fields"
-    if named:
-        return f"{found}, but {width} names were given. Give one name for each column."
-    return (
-        f"{found}, but the header has {width}: the rows are ragged. Give every row one field "
-        "for each column, and put quotes round any value that holds the separator."
-    )

@@ -1,8 +1,7 @@
 """Numbers as people write them, with either decimal mark."""
 
 import re
-import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from decimal import Decimal
 from numbers import Real
 
@@ -11,11 +10,12 @@ import numpy as np
 from pymc_lupi.tables.cells import tidy
 
 MARKS = (".", ",")
-CURRENCIES = "$€£¥₹"
+CURRENCY = re.compile("[$€£¥₹]")
 
 _PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|[+-]?inf(inity)?", re.I)
-_PUNCTUATION = str.maketrans({"−": "-", "–": "-", "’": "'"})
-_CURRENCY = re.compile(rf"^([+(-]?)[{CURRENCIES}] ?| ?[{CURRENCIES}]$")
+_FULL_WIDTH = {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}
+_TO_ASCII = str.maketrans(_FULL_WIDTH | {"−": "-", "–": "-", "’": "'"})
+_PRICE = re.compile(rf"^([+(-]?){CURRENCY.pattern} ?| ?{CURRENCY.pattern}$")
 # Groups of three, or the Indian grouping: twos before the last three.
 _GROUPED = {
     mark: re.compile(
@@ -40,25 +40,26 @@ def parse_number(cell: object, mark: str) -> float | None:
         if "." in text:
             return None
         text = text.replace(",", ".")
-    if not _PLAIN.fullmatch(text):
-        return None
-    return float(text) / divisor
+    return float(text) / divisor if _PLAIN.fullmatch(text) else None
 
 
 def is_number(cell: object) -> bool:
     """Whether the cell is a number under either decimal mark."""
-    return any(parse_number(cell, mark) is not None for mark in MARKS)
+    return parse_number(cell, ".") is not None or parse_number(cell, ",") is not None
 
 
-def marks_shown(cells: Iterable[object]) -> set[str]:
-    """The decimal marks that some cell proves, by being a number under that mark alone."""
-    shown = set()
+def is_quantity(cell: object) -> bool:
+    """Whether the cell is a number, or a bound or a band such as ``<0.5`` or ``50+``."""
+    return is_number(tidy(cell).strip("<>=≤≥~+-* "))
+
+
+def marks_shown(cells: Iterable[object]) -> Iterator[str]:
+    """The decimal mark of each cell that proves one, by being a number under that mark alone."""
     for cell in cells:
         if isinstance(cell, str) and ("." in cell or "," in cell):
             fitting = [mark for mark in MARKS if parse_number(cell, mark) is not None]
             if len(fitting) == 1:
-                shown.add(fitting[0])
-    return shown
+                yield fitting[0]
 
 
 def is_ambiguous(cell: object) -> bool:
@@ -69,17 +70,11 @@ def is_ambiguous(cell: object) -> bool:
 
 def _undress(cell: str) -> tuple[str, int]:
     """The signed digits without currency or percent sign, and what to divide them by."""
-    text = tidy(cell)
-    if not text.isascii():
-        # Full-width digits become plain ones, but 10² must not become 102.
-        text = "".join(
-            unicodedata.normalize("NFKC", c) if "\uff01" <= c <= "\uff5e" else c for c in text
-        ).translate(_PUNCTUATION)
-    text = _CURRENCY.sub(lambda match: match[1] or "", text)
+    text = _PRICE.sub(lambda match: match[1] or "", tidy(cell).translate(_TO_ASCII))
     divisor = 100 if text.endswith("%") else 1
     text = text.removesuffix("%").rstrip()
     if text.startswith("(") and text.endswith(")"):
         text = "-" + text[1:-1]
-    elif text.endswith("-"):
+    elif re.search(r"[.,]\d+-$", text):  # A ledger's minus. After a whole number, it opens a band.
         text = "-" + text[:-1]
     return text, divisor

@@ -16,6 +16,7 @@ from pymc_lupi.records.table import (
     listing,
 )
 from pymc_lupi.tables import suspects
+from pymc_lupi.tables.cells import tidy
 from pymc_lupi.tables.encoding import (
     encode_features,
     encode_privileged,
@@ -84,7 +85,7 @@ def prepare(
 ) -> Prepared:
     """Infer and encode every column. Only rows with no target are left out."""
     used = has_target(table, roles.target)
-    skipped = tuple(int(row) for row in table.frame.index[~used])
+    skipped = table.frame[roles.target][~used]
     if used.sum() < MIN_ROWS:
         raise LupiError(
             f"{table.title} has too few rows: {used.sum()} with a value of {roles.target!r}, "
@@ -111,7 +112,8 @@ def prepare(
     x_star = encode_privileged(table, privileged)
     _find_leaks(features, x, y, target, found, features=None)
     leaking = _find_leaks(privileged, x_star, y, target, found, features=x)
-    _doubt_rows(target, y, len(skipped), found)
+    _doubt_rows(target, y, skipped.tolist(), found)
+    lines = tuple(map(int, skipped.index))
     record = TableRecord(
         source=table.source,
         method=method,
@@ -120,7 +122,7 @@ def prepare(
         features=features,
         privileged=privileged,
         left_out_columns=tuple(LeftOutColumn(*item) for item in found.left_out.items()),
-        left_out_rows=(LeftOutRows(skipped, f"{target.name} is missing"),) if skipped else (),
+        left_out_rows=(LeftOutRows(lines, f"{target.name} is missing"),) if lines else (),
         notes=tuple(found.notes),
         warnings=tuple(found.warnings),
     )
@@ -131,14 +133,9 @@ def prepare(
 def _learn_all(
     table: Table, names: Sequence[str], roles: Roles, found: _Findings
 ) -> tuple[Column, ...]:
-    columns = []
-    for name in names:
-        learned = _learn(table, name, roles, found)
-        if isinstance(learned, Column):
-            columns.append(learned)
-        else:
-            found.left_out[name] = learned
-    return tuple(columns)
+    learned = {name: _learn(table, name, roles, found) for name in names}
+    found.left_out |= {name: why for name, why in learned.items() if isinstance(why, str)}
+    return tuple(column for column in learned.values() if isinstance(column, Column))
 
 
 def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | str:
@@ -153,11 +150,9 @@ def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | 
     if kind == "number":
         values = read_numbers(table, name)[0]
         present, identifies = values[~np.isnan(values)], suspects.numbers_identify(name, values)
-        if (code := suspects.sentinel(values)) is not None:
-            found.warnings.append(
-                f"Column {name} has the value {code:g}, far from all its others. It was read as "
-                "a number; if it stands for a missing value, empty those cells."
-            )
+        if len(present) and suspects.date_serials(name, present) and not (insisted or privileged):
+            return "it holds dates, as a spreadsheet's day numbers; --features includes it"
+        found.warnings += suspects.sentinels(name, values)
     else:
         labels, respelled = merge_cases(read_labels(table, name))
         present, identifies = labels[labels != ""], suspects.labels_identify(name, labels)
@@ -218,11 +213,13 @@ def _find_leaks(
     return frozenset(leaking)
 
 
-def _doubt_rows(target: Target, y: np.ndarray, skipped: int, found: _Findings) -> None:
+def _doubt_rows(target: Target, y: np.ndarray, skipped: list[object], found: _Findings) -> None:
     if skipped:
+        marks = listing(sorted({*map(tidy, skipped)} - {""})) if target.levels else ""
         found.warnings.append(
-            f"{skipped} of the {skipped + len(y)} rows have no {target.name} and were left out. "
-            "If they differ from the others, the result does not speak for them."
+            f"{len(skipped)} of the {len(skipped) + len(y)} rows have no {target.name} and were "
+            "left out. If they differ from the others, the result does not speak for them."
+            + (f" They hold {marks}; if that is a class, rename it." if marks else "")
         )
     if target.levels:
         sizes = np.bincount(y, minlength=len(target.levels))
@@ -231,11 +228,9 @@ def _doubt_rows(target: Target, y: np.ndarray, skipped: int, found: _Findings) -
                 f"Fewer than 5 rows have {target.name} = {listing(rare)}. Check the spelling, "
                 "or merge classes with --positive."
             )
-    elif (code := suspects.sentinel(np.round(y * target.scale + target.center, 6))) is not None:
-        found.warnings.append(
-            f"The target {target.name} has the value {code:g}, far from all its others. It was "
-            "read as a number; if it stands for a missing value, empty those cells."
-        )
+    else:
+        values = np.round(y * target.scale + target.center, 6)
+        found.warnings += suspects.sentinels(target.name, values)
 
 
 def _read_groups(table: Table, name: str) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.tables.cells import fold
 from pymc_lupi.tables.delimited import decode, split_rows
 from pymc_lupi.tables.layout import arrange
 from pymc_lupi.tables.limits import MAX_FILE_BYTES, check_shape
@@ -20,7 +21,6 @@ from pymc_lupi.tables.workbook import sheet_rows
 type TableLike = pd.DataFrame | Mapping[str, Any] | str | os.PathLike[str] | Table
 
 _WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_ARCHIVES = (b"\x1f\x8b", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")
 
 
 def read_table(
@@ -29,46 +29,48 @@ def read_table(
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
+    encoding: str | None = None,
     expected: Collection[str] = (),
+    every_row: bool = False,
 ) -> Table:
     """Read a file by its content, whatever its extension, or wrap a frame without changing it.
 
     ``expected`` are names that the caller will ask for; they help to find the header.
+    ``every_row`` keeps whatever can be read as a row, even an empty one, as predicting needs.
     """
     if decimal not in (None, *MARKS):
         raise LupiError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
     if isinstance(table, Table):
         return table
     if not isinstance(table, str | os.PathLike):
-        return replace(_from_frame(table, names, None), decimal=decimal)
+        return replace(_from_frame(table, names, None, expected), decimal=decimal)
     path = Path(table).expanduser()
     data, source, delimiter = _contents(path), path.name, None
     if data.startswith(b"PAR1"):
-        return replace(_from_frame(_parquet(data, source), names, source), decimal=decimal)
+        stored = _parquet(data, source)
+        return replace(_from_frame(stored, names, source, stored.index.names), decimal=decimal)
     if data.startswith(_WORKBOOKS):
         rows, notes = sheet_rows(data, source, sheet=sheet, expected=expected)
     else:
-        text, notes = decode(data, source)
+        text, notes = decode(data, source, encoding)
         rows, delimiter = split_rows(text, source)
-    frame, skipped = arrange(rows, source, names=names, expected=expected, delimiter=delimiter)
+    frame, skipped = arrange(
+        rows, source, names=names, expected=expected, delimiter=delimiter, every_row=every_row
+    )
     return Table(frame, source, notes + skipped, delimiter, decimal)
 
 
 def _contents(path: Path) -> bytes:
     try:
         with path.open("rb") as file:
-            # A pipe has no size, so the read is bounded as well.
-            too_large = path.stat().st_size > MAX_FILE_BYTES
-            data = b"" if too_large else file.read(MAX_FILE_BYTES + 1)
+            data = file.read(MAX_FILE_BYTES + 1)
     except OSError as error:
         raise LupiError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if too_large or len(data) > MAX_FILE_BYTES:
+    if len(data) > MAX_FILE_BYTES:
         raise LupiError(
             f"{path.name} is larger than the limit of {MAX_FILE_BYTES // 2**20} MB. "
             "Save a copy with fewer columns, or a sample of the rows."
         )
-    if data.startswith(_ARCHIVES):
-        raise LupiError(f"{path.name} is a compressed binary file. Unpack it first.")
     return data
 
 
@@ -78,7 +80,8 @@ def _parquet(data: bytes, source: str) -> pd.DataFrame:
         from pyarrow import parquet
     except ImportError as error:
         raise LupiError(
-            f"{source} is a Parquet file, which needs PyArrow: pip install 'pymc-lupi[parquet]'."
+            f"{source} is a Parquet file, which needs PyArrow: "
+            'pip install ".[parquet]" in the folder of pymc-lupi.'
         ) from error
     try:
         file = parquet.ParquetFile(io.BytesIO(data))
@@ -88,7 +91,10 @@ def _parquet(data: bytes, source: str) -> pd.DataFrame:
         raise LupiError(f"{source} is a damaged Parquet file ({error}). Save it again.") from error
 
 
-def _from_frame(data: Any, names: Sequence[str] | None, source: str | None) -> Table:
+def _from_frame(
+    data: Any, names: Sequence[str] | None, source: str | None, wanted: Collection[str]
+) -> Table:
+    """The frame's columns, and those levels of its index whose names are ``wanted``."""
     title = source or "The table"
     try:
         frame = pd.DataFrame(data)
@@ -96,6 +102,9 @@ def _from_frame(data: Any, names: Sequence[str] | None, source: str | None) -> T
         raise LupiError(
             f"A table is a DataFrame, a dict of equally long columns, or a file's path: {error}"
         ) from error
+    absent = set(map(fold, wanted)) - {"", *map(fold, frame.columns)}
+    if names is None and (levels := [n for n in frame.index.names if fold(n) in absent]):
+        frame = frame.reset_index(levels)
     if frame.empty:
         raise LupiError(f"{title} is empty: it has no rows or no columns.")
     check_shape(len(frame), frame.shape[1], title)

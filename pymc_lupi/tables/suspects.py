@@ -1,6 +1,7 @@
 """Columns that are not what they seem: identifiers, leaks, and codes for a missing value."""
 
 import re
+from collections.abc import Iterator
 
 import numpy as np
 from scipy.stats import rankdata
@@ -10,6 +11,8 @@ from pymc_lupi.records.table import TargetKind
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|key|mrn)|id[ _.-].*|index|row|rownames?|no\.?|nr\.?|#)|.*[a-z]I[dD]"
 )
+_TIME_NAME = re.compile(r"(.*[ _.])?(t|time|hour|day|week|month|year|age)s?([ _.].*)?", re.I)
+_DATE_NAME = re.compile(r"(?<![a-z])(?i:date|datum|dob)(?![a-z])|Date|(?i:(birth|start|end)date)")
 _SENTINELS = (-9999.0, -999.0, -99.0, 999.0, 9999.0, 99999.0)
 # The share of the target's variation below which a column is the target in disguise.
 _UNEXPLAINED = 0.03
@@ -24,27 +27,35 @@ def numbers_identify(name: str, values: np.ndarray) -> bool:
     if distinct <= 10 or (present != np.round(present)).any():
         return False
     counting = distinct == len(present) and np.ptp(present) < 1.1 * distinct
-    return bool(counting or _IDENTIFIER_NAME.fullmatch(name))
+    # Ages, days and years rise by one too, but nobody numbers rows from 20 or from 1960.
+    start = present.min()
+    measures = _TIME_NAME.fullmatch(name) or 10 <= start < 100 or 1500 < start < 2100
+    return bool((counting and not measures) or _IDENTIFIER_NAME.fullmatch(name))
+
+
+def date_serials(name: str, values: np.ndarray) -> bool:
+    """Whether a column named as a date holds a spreadsheet's day numbers, from 1910 to 2100."""
+    return bool(_DATE_NAME.search(name)) and not ((values < 3650) | (values > 73_000)).any()
 
 
 def labels_identify(name: str, labels: np.ndarray) -> bool:
     """Whether most rows have a label of their own, or many do under a name such as ``id``."""
     present = labels[labels != ""]
     distinct = len(set(present))
-    if distinct > 10 and _IDENTIFIER_NAME.fullmatch(name):
-        return True
-    return distinct >= 10 and distinct > len(present) / 2
+    named = distinct > 10 and _IDENTIFIER_NAME.fullmatch(name)
+    return bool(named or (distinct >= 10 and distinct > len(present) / 2))
 
 
-def sentinel(values: np.ndarray) -> float | None:
-    """A value such as -999 that lies far from all the others, if there is one."""
+def sentinels(name: str, values: np.ndarray) -> Iterator[str]:
+    """A warning for each value such as -999 that lies far from all the others."""
     for code in _SENTINELS:
         others = values[(values != code) & ~np.isnan(values)]
-        if (values == code).any() and len(others) > 1:
-            gap = max(others.min() - code, code - others.max())
-            if gap > np.ptp(others) > 0:
-                return code
-    return None
+        spread = np.ptp(others) if code in values and len(others) else 0
+        if spread and not others.min() - spread <= code <= others.max() + spread:
+            yield (
+                f"Column {name} has the value {code:g}, far from all its others. It was read as "
+                "a number; if it stands for a missing value, empty those cells."
+            )
 
 
 def leaks(block: np.ndarray, y: np.ndarray, kind: TargetKind, x: np.ndarray | None = None) -> bool:

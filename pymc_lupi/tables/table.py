@@ -38,7 +38,7 @@ class Table:
     def mark(self) -> str | None:
         """The decimal mark, if the table's first rows prove one and only one."""
         head = self.frame.head(200).select_dtypes(exclude="number")
-        shown = marks_shown(set(map(tidy, head.to_numpy().ravel())))
+        shown = set(marks_shown(map(tidy, head.to_numpy().ravel())))
         return shown.pop() if len(shown) == 1 else None
 
     def take(self, rows: np.ndarray) -> "Table":

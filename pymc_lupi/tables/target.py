@@ -8,11 +8,19 @@ import numpy as np
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.table import Target, TargetKind, listing
+from pymc_lupi.solvers.labels import MAX_CLASSES
 from pymc_lupi.tables.cells import is_gap
-from pymc_lupi.tables.limits import MAX_CLASSES
 from pymc_lupi.tables.numerals import is_number, parse_number
 from pymc_lupi.tables.table import Table
-from pymc_lupi.tables.values import column_kind, label_of, merge_cases, read_labels, read_numbers
+from pymc_lupi.tables.values import (
+    column_kind,
+    label_of,
+    level_codes,
+    loosely,
+    merge_cases,
+    read_labels,
+    read_numbers,
+)
 
 _OVERRIDE = "; --kind changes that"
 
@@ -20,9 +28,7 @@ _OVERRIDE = "; --kind changes that"
 def has_target(table: Table, name: str) -> np.ndarray:
     """Which rows have a value in the target's column."""
     among_numbers = column_kind(table, name) == "number"
-    return ~table.frame[name].map(lambda cell: is_gap(cell, among_numbers=among_numbers)).to_numpy(
-        dtype=bool
-    )
+    return np.array([not is_gap(cell, among_numbers=among_numbers) for cell in table.frame[name]])
 
 
 def describe_target(
@@ -40,6 +46,8 @@ def describe_target(
     # Numbers are read even as labels, so that a stray word is an error and not a class.
     values, mark = read_numbers(table, name) if numeric else (None, None)
     labels = merge_cases(read_labels(table, name))[0]
+    if numeric and kind != "classes":
+        labels = np.array([loosely(label) for label in labels], dtype=object)
     counts = Counter(labels if values is None else values)
     if len(counts) < 2:
         raise LupiError(
@@ -52,11 +60,6 @@ def describe_target(
         return _classes(name, labels, kind, "")
     if kind is None and (len(counts) == 2 or _are_codes(values, counts)):
         return _classes(name, labels, None, _OVERRIDE)
-    if kind == "count" and not _are_counts(values):
-        raise LupiError(
-            f"The target {name!r} has negative or fractional values, so it is not a count. "
-            "Use --kind number."
-        )
     if kind == "count" or (kind is None and _are_counts(values) and _crowd_zero(values)):
         why = "as you said" if kind else f"since it is whole and skewed away from 0{_OVERRIDE}"
         return Target(name, "count", f"a count, {why}", decimal=mark)
@@ -72,15 +75,14 @@ def encode_target(table: Table, target: Target) -> np.ndarray:
         if target.kind == "number":
             return (values - target.center) / target.scale
         if not _are_counts(values):
-            raise LupiError(f"{table.title}: the count {name!r} is negative or fractional.")
+            problem = f"{table.title} has negative or fractional values of {name!r}"
+            raise LupiError(f"{problem}, so it is not a count. Use --kind number.")
         return values.astype(np.int64)
     labels = read_labels(table, name)
     if target.positive:
-        wanted = {label.casefold() for label in target.positive}
-        return np.array([label.casefold() in wanted for label in labels], dtype=np.int64)
-    codes = {level.casefold(): code for code, level in enumerate(target.levels)}
-    codes |= {level: code for code, level in enumerate(target.levels)}
-    found = np.array([codes.get(label, codes.get(label.casefold(), -1)) for label in labels])
+        found = level_codes(labels, (*target.positive, *target.alike))
+        return ((found >= 0) & (found < len(target.positive))).astype(np.int64)
+    found = level_codes(labels, target.levels)
     if (found < 0).any():
         first = int(np.argmax(found < 0))
         raise LupiError(
@@ -135,15 +137,15 @@ def _classes(name: str, labels: np.ndarray, kind: str | None, hint: str) -> Targ
 
 def _split(name: str, labels: np.ndarray, positive: Sequence[object]) -> Target:
     levels = _ordered(labels)
-    wanted = {label_of(value).casefold(): label_of(value) for value in positive}
-    present = {level.casefold() for level in levels}
-    absent = [label for key, label in wanted.items() if key not in present]
+    wanted = list(dict.fromkeys(map(label_of, positive)))
+    codes = level_codes(wanted, levels)
+    absent = [label for label, code in zip(wanted, codes, strict=True) if code < 0]
     if len(absent) == len(wanted):
         raise LupiError(
             f"--positive lists {listing(absent)}, which the target {name!r} never takes. "
             f"Its values are {listing(levels)}."
         )
-    ones = tuple(level for level in levels if level.casefold() in wanted)
+    ones = tuple(level for code, level in enumerate(levels) if code in codes)
     if len(ones) == len(levels):
         raise LupiError(
             f"--positive lists every value of {name!r}, which leaves a constant target. "
@@ -151,4 +153,5 @@ def _split(name: str, labels: np.ndarray, positive: Sequence[object]) -> Target:
         )
     reason = f"binary, positive when it is {listing(ones)}"
     reason += f" (it is never {listing(absent)})" if absent else ""
-    return Target(name, "binary", reason, levels=("0", "1"), positive=(*ones, *absent))
+    zeros = tuple(z for z in levels if z not in ones and loosely(z) in map(loosely, wanted))
+    return Target(name, "binary", reason, levels=("0", "1"), positive=(*ones, *absent), alike=zeros)

@@ -1,8 +1,9 @@
 """What a whole column holds: numbers, labels or dates."""
 
 import re
-from collections import Counter
-from dataclasses import dataclass
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from itertools import islice
 from typing import Literal
 
 import numpy as np
@@ -11,9 +12,10 @@ import pandas as pd
 from pymc_lupi.errors import LupiError
 from pymc_lupi.tables.cells import is_date, is_gap, tidy
 from pymc_lupi.tables.numerals import (
-    CURRENCIES,
+    CURRENCY,
     is_ambiguous,
     is_number,
+    is_quantity,
     marks_shown,
     parse_number,
 )
@@ -21,74 +23,34 @@ from pymc_lupi.tables.table import Table
 
 # Squares of anything larger overflow.
 _LARGEST = 1e150
-_PLAIN_GAPS = frozenset({"", "?", "NA", "NaN"})
-_PLAIN_CHARACTERS = re.compile(r"[0-9eE+. -]*")
-
-
-@dataclass(frozen=True)
-class _Distinct:
-    """A column's distinct cells, so that each is interpreted once."""
-
-    table: Table
-    name: str
-    cells: list[object]
-    codes: np.ndarray
-
-    @classmethod
-    def of(cls, table: Table, name: str) -> "_Distinct":
-        column = table.frame[name].astype(object)
-        try:
-            codes, cells = pd.factorize(column, use_na_sentinel=False)
-        except TypeError:
-            codes, cells = pd.factorize(column.map(tidy))
-        return cls(table, name, list(cells), codes)
-
-    def plain_values(self) -> np.ndarray | None:
-        """The distinct cells as floats, if all are written as programs write them.
-
-        This is only a short cut: looking at each cell in turn takes ten times as long.
-        """
-        texts = ["nan" if (text := str(cell)) in _PLAIN_GAPS else text for cell in self.cells]
-        joined = " ".join(texts).replace("nan", "")
-        proved = "." not in joined or marks_shown(texts[:100]) == {"."}
-        if not (proved and _PLAIN_CHARACTERS.fullmatch(joined)) or self.table.decimal == ",":
-            return None
-        try:
-            values = np.array(texts, dtype=object).astype(float)
-        except ValueError:
-            return None
-        return None if (np.abs(values) > _LARGEST).any() else values
-
-    def refuse(self, index: int, problem: str) -> LupiError:
-        row = self.table.frame.index[np.argmax(self.codes == index)]
-        shown = tidy(self.cells[index])[:40]
-        return LupiError(f"{self.table.place(self.name, row)}: {shown!r} {problem}")
+_DECIMAL = re.compile(r"(-?\d+)[.,](\d+)")
+_GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
 
 
 def column_kind(table: Table, name: str) -> Literal["number", "category", "date"]:
-    """What the column mostly holds. A few stray words do not turn numbers into categories."""
+    """What the column mostly holds. Stray words do not turn measurements into categories."""
     dtype = table.frame[name].dtype
     if isinstance(dtype, pd.CategoricalDtype) or dtype.kind == "b":
         return "category"
     if dtype.kind in "iufmM":
         return "date" if dtype.kind in "mM" else "number"
-    column = _Distinct.of(table, name)
-    if column.plain_values() is not None:
-        return "number"
-    counts = np.bincount(column.codes)
-    numbers: dict[object, int] = {}
-    words: dict[object, int] = {}
-    for cell, count in zip(column.cells, counts, strict=True):
-        if not is_gap(cell, among_numbers=True):
-            (numbers if is_number(cell) else words)[cell] = int(count)
-    numeric, worded = sum(numbers.values()), sum(words.values())
+    cells, codes = _distinct(table, name)
+    numbers, words = [], []
+    for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
+        if is_number(cell) and not str(cell).rstrip().endswith("-"):
+            numbers.append(count)
+        elif not is_gap(cell, among_numbers=True):
+            words.append((cell, count))
+    numeric, worded = sum(numbers), sum(count for _, count in words)
     if not words:
-        only_gaps = all(map(is_gap, column.cells))
-        return "number" if numbers or only_gaps else "category"
-    if sum(count for cell, count in words.items() if is_date(cell)) > (numeric + worded) / 2:
+        return "number" if numbers or all(map(is_gap, cells)) else "category"
+    if sum(count for cell, count in words if is_date(cell)) > (numeric + worded) / 2:
         return "date"
-    measured = len(numbers) > 10 and numeric > worded and (len(words) <= 10 or numeric > 9 * worded)
-    return "number" if measured or (len(numbers) > 2 and numeric > 19 * worded) else "category"
+    # As levels, numbers that are many or that seldom repeat would be lost.
+    measured = len(numbers) > min(10, max(2, numeric / 2))
+    prose = sum(not is_quantity(cell) for cell, _ in words) > 10 and numeric <= 9 * worded
+    strays = len(numbers) > 2 and numeric > 19 * worded
+    return "number" if (measured and not prose) or strays else "category"
 
 
 def read_numbers(
@@ -103,22 +65,17 @@ def read_numbers(
         values = series.to_numpy(dtype=float, na_value=np.nan)
         if not (np.abs(values) > _LARGEST).any():
             return values, None
-    column = _Distinct.of(table, name)
-    if (plain := column.plain_values()) is not None:
-        return plain[column.codes], table.decimal or next(
-            iter(marks_shown(column.cells[:100])), None
-        )
-    mark = table.decimal or _decimal_mark(column, usual)
-    values = np.full(len(column.cells), np.nan)
-    for index, cell in enumerate(column.cells):
-        value = parse_number(cell, mark or ".")
-        if value is None and not is_gap(cell, among_numbers=True):
-            raise column.refuse(index, _not_a_number(cell, mark))
-        if value is not None and abs(value) > _LARGEST:
-            raise column.refuse(index, "is infinite or too large. Correct it, or empty the cell.")
-        values[index] = np.nan if value is None else value
-    _check_one_currency(column)
-    return values[column.codes], mark
+    cells, codes = _distinct(table, name)
+    mark = table.decimal or _decimal_mark(table, cells, usual)
+    values = np.array([parse_number(cell, mark or ".") for cell in cells], dtype=float)
+    for row, cell in cells[~(np.abs(values) <= _LARGEST)].items():
+        if not is_gap(cell, among_numbers=True):
+            raise _refusal(table, name, row, _not_a_number(cell, mark or "."))
+    first, *others = dict.fromkeys(CURRENCY.findall("".join(map(str, cells)))) or [""]
+    if others:
+        row = next(row for row, cell in cells.items() if others[0] in str(cell))
+        raise _refusal(table, name, row, f"is not in {first} like the others. Use one currency.")
+    return values[codes], mark
 
 
 def typed_frame(table: Table) -> pd.DataFrame:
@@ -135,67 +92,88 @@ def typed_frame(table: Table) -> pd.DataFrame:
 
 def read_labels(table: Table, name: str) -> np.ndarray:
     """The column as text, with "" for gaps. Codes such as 3 and 3.0 get one spelling."""
-    column = _Distinct.of(table, name)
-    labels = ["" if is_gap(cell) else label_of(cell) for cell in column.cells]
-    return np.array(labels, dtype=object)[column.codes]
+    cells, codes = _distinct(table, name)
+    return np.array(["" if is_gap(cell) else label_of(cell) for cell in cells], dtype=object)[codes]
 
 
 def label_of(cell: object) -> str:
-    """One cell as a label."""
+    """One cell as a label, as it was written. Only a whole number loses its ``.0``."""
     text = tidy(cell)
-    whole, _, fraction = text.replace(",", ".").partition(".")
-    if whole.removeprefix("-").isdecimal() and fraction.isdecimal() and not is_ambiguous(text):
-        return f"{whole}.{fraction}".rstrip("0").removesuffix(".")
-    return text
+    if not (number := _DECIMAL.fullmatch(text)) or is_ambiguous(text):
+        return text
+    return f"{number[1]}.{number[2]}" if number[2].strip("0") else number[1]
 
 
 def merge_cases(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
     """Labels with Yes and yes as one, in its commonest spelling, and the spellings replaced."""
     counts = Counter(labels[labels != ""])
-    usual: dict[str, str] = {}
+    spellings = defaultdict(list)
     for label in sorted(counts, key=lambda label: (-counts[label], label)):
-        usual.setdefault(label.casefold(), label)
-    # Where case is all that differs, as in AA, Aa and aa, it is the meaning.
-    if len(usual) in (1, len(counts)):
-        return labels, []
-    merged = np.array([usual.get(label.casefold(), "") for label in labels], dtype=object)
-    return merged, sorted(set(counts) - set(usual.values()))
+        spellings[label.casefold()].append(label)
+    careless = all(len(group) > 1 for group in spellings.values())
+    usual: dict[str, str] = {}
+    for key, (first, *others) in spellings.items():
+        # Case is the meaning in Aa, and in Co beside CO if other labels keep to one spelling.
+        symbols = len(key) <= 2 and not careless and any(counts[other] >= 5 for other in others)
+        if len(spellings) > 1 and not (symbols or _GENOTYPE.fullmatch(key)):
+            usual |= dict.fromkeys(others, first)
+    return np.array([usual.get(label, label) for label in labels], dtype=object), sorted(usual)
 
 
-def _decimal_mark(column: _Distinct, usual: str | None) -> str | None:
+def loosely(label: str) -> str:
+    """A decimal without its last zeros, or a word without its letter case."""
+    if _DECIMAL.fullmatch(label) and not is_ambiguous(label):
+        return label.rstrip("0")
+    return label.casefold()
+
+
+def level_codes(labels: Sequence[str] | np.ndarray, levels: Sequence[str]) -> np.ndarray:
+    """The position of each label's level, or else of the only level like it, or else -1."""
+    exact = {level: code for code, level in enumerate(levels)}
+    alike = Counter(map(loosely, levels))
+    loose = {loosely(level): code for level, code in exact.items() if alike[loosely(level)] == 1}
+    codes = {label: exact.get(label, loose.get(loosely(label), -1)) for label in set(labels)}
+    return np.array([codes[label] for label in labels], dtype=np.int64)
+
+
+def _distinct(table: Table, name: str) -> tuple[pd.Series, np.ndarray]:
+    """Each distinct cell under its first line, to be interpreted once, and each row's code."""
+    column = table.frame[name].astype(object)
+    try:
+        codes = pd.factorize(column, use_na_sentinel=False)[0]
+    except TypeError:
+        codes = pd.factorize(column.map(tidy))[0]
+    return column.iloc[np.unique(codes, return_index=True)[1]], codes
+
+
+def _decimal_mark(table: Table, cells: pd.Series, usual: str | None) -> str | None:
     """The mark that the column proves; failing that, what the rest of the file suggests."""
-    if shown := marks_shown(column.cells):
-        if len(shown) == 1:
-            return shown.pop()
-        votes = Counter(mark for cell in column.cells for mark in marks_shown([cell]))
+    if votes := Counter(islice(marks_shown(cells), 100)):
         return votes.most_common(1)[0][0]
-    doubtful = [index for index, cell in enumerate(column.cells) if is_ambiguous(cell)]
-    if not doubtful:
+    row = next((row for row, cell in cells.items() if is_ambiguous(cell)), None)
+    if row is None:
         return None
-    table, sign = column.table, "," if "," in str(column.cells[doubtful[0]]) else "."
     if mark := table.mark or usual:
         return mark
+    sign = "," if "," in cells[row] else "."
     if table.delimiter == "," or (sign == "." and table.delimiter != ";"):
         return "."
-    raise column.refuse(
-        doubtful[0],
-        f"is ambiguous: {sign!r} could be the decimal mark or separate thousands. "
-        "Say which is the decimal mark with --decimal (decimal= in Python).",
-    )
+    problem = f"is ambiguous: {sign!r} could be the decimal mark or separate thousands."
+    remedy = "Say which is the decimal mark with --decimal (decimal= in Python)."
+    raise _refusal(table, cells.name, row, f"{problem} {remedy}")
 
 
-def _not_a_number(cell: object, mark: str | None) -> str:
+def _not_a_number(cell: object, mark: str) -> str:
+    if parse_number(cell, mark) is not None:
+        return "is infinite or too large. Correct it, or empty the cell."
     if is_number(cell):
         return f"does not use the column's decimal mark, {mark!r}. Write every number alike."
     return (
-        "is not a number, and this column is read as numbers. Correct or empty the cell, or "
-        "name the column in --categorical or --ignore."
+        "is not a number, and this column is read as numbers. Write one in its place (for a "
+        "limit of detection, half of it is usual), empty the cell if nothing is known, or name "
+        "the column in --categorical or --ignore."
     )
 
 
-def _check_one_currency(column: _Distinct) -> None:
-    first = None
-    for index, cell in enumerate(column.cells):
-        for symbol in CURRENCIES if isinstance(cell, str) else "":
-            if symbol in str(cell) and symbol != (first := first or symbol):
-                raise column.refuse(index, f"is not in {first} like the others. Use one currency.")
+def _refusal(table: Table, name: str, row: int, problem: str) -> LupiError:
+    return LupiError(f"{table.place(name, row)}: {tidy(table.frame[name][row])[:40]!r} {problem}")

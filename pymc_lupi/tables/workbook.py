@@ -13,7 +13,7 @@ from pymc_lupi.tables.cells import fold
 from pymc_lupi.tables.layout import Row
 from pymc_lupi.tables.limits import MAX_UNPACKED_BYTES, check_shape
 
-_EXTENT = re.compile(rb'<dimension ref="[A-Z]+\d+:([A-Z]+)(\d+)"')
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>\s*<(?:v|is|f)\b')
 
 
 def sheet_rows(
@@ -65,11 +65,11 @@ def _check_size(data: bytes, source: str) -> None:
                 f"{source} unpacks to more than the limit of {MAX_UNPACKED_BYTES // 2**30} GB. "
                 "Save only the sheet and the columns that you need."
             )
-        for name in archive.namelist():
-            if name.startswith("xl/worksheets/"):
-                with archive.open(name) as member:
-                    extent = _EXTENT.search(member.read(4096))
-                # Formatting alone widens the extent, so only its area is held to the limit.
-                if extent and int(extent[2]) > 1_000:
-                    width = sum(26**i * (c - 64) for i, c in enumerate(reversed(extent[1])))
-                    check_shape(int(extent[2]), width, source)
+        for name in (n for n in archive.namelist() if n.startswith("xl/worksheets/")):
+            # The sheet's stated extent will not do: formatting alone widens it.
+            rows, letters = 0, {b"A"}
+            for cell in _FILLED_CELL.finditer(archive.read(name)):
+                rows = max(rows, int(cell[2]))
+                letters.add(cell[1])
+            width = max(sum(26**i * (c - 64) for i, c in enumerate(s[::-1])) for s in letters)
+            check_shape(rows, width, source)

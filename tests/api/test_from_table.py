@@ -73,6 +73,51 @@ def test_predicting_says_what_it_could_not_read(result):
         result.predict({"x": [50]})
 
 
+def test_a_file_of_new_rows_is_predicted_row_for_row(result, tmp_path):
+    new = pd.DataFrame({"id": [None, "a", None, "b", "c"], "x": [None, 30, None, 70, None]})
+    new["site"] = [None, "north", None, "south", None]
+    new.to_csv(tmp_path / "new.csv", index=False)
+    with pytest.warns(UserWarning, match="is missing in 3"):
+        from_file, from_frame = map(result.predict, (tmp_path / "new.csv", new))
+    pd.testing.assert_frame_equal(from_file, from_frame)
+    assert from_file["mean"][0] == pytest.approx(rows(1)["cost"].mean(), abs=5)
+
+
+def test_new_files_are_read_in_the_table_s_encoding(tmp_path):
+    path = tmp_path / "t.csv"
+    rows(1).replace({"north": "север"}).to_csv(path, index=False, encoding="cp1251")
+    pair = lupi.from_table(path, target="cost", privileged="lab", encoding="cp1251")
+    assert "север" in pair.table.features[1].levels
+    for encode in (pair.encode, pair.encode.holdout):
+        np.testing.assert_array_equal(encode(path)["x"], pair.x)
+
+
+def test_fifty_classes_are_taken():
+    frame = rows(1).assign(cost=[f"c{row % 50}" for row in range(150)])
+    pair = lupi.from_table(frame, target="cost", privileged="lab")
+    assert len(pair.classes) == len(restore_pair(pair.table).classes) == 50
+
+
+@pytest.mark.parametrize(
+    ("draw", "kind", "advice"),
+    [
+        (lambda s, rng: np.exp(5 + s + rng.normal(size=200)), None, "logarithm"),
+        (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), None, "--kind number"),
+        (lambda s, rng: rng.negative_binomial(3, 3 / (3 + np.exp(6 + s))), None, "--kind count ("),
+        (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), "count", None),
+        (lambda s, rng: rng.negative_binomial(2, 2 / (2 + np.exp(1 + s))), None, None),
+        (lambda s, rng: rng.normal(170 + 5 * s, 5).round(), None, None),
+        (lambda s, rng: rng.normal(s), None, None),
+    ],
+)
+def test_a_likelihood_that_does_not_suit_the_target_is_pointed_out(draw, kind, advice):
+    rng = np.random.default_rng(1)
+    x, lab = rng.normal(size=(2, 200))
+    table = {"x": x, "lab": lab, "y": draw(0.6 * (x + lab), rng)}
+    found = lupi.from_table(table, target="y", privileged="lab", kind=kind).table.warnings
+    assert [advice in warning for warning in found] == ([True] if advice else [])
+
+
 def test_a_holdout_is_encoded_like_the_training_rows():
     pair, new = lupi.from_table(rows(1), target="cost", privileged="lab"), rows(2, 60)
     expected = new["cost"] - least_squares(new)[0] @ least_squares(rows(1))[1]

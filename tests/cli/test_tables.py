@@ -2,6 +2,7 @@
 
 import io
 import json
+import runpy
 
 import numpy as np
 import pandas as pd
@@ -69,6 +70,23 @@ def test_predict_keeps_its_input(folder):
     assert (done.exit_code, (folder / "new.csv").read_text()[:3]) == (2, "who")
 
 
+def test_predict_keeps_rows_in_place_and_warns_of_negative_values(tmp_path):
+    x, lab, noise = np.random.default_rng(1).normal(size=(3, 60))
+    table, run, script = (tmp_path / name for name in ("t.csv", "run.nc", "models.py"))
+    frame = pd.DataFrame({"доза": x, "lab": lab, "y": np.exp(x + noise / 3)})
+    frame.to_csv(table, index=False, encoding="cp1251")
+    arguments = ["--target", "y", "--privileged", "lab", "--encoding", "cp1251", "--method", "drop"]
+    done = invoke("compare", table, *arguments, *FAST, "--out", run, "--write-models", script)
+    assert "logarithm" in done.stdout
+    assert runpy.run_path(script)["table"].table.features[0].name == "доза"
+    table.write_bytes("id,доза,w\nP1,-,-\n,,\nP3,-4,1\nP4,,\n".encode("cp1251"))
+    done = invoke("predict", run, table, "--keep", "id")
+    found = pd.read_csv(io.StringIO(done.stdout), keep_default_na=False)
+    assert list(found["id"]) == ["P1", "", "P3", "P4"]
+    assert list(found["mean"] < 0) == [False, False, True, False]
+    assert "1 of the predictions are negative" in done.stderr
+
+
 def test_screen_ranks_a_group(folder):
     arguments = ["--target", "ill", "--privileged", "lab+age", "--json"]
     found = json.loads(invoke("screen", folder / "data.csv", *arguments, *FAST).stdout)
@@ -91,6 +109,7 @@ def test_edited_models_are_not_overwritten(folder):
         (["--target", "ill", "--privileged", "lab,ill"], "two roles"),
         ([*COLUMNS, "--names", "a,b"], "2 names were given"),
         ([*COLUMNS, "--decimal", ";"], "decimal mark"),
+        ([*COLUMNS, "--encoding", "ascii"], "cannot be read as ascii"),
         (["--target", "ill"], "--privileged"),
     ],
 )

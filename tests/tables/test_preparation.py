@@ -95,6 +95,64 @@ def test_useless_columns_are_left_out_with_the_reason():
     assert prepared({"number": np.arange(N)}, features="number").x.shape == (N, 1)
 
 
+@pytest.mark.parametrize(
+    ("name", "start", "used"),
+    [
+        ("year", 1801, True),
+        ("Jahr", 1800, True),
+        ("day", 1, True),
+        ("dose", 20, True),
+        ("X", 2, False),
+        ("patient", 1001, False),
+        ("id", 1960, False),
+    ],
+)
+def test_only_an_identifier_is_left_out_for_rising_by_one(name, start, used):
+    features = prepared({name: start + np.arange(N)}).record.features
+    assert (name in [column.name for column in features]) is used
+
+
+def test_a_spreadsheet_s_day_numbers_are_dates():
+    days = 45000 + np.round(100 * NOISE)
+    columns = {"visit_date": days, "AdmitDate": days + 0.25, "salary": days, "validated": days}
+    record = prepared(columns | {"days_from_date": days - 45000}).record
+    assert [left.name for left in record.left_out_columns] == ["visit_date", "AdmitDate"]
+    assert prepared(columns, features="visit_date").x.shape == (N, 1)
+
+
+@pytest.mark.parametrize(
+    "levels", [["AA", "Aa", "aa", "unknown"], ["Ca", "K", "Na", "Mg"], ["1.1", "1.10", "01", "1"]]
+)
+def test_labels_that_look_alike_stay_apart(levels):
+    labels = np.resize(levels, N)
+    found = prepared({"y": labels, "v": labels[::-1]}, categorical=["y", "v"])
+    np.testing.assert_array_equal(np.array(found.record.target.levels)[found.y], labels)
+    column = found.record.features[1]
+    for level in levels:
+        x = encode_features(read_table({"v": [level]}), [column])[0][0]
+        assert [*(x > 0)] == [level == other for other in column.levels[1:]]
+        ones = prepared({"y": labels}, categorical="y", positive=[level]).y
+        np.testing.assert_array_equal(ones, labels == level)
+
+
+def test_a_number_is_one_class_however_it_is_spelled():
+    y = np.resize(["0.5", "0.50", "1.5", "2.5"], N)
+    np.testing.assert_array_equal(prepared({"y": y}, positive=[0.5]).y, np.arange(N) % 4 < 2)
+    column = prepared({"v": np.resize([0.5, 1.5], N)}, categorical="v").record.features[1]
+    x, surprises = encode_features(read_table({"v": ["0.50", "1,50"]}), [column])
+    assert (x.tolist(), surprises) == ([[-0.5], [0.5]], [])
+
+
+def test_a_rare_level_is_not_taken_for_a_common_one():
+    labels = [f"1.{i % 9 + 1}" for i in range(N - 3)] + ["1.10", "alpha", "beta"]
+    x = prepared({"v": labels}, categorical="v").x[:, 1:]
+    assert len(np.unique(x[[0, -3, -1]], axis=0)) == 3
+
+
+def test_a_class_that_was_read_as_a_gap_is_named():
+    assert "They hold NA;" in prepared({"y": np.resize(["EU", "NA", "AS"], N)}).record.warnings[0]
+
+
 def test_a_column_of_ticks_and_blanks_is_kept():
     ticked = np.where(AGE > 0, "x", "")
     np.testing.assert_array_equal(prepared({"ticked": ticked}).x[:, 1] < 0, AGE > 0)

@@ -65,6 +65,12 @@ def inserted(content, line, extra):
     return "\n".join([*lines[:line], extra, *lines[line:]])
 
 
+def written_by_r(frame, separator):
+    named = frame.set_axis([str(row + 1) for row in frame.index])
+    content = text(named, sep=separator, index=True, na_rep="NA", quoting=csv.QUOTE_NONNUMERIC)
+    return content.removeprefix(f'""{separator}')
+
+
 TEXTS = {
     "plain": text,
     "tabs": lambda f: text(f, sep="\t"),
@@ -99,6 +105,8 @@ TEXTS = {
     "index": lambda f: text(f, index=True),
     "index saved twice": lambda f: text(f.reset_index(names="Unnamed: 0"), index=True),
     "row names of R": lambda f: text(f, sep="\t", index=True).removeprefix("\t"),
+    "R with commas": lambda f: written_by_r(f, ","),
+    "R with spaces": lambda f: written_by_r(f, " "),
     "trailing separator": lambda f: text(f).replace("\n", ",\n"),
 }
 ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
@@ -161,6 +169,124 @@ def test_skipped_lines_are_reported(frame, tmp_path):
         "Skipped line 1 (above the header).",
         "Skipped line 43, 44 (a note or total below the data).",
     )
+
+
+def test_r_s_spaces_win_over_commas_in_every_label(tmp_path):
+    (tmp_path / "t.txt").write_text('"stage" "y"\n"1" "Adult, 0 egg" 1\n"2" "Adult, 1 egg" 2\n')
+    assert read_table(tmp_path / "t.txt").frame["stage"].tolist() == [
+        "Adult, 0 egg",
+        "Adult, 1 egg",
+    ]
+
+
+UNITS = "unit,x,y\nu1,1,10\nu2,2,20\nu3,6,60\n"
+
+
+@pytest.mark.parametrize(
+    ("last", "kept"),
+    [
+        ("Total,9,90", 0),
+        ("Total,,1234", 0),
+        ("Mean,3.0,30\nSD,2.6,26\nMin,1,10\nSource: us,,", 0),
+        ("SD,5,50", 1),
+        ("Max,5,50\nSource: us", 1),
+        ("Total,7,70\nu5,1,10", 2),
+        ("average,7,70\nu5,1,10\naverage,4,40", 3),
+    ],
+)
+def test_summaries_are_told_from_data(tmp_path, last, kept):
+    (tmp_path / "t.csv").write_text(UNITS + last)
+    assert len(read_table(tmp_path / "t.csv").frame) == 3 + kept
+
+
+@pytest.mark.parametrize(
+    "last", ["average,5,12", "Total,5,50", "Mean,1,1\nSD,1,1", "N,3,3\nMean,3,30"]
+)
+def test_a_row_that_may_be_either_is_asked_about(tmp_path, last):
+    (tmp_path / "t.csv").write_text(UNITS + last)
+    with pytest.raises(LupiError, match=f"line 5: '{last.partition(',')[0]}' may be a summary"):
+        read_table(tmp_path / "t.csv")
+
+
+@pytest.mark.parametrize("gap", ["-", "<0.5", "unknown"])
+def test_a_first_row_without_numbers_is_not_taken_for_units(tmp_path, gap):
+    (tmp_path / "t.csv").write_text(f"id,x,w\nP1,{gap},{gap}\nP2,1,2\nP3,3,4\n")
+    assert len(read_table(tmp_path / "t.csv").frame) == 3
+
+
+@settings(max_examples=60, derandomize=True, deadline=None, database=None)
+@given(
+    st.lists(
+        st.tuples(
+            st.sampled_from(["", "P1", "P2", "Total", "Mean"]),
+            *[st.sampled_from(["", "-", "NA", "1", "2.5"])] * 2,
+        ),
+        min_size=1,
+        max_size=6,
+    ),
+    st.sampled_from([",", ";", "\t"]),
+    st.booleans(),
+)
+def test_every_row_is_kept_for_predicting(tmp_path_factory, rows, separator, header):
+    names, path = ["id", "x", "w"], tmp_path_factory.getbasetemp() / "new.csv"
+    path.write_text("".join(separator.join(row) + "\n" for row in [names] * header + rows))
+    if header or any(map(any, rows)):
+        table = read_table(path, names=None if header else names, expected="xw", every_row=True)
+        assert [*map(tuple, table.frame.to_numpy())] == rows
+
+
+@pytest.mark.parametrize(
+    ("content", "x"),
+    [
+        ('x\n\n1\n\n2\n""\n\n', ["", "1", "", "2", ""]),
+        ("x,w\r\r\n1,1\r\r\n2,2\r\r\n", ["1", "2"]),
+        (
+            "Title\nx,w,v\nkg,cm,s\n,,\n" + "1,1,1\n" * 5 + "Total,5,5\n,,\nSource: us\n",
+            ["", *"11111"],
+        ),
+        ("id,x,w\nP1,late,late\nP2,1,1\nP3,2,2\n", ["late", "1", "2"]),
+    ],
+)
+def test_what_cannot_be_a_row_is_not_predicted(tmp_path, content, x):
+    (tmp_path / "t.csv").write_bytes(content.encode())
+    assert read_table(tmp_path / "t.csv", expected="x", every_row=True).frame["x"].tolist() == x
+
+
+def test_a_sheet_s_blank_rows_are_kept_for_predicting(tmp_path):
+    rows = pd.DataFrame({"id": [None, "a", None, "b"], "x": [None, 1, None, None], "w": None})
+    rows.to_excel(tmp_path / "t.xlsx", index=False)
+    table = read_table(tmp_path / "t.xlsx", expected="xw", every_row=True)
+    assert table.frame["id"].tolist() == ["", "a", "", "b"]
+
+
+@pytest.mark.parametrize("encoding", ENCODINGS)
+@pytest.mark.parametrize("label", ["€5", "ÅÄÖ", "±", "“é”"])
+def test_short_labels_survive_each_encoding(tmp_path, encoding, label):
+    (tmp_path / "t.csv").write_bytes(("a,b\n" + f"1,{label}\n" * 13).encode(encoding))
+    assert set(read_table(tmp_path / "t.csv").frame["b"]) == {label}
+
+
+def test_another_encoding_can_be_named(tmp_path):
+    (tmp_path / "t.csv").write_bytes("город,b\nОмск,1\n".encode("cp1251"))
+    assert read_table(tmp_path / "t.csv", encoding="cp1251").frame["город"].tolist() == ["Омск"]
+    assert "--encoding" in read_table(tmp_path / "t.csv").notes[0]
+    for wrong in ("utf-8", "klingon"):
+        with pytest.raises(LupiError, match=f"cannot be read as {wrong}"):
+            read_table(tmp_path / "t.csv", encoding=wrong)
+
+
+def test_a_named_index_is_a_column(frame, tmp_path):
+    frame.set_index("age").to_parquet(tmp_path / "t.parquet")
+    assert_same(prepared(tmp_path / "t.parquet"), frame)
+    assert_same(prepared(frame.set_index("y")), frame)
+    assert "age" not in read_table(frame.set_index("age")).frame
+
+
+def test_a_formatted_empty_cell_far_away_is_harmless(frame, tmp_path):
+    with pd.ExcelWriter(tmp_path / "t.xlsx") as writer:
+        frame.to_excel(writer, index=False)
+        writer.sheets["Sheet1"]["XFD1048576"].number_format = "0.00"
+    assert_same(prepared(tmp_path / "t.xlsx"), frame)
 
 
 def test_the_expected_names_find_a_header_of_numbers(tmp_path):

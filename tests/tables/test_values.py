@@ -1,6 +1,7 @@
 """Cells become the numbers and labels that their writer meant."""
 
 import csv
+import datetime
 import io
 
 import numpy as np
@@ -38,7 +39,8 @@ def test_formatted_numbers_are_read_back(cents, marks):
         ("１２", 12),
         ("12,34,567", 1234567),
         ("1e-3", 0.001),
-        *((cell, None) for cell in ["1,23", "0,123", "1_000", "10²", "1-2", "1.2.3", "<5", True]),
+        *((cell, None) for cell in ["1,23", "0,123", "1_000", "10²", "1-2", "1.2.3", True]),
+        *((cell, None) for cell in ["<5", "50-", "50+"]),
     ],
 )
 def test_spellings_of_numbers(cell, value):
@@ -69,6 +71,11 @@ def test_the_file_settles_an_ambiguous_number(tmp_path, content, decimal, values
         (["1", "inf"], "'inf' is infinite"),
         (["$1", "€2"], "'€2' is not in \\$"),
         (["1", "about 5", *map(str, range(30))], "'about 5' is not a number"),
+        (["1.5", *["<0.5"] * 50, "2.5", "7.1"], "'<0.5' is not a number"),
+        (["1", *[">100", "<5"] * 30, *map(str, range(30))], "'>100' is not a number"),
+        (["1", *(f"<0.{i}" for i in range(30)), *map(str, range(15))], "'<0.0' is not a number"),
+        (["1", *["not done"] * 50, *map(str, range(15))], "'not done' is not a number"),
+        (["1", "3-", *"123" * 20], "'3-' is not a number"),
     ],
 )
 def test_doubtful_numbers_are_refused_with_their_line(tmp_path, cells, cause):
@@ -84,6 +91,13 @@ def test_doubtful_numbers_are_refused_with_their_line(tmp_path, cells, cause):
     [
         (["1", "2", "3+"], "category"),
         (["+", "-", "+"], "category"),
+        (["50-", "55-", "60-"], "category"),
+        (["2.5-", "5.0-", "7.5-"], "category"),
+        (["<5", "5", "6", "7", ">7"] * 4, "category"),
+        (["Na", "Na", ""], "category"),
+        ([*map(str, range(30)), *(f"PC {i}" for i in range(12))], "category"),
+        ([f"{i}.5{'-' * (i % 3 > 0)}" for i in range(60)], "number"),
+        ([datetime.datetime(2024, 1, 2, 3), datetime.timedelta(days=2), 45000], "date"),
         ([True, False, None], "category"),
         (pd.Categorical([1, 2, 3]), "category"),
         (["1", "-", "none"], "number"),
@@ -95,21 +109,11 @@ def test_kinds_of_column(cells, kind):
     assert column_kind(read_table({"a": cells}), "a") == kind
 
 
-@settings(max_examples=300, derandomize=True, deadline=None, database=None)
-@given(
-    st.lists(
-        st.text("012.-+e ", max_size=5) | st.sampled_from(["?", "2.5"]), min_size=1, max_size=3
-    )
-)
-def test_the_short_cut_for_plain_numbers_changes_nothing(cells):
-    def outcome(extra):
-        try:
-            return read_numbers(read_table({"a": [*cells, extra]}), "a")[0].tobytes()
-        except LupiError as error:
-            return str(error)
-
-    # Both are gaps, but only the first is plain.
-    assert outcome("") == outcome("n/a")
+@settings(max_examples=100, derandomize=True, deadline=None, database=None)
+@given(st.lists(st.floats(-1e100, 1e100) | st.none(), min_size=1, max_size=8))
+def test_what_python_prints_is_read_back(values):
+    table = read_table({"a": ["NA" if value is None else repr(value) for value in values]})
+    np.testing.assert_array_equal(read_numbers(table, "a")[0], np.array(values, dtype=float))
 
 
 def test_a_label_has_one_spelling():
@@ -117,10 +121,28 @@ def test_a_label_has_one_spelling():
     assert read_labels(table, "a").tolist() == [*"3333", "None", "", "", "Köln", "30"]
 
 
-def test_letter_case_is_merged_unless_it_is_the_meaning():
-    merged, replaced = merge_cases(np.array(["Yes", "yes", "Yes", "no", ""], dtype=object))
-    assert (merged.tolist(), replaced) == (["Yes", "Yes", "Yes", "no", ""], ["yes"])
-    assert merge_cases(np.array(["AA", "Aa", "aa"], dtype=object))[0].tolist() == ["AA", "Aa", "aa"]
+def test_a_label_that_resembles_a_gap_or_another_label_is_kept():
+    kept = ["Na", "Nan", "Null", "NAT", "None", "1.1", "1.10", "01", "1"]
+    gaps = ["NA", "na", "N/A", "nan", "NaN", "NULL", "null", "NaT"]
+    assert read_labels(read_table({"a": kept + gaps}), "a").tolist() == kept + [""] * len(gaps)
+
+
+@pytest.mark.parametrize(
+    ("labels", "replaced"),
+    [
+        (["Yes", "yes", "Yes", "no", ""], ["yes"]),
+        (["Male", "male", "Female"] * 9, ["male"]),
+        (["M", "m", "F", "f"] * 9, ["f", "m"]),
+        (["Yes", "No"] * 9 + ["no"], ["no"]),
+        (["AA", "Aa", "aa"], []),
+        (["AA", "Aa", "aa", "unknown", "Unknown"], ["unknown"]),
+        (["AaBb", "aabb", "AABB", "A/a", "a/a", "none"], []),
+        (["Co", "CO", "Fe"] * 9, []),
+    ],
+)
+def test_letter_case_is_merged_unless_it_is_the_meaning(labels, replaced):
+    merged, found = merge_cases(np.array(labels, dtype=object))
+    assert (found, set(merged)) == (replaced, set(labels) - set(replaced))
 
 
 def test_written_text_is_never_a_formula():
