@@ -157,26 +157,30 @@ def _subject(
             options=table,
         )
         return {"pair": models, **keywords, **pair.keywords(files)}
-    if misplaced := list(given(table)):
+    if misplaced := [name for name in given(table) if name != "encoding" or not checks.holdout]:
         flag = misplaced[0].replace("_", "-")
         raise LupiError(f"--{flag} is for tables. Leave it out when the models come from a file.")
     keywords = models_from_files(source, pair, files) | pair.keywords(files)
     if privileged is not None:
         keywords["privileged"] = tuple(comma_separated(privileged))
     if checks.holdout is not None:
-        keywords["holdout"] = _holdout(checks.holdout, files)
+        keywords["holdout"] = _holdout(checks.holdout, files, keywords.get("pair"), table.encoding)
     if checks.groups is not None:
         keywords["groups"] = _groups(checks.groups, source, files)
     return keywords
 
 
-def _holdout(text: str, files: ModelFiles) -> Any:
+def _holdout(text: str, files: ModelFiles, pair: Any, encoding: str | None) -> Any:
     if reference := Reference.parse(text):
         return files.called(reference.path, reference.name or "holdout")
     from pymc_lupi.tables.reading import read_table
     from pymc_lupi.tables.values import typed_frame
 
-    return typed_frame(read_table(Path(text)))
+    if record := getattr(pair, "table", None):
+        # A table's pair knows which columns are codes, so it takes the cells as written.
+        encoding = encoding or record.encoding
+        return read_table(Path(text), encoding=encoding, expected=[record.target.name])
+    return typed_frame(read_table(Path(text), encoding=encoding))
 
 
 def _groups(text: str, source: str | None, files: ModelFiles) -> Any:

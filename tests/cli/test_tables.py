@@ -2,7 +2,6 @@
 
 import io
 import json
-import runpy
 
 import numpy as np
 import pandas as pd
@@ -78,7 +77,9 @@ def test_predict_keeps_rows_in_place_and_warns_of_negative_values(tmp_path):
     arguments = ["--target", "y", "--privileged", "lab", "--encoding", "cp1251", "--method", "drop"]
     done = invoke("compare", table, *arguments, *FAST, "--out", run, "--write-models", script)
     assert "logarithm" in done.stdout
-    assert runpy.run_path(script)["table"].table.features[0].name == "доза"
+    (frame + 0.1).to_csv(table := tmp_path / "new.csv", index=False, encoding="cp1251")
+    done = invoke("compare", script, "--holdout", table, *FAST, "--json")
+    assert json.loads(done.stdout)["gain"]["method"] == "holdout"
     table.write_bytes("id,доза,w\nP1,-,-\n,,\nP3,-4,1\nP4,,\n".encode("cp1251"))
     done = invoke("predict", run, table, "--keep", "id")
     found = pd.read_csv(io.StringIO(done.stdout), keep_default_na=False)
