@@ -5,6 +5,7 @@ import json
 import pytest
 
 import pymc_lupi as lupi
+from tests.storage.format_1 import make_methods
 from tests.storage.format_1.make import FOLDER, facts_of
 
 NAMES = ("fit", "ranking", "comparison", "table", "screening", "first_look")
@@ -29,6 +30,15 @@ def test_the_numbers_the_draws_and_the_predictions_are_unchanged(name):
     # A marginalised prediction draws the PI afresh, with a Monte Carlo error of about 0.015.
     assert now.pop("predicted", []) == pytest.approx(then.pop("predicted", []), abs=0.06)
     assert_still_says(now, then)
+
+
+@pytest.mark.parametrize("method", make_methods.RUNS)
+def test_a_table_run_of_each_method_predicts_as_it_did(method):
+    then = json.loads((make_methods.FOLDER / f"{method}.json").read_text())
+    result = lupi.load(make_methods.FOLDER / f"{method}.nc")
+    with pytest.warns(UserWarning, match="the average stands in"):
+        predicted = make_methods.predictions_of(result)
+    assert_still_says({"json": result.to_dict(), "predicted": predicted}, then)
 
 
 @pytest.mark.parametrize("name", NAMES)
