@@ -1,13 +1,22 @@
 """How often the whole pipeline is wrong, over many simulated data sets. Run with -s for counts."""
 
 from collections import Counter
+from operator import itemgetter
 
 import numpy as np
 import pymc as pm
 import pytest
+from scipy import stats
 
 import pymc_lupi as lupi
-from tests.api.comparing.regressions import compare, linear_pair, linear_rows
+from tests.api.comparing.regressions import (
+    compare,
+    linear_pair,
+    linear_rows,
+    posterior,
+    predictive,
+    with_pi,
+)
 from tests.cases.pair_cases import known_noise
 
 pytestmark = pytest.mark.slow
@@ -95,3 +104,23 @@ def test_how_often_the_verdict_is_to_deploy(make, count, least, most):
     print(f"\n{make.__name__}: {dict(verdicts)}")
     assert least <= verdicts["deploy_lupi"] / count <= most
     assert not verdicts["unreliable"]
+
+
+def test_the_gain_s_interval_holds_at_a_moderate_effect():
+    """The oracle's gain from one covariate, whose estimate and standard error fall together."""
+    truths, gains = [], []
+    for seed in range(DATA_SETS):
+        rows, new = (
+            linear_rows([seed, size], size, effect=0.45, link=0.0, noise=1.0) for size in (50, 5000)
+        )
+        never, always = (
+            stats.norm.logpdf(new["y"], *predictive(x(new), *posterior(x(rows), rows["y"], 1), 1))
+            for x in (itemgetter("x"), with_pi)
+        )
+        truths.append(np.mean(always - never))
+        gains.append(compare(linear_pair(rows, 1.0, 1.0), random_seed=seed).oracle_gain)
+    lower, upper = np.array([(gain.lower, gain.upper) for gain in gains]).T
+    for name, truth in (("the average gain", np.mean(truths)), ("each fit's", np.array(truths))):
+        misses = int(np.sum(truth < lower)), int(np.sum(truth > upper))
+        print(f"\n{name}: below and above the interval {misses}")
+        assert max(misses) <= stats.binom.isf(0.01, DATA_SETS, 0.025)
