@@ -47,7 +47,7 @@ def warn_of_negatives(target: Target, means: np.ndarray) -> None:
         warnings.warn(
             f"{count} of the predictions are negative, though {target.name} never is. "
             + _remedy(target),
-            stacklevel=3,
+            stacklevel=5,
         )
 
 

@@ -31,7 +31,6 @@ def predict(
     """Predict each row of a new table with the deployed model of a saved run."""
     import pandas as pd
 
-    from pymc_lupi.api.table_family import warn_of_negatives
     from pymc_lupi.tables.writing import csv_text
 
     check_outputs([out], [run, table])
@@ -44,8 +43,6 @@ def predict(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         predictions = result.predict(rows).reset_index(drop=True)
-        if trained.target.kind == "number":
-            warn_of_negatives(trained.target, predictions["mean"].to_numpy())
     for line in dict.fromkeys([*rows.notes, *(str(w.message) for w in caught), *_cautions(result)]):
         typer.echo(line, err=True)
     frame = pd.concat([kept, predictions], axis="columns")

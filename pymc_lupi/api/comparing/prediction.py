@@ -17,6 +17,7 @@ from pymc_lupi.api.comparing.problem import as_pair, model_of, prepare
 from pymc_lupi.api.fit import Fit
 from pymc_lupi.api.options import child_seed
 from pymc_lupi.api.pair import Pair
+from pymc_lupi.api.table_family import warn_of_negatives
 from pymc_lupi.api.table_rows import TableEncoder
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.comparison import ComparisonRecord
@@ -85,6 +86,7 @@ def _frame(record: ComparisonRecord, columns: Arrays, new_rows: Any) -> pd.DataF
     if record.table and record.table.target.kind == "number":
         units = record.table.target
         columns = {name: units.center + units.scale * array for name, array in columns.items()}
+        warn_of_negatives(units, columns["mean"])
     shape = next(iter(columns.values())).shape
     own = isinstance(new_rows, pd.DataFrame) and len(new_rows) == shape[0]
     index = new_rows.index if own else pd.RangeIndex(shape[0])
