@@ -4,6 +4,7 @@ Only what is known to be a summary is kept. Even the total log likelihood of eac
 a few thousand such equations can be solved for the rows of a small table.
 """
 
+import hashlib
 import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -45,7 +46,19 @@ def has_training_features(table: TableRecord | None) -> bool:
 
 
 def _fit(fit: FitRecord, rows: int | None) -> FitRecord:
-    return replace(fit, trace=_draws(fit.trace, _shareable(fit.trace, rows)))
+    return replace(
+        fit, observed=_digests(fit), trace=_draws(fit.trace, _shareable(fit.trace, rows))
+    )
+
+
+def _digests(fit: FitRecord) -> dict[str, str]:
+    """One value can be guessed from its digest, so those of single values are joined."""
+    values = fit.trace["observed_data"].data_vars if "observed_data" in fit.trace.children else {}
+    singles = [str(name) for name, x in values.items() if x.size == 1]
+    if len(singles) < 2:
+        return fit.observed
+    joint = hashlib.sha256(repr(sorted(fit.observed.values())).encode()).hexdigest()[:16]
+    return fit.observed | dict.fromkeys(singles, joint)
 
 
 def _comparison(record: ComparisonRecord) -> ComparisonRecord:
@@ -115,12 +128,14 @@ def _table(table: TableRecord) -> TableRecord:
         return table
     mask = partial(_masked, table)
     counts = (f"Left out {len(x.rows)} of the rows: {mask(x.reason)}." for x in table.left_out_rows)
+    warnings = tuple(map(mask, table.warnings))
+    cut = table.notes or table.left_out_rows or warnings != table.warnings
     return replace(
         table,
         left_out_columns=tuple(replace(x, reason=mask(x.reason)) for x in table.left_out_columns),
         left_out_rows=(),
-        notes=(*counts, _NOTE),
-        warnings=tuple(map(mask, table.warnings)),
+        notes=(*counts, _NOTE) if cut else (),
+        warnings=warnings,
         recipe=None if has_training_features(table) else table.recipe,
     )
 
@@ -137,8 +152,9 @@ def _redactor(table: TableRecord | None) -> Callable[[str], str]:
 
 
 def _masked(table: Any, sentence: str) -> str:
-    """The sentence without numbers and quotations, which may be cells. Columns keep their names."""
+    """The sentence without numbers and quotations, which may be cells. Names and counts stay."""
     columns = (table.target, *table.features, *table.privileged, *table.left_out_columns)
     names = sorted((re.escape(column.name) for column in columns), key=len, reverse=True)
-    pattern = rf"""(?<!\w)(?P<name>['"]?({"|".join(names)})['"]?)(?!\w|[.,]\d)|{_VALUES}"""
-    return re.sub(pattern, lambda match: match["name"] or "…", sentence)
+    kept = rf"""['"]?({"|".join(names)})['"]?|(\d+ of the )?\d+ rows"""
+    pattern = rf"(?<!\w)(?P<kept>{kept})(?!\w|[.,]\d)|{_VALUES}"
+    return re.sub(pattern, lambda match: match["kept"] or "…", sentence)

@@ -39,6 +39,7 @@ def test_a_whole_fit_runs_on_numba_by_default(caplog):
     assert type(compiled.engines["numba"].run.maker.linker).__name__ == "NumbaLinker"
 
 
+@pytest.mark.slow
 def test_a_prior_that_draws_by_rejection_gives_no_warning(caplog):
     lupi.evidence(idle_truncation()[0], random_seed=1, cores=1, tolerance=0.1)
     assert any(each.names == ["loop"] for each in program._cache.values())

@@ -50,9 +50,8 @@ def test_a_save_that_does_not_fit_keeps_the_old_file_and_the_other_outputs():
     assert {path.name for path in Path().iterdir()} == {"fit.nc", "run.nc", "run.html"}
 
 
-@pytest.mark.parametrize(
-    "streams", [("stdout", "stderr"), pytest.param(("stdout",), marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize("streams", [("stdout", "stderr"), ("stdout",)])
 def test_streams_on_a_full_disk_do_not_cost_the_files(streams):
     with Path("/dev/full").open("w") as full:
         outcome = run(10**9, **dict.fromkeys(streams, full))

@@ -11,6 +11,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pymc_lupi as lupi
+from pymc_lupi.adapter.model import compile_model
 from pymc_lupi.execution.workers import Workers
 
 SMALL = {"draws": 50, "tolerance": 0.1, "cores": 1}
@@ -44,6 +45,18 @@ def together(function, items):
 
     with ThreadPoolExecutor(len(items)) as threads:
         return list(threads.map(call, items))
+
+
+@pytest.mark.parametrize("backend", ["numpy", "numba"])
+def test_threads_that_share_a_compiled_function_get_their_own_densities(backend):
+    models = [compile_model(regression(seed), backend=backend) for seed in range(3)]
+    positions = np.linspace(-1, 1, 5)[:, None]
+
+    def densities(model):
+        return {model.log_density(positions)[1].tobytes() for _ in range(1000)}
+
+    alone = [{model.log_density(positions)[1].tobytes()} for model in models]
+    assert together(densities, models) == alone
 
 
 @pytest.mark.parametrize("backend", ["numpy", "numba"])

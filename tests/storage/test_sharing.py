@@ -141,6 +141,15 @@ def test_variables_of_single_rows_are_left_out(rest, tmp_path):
     assert list(trace["posterior"].data_vars) == ["w"]
 
 
+def test_no_digest_is_of_a_single_row(tmp_path):
+    with pm.Model() as model:
+        row_by_row(pm.Normal("w"))
+    fit = lupi.evidence(model, **SMALL)
+    loaded = shared(fit, tmp_path)
+    assert loaded.record.observed.keys() == fit.record.observed.keys()
+    assert set(loaded.record.observed.values()).isdisjoint(fit.record.observed.values())
+
+
 def test_groups_and_functions_of_parameters_stay(tmp_path):
     with pm.Model(coords={"site": list("abc")}) as model:
         effect = pm.Deterministic("effect", pm.Normal("z", dims="site") * [1.0, 2.0, 3.0])
@@ -167,13 +176,14 @@ def test_a_file_of_the_first_release_can_be_shared(name, tmp_path):
     assert all("/posterior/" in name and 30 not in x.shape for name, x in arrays.items())
     assert any(x.ndim == 3 for x in arrays.values())
     if name == "table":
+        assert loaded.to_dict() == result.to_dict()
         new = pd.DataFrame(NEW_ROWS)
         pd.testing.assert_frame_equal(loaded.predict(new), result.predict(new))
 
 
 @pytest.mark.parametrize("make", [records.screening, records.comparison])
 def test_lines_and_cells_are_left_out_of_the_words(make, tmp_path):
-    warning = "Column lab2 has the value -99917.5, and 'lab2' has 'Smith'. It may leak the target."
+    warning = "Column lab2 has the value -99917.5, and 'lab2' has 'Smith' in 2 of the 23 rows."
     table = replace(
         records.screening(names=("lab2", "b", "c", "d")).table,
         left_out_rows=(LeftOutRows((7001, 7002), "outcome is missing"),),
@@ -184,11 +194,12 @@ def test_lines_and_cells_are_left_out_of_the_words(make, tmp_path):
     loaded, text = shared(Result(record), tmp_path), record_in(tmp_path / "shared.nc")
     cells = ["7001", "7002", "7003", "7004", "99917", "smith"]
     assert [cell for cell in cells if cell in text.lower()] == []
-    masked = "Column lab2 has the value …, and 'lab2' has …. It may leak the target."
+    masked = "Column lab2 has the value …, and 'lab2' has … in 2 of the 23 rows."
     assert loaded.warnings[0] == masked
     assert "Left out 2 of the rows: outcome is missing." in loaded.record.table.notes
 
 
+@pytest.mark.slow
 def test_a_gaussian_process_predicts_from_features_that_only_a_default_file_holds(tmp_path, caplog):
     rows = {"x": X[:12], "lab": LAB[:12], "y": Y[:12]}
     pair = lupi.from_table(rows, target="y", privileged="lab", method="gp_regression")
