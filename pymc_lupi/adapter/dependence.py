@@ -1,13 +1,15 @@
 """Which parts of a model are computed from which arrays of training rows."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import walk
 from pytensor.scalar.basic import Second
+from pytensor.tensor.basic import Nonzero
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from pytensor.tensor.type import TensorType
 from pytensor.xtensor.type import XTensorType
 
@@ -117,17 +119,17 @@ def mixes_rows(
 
 
 def _arrays(readout: Readout, outputs: Sequence[Variable]) -> list[RowArray]:
-    observed = readout.compiled.target.programs.graph.observed
-    names: Mapping[Variable, str] = {root: name for name, root in observed.items()}
+    compiled = readout.compiled
+    names = {root: name for name, root in compiled.target.programs.graph.observed.items()}
+    names |= {root: root.name for root in compiled.model.data_vars}
     rows, found = readout.size, []
     for root in walk(outputs, _value_inputs):
         value = _value(readout, root)
         if value is None or rows not in value.shape:
             continue
-        axis, baked = value.shape.index(rows), isinstance(root, Constant)
+        axis, name = value.shape.index(rows), names.get(root)
         value = np.moveaxis(value, axis, 0)
-        if (value != value[0]).any() and not (baked and _selects_rows(value)):
-            name = None if baked else names.get(root, root.name)
+        if (value != value[0]).any() and (name or not _is_an_order(value)):
             found.append(RowArray(root, name, axis, value))
     return found
 
@@ -146,11 +148,15 @@ def _value_inputs(variable: Variable) -> Sequence[Variable]:
     node = variable.owner
     if node is None or isinstance(node.op, Shape | Shape_i):
         return ()
+    if isinstance(node.op, AdvancedSubtensor | AdvancedIncSubtensor | Nonzero):
+        # A fixed mask, such as that of an imputed variable, only puts values in their places.
+        return [x for x in node.inputs if not (isinstance(x, Constant) and _is_mask(x.data))]
     return node.inputs[isinstance(getattr(node.op, "scalar_op", None), Second) :]
 
 
-def _selects_rows(array: np.ndarray) -> bool:
-    """Whether it is a mask or an order of the rows, and so no data about them."""
-    if array.ndim != 1 or array.dtype.kind == "f":
-        return False
-    return array.dtype.kind == "b" or np.array_equal(np.sort(array), np.arange(len(array)))
+def _is_mask(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind == "b"
+
+
+def _is_an_order(array: np.ndarray) -> bool:
+    return array.dtype.kind in "iu" and np.array_equal(np.sort(array), np.arange(len(array)))

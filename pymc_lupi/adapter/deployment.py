@@ -132,6 +132,8 @@ class KernelDeployment:
     known: list[Readout]
     marginalization: Marginalization
     ordinary: Arrays
+    hidden: frozenset[str | None]
+    """The names of the outcomes, which no kernel is shown."""
     privileged: tuple[str, ...]
     movable: list[str] | None
     noise: dict[int, float]
@@ -150,9 +152,8 @@ class KernelDeployment:
         """The predictor, with its kernel learned from the masked rows."""
         kernel, fit = self.marginalization.kernel, self.marginalization.fit
         if fit is not None:
-            hidden = (self.model.target.outcome, self.model.target.alias)
             rows = self.ordinary | self.model.data
-            kernel = fit({name: rows[name] for name in rows if name not in hidden}, train)
+            kernel = fit({name: rows[name] for name in rows if name not in self.hidden}, train)
         if not callable(kernel):
             raise LupiError("marginalize(fit=...) must return a function kernel(rows, rng).")
         return KernelReadout(
@@ -259,11 +260,13 @@ def build_deployment(
     if always.target.losses is not None and always.target.parameters:
         # A Risk's outcomes are among the containers that no prediction reads.
         predictive = {n for r in (never, always) for n in r.reads(list(r.target.parameters))}
-        hidden |= set(always.reads([TERM])) - predictive
+        hidden |= set(always.reads([TERM])) - predictive - set(privileged)
     ordinary = {n: a for n, a in always.compiled.data.items() if n not in privileged}
     ordinary = {n: a for n, a in (never.compiled.data | ordinary).items() if n not in hidden}
     movable = always.row_inputs([TERM])
-    deployment = KernelDeployment(always, [never, always], deploy, ordinary, read, movable, {})
+    deployment = KernelDeployment(
+        always, [never, always], deploy, ordinary, frozenset(hidden), read, movable, {}
+    )
     trial = replace(deployment.whole, draws=1, movable=None, noise={})
     trial.read([TERM], always.probe(), always.training, np.random.default_rng(0), precise=True)
     return deployment

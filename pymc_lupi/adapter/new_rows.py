@@ -9,6 +9,7 @@ import pandas as pd
 from pymc_lupi.adapter.outcome import containers_read
 from pymc_lupi.adapter.readout import Arrays, Readout, Sheet
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.fingerprints import tells_rows_apart
 
 
 def read_rows(
@@ -87,19 +88,22 @@ def _numbers(column: Any, training: np.ndarray, where: str) -> np.ndarray:
 def overlap_with_training(new: Arrays, training: Arrays) -> tuple[float, np.ndarray]:
     """The share of new rows that are training rows, beyond what coincidence would give.
 
-    Also which rows those are, if that can be told: when no two training rows agree.
+    Also which rows those are, if coincidence can be ruled out.
     """
 
-    def fingerprints(rows: Arrays) -> pd.Series:
+    def table(rows: Arrays) -> pd.DataFrame:
         # Single precision, so that rows still match after a trip through a text file.
         with np.errstate(over="ignore"):
-            table = np.column_stack([rows[n].reshape(len(rows[n]), -1) for n in new]).astype("f4")
-        return pd.util.hash_pandas_object(pd.DataFrame(table), index=False)
+            columns = [rows[name].reshape(len(rows[name]), -1) for name in new]
+            return pd.DataFrame(np.column_stack(columns).astype("f4"))
 
-    ours, theirs = fingerprints(new), fingerprints(training)
+    known = table(training)
+    ours, theirs = (pd.util.hash_pandas_object(each, index=False) for each in (table(new), known))
     seen = ours.isin(theirs).to_numpy()
     if np.array_equal(np.sort(ours), np.sort(theirs)):
         return 1.0, seen
     chance = theirs.duplicated(keep=False).mean()
+    if not chance or tells_rows_apart(known.to_numpy()):
+        return float(seen.mean()), seen
     margin = 3 * np.sqrt(chance * (1 - chance) * (1 / len(ours) + 1 / len(theirs)))
-    return max(float(seen.mean() - chance - margin), 0.0), seen & (chance == 0)
+    return max(float(seen.mean() - chance - margin), 0.0), np.zeros_like(seen)

@@ -12,9 +12,10 @@ _COPIED_SHARE = 0.1
 
 
 def as_columns(arrays: list[np.ndarray], rows: int) -> np.ndarray:
-    """The finite columns that vary, of arrays whose first axis is the rows."""
+    """The columns that vary, of arrays whose first axis is the rows. Gaps count as 0."""
     table = np.hstack([np.empty((rows, 0)), *(array.reshape(rows, -1) for array in arrays)])
-    return table[:, np.isfinite(table).all(axis=0) & (table != table[0]).any(axis=0)]
+    table = np.where(np.isfinite(table), table, 0.0)
+    return table[:, (table != table[0]).any(axis=0)]
 
 
 def among(columns: np.ndarray, known: np.ndarray) -> np.ndarray:
@@ -49,7 +50,8 @@ def standardised_on_these_rows(what: str) -> str:
     """Why that voids the certificates, and what to do."""
     return (
         f"These same rows were used to centre or standardise {what}, so no certificate holds. "
-        "Use a centre and a scale that were chosen beforehand; in Bambi, center_predictors=False."
+        "Use a centre and a scale that were chosen beforehand. In Bambi, that takes "
+        "center_predictors=False, and no scale() or center()."
     )
 
 
@@ -61,8 +63,8 @@ def is_pairwise(array: np.ndarray) -> bool:
 
 def holds_a_statistic(numbers: np.ndarray, outcomes: np.ndarray, features: np.ndarray) -> bool:
     """Whether any number is a plain multiple of a mean, a spread or a ratio of spreads."""
-    numbers = np.abs(numbers[np.isfinite(numbers)])
-    numbers = numbers[~_is_round(numbers)]
+    numbers = np.abs(numbers[np.isfinite(numbers) & (numbers != 0)])
+    numbers = numbers[~(_is_round(3 * numbers) | _is_round(numbers) | _is_round(1 / numbers))]
     if not numbers.size:
         return False
     found = [f(outcomes, axis=0) for f in (np.mean, np.median, np.min, np.max, np.ptp)]
@@ -75,16 +77,30 @@ def holds_a_statistic(numbers: np.ndarray, outcomes: np.ndarray, features: np.nd
 
 
 def label_copies(table: np.ndarray) -> np.ndarray | None:
-    """One label for each set of identical rows, if many rows were copied, as by oversampling.
+    """One label for each set of identical rows, if many rows were copied, as by oversampling."""
+    labels = _labels(table)
+    many = labels.max() + 1 <= (1 - _COPIED_SHARE) * len(table)
+    return labels if many and tells_rows_apart(table) else None
 
-    Rows also agree by chance, but not when two columns each tell nearly all the others apart.
-    """
-    frame = pd.DataFrame(table)
-    labels, distinct = pd.factorize(pd.util.hash_pandas_object(frame, index=False))
-    if not _FEWEST_VALUES <= len(distinct) <= (1 - _COPIED_SHARE) * len(table):
-        return None
-    fine = table[:, frame.nunique().to_numpy() >= 0.9 * len(distinct)]
-    return labels if fine.size and not among(fine, fine[:, :1]).all() else None
+
+def tells_rows_apart(table: np.ndarray) -> bool:
+    """Whether two rows would not agree by chance: half of the columns would do, either half."""
+    frame = pd.DataFrame(table).drop_duplicates()
+    if len(frame) < _FEWEST_VALUES or frame.shape[1] < 2:
+        return False
+    # A column that stands twice, on any scale, says nothing more.
+    ranks = np.unique(frame.rank(method="dense").to_numpy(), axis=1)
+    ranks = ranks[:, np.argsort(ranks.max(axis=0), kind="stable")]
+    halves = (ranks[:, start::2] for start in (0, 1))
+    return all(half.size and _labels(half).max() + 1 >= 0.85 * len(frame) for half in halves)
+
+
+def _labels(table: np.ndarray) -> np.ndarray:
+    """Numbers the distinct rows from 0."""
+    hashes = pd.util.hash_pandas_object(
+        pd.DataFrame(np.c_[np.zeros(len(table)), table]), index=False
+    )
+    return pd.factorize(hashes)[0]
 
 
 def _is_round(numbers: np.ndarray) -> np.ndarray:

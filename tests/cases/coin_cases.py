@@ -190,6 +190,31 @@ def kernel_leaves_baked_pi(seed=0):
     return _with(seed, score) | {"deploy": lupi.marginalize(kernel)}
 
 
+def kernel_leaves_a_flag(seed=0):
+    """The PI beside the kernel's is Boolean."""
+    flag = _leaky(seed)[1] > 0.8
+
+    def score(x, x_star, y):
+        if x_star is None:
+            return x @ _tight()
+        return x @ _tight() + pm.Normal("v") * (pt.switch(flag, 2, -2) + x_star / 100)
+
+    return _with(seed, score) | {"deploy": kernel_leaves_baked_pi(seed)["deploy"]}
+
+
+def prediction_reads_a_baked_outcome(seed=0):
+    """The target's signs, computed in NumPy, are a feature."""
+    signs = 2.0 * _leaky(seed)[2] - 1
+    return _with(seed, lambda *_: pm.Normal("w", 3, 0.5) * signs)
+
+
+def binary_rows_are_copied(seed=0):
+    """No one column tells the twenty rows apart."""
+    x, x_star, y = (np.repeat(each, 10, axis=0) for each in _coins(20, 15, seed))
+    widths = iter([0.02, 1.0])
+    return _pair(np.sign(x), x_star, y, lambda *_: pm.Normal("w", 0, next(widths), shape=15))
+
+
 def rows_are_copied(seed=0):
     """Twenty rows, each oversampled ten times."""
     rows = [np.repeat(each, 10, axis=0) for each in _coins(20, 15, seed)]
@@ -225,6 +250,9 @@ COINS = {
         map_smooths_draws,
         map_redraws_from_a_fit,
         kernel_leaves_baked_pi,
+        kernel_leaves_a_flag,
+        prediction_reads_a_baked_outcome,
+        binary_rows_are_copied,
         rows_are_copied,
         loss_reads_other_rows,
     )

@@ -48,6 +48,7 @@ def test_rows_that_agree_by_chance_are_not_copies():
     rng = np.random.default_rng(0)
     dose = rng.choice(np.linspace(0, 1, 20), 200)
     assert label_copies(np.c_[dose, dose**2, rng.random(200) < dose]) is None
+    assert label_copies(np.tile(rng.integers(9, size=(200, 2)), 2) * [1, 1, 2, 3.0]) is None
     assert label_copies(rng.integers(3, size=(200, 4)) * 1.0) is None
     assert label_copies(rng.normal(size=(50, 3))[np.r_[0, :50]]) is None
     source = rng.integers(50, size=80)

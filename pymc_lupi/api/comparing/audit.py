@@ -21,6 +21,7 @@ from pymc_lupi.inference import fingerprints
 from pymc_lupi.inference.fingerprints import among, as_columns
 
 _VOID = "so no certificate holds, and leaving a row out does not hide it"
+_IMPUTED = "_unobserved"
 _HOLDOUT = "To measure the gain as it is, pass holdout=."
 
 
@@ -35,13 +36,15 @@ class Audit:
         """Why not even a holdout is unseen."""
         for side in (self.problem.never, self.problem.deployed):
             target = side.readout.target
-            outputs = [target.parameters[n] for n in ("p", "mean") if n in target.parameters]
-            read = [a.name for a in dependence.output_arrays(side.readout, outputs) if a.name]
-            own = {target.outcome, target.alias}.intersection(read)
+            own = [
+                a
+                for a in _predictors(side.readout)
+                if (a.name in (target.outcome, target.alias) if a.name else self._is_outcome(a))
+            ]
             if own and not self._mixes_outcomes(side):
                 return (
-                    f"The prediction of {target.name!r} reads the outcome {own.pop()!r} itself, "
-                    "so no score or certificate means anything. Take it out."
+                    f"The prediction of {target.name!r} reads the outcome itself, in "
+                    f"{_listed(own)}, so no score or certificate means anything. Take it out."
                 )
         if isinstance(self.problem.deployment, KernelDeployment):
             arrays = dependence.likelihood_arrays(
@@ -65,7 +68,8 @@ class Audit:
                     return (
                         f"In the {role} model, the prior of {name!r} is computed from the training "
                         f"rows ({_listed(arrays)}), {_VOID}. Fix it beforehand, or compute it from "
-                        f"other rows and pass the numbers. {_HOLDOUT}"
+                        f"other rows and pass the numbers. {_HOLDOUT} A mean or a spread that is "
+                        "passed as a number costs only the certificates."
                     )
             if self._mixes_outcomes(side):
                 return (
@@ -135,16 +139,22 @@ class Audit:
         return fingerprints.label_copies(self._everything)
 
     def _learned_prior(self, role: str, side: Side) -> str | None:
+        for name, arrays in self._priors(side).items():
+            if not name.endswith(_IMPUTED):
+                return (
+                    f"In the {role} model, the prior of {name!r} reads the training rows "
+                    f"({_listed(arrays)}), so no certificate holds. Give it a fixed prior."
+                )
         numbers = dependence.prior_numbers(side.readout)
         scaled = (
             name
             for name in numbers
             if fingerprints.holds_a_statistic(numbers[name], self._outcomes, self._everything)
         )
-        if name := next(iter(self._priors(side)), None) or next(scaled, None):
+        if first := next(scaled, None):
             return (
-                f"In the {role} model, the prior of {name!r} is scaled from these rows, as Bambi's "
-                "default priors are, so no certificate holds. Choose its numbers beforehand."
+                f"In the {role} model, the prior of {first!r} is scaled from these rows, as "
+                "Bambi's default priors are, so no certificate holds. Fix its numbers beforehand."
             )
         return None
 
@@ -178,7 +188,7 @@ class Audit:
         outcomes = [a for a in arrays if self._is_outcome(a)]
         groups = [outcomes, [a for a in arrays if a not in outcomes and not self._is_ordinary(a)]]
         if readout.target.outcome is None:
-            # Nothing in a Risk or a Potential says which vector is the outcome.
+            # Nothing in a Risk or a Potential says for sure which vector is the outcome.
             groups += [[a] for a in arrays if a.values.ndim == 1 and a not in groups[1]]
         # A Gaussian process mixes its rows' inputs too, but only through its latent values.
         values = {
@@ -218,10 +228,15 @@ class Audit:
     def _of_these_rows(self, read: dict[str, list[RowArray]]) -> dict[str, list[RowArray]]:
         """Without the baked arrays that only happen to be as long as the rows."""
         kept = {
-            name: [a for a in arrays if a.name or among(self._columns([a]), self._everything).any()]
+            name: [a for a in arrays if a.name or self._is_of_these_rows(a)]
             for name, arrays in read.items()
         }
         return {name: arrays for name, arrays in kept.items() if arrays}
+
+    def _is_of_these_rows(self, array: RowArray) -> bool:
+        # Only data have gaps.
+        gaps = not np.isfinite(array.values).all()
+        return gaps or bool(among(self._columns([array]), self._everything).any())
 
     def _is_outcome(self, array: RowArray) -> bool:
         return bool(among(self._columns([array]), self._outcomes).any())
@@ -240,7 +255,14 @@ class Audit:
 
     @cached_property
     def _outcomes(self) -> np.ndarray:
+        """The outcomes. In a Risk or a Potential, any vector may be one if it is no predictor."""
         never = self.problem.never.readout
+        if never.target.outcome is None:
+            predictors = {a.root for a in _predictors(never)}
+            read = dependence.likelihood_arrays(never, [never.target.name])
+            return self._columns(
+                [a for a in read if a.values.ndim == 1 and a.root not in predictors]
+            )
         known = [a for name, a in never.row_data.items() if name == never.target.outcome]
         return as_columns(known, never.size)
 
@@ -254,8 +276,18 @@ class Audit:
         return as_columns([array.values for array in arrays], self.problem.n or 1)
 
 
+def _predictors(readout: Readout) -> list[RowArray]:
+    """What the prediction reads. A count's number of trials may be its outcomes' sum."""
+    parameters = readout.target.parameters
+    return dependence.output_arrays(
+        readout, [parameters[n] for n in ("p", "mean") if n in parameters][:1]
+    )
+
+
 def _is_per_row(readout: Readout, name: str) -> bool:
-    return any(v.name == name and readout.size in v.shape for v in readout.compiled.variables)
+    return name.endswith(_IMPUTED) or any(
+        v.name == name and readout.size in v.shape for v in readout.compiled.variables
+    )
 
 
 def _listed(arrays: Sequence[RowArray]) -> str:

@@ -113,7 +113,7 @@ def prepare(pair: Pair, backend: str | None, prior_potentials: tuple[str, ...] =
         differing=differing,
         deployment=deployment,
         no_map=no_map,
-        warnings=_warnings(pair, compiled[0], compiled[1], risk_lam),
+        warnings=_warnings(pair, compiled[0], compiled[1], risk_lam) + _unknown_outcome(deployment),
     )
 
 
@@ -176,6 +176,19 @@ def _differing(never: Readout, always: Readout, carried: tuple[str, ...]) -> tup
         if name in never.compiled.data
         and name not in (*carried, always.target.alias)
         and not np.array_equal(never.data[name], values)
+    )
+
+
+def _unknown_outcome(deployment: Deployment | None) -> tuple[str, ...]:
+    """A bare Risk or Potential does not say which container to hide from a kernel."""
+    if not isinstance(deployment, KernelDeployment):
+        return ()
+    target, shown = deployment.model.target, list(deployment.ordinary)
+    if target.outcome or target.parameters or not shown:
+        return ()
+    return (
+        f"The kernel is shown {shown}. If it reads the outcome among those, the gain and the "
+        "deployed model's bound are false: give lupi.Risk its prediction=, which hides it.",
     )
 
 

@@ -15,6 +15,7 @@ from pymc_lupi.api.comparing.metric import Metric, choose_metric
 from pymc_lupi.api.comparing.problem import Problem
 from pymc_lupi.api.request import Request
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.fingerprints import as_columns, label_copies
 from pymc_lupi.inference.scores import Design, Method
 from pymc_lupi.inference.units import Units
 
@@ -129,8 +130,6 @@ def _holdout(problem: Problem, given: Any) -> tuple[Sheet, str | None]:
     rows = encode(given) if encode else given
     needed = list(dict.fromkeys(needed))
     sheet = read_rows(rows, [never, always], needed, optional, "The holdout")
-    if len(sheet.index) < _FEWEST_UNITS:
-        raise LupiError(f"The holdout has {len(sheet.index)} rows; it needs {_FEWEST_UNITS}.")
     if oracle is None or set(oracle) & set(problem.differing):
         return sheet, "The always-PI model does not read its PI from containers of its own."
     try:
@@ -171,6 +170,15 @@ def _checked_holdout(problem: Problem, sheet: Sheet, *, grouped: bool) -> tuple[
             f"About {math.ceil(100 * shared - 1e-9)}% of the holdout's rows are training rows too, "
             f"{effect}, and its interval is not guaranteed. Take them out."
         )
+    copies = label_copies(as_columns([a[sheet.index] for a in rows.values()], len(sheet.index)))
+    if copies is not None:
+        sheet = Sheet(sheet.index[np.unique(copies, return_index=True)[1]], sheet.new)
+        warnings.append(
+            f"In the holdout, {len(copies) - len(sheet.index)} rows are exact copies of others, so "
+            "they are not scored, and its interval is not guaranteed. Take them out."
+        )
+    if len(sheet.index) < _FEWEST_UNITS:
+        raise LupiError(f"The holdout has {len(sheet.index)} rows; it needs {_FEWEST_UNITS}.")
     if grouped:
         warnings.append(
             "The holdout's interval treats its rows as independent. If they come in groups too, "

@@ -76,6 +76,20 @@ def test_training_rows_in_a_holdout_are_not_scored_and_end_the_guarantee(result,
     assert (gain.rows, gain.value) == (200, clean.value)
 
 
+def test_copies_within_a_holdout_count_once(result):
+    new, fits = linear_rows(1, rows=20), {"never": result.never, "always": result.always}
+    copied = {name: np.repeat(values, 25, axis=0) for name, values in new.items()}
+    gain, once = (compare(**fits, loss=LOSS, holdout=rows).gain for rows in (copied, new))
+    assert gain == replace(once, guaranteed=False)
+
+
+def test_a_repeated_training_row_does_not_hide_an_overlap():
+    rows = {name: values[np.r_[0, :60]] for name, values in ROWS.items()}
+    new = {name: np.concatenate([ROWS[name][:5], a]) for name, a in linear_rows(1, 100).items()}
+    gain = compare(linear_pair(rows), loss=LOSS, holdout=new).gain
+    assert (gain.rows, gain.guaranteed) == (100, False)
+
+
 def test_a_refit_in_doubt_makes_the_verdict_unreliable(monkeypatch, tmp_path):
     rows = linear_rows(3, rows=30)
     rows["x"][0], rows["y"][0] = [25.0, 0.0], 45.0

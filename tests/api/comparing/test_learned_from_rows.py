@@ -1,5 +1,8 @@
 """What is learned from the scored rows voids the certificates, and what is not leaves them."""
 
+import warnings
+from dataclasses import replace
+
 import bambi as bmb
 import numpy as np
 import pandas as pd
@@ -35,6 +38,8 @@ CAUSES = {
     "oracle_holds_a_fit_to_the_pi": "always-PI model, a row's likelihood",
     "prediction_reads_the_outcome": "reads the outcome",
     "kernel_leaves_baked_pi": "may still read PI",
+    "kernel_leaves_a_flag": "may still read PI",
+    "prediction_reads_a_baked_outcome": "reads the outcome",
 }
 
 
@@ -100,7 +105,26 @@ def gaussian_process(x, y):
     return pt.specify_shape(pm.gp.Latent(cov_func=pm.gp.cov.ExpQuad(2, 1.0)).prior("f", x), 40)
 
 
+def imputed():
+    built = linear_pair(ROWS, loss=LOSS)
+    with pm.Model() as always, warnings.catch_warnings(action="ignore"):  # PyMC announces it.
+        x, gaps = pm.Data("x", X), np.where(np.arange(40) % 9, X_STAR, np.nan)
+        lab = pm.Normal("lab", x @ pm.Normal("c", shape=2), observed=gaps)
+        pm.Normal("y", x @ pm.Normal("w", shape=2) + pm.Normal("v") * lab, 0.5, observed=Y)
+    return replace(built, always=always)
+
+
+def trials_from_the_counts():
+    successes, failures = np.random.default_rng(0).poisson(3, size=(2, 40))
+    with pm.Model() as model:
+        k, score = pm.Data("k", successes), pm.Data("x", X) @ pm.Normal("w", shape=2)
+        pm.Binomial("y", k + pm.Data("failures", failures), logit_p=score, observed=k)
+    return lupi.Pair(model, model, loss=LOSS)
+
+
 SOUND = {
+    "imputed PI": imputed,
+    "trials from the counts": trials_from_the_counts,
     "plain": lambda: pair(),
     "a shape from the rows": lambda: pair(lambda x, y: pm.Normal("w", shape=x.shape[1])),
     "zeros like the rows": lambda: pair(lambda x, y: pm.Normal("w", pt.zeros_like(x[0]))),

@@ -178,3 +178,5 @@ def test_a_kernel_is_not_shown_the_outcomes_of_a_risk():
     peek = lupi.marginalize(lambda rows, rng: {"x_star": rows["y"]})
     with pytest.raises(lupi.LupiError, match="without the target"):
         compare(GIBBS["risk"](), deploy=peek)
+    with pytest.raises(KeyError, match="y"):
+        compare(GIBBS["risk"](), deploy=lupi.marginalize(fit=lambda rows, train: rows["y"]))
