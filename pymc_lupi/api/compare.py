@@ -12,9 +12,11 @@ from pymc_lupi.api.comparison import Comparison
 from pymc_lupi.api.options import Options, resolve_seed
 from pymc_lupi.api.pair import Pair
 from pymc_lupi.api.request import Request
+from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 
 
+@in_turn()
 def compare(
     pair: Any = None,
     *,

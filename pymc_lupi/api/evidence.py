@@ -11,9 +11,11 @@ from pymc_lupi.api.fit import Fit
 from pymc_lupi.api.fitting import fit_compiled
 from pymc_lupi.api.options import Options, Seed, potential_names, resolve_seed
 from pymc_lupi.execution.checkpoint import Folder
+from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 
 
+@in_turn()
 def evidence(
     model: pm.Model,
     *,

@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_lupi.api.record_field import RecordField
 from pymc_lupi.api.result import Result
+from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.records.first_look import FirstLookRecord
 
 
@@ -25,6 +26,7 @@ class FirstLook(Result[FirstLookRecord]):
         return list(self.record.warnings)
 
 
+@in_turn()
 def first_look(
     pair: Any = None,
     *,

@@ -13,6 +13,7 @@ from pymc_lupi.api.table_family import with_family_checked
 from pymc_lupi.api.table_methods import build, builder_call, method_named
 from pymc_lupi.api.table_rows import TableEncoder
 from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.records.table import TableRecord, listing
 from pymc_lupi.solvers.linear_kernel import LinearKernel
 from pymc_lupi.tables.preparation import Prepared, prepare
@@ -62,6 +63,7 @@ class TablePair(Pair):
         return "\n".join([super().__repr__(), *self.table.sentences(), *self.table.warnings])
 
 
+@in_turn()
 def from_table(
     table: TableLike,
     *,

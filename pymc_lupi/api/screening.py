@@ -9,6 +9,7 @@ import numpy as np
 from pymc_lupi.api.options import Options, resolve_seed
 from pymc_lupi.api.result import Result
 from pymc_lupi.api.table_family import with_family_checked
+from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.records.screening import Candidate, ScreeningRecord
 from pymc_lupi.tables.preparation import SCREENING, prepare
@@ -45,6 +46,7 @@ class Screening(Result[ScreeningRecord]):
         return self.record.warnings
 
 
+@in_turn()
 def screen(
     table: TableLike,
     *,

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
@@ -92,6 +93,20 @@ def test_threads_leave_the_process_s_settings_as_they_were():
         before = list(warnings.filters), threadpool_info()
         together(lambda model: lupi.evidence(model, **SMALL), models)
         assert (warnings.filters, threadpool_info()) == before
+
+
+@pytest.mark.slow
+def test_threads_leave_pytensor_s_flags_as_they_were():
+    def flags():
+        return pytensor.config.cxx, pytensor.config.optdb__max_use_ratio
+
+    def look(pair):
+        return [lupi.first_look(pair, draws=500, random_seed=1) for _ in range(20)]
+
+    pairs = [lupi.Pair(regression(seed), regression(seed, privileged=True)) for seed in range(3)]
+    before = flags()
+    together(look, pairs)
+    assert flags() == before
 
 
 def test_a_run_that_waits_for_its_executor_lets_others_compute():
