@@ -35,8 +35,13 @@ def pymc_evidence(
     finally:
         process.shutdown(kill_workers=True)
     estimate = Estimate(float(np.mean(chains)), float(np.std(chains, ddof=1) / np.sqrt(CHAINS)))
+    programs = compiled.target.programs
+    notes = [
+        f"The cross-check uses PyMC's density of {name!r}, which lacks a constant."
+        for name in programs.graph.completed
+    ]
     # PyMC counts every Potential as likelihood.
-    return estimate.minus(log_prior_mass) if compiled.target.programs.tilts else estimate, []
+    return estimate.minus(log_prior_mass) if programs.tilts else estimate, notes
 
 
 def sample_smc_chains(model: pm.Model, seed: int, chains: int | None = None) -> list[float]:

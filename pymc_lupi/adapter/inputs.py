@@ -10,12 +10,15 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.type import RandomType
 
-from pymc_lupi.adapter.graphs.program import Program
+from pymc_lupi.adapter.graphs.program import BoundProgram, Program
 from pymc_lupi.adapter.layout import Variable, consecutive, join
 from pymc_lupi.adapter.model_graph import ModelGraph
 from pymc_lupi.adapter.programs import ModelPrograms
 from pymc_lupi.adapter.target import ModelTarget
 from pymc_lupi.errors import LupiError
+
+NEGLIGIBLE_LEAK = 0.002
+"""A share of the prior that may be lost to parameters that are out of range."""
 
 type Inputs = Mapping[Any, Any]
 """A value for each root of the graphs."""
@@ -60,8 +63,8 @@ def replace_inputs(
 
 def bind_target(model: pm.Model, programs: ModelPrograms, inputs: Inputs) -> ModelTarget:
     """Lay out the variables for these data, with every row at full weight."""
-    undrawable = _undrawable(programs, inputs)
     try:
+        undrawable, leaking = _undrawable(programs, inputs)
         draws = programs.draws(undrawable).bind(inputs)(16, [], np.random.default_rng(0))
         best = np.isfinite(join(16, draws)).sum(axis=1).argmax()
         draws = [np.nan_to_num(each[best, None], posinf=1, neginf=-1) for each in draws]
@@ -89,7 +92,8 @@ def bind_target(model: pm.Model, programs: ModelPrograms, inputs: Inputs) -> Mod
     )
     roots = programs.weights.values()
     weights = {root: np.ones(term.shape[1:2]) for root, term in zip(roots, terms, strict=True)}
-    return ModelTarget(programs, variables, {**inputs, **weights}, undrawable, join(1, draws))
+    inputs = {**inputs, **weights}
+    return ModelTarget(programs, variables, inputs, undrawable, leaking, join(1, draws))
 
 
 def _observations(graph: ModelGraph, inputs: Inputs) -> dict[Any, NDArray]:
@@ -111,8 +115,8 @@ def _as_type(name: str, value: ArrayLike, root: Any) -> NDArray:
     return array
 
 
-def _undrawable(programs: ModelPrograms, inputs: Inputs) -> frozenset[str]:
-    """The variables that have a density but no way to draw from it."""
+def _undrawable(programs: ModelPrograms, inputs: Inputs) -> tuple[frozenset[str], frozenset[str]]:
+    """The variables that cannot always be drawn, and those whose parents are the reason."""
 
     def drawable(program: Program) -> bool:
         try:
@@ -121,10 +125,16 @@ def _undrawable(programs: ModelPrograms, inputs: Inputs) -> frozenset[str]:
             return not isinstance(error, NotImplementedError | AttributeError)
         return True
 
-    names: frozenset[str] = frozenset()
+    def leaks(trial: BoundProgram) -> bool:
+        count = int(np.clip(2e6 / max(trial.footprint([]).total, 1), 64, 4096))
+        return bool(trial(count, [], np.random.default_rng(0))[0].mean() > NEGLIGIBLE_LEAK)
+
+    names = leaking = frozenset[str]()
+    settled = False
     for at, each in enumerate(programs.graph.free):
-        if drawable(programs.draws(names)):
-            break
-        if not drawable(Program([], [programs.draws(names).outputs[at]])):
+        if each.in_range is not None and leaks(programs.range_trial(each, names).bind(inputs)):
+            names, leaking, settled = names | {each.rv.name}, leaking | {each.rv.name}, False
+        settled = settled or drawable(programs.draws(names))
+        if not settled and not drawable(Program([], [programs.draws(names).outputs[at]])):
             names |= {each.rv.name}
-    return names
+    return names, leaking

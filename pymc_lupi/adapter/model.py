@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike, NDArray
 
-from pymc_lupi.adapter import refusals
+from pymc_lupi.adapter import measures, refusals
 from pymc_lupi.adapter.graphs.program import Program
 from pymc_lupi.adapter.inputs import bind_target, read_inputs, replace_inputs
 from pymc_lupi.adapter.layout import Variable, join
@@ -62,10 +62,8 @@ class CompiledModel:
 
     @property
     def unnormalised(self) -> list[str]:
-        """The variables and Potentials because of which the prior may not integrate to 1."""
-        free, guessed = self._programs.graph.free, self.target.undrawable
-        names = [each.rv.name for each in free if not each.normalised or each.rv.name in guessed]
-        return [*names, *self._programs.tilts]
+        """The variables and Potentials because of which the prior is not what PyMC draws."""
+        return [*self.target.misdrawn, *self._programs.tilts]
 
     @cached_property
     def digest(self) -> str:
@@ -91,9 +89,9 @@ class CompiledModel:
 
     def prior_integral(self) -> ModelTarget | None:
         """The target whose evidence is the prior's own integral, unless that is known to be 1."""
-        if self.target.draws_exactly or not (self.dim or self._programs.tilts):
+        if not ((self.target.doubtful and self.dim) or self._programs.tilts):
             return None
-        programs = self._programs.prior_only(self.target.undrawable)
+        programs = self._programs.prior_only(self.target.doubtful, self.target.undrawable)
         return bind_target(self.model, programs, self.target.inputs)
 
     def columns(self, name: str) -> slice:
@@ -189,11 +187,15 @@ def compile_model(
     ``likelihood`` replaces terms by tensors written on the model's variables; None drops one.
     """
     model = refusals.as_model(model)
-    refusals.check_structure(model, prior_potentials)
-    programs = programs_for(model, backend, tuple(prior_potentials), likelihood or {})
-    refusals.check_terms(programs.graph)
-    compiled = CompiledModel(
-        model, bind_target(model, programs, read_inputs(model, programs.graph))
-    )
-    refusals.check_densities(compiled.target, compiled.data | compiled.observed)
+    with refusals.building():
+        refusals.check_structure(model, prior_potentials)
+        programs = programs_for(model, backend, tuple(prior_potentials), likelihood or {})
+        refusals.check_terms(programs.graph)
+        compiled = CompiledModel(
+            model, bind_target(model, programs, read_inputs(model, programs.graph))
+        )
+        measures.check_priors(compiled.target)
+        measures.check_observations(model, compiled.target)
+        refusals.check_densities(compiled.target, compiled.data | compiled.observed)
+        _ = compiled.target.cost  # The first use of the priors' densities.
     return compiled

@@ -2,25 +2,28 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pymc as pm
+import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.distributions.transforms import ChainedTransform, Ordered, _default_transform
+from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.transforms import ChainedTransform, Ordered
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.transforms import Transform
-from pytensor.graph import Variable
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorType
 
-from pymc_lupi.adapter.graphs.rebuilding import as_tensor, rebuild
+from pymc_lupi.adapter.families import Law, family_of, law_of, sharpening
+from pymc_lupi.adapter.graphs.rebuilding import as_tensor, lower, rebuild
 from pymc_lupi.adapter.hierarchy import Hierarchy, find_hierarchy
-from pymc_lupi.adapter.transforms import better_transform
-
-# PyMC leaves a constant out of these log densities, or the user wrote them.
-_UNNORMALISED = {"CustomDistRV", "CARRV", "ICARRV"}
+from pymc_lupi.adapter.spatial import missing_constant
+from pymc_lupi.adapter.transforms import better_transform, keeps_mass
+from pymc_lupi.adapter.validity import in_range
 
 
 @dataclass(frozen=True)
@@ -41,7 +44,11 @@ class FreeGraph:
     """Set only if the scale of ``position`` is itself unknown."""
     largest_label: Variable | None
     """For integers that start at 0 and end at a known value, that value."""
+    law: Law
     normalised: bool
+    """Whether ``log_density`` is known to integrate to 1, for parameters that are in range."""
+    in_range: Variable | None
+    """Whether its parameters are, if that depends on other variables."""
 
 
 class ModelGraph:
@@ -57,13 +64,27 @@ class ModelGraph:
         rvs = list(self._inputs)
         terms = transformed_conditional_logp(rvs, rvs_to_values=self._inputs, rvs_to_transforms={})
         densities = dict(zip(rvs, map(as_tensor, terms), strict=True))
+        laws = {rv: law_of(rv, frozenset(rvs) - {rv}) for rv in rvs}
+        self.completed: dict[str, Variable] = {}
+        """The constants that were added to PyMC's densities."""
+        for rv in filter(lambda rv: laws[rv].short, rvs):
+            constant = missing_constant(*family_of(rv))
+            if constant is not None:
+                (self.completed[rv.name],) = self.on_values([constant])
+                densities[rv], laws[rv] = densities[rv] + self.completed[rv.name], Law()
         self.values = list(values.values())
-        self.free = [self._free(model, rv, value, densities[rv]) for rv, value in values.items()]
+        self.free = [self._free(model, rv, values[rv], densities[rv], laws[rv]) for rv in values]
         written = {each.name: each for each in model.potentials} | dict(replaced)
         kept = {name: term for name, term in written.items() if term is not None}
         self.terms: dict[str, Variable] = {
             rv.name: densities[rv] for rv in model.observed_RVs if rv.name not in written
         } | dict(zip(kept, self.on_values(kept.values()), strict=True))
+        observed = [rv for rv in model.observed_RVs if rv.name not in written]
+        self.observed_laws = {rv.name: laws[rv] for rv in observed}
+        self.sharpening = {name: [self.terms[name]] for name in kept} | {
+            rv.name: self.on_values(sharpening(rv, frozenset(rvs) - {rv})) for rv in observed
+        }
+        """For each term, the tensors through which it may grow without limit."""
 
     def on_values(self, outputs: Iterable[Any]) -> list[Variable]:
         """Tensors written on the model's random variables, rewritten on this graph's inputs."""
@@ -105,9 +126,21 @@ class ModelGraph:
             positions.append(position)
         return positions
 
-    def _free(self, model: pm.Model, rv: Variable, value: Variable, density: Variable) -> FreeGraph:
+    def redraw(self, each: FreeGraph) -> Variable:
+        """A new draw of one variable's value, given the others'."""
+        others = {rv: value for rv, value in self._inputs.items() if rv is not each.rv}
+        return rebuild(lower([as_tensor(rebuild([each.rv], others)[0])]), {}, _clip_low_first)[0]
+
+    def _free(
+        self, model: pm.Model, rv: Variable, value: Variable, density: Variable, law: Law
+    ) -> FreeGraph:
         transform = model.rvs_to_transforms[rv]
-        normalised = _keeps_mass(rv, transform) and not _leaves_out_a_constant(model, rv)
+        if isinstance(rv.owner.op, PartialObservedRV) and rv.owner.op.ndim_supp:
+            # The missing entries of a vector have no density: the observed term holds all of it.
+            law = replace(law, normalised=True)
+        atoms = law.atoms and value.dtype.startswith("float")
+        normalised = law.normalised and not atoms and keeps_mass(rv, law, transform)
+        valid = in_range(density, value, self.values)
         transform = better_transform(transform)
         inputs = rebuild(rv.owner.inputs, self._inputs)
         position = as_tensor(model.rvs_to_values[rv]).type(rv.name)
@@ -129,28 +162,43 @@ class ModelGraph:
             forward=forward,
             log_density=density,
             hierarchy=hierarchy if hierarchy and self._is_unknown(hierarchy.scale) else None,
-            largest_label=self._largest_label(rv, inputs),
+            largest_label=self._largest_label(rv),
+            law=law,
             normalised=normalised,
+            in_range=valid,
         )
 
     def _is_unknown(self, *outputs: Variable) -> bool:
         return not set(self.values).isdisjoint(ancestors(outputs))
 
-    def _largest_label(self, rv: Variable, inputs: list[Variable]) -> Variable | None:
-        match _family(rv):
-            case "bernoulli":
+    def _largest_label(self, rv: Variable) -> Variable | None:
+        parameters = rebuild(family_of(rv)[1], self._inputs)
+        match _family(rv), list(map(as_tensor, parameters)):
+            case "bernoulli", _:
                 return pt.constant(1)
-            case "categorical":
-                return inputs[-1].shape[-1] - 1
-            case "binomial" if not self._is_unknown(inputs[2]):
-                return inputs[2].max()
-            case "discrete_uniform" if not self._is_unknown(*inputs[2:]):
-                return pt.switch(inputs[2].min() >= 0, inputs[3].max(), -1)
+            case "categorical", _ if _has_dims(parameters[0]):
+                (dim,) = set(parameters[0].type.dims) - set(rv.type.dims)
+                return as_tensor(parameters[0].sizes[dim]) - 1
+            case "categorical", [p]:
+                return p.shape[-1] - 1
+            case "binomial", [n, _] if not self._is_unknown(n):
+                return n.max()
+            case "discrete_uniform", [low, high] if not self._is_unknown(low, high):
+                return pt.switch(low.min() >= 0, high.max(), -1)
         return None
 
 
+def _clip_low_first(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """PyMC censors from below by clip(x, lower, x), which NumPy's order of tests leaves at x."""
+    if not isinstance(getattr(node.op, "scalar_op", None), ps.Clip):
+        return None
+    value, low, high = inputs
+    return [pt.switch(value < low, low, pt.minimum(value, high))]
+
+
 def _family(rv: Variable) -> str:
-    return getattr(rv.owner.op, "name", None) or ""
+    op, _ = family_of(rv)
+    return "" if isinstance(op, CustomDistRV) else getattr(op, "name", None) or ""
 
 
 def _has_dims(variable: Variable) -> bool:
@@ -180,25 +228,6 @@ def _sorted_for(transform: Transform | None, value: Variable) -> Variable:
         if isinstance(step, Ordered):
             return pt.sort(value, axis=-1)[..., :: 1 if step.ascending else -1]
     return value
-
-
-def _keeps_mass(rv: Variable, transform: Transform | None) -> bool:
-    """Whether the transform is known to reach all of the variable's support."""
-    if transform is None:
-        return True
-    if _has_dims(rv):
-        return transform.name not in ("ordered", "chain", "circular")
-    default = _default_transform(rv.owner.op, rv)
-
-    def bounds(each: Transform) -> object:
-        return getattr(getattr(each, "args_fn", None), "__code__", None)
-
-    return type(transform) is type(default) and bounds(transform) == bounds(default)
-
-
-def _leaves_out_a_constant(model: pm.Model, rv: Variable) -> bool:
-    ops = [each.owner.op for each in own_graph(model, rv) if each.owner]
-    return any(kind.__name__ in _UNNORMALISED for op in ops for kind in type(op).__mro__)
 
 
 def own_graph(model: pm.Model, variable: Variable) -> list[Variable]:

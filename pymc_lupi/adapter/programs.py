@@ -5,11 +5,13 @@ from functools import cached_property
 
 import pytensor.tensor as pt
 from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
 
 from pymc_lupi.adapter.graphs.program import Program
 from pymc_lupi.adapter.graphs.rebuilding import rebuild
 from pymc_lupi.adapter.hierarchy import Hierarchy
-from pymc_lupi.adapter.model_graph import ModelGraph
+from pymc_lupi.adapter.model_graph import FreeGraph, ModelGraph
+from pymc_lupi.adapter.validity import in_range
 
 
 class ModelPrograms:
@@ -39,7 +41,8 @@ class ModelPrograms:
         }
         self._draws: dict[frozenset[str], Program] = {}
         self._compiled: dict[tuple[str, str], Program] = {}
-        self._priors: dict[frozenset[str], ModelPrograms] = {}
+        self._priors: dict[tuple[frozenset[str], frozenset[str]], ModelPrograms] = {}
+        self._trials: dict[tuple[str, frozenset[str]], Program] = {}
 
     def draws(self, undrawable: frozenset[str]) -> Program:
         """Each variable's position, drawn from the prior as PyMC would draw it."""
@@ -47,18 +50,37 @@ class ModelPrograms:
             self._draws[undrawable] = Program([], self.graph.prior_draws(undrawable))
         return self._draws[undrawable]
 
-    def prior_only(self, undrawable: frozenset[str]) -> "ModelPrograms":
+    def prior_only(self, doubtful: frozenset[str], undrawable: frozenset[str]) -> "ModelPrograms":
         """The part of the prior that may not integrate to 1, without the data."""
-        if undrawable not in self._priors:
-            doubtful = [each.rv.name for each in self.graph.free if not each.normalised]
+        if (key := (doubtful, undrawable)) not in self._priors:
             tilted = self.graph.parents([self.graph.terms[name] for name in self.tilts])
-            part = self.graph.restricted([*doubtful, *undrawable, *tilted])
+            part = self.graph.restricted([*doubtful, *tilted])
             # Tempering the Potentials in is safest, but needs a prior that is proper without them.
             tilts, terms = (self.tilts, ()) if undrawable else ((), self.tilts)
-            self._priors[undrawable] = ModelPrograms(
-                part, tilts=tilts, terms=terms, backend="numpy"
-            )
-        return self._priors[undrawable]
+            self._priors[key] = ModelPrograms(part, tilts=tilts, terms=terms, backend="numpy")
+        return self._priors[key]
+
+    def range_trial(self, each: FreeGraph, undrawable: frozenset[str]) -> Program:
+        """Whether a draw of a variable's parents puts its parameters out of range."""
+        if (key := (each.rv.name, undrawable)) not in self._trials:
+            (valid,) = rebuild([each.in_range], self._natural)
+            read = set(ancestors([valid]))
+            # A parent that has overflowed is no fault of the model's.
+            finite = pt.all([pt.isfinite(x).all() for x in self.positions if x in read])
+            drawn = dict(zip(self.positions, self.draws(undrawable).outputs, strict=True))
+            self._trials[key] = Program([], rebuild([finite & ~valid], drawn))
+        return self._trials[key]
+
+    @cached_property
+    def terms_in_range(self) -> tuple[list[str], Program]:
+        """The observed variables whose parameters may be out of range, and whether they are not."""
+        graph = self.graph
+        tests = {
+            name: in_range(self.terms[name], graph.observed[name], graph.values)
+            for name in graph.observed_laws
+        }
+        known = {name: test for name, test in tests.items() if test is not None}
+        return list(known), Program(self.positions, rebuild(list(known.values()), self._natural))
 
     @cached_property
     def to_values(self) -> Program:

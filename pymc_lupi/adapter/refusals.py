@@ -1,6 +1,7 @@
 """Refuse, before any sampling, a model that has no evidence."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ from numpy.typing import NDArray
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorConstant
 
+from pymc_lupi.adapter.families import family_of
 from pymc_lupi.adapter.graphs.program import Program
 from pymc_lupi.adapter.layout import Variable
 from pymc_lupi.adapter.model_graph import ModelGraph, own_graph
+from pymc_lupi.adapter.spatial import has_islands
 from pymc_lupi.adapter.target import ModelTarget
 from pymc_lupi.errors import LupiError
 from pymc_lupi.sampler.prior import draw_limit
@@ -41,6 +44,22 @@ _FAULTS = {
 }
 
 
+@contextmanager
+def building() -> Iterator[None]:
+    """Turn any failure to build a model's density into a refusal."""
+    try:
+        yield
+    except LupiError:
+        raise
+    except Exception as error:  # The user's code and other packages' run here.
+        reason = str(error).strip().split("\n")[0]
+        raise LupiError(
+            f"The model's log density cannot be built ({type(error).__name__}: {reason}). "
+            "Check that model.logp() works, and that the packages that made the model suit this "
+            "version of PyMC."
+        ) from error
+
+
 def as_model(model: Any) -> pm.Model:
     """The argument, if it is a PyMC model."""
     if isinstance(model, pm.Model) or hasattr(model, "rvs_to_values"):
@@ -68,10 +87,15 @@ def check_structure(model: pm.Model, prior_potentials: Sequence[str]) -> None:
         graph = own_graph(model, variable)
         if variable in model.observed_RVs:
             graph += ancestors([model.rvs_to_values[variable]])
-        ops = [each.owner.op for each in graph if each.owner]
+        ops = [getattr(x.owner.op, "core_op", x.owner.op) for x in graph if x.owner]
         kinds = {kind.__name__ for op in ops for kind in type(op).__mro__}
         if variable in tilted:  # A Potential may make it proper; integrating the prior will tell.
             kinds -= {"FlatRV", "HalfFlatRV"}
+        elif variable in model.basic_RVs and has_islands(*family_of(variable)):
+            raise LupiError(
+                f"{variable.name!r} is a pm.ICAR on a graph that is not connected, so its density "
+                "is improper and the model has no evidence. Give each part an ICAR of its own."
+            )
         for kind, fault in _FAULTS.items():
             if kind in kinds:
                 raise LupiError(f"{variable.name!r} {fault}")

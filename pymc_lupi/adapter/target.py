@@ -1,6 +1,6 @@
 """A compiled model as the sampler sees it: arrays and callables."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,6 +12,7 @@ from pymc_lupi.adapter.graphs.footprint import Footprint
 from pymc_lupi.adapter.graphs.program import BoundProgram, Program
 from pymc_lupi.adapter.layout import Variable, join, split
 from pymc_lupi.adapter.programs import ModelPrograms
+from pymc_lupi.errors import LupiError
 from pymc_lupi.sampler.target import Space
 
 MOST_LABELS = 32
@@ -30,6 +31,8 @@ class ModelTarget:
     inputs: Mapping[Any, Any]
     """A value for every root of the graphs: data, observations and row weights."""
     undrawable: frozenset[str]
+    leaking: frozenset[str]
+    """The variables whose parameters are out of range on a part of the prior."""
     example: NDArray
     """One natural position, on which sizes are measured."""
     sites: tuple[NDArray, NDArray] | None = None
@@ -92,14 +95,38 @@ class ModelTarget:
         return True
 
     @property
+    def doubtful(self) -> frozenset[str]:
+        """The variables whose density is not known to integrate to 1."""
+        free = self.programs.graph.free
+        return self.leaking | {each.rv.name for each in free if not each.normalised}
+
+    @property
+    def misdrawn(self) -> list[str]:
+        """The variables whose draws may not follow their density. PyMC's of a CAR do not."""
+        inexact = {*self.doubtful, *self.undrawable, *self.programs.graph.completed}
+        return [each.name for each in self.variables if each.name in inexact]
+
+    @property
     def draws_exactly(self) -> bool:
         """Whether ``draw`` follows the prior's density."""
-        normalised = all(each.normalised for each in self.programs.graph.free)
-        return normalised and not (self.undrawable or self.programs.tilts)
+        return not (self.misdrawn or self.programs.tilts)
+
+    def columns_of(self, names: Iterable[str]) -> NDArray:
+        """The continuous columns of these variables, those of the smallest first."""
+        wanted = set(names)
+        spans = [x.columns for x in self.variables if x.name in wanted and not x.discrete]
+        spans.sort(key=lambda span: span.stop - span.start)
+        return np.array([at for span in spans for at in range(span.start, span.stop)], int)
 
     def draw(self, count: int, rng: np.random.Generator) -> NDArray:
         """Natural positions as PyMC would draw them; some may not be finite."""
-        return join(count, self.bound(self.programs.draws(self.undrawable))(count, [], rng))
+        try:
+            return join(count, self.bound(self.programs.draws(self.undrawable))(count, [], rng))
+        except ValueError as error:
+            raise LupiError(
+                f"A draw from the prior failed ({error}). Keep each prior's parameters in range, "
+                "for example with a positive prior on every scale."
+            ) from error
 
     def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
         """The log prior and the log likelihood."""

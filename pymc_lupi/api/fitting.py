@@ -9,22 +9,19 @@ from numpy.typing import NDArray
 
 from pymc_lupi.adapter.cross_check import pymc_evidence
 from pymc_lupi.adapter.given_trace import trace_positions
+from pymc_lupi.adapter.limits import posterior_doubts
 from pymc_lupi.adapter.model import CompiledModel
 from pymc_lupi.adapter.trace import build_trace
 from pymc_lupi.api.fit import Fit, LiveFit
 from pymc_lupi.api.options import Options, child_seed
-from pymc_lupi.errors import LupiError
+from pymc_lupi.api.prior_mass import prior_mass
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.provenance import Provenance, installed_versions
 from pymc_lupi.sampler.evidence import estimate_evidence
 from pymc_lupi.sampler.job import Effort
-from pymc_lupi.sampler.prior import draw_prior
 from pymc_lupi.sampler.run import Run
-
-RUNAWAY = 1e15
-"""Draws from a prior that spread wider than this, unchecked, show that it is improper."""
 
 
 def sample_compiled(
@@ -61,18 +58,13 @@ def fit_compiled(
 ) -> Fit:
     """Sample, divide by the prior's integral where that is not 1, and build the trace."""
     given = None if trace is None else trace_positions(compiled, trace)
-    prior = _integrate_prior(compiled, options, child_seed(seed, "prior"))
+    prior = prior_mass(compiled, options, child_seed(seed, "prior"))
     run = sample_compiled(compiled, options, seed, workers, start=start, trace=given, label=label)
-    mass = prior.log_z if prior else Estimate(0.0, 0.0)
+    mass = prior.log_mass or Estimate(0.0, 0.0)
     log_z = run.log_z.minus(mass)
-    doubts, warnings = list(run.doubts), list(run.warnings)
-    if prior:
-        doubts += [f"The prior's own integral is in doubt. {doubt}" for doubt in prior.doubts]
-        if abs(mass.value) > 4 * mass.mcse:
-            warnings.append(
-                f"As written, the prior of {_listed(compiled.unnormalised)} integrates to "
-                f"exp({mass.value:.3f}), not 1. The evidence is that of the normalised prior."
-            )
+    rng = np.random.default_rng(child_seed(seed, "limits"))
+    doubts = [*posterior_doubts(compiled.target, run, rng), *run.doubts, *prior.doubts]
+    warnings = [*run.warnings, *prior.warnings]
     rng = np.random.default_rng(child_seed(seed, "trace"))
     tree, trimmed = build_trace(compiled, run, log_z, options.draws, options.chains, rng)
     peer, problems = pymc_evidence(compiled, mass, seed) if cross_check else (None, [])
@@ -80,8 +72,8 @@ def fit_compiled(
         log_z=log_z,
         reliable=not doubts,
         warnings=(*doubts, *warnings, *trimmed, *problems),
-        unbiased=run.unbiased and prior is None,
-        log_prior_mass=prior.log_z if prior else None,
+        unbiased=run.unbiased and not prior.measured,
+        log_prior_mass=prior.log_mass,
         mean_log_likelihood=run.mean(run.log_likelihood),
         kl=run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0)),
         parameters=compiled.dim,
@@ -94,24 +86,6 @@ def fit_compiled(
         trace=tree,
     )
     return Fit(record, LiveFit(compiled, run))
-
-
-def _integrate_prior(compiled: CompiledModel, options: Options, seed: int) -> Run | None:
-    target = compiled.prior_integral()
-    if target is None:
-        return None
-    if target.undrawable:
-        spread = np.median(np.abs(draw_prior(target, 256, np.random.default_rng(seed))), axis=0)
-        if spread.max() > RUNAWAY:
-            raise LupiError(
-                f"The prior of {_listed(compiled.unnormalised)} does not seem to have a finite "
-                "integral, so the model has no evidence. Give it a proper prior."
-            )
-    return estimate_evidence(target, Effort(options.tolerance / 4, budget=options.budget), seed)
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(map(repr, names))
 
 
 def _digest(values: NDArray) -> str:

@@ -57,7 +57,7 @@ class FitRecord:
     unbiased: bool
     """False when the evidence was divided by an estimated normaliser."""
     log_prior_mass: Estimate | None
-    """The log integral of the prior as written, when the evidence was divided by it."""
+    """The log integral of the prior as written, unless the prior is just as PyMC draws it."""
     mean_log_likelihood: Estimate
     kl: Estimate
     """KL divergence of the posterior from the prior."""

@@ -1,0 +1,41 @@
+"""Tell where a distribution's parameters are out of range, so that its density is zero."""
+
+from collections.abc import Iterator, Sequence
+
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.logprob.utils import CheckParameterValue
+from pytensor.graph import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.math import All
+
+_JOINING = (All, MakeVector, ScalarFromTensor, TensorFromScalar)
+
+
+def in_range(density: Variable, value: Variable, unknowns: Sequence[Variable]) -> Variable | None:
+    """Whether the parameters pass PyMC's checks; None if no unknown can change that."""
+    checks = [x.owner for x in ancestors([density]) if x.owner]
+    tests = [
+        test
+        for node in checks
+        if isinstance(node.op, CheckParameterValue)
+        for test in _tests(node.inputs[1:])
+        if value not in (read := set(ancestors([test]))) and not read.isdisjoint(unknowns)
+    ]
+    return pt.all([pt.all(test) for test in tests]) if tests else None
+
+
+def _tests(conditions: Sequence[Variable]) -> Iterator[Variable]:
+    for condition in conditions:
+        op = condition.owner and condition.owner.op
+        scalar = getattr(op, "scalar_op", None)
+        if isinstance(op, _JOINING) or isinstance(scalar, ps.AND):
+            yield from _tests(condition.owner.inputs)
+        # A parameter that lands exactly on its limit got there by rounding.
+        elif isinstance(scalar, ps.GT):
+            yield pt.ge(*condition.owner.inputs)
+        elif isinstance(scalar, ps.LT):
+            yield pt.le(*condition.owner.inputs)
+        else:
+            yield condition

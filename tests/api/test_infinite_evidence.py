@@ -1,0 +1,54 @@
+"""An evidence that is infinite is never called reliable, and a finite one is left alone."""
+
+import re
+
+import pymc as pm
+import pytest
+
+import pymc_lupi as lupi
+from tests.cases.limit_cases import FINITE, IMPROPER, INFINITE
+from tests.cases.prior_cases import build
+
+QUICK = {
+    *("two equal values", "twenty equal values", "equal to zero", "a component on four ties"),
+    *("one value", "a prior that vanishes fast enough", "nearly a line"),
+}
+
+
+def runs(names):
+    return [
+        pytest.param(name, seed, marks=[] if name in QUICK and not seed else pytest.mark.slow)
+        for name in names
+        for seed in range(3)
+    ]
+
+
+def fit_of(declare, seed):
+    with pm.Model() as model:
+        declare()
+    return lupi.evidence(model, random_seed=seed, cores=1, draws=200, budget=200_000)
+
+
+@pytest.mark.parametrize(("name", "seed"), runs(INFINITE))
+def test_an_infinite_evidence_is_unreliable_for_that_reason(name, seed):
+    fit = fit_of(INFINITE[name], seed)
+    assert not fit.reliable
+    assert "may be infinite" in fit.warnings[0]
+
+
+@pytest.mark.parametrize(("name", "seed"), runs(FINITE))
+def test_a_finite_evidence_is_not_suspected(name, seed):
+    assert not any("infinite" in each for each in fit_of(FINITE[name], seed).warnings)
+
+
+@pytest.mark.parametrize("seed", [0, *(pytest.param(x, marks=pytest.mark.slow) for x in (1, 2))])
+@pytest.mark.parametrize("name", IMPROPER)
+def test_an_improper_prior_is_caught_though_it_can_be_drawn_and_the_data_hide_it(name, seed):
+    model = build(IMPROPER[name], lambda x: pm.Normal("y", x, 0.1, observed=2.0))
+    try:
+        fit = lupi.evidence(model, random_seed=seed, cores=1, draws=200, budget=50_000)
+    except lupi.LupiError as error:
+        verdict = str(error)
+    else:
+        verdict = "reliable" if fit.reliable else fit.warnings[0]
+    assert re.search("not seem to have a finite integral|own integral is in doubt", verdict)
