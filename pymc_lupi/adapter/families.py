@@ -145,7 +145,8 @@ def sharpening(variable: Variable, others: frozenset[Variable]) -> list[Variable
         return []
     if isinstance(op, _BaseMixtureRV):
         return [each for part in parameters[2:] for each in sharpening(part, others)]
-    return [each for at, each in enumerate(parameters) if at != _LOCATION.get(type(op))]
+    rest = (x for at, x in enumerate(parameters) if at != _LOCATION.get(type(op)))
+    return [each for each in rest if hasattr(each, "dtype")]
 
 
 def fixed_value(variable: Variable | None, default: float) -> float | NDArray:

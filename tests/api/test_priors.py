@@ -1,6 +1,7 @@
 """A prior or a likelihood that does not integrate to 1 is corrected, or refused with the cause."""
 
 import warnings
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -59,6 +60,23 @@ def test_any_other_prior_is_measured(name):
     fit = fit_of(build(MEASURED[name]))
     assert_right(fit, UNREAD)
     assert not fit.record.unbiased
+
+
+OBSERVABLE = {
+    name: declare
+    for name, declare in {**TRUSTED, **MEASURED, **{k: v[0] for k, v in REFUSED.items()}}.items()
+    if isinstance(declare, partial)
+    and not any(word in name for word in ("dims", "CAR", "written", "drawn", "spike", "LKJChol"))
+    and not {"transform", "default_transform"} & set(declare.keywords)
+}
+
+
+@pytest.mark.parametrize("name", mostly_slow(OBSERVABLE, {"GARCH11", "HurdleGamma", "derived"}))
+def test_every_family_still_serves_as_a_likelihood(name):
+    value = pm.draw(model_of(OBSERVABLE[name])["x"], random_seed=0, mode="FAST_COMPILE")
+    model = model_of(partial(OBSERVABLE[name], observed=value))
+    exact = model.compile_logp(mode="FAST_COMPILE")({})
+    assert fit_of(model).log_z.value == pytest.approx(exact)
 
 
 @pytest.mark.parametrize("name", REFUSED)
