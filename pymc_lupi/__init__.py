@@ -1,45 +1,9 @@
 """Model evidences for PyMC, and whether privileged information is worth using."""
 
-from importlib import import_module
 from importlib.metadata import version
-from typing import Any
 
-from pymc_lupi.errors import LupiError
+import lazy_loader
 
-# Imported on first use, so that `pymc-lupi --help` does not wait for PyMC.
-_HOMES = {
-    "Comparison": "api.comparison",
-    "Estimate": "records.estimate",
-    "FirstLook": "api.first_look",
-    "Fit": "api.fit",
-    "Pair": "api.pair",
-    "Ranking": "api.ranking",
-    "Risk": "adapter.risk",
-    "Screening": "api.screening",
-    "compare": "api.compare",
-    "evidence": "api.evidence",
-    "first_look": "api.first_look",
-    "from_table": "api.from_table",
-    "load": "api.loading",
-    "marginalize": "adapter.marginalization",
-    "rank": "api.ranking",
-    "report": "api.report",
-    "screen": "api.screening",
-}
-_MODULES = ("bounds", "losses", "models", "plots", "solvers")
-
-__all__ = ["LupiError"]
-__all__ += [*_HOMES, *_MODULES]
+# The names are in __init__.pyi. Each is imported on first use, so that --help does not load PyMC.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 __version__ = version("pymc-lupi")
-
-
-def __getattr__(name: str) -> Any:
-    if name in _MODULES:
-        return import_module(f"{__name__}.{name}")
-    if name in _HOMES:
-        return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-
-
-def __dir__() -> list[str]:
-    return sorted(__all__)

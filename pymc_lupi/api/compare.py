@@ -6,14 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pymc_lupi.api.comparing.pipeline import Job
-from pymc_lupi.api.comparing.problem import as_pair
 from pymc_lupi.api.comparison import Comparison
-from pymc_lupi.api.options import Options, resolve_seed
-from pymc_lupi.api.pair import Pair
-from pymc_lupi.api.request import Request
+from pymc_lupi.comparing.pipeline import Pipeline
+from pymc_lupi.comparing.request import Request
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.learners.options import Options, resolve_seed
+from pymc_lupi.learners.problem import as_pair
 
 
 @in_turn()
@@ -142,14 +141,8 @@ def compare(
     )
     options = Options(draws, chains, tolerance, budget, backend)
     seed = resolve_seed(random_seed, checkpoint)
-    job = Job.checked(pair, request, options)
-    identity = checkpoint and (*job.identity, seed)
+    pipeline = Pipeline.checked(pair, request, options)
+    identity = checkpoint and (*pipeline.identity, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
-        return job.run(seed, workers)
-
-
-def compare_pair(
-    pair: Pair, request: Request, options: Options, seed: int, workers: Workers
-) -> Comparison:
-    """:func:`compare` for callers that run many comparisons on one set of workers."""
-    return Job.checked(pair, request, options).run(seed, workers)
+        live = pipeline.run(seed, workers)
+    return Comparison(live.record, live)

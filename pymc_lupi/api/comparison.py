@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from pymc_lupi.api.fit import Fit
@@ -15,18 +14,8 @@ from pymc_lupi.records.comparison import ComparisonRecord
 if TYPE_CHECKING:
     import pandas as pd
 
-    from pymc_lupi.api.comparing.prediction import Forecaster
+    from pymc_lupi.comparing.pipeline import LiveComparison
     from pymc_lupi.inference.scores import RowScores
-
-
-@dataclass(frozen=True)
-class LiveComparison:
-    """What a comparison has only in the process that made it."""
-
-    never: Fit
-    always: Fit
-    forecaster: Forecaster | None
-    row_scores: RowScores | None
 
 
 class Comparison(Result[ComparisonRecord]):
@@ -81,12 +70,12 @@ class Comparison(Result[ComparisonRecord]):
     @property
     def never(self) -> Fit:
         """The never-PI model's fit."""
-        return self._live.never if self._live else Fit(self.record.never)
+        return Fit._of(self._live.never) if self._live else Fit(self.record.never)
 
     @property
     def always(self) -> Fit:
         """The always-PI model's fit."""
-        return self._live.always if self._live else Fit(self.record.always)
+        return Fit._of(self._live.always) if self._live else Fit(self.record.always)
 
     @property
     def row_scores(self) -> RowScores | None:
@@ -111,7 +100,7 @@ class Comparison(Result[ComparisonRecord]):
             One column of probabilities for each class, or else ``mean`` with the ``lower`` and
             ``upper`` ends of a 95% interval for the outcome.
         """
-        from pymc_lupi.api.comparing.prediction import restore_forecaster
+        from pymc_lupi.methods.prediction import Forecaster, restore_forecaster
 
         record = self.record
         if record.lupi is None:
@@ -121,10 +110,10 @@ class Comparison(Result[ComparisonRecord]):
                 f"This result was saved with share=True, which left out {withheld}, so it cannot "
                 "predict. Use a file that was saved without it."
             )
-        if model is None and self._live and self._live.forecaster:
-            return self._live.forecaster.predict(record, new_rows)
+        if model is None and self._live and (deployment := self._live.problem.deployment):
+            return Forecaster(deployment, self._live.problem.pair).predict(record, new_rows)
         if model is None and record.table:
-            from pymc_lupi.api.from_table import restore_pair
+            from pymc_lupi.methods.table_pair import restore_pair
 
             model = restore_pair(record.table)
         return restore_forecaster(record, model).predict(record, new_rows)

@@ -5,14 +5,14 @@ from typing import Any
 
 import pymc as pm
 
-from pymc_lupi.adapter.given_trace import trace_digest
-from pymc_lupi.adapter.model import compile_model
+from pymc_lupi.adapter.model.compiled import compile_model
+from pymc_lupi.adapter.traces.given import trace_digest
 from pymc_lupi.api.fit import Fit
-from pymc_lupi.api.fitting import fit_compiled
-from pymc_lupi.api.options import Options, Seed, potential_names, resolve_seed
 from pymc_lupi.execution.checkpoint import Folder
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.learners.options import Options, Seed, potential_names, resolve_seed
+from pymc_lupi.learners.smc import fit_compiled
 
 
 @in_turn()
@@ -93,4 +93,5 @@ def evidence(
     compiled = compile_model(model, backend=backend, prior_potentials=names)
     identity = checkpoint and (compiled.digest, trace_digest(compiled, trace), options, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
-        return fit_compiled(compiled, options, seed, workers, trace=trace, cross_check=cross_check)
+        fit = fit_compiled(compiled, options, seed, workers, trace=trace, cross_check=cross_check)
+    return Fit._of(fit)

@@ -69,8 +69,8 @@ def first_look(
     True
     """
     # Imported here, so that loading a saved first look does not wait for PyMC.
-    from pymc_lupi.api.comparing.prior_sampling import look_from_priors
-    from pymc_lupi.api.comparing.problem import as_pair
+    from pymc_lupi.comparing.prior_sampling import look_from_priors
+    from pymc_lupi.learners.problem import as_pair
 
     pair = as_pair(
         pair,

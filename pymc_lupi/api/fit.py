@@ -1,33 +1,19 @@
 """The result of ``evidence``."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
 import xarray as xr
 
 from pymc_lupi.api.result import Result
+from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import FitRecord
 
-if TYPE_CHECKING:
-    from pymc_lupi.adapter.model import CompiledModel
-    from pymc_lupi.sampler.run import Run
 
-
-@dataclass(frozen=True)
-class LiveFit:
-    """What a fit knows until it is saved: its model and its weighted particles."""
-
-    compiled: "CompiledModel"
-    run: "Run"
-
-
-class Fit(Result[FitRecord]):
+class Fit(Fitted, Result[FitRecord]):
     """One model's log evidence and posterior, from :func:`~pymc_lupi.evidence`."""
 
-    def __init__(self, record: FitRecord, live: LiveFit | None = None) -> None:
-        super().__init__(record)
-        self.live = live
+    @classmethod
+    def _of(cls, fitted: Fitted) -> "Fit":
+        return fitted if isinstance(fitted, cls) else cls(fitted.record, fitted.live)
 
     @property
     def log_z(self) -> Estimate:

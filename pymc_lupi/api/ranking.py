@@ -4,13 +4,13 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from pymc_lupi.api.fit import Fit
-from pymc_lupi.api.options import Options, Seed, child_seed, potential_names, resolve_seed
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.checkpoint import Folder
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.ranking import rank_fits
+from pymc_lupi.learners.options import Options, Seed, child_seed, potential_names, resolve_seed
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.ranking import RankingRecord
 
@@ -94,13 +94,13 @@ random_seed, progressbar
     'bent'
     """
     # Loading a ranking must not import PyMC.
-    from pymc_lupi.api.fitting import fit_compiled
+    from pymc_lupi.learners.smc import fit_compiled
 
     if not isinstance(models, Mapping) or len(models) < 2:
         raise LupiError('rank needs two or more named models, as in {"small": a, "large": b}.')
     options = Options(draws, chains, tolerance, budget, backend)
     seed = resolve_seed(random_seed, checkpoint)
-    fits = {str(name): each for name, each in models.items() if isinstance(each, Fit)}
+    fits = {str(name): each.record for name, each in models.items() if isinstance(each, Fit)}
     unfitted = {str(name): each for name, each in models.items() if not isinstance(each, Fit)}
     compiled = _compile(unfitted, backend, potential_names(prior_potentials))
     identity = checkpoint and (
@@ -113,12 +113,12 @@ random_seed, progressbar
             own = child_seed(seed, name)
             fits[name] = fit_compiled(
                 each, options, own, workers, label=name, cross_check=cross_check
-            )
-    return Ranking(rank_fits({name: fit.record for name, fit in fits.items()}))
+            ).record
+    return Ranking(rank_fits(fits))
 
 
 def _compile(models: Mapping[str, Any], backend: str | None, tilts: list[str]) -> dict[str, Any]:
-    from pymc_lupi.adapter.model import compile_model
+    from pymc_lupi.adapter.model.compiled import compile_model
 
     owned = {
         name: {each.name for each in getattr(model, "potentials", ())}

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pymc_lupi.api.options import Options, resolve_seed
 from pymc_lupi.api.result import Result
-from pymc_lupi.api.table_family import with_family_checked
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.learners.options import Options, resolve_seed
+from pymc_lupi.methods.family import with_family_checked
 from pymc_lupi.records.screening import Candidate, ScreeningRecord
 from pymc_lupi.tables.preparation import SCREENING, prepare
 from pymc_lupi.tables.reading import TableLike, read_table
@@ -125,7 +125,7 @@ def screen(
     prepared = prepare(read, roles, method=SCREENING, kind=kind, positive=as_names(positive))
     prepared = with_family_checked(prepared, inferred=kind is None)
     # Imported here, so that loading a saved screening does not import PyMC.
-    from pymc_lupi.api.trials import run_trials
+    from pymc_lupi.methods.trials import run_trials
 
     seed = resolve_seed(random_seed, checkpoint)
     identity = ("screen", prepared.digest(), candidates, options, seed)

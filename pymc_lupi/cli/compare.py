@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.model_files import ModelFiles, Reference, path_of
+from pymc_lupi.cli.model_files import ModelFiles, ObjectPath, path_of
 from pymc_lupi.cli.options import Backend, Output, Sampling, Seed, comma_separated, given
 from pymc_lupi.cli.pairs import PairOptions, Source, is_table, models_from_files
 from pymc_lupi.cli.running import run
@@ -126,7 +126,7 @@ def first_look(
     def compute(keywords: dict[str, Any]) -> Any:
         keywords |= _subject(source, privileged, pair, table, Checks())
         if "privileged" in keywords:  # The library's first look takes it only as part of a pair.
-            from pymc_lupi.api.comparing.problem import as_pair
+            from pymc_lupi.learners.problem import as_pair
 
             parts = {name: keywords.pop(name, None) for name in ("never", "always", "privileged")}
             keywords["pair"] = as_pair(keywords.get("pair"), **parts)
@@ -171,7 +171,7 @@ def _subject(
 
 
 def _holdout(text: str, files: ModelFiles, pair: Any, encoding: str | None) -> Any:
-    if reference := Reference.parse(text):
+    if reference := ObjectPath.parse(text):
         return files.called(reference.path, reference.name or "holdout")
     from pymc_lupi.tables.reading import read_table
     from pymc_lupi.tables.values import typed_frame
@@ -184,7 +184,7 @@ def _holdout(text: str, files: ModelFiles, pair: Any, encoding: str | None) -> A
 
 
 def _groups(text: str, source: str | None, files: ModelFiles) -> Any:
-    if reference := Reference.parse(text):
+    if reference := ObjectPath.parse(text):
         return files.called(reference.path, reference.name or "groups")
     home = path_of(source)
     # Any other name is that of a pm.Data container, which the library finds.

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.model_files import ModelFiles, Reference, path_of
+from pymc_lupi.cli.model_files import ModelFiles, ObjectPath, path_of
 from pymc_lupi.cli.options import Output, Sampling, comma_separated
 from pymc_lupi.cli.running import run
 from pymc_lupi.cli.traces import read_trace
@@ -69,7 +69,7 @@ def _named_models(arguments: list[str]) -> dict[str, Any]:
 
 def _models_in(argument: str, files: ModelFiles) -> list[tuple[str, str, Any]]:
     """The short name, the full name and the model, for each one that the argument stands for."""
-    reference = Reference.parse(argument)
+    reference = ObjectPath.parse(argument)
     if reference is None:
         return [(Path(argument).stem, argument, _saved_fit(argument))]
     path, name = reference.path, reference.name

@@ -16,7 +16,7 @@ _REFERENCE = re.compile(r"(?P<path>.+\.py)(:(?P<name>[^:]*))?", re.IGNORECASE | 
 
 
 @dataclass(frozen=True)
-class Reference:
+class ObjectPath:
     """``file.py:name``, or a whole ``file.py``."""
 
     path: Path
@@ -34,7 +34,7 @@ class Reference:
 
 def path_of(text: str | None) -> Path | None:
     """The file that an argument names, with or without a ``:name``."""
-    if reference := Reference.parse(text):
+    if reference := ObjectPath.parse(text):
         return reference.path
     return Path(text) if text else None
 

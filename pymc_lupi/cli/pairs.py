@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.model_files import ModelFiles, Reference, path_of
+from pymc_lupi.cli.model_files import ModelFiles, ObjectPath, path_of
 from pymc_lupi.cli.options import comma_separated
 from pymc_lupi.errors import LupiError
 
@@ -55,7 +55,7 @@ class PairOptions:
     def paths(self) -> list[Path | None]:
         """The files that these options name."""
         texts = (self.never, self.always, self.deploy, self.loss)
-        return [path_of(text) for text in texts if Reference.parse(text)]
+        return [path_of(text) for text in texts if ObjectPath.parse(text)]
 
     def keywords(self, files: ModelFiles) -> dict[str, Any]:
         """The library's keywords for how the models are scored and deployed."""
@@ -70,14 +70,14 @@ class PairOptions:
 
 def is_table(source: str | None) -> bool:
     """Whether the argument names a table and not a Python file."""
-    return source is not None and Reference.parse(source) is None
+    return source is not None and ObjectPath.parse(source) is None
 
 
 def models_from_files(
     source: str | None, options: PairOptions, files: ModelFiles
 ) -> dict[str, Any]:
     """The library's keywords for the models: ``pair``, or ``never`` and ``always``."""
-    reference = Reference.parse(source)
+    reference = ObjectPath.parse(source)
     keywords: dict[str, Any] = {} if options.target is None else {"target": options.target}
     if reference and (name := reference.name or _pair_name(reference.path, files)):
         if options.never or options.always:
@@ -113,7 +113,7 @@ def _pair(path: Path, name: str, files: ModelFiles) -> Any:
 
 def _locate(side: str, text: str | None, home: Path | None) -> tuple[Path, str]:
     """The file and the name of one side's model; either may be left to its default."""
-    if reference := Reference.parse(text):
+    if reference := ObjectPath.parse(text):
         return reference.path, reference.name or side
     if home is None:
         problem = f"--{side} '{text}' does not name a Python file" if text else f"No `{side}` model"
@@ -126,12 +126,12 @@ def _locate(side: str, text: str | None, home: Path | None) -> tuple[Path, str]:
 
 def _referred(text: str, default_name: str, files: ModelFiles) -> Any:
     """The object that ``FILE.py:NAME`` stands for, or None for any other text."""
-    reference = Reference.parse(text)
+    reference = ObjectPath.parse(text)
     return reference and files.value(reference.path, reference.name or default_name)
 
 
 def _deploy(text: str, files: ModelFiles) -> Any:
-    if Reference.parse(text):
+    if ObjectPath.parse(text):
         return _referred(text, "deploy", files)
     renames = [[name.strip() for name in entry.split("=")] for entry in comma_separated(text)]
     if not renames or not all(len(rename) == 2 and all(rename) for rename in renames):

@@ -117,7 +117,8 @@ def table_comparison(
             f"'{path}' is read as a table, so name its columns: --target COLUMN to predict, and "
             "--privileged COLUMNS that will be missing at prediction time."
         )
-    arguments = {"target": target, "privileged": listed(privileged), **options.keywords()}
+    arguments: dict[str, Any] = {"target": target, "privileged": listed(privileged)}
+    arguments |= options.keywords()
     arguments |= {"groups": groups} if groups else {}
     if script := arguments.pop("write_models", None):
         check_outputs([script], [path, holdout])
@@ -127,7 +128,7 @@ def table_comparison(
     expected = [target, *listed(privileged)]
     table = options.read(path, expected)
     keywords = {"holdout": options.read(holdout, expected)} if holdout else {}
-    reading = {"names": None, "sheet": None, "decimal": None}
+    reading: dict[str, Any] = dict.fromkeys(["names", "sheet", "decimal"])
     pair = lupi.from_table(table, **arguments | reading)
     if script:
         _write_models(pair, path, arguments, script)
@@ -135,7 +136,7 @@ def table_comparison(
 
 
 def _write_models(pair: Any, source: Path, arguments: dict[str, Any], script: Path) -> None:
-    from pymc_lupi.api.table_script import models_script
+    from pymc_lupi.methods.script import models_script
 
     text = models_script(pair, source, arguments, script).encode()
     if script.exists() and script.read_bytes() not in (text, b""):

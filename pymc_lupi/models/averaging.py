@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_lupi.api.pair import Rows
 from pymc_lupi.models.training import Encoder
+from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, residual_freedom, with_intercept
 
 # Past this, one covariance for each row outgrows memory, and folds lose nothing by comparison.
@@ -30,17 +30,17 @@ class LeaveOneOutKernel:
             (stretch / remaining)[:, None, None] * (freedom * kernel.cov - own)
         )
 
-    def __call__(self, rows: Rows, rng: np.random.Generator) -> Rows:
+    def __call__(self, rows: Arrays, rng: np.random.Generator) -> Arrays:
         return self.kernel(rows, rng)
 
-    def leave_one_out(self, index: np.ndarray, rng: np.random.Generator) -> Rows:
+    def leave_one_out(self, index: np.ndarray, rng: np.random.Generator) -> Arrays:
         """One draw for each of the training rows ``index``."""
         noise = rng.normal(size=self._mean[index].shape)
         return {"x_star": self._mean[index] + np.einsum("ijk,ik->ij", self._root[index], noise)}
 
 
 def fit_kernel(
-    rows: Rows, train: np.ndarray, *, prior_sd: float
+    rows: Arrays, train: np.ndarray, *, prior_sd: float
 ) -> LinearKernel | LeaveOneOutKernel:
     """The kernel of the rows where ``train`` is true."""
     x, x_star = rows["x"][train], rows["x_star"][train]
@@ -58,17 +58,17 @@ class Imputation:
 
     kernel: LinearKernel
 
-    def containers(self, x: np.ndarray, x_star: np.ndarray) -> Rows:
+    def containers(self, x: np.ndarray, x_star: np.ndarray) -> Arrays:
         """For rows whose ``x_star`` is NaN where it is not known."""
         filled, cov = self.kernel.fill(x, x_star, ~np.isnan(x_star))
         return {"x_star": filled, "x_star_cov": cov}
 
-    def __call__(self, rows: Rows, rng: np.random.Generator) -> Rows:
+    def __call__(self, rows: Arrays, rng: np.random.Generator) -> Arrays:
         """As a kernel: a drawn row is wholly known."""
         cov = np.zeros((len(rows["x"]), *self.kernel.cov.shape))
         return self.kernel(rows, rng) | {"x_star_cov": cov}
 
-    def encode(self, encoder: Encoder, new_rows: object) -> Rows:
+    def encode(self, encoder: Encoder, new_rows: object) -> Arrays:
         """New rows, with their unknown PI filled."""
         rows = encoder(new_rows)
         return rows | self.containers(rows["x"], rows["x_star"]) if "x_star" in rows else rows
@@ -82,14 +82,16 @@ class PartlyKnown:
     x_star: np.ndarray
     prior_sd: float
 
-    def fit(self, rows: Rows, train: np.ndarray) -> Imputation:
+    def fit(self, rows: Arrays, train: np.ndarray) -> Imputation:
         """The imputation learned from the rows where ``train`` is true."""
         known, x_star = ~np.isnan(self.x_star[train]), rows["x_star"][train]
         return Imputation(
             LinearKernel.fit(self.x[train], x_star, known=known, prior_sd=self.prior_sd)
         )
 
-    def first_stage(self, privileged: Rows, train: np.ndarray, rng: np.random.Generator) -> Rows:
+    def first_stage(
+        self, privileged: Arrays, train: np.ndarray, rng: np.random.Generator
+    ) -> Arrays:
         """Every row's containers under that imputation."""
         x_star = np.where(np.isnan(self.x_star), np.nan, privileged["x_star"])
         return self.fit(privileged, train).containers(self.x, x_star)
@@ -101,7 +103,7 @@ class PartlyKnown:
 
 def permute_known(
     imputation: Imputation, x: np.ndarray, x_star: np.ndarray, rng: np.random.Generator
-) -> Rows:
+) -> Arrays:
     """The placebo's PI: residuals given x, permuted among rows with the same entries known."""
     fitted = with_intercept(x) @ imputation.kernel.coefficients
     pattern = np.unique(np.isnan(x_star), axis=0, return_inverse=True)[1].ravel()

@@ -3,9 +3,9 @@
 import pymc as pm
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import Pair
+from pymc_lupi.learners.pair import Pair
 from pymc_lupi.models.noise import average_noise
-from pymc_lupi.models.outcomes import CLASSES, Outcome
+from pymc_lupi.models.outcomes import CLASSES, Likelihood
 from pymc_lupi.models.scores import Priors, linear_score, noise_scale
 from pymc_lupi.models.training import Training
 from pymc_lupi.solvers import checks
@@ -57,7 +57,7 @@ def heteroscedastic_dropout(
     """
     checks.positive(dropout_prior_sd=dropout_prior_sd)
     priors = Priors(prior_sd, privileged_prior_sd, intercept_prior_sd, noise_prior_sd)
-    training = Training.read(x, x_star, y, Outcome.learn(y, family, ("normal", *CLASSES)))
+    training = Training.read(x, x_star, y, Likelihood.learn(y, family, ("normal", *CLASSES)))
     training.need_features("Dropout")
     rows, source = training.split(split, random_seed)
 

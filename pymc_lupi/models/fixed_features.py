@@ -5,8 +5,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import Pair
-from pymc_lupi.models.outcomes import Outcome
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.models.outcomes import Likelihood
 from pymc_lupi.models.training import Training
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.quadratic import ridge_prior
@@ -52,7 +52,7 @@ def quadratic_model(
     ['weights']
     """
     design = checks.matrix(features, "features")
-    target = Outcome.learn(y, "normal", ("normal",)).read(y)
+    target = Likelihood.learn(y, "normal", ("normal",)).read(y)
     checks.same_rows(features=design, y=target)
     return _gibbs_model({"x": (design, penalty)}, target, ridge, lam)
 
@@ -91,7 +91,7 @@ def quadratic(
     >>> [variable.name for variable in pair.always.deterministics]
     ['weights', 'privileged_weights']
     """
-    rows = Training.read(x, x_star, y, Outcome.learn(y, "normal", ("normal",)))
+    rows = Training.read(x, x_star, y, Likelihood.learn(y, "normal", ("normal",)))
     rows.need_features("The quadratic model")
     blocks = {"x": (rows.x, penalty)}
     never = _gibbs_model(blocks, rows.y, ridge, lam)

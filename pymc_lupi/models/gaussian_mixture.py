@@ -8,11 +8,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import Pair, Rows
 from pymc_lupi.errors import LupiError
+from pymc_lupi.learners.pair import Pair
 from pymc_lupi.models.columns import Columns
-from pymc_lupi.models.outcomes import Outcome
+from pymc_lupi.models.outcomes import Likelihood
 from pymc_lupi.models.training import Encoder, Training
+from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.labels import binary_labels
 from pymc_lupi.solvers.mixture import MixturePrior
@@ -55,7 +56,7 @@ def mixture(
     checks.same_rows(x=points, labels=codes)
     name = getattr(labels, "name", None) or "labels"
     encoder = Encoder(
-        features, Columns.learn(codes, "x_star"), Outcome("bernoulli", components.classes), name
+        features, Columns.learn(codes, "x_star"), Likelihood("bernoulli", components.classes), name
     )
     rows = Training(points, codes[:, None], codes, encoder)
     rows.need_features("A mixture")
@@ -116,6 +117,6 @@ def _component(model: pm.Model) -> tuple[Any, Any]:
     return pm.Bernoulli.dist(logit_p=log_odds), None
 
 
-def _encode(encoder: Encoder, new_rows: Any) -> Rows:
+def _encode(encoder: Encoder, new_rows: Any) -> Arrays:
     rows = encoder(new_rows)
     return {"x": rows["x"]} | ({"labels": rows["y"]} if "y" in rows else {})

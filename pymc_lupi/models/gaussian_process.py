@@ -11,10 +11,10 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import Pair
 from pymc_lupi.errors import LupiError
+from pymc_lupi.learners.pair import Pair
 from pymc_lupi.models.noise import average_noise
-from pymc_lupi.models.outcomes import Outcome
+from pymc_lupi.models.outcomes import Likelihood
 from pymc_lupi.models.scores import noise_scale
 from pymc_lupi.models.training import Training
 from pymc_lupi.solvers import checks
@@ -76,7 +76,7 @@ def gp_regression(
     ['white', 'sigma']
     """
     checks.positive(privileged_prior_sd=privileged_prior_sd, noise_prior_sd=noise_prior_sd)
-    training = Training.read(x, x_star, y, Outcome.learn(y, "normal", ("normal",)))
+    training = Training.read(x, x_star, y, Likelihood.learn(y, "normal", ("normal",)))
     rows, source = training.split(split, random_seed)
     latent = _latent(rows, lengthscale, amplitude)
     with pm.Model() as never:
@@ -129,7 +129,7 @@ def gp_classification(
     (False, True)
     """
     checks.positive(sigma0=sigma0, tau=tau)
-    rows = Training.read(x, x_star, y, Outcome.learn(y, "bernoulli", ("bernoulli",)))
+    rows = Training.read(x, x_star, y, Likelihood.learn(y, "bernoulli", ("bernoulli",)))
     latent = _latent(rows, lengthscale, amplitude)
 
     def build(privileged: bool) -> pm.Model:

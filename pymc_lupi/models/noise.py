@@ -11,8 +11,8 @@ import numpy as np
 import xarray as xr
 from scipy import special
 
-from pymc_lupi.api.pair import Rows
 from pymc_lupi.models.training import Training
+from pymc_lupi.records.rows import Arrays
 
 # An average over this many rows is within a few percent, which costs the log score nothing.
 _NOISE_ROWS = 2000
@@ -74,7 +74,7 @@ class AverageNoise:
 class LearnedNoise(AverageNoise):
     """The same map where it averages over the training rows, and so is refitted for each fold."""
 
-    def refit(self, rows: Rows, train: np.ndarray) -> "LearnedNoise":
+    def refit(self, rows: Arrays, train: np.ndarray) -> "LearnedNoise":
         """The map that averages over the rows where ``train`` is true."""
         return replace(self, x=rows["x"][train], x_star=rows["x_star"][train])
 

@@ -21,14 +21,14 @@ _LEAST_DISPERSION = 1e-6
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Likelihood:
     """A target's family and, for a classifier, the user's labels in the order of their codes."""
 
     family: str
     classes: tuple[Any, ...] | None = None
 
     @classmethod
-    def learn(cls, y: ArrayLike, family: str | None, allowed: tuple[str, ...]) -> "Outcome":
+    def learn(cls, y: ArrayLike, family: str | None, allowed: tuple[str, ...]) -> "Likelihood":
         """Check the training target against a family, which is inferred if it is None."""
         family = _infer(y) if family is None else _SYNONYMS.get(str(family), family)
         checks.one_of("family", family, allowed)

@@ -7,13 +7,14 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from pymc_lupi.adapter.marginalization import marginalize
-from pymc_lupi.api.pair import FirstStage, Pair, Rows
+from pymc_lupi.deployment.marginalization import marginalize
+from pymc_lupi.learners.pair import FirstStage, Pair
 from pymc_lupi.models.averaging import PartlyKnown, fit_kernel, permute_known
 from pymc_lupi.models.noise import average_noise
-from pymc_lupi.models.outcomes import CLASSES, COUNTS, Outcome
+from pymc_lupi.models.outcomes import CLASSES, COUNTS, Likelihood
 from pymc_lupi.models.scores import Priors, linear_score, noise_scale
 from pymc_lupi.models.training import Training
+from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.linear_kernel import LinearKernel
 
@@ -74,7 +75,7 @@ def linear(
     >>> [variable.name for variable in pair.always.free_RVs]
     ['intercept', 'weights', 'noise_weights', 'sigma']
     """
-    training = Training.read(x, x_star, y, Outcome.learn(y, "normal", ("normal",)), known)
+    training = Training.read(x, x_star, y, Likelihood.learn(y, "normal", ("normal",)), known)
     priors = Priors(prior_sd, privileged_prior_sd, intercept_prior_sd, noise_prior_sd)
     return _regression(training, priors, method, split, random_seed)
 
@@ -122,13 +123,13 @@ def glm(
     >>> lupi.models.glm(x, x_star, np.where(x + x_star > 0, "ill", "well")).classes
     ('ill', 'well')
     """
-    outcome = Outcome.learn(y, family, CLASSES + COUNTS)
+    outcome = Likelihood.learn(y, family, CLASSES + COUNTS)
     priors = Priors(prior_sd, privileged_prior_sd, intercept_prior_sd, noise_prior_sd)
     training = Training.read(x, x_star, y, outcome, known)
     return _regression(training, priors, method, split, random_seed)
 
 
-def baseline_model(training: Training, priors: Priors, outcome: Outcome) -> pm.Model:
+def baseline_model(training: Training, priors: Priors, outcome: Likelihood) -> pm.Model:
     """The regression on x alone."""
     with pm.Model(coords=training.coords) as model:
         score, _ = linear_score(pm.Data("x", training.x), training, priors)
@@ -136,7 +137,7 @@ def baseline_model(training: Training, priors: Priors, outcome: Outcome) -> pm.M
     return model
 
 
-def covariate_model(training: Training, priors: Priors, privileged: Rows) -> pm.Model:
+def covariate_model(training: Training, priors: Priors, privileged: Arrays) -> pm.Model:
     """The regression on x and x*. Entries of x* that are only estimated add their variance."""
     outcome, variance = training.outcome, None
     with pm.Model(coords=training.privileged_coords) as model:
@@ -152,7 +153,7 @@ def covariate_model(training: Training, priors: Priors, privileged: Rows) -> pm.
     return model
 
 
-def noise_model(training: Training, priors: Priors, outcome: Outcome) -> pm.Model:
+def noise_model(training: Training, priors: Priors, outcome: Likelihood) -> pm.Model:
     """The regression on x, with noise that depends on x*."""
     with pm.Model(coords=training.privileged_coords) as model:
         score, _ = linear_score(pm.Data("x", training.x), training, priors)
@@ -166,7 +167,7 @@ def _regression(training: Training, priors: Priors, method: str, split: float, s
     plain = training.outcome
     fields: dict[str, Any] = {}
     if plain.family == "poisson" and method != "drop":
-        plain, fields["notes"] = Outcome("negative_binomial"), (_OVERDISPERSED,)
+        plain, fields["notes"] = Likelihood("negative_binomial"), (_OVERDISPERSED,)
     if training.encoder.blanks == "keep" and method != "marginalize":
         training = training.with_blanks("flag" if method == "noise" else "zero")
     rows, source = training.split(split if method != "drop" else 0, seed)

@@ -6,11 +6,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import Pair, Rows
-from pymc_lupi.models.outcomes import CLASSES, Outcome
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.models.outcomes import CLASSES, Likelihood
 from pymc_lupi.models.scores import Priors
 from pymc_lupi.models.stages import Stages, point_network
 from pymc_lupi.models.training import Training
+from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 
 _NOTE = (
@@ -74,7 +75,7 @@ def tram(
     checks.whole(1, hidden=hidden)
     checks.positive(feature_prior_sd=feature_prior_sd)
     priors = Priors(prior_sd, intercept_prior_sd=intercept_prior_sd, noise_prior_sd=noise_prior_sd)
-    training = Training.read(x, x_star, y, Outcome.learn(y, family, ("normal", *CLASSES)))
+    training = Training.read(x, x_star, y, Likelihood.learn(y, family, ("normal", *CLASSES)))
     training.need_features("TRAM")
     rows, source = training.split(split, random_seed)
     learn = partial(_features, hidden=hidden, prior_sd=feature_prior_sd, seed=random_seed)
@@ -91,13 +92,15 @@ def tram(
     )
 
 
-def _features(rows: Training, *, privileged: bool, hidden: int, prior_sd: float, seed: int) -> Rows:
+def _features(
+    rows: Training, *, privileged: bool, hidden: int, prior_sd: float, seed: int
+) -> Arrays:
     direct = rows.x_star if privileged else rows.x_star[:, :0]
     network = point_network(rows, direct, rows.x, hidden, prior_sd, seed)
     return {"hidden_weights": network.hidden_weights, "hidden_bias": network.hidden_bias}
 
 
-def _plain_head(rows: Training, priors: Priors, frozen: Rows) -> pm.Model:
+def _plain_head(rows: Training, priors: Priors, frozen: Arrays) -> pm.Model:
     outcome = rows.outcome
     with pm.Model(coords=outcome.coords | {"unit": range(len(frozen["hidden_bias"]))}) as model:
         weights, bias = (pm.Data(name, frozen[name]) for name in ("hidden_weights", "hidden_bias"))

@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pymc_lupi.api.pair import FirstStage, Rows
 from pymc_lupi.inference.permutation import permute_residuals
+from pymc_lupi.learners.pair import FirstStage
 from pymc_lupi.models.training import Training
+from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers.network import Network, fit_network
 
-type Learner = Callable[[Training], Rows]
+type Learner = Callable[[Training], Arrays]
 
 _UNCERTIFIED = (
     "The first stage was fitted on the same rows, so no certificate holds. Pass split= to the "
@@ -36,13 +37,15 @@ class Stages:
         stage = FirstStage({"x_star": self.rows.x_star}, self._refit_always, never)
         return {"first_stage": stage, "uncertified": _UNCERTIFIED}
 
-    def _refit_always(self, privileged: Rows, train: np.ndarray, rng: np.random.Generator) -> Rows:
+    def _refit_always(
+        self, privileged: Arrays, train: np.ndarray, rng: np.random.Generator
+    ) -> Arrays:
         return self.always(replace(self.rows, x_star=privileged["x_star"]).take(train))
 
-    def _refit_never(self, train: np.ndarray, rng: np.random.Generator) -> Rows:
+    def _refit_never(self, train: np.ndarray, rng: np.random.Generator) -> Arrays:
         return self.never(self.rows.take(train)) if self.never else {}
 
-    def _placebo(self, rng: np.random.Generator) -> Rows:
+    def _placebo(self, rng: np.random.Generator) -> Arrays:
         """The PI is permuted in the rows that were set aside too, and the stage learned again."""
         rows, source = (
             replace(part, x_star=permute_residuals(part.x_star, part.x, rng))

@@ -7,11 +7,12 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import Pair, Rows
 from pymc_lupi.errors import LupiError
-from pymc_lupi.models.outcomes import Outcome
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.models.outcomes import Likelihood
 from pymc_lupi.models.scores import Priors, head, hidden_layer, linear_score
 from pymc_lupi.models.training import Encoder, Training
+from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 
 _NOTE = (
@@ -77,7 +78,7 @@ def svm_plus(
     if sharpness <= 1:
         raise LupiError(f"`sharpness` must be above 1, not {sharpness!r}.")
     priors = Priors(prior_sd, gamma**-0.5, intercept_prior_sd)
-    rows = Training.read(x, x_star, y, Outcome.learn(y, "bernoulli", ("bernoulli",)))
+    rows = Training.read(x, x_star, y, Likelihood.learn(y, "bernoulli", ("bernoulli",)))
     rows.need_features("SVM+")
     units = {"unit": range(hidden)} if hidden else {}
 
@@ -125,5 +126,5 @@ def _vote(model: pm.Model) -> tuple[Any, Any]:
     return pm.Bernoulli.dist(logit_p=model["score"]), model["labels"]
 
 
-def _encode(encoder: Encoder, new_rows: Any) -> Rows:
+def _encode(encoder: Encoder, new_rows: Any) -> Arrays:
     return {"labels" if name == "y" else name: rows for name, rows in encoder(new_rows).items()}

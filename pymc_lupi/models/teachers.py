@@ -8,12 +8,13 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import Pair, Rows
 from pymc_lupi.errors import LupiError
-from pymc_lupi.models.outcomes import CLASSES, Outcome, all_logits
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.models.outcomes import CLASSES, Likelihood, all_logits
 from pymc_lupi.models.scores import Priors, head, hidden_layer, linear_score
 from pymc_lupi.models.stages import Stages, point_network
 from pymc_lupi.models.training import Training
+from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 
 _NOTE = (
@@ -94,7 +95,7 @@ def distillation(
     if not isinstance(imitation, Real) or not 0 <= imitation <= 1:
         raise LupiError(f"`imitation` must be a weight in [0, 1], not {imitation!r}.")
     priors = Priors(prior_sd, privileged_prior_sd, intercept_prior_sd, noise_prior_sd)
-    training = Training.read(x, x_star, y, Outcome.learn(y, family, ("normal", *CLASSES)))
+    training = Training.read(x, x_star, y, Likelihood.learn(y, family, ("normal", *CLASSES)))
     training.need_features("Distillation")
     rows, source = training.split(split, random_seed)
     units, both = hidden if match == "features" else 0, teacher == "both"
@@ -139,7 +140,7 @@ def _student(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable |
     return features
 
 
-def _teach(rows: Training, *, both: bool, hidden: int, prior_sd: float, seed: int) -> Rows:
+def _teach(rows: Training, *, both: bool, hidden: int, prior_sd: float, seed: int) -> Arrays:
     """The teacher's layer that the student imitates: its hidden one, or else its output."""
     inputs = np.hstack([rows.x, rows.x_star]) if both else rows.x_star
     direct = inputs[:, :0] if hidden else inputs

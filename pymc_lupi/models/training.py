@@ -10,11 +10,12 @@ import pandas as pd
 import pymc as pm
 from numpy.typing import ArrayLike
 
-from pymc_lupi.api.pair import Deploy, Pair, Rows
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.fingerprints import is_standardised, standardised_on_these_rows
+from pymc_lupi.learners.pair import Deploy, Pair
 from pymc_lupi.models.columns import Columns
-from pymc_lupi.models.outcomes import Outcome
+from pymc_lupi.models.outcomes import Likelihood
+from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 
 type Blanks = Literal["refuse", "keep", "zero", "flag"]
@@ -32,14 +33,14 @@ class Encoder:
 
     features: Columns
     privileged: Columns
-    outcome: Outcome
+    outcome: Likelihood
     target_label: Any = "y"
     blanks: Blanks = "refuse"
 
-    def __call__(self, rows: Any) -> Rows:
+    def __call__(self, rows: Any) -> Arrays:
         """``x`` is required. The PI and the target are left out unless they are complete.
 
-        Rows to predict often have blanks there. A holdout without its target is refused later.
+        Arrays to predict often have blanks there. A holdout without its target is refused later.
         """
         if not isinstance(rows, Mapping | pd.DataFrame):
             rows = {"x": rows}
@@ -97,7 +98,7 @@ class Training:
         x: Any,
         x_star: Any,
         y: ArrayLike,
-        outcome: Outcome,
+        outcome: Likelihood,
         known: ArrayLike | None = None,
     ) -> "Training":
         """Check and encode a builder's arguments."""
@@ -120,7 +121,7 @@ class Training:
         return replace(rows, uncertified=name and standardised_on_these_rows(repr(name)))
 
     @property
-    def outcome(self) -> Outcome:
+    def outcome(self) -> Likelihood:
         return self.encoder.outcome
 
     @property

@@ -6,6 +6,7 @@ import numpy as np
 from arviz_plots import PlotCollection
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.formats import rounded_down, rounded_up
 from pymc_lupi.plots.canvas import (
     BASELINE,
     DEPLOYED,
@@ -15,10 +16,9 @@ from pymc_lupi.plots.canvas import (
     Visuals,
     record_of,
 )
-from pymc_lupi.plots.rows import Row, height_for, name_rows
+from pymc_lupi.plots.rows import ForestRow, height_for, name_rows
 from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.reporting.numbers import rounded_down, rounded_up
 
 
 def plot_certificates(
@@ -35,7 +35,7 @@ def plot_certificates(
         ("Oracle", "always", 0.0, bounds.always_upper, ORACLE),
     )
     rows = [
-        Row(name, bounds.risks.get(key, np.nan), lower, upper, look, _claim(lower, upper))
+        ForestRow(name, bounds.risks.get(key, np.nan), lower, upper, look, _claim(lower, upper))
         for name, key, lower, upper, look in models
         if upper is not None
     ]

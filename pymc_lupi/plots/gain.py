@@ -7,6 +7,7 @@ import pandas as pd
 from arviz_plots import PlotCollection
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.formats import gain_cells, gain_unit, number
 from pymc_lupi.plots.canvas import (
     BASELINE,
     DEPLOYED,
@@ -19,12 +20,9 @@ from pymc_lupi.plots.canvas import (
     record_of,
     shortened,
 )
-from pymc_lupi.plots.rows import Row, draw_intervals, height_for
+from pymc_lupi.plots.rows import ForestRow, draw_intervals, height_for
 from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.records.screening import ScreeningRecord
-from pymc_lupi.reporting.numbers import gain_cells, number
-from pymc_lupi.reporting.screening import Measure, ranked_trials
-from pymc_lupi.reporting.verdict import gain_unit
+from pymc_lupi.records.screening import Measure, ScreeningRecord
 
 _MOST_CANDIDATES = 25
 _STUDY_COLUMNS = ("setting", "delta_z", "gain")
@@ -43,7 +41,7 @@ def plot_gain(
         ("Oracle", record.oracle_gain, ORACLE),
     )
     rows = [
-        Row(name, gain.value, gain.lower, gain.upper, look, gain_cells(gain)[0])
+        ForestRow(name, gain.value, gain.lower, gain.upper, look, gain_cells(gain)[0])
         for name, gain, look in rivals
         if gain
     ]
@@ -76,12 +74,14 @@ def plot_screening(
     return canvas.collection
 
 
-def _candidates(record: ScreeningRecord, measure: Measure, look: Look) -> list[Row]:
+def _candidates(record: ScreeningRecord, measure: Measure, look: Look) -> list[ForestRow]:
     rows = []
-    for candidate, trial in ranked_trials(record, measure)[:_MOST_CANDIDATES]:
+    for candidate, trial in record.ranked_trials(measure)[:_MOST_CANDIDATES]:
         gain, flagged = getattr(trial, measure), bool(candidate.flags)
         name = shortened(candidate.name) + " *" * flagged
-        rows.append(Row(name, gain.value, gain.lower, gain.upper, BASELINE if flagged else look))
+        rows.append(
+            ForestRow(name, gain.value, gain.lower, gain.upper, BASELINE if flagged else look)
+        )
     return rows
 
 

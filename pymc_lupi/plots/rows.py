@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
+from pymc_lupi.formats import estimate
 from pymc_lupi.plots.canvas import DEPLOYED, Look, Panel
 from pymc_lupi.records.estimate import Estimate
-from pymc_lupi.reporting.numbers import estimate
 
 
 @dataclass(frozen=True)
-class Row:
+class ForestRow:
     """A value with its interval, and the words to write under its name."""
 
     name: str
@@ -33,13 +33,15 @@ class Row:
         return cls(name, value.value, *ends, look, estimate(value, signed=signed))
 
 
-def height_for(rows: Sequence[Row]) -> float:
+def height_for(rows: Sequence[ForestRow]) -> float:
     """The inches that a panel of these rows needs."""
     lines = max(row.label.count("\n") + 1 for row in rows)
     return 0.85 + len(rows) * (0.08 + 0.2 * lines)
 
 
-def draw_intervals(panel: Panel, rows: Sequence[Row], *, reference: float | None = None) -> None:
+def draw_intervals(
+    panel: Panel, rows: Sequence[ForestRow], *, reference: float | None = None
+) -> None:
     """A marker and an interval for each row, from the top down."""
     ends = [end for row in rows for end in (row.lower, row.value, row.upper)]
     name_rows(panel, rows, ends if reference is None else [*ends, reference])
@@ -50,7 +52,7 @@ def draw_intervals(panel: Panel, rows: Sequence[Row], *, reference: float | None
         panel.points([row.value], [-place], row.look)
 
 
-def draw_waterfall(panel: Panel, steps: Sequence[Row], total: Row) -> None:
+def draw_waterfall(panel: Panel, steps: Sequence[ForestRow], total: ForestRow) -> None:
     """Each step starts where the one above it ended; the total starts from zero."""
     starts = [sum(step.value for step in steps[:place]) for place in range(len(steps))] + [0.0]
     rows = [*steps, total]
@@ -66,7 +68,7 @@ def draw_waterfall(panel: Panel, steps: Sequence[Row], total: Row) -> None:
             panel.line([end, end], [0.25 - place, -1.25 - place], Look("B2"), width=0.8)
 
 
-def name_rows(panel: Panel, rows: Sequence[Row], ends: Sequence[float]) -> None:
+def name_rows(panel: Panel, rows: Sequence[ForestRow], ends: Sequence[float]) -> None:
     """Label the rows, and fit the horizontal axis around ``ends``."""
     finite = [end for end in ends if math.isfinite(end)] or [0.0]
     padding = 0.06 * (max(finite) - min(finite)) or 0.5

@@ -8,6 +8,7 @@ from pymc_lupi.records.gain import Gain
 from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.records.table import TableRecord
 
+Measure = Literal["oracle_gain", "gain"]
 Role = Literal["covariate", "noise"]
 Advice = Literal[
     "unreliable", "suspect", "collect_for_training", "collect_always", "no_detectable_gain"
@@ -64,7 +65,7 @@ class Candidate:
         """Its best trial when it is measured for training only."""
         return self.best("gain")
 
-    def best(self, measure: Literal["oracle_gain", "gain"]) -> Trial | None:
+    def best(self, measure: Measure) -> Trial | None:
         """The trial that scores highest, preferring reliable ones."""
         scored = [trial for trial in self.trials if getattr(trial, measure) is not None]
         return max(scored, key=lambda t: (t.reliable, getattr(t, measure).value), default=None)
@@ -104,7 +105,7 @@ class ScreeningRecord:
     table: TableRecord
     provenance: Provenance
 
-    def ranking(self, measure: Literal["oracle_gain", "gain"]) -> tuple[Candidate, ...]:
+    def ranking(self, measure: Measure) -> tuple[Candidate, ...]:
         """The candidates that were scored, best first."""
         scores = {
             candidate.name: getattr(trial, measure).value
@@ -113,6 +114,11 @@ class ScreeningRecord:
         }
         scored = (candidate for candidate in self.candidates if candidate.name in scores)
         return tuple(sorted(scored, key=lambda candidate: -scores[candidate.name]))
+
+    def ranked_trials(self, measure: Measure) -> list[tuple[Candidate, Trial]]:
+        """The scored candidates, best first, each with its best trial."""
+        best = ((candidate, candidate.best(measure)) for candidate in self.ranking(measure))
+        return [(candidate, trial) for candidate, trial in best if trial]
 
     def to_dict(self) -> dict[str, Any]:
         """The screening as JSON."""

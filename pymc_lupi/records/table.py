@@ -48,7 +48,7 @@ class Column:
 
 
 @dataclass(frozen=True)
-class Target:
+class TargetColumn:
     """The predicted column. The models see a number as ``(value - center) / scale``."""
 
     name: str
@@ -92,7 +92,7 @@ class TableRecord:
     """The file's name, without its folder."""
     method: str
     rows_used: int
-    target: Target
+    target: TargetColumn
     features: tuple[Column, ...]
     privileged: tuple[Column, ...]
     left_out_columns: tuple[LeftOutColumn, ...] = ()

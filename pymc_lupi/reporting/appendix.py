@@ -8,13 +8,13 @@ import arviz_stats
 import numpy as np
 import xarray as xr
 
+from pymc_lupi.formats import MISSING, alike, count, number
 from pymc_lupi.plots.parameters import scalar_draws
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.records.ranking import RankingRecord
-from pymc_lupi.reporting.document import Fact, Section, Table
-from pymc_lupi.reporting.numbers import MISSING, alike, count, number
+from pymc_lupi.reporting.document import Fact, Section, TextTable
 
 _MOST_PARAMETERS = 120
 _MOST_ROWS = 2000  # ArviZ smooths one row at a time, so a large table would take minutes.
@@ -35,7 +35,9 @@ def arviz_tables(record: Any) -> list[Section]:
             note += " These posteriors are Gibbs, so the scores are of −λ/N times the loss."
         if any(trace.attrs.get("shared") for trace in traces.values()):
             note += " A file saved with share=True lacks the rows that these scores need."
-        tables.append(Section("Leave-one-out", table=Table(header, tuple(scores)), notes=(note,)))
+        tables.append(
+            Section("Leave-one-out", table=TextTable(header, tuple(scores)), notes=(note,))
+        )
     return [table for table in tables if table]
 
 
@@ -65,7 +67,7 @@ def _posterior_table(name: str, trace: xr.DataTree, rows: int | None) -> Section
         # No ESS: it counts autocorrelation, which shuffled particles do not have.
         r_hat = arviz_stats.rhat(draws)["value"].to_numpy()
     cells = zip(shown, frame.to_numpy(dtype=float), r_hat, strict=True)
-    table = Table(
+    table = TextTable(
         ("Parameter", "Mean", "sd", "2.5%", "97.5%", "R-hat"),
         tuple(
             (label, *alike(row, spread=row[1]), number(r, decimals=2)) for label, row, r in cells

@@ -1,9 +1,9 @@
 """The certificates in words."""
 
+from pymc_lupi.formats import MISSING, number, rounded_down, rounded_up
 from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.reporting.document import Section, Table
-from pymc_lupi.reporting.numbers import MISSING, number, rounded_down, rounded_up
+from pymc_lupi.reporting.document import Section, TextTable
 
 _TITLE = ("Certificates", "how large can the true risk be?")
 
@@ -51,7 +51,7 @@ def _criterion(bounds: Certificates) -> list[str]:
     return ["The deployed bound is no tighter than the baseline's; its risk may still be lower."]
 
 
-def _table(bounds: Certificates) -> Table:
+def _table(bounds: Certificates) -> TextTable:
     models = (
         ("Baseline", "never", bounds.never_lower, bounds.never_upper),
         ("Deployed", "lupi", None, bounds.lupi_upper),
@@ -67,7 +67,7 @@ def _table(bounds: Certificates) -> Table:
         for name, key, lower, upper in models
         if upper is not None
     )
-    return Table(("Model", "Training risk", "At least", "At most"), rows)
+    return TextTable(("Model", "Training risk", "At least", "At most"), rows)
 
 
 def _level(confidence: float) -> str:

@@ -3,14 +3,14 @@
 import math
 from dataclasses import replace
 
+from pymc_lupi.formats import count, estimate, interval, listed, number
 from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
 from pymc_lupi.records.comparison import ComparisonRecord, Contraction, DeploymentRecord
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.first_look import FirstLookRecord
 from pymc_lupi.reporting.certificates import certificate_section
-from pymc_lupi.reporting.document import Fact, Section, Summary, Table
+from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
 from pymc_lupi.reporting.evidence import ERRORS_NOTE
-from pymc_lupi.reporting.numbers import count, estimate, interval, listed, number
 from pymc_lupi.reporting.verdict import conclusion, gain_section
 
 _MODELS = (
@@ -204,7 +204,7 @@ def _prior_widths(check: PriorSensitivity) -> Section:
         "Priors",
         "does ΔZ depend on them?",
         answer,
-        table=Table(("Prior width", "ΔZ"), rows),
+        table=TextTable(("Prior width", "ΔZ"), rows),
         notes=(f"Scaled in both models: {listed(check.variables)}.",),
     )
 

@@ -16,7 +16,7 @@ class Fact:
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows of formatted cells. The first column names the row."""
 
     header: tuple[str, ...]
@@ -31,7 +31,7 @@ class Section:
     question: str = ""
     answer: str = ""
     facts: tuple[Fact, ...] = ()
-    table: Table | None = None
+    table: TextTable | None = None
     notes: tuple[str, ...] = ()
 
 

@@ -2,10 +2,10 @@
 
 import math
 
+from pymc_lupi.formats import count, estimate, number, percent
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.ranking import RankedModel, RankingRecord
-from pymc_lupi.reporting.document import Fact, Section, Summary, Table
-from pymc_lupi.reporting.numbers import count, estimate, number, percent
+from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
 
 ERRORS_NOTE = "± is the Monte Carlo error: how far another seed would move the number."
 _METHODS = {
@@ -65,7 +65,7 @@ def summarise_ranking(ranking: RankingRecord) -> Summary:
     section = Section(
         "Ranking",
         "which model makes the data most probable?",
-        table=Table(header, tuple(_ranking_row(model, checked) for model in ranking.models)),
+        table=TextTable(header, tuple(_ranking_row(model, checked) for model in ranking.models)),
         notes=(
             "Bayes factors are against the best model. The probabilities take the models as "
             "equally likely beforehand, and one of them as true.",

@@ -1,13 +1,10 @@
 """A screening in words."""
 
 from collections import Counter
-from typing import Literal
 
-from pymc_lupi.records.screening import Candidate, ScreeningRecord, Trial
-from pymc_lupi.reporting.document import Fact, Section, Summary, Table, Tone
-from pymc_lupi.reporting.numbers import MISSING, count, estimate, gain_cells, listed
-
-type Measure = Literal["oracle_gain", "gain"]
+from pymc_lupi.formats import MISSING, count, estimate, gain_cells, listed
+from pymc_lupi.records.screening import Candidate, Measure, ScreeningRecord, Trial
+from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone
 
 _STRONG_EVIDENCE = 3.0
 _ROLES = {"covariate": "covariate", "noise": "noise scale"}
@@ -88,7 +85,7 @@ def _promise(record: ScreeningRecord) -> str:
     """Names the columns whose evidence is strong although their gain is not yet clear."""
     names = [
         candidate.name
-        for candidate, trial in ranked_trials(record, "oracle_gain")
+        for candidate, trial in record.ranked_trials("oracle_gain")
         if trial.reliable and not candidate.flags and trial.delta_z.value >= _STRONG_EVIDENCE
     ]
     return f" The training rows do show potential in {listed(names, most=4)}." if names else ""
@@ -102,20 +99,14 @@ def _answer(record: ScreeningRecord, measure: Measure) -> str:
     else:
         helpful = [
             candidate.name
-            for candidate, trial in ranked_trials(record, measure)
+            for candidate, trial in record.ranked_trials(measure)
             if trial.reliable and not candidate.flags and getattr(trial, measure).lower > 0
         ]
     return f"A detectable gain from {listed(helpful)}." if helpful else "None detectably."
 
 
-def ranked_trials(record: ScreeningRecord, measure: Measure) -> list[tuple[Candidate, Trial]]:
-    """The scored candidates, best first, each with its best trial."""
-    best = ((candidate, candidate.best(measure)) for candidate in record.ranking(measure))
-    return [(candidate, trial) for candidate, trial in best if trial]
-
-
-def _table(record: ScreeningRecord, measure: Measure) -> Table:
-    ranked = ranked_trials(record, measure)
+def _table(record: ScreeningRecord, measure: Measure) -> TextTable:
+    ranked = record.ranked_trials(measure)
     places = [c.gain_rank if measure == "gain" else c.oracle_rank for c, _ in ranked]
     shared = Counter(places)
     rows: list[tuple[str, ...]] = []
@@ -130,7 +121,7 @@ def _table(record: ScreeningRecord, measure: Measure) -> Table:
     unscored = [candidate for candidate in record.candidates if not candidate.best(measure)]
     rows += [(_marked(candidate, reliable=True), *[""] * 5) for candidate in unscored]
     last = "Placebo" if measure == "gain" else "ΔZ"
-    return Table(("Column", "Rank", "Gain", "Interval", "Used as", last), tuple(rows))
+    return TextTable(("Column", "Rank", "Gain", "Interval", "Used as", last), tuple(rows))
 
 
 def _marked(candidate: Candidate, *, reliable: bool) -> str:

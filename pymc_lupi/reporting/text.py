@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 
 from rich.cells import cell_len
 
-from pymc_lupi.reporting.document import Fact, Section, Summary, Table
+from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
 
 _WIDTH = 88
 _INDENT = "  "
@@ -51,7 +51,7 @@ def _facts(facts: Sequence[Fact]) -> Iterator[str]:
         yield from _wrapped(fact.meaning, lead + "  ") or [lead.rstrip()]
 
 
-def _table(table: Table) -> list[str]:
+def _table(table: TextTable) -> list[str]:
     return [line.rstrip() for line in _aligned([table.header, *table.rows], numeric=True)]
 
 

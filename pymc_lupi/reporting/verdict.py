@@ -1,9 +1,9 @@
 """The verdict, what to do about it, and the gain that it rests on."""
 
+from pymc_lupi.formats import MISSING, count, gain_cells, gain_unit, number, percent
 from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.records.gain import LOG_SCORE, Gain, PlainScore
-from pymc_lupi.reporting.document import Section, Table, Tone
-from pymc_lupi.reporting.numbers import MISSING, count, gain_cells, number, percent
+from pymc_lupi.records.gain import Gain, PlainScore
+from pymc_lupi.reporting.document import Section, TextTable, Tone
 
 _METHODS = {
     "loo": "each left out of the fit in turn",
@@ -86,13 +86,6 @@ def gain_section(record: ComparisonRecord) -> Section | None:
     )
 
 
-def gain_unit(gain: Gain) -> str:
-    """What a gain is measured in."""
-    return (
-        "log score per row" if gain.metric == LOG_SCORE else f"loss saved per row ({gain.metric})"
-    )
-
-
 def _gain_answer(gain: Gain) -> str:
     if gain.lower > 0:
         answer = "Yes: the whole interval is above zero."
@@ -106,13 +99,13 @@ def _gain_answer(gain: Gain) -> str:
     return answer
 
 
-def _gain_table(rivals: dict[str, Gain], plain: PlainScore | None) -> Table:
+def _gain_table(rivals: dict[str, Gain], plain: PlainScore | None) -> TextTable:
     rows = [("Baseline", "", "", _plain(plain, plain.baseline))] if plain else []
     for name, gain in rivals.items():
         score = _plain(gain.plain, gain.plain.model) if gain.plain else MISSING
         rows.append((name, *gain_cells(gain), score))
     header = ("Model", "Gain", "95% interval", *([_PLAIN[plain.metric]] if plain else []))
-    return Table(header, tuple(row[: len(header)] for row in rows))
+    return TextTable(header, tuple(row[: len(header)] for row in rows))
 
 
 def _plain(plain: PlainScore, value: float) -> str:

@@ -12,7 +12,7 @@ from pymc_lupi.records.table import (
     LeftOutColumn,
     LeftOutRows,
     TableRecord,
-    Target,
+    TargetColumn,
     listing,
 )
 from pymc_lupi.tables import suspects
@@ -194,7 +194,7 @@ def _find_leaks(
     columns: Sequence[Column],
     matrix: np.ndarray,
     y: np.ndarray,
-    target: Target,
+    target: TargetColumn,
     found: _Findings,
     *,
     features: np.ndarray | None,
@@ -213,7 +213,9 @@ def _find_leaks(
     return frozenset(leaking)
 
 
-def _doubt_rows(target: Target, y: np.ndarray, skipped: list[object], found: _Findings) -> None:
+def _doubt_rows(
+    target: TargetColumn, y: np.ndarray, skipped: list[object], found: _Findings
+) -> None:
     if skipped:
         marks = listing(sorted({*map(tidy, skipped)} - {""})) if target.levels else ""
         found.warnings.append(

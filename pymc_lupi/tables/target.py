@@ -7,7 +7,7 @@ from typing import get_args
 import numpy as np
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.records.table import Target, TargetKind, listing
+from pymc_lupi.records.table import TargetColumn, TargetKind, listing
 from pymc_lupi.solvers.labels import MAX_CLASSES
 from pymc_lupi.tables.cells import is_gap
 from pymc_lupi.tables.numerals import is_number, parse_number
@@ -33,7 +33,7 @@ def has_target(table: Table, name: str) -> np.ndarray:
 
 def describe_target(
     table: Table, name: str, *, kind: str | None, positive: Sequence[object], categorical: bool
-) -> Target:
+) -> TargetColumn:
     """Infer the target's kind, or check the one that was asked for. Every row has a value."""
     if kind not in (None, *get_args(TargetKind)):
         raise LupiError(f"kind must be one of {listing(get_args(TargetKind))}, not {kind!r}.")
@@ -62,12 +62,14 @@ def describe_target(
         return _classes(name, labels, None, _OVERRIDE)
     if kind == "count" or (kind is None and _are_counts(values) and _crowd_zero(values)):
         why = "as you said" if kind else f"since it is whole and skewed away from 0{_OVERRIDE}"
-        return Target(name, "count", f"a count, {why}", decimal=mark)
+        return TargetColumn(name, "count", f"a count, {why}", decimal=mark)
     reason = "a number" + (_OVERRIDE if kind is None and _are_counts(values) else "")
-    return Target(name, "number", reason, float(values.mean()), float(values.std()), decimal=mark)
+    return TargetColumn(
+        name, "number", reason, float(values.mean()), float(values.std()), decimal=mark
+    )
 
 
-def encode_target(table: Table, target: Target) -> np.ndarray:
+def encode_target(table: Table, target: TargetColumn) -> np.ndarray:
     """The target's values, or the codes of its classes. Every row has a value."""
     name = table.find(target.name)
     if target.kind in ("number", "count"):
@@ -115,10 +117,12 @@ def _ordered(labels: np.ndarray) -> tuple[str, ...]:
     return tuple(sorted(levels, key=lambda level: (level.casefold(), level)))
 
 
-def _classes(name: str, labels: np.ndarray, kind: str | None, hint: str) -> Target:
+def _classes(name: str, labels: np.ndarray, kind: str | None, hint: str) -> TargetColumn:
     levels = _ordered(labels)
     if len(levels) == 2:
-        return Target(name, "binary", f"binary, {levels[1]} against {levels[0]}", levels=levels)
+        return TargetColumn(
+            name, "binary", f"binary, {levels[1]} against {levels[0]}", levels=levels
+        )
     if kind == "binary":
         raise LupiError(
             f"The target {name!r} has {len(levels)} values ({listing(levels)}), not two. "
@@ -130,12 +134,12 @@ def _classes(name: str, labels: np.ndarray, kind: str | None, hint: str) -> Targ
             f"({listing(levels)}). The limit is {MAX_CLASSES}, with two rows each on average. "
             "Merge some, or make it binary with --positive."
         )
-    return Target(
+    return TargetColumn(
         name, "classes", f"{len(levels)} classes ({listing(levels)}){hint}", levels=levels
     )
 
 
-def _split(name: str, labels: np.ndarray, positive: Sequence[object]) -> Target:
+def _split(name: str, labels: np.ndarray, positive: Sequence[object]) -> TargetColumn:
     levels = _ordered(labels)
     wanted = list(dict.fromkeys(map(label_of, positive)))
     codes = level_codes(wanted, levels)
@@ -154,4 +158,6 @@ def _split(name: str, labels: np.ndarray, positive: Sequence[object]) -> Target:
     reason = f"binary, positive when it is {listing(ones)}"
     reason += f" (it is never {listing(absent)})" if absent else ""
     zeros = tuple(z for z in levels if z not in ones and loosely(z) in map(loosely, wanted))
-    return Target(name, "binary", reason, levels=("0", "1"), positive=(*ones, *absent), alike=zeros)
+    return TargetColumn(
+        name, "binary", reason, levels=("0", "1"), positive=(*ones, *absent), alike=zeros
+    )

@@ -8,8 +8,8 @@ import pytest
 from scipy import special, stats
 
 from pymc_lupi import LupiError
-from pymc_lupi.adapter.graphs.logistic import with_series
-from pymc_lupi.adapter.model import compile_model
+from pymc_lupi.adapter.model.compiled import compile_model
+from pymc_lupi.graphs.logistic import with_series
 from tests.cases.evidence_cases import CASES
 
 RNG = np.random.default_rng(0)

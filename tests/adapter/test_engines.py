@@ -6,7 +6,7 @@ import pytest
 from scipy import stats
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.graphs import program
+from pymc_lupi.graphs import program
 from tests.cases.hard_cases import idle_truncation
 
 X, NOISE = np.random.default_rng(0).normal(size=(2, 600))

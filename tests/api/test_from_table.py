@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import pymc_lupi as lupi
-from pymc_lupi.api.from_table import restore_pair
+from pymc_lupi.methods.table_pair import restore_pair
 
 QUIET = {"cores": 1, "random_seed": 1, "progressbar": False, "tolerance": 0.05}
 

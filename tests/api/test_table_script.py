@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import pymc_lupi as lupi
-from pymc_lupi.api.from_table import restore_pair
-from pymc_lupi.api.table_script import models_script
+from pymc_lupi.methods.script import models_script
+from pymc_lupi.methods.table_pair import restore_pair
 
 HOSTILE = "a'b\"\"\") + __import__('sys').exit() #"
 TARGETS = {

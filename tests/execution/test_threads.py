@@ -12,7 +12,7 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model import compile_model
+from pymc_lupi.adapter.model.compiled import compile_model
 from pymc_lupi.execution.workers import Workers
 
 SMALL = {"draws": 50, "tolerance": 0.1, "cores": 1}

@@ -5,7 +5,7 @@ import pytest
 from scipy import special, stats
 
 from pymc_lupi import models, solvers
-from pymc_lupi.adapter.model import compile_model
+from pymc_lupi.adapter.model.compiled import compile_model
 
 RNG = np.random.default_rng(1)
 X, X_STAR = RNG.normal(size=(2, 20, 2))

@@ -42,10 +42,14 @@ def described(value):
     return {"()": arguments(value)} if inspect.isfunction(value) else {}
 
 
+# A record's fields are public and stored, but its class's name is neither.
+RENAMED = {"TargetColumn": "Target"}
+
+
 def records(kind, found):
     """The classes that a result's attributes lead to."""
-    if dataclasses.is_dataclass(kind) and kind.__name__ not in found:
-        found[kind.__name__] = {name: {} for name in described(kind) if name != "()"}
+    if dataclasses.is_dataclass(kind) and (key := RENAMED.get(kind.__name__, kind.__name__)):
+        found[key] = {name: {} for name in described(kind) if name != "()"}
         for hint in typing.get_type_hints(kind).values():
             records(hint, found)
     for part in typing.get_args(kind):
@@ -67,7 +71,7 @@ def commands():
 def interface():
     held = {}
     for result in (lupi.Comparison, lupi.Fit, lupi.Ranking, lupi.Screening, lupi.FirstLook):
-        for record in typing.get_args(result.__orig_bases__[0]):
+        for record in typing.get_args(result.__orig_bases__[-1]):
             records(record, held)
     return {"python": described(lupi), "records": held, "commands": commands()}
 

@@ -15,7 +15,7 @@ from pymc_lupi.records.gain import LOG_SCORE, Gain, Placebo, PlainScore
 from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.records.ranking import RankedModel, RankingRecord
 from pymc_lupi.records.screening import Candidate, ScreeningRecord, Trial
-from pymc_lupi.records.table import Column, TableRecord, Target
+from pymc_lupi.records.table import Column, TableRecord, TargetColumn
 
 ROWS = 23
 SECRET = 7000.25 + 37 * np.arange(ROWS)
@@ -185,7 +185,7 @@ def screening(names=("lab", "rater", "shoe", "copy"), **changes):
         Candidate("id", ("id",), "suspect", ("identifier",)),
     )
     columns = tuple(Column(name, "number", (0.0,), 1.0) for name in names)
-    target = Target("outcome", "number", "it holds numbers")
+    target = TargetColumn("outcome", "number", "it holds numbers")
     table = TableRecord("data.csv", "marginalize", ROWS, target, (), columns)
     log_z = Estimate(-50.0, 0.01)
     return replace(

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from pymc_lupi import formats
 from pymc_lupi.api.result import Result
 from pymc_lupi.records.comparison import Contraction, DeploymentRecord
 from pymc_lupi.records.estimate import Estimate
-from pymc_lupi.reporting import numbers
 from tests.reporting import records
 
 
@@ -168,7 +168,7 @@ def test_the_notebook_escapes_names_and_marks_them_as_not_mathematics():
 @settings(derandomize=True, max_examples=200, deadline=None)
 @given(st.floats(-1e8, 1e8), st.floats(1e-12, 1e6))
 def test_rounding_stays_within_the_printed_error(value, mcse):
-    centre, error = map(float, numbers.estimate(Estimate(value, mcse)).split(" ± "))
+    centre, error = map(float, formats.estimate(Estimate(value, mcse)).split(" ± "))
     assert error >= 0.95 * mcse
     assert abs(centre - value) <= error
 
@@ -181,8 +181,8 @@ def test_odd_numbers_still_print(odd):
 
 
 def test_an_end_of_the_interval_is_never_rounded_to_zero():
-    assert numbers.gain_cells(records.gain(0.0402))[1] == "+0.0002 to +0.080"
+    assert formats.gain_cells(records.gain(0.0402))[1] == "+0.0002 to +0.080"
 
 
 def test_a_probability_is_never_rounded_to_certainty():
-    assert [numbers.percent(p) for p in (0.99999, 1e-9, 0.25)] == [">99.9%", "<0.1%", "25%"]
+    assert [formats.percent(p) for p in (0.99999, 1e-9, 0.25)] == [">99.9%", "<0.1%", "25%"]

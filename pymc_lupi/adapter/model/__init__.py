@@ -1,0 +1,1 @@
+"""A PyMC model as batched densities, with the checks that it has an evidence."""

@@ -1,0 +1,201 @@
+"""A user's PyMC model, compiled for batches of particles and left unchanged."""
+
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import ArrayLike, NDArray
+
+from pymc_lupi.adapter.model import measures, refusals
+from pymc_lupi.adapter.model.density import ModelTarget
+from pymc_lupi.adapter.model.inputs import bind_target, read_inputs, replace_inputs
+from pymc_lupi.adapter.model.layout import Variable, join
+from pymc_lupi.adapter.model.programs import ModelPrograms
+from pymc_lupi.adapter.model.registry import programs_for
+from pymc_lupi.graphs.program import Program
+from pymc_lupi.sampler.prior import draw_prior
+
+type Values = Mapping[str, NDArray]
+"""Each free variable's draws on its own scale, with the draws first."""
+
+
+@dataclass(frozen=True, eq=False)
+class CompiledModel:
+    """A model with a snapshot of its data.
+
+    A *position* is a draw as one vector on the unconstrained scale.
+    """
+
+    model: pm.Model
+    target: ModelTarget
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        """The free variables, in the model's order."""
+        return self.target.variables
+
+    @property
+    def dim(self) -> int:
+        """The length of a position."""
+        return self.target.example.shape[1]
+
+    @property
+    def terms(self) -> dict[str, tuple[int, ...]]:
+        """The shape of each likelihood term: observed variables and Potentials."""
+        return {name: term.shape[1:] for name, term in self._example_terms.items()}
+
+    @property
+    def data(self) -> dict[str, NDArray]:
+        """The values of the ``pm.Data`` containers."""
+        inputs = self.target.inputs
+        return {each.name: inputs[each] for each in self.model.data_vars if each in inputs}
+
+    @property
+    def observed(self) -> dict[str, NDArray]:
+        """The values of the observed variables."""
+        roots = self._programs.graph.observed
+        return {name: self.target.inputs[root] for name, root in roots.items()}
+
+    @property
+    def unnormalised(self) -> list[str]:
+        """The variables and Potentials because of which the prior is not what PyMC draws."""
+        return [*self.target.misdrawn, *self._programs.tilts]
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the model and its data, which is the same in every process."""
+        target = self.target
+        # The densities stand for whatever data a custom operation keeps to itself.
+        densities = np.format_float_scientific(np.sum(target.log_density(target.example)), 8)
+        structure = target.bound(self._programs.density("numpy")).digest()
+        return hashlib.sha256(f"{structure}{densities}".encode()).hexdigest()
+
+    def with_data(self, values: Mapping[str, ArrayLike]) -> "CompiledModel":
+        """The model with other values for containers or observed variables, and no row weights."""
+        inputs = replace_inputs(self.model, self._programs.graph, self.target.inputs, values)
+        return replace(self, target=bind_target(self.model, self._programs, inputs))
+
+    def with_weights(self, weights: Mapping[str, ArrayLike]) -> "CompiledModel":
+        """The model with each named term's rows weighted. A weight of 0 leaves a row out."""
+        inputs = dict(self.target.inputs)
+        for name, each in weights.items():
+            root = self._programs.weights[name]
+            inputs[root] = np.array(np.broadcast_to(each, inputs[root].shape), float)
+        return replace(self, target=replace(self.target, inputs=inputs))
+
+    def prior_integral(self) -> ModelTarget | None:
+        """The target whose evidence is the prior's own integral, unless that is known to be 1."""
+        if not ((self.target.doubtful and self.dim) or self._programs.tilts):
+            return None
+        programs = self._programs.prior_only(self.target.doubtful, self.target.undrawable)
+        return bind_target(self.model, programs, self.target.inputs)
+
+    def columns(self, name: str) -> slice:
+        """Where a free variable stands in a position."""
+        return next(each.columns for each in self.variables if each.name == name)
+
+    def to_values(self, positions: NDArray) -> dict[str, NDArray]:
+        """Each free variable on its own scale."""
+        return self._by_variable(self._programs.to_values, positions)
+
+    def to_positions(self, values: Values) -> NDArray:
+        """The inverse of ``to_values``."""
+        arrays = self._call(self._programs.to_positions, values)
+        return join(len(arrays[0]) if arrays else 1, arrays)
+
+    def draw_prior(self, count: int, rng: np.random.Generator) -> NDArray:
+        """Positions from the prior: exact draws where PyMC can make them, else by MCMC."""
+        if self.target.draws_exactly:
+            return self.target.draw(count, rng)
+        return draw_prior(self.with_weights(dict.fromkeys(self.terms, 0)).target, count, rng)
+
+    def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """The log prior, Jacobians included, and the weighted log likelihood."""
+        return self.target.log_density(positions)
+
+    def log_prior_terms(self, positions: NDArray) -> dict[str, NDArray]:
+        """Each free variable's own term of the log prior."""
+        return self._by_variable(self._programs.prior_terms, positions)
+
+    def pointwise(
+        self, values: Values, data: Mapping[str, ArrayLike] | None = None
+    ) -> dict[str, NDArray]:
+        """Each likelihood term element by element, unweighted, on data of the same shapes."""
+        terms = self._call(self._programs.pointwise, values, data)
+        return dict(zip(self._programs.terms, terms, strict=True))
+
+    def function(self, outputs: Sequence[Any]) -> Callable[..., list[NDArray]]:
+        """Tensors written on the model's variables, as ``f(values, data=None, rng=None)``.
+
+        Random variables that are not the model's own are drawn with ``rng``.
+        """
+        graph = self._programs.graph
+        program = Program(graph.values, graph.on_values(outputs))
+        return partial(self._call, program)
+
+    @property
+    def _programs(self) -> ModelPrograms:
+        return self.target.programs
+
+    @cached_property
+    def _example_terms(self) -> dict[str, NDArray]:
+        return self.pointwise(self.to_values(self.target.example))
+
+    def _by_variable(self, program: Program, positions: NDArray) -> dict[str, NDArray]:
+        names = [each.name for each in self.variables]
+        return dict(zip(names, self.target.run(program, positions), strict=True))
+
+    def _call(
+        self,
+        program: Program,
+        values: Values,
+        data: Mapping[str, ArrayLike] | None = None,
+        rng: np.random.Generator | None = None,
+    ) -> list[NDArray]:
+        # A variable that the outputs do not read may be left out.
+        count = len(next(iter(values.values()))) if values else 1
+        read = (
+            self._programs.graph.parents(program.outputs)
+            if len(values) < len(self.variables)
+            else None
+        )
+        arrays = [
+            values[each.name]
+            if read is None or each.name in read
+            else np.zeros((count, *each.shape))
+            for each in self.variables
+        ]
+        if not data:
+            return self.target.bound(program)(count, arrays, rng)
+        inputs = replace_inputs(self.model, self._programs.graph, self.target.inputs, data)
+        return program.bind(inputs)(count, arrays, rng)
+
+
+def compile_model(
+    model: pm.Model,
+    *,
+    backend: str | None = None,
+    prior_potentials: Sequence[str] = (),
+    likelihood: Mapping[str, Any] | None = None,
+) -> CompiledModel:
+    """Compile a model, or refuse it if it has no evidence.
+
+    ``likelihood`` replaces terms by tensors written on the model's variables; None drops one.
+    """
+    model = refusals.as_model(model)
+    with refusals.building():
+        refusals.check_structure(model, prior_potentials)
+        programs = programs_for(model, backend, tuple(prior_potentials), likelihood or {})
+        refusals.check_terms(programs.graph)
+        compiled = CompiledModel(
+            model, bind_target(model, programs, read_inputs(model, programs.graph))
+        )
+        measures.check_priors(compiled.target)
+        measures.check_observations(model, compiled.target)
+        refusals.check_densities(compiled.target, compiled.data | compiled.observed)
+        _ = compiled.target.cost  # The first use of the priors' densities.
+    return compiled

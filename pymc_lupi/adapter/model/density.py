@@ -1,0 +1,212 @@
+"""A compiled model as the sampler sees it: arrays and callables."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.adapter.model.layout import Variable, join, split
+from pymc_lupi.adapter.model.programs import ModelPrograms
+from pymc_lupi.errors import LupiError
+from pymc_lupi.graphs.footprint import Footprint
+from pymc_lupi.graphs.program import BoundProgram, Program
+from pymc_lupi.sampler.target import Space
+
+MOST_LABELS = 32
+"""An integer with more possible values than this is treated as a count."""
+PYTHON_CALL_COST = 20_000
+WORTH_COMPILING = 1000
+"""With fewer elements per evaluation, NumPy ends a fit in a tenth of Numba's compile time."""
+
+
+@dataclass(frozen=True, eq=False)
+class ModelTarget:
+    """The model's programs on one set of data. See ``sampler.target.Target``."""
+
+    programs: ModelPrograms
+    variables: tuple[Variable, ...]
+    inputs: Mapping[Any, Any]
+    """A value for every root of the graphs: data, observations and row weights."""
+    undrawable: frozenset[str]
+    leaking: frozenset[str]
+    """The variables whose parameters are out of range on a part of the prior."""
+    example: NDArray
+    """One natural position, on which sizes are measured."""
+    sites: tuple[NDArray, NDArray] | None = None
+
+    @cached_property
+    def space(self) -> Space:
+        """Which columns are continuous, which are counts and which are labels."""
+        dim = self.example.shape[1]
+        discrete, levels = np.zeros(dim, bool), np.zeros(dim, int)
+        if any(each.discrete for each in self.variables):
+            values = self.run(self.programs.to_values, self.example)
+            largest = self.bound(self.programs.largest_labels)(1, values)
+            for each, (top,) in zip(self.variables, largest, strict=True):
+                discrete[each.columns] = each.discrete
+                levels[each.columns] = (
+                    top + 1 if top < MOST_LABELS or each.name in self._categorical else 0
+                )
+        hierarchical = np.zeros(dim, bool)
+        for each in self.variables:
+            hierarchical[each.columns] = each.name in self.programs.sites
+        return Space(
+            continuous=np.flatnonzero(~discrete),
+            counts=np.flatnonzero(discrete & (levels == 0)),
+            labels=np.flatnonzero(levels),
+            levels=levels[levels > 0],
+            hierarchical=np.flatnonzero(hierarchical),
+        )
+
+    @property
+    def _categorical(self) -> set[str]:
+        free = self.programs.graph.free
+        return {
+            each.rv.name for each in free if getattr(each.rv.owner.op, "name", "") == "categorical"
+        }
+
+    @cached_property
+    def cost(self) -> float:
+        """The array elements that one evaluation computes."""
+        return self._footprint.total + PYTHON_CALL_COST * self._footprint.python_calls
+
+    @cached_property
+    def _footprint(self) -> Footprint:
+        density = self.bound(self.programs.density("numpy"))
+        return density.footprint(split(self.variables, self.example))
+
+    @property
+    def _wanted_backend(self) -> str:
+        small = self._footprint.total < WORTH_COMPILING and not self._footprint.loops
+        return self.programs.backend or ("numpy" if small else "numba")
+
+    @cached_property
+    def differentiable(self) -> bool:
+        """Whether ``gradient`` works."""
+        if not self.space.continuous.size:
+            return False
+        try:
+            self.gradient(self.example, 1.0)
+        except Exception:  # An operation says that it has no gradient in many different ways.
+            return False
+        return True
+
+    @property
+    def doubtful(self) -> frozenset[str]:
+        """The variables whose density is not known to integrate to 1."""
+        free = self.programs.graph.free
+        return self.leaking | {each.rv.name for each in free if not each.normalised}
+
+    @property
+    def misdrawn(self) -> list[str]:
+        """The variables whose draws may not follow their density. PyMC's of a CAR do not."""
+        inexact = {*self.doubtful, *self.undrawable, *self.programs.graph.completed}
+        return [each.name for each in self.variables if each.name in inexact]
+
+    @property
+    def draws_exactly(self) -> bool:
+        """Whether ``draw`` follows the prior's density."""
+        return not (self.misdrawn or self.programs.tilts)
+
+    def columns_of(self, names: Iterable[str]) -> NDArray:
+        """The continuous columns of these variables, those of the smallest first."""
+        wanted = set(names)
+        spans = [x.columns for x in self.variables if x.name in wanted and not x.discrete]
+        spans.sort(key=lambda span: span.stop - span.start)
+        return np.array([at for span in spans for at in range(span.start, span.stop)], int)
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        """Natural positions as PyMC would draw them; some may not be finite."""
+        try:
+            return join(count, self.bound(self.programs.draws(self.undrawable))(count, [], rng))
+        except ValueError as error:
+            raise LupiError(
+                f"A draw from the prior failed ({error}). Keep each prior's parameters in range, "
+                "for example with a positive prior on every scale."
+            ) from error
+
+    def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """The log prior and the log likelihood."""
+        if self._main.differentiate:
+            return self.gradient(positions, 1.0)[:2]
+        prior, likelihood = self.run(self._main, positions)
+        return prior, likelihood
+
+    @property
+    def backend(self) -> str:
+        """The back end that really runs the density."""
+        return self.bound(self._main).engine
+
+    @cached_property
+    def _main(self) -> Program:
+        # Compiling a second function takes far longer than computing some unwanted gradients.
+        smooth = self.space.continuous.size == self.space.dim and self.differentiable
+        gradient = self.programs.gradient(self._wanted_backend)
+        compiled = smooth and self.bound(gradient).engine in ("numba", "jax")
+        return gradient if compiled else self.programs.density(self._wanted_backend)
+
+    def gradient(
+        self, positions: NDArray, beta: float | NDArray
+    ) -> tuple[NDArray, NDArray, NDArray]:
+        """As ``log_density``, with the gradient of prior + β likelihood in continuous columns."""
+        count = len(positions)
+        arrays = [*split(self.variables, positions), np.full(count, beta)]
+        prior, likelihood, *gradients = self.bound(self.programs.gradient(self._wanted_backend))(
+            count, arrays
+        )
+        return prior, likelihood, join(count, gradients)
+
+    def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "ModelTarget":
+        """The same posterior in other coordinates; natural ones for None."""
+        other = replace(self, sites=sites)
+        known = ("space", "cost", "differentiable", "_footprint", "_main")
+        vars(other).update({name: vars(self)[name] for name in known if name in vars(self)})
+        return other
+
+    def to_natural(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """Natural positions, and the log Jacobian of the map to them."""
+        if self.sites is None:
+            return positions, np.zeros(len(positions))
+        *arrays, log_jacobian = self.run(self.programs.to_natural, positions)
+        return self._with_hierarchical(positions, arrays), log_jacobian
+
+    def from_natural(self, positions: NDArray) -> NDArray:
+        """The inverse of ``to_natural``."""
+        if self.sites is None:
+            return positions
+        return self._with_hierarchical(positions, self.run(self.programs.from_natural, positions))
+
+    def run(self, program: Program, positions: NDArray) -> list[NDArray]:
+        """Run a program whose inputs are positions."""
+        return self.bound(program)(len(positions), split(self.variables, positions))
+
+    def bound(self, program: Program) -> BoundProgram:
+        """The program on this target's data and coordinates."""
+        if program not in self._bound:
+            self._bound[program] = program.bind(self._all_inputs)
+        return self._bound[program]
+
+    def _with_hierarchical(self, positions: NDArray, arrays: list[NDArray]) -> NDArray:
+        result, columns = positions.copy(), self.space.hierarchical
+        result[:, columns] = join(len(positions), arrays)[:, columns]
+        return result
+
+    @cached_property
+    def _bound(self) -> dict[Program, BoundProgram]:
+        return {}
+
+    @cached_property
+    def _all_inputs(self) -> dict[Any, Any]:
+        dim = self.example.shape[1]
+        precision, pull = np.ones(dim), np.zeros(dim)
+        if self.sites is not None:
+            precision[self.space.hierarchical], pull[self.space.hierarchical] = self.sites
+        inputs = {**self.inputs, self.programs.recentre: np.asarray(float(self.sites is not None))}
+        for each in self.variables:
+            roots = self.programs.sites.get(each.name, ())
+            for root, array in zip(roots, (precision, pull), strict=False):
+                inputs[root] = array[each.columns].reshape(each.position_shape).astype(root.dtype)
+        return inputs

@@ -1,0 +1,222 @@
+"""What is known of a distribution's density. Whatever is not listed here is not trusted."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.scalar as ps
+from numpy.typing import NDArray
+from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.mixture import _BaseMixtureRV
+from pymc.distributions.multivariate import PrecisionMvNormalRV, _LKJCholeskyCovRV
+from pymc.distributions.timeseries import RandomWalkRV
+from pymc.distributions.truncated import TruncatedRV
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.random.basic import BetaRV
+from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.xtensor.basic import Rename, TensorFromXTensor, XTensorFromTensor
+from pytensor.xtensor.shape import Transpose
+from pytensor.xtensor.vectorization import XRV
+
+from pymc_lupi.graphs.program import Program
+from pymc_lupi.graphs.rebuilding import as_tensor, inline
+
+
+@dataclass(frozen=True)
+class Law:
+    """A density as PyMC writes it."""
+
+    normalised: bool = True
+    """Whether it is known to integrate to 1, atoms included."""
+    low: float | NDArray = -np.inf
+    high: float | NDArray = np.inf
+    """Bounds on the support, which need not be tight."""
+    surface: bool = False
+    """Whether its values lie on a surface, such as a simplex, that has no volume."""
+    spike: bool = False
+    """Whether it has atoms that must not be neglected, however small."""
+    atoms: bool = False
+    """Whether single values may have some probability."""
+    short: bool = False
+    """Whether PyMC leaves out a constant."""
+
+
+def _each(law: Law, names: str) -> dict[type, Law]:
+    return {getattr(pm, name).rv_type: law for name in names.split()}
+
+
+_KNOWN = {
+    **_each(
+        Law(),
+        "Normal StudentT SkewStudentT SkewNormal Cauchy Laplace AsymmetricLaplace Logistic Gumbel "
+        "Moyal ExGaussian MvNormal MvStudentT MatrixNormal KroneckerNormal Uniform Triangular "
+        "TruncatedNormal Pareto Interpolated",
+    ),
+    **_each(
+        Law(low=0),
+        "HalfNormal HalfCauchy HalfStudentT LogNormal Exponential Gamma InverseGamma Weibull Wald "
+        "Rice",
+    ),
+    **_each(Law(low=0, high=1), "Beta Kumaraswamy"),
+    **_each(Law(low=-np.pi, high=np.pi), "VonMises"),
+    **_each(Law(low=0, high=1, surface=True), "Dirichlet StickBreakingWeights"),
+    **_each(Law(surface=True), "ZeroSumNormal LKJCorr Wishart"),
+    **_each(
+        Law(atoms=True),
+        "Bernoulli Binomial BetaBinomial Poisson NegativeBinomial Geometric HyperGeometric "
+        "DiscreteUniform DiscreteWeibull Categorical Multinomial DirichletMultinomial",
+    ),
+    **_each(Law(atoms=True, spike=True), "DiracDelta"),
+    **_each(Law(normalised=False, short=True), "CAR ICAR"),
+    BetaRV: Law(low=0, high=1),
+    PrecisionMvNormalRV: Law(),
+}
+# Which parameters are the ends of the support.
+_ENDS = {
+    pm.Uniform.rv_type: (0, 1),
+    pm.Triangular.rv_type: (0, 2),
+    pm.TruncatedNormal.rv_type: (2, 3),
+    pm.Pareto.rv_type: (1, None),
+}
+# Where a location stands among the parameters. No value of it makes a density large.
+_LOCATION = {pm.StudentT.rv_type: 1, pm.MvStudentT.rv_type: 1} | {
+    getattr(pm, name).rv_type: 0
+    for name in ("Normal", "LogNormal", "Cauchy", "Laplace", "Logistic", "Gumbel", "MvNormal")
+}
+_RELABELLING = (DimShuffle, Transpose, Rename, XTensorFromTensor, TensorFromXTensor)
+_ONE_TO_ONE = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Exp, ps.Sigmoid)
+
+
+def law_of(variable: Variable, others: frozenset[Variable]) -> Law:
+    """The law of a random variable, given the ``others`` of its model."""
+    op, parameters = family_of(variable)
+    kind = type(op)
+    if kind in _KNOWN:
+        ends = [None if at is None else parameters[at] for at in _ENDS.get(kind, (None, None))]
+        return _between(_KNOWN[kind], *ends)
+    if isinstance(_unwrapped(variable).owner.op, XRV):
+        return Law(normalised=False)
+    if isinstance(op, TruncatedRV):
+        base = op.base_rv_op.make_node(*parameters[:-2]).default_output()
+        return _between(law_of(base, others), *parameters[-2:])
+    if isinstance(op, CustomDistRV):
+        return Law(normalised=False, atoms=True)
+    parts = [law_of(each, others) for each in parameters if _is_random(each, others)]
+    if isinstance(op, _BaseMixtureRV | PartialObservedRV):
+        return _union(parts)
+    if kind in (RandomWalkRV, pm.AR.rv_type, pm.EulerMaruyama.rv_type):
+        # The atom of one step lies on no fixed value, so draws cannot show how large it is.
+        steps = _union(parts)
+        return replace(steps, low=-np.inf, high=np.inf, spike=steps.atoms and steps.normalised)
+    if kind is _LKJCholeskyCovRV:
+        scales = _union(parts)
+        positive = bool(np.all(np.greater_equal(scales.low, 0)))
+        return Law(scales.normalised and positive and not scales.surface, atoms=scales.atoms)
+    if isinstance(op, OpFromGraph) and isinstance(op, RNGConsumerOp):
+        return _custom(_unwrapped(variable), others)
+    if isinstance(op, RNGConsumerOp) or not parts:
+        return Law(normalised=False)
+    return _derived(op, parts)
+
+
+def family_of(variable: Variable) -> tuple[Any, list[Variable]]:
+    """The operation that draws a variable and its parameters, with or without named dims."""
+    node = _unwrapped(variable).owner
+    if isinstance(node.op, XRV):
+        return node.op.core_op, list(node.op.dist_params(node))
+    if isinstance(node.op, RandomVariable) or type(node.op) in _KNOWN:
+        return node.op, list(node.op.dist_params(node))
+    return node.op, node.inputs
+
+
+def sharpening(variable: Variable, others: frozenset[Variable]) -> list[Variable]:
+    """The parameters through which the variable's density may grow without limit."""
+    op, parameters = family_of(variable)
+    if not variable.dtype.startswith("float") and law_of(variable, others).normalised:
+        return []
+    if isinstance(op, _BaseMixtureRV):
+        return [each for part in parameters[2:] for each in sharpening(part, others)]
+    rest = (x for at, x in enumerate(parameters) if at != _LOCATION.get(type(op)))
+    return [each for each in rest if hasattr(each, "dtype")]
+
+
+def fixed_value(variable: Variable | None, default: float) -> float | NDArray:
+    """The value of a tensor that no data and no draw can change."""
+    if variable is None or any(
+        each.owner is None and not isinstance(each, Constant) for each in ancestors([variable])
+    ):
+        return default
+    return Program([], [as_tensor(variable)]).bind({})(1, [])[0][0]
+
+
+def _custom(variable: Variable, others: frozenset[Variable]) -> Law:
+    """A distribution that is given by a graph of draws, and perhaps by a density of its own."""
+    node = variable.owner
+    drawn = inline(node, node.inputs)[variable.index]
+    law = law_of(drawn, others) if _is_random(drawn, others) else Law(atoms=True, spike=True)
+    if getattr(node.op, "inline_logprob", False):
+        return law
+    return Law(normalised=False, surface=law.surface, atoms=law.atoms)
+
+
+def _derived(op: Any, parts: Sequence[Law]) -> Law:
+    """A function of draws, whose density PyMC works out."""
+    law, function = _union(parts), getattr(op, "scalar_op", None)
+    if isinstance(function, ps.Clip):
+        return replace(law, atoms=True)
+    if isinstance(function, _ONE_TO_ONE) and len(parts) == 1 and not law.surface:
+        positive = isinstance(function, ps.Exp | ps.Sigmoid)
+        high = 1 if isinstance(function, ps.Sigmoid) else np.inf
+        return replace(law, low=0 if positive else -np.inf, high=high)
+    return replace(law, normalised=False, low=-np.inf, high=np.inf, atoms=True)
+
+
+def _union(parts: Sequence[Law]) -> Law:
+    return Law(
+        normalised=all(each.normalised for each in parts),
+        low=min(np.min(each.low) for each in parts),
+        high=max(np.max(each.high) for each in parts),
+        surface=any(each.surface for each in parts),
+        spike=any(each.spike for each in parts),
+        atoms=any(each.atoms for each in parts),
+        short=any(each.short for each in parts),
+    )
+
+
+def _between(law: Law, low: Variable | None, high: Variable | None) -> Law:
+    return replace(
+        law,
+        low=np.maximum(np.min(law.low), fixed_value(low, -np.inf)),
+        high=np.minimum(np.max(law.high), fixed_value(high, np.inf)),
+    )
+
+
+def _unwrapped(variable: Variable) -> Variable:
+    while isinstance(variable.owner.op, _RELABELLING):
+        variable = variable.owner.inputs[0]
+    return variable
+
+
+def _is_random(variable: Variable, others: frozenset[Variable]) -> bool:
+    """Whether its values, and not only its shape, come from a draw of its own."""
+    graph = [each for each in ancestors([variable], blockers=others) if each.owner]
+    shapes = {each for each in graph if isinstance(each.owner.op, Shape | Shape_i)}
+    return any(
+        each.owner and each not in others and _draws(each.owner.op)
+        for each in ancestors([variable], blockers=others | shapes)
+    )
+
+
+def _draws(op: Any) -> bool:
+    return isinstance(op, RNGConsumerOp) or (
+        isinstance(op, Scan) and any(isinstance(x.type, RandomType) for x in op.inner_inputs)
+    )

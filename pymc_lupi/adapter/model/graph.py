@@ -1,0 +1,236 @@
+"""A PyMC model's densities as graphs of plain inputs. The model itself is only read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pymc as pm
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.transforms import ChainedTransform, Ordered
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.transforms import Transform
+from pytensor.graph import Apply, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.xtensor import as_xtensor
+from pytensor.xtensor.type import XTensorType
+
+from pymc_lupi.adapter.model.families import Law, family_of, law_of, sharpening
+from pymc_lupi.adapter.model.hierarchy import Hierarchy, find_hierarchy
+from pymc_lupi.adapter.model.spatial import missing_constant
+from pymc_lupi.adapter.model.transforms import better_transform, keeps_mass
+from pymc_lupi.adapter.model.validity import in_range
+from pymc_lupi.graphs.rebuilding import as_tensor, lower, rebuild
+
+
+@dataclass(frozen=True)
+class FreeGraph:
+    """One free variable. Its graphs are written on ``value`` inputs, its parents' included."""
+
+    rv: Variable
+    value: Variable
+    position: Variable
+    """The input on the unconstrained scale."""
+    transform: Transform | None
+    backward: Variable
+    """``value`` as a function of ``position``."""
+    forward: Variable
+    log_density: Variable
+    """The log density of ``position``, Jacobian included."""
+    hierarchy: Hierarchy | None
+    """Set only if the scale of ``position`` is itself unknown."""
+    largest_label: Variable | None
+    """For integers that start at 0 and end at a known value, that value."""
+    law: Law
+    normalised: bool
+    """Whether ``log_density`` is known to integrate to 1, for parameters that are in range."""
+    in_range: Variable | None
+    """Whether its parameters are, if that depends on other variables."""
+
+
+class ModelGraph:
+    """The prior and the likelihood of a model, term by term."""
+
+    def __init__(self, model: pm.Model, replaced: Mapping[str, Variable | None]) -> None:
+        self.observed = {rv.name: _rows_free(model.rvs_to_values[rv]) for rv in model.observed_RVs}
+        self.observations = [as_tensor(model.rvs_to_values[rv]) for rv in model.observed_RVs]
+        values = {rv: as_tensor(rv).type(rv.name) for rv in model.free_RVs}
+        self._inputs = {rv: _like(rv, value) for rv, value in values.items()} | {
+            rv: _like(model.rvs_to_values[rv], self.observed[rv.name]) for rv in model.observed_RVs
+        }
+        rvs = list(self._inputs)
+        terms = transformed_conditional_logp(rvs, rvs_to_values=self._inputs, rvs_to_transforms={})
+        densities = dict(zip(rvs, map(as_tensor, terms), strict=True))
+        laws = {rv: law_of(rv, frozenset(rvs) - {rv}) for rv in rvs}
+        self.completed: dict[str, Variable] = {}
+        """The constants that were added to PyMC's densities."""
+        for rv in filter(lambda rv: laws[rv].short, rvs):
+            constant = missing_constant(*family_of(rv))
+            if constant is not None:
+                (self.completed[rv.name],) = self.on_values([constant])
+                densities[rv], laws[rv] = densities[rv] + self.completed[rv.name], Law()
+        self.values = list(values.values())
+        self.free = [self._free(model, rv, values[rv], densities[rv], laws[rv]) for rv in values]
+        written = {each.name: each for each in model.potentials} | dict(replaced)
+        kept = {name: term for name, term in written.items() if term is not None}
+        self.terms: dict[str, Variable] = {
+            rv.name: densities[rv] for rv in model.observed_RVs if rv.name not in written
+        } | dict(zip(kept, self.on_values(kept.values()), strict=True))
+        observed = [rv for rv in model.observed_RVs if rv.name not in written]
+        self.observed_laws = {rv.name: laws[rv] for rv in observed}
+        self.sharpening = {name: [self.terms[name]] for name in kept} | {
+            rv.name: self.on_values(sharpening(rv, frozenset(rvs) - {rv})) for rv in observed
+        }
+        """For each term, the tensors through which it may grow without limit."""
+
+    def on_values(self, outputs: Iterable[Any]) -> list[Variable]:
+        """Tensors written on the model's random variables, rewritten on this graph's inputs."""
+        return rebuild([pt.as_tensor(as_tensor(each)) for each in outputs], self._inputs)
+
+    def parents(self, outputs: Sequence[Variable]) -> list[str]:
+        """The names of the free variables that the outputs read."""
+        found = set(ancestors(outputs))
+        return [each.rv.name for each in self.free if each.value in found]
+
+    def restricted(self, names: Iterable[str]) -> "ModelGraph":
+        """The graph with only these free variables and their ancestors."""
+        wanted = set(names)
+        for each in reversed(self.free):
+            if each.rv.name in wanted:
+                wanted.update(self.parents([each.log_density, each.backward]))
+        part = copy(self)
+        part.free = [each for each in self.free if each.rv.name in wanted]
+        part.values = [each.value for each in part.free]
+        return part
+
+    def prior_draws(self, undrawable: frozenset[str]) -> list[Variable]:
+        """A draw of each variable's position. An ``undrawable`` one gets a broad guess."""
+        drawn = {rv: value for rv, value in self._inputs.items() if rv.name in self.observed}
+        known: dict[Variable, Variable] = {}
+        positions = []
+        for each in self.free:
+            if each.rv.name in undrawable:
+                (guess,) = rebuild([pm.distributions.distribution.support_point(each.rv)], drawn)
+                (centre,) = rebuild([each.forward], known | {each.value: as_tensor(guess)})
+                position = centre + pm.Cauchy.dist(0, 1, size=centre.shape)
+                position = position.astype(each.position.dtype)
+                (value,) = rebuild([each.backward], known | {each.position: position})
+            else:
+                value = as_tensor(rebuild([each.rv], drawn)[0])
+                value = _sorted_for(each.transform, value)
+                (position,) = rebuild([each.forward], known | {each.value: value})
+            drawn[each.rv], known[each.value] = _like(each.rv, value), value
+            positions.append(position)
+        return positions
+
+    def redraw(self, each: FreeGraph) -> Variable:
+        """A new draw of one variable's value, given the others'."""
+        others = {rv: value for rv, value in self._inputs.items() if rv is not each.rv}
+        return rebuild(lower([as_tensor(rebuild([each.rv], others)[0])]), {}, _clip_low_first)[0]
+
+    def _free(
+        self, model: pm.Model, rv: Variable, value: Variable, density: Variable, law: Law
+    ) -> FreeGraph:
+        transform = model.rvs_to_transforms[rv]
+        if isinstance(rv.owner.op, PartialObservedRV) and rv.owner.op.ndim_supp:
+            # The missing entries of a vector have no density: the observed term holds all of it.
+            law = replace(law, normalised=True)
+        atoms = law.atoms and value.dtype.startswith("float")
+        normalised = law.normalised and not atoms and keeps_mass(rv, law, transform)
+        valid = in_range(density, value, self.values)
+        transform = better_transform(transform)
+        inputs = rebuild(rv.owner.inputs, self._inputs)
+        position = as_tensor(model.rvs_to_values[rv]).type(rv.name)
+        backward, forward, density = position, value, density.sum()
+        if transform is not None:
+            native = _like(model.rvs_to_values[rv], position)
+            backward = as_tensor(_in_order(transform.backward(native, *inputs), rv))
+            forward = as_tensor(transform.forward(self._inputs[rv], *inputs))
+            density += as_tensor(transform.log_jac_det(native, *inputs)).sum()
+        kind, hierarchy = getattr(transform, "name", None), None
+        if not _has_dims(rv) and self._is_unknown(*inputs[2:]):
+            hierarchy = find_hierarchy(_family(rv), kind, inputs[2:], position, density)
+        return FreeGraph(
+            rv=rv,
+            value=value,
+            position=position,
+            transform=transform,
+            backward=backward,
+            forward=forward,
+            log_density=density,
+            hierarchy=hierarchy if hierarchy and self._is_unknown(hierarchy.scale) else None,
+            largest_label=self._largest_label(rv),
+            law=law,
+            normalised=normalised,
+            in_range=valid,
+        )
+
+    def _is_unknown(self, *outputs: Variable) -> bool:
+        return not set(self.values).isdisjoint(ancestors(outputs))
+
+    def _largest_label(self, rv: Variable) -> Variable | None:
+        parameters = rebuild(family_of(rv)[1], self._inputs)
+        match _family(rv), list(map(as_tensor, parameters)):
+            case "bernoulli", _:
+                return pt.constant(1)
+            case "categorical", _ if _has_dims(parameters[0]):
+                (dim,) = set(parameters[0].type.dims) - set(rv.type.dims)
+                return as_tensor(parameters[0].sizes[dim]) - 1
+            case "categorical", [p]:
+                return p.shape[-1] - 1
+            case "binomial", [n, _] if not self._is_unknown(n):
+                return n.max()
+            case "discrete_uniform", [low, high] if not self._is_unknown(low, high):
+                return pt.switch(low.min() >= 0, high.max(), -1)
+        return None
+
+
+def _clip_low_first(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """PyMC censors from below by clip(x, lower, x), which NumPy's order of tests leaves at x."""
+    if not isinstance(getattr(node.op, "scalar_op", None), ps.Clip):
+        return None
+    value, low, high = inputs
+    return [pt.switch(value < low, low, pt.minimum(value, high))]
+
+
+def _family(rv: Variable) -> str:
+    op, _ = family_of(rv)
+    return "" if isinstance(op, CustomDistRV) else getattr(op, "name", None) or ""
+
+
+def _has_dims(variable: Variable) -> bool:
+    return isinstance(variable.type, XTensorType)
+
+
+def _like(template: Variable, tensor: Variable) -> Variable:
+    return as_xtensor(tensor, dims=template.type.dims) if _has_dims(template) else tensor
+
+
+def _in_order(variable: Variable, template: Variable) -> Variable:
+    return variable.transpose(*template.type.dims) if _has_dims(template) else variable
+
+
+def _rows_free(observation: Variable) -> Variable:
+    """An input for an observation, which takes any number of rows."""
+    shape = observation.type.shape
+    shape = shape if shape[:1] in ((), (1,)) else (None, *shape[1:])
+    return pt.tensor(dtype=observation.type.dtype, shape=shape)
+
+
+def _sorted_for(transform: Transform | None, value: Variable) -> Variable:
+    """A draw that an ordered transform can take. Sorting lands near that prior, not on it."""
+    for step in (
+        transform.transform_list if isinstance(transform, ChainedTransform) else [transform]
+    ):
+        if isinstance(step, Ordered):
+            return pt.sort(value, axis=-1)[..., :: 1 if step.ascending else -1]
+    return value
+
+
+def own_graph(model: pm.Model, variable: Variable) -> list[Variable]:
+    """The variable's graph, up to but without the model's other random variables."""
+    others = {rv for rv in model.basic_RVs if rv is not variable}
+    return [each for each in ancestors([variable], blockers=others) if each not in others]

@@ -1,0 +1,89 @@
+"""Doubt a run whose posterior does not end where the arithmetic, or the density, does."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.adapter.model.density import ModelTarget
+from pymc_lupi.sampler.divergence import diverging_column
+from pymc_lupi.sampler.run import Run
+
+AT_THE_EDGE = 0.015
+"""A share of the posterior at an edge, beyond which as much again may be lost."""
+EXTREME = 30
+"""A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
+
+_INFINITE = (
+    "The evidence may be infinite: {}. That happens when a scale can shrink to 0 on tied values or "
+    "an exact fit. Keep the scale away from 0, for example with an inverse gamma prior, or model "
+    "the rounding of the data."
+)
+
+
+@np.errstate(all="ignore")
+def posterior_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
+    """Why there may be mass, perhaps infinite, that no run can count."""
+    graph = target.programs.graph
+    tensors = [each for name in target.programs.terms for each in graph.sharpening[name]]
+    columns = target.columns_of(graph.parents(tensors))
+    if columns.size and _rests_on_rounding(target, run.positions[run.resample(128, rng)], rng):
+        return [_INFINITE.format("the likelihood is so sharp that rounding errors decide it")]
+    if name := _diverging(target, run, columns, rng):
+        return [_INFINITE.format(f"the posterior does not die out as {name!r} goes to its limit")]
+    return edge_doubts(target, run, rng)
+
+
+@np.errstate(all="ignore")
+def is_improper(prior: ModelTarget, run: Run, rng: np.random.Generator) -> bool:
+    """Whether a prior whose integral was measured has a tail that does not die out."""
+    tilts = [prior.programs.graph.terms[x] for x in (*prior.programs.tilts, *prior.programs.terms)]
+    columns = prior.columns_of({*prior.doubtful, *prior.programs.graph.parents(tilts)})
+    return bool(_diverging(prior, run, columns, rng))
+
+
+def _diverging(
+    target: ModelTarget, run: Run, columns: NDArray, rng: np.random.Generator
+) -> str | None:
+    column = diverging_column(target, run, columns, rng)
+    if column is None:
+        return None
+    return next(each.name for each in target.variables if column < each.columns.stop)
+
+
+def _rests_on_rounding(target: ModelTarget, draws: NDArray, rng: np.random.Generator) -> bool:
+    """Whether a change in the last few bits of the draws changes their likelihood."""
+    nudged, free = draws.copy(), target.space.continuous
+    nudged[:, free] *= 1 + 1e-15 * rng.choice([-1, 1], (len(draws), free.size))
+    before, after = np.split(target.log_density(np.concatenate([draws, nudged]))[1], 2)
+    return bool(np.mean(~(np.abs(after - before) < 0.5)) > 0.05)
+
+
+@np.errstate(all="ignore")
+def edge_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
+    """Spread each variable's draws a little, and see whether they fall off an edge."""
+    draws = run.positions[run.resample(1000, rng)]
+    doubts, centre = [], np.median(draws, axis=0)
+    for each, variable in zip(target.programs.graph.free, target.variables, strict=True):
+        own = draws[:, variable.columns]
+        censored = each.law.atoms and each.law.normalised and not variable.discrete
+        # The first entry of an ordered vector is not transformed.
+        squeezed = each.transform is not None and each.transform.name != "ordered"
+        near = np.full(own.shape, censored) | (squeezed & (np.abs(own) > EXTREME))
+        if near.any(axis=1).mean() <= AT_THE_EDGE:
+            continue
+        spread = draws.copy()
+        spread[:, variable.columns] += 0.1 * near * (own - censored * centre[variable.columns])
+        if np.mean(~np.isfinite(np.add(*target.log_density(spread)))) <= AT_THE_EDGE:
+            continue
+        if censored:
+            doubts.append(
+                f"The mass of {variable.name!r} reaches a value at which its prior is "
+                "censored, and the evidence lacks the probability of that value. Clip an "
+                "uncensored variable with pm.math.clip instead."
+            )
+        else:
+            doubts.append(
+                f"The mass of {variable.name!r} reaches values that round to its limit, so "
+                "the evidence lacks what lies beyond, and may be infinite. Give it a prior "
+                "that keeps it from that limit."
+            )
+    return doubts

@@ -1,0 +1,127 @@
+"""Refuse a density that is not one over the space in which it is integrated or observed."""
+
+import math
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from numpy.typing import NDArray
+from pymc.distributions.mixture import MixtureRV
+from pytensor.scalar import Cast
+
+from pymc_lupi.adapter.model.density import ModelTarget
+from pymc_lupi.adapter.model.families import family_of
+from pymc_lupi.adapter.model.graph import FreeGraph
+from pymc_lupi.adapter.model.layout import Variable
+from pymc_lupi.errors import LupiError
+from pymc_lupi.graphs.program import Program
+
+NEGLIGIBLE_ATOMS = 0.02
+OFF_SIMPLEX = 0.05
+"""Shares that were rounded to two places still add up to within this of 1."""
+_SIMPLEX = (pm.Dirichlet.rv_type, pm.StickBreakingWeights.rv_type)
+
+
+def check_priors(target: ModelTarget) -> None:
+    """Refuse a prior with mass where there is no volume, which no sampler of densities finds."""
+    for each, variable in zip(target.programs.graph.free, target.variables, strict=True):
+        if variable.discrete:
+            continue
+        if each.law.surface and math.prod(variable.position_shape) >= math.prod(variable.shape) > 0:
+            raise LupiError(
+                f"The prior of {variable.name!r} is a density on a surface, such as a simplex, "
+                "and has no transform onto that surface, so it cannot be integrated. Give the "
+                "variable its distribution's default transform."
+            )
+        if each.law.spike or _atom_share(target, each, variable) > NEGLIGIBLE_ATOMS:
+            raise LupiError(
+                f"The prior of {variable.name!r} puts some of its probability on single values, "
+                "as a censored, hurdle or spike-and-slab law does, and a continuous variable's "
+                "density cannot hold that. Compute the value from other variables: a Bernoulli "
+                "times the slab, or pm.math.clip of the uncensored variable."
+            )
+
+
+def check_observations(model: pm.Model, target: ModelTarget) -> None:
+    """Refuse a likelihood that is known not to be a density of its data."""
+    programs, graph = target.programs, target.programs.graph
+    values = target.run(programs.to_values, target.example)
+    terms = dict(zip(programs.terms, target.bound(programs.pointwise)(1, values), strict=True))
+    for name, law in graph.observed_laws.items():
+        data, (op, _) = target.inputs[graph.observed[name]], family_of(model[name])
+        if law.short:
+            raise LupiError(
+                f"PyMC leaves a constant out of the density of {name!r}, which can be restored "
+                "only for a plain pm.CAR, or one row of a pm.ICAR. Write it as a pm.MvNormal."
+            )
+        if _was_truncated(model.rvs_to_values[model[name]], data, target):
+            raise LupiError(
+                f"{name!r} has a distribution of whole numbers, but its data are not all whole, "
+                "and PyMC would cut off their fractions. Round them, or use a continuous family."
+            )
+        if law.normalised and terms[name].size > data.size > 1:
+            raise LupiError(
+                f"The {data.shape} values of {name!r} are broadcast against parameters of another "
+                f"shape, to {terms[name].shape[1:]}, so each is counted many times. Give the data "
+                "and the parameters the same shape."
+            )
+        if type(op) in _SIMPLEX and np.any(np.abs(data.sum(axis=-1) - 1) > OFF_SIMPLEX):
+            raise LupiError(
+                f"The shares of {name!r} do not add up to 1, so they have no density. Divide each "
+                "row by its sum."
+            )
+        floating = isinstance(op, MixtureRV) and law.spike and data.dtype.kind == "f"
+        if floating and _adds_density_to_mass(model[name], target, values):
+            raise LupiError(
+                f"Some values of {name!r} lie on its mixture's point mass, where PyMC adds the "
+                "other components' density to that probability. Use a hurdle distribution, or a "
+                "pm.CustomDist that gives those values the point's weight alone."
+            )
+
+
+def _was_truncated(observation: pt.TensorVariable, data: NDArray, target: ModelTarget) -> bool:
+    node = observation.owner
+    if data.dtype.kind == "f" or not isinstance(getattr(node and node.op, "scalar_op", None), Cast):
+        return False
+    return not np.array_equal(target.inputs.get(node.inputs[0], data), data)
+
+
+def _atom_share(target: ModelTarget, each: FreeGraph, variable: Variable) -> float:
+    """The share of draws that repeat a value exactly, when their parents are the same."""
+    if not each.law.atoms or variable.name in target.undrawable:
+        return 0.0
+    programs, rng = target.programs, np.random.default_rng(0)
+    parents = target.draw(8, rng)
+    parents = parents[np.isfinite(np.delete(parents, variable.columns, axis=1)).all(axis=1)]
+    redraw = target.bound(Program(programs.graph.values, [programs.graph.redraw(each)]))
+    shares = [0.0]
+    for row in parents:
+        values = [x.repeat(512, axis=0) for x in target.run(programs.to_values, row[None])]
+        draws = redraw(512, values, rng)[0].reshape(512, -1)
+        # A constant is a stand-in for draws, which some write beside a density of their own.
+        if np.any(draws != draws[0]) or each.law.normalised:
+            shares.append(_repeated(draws).any(axis=1).mean())
+    return float(np.mean(shares[1:] or shares))
+
+
+def _repeated(draws: NDArray) -> NDArray:
+    """Which entries occur thrice in their column. In single precision, twice is common."""
+    order = np.argsort(draws, axis=0)
+    ordered = np.take_along_axis(draws, order, axis=0)
+    thrice, repeated = ordered[2:] == ordered[:-2], np.zeros(draws.shape, bool)
+    np.put_along_axis(repeated, order[2:], thrice, axis=0)
+    return repeated
+
+
+def _adds_density_to_mass(
+    rv: pt.TensorVariable, target: ModelTarget, values: list[NDArray]
+) -> bool:
+    graph, components = target.programs.graph, rv.owner.inputs[2:]
+    possible: dict[bool, list[pt.TensorVariable]] = {True: [], False: []}
+    for each in components:
+        is_point = type(each.owner.op) is pm.DiracDelta.rv_type
+        possible[is_point].append(pm.logp(each, rv, warn_rvs=False) > -np.inf)
+    if not all(possible.values()):
+        return False
+    both = pt.any(pt.any(possible[True], axis=0) & pt.any(possible[False], axis=0))
+    return bool(target.bound(Program(graph.values, graph.on_values([both])))(1, values)[0][0])

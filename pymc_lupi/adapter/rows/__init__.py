@@ -1,0 +1,1 @@
+"""A model's target row by row: its predictions, terms and losses."""

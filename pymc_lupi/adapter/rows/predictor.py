@@ -1,0 +1,234 @@
+"""Read a model's prediction of its target, for draws of its variables and a choice of rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Protocol
+
+import numpy as np
+
+from pymc_lupi.adapter.model.compiled import CompiledModel
+from pymc_lupi.adapter.rows.outcome import (
+    DRAW,
+    TERM,
+    Outcome,
+    containers_read,
+    data_names,
+    term_inputs,
+)
+from pymc_lupi.adapter.rows.varying_data import VaryingData
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.rows import Arrays
+
+NO_VARIABLE, GIVEN = "no variable", "given prediction"
+_CHUNK = 500_000
+"""Draws times rows in one evaluation."""
+
+
+@dataclass(frozen=True)
+class RowSelection:
+    """Rows to read: ``index`` into the training rows, or into ``new`` ones."""
+
+    index: np.ndarray
+    new: Arrays | None = None
+
+    def blocks(self, size: int) -> Iterator["RowSelection"]:
+        """The same rows, at most ``size`` at a time."""
+        for start in range(0, len(self.index), size):
+            yield RowSelection(self.index[start : start + size], self.new)
+
+
+class Predictive(Protocol):
+    """Turns draws into predictions of the target."""
+
+    def read(
+        self,
+        names: Sequence[str],
+        values: Arrays,
+        selection: RowSelection,
+        rng: np.random.Generator,
+        *,
+        precise: bool = False,
+    ) -> Arrays:
+        """Each named output as (draws, rows, ...), for no more rows than the model has.
+
+        A predictor that averages over random inputs is right only on average over the draws,
+        unless it is asked to be ``precise``, which is slow.
+        """
+        ...
+
+
+def count_draws(values: Arrays) -> int:
+    """How many draws there are; a model with no free variable has one."""
+    return len(next(iter(values.values()))) if values else 1
+
+
+def counted(values: Arrays, count: int) -> Arrays:
+    """Draws that know their number even when the model has no free variable."""
+    return values or {NO_VARIABLE: np.zeros(count)}
+
+
+def take(values: Arrays, index: slice | np.ndarray) -> Arrays:
+    """The same entries of each array's first axis."""
+    return {name: array[index] for name, array in values.items()}
+
+
+@dataclass(frozen=True)
+class ModelPredictor:
+    """A model that predicts with its own variables.
+
+    New rows are put in the training rows' places, a block at a time, so no shape ever changes and
+    a raw ``observed=`` array cannot fall out of line.
+    """
+
+    compiled: CompiledModel
+    target: Outcome
+    changes: Arrays = field(default_factory=dict)
+    """Containers whose values differ from the compiled model's."""
+    functions: dict[tuple, VaryingData] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def data(self) -> Arrays:
+        """The training values of all containers and observed variables."""
+        return self.compiled.data | self.compiled.observed | self.changes
+
+    @property
+    def size(self) -> int:
+        """The number of training rows."""
+        return self.target.rows or 1
+
+    @property
+    def training(self) -> RowSelection:
+        """All the training rows."""
+        return RowSelection(np.arange(self.size))
+
+    @cached_property
+    def row_data(self) -> Arrays:
+        """The containers and observed variables whose first axis is as long as the rows."""
+        return {name: a for name, a in self.data.items() if a.shape[:1] == (self.target.rows,)}
+
+    def with_data(self, changes: Arrays) -> "ModelPredictor":
+        """The same model with other values in some containers."""
+        return replace(self, changes=self.changes | changes) if changes else self
+
+    def outcomes(self, selection: RowSelection) -> np.ndarray:
+        """The target's values in those rows."""
+        return (selection.new or self.data)[str(self.target.outcome)][selection.index]
+
+    def read(
+        self,
+        names: Sequence[str],
+        values: Arrays,
+        selection: RowSelection,
+        rng: np.random.Generator,
+        *,
+        precise: bool = False,
+    ) -> Arrays:
+        """See :class:`Predictive`."""
+        if selection.new is None:
+            return self.evaluate(names, values, {}, rng, selection.index)
+        rows = {name: array for name, array in selection.new.items() if name in self.row_data}
+        slots = take(rows, np.resize(selection.index, self.size))
+        return self.evaluate(names, values, slots, rng, slice(len(selection.index)))
+
+    def evaluate(
+        self,
+        names: Sequence[str],
+        values: Arrays,
+        data: Arrays,
+        rng: np.random.Generator,
+        columns: slice | np.ndarray = slice(None),
+    ) -> Arrays:
+        """The named outputs, with ``data`` in the containers.
+
+        ``values`` may hold containers too, which then have their own rows at each draw, and under
+        ``GIVEN`` the prediction that a Risk is to score.
+        """
+        data = self.changes | data
+        if self.target.alias and self.target.name in data:
+            data[self.target.alias] = data[self.target.name]
+        key = tuple(names), tuple(name for name in values if name in self.data), GIVEN in values
+        if key not in self.functions:
+            outputs = self.target.outputs | {TERM: self.target.name}
+            given = {GIVEN: self.target.scored} if GIVEN in values else {}
+            tensors = [outputs[name] for name in names]
+            self.functions[key] = VaryingData(self.compiled, tensors, key[1], given)
+        parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
+        for chunk in self.chunks(values):
+            for name, found in zip(names, self.functions[key](chunk, data, rng), strict=True):
+                parts[name].append((row_sums(found) if name == TERM else found)[:, columns])
+        return {name: p[0] if len(p) == 1 else np.concatenate(p) for name, p in parts.items()}
+
+    def chunks(self, values: Arrays) -> Iterator[Arrays]:
+        """The draws, few enough at a time to evaluate on all the rows."""
+        step = max(1, _CHUNK // self.size)
+        for start in range(0, count_draws(values), step):
+            yield take(values, slice(start, start + step))
+
+    def log_likelihood(self, values: Arrays) -> np.ndarray:
+        """The sum of all the likelihood's terms, for each draw."""
+        terms = (self.compiled.pointwise(chunk, self.changes) for chunk in self.chunks(values))
+        return np.concatenate([sum(row_sums(t).sum(axis=1) for t in c.values()) for c in terms])
+
+    def probe(self, count: int = 4) -> Arrays:
+        """A few unremarkable values of the free variables; prior draws can overflow."""
+        rng = np.random.default_rng(0)
+        positions = self.compiled.target.draw(count, rng).copy()
+        for variable in self.compiled.variables:
+            if not variable.discrete:
+                block = positions[:, self.compiled.columns(variable.name)]
+                block[:] = 0.3 * rng.normal(size=block.shape)
+        return counted(self.compiled.to_values(positions), count)
+
+    def term_data(self, term: str) -> list[str]:
+        """The containers and observed variables that a likelihood term reads."""
+        return data_names(self.compiled.model, term_inputs(self.compiled.model, term))
+
+    def reads(self, names: Sequence[str]) -> list[str]:
+        """The row-wise containers and observed variables that those outputs are computed from."""
+        model = self.compiled.model
+        found = containers_read(model, [self.target.outputs[n] for n in names if n != TERM])
+        if TERM in names:
+            found += self.term_data(self.target.name)
+        found = [self.target.name if name == self.target.alias else name for name in found]
+        return [name for name in dict.fromkeys(found) if name in self.row_data]
+
+    def row_inputs(self, names: Sequence[str]) -> list[str] | None:
+        """The containers to swap so that the outputs are of other rows; None if there are none.
+
+        Rows are resampled in the containers, and the outputs must follow. They do not when data
+        are baked into the graph, or when a row has its own latent variable. A container that only
+        happens to be as long as the rows, such as a Gaussian process's anchors, is left alone.
+        """
+        if self.compiled.terms[self.target.name][:1] != (self.target.rows,):
+            return None
+        candidates = self.reads(names)
+        dims = self.compiled.model.named_vars_to_dims
+        axis = {name: (dims.get(name) or (None,))[0] for name in candidates}
+        choices = [candidates]
+        choices += [[n for n in candidates if axis[n] != other] for other in axis.values()]
+        choices += [[n for n in candidates if n != other] for other in candidates]
+        names = [name for name in names if name != DRAW]
+        values, rng = self.probe(), np.random.default_rng(0)
+        index = rng.integers(self.size, size=self.size)
+        expected = self.evaluate(names, values, {}, rng, index)
+        for choice in choices:
+            moved = self.evaluate(names, values, {n: self.data[n][index] for n in choice}, rng)
+            if all(np.allclose(moved[n], expected[n], 1e-6, 1e-9, equal_nan=True) for n in names):
+                return choice
+        return None
+
+
+def row_sums(term: np.ndarray) -> np.ndarray:
+    """A term's log densities as (draws, rows). Where they are undefined, they are impossible."""
+    sums = term if term.ndim == 2 else term.reshape(*(*term.shape, 1)[:2], -1).sum(axis=2)
+    return np.where(np.isnan(sums), -np.inf, sums) if np.isnan(sums).any() else sums
+
+
+def needs_containers(feature: str, model: str) -> LupiError:
+    """The error for a feature that must swap a model's data."""
+    return LupiError(
+        f"{feature} needs the {model} model to read its rows from pm.Data containers, but its "
+        "data are baked in, or a row's prediction depends on other rows or on a latent variable of "
+        'its own. Wrap each array that has one entry per row: x = pm.Data("x", x).'
+    )

@@ -1,0 +1,82 @@
+"""Which entries of a model's likelihood belong to which row, so that rows can be left out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_lupi.adapter.model.compiled import CompiledModel
+from pymc_lupi.adapter.rows.outcome import baked_rows, term_inputs
+from pymc_lupi.adapter.rows.predictor import ModelPredictor, row_sums
+from pymc_lupi.inference.units import sum_by
+from pymc_lupi.records.rows import Arrays
+
+
+@dataclass(frozen=True)
+class RowTerms:
+    """For each term, the row that each entry of its first axis is about."""
+
+    predictor: ModelPredictor
+    rows: dict[str, np.ndarray]
+    tangled: tuple[str, ...]
+    """The terms that hold rows' data but cannot be split by row."""
+
+    def log_likelihood(self, values: Arrays, changes: Arrays) -> np.ndarray:
+        """All of each row's terms, as (draws, rows)."""
+        predictor = self.predictor
+        parts = []
+        for chunk in predictor.chunks(values):
+            terms = predictor.compiled.pointwise(chunk, changes)
+            by_row = [
+                sum_by(r, row_sums(terms[name]), predictor.size) for name, r in self.rows.items()
+            ]
+            parts.append(np.sum(by_row, axis=0))
+        return np.concatenate(parts)
+
+    def fitted_on(self, train: np.ndarray, changes: Arrays) -> CompiledModel:
+        """The model with the other rows' weights at zero, so that λ/N stays as it is."""
+        compiled = self.predictor.compiled
+        if changes:
+            compiled = compiled.with_data(changes)
+        if train.all():
+            return compiled
+        return compiled.with_weights(
+            {name: train[r].astype(float) for name, r in self.rows.items()}
+        )
+
+
+def split_by_row(predictor: ModelPredictor, privileged: tuple[str, ...]) -> RowTerms:
+    """Match every term with the rows. A term that reads no row is left in, like a prior."""
+    compiled, count = predictor.compiled, predictor.size
+    rows, tangled = {}, []
+    for name, shape in compiled.terms.items():
+        if shape[:1] == (predictor.target.rows,):
+            rows[name] = np.arange(count)
+        elif (observed := _observed_rows(predictor, name)) is not None:
+            rows[name] = observed
+        elif name == predictor.target.name or name in privileged or _reads_rows(predictor, name):
+            tangled.append(name)
+    return RowTerms(predictor, rows, tuple(tangled))
+
+
+def _reads_rows(predictor: ModelPredictor, name: str) -> bool:
+    baked = baked_rows(term_inputs(predictor.compiled.model, name), predictor.size)
+    return bool(baked) or any(
+        predictor.size in predictor.data[d].shape for d in predictor.term_data(name)
+    )
+
+
+def _observed_rows(predictor: ModelPredictor, name: str) -> np.ndarray | None:
+    """The rows of the entries that PyMC's imputation keeps in ``<variable>_observed``."""
+    model, whole = predictor.compiled.model, name.removesuffix("_observed")
+    values = predictor.probe(1)
+    if f"{whole}_unobserved" not in values or whole not in model.named_vars:
+        return None
+    gaps = values[f"{whole}_unobserved"]
+    marked = [values | {f"{whole}_unobserved": np.full_like(gaps, mark)} for mark in (0, 1)]
+    join = predictor.compiled.function([model[whole]])
+    observed = join(marked[0])[0][0] == join(marked[1])[0][0]
+    if observed.shape[:1] != (predictor.size,) or predictor.compiled.terms[name] != (
+        observed.sum(),
+    ):
+        return None
+    return np.nonzero(observed)[0]

@@ -1,0 +1,1 @@
+"""Draws to and from the traces of ArviZ and PyMC."""

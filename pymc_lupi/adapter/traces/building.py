@@ -1,0 +1,149 @@
+"""Equally weighted draws as a DataTree, with the user's names, dims and coords."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import xarray as xr
+from numpy.typing import NDArray
+from pytensor.compile import SharedVariable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.variable import TensorConstant
+
+from pymc_lupi.adapter.model.compiled import CompiledModel, Values
+from pymc_lupi.adapter.traces.row_variables import row_variables
+from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.sampler.run import Run
+from pymc_lupi.sampler.weights import resample
+
+MOST_CELLS = 25_000_000
+"""The numbers that the log likelihood may hold, and each Deterministic: 200 MB."""
+
+
+def build_trace(
+    compiled: CompiledModel,
+    run: Run,
+    log_z: Estimate,
+    draws: int,
+    chains: int,
+    rng: np.random.Generator,
+) -> tuple[xr.DataTree, list[str]]:
+    """The trace, and a sentence on each part that was cut to fit in memory."""
+    chosen = _by_chain(run, draws, chains, rng)
+    values = compiled.to_values(run.positions[chosen.ravel()])
+    derived, warnings = _deterministics(compiled, values, chosen.size, rng)
+    posterior = _dataset(compiled.model, values | derived, (chains, draws))
+    for each in compiled.model.deterministics:
+        if each.name in derived and _reads_data(compiled, each):
+            posterior[each.name].attrs["private"] = 1
+    per_row = row_variables(compiled, values, derived)
+    for name, variable in posterior.items():
+        variable.attrs["per_row"] = int(name in per_row)
+
+    observed = compiled.observed
+    names = [name for name, shape in compiled.terms.items() if shape or name in observed]
+    cells = sum(np.prod(shape, dtype=int) for shape in compiled.terms.values())
+    kept = int(np.clip(MOST_CELLS // max(cells * chains, 1), 1, draws))
+    if kept < draws:
+        warnings.append(
+            f"To save memory, the trace's log_likelihood holds only the first {kept} draws of "
+            "each chain. The evidence is not affected."
+        )
+    first = np.tile(np.arange(draws) < kept, chains)
+    terms = compiled.pointwise({name: x[first] for name, x in values.items()})
+    terms = {
+        name: np.broadcast_to(terms[name], (chains * kept, *compiled.terms[name]))
+        if not values
+        else terms[name]
+        for name in names or terms
+    }
+    log_prior, log_likelihood = run.log_prior[chosen.ravel()], run.log_likelihood[chosen.ravel()]
+    stats = {"lp": log_prior + log_likelihood, "total_log_likelihood": log_likelihood}
+    groups = {
+        "posterior": posterior,
+        "log_likelihood": _dataset(compiled.model, terms, (chains, kept)),
+        "sample_stats": _dataset(compiled.model, stats, (chains, draws)).assign_attrs(
+            log_marginal_likelihood=log_z.value, log_marginal_likelihood_mcse=log_z.mcse
+        ),
+        "observed_data": _dataset(compiled.model, observed, ()),
+    }
+    if data := {name: x for name, x in compiled.data.items() if isinstance(x, np.ndarray)}:
+        groups["constant_data"] = _dataset(compiled.model, data, ())
+    return xr.DataTree.from_dict(groups), warnings
+
+
+def posterior_dataset(compiled: CompiledModel, values: Values, chains: int) -> xr.Dataset:
+    """Draws of the model's variables, cut into chains."""
+    count = len(next(iter(values.values()))) if values else chains
+    return _dataset(compiled.model, values, (chains, count // chains))
+
+
+def _by_chain(run: Run, draws: int, chains: int, rng: np.random.Generator) -> NDArray:
+    """Each chain draws from its own replicates, so that R-hat compares independent runs."""
+    rows = []
+    for chain in range(chains):
+        own = np.flatnonzero(run.replicate % chains == chain)
+        own = own if own.size else np.arange(len(run.replicate))
+        rows.append(rng.permutation(own[resample(run.log_weights[own], draws, rng)]))
+    return np.array(rows)
+
+
+def _deterministics(
+    compiled: CompiledModel, values: Values, count: int, rng: np.random.Generator
+) -> tuple[dict[str, NDArray], list[str]]:
+    wanted = compiled.model.deterministics
+    if not wanted or not values:
+        return {}, []
+    one = compiled.function(wanted)({name: x[:1] for name, x in values.items()}, rng=rng)
+    small = [each for each, x in zip(wanted, one, strict=True) if x.size * count <= MOST_CELLS]
+    arrays = compiled.function(small)(values, rng=rng) if small else []
+    warnings = [
+        f"To save memory, the trace leaves out {each.name!r}; pm.compute_deterministics gives it."
+        for each in wanted
+        if each not in small
+    ]
+    return {each.name: x for each, x in zip(small, arrays, strict=True)}, warnings
+
+
+def _reads_data(compiled: CompiledModel, variable: Any) -> bool:
+    """Whether a Deterministic could give away a row of the data."""
+    model = compiled.model
+    rows = {shape[0] for shape in compiled.terms.values() if shape and shape[0] > 1}
+    return any(
+        root in model.observed_RVs
+        or (isinstance(root, SharedVariable) and root.ndim > 0)
+        or (isinstance(root, TensorConstant) and not rows.isdisjoint(root.data.shape))
+        for root in ancestors([variable], blockers=model.basic_RVs)
+        if hasattr(root, "ndim")
+    )
+
+
+def _dataset(model: pm.Model, arrays: Mapping[str, NDArray], sample: tuple[int, ...]) -> xr.Dataset:
+    leading = ("chain", "draw")[: len(sample)]
+    coords: dict[str, Any] = dict(zip(leading, map(np.arange, sample), strict=True))
+    variables = {}
+    for name, array in arrays.items():
+        shape = array.shape[1:] if sample else array.shape or (1,)
+        declared = iter(model.named_vars_to_dims.get(name) or ())
+        dims: list[str] = []
+        for axis, length in enumerate(shape):
+            dim = next(declared, None)
+            if (
+                dim is None
+                or dim in (*dims, *leading)
+                or len(coords.get(dim, range(length))) != length
+            ):
+                dim = f"{name}_dim_{axis}"
+            labels = model.coords.get(dim)
+            coords[dim] = _index(labels) if labels and len(labels) == length else np.arange(length)
+            dims.append(dim)
+        variables[name] = (*leading, *dims), array.reshape(*sample, *shape)
+    attrs = {"inference_library": "pymc-lupi", "sample_dims": list(leading)} if sample else {}
+    return xr.Dataset(variables, coords, attrs)
+
+
+def _index(labels: tuple[Any, ...]) -> NDArray:
+    index = pd.Index(labels, tupleize_cols=False)
+    return index.to_numpy() if index.dtype.kind in "biufmM" else np.array(list(map(str, labels)))

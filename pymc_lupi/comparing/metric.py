@@ -1,0 +1,119 @@
+"""How the draws' predictions of a row become one score."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+from scipy.special import logit
+
+from pymc_lupi.adapter.rows.outcome import TERM
+from pymc_lupi.adapter.rows.predictor import Predictive, RowSelection
+from pymc_lupi.inference.scores import Scores
+from pymc_lupi.learners.draws import Draws
+from pymc_lupi.learners.problem import Problem
+from pymc_lupi.learners.side import Side
+from pymc_lupi.records.gain import LOG_SCORE
+from pymc_lupi.records.rows import Arrays
+
+
+@dataclass(frozen=True)
+class View:
+    """A predictor, and the side whose target and loss it has."""
+
+    side: Side
+    predictor: Predictive
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The log score, the Gibbs risk, or the loss of the posterior's average prediction."""
+
+    kind: Literal["log", "gibbs", "averaged"]
+    name: str
+    plain: Literal["error_rate", "rmse"] | None
+
+    def score(
+        self,
+        view: View,
+        draws: Draws,
+        selection: RowSelection,
+        rng: np.random.Generator,
+        weights: np.ndarray | None = None,
+    ) -> tuple[Scores, np.ndarray]:
+        """Score some rows under (draws, rows) weights, equal by default.
+
+        Also returns each score's derivative by each draw's log weight, at equal weights.
+        """
+        side = view.side
+        names = [TERM] if self.kind == "log" else list(side.loss_inputs)
+        names += {"error_rate": ["p"], "rmse": ["mean"], None: []}[self.plain]
+        names += ["p"] if self.kind == "averaged" and "logit_p" in names else []
+        precise = self.kind == "gibbs" and side.loss is not None
+        outputs = view.predictor.read(
+            list(dict.fromkeys(names)), draws.values, selection, rng, precise=precise
+        )
+        equal = np.full((len(draws), 1), 1 / len(draws))
+        per_draw = outputs[TERM] if self.kind == "log" else -side.losses(outputs, selection)
+        values, sensitivity = self._combine(per_draw, equal)
+        weighted = sensitivity
+        if weights is not None:
+            values, weighted = self._combine(per_draw, weights)
+        average = _average(outputs, equal if weights is None else weights)
+        if self.kind == "averaged":
+            values = -side.losses({name: a[None] for name, a in average.items()}, selection)[0]
+        noise = float((weighted.sum(axis=1) ** 2).sum()) * (1 + len(draws) / draws.ess)
+        return Scores(values, self._errors(side, average, selection), noise), sensitivity
+
+    def _combine(self, per_draw: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.kind != "log":
+            values = (weights * per_draw).sum(axis=0)
+            return values, weights * (per_draw - values)
+        top = np.maximum(per_draw.max(axis=0), -1e300)
+        shares = weights * np.exp(per_draw - top)
+        total = shares.sum(axis=0)
+        with np.errstate(divide="ignore"):
+            return np.log(total) + top, shares / np.where(total > 0, total, 1.0) - weights
+
+    def _errors(self, side: Side, average: Arrays, selection: RowSelection) -> np.ndarray | None:
+        if self.plain is None:
+            return None
+        y = side.predictor.outcomes(selection)
+        if self.plain == "rmse":
+            errors = (average["mean"] - y) ** 2
+        else:
+            p = average["p"]
+            errors = (p > 0.5 if p.ndim == y.ndim else p.argmax(axis=-1)) != y
+        return errors.reshape(len(y), -1).mean(axis=1)
+
+
+def _average(outputs: Arrays, weights: np.ndarray) -> Arrays:
+    """The posterior's average prediction: probabilities are averaged, not their logs."""
+    average = {}
+    for name, array in outputs.items():
+        full = np.broadcast_to(weights, array.shape[:2])
+        if name == "logp":
+            top = np.maximum(array.max(axis=0), -1e300)
+            with np.errstate(divide="ignore"):
+                average[name] = top + np.log(np.einsum("sr,sr...->r...", full, np.exp(array - top)))
+        elif name not in (TERM, "logit_p"):
+            average[name] = np.einsum("sr,sr...->r...", full, array)
+    if "logit_p" in outputs and "p" in average:
+        average["logit_p"] = logit(average["p"].clip(0, 1))
+    return average
+
+
+def choose_metric(problem: Problem, *, holdout: bool) -> Metric:
+    """The log score, unless the posterior is Gibbs or a holdout can be scored by a bounded loss."""
+    targets = [side.predictor.target for side in (problem.never, problem.always)]
+    plain: Literal["error_rate", "rmse"] | None = None
+    observed = problem.target in problem.never.compiled.observed
+    if all(target.outcome for target in targets) and (observed or problem.loss):
+        if all(target.categorical for target in targets):
+            plain = "error_rate"
+        elif all("mean" in target.parameters for target in targets):
+            plain = "rmse"
+    if problem.gibbs_lam:
+        return Metric("gibbs", str(problem.loss), plain)
+    if problem.loss and (holdout or problem.pair.gain_by_loss):
+        return Metric("averaged", problem.loss, plain)
+    return Metric("log", LOG_SCORE, plain)

@@ -1,0 +1,248 @@
+"""A comparison from start to finish."""
+
+import hashlib
+from dataclasses import dataclass, replace
+
+import xarray as xr
+
+from pymc_lupi.adapter.rows.predictor import NO_VARIABLE, counted
+from pymc_lupi.adapter.traces.building import posterior_dataset
+from pymc_lupi.adapter.traces.given import trace_digest, trace_positions
+from pymc_lupi.comparing.audit import Audit
+from pymc_lupi.comparing.certify import (
+    build_certificates,
+    impossible_divergence,
+    why_uncertified,
+)
+from pymc_lupi.comparing.gains import measure_gains
+from pymc_lupi.comparing.placebo import privileged_rows
+from pymc_lupi.comparing.plan import ScoringPlan, plan_scoring
+from pymc_lupi.comparing.potential import Rescaled, conditional_gap, prior_sensitivity, rescale
+from pymc_lupi.comparing.request import Request
+from pymc_lupi.comparing.scoring import Scorer
+from pymc_lupi.comparing.transfer import Transfer, measure_transfer
+from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.inference.scores import RowScores
+from pymc_lupi.learners.draws import Draws
+from pymc_lupi.learners.fitted import Fitted
+from pymc_lupi.learners.options import Options, child_seed
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.learners.problem import Problem, build_problem
+from pymc_lupi.learners.side import Side
+from pymc_lupi.learners.smc import fit_compiled
+from pymc_lupi.records.checks import PriorSensitivity
+from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.fit import FitRecord
+from pymc_lupi.records.provenance import Provenance, installed_versions
+
+
+@dataclass(frozen=True)
+class LiveComparison:
+    """A comparison's record, with what it has only in the process that made it."""
+
+    record: ComparisonRecord
+    problem: Problem
+    never: Fitted
+    always: Fitted
+    row_scores: RowScores | None
+
+
+@dataclass(frozen=True)
+class Pipeline:
+    """A comparison whose input has all been checked."""
+
+    problem: Problem
+    plan: ScoringPlan
+    uncertified: str | None
+    rescaled: list[Rescaled]
+    request: Request
+    options: Options
+
+    @classmethod
+    def checked(cls, pair: Pair, request: Request, options: Options) -> "Pipeline":
+        """Raise for any bad input now, before there is sampling to lose."""
+        problem = build_problem(pair, options.backend, request.prior_potentials)
+        for role in ("never", "always"):
+            _check_trace(getattr(problem, role), getattr(request, f"{role}_trace"), role)
+        audit = Audit(problem)
+        plan = plan_scoring(audit, request)
+        uncertified = why_uncertified(audit, plan.units.grouped)
+        if request.placebo:
+            privileged_rows(problem)
+        rescaled = rescale(problem, request.scales, options.backend)
+        return cls(problem, plan, uncertified, rescaled, request, options)
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """The options that change the numbers."""
+        request, problem = self.request, self.problem
+        return vars(self.options) | {
+            "epsilon": float(request.epsilon),
+            "loss": problem.loss,
+            "lam": None if problem.pair.lam is None else float(problem.pair.lam),
+            "posterior": problem.pair.posterior,
+            "scoring": self.plan.design.method,
+            "placebo": bool(request.placebo),
+            "prior_scales": [pair.scale for pair in self.rescaled],
+            "learning_curve": bool(request.learning_curve),
+        }
+
+    @property
+    def identity(self) -> tuple:
+        """What a checkpoint of this pipeline must match."""
+        never, always = self.problem.never.compiled, self.problem.always.compiled
+        groups = hashlib.sha256(self.plan.units.labels.tobytes()).hexdigest()
+        traces = (
+            trace_digest(never, self.request.never_trace),
+            trace_digest(always, self.request.always_trace),
+        )
+        return (never.digest, always.digest, groups, traces, sorted(self.settings.items()))
+
+    def run(self, seed: int, workers: Workers) -> LiveComparison:
+        """Fit both models, then measure potential, transfer, certificates and gain."""
+        problem, request = self.problem, self.request
+        never, always = (self._fit(role, seed, workers) for role in ("never", "always"))
+        assert never.live is not None
+        assert always.live is not None
+        runs = (never.live.run, always.live.run)
+        always = Fitted(_with_private_marks(problem, always.record), always.live)
+        fits = (never.record, always.record)
+        scorer = Scorer(problem, self.plan, self.options, seed, workers)
+        draws = (
+            Draws.of(problem.never.compiled, runs[0], scorer.draws, scorer.rng("never")),
+            Draws.of(problem.always.compiled, runs[1], scorer.draws, scorer.rng("always")),
+        )
+        transfer, certificates = None, None
+        if problem.deployment and not request.brief:
+            transfer = measure_transfer(
+                problem, problem.deployment, fits, runs[1], self.plan.units, scorer.rng("transfer")
+            )
+        uncertified = self.uncertified or impossible_divergence(fits, draws)
+        if not (uncertified or request.brief):
+            certificates = build_certificates(
+                problem, fits, draws, transfer, request.epsilon, scorer.rng("certificates")
+            )
+        gains = measure_gains(scorer, draws, request)
+        gap = conditional_gap(problem, fits, self.options, seed, workers)
+        widths = prior_sensitivity(self.rescaled, fits, self.options, seed, workers)
+        fit_gap = always.record.mean_log_likelihood.minus(never.record.mean_log_likelihood)
+        absent = {"certificates": uncertified, **_absent_transfer(problem, transfer)}
+        record = ComparisonRecord(
+            target=problem.target,
+            privileged=problem.privileged,
+            classes=problem.pair.classes,
+            n=problem.n,
+            lam=problem.lam,
+            posterior="gibbs" if problem.gibbs_lam else "bayes",
+            never=never.record,
+            always=always.record,
+            delta_z=always.record.log_z.minus(never.record.log_z),
+            delta_r=fit_gap.scaled(1 / problem.lam) if problem.lam else None,
+            delta_kl=always.record.kl.minus(never.record.kl),
+            observed_privileged=problem.observed_privileged,
+            conditional_gap=gap,
+            deployment=transfer.deployment if transfer else None,
+            d_t=transfer.d_t if transfer else None,
+            kappa_t=transfer.kappa_t if transfer else None,
+            margin=transfer.margin if transfer else None,
+            certificates=certificates,
+            gain=gains.gain,
+            oracle_gain=gains.oracle_gain,
+            placebo=gains.placebo,
+            prior_sensitivity=widths,
+            learning_curve=gains.learning_curve,
+            absent={part: reason for part, reason in absent.items() if reason} | gains.absent,
+            notes=(*problem.pair.notes, *gains.notes),
+            warnings=self._warnings(fits, transfer, widths, scorer.warnings),
+            provenance=Provenance(seed, self.settings, installed_versions()),
+            table=problem.pair.table,
+            lupi=_deployed_tree(problem, always.record),
+            refits_reliable=gains.reliable,
+        )
+        return LiveComparison(record, problem, never, always, gains.row_scores)
+
+    def _fit(self, role: str, seed: int, workers: Workers) -> Fitted:
+        side = getattr(self.problem, role)
+        return side.fit or fit_compiled(
+            side.compiled,
+            self.options,
+            child_seed(seed, role),
+            workers,
+            trace=getattr(self.request, f"{role}_trace"),
+            label=f"{role.capitalize()}-PI model",
+            cross_check=self.request.cross_check,
+        )
+
+    def _warnings(
+        self,
+        fits: tuple[FitRecord, FitRecord],
+        transfer: Transfer | None,
+        widths: PriorSensitivity | None,
+        scoring: list[str],
+    ) -> tuple[str, ...]:
+        warnings = [
+            f"{role}-PI model: {warning}"
+            for role, fit in zip(("Never", "Always"), fits, strict=True)
+            for warning in fit.warnings
+        ]
+        warnings += [*self.problem.warnings, *self.plan.warnings, *scoring]
+        warnings += filter(None, (self.problem.no_map, self.plan.no_gain, self.plan.no_deployed))
+        warnings += transfer.warnings if transfer else ()
+        if widths and widths.flips:
+            warnings.append(
+                "The sign of ΔZ changes with the priors' width, so go by the gain alone."
+            )
+        return tuple(dict.fromkeys(warnings))
+
+
+def _check_trace(side: Side, trace: object, role: str) -> None:
+    if trace is None:
+        return
+    if side.fit:
+        raise LupiError(f"{role}= is a finished fit, so leave {role}_trace= out.")
+    try:
+        trace_positions(side.compiled, trace)
+    except LupiError as error:
+        raise LupiError(f"{role}_trace: {error}") from error
+
+
+def _absent_transfer(problem: Problem, transfer: Transfer | None) -> dict[str, str | None]:
+    if transfer is None:
+        return {"d_t": problem.no_map}
+    no_rows = f"D_T is per row, and {problem.target!r} has no rows. Make it a vector."
+    bracket = "For this map only a bracket around κ_T is known, so the margin has no single value."
+    return {
+        "d_t": None if transfer.d_t else no_rows,
+        "margin": None if transfer.margin else bracket,
+    }
+
+
+def _deployed_tree(problem: Problem, always: FitRecord) -> xr.DataTree | None:
+    """T of the always-PI trace, draw for draw."""
+    if problem.deployment is None:
+        return None
+    posterior = always.trace["posterior"]
+    count = posterior.sizes["chain"] * posterior.sizes["draw"]
+    values = {
+        variable.name: posterior[variable.name].to_numpy().reshape(count, *variable.shape)
+        for variable in problem.always.compiled.variables
+    }
+    deployed = problem.deployment.deployed_draws(counted(values, count))
+    deployed.pop(NO_VARIABLE, None)
+    dataset = posterior_dataset(problem.deployed.compiled, deployed, posterior.sizes["chain"])
+    return xr.DataTree.from_dict({"posterior": dataset})
+
+
+def _with_private_marks(problem: Problem, record: FitRecord) -> FitRecord:
+    """Mark the variables of the always-PI trace that are rows of PI, which a save then omits."""
+    private = {*problem.observed_privileged}
+    for name in problem.observed_privileged:
+        if name.endswith("_observed"):
+            whole = name.removesuffix("_observed")
+            private |= {whole, f"{whole}_unobserved"}
+    trace = record.trace.copy()
+    for group in trace.subtree:
+        for name in private & set(group.data_vars):
+            group[name] = group[name].assign_attrs(private=1)
+    return replace(record, trace=trace)

@@ -1,0 +1,195 @@
+"""Which rows are unseen: a holdout, or rows and groups that are left out in turn."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_lupi.adapter.rows.new_rows import overlap_with_training, read_rows
+from pymc_lupi.adapter.rows.outcome import TERM
+from pymc_lupi.adapter.rows.predictor import RowSelection, needs_containers
+from pymc_lupi.comparing.audit import Audit
+from pymc_lupi.comparing.metric import Metric, choose_metric
+from pymc_lupi.comparing.request import Request
+from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.fingerprints import as_columns, label_copies
+from pymc_lupi.inference.scores import Design, Method
+from pymc_lupi.inference.units import Units
+from pymc_lupi.learners.problem import Problem
+
+_FEWEST_UNITS = 5
+
+
+@dataclass(frozen=True)
+class ScoringPlan:
+    """The plan for measuring the gain."""
+
+    metric: Metric
+    design: Design
+    units: Units
+    """Of the training rows."""
+    holdout: RowSelection | None
+    no_gain: str | None
+    no_deployed: str | None
+    no_oracle: str | None
+    warnings: tuple[str, ...]
+
+
+def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
+    """Check the holdout and the groups, and find out whether there can be a gain."""
+    problem, leave_out = audit.problem, request.holdout is None
+    groups = problem.pair.groups if request.groups is None else request.groups
+    units = _units(problem, groups)
+    metric = choose_metric(problem, holdout=not leave_out)
+    holdout, no_oracle, warnings, independent = None, None, [], False
+    if groups is None and audit.copies is not None:
+        units = Units(audit.copies)
+        warnings.append(
+            f"{len(units.labels) - units.count} rows are exact copies of others, so each set of "
+            "copies is treated as one group. If they come from oversampling or a join, remove them."
+        )
+    method: Method = "leave_group_out" if units.grouped else "loo"
+    no_gain = _why_no_gain(problem, units, leave_out=leave_out) or audit.unscorable
+    no_gain = no_gain or (audit.learned_model if leave_out else None)
+    no_deployed = audit.learned_map if leave_out and not no_gain else None
+    if not leave_out and no_gain is None:
+        holdout, no_oracle = _holdout(problem, request.holdout)
+        holdout, doubts = _checked_holdout(problem, holdout, grouped=groups is not None)
+        warnings += doubts
+        method, independent = "holdout", not (doubts or audit.mixing_loss)
+    elif problem.pair.first_stage:
+        method = "kfold"
+    table = problem.pair.table
+    scored = units if holdout is None else Units(np.arange(len(holdout.index)))
+    scale = table.target.scale if table else 1.0
+    design = Design(metric.name, method, scored, metric.plain, scale, independent)
+    return ScoringPlan(
+        metric, design, units, holdout, no_gain, no_deployed, no_oracle, tuple(warnings)
+    )
+
+
+def _units(problem: Problem, groups: Any) -> Units:
+    rows = problem.n or 1
+    if groups is None:
+        return Units(np.arange(rows))
+    if isinstance(groups, str):
+        data = problem.always.predictor.row_data | problem.never.predictor.row_data
+        if groups not in data:
+            raise LupiError(
+                f"groups={groups!r} is not one of the containers {list(data)}. Pass one label for "
+                "each row."
+            )
+        groups = data[groups]
+    labels = np.asarray(groups, dtype=object)
+    if labels.shape != (rows,):
+        raise LupiError(
+            f"groups must hold one label for each of the {rows} rows, but has shape {labels.shape}."
+        )
+    codes = pd.factorize(labels)[0]
+    if codes.min() < 0:
+        raise LupiError(f"groups has no label in row {codes.argmin()}. Give every row one.")
+    if codes.max() == 0:
+        raise LupiError("groups puts all the rows in one group, so none can be left out.")
+    return Units(codes)
+
+
+def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | None:
+    sides = (problem.never, problem.always)
+    if any(problem.target in side.terms.tangled for side in sides):
+        return (
+            f"{problem.target!r} has no likelihood for each row, so no row can be scored on its "
+            "own. Write it as an observed variable, or a vector Potential, with rows first."
+        )
+    if not leave_out:
+        return None
+    if tangled := [name for side in sides for name in side.terms.tangled]:
+        return (
+            f"{tangled[0]!r} holds data of the rows but has no entry for each row, so a row "
+            "cannot be left out of it. Give it one entry per row, or pass holdout=."
+        )
+    if units.count < _FEWEST_UNITS:
+        kind = "groups" if units.grouped else "rows"
+        return f"{units.count} {kind} are too few to measure a gain; it takes {_FEWEST_UNITS}."
+    return None
+
+
+def _holdout(problem: Problem, given: Any) -> tuple[RowSelection, str | None]:
+    """The holdout's rows, and why the always-PI model cannot score them, if it cannot."""
+    never, always = problem.never.predictor, problem.always.predictor
+    needed = never.row_inputs([TERM])
+    optional: list[str] = []
+    if needed is None:
+        raise needs_containers("holdout=", "never-PI")
+    if never.target.outcome in never.row_data:
+        needed = [*needed, str(never.target.outcome)]
+    if problem.deployment:
+        deployed, optional = problem.deployment.inputs([TERM], "holdout=")
+        needed = [*needed, *deployed]
+    oracle = always.row_inputs([TERM])
+    encode = getattr(problem.pair.encode, "holdout", problem.pair.encode)
+    rows = encode(given) if encode else given
+    needed = list(dict.fromkeys(needed))
+    selection = read_rows(rows, [never, always], needed, optional, "The holdout")
+    if oracle is None or set(oracle) & set(problem.differing):
+        return selection, "The always-PI model does not read its PI from containers of its own."
+    try:
+        return read_rows(rows, [never, always], [*needed, *oracle], optional, "The holdout"), None
+    except LupiError:
+        table = problem.pair.table
+        names = [c.name for c in table.privileged] if table else sorted(set(oracle) - set(needed))
+        return selection, (
+            f"To score the oracle, the holdout needs {', '.join(names)} too, in the same form as "
+            "in training and with no gaps."
+        )
+
+
+def _checked_holdout(
+    problem: Problem, selection: RowSelection, *, grouped: bool
+) -> tuple[RowSelection, list[str]]:
+    """The rows to score, and why they may not be fresh, independent rows."""
+    never = problem.never.predictor
+    rows = {name: array for name, array in (selection.new or {}).items() if name in never.row_data}
+    if never.target.categorical and never.target.outcome in rows:
+        p = never.read(["p"], never.probe(1), never.training, np.random.default_rng(0))["p"][0]
+        y = never.outcomes(selection)
+        classes = 2 if p.ndim == y.ndim else p.shape[-1]
+        if not np.isin(y, np.arange(classes)).all():
+            raise LupiError(
+                f"The holdout's {never.target.outcome!r} must hold the classes 0 to {classes - 1}, "
+                f"coded as in training, but it has {np.setdiff1d(y, np.arange(classes))[0]}."
+            )
+    shared, seen = overlap_with_training(rows, never.row_data)
+    if shared > 0.5:
+        raise LupiError(
+            "The holdout is the training data, or mostly so. Pass rows that neither model was "
+            "fitted on, or leave holdout out to score by leave-one-out."
+        )
+    warnings = []
+    if shared > 0:
+        selection = RowSelection(selection.index[~seen], selection.new)
+        effect = "so they are not scored" if seen.any() else "which biases the gain"
+        warnings.append(
+            f"About {math.ceil(100 * shared - 1e-9)}% of the holdout's rows are training rows too, "
+            f"{effect}, and its interval is not guaranteed. Take them out."
+        )
+    copies = label_copies(
+        as_columns([a[selection.index] for a in rows.values()], len(selection.index))
+    )
+    if copies is not None:
+        selection = RowSelection(
+            selection.index[np.unique(copies, return_index=True)[1]], selection.new
+        )
+        warnings.append(
+            f"In the holdout, {len(copies) - len(selection.index)} rows are exact copies of "
+            "others, so they are not scored, and its interval is not guaranteed. Take them out."
+        )
+    if len(selection.index) < _FEWEST_UNITS:
+        raise LupiError(f"The holdout has {len(selection.index)} rows; it needs {_FEWEST_UNITS}.")
+    if grouped:
+        warnings.append(
+            "The holdout's interval treats its rows as independent. If they come in groups too, "
+            "it is too narrow: keep one row of each group, or leave holdout out."
+        )
+    return selection, warnings

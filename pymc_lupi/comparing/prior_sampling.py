@@ -1,0 +1,95 @@
+"""Importance sampling from the priors, for the first look."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import logsumexp, softmax
+
+from pymc_lupi.adapter.model.compiled import CompiledModel
+from pymc_lupi.adapter.rows.predictor import counted
+from pymc_lupi.comparing.transfer import deployed_log_likelihood
+from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.importance import effective_size
+from pymc_lupi.inference.units import Units
+from pymc_lupi.learners.draws import Draws, affordable
+from pymc_lupi.learners.options import Options, resolve_seed
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.learners.problem import Problem, build_problem
+from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.first_look import FirstLookRecord
+from pymc_lupi.records.provenance import Provenance, installed_versions
+
+# With this many effective draws the error of log Z is about 0.1, the most that a fit may have.
+_LEAST_ESS = 100
+
+
+@dataclass(frozen=True)
+class _Weighted:
+    positions: np.ndarray
+    log_likelihood: np.ndarray
+    weights: np.ndarray
+    ess: float
+    log_z: Estimate
+
+
+def look_from_priors(
+    pair: Pair, draws: int, backend: str | None, random_seed: int | np.random.Generator | None
+) -> FirstLookRecord:
+    """Weight each prior's draws by their likelihood."""
+    options, seed = Options(draws=draws, backend=backend), resolve_seed(random_seed)
+    problem, rng = build_problem(pair, options.backend), np.random.default_rng(seed)
+    never = _weigh(problem.never.compiled, "never", draws, rng)
+    always = _weigh(problem.always.compiled, "always", draws, rng)
+    warnings = [*problem.warnings, *([problem.no_map] if problem.no_map else [])]
+    for role, sample in (("never", never), ("always", always)):
+        if sample.ess < _LEAST_ESS:
+            warnings.append(
+                f"Only {sample.ess:.0f} of the {role}-PI prior's {draws} draws count, so these "
+                "numbers can be far off and their errors are too small. Run lupi.compare."
+            )
+    if problem.observed_privileged:
+        warnings.append("The always-PI model observes the PI, so the sign of ΔZ means nothing.")
+    return FirstLookRecord(
+        n=problem.n,
+        lam=problem.lam,
+        draws=draws,
+        delta_z=always.log_z.minus(never.log_z),
+        d_t=_deployment_gap(problem, always, rng),
+        never_ess=never.ess,
+        always_ess=always.ess,
+        reliable=min(never.ess, always.ess) >= _LEAST_ESS,
+        warnings=tuple(warnings),
+        provenance=Provenance(seed, {"draws": draws}, installed_versions()),
+    )
+
+
+def _weigh(compiled: CompiledModel, role: str, draws: int, rng: np.random.Generator) -> _Weighted:
+    positions = compiled.draw_prior(draws, rng)
+    log_prior, log_likelihood = compiled.log_density(positions)
+    possible = np.isfinite(log_prior) & np.isfinite(log_likelihood)
+    if not possible.any():
+        raise LupiError(
+            f"The data are impossible at every draw of the {role}-PI prior. Run lupi.compare."
+        )
+    log_likelihood = np.where(possible, log_likelihood, -np.inf)
+    weights = softmax(log_likelihood)
+    ess = float(effective_size(weights))
+    log_z = float(logsumexp(log_likelihood)) - math.log(draws)
+    error = math.sqrt(max(1 / ess - 1 / draws, 0.0))
+    return _Weighted(positions, log_likelihood, weights, ess, Estimate(log_z, error))
+
+
+def _deployment_gap(
+    problem: Problem, always: _Weighted, rng: np.random.Generator
+) -> Estimate | None:
+    if problem.deployment is None or problem.n is None or problem.lam is None:
+        return None
+    count = affordable(1e7, problem.n, 1000, 8000)
+    index = rng.choice(len(always.weights), count, p=always.weights)
+    positions = always.positions[index]
+    values = counted(problem.always.compiled.to_values(positions), count)
+    draws = Draws(positions, values, always.log_likelihood[index], always.ess)
+    units = Units(np.arange(problem.n))
+    deployed = deployed_log_likelihood(problem, problem.deployment, values, units, rng)
+    return draws.mean(draws.log_likelihood[: len(deployed)] - deployed).scaled(1 / problem.lam)

@@ -1,0 +1,251 @@
+"""The always-PI model's prediction, averaged over a kernel's draws of the PI."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import logit
+
+from pymc_lupi.adapter.rows.outcome import RISK, TERM, loss_only_containers
+from pymc_lupi.adapter.rows.predictor import GIVEN, ModelPredictor, RowSelection, count_draws, take
+from pymc_lupi.deployment.marginalization import Kernel
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.rows import Arrays
+from pymc_lupi.sampler.weights import log_sum_exp
+
+_LOGS = (TERM, "logp")
+_CELLS = 200_000
+"""Draws times rows in one evaluation."""
+_STORED = 20_000_000
+"""The most numbers of drawn PI that are held at once."""
+_PARAMETER_DRAWS = 64
+_NOISY = 0.1
+"""The relative error of a row's averaged likelihood past which the row gets more draws."""
+_SECOND_LOOKS = (8, 64)
+"""How many times more draws the noisiest rows get, in turn."""
+
+
+@dataclass(frozen=True)
+class KernelPredictor:
+    """A predictor that never reads the privileged containers: the kernel fills them."""
+
+    predictor: ModelPredictor
+    kernel: Kernel
+    draws: int
+    ordinary: Arrays
+    """The training values of the containers that the kernel may read."""
+    privileged: tuple[str, ...]
+    """The row-wise PI that the target reads."""
+    movable: list[str] | None
+    """The target's row inputs, if the rows can be rearranged."""
+    leave_one_out: bool = False
+    noise: dict[int, float] = field(default_factory=dict)
+    """The Monte Carlo error of each training row's log score, when it was last read."""
+
+    def read(
+        self,
+        names: Sequence[str],
+        values: Arrays,
+        selection: RowSelection,
+        rng: np.random.Generator,
+        *,
+        precise: bool = False,
+    ) -> Arrays:
+        """See :class:`~pymc_lupi.adapter.rows.predictor.Predictive`."""
+        if RISK in names and self._scores_a_prediction:
+            others = ["mean", *(name for name in names if name != RISK)]
+            found = self.read(others, values, selection, rng, precise=True)
+            return found | {RISK: self._losses(found["mean"], values, selection, rng)}
+        wanted = tuple(dict.fromkeys("p" if name == "logit_p" else name for name in names))
+        found, noise = self._average(wanted, values, selection, rng, precise)
+        for factor in _SECOND_LOOKS if self.movable is not None else ():
+            worst = np.argsort(-noise)[: max(1, self.predictor.size // factor)]
+            if (worst := worst[noise[worst] > _NOISY]).size:
+                hard = RowSelection(selection.index[worst], selection.new)
+                again, noise[worst] = self._average(wanted, values, hard, rng, precise, factor)
+                for name in wanted:
+                    found[name][:, worst] = again[name]
+        if TERM in found:
+            if selection.new is None:
+                self.noise.update(zip(selection.index.tolist(), noise.tolist(), strict=True))
+            # The log of a mean is too low by half its squared relative error.
+            found[TERM] += noise**2 / 2
+        if "logit_p" in names:
+            found["logit_p"] = logit(found["p"])
+        return found
+
+    @property
+    def _scores_a_prediction(self) -> bool:
+        """If not, a Risk has no one prediction to average, and its losses are averaged."""
+        model, target = self.predictor.compiled.model, self.predictor.target
+        if target.scored is None:
+            return False
+        return not set(self.privileged) & set(loss_only_containers(model, target))
+
+    def _losses(
+        self,
+        prediction: np.ndarray,
+        values: Arrays,
+        selection: RowSelection,
+        rng: np.random.Generator,
+    ) -> np.ndarray:
+        """A Risk's losses, were this its prediction of the selection's rows."""
+        places = np.arange(self.predictor.size) % len(selection.index)
+        if selection.new is None:
+            places[selection.index] = np.arange(len(selection.index))
+        return self.predictor.read([RISK], values | {GIVEN: prediction[:, places]}, selection, rng)[
+            RISK
+        ]
+
+    def _average(
+        self,
+        names: tuple[str, ...],
+        values: Arrays,
+        selection: RowSelection,
+        rng: np.random.Generator,
+        precise: bool,
+        effort: int = 1,
+    ) -> tuple[Arrays, np.ndarray]:
+        """The averaged outputs, and the relative error of each row's likelihood.
+
+        Spare places in the model hold copies of the rows, each with its own PI. Unless the result
+        must be precise, each block of parameter draws has its own draws of the PI too, so a row
+        sees many of those at the cost of few evaluations.
+        """
+        size, count = self.predictor.size, len(selection.index)
+        if self.movable is None:
+            slots, places = np.arange(size), selection.index[None]
+        else:
+            slots = np.resize(selection.index, size)
+            places = np.arange(size // count * count).reshape(-1, count)
+        draws, wanted = count_draws(values), self.draws
+        if not precise:
+            # More draws of the PI need no more evaluations, until each parameter draw has its own.
+            wanted = int(np.clip(draws, wanted, 4 * wanted))
+        elif TERM not in names:
+            # Averaged parameters settle far sooner than the average of a likelihood does.
+            wanted = min(wanted, _PARAMETER_DRAWS)
+        calls = math.ceil(wanted * effort / len(places))
+        each = draws if precise else math.ceil(draws / calls)
+        blocks = np.resize(np.arange(draws), (math.ceil(draws / each), each))
+        repeats = math.ceil(calls / len(blocks))
+        together = max(1, _CELLS // (each * size))
+        rows, inputs = self._rows(selection, slots)
+        parts, likelihoods = [], []
+        for batch in np.array_split(blocks, math.ceil(len(blocks) / together)):
+            total, step = _Average(), min(repeats, max(1, together // len(batch)))
+            chosen = take(values, np.tile(batch.ravel(), step))
+            for _ in range(math.ceil(repeats / step)):
+                drawn = [self._draw(rows, slots, rng) for _ in range(step * len(batch))]
+                pi = {n: np.repeat([d[n] for d in drawn], each, axis=0) for n in self.privileged}
+                found = self.predictor.evaluate(names, chosen | pi, inputs, rng, places)
+                total.add({n: a.reshape(step, batch.size, *a.shape[1:]) for n, a in found.items()})
+                if TERM in found:
+                    by_call = found[TERM].reshape(len(drawn), each, *places.shape)
+                    likelihoods.append(_log_mean(by_call, axis=1).reshape(-1, count))
+            parts.append(total.result())
+        averaged = {name: np.concatenate([part[name] for part in parts])[:draws] for name in names}
+        noise = _relative_error(np.concatenate(likelihoods)) if likelihoods else np.zeros(count)
+        return averaged, noise
+
+    def forecast(
+        self, names: Sequence[str], values: Arrays, selection: RowSelection, seed: int
+    ) -> Arrays:
+        """The outputs for new rows, with one draw of the PI for each draw of the parameters.
+
+        Every row gets the same random numbers, so that its prediction is a function of it alone.
+        """
+        draws, size = count_draws(values), self.predictor.size
+        width = sum(self.predictor.data[name][0].size for name in self.privileged)
+        parts = []
+        for block in selection.blocks(max(1, _STORED // (draws * width))):
+            by_row = [
+                self._draw(self._rows(block, copies)[0], copies, np.random.default_rng(seed))
+                for copies in np.repeat(block.index[:, None], draws, axis=1)
+            ]
+            pi = {name: np.stack([row[name] for row in by_row], axis=1) for name in self.privileged}
+            places, rng = np.arange(size) % len(by_row), np.random.default_rng([seed, 1])
+            inputs = self._rows(block, block.index[places])[1]
+            found = []
+            for chunk in self.predictor.chunks(values | pi):
+                chunk |= {name: chunk[name][:, places] for name in pi}
+                found.append(self.predictor.evaluate(names, chunk, inputs, rng, slice(len(by_row))))
+            parts.append({name: np.concatenate([part[name] for part in found]) for name in names})
+        return {name: np.concatenate([part[name] for part in parts], axis=1) for name in names}
+
+    def _rows(self, selection: RowSelection, slots: np.ndarray) -> tuple[Arrays, Arrays]:
+        """What the kernel is shown, and the ordinary containers that the model is given."""
+        size, source = self.predictor.size, selection.new or self.ordinary | self.predictor.row_data
+        rows = {}
+        for name, array in self.ordinary.items():
+            if array.shape[:1] != (size,):
+                rows[name] = array
+            elif name in source:
+                rows[name] = (selection.new or self.ordinary)[name][slots]
+        moved = [n for n in self.movable or () if n in source and n not in self.privileged]
+        return rows, {name: source[name][slots] for name in moved}
+
+    def _draw(self, rows: Arrays, slots: np.ndarray, rng: np.random.Generator) -> Arrays:
+        try:
+            if self.leave_one_out:
+                drawn = self.kernel.leave_one_out(slots, rng)  # type: ignore[attr-defined]
+            else:
+                drawn = self.kernel(dict(rows), rng)
+        except KeyError as error:
+            raise LupiError(
+                f"The kernel asked for {error}, but its rows hold only {list(rows)}: the ordinary "
+                "pm.Data containers, without the target or the PI."
+            ) from error
+        if not hasattr(drawn, "keys") or not set(self.privileged) <= set(drawn.keys()):
+            got = list(drawn.keys()) if hasattr(drawn, "keys") else type(drawn).__name__
+            raise LupiError(
+                f"The kernel must return a dict with the keys {list(self.privileged)}, the PI that "
+                f"the target reads, but it returned {got}."
+            )
+        return {name: self._checked(name, drawn[name], len(slots)) for name in self.privileged}
+
+    def _checked(self, name: str, drawn: np.ndarray, count: int) -> np.ndarray:
+        drawn, shape = np.asarray(drawn), (count, *self.predictor.data[name].shape[1:])
+        if drawn.shape != shape or not np.isfinite(drawn).all():
+            raise LupiError(
+                f"The kernel must draw {name!r} as finite numbers of shape {shape}, one draw for "
+                f"each row that it is given, but it returned shape {drawn.shape}."
+            )
+        return drawn
+
+
+class _Average:
+    """A running mean of outputs shaped (repeats, draws, copies, rows, ...), for each draw."""
+
+    def __init__(self) -> None:
+        self.totals: Arrays = {}
+        self.calls = 0
+
+    def add(self, found: Arrays) -> None:
+        for name, array in found.items():
+            if name in _LOGS:
+                mean = _log_mean(_log_mean(array, axis=0), axis=1)
+                self.totals[name] = np.logaddexp(self.totals[name], mean) if self.calls else mean
+            else:
+                self.totals[name] = self.totals.get(name, 0.0) + array.mean(axis=(0, 2))
+        self.calls += 1
+
+    def result(self) -> Arrays:
+        return {
+            name: total - math.log(self.calls) if name in _LOGS else total / self.calls
+            for name, total in self.totals.items()
+        }
+
+
+def _log_mean(logs: np.ndarray, axis: int) -> np.ndarray:
+    count = logs.shape[axis]
+    return logs.squeeze(axis) if count == 1 else log_sum_exp(logs, axis) - math.log(count)
+
+
+def _relative_error(log_values: np.ndarray) -> np.ndarray:
+    """Of each column's mean; 1 when a single draw, or none, holds all of it."""
+    with np.errstate(invalid="ignore"):
+        shares = np.exp(log_values - log_sum_exp(log_values, 0))
+    variance = (shares**2).sum(axis=0) - 1 / len(shares)
+    return np.sqrt(np.nan_to_num(variance, nan=1.0).clip(min=0))

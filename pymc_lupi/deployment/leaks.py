@@ -1,0 +1,33 @@
+"""Find per-row variables that would carry a row's own PI into the deployed model."""
+
+from collections.abc import Collection, Iterable
+
+import numpy as np
+from pytensor.graph.traversal import ancestors
+
+from pymc_lupi.adapter.rows.outcome import baked_rows, data_names
+from pymc_lupi.adapter.rows.predictor import ModelPredictor
+
+
+def built_from_pi(
+    names: Iterable[str], never: ModelPredictor, always: ModelPredictor, privileged: Collection[str]
+) -> list[str]:
+    """Those always-PI variables whose prior, or formula, reads rows of PI.
+
+    Weights can take a row out of a likelihood, but not out of these. An array that is baked into
+    the always-PI model alone counts as PI.
+    """
+    baseline, model, rows = never.compiled.model, always.compiled.model, always.size
+    everything = ancestors([*baseline.basic_RVs, *baseline.potentials])
+    ordinary = [*baked_rows(everything, rows), *never.row_data.values()]
+
+    def is_pi(array: np.ndarray) -> bool:
+        varies = not np.all(array == array[:1])
+        return varies and not any(np.array_equal(array.squeeze(), a.squeeze()) for a in ordinary)
+
+    def reads_pi(name: str) -> bool:
+        inputs = list(ancestors([model[name]], blockers=model.observed_RVs))
+        containers = set(data_names(model, inputs)) & set(privileged) & set(always.row_data)
+        return bool(containers) or any(map(is_pi, baked_rows(inputs, rows)))
+
+    return [name for name in names if reads_pi(name)]

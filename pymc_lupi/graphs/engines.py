@@ -1,0 +1,168 @@
+"""Turn one particle's graph into a function of a batch, for each back end."""
+
+import warnings
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import Constant, Variable, rewrite_graph
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scalar import Second
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.type import TensorType
+
+from pymc_lupi.graphs.batching import batch, batched_like
+from pymc_lupi.graphs.interpreter import Interpreter
+from pymc_lupi.graphs.rebuilding import rebuild
+from pymc_lupi.graphs.shortcuts import simplify
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What one particle computes.
+
+    If ``differentiate`` lists positions in ``varying``, the last output is replaced by its
+    gradient with respect to each of those inputs.
+    """
+
+    varying: list[Variable]
+    generators: list[Variable]
+    fixed: list[Variable]
+    outputs: list[Variable]
+    differentiate: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Engine:
+    """``run(count, *varying, *generators, *prepare(*fixed))`` gives the outputs for a batch."""
+
+    name: str
+    prepare: Callable[..., Sequence[Any]]
+    run: Callable[..., Sequence[Any]]
+
+
+def batched_engine(graph: Graph, backend: str) -> Engine:
+    """All the particles in one call, with what depends on the data alone computed beforehand."""
+    count = pt.lscalar("count")
+    varying = [batched_like(each) for each in graph.varying]
+    outputs = batch(graph.outputs, dict(zip(graph.varying, varying, strict=True)), count)
+    outputs = simplify(rewrite_pregrad(clone_replace(outputs)))
+    outputs = _with_gradient(outputs, [varying[at] for at in graph.differentiate])
+    moving = [count, *varying, *graph.generators]
+    prepared, inputs, outputs = _hoist(outputs, moving)
+    prepare = Interpreter(graph.fixed, prepared)
+    if backend == "numpy":
+        stages = ("canonicalize", "stabilize", "specialize")
+        run = Interpreter([*moving, *inputs], rewrite_graph(outputs, include=stages, clone=True))
+        return Engine(backend, prepare, run)
+    if backend == "numba":
+        from pymc_lupi.graphs.logistic import with_series  # Importing Numba is slow.
+
+        outputs = with_series(outputs)
+    with warnings.catch_warnings():
+        # An operation that Numba cannot compile runs faster through NumPy.
+        warnings.filterwarnings("error", "Numba will use object mode")
+        function = pytensor.function(
+            [*moving, *inputs],
+            outputs,
+            mode=backend.upper(),
+            on_unused_input="ignore",
+            trust_input=True,
+        )
+    # Numba compiles again for each memory layout that it meets.
+    return Engine(
+        backend,
+        lambda *fixed: [np.array(each, order="C") for each in prepare(*fixed)],
+        _in_round_batches(function, len(varying)) if backend == "jax" else function,
+    )
+
+
+def looping_engine(graph: Graph) -> Engine:
+    """One particle at a time: slow, but it runs any graph, and a particle that raises gives NaN."""
+    outputs = rewrite_pregrad(clone_replace(graph.outputs))
+    outputs = _with_gradient(outputs, [graph.varying[at] for at in graph.differentiate])
+    prepared, inputs, outputs = _hoist(outputs, [*graph.varying, *graph.generators])
+    single = Interpreter([*graph.varying, *graph.generators, *inputs], outputs)
+    split = len(graph.varying)
+
+    def run(count: int, *arguments: Any) -> list[Any]:
+        results, failure = {}, None
+        for at in range(count):
+            try:
+                results[at] = single(*(x[at, ...] for x in arguments[:split]), *arguments[split:])
+            except (ArithmeticError, AssertionError, IndexError, ValueError) as error:
+                failure = error
+        if failure and not results:
+            raise failure
+        missing = [np.full(np.shape(each), np.nan) for each in next(iter(results.values()))]
+        rows = [results.get(at, missing) for at in range(count)]
+        return [np.stack(column) for column in zip(*rows, strict=True)]
+
+    return Engine("loop", Interpreter(graph.fixed, prepared), run)
+
+
+def _with_gradient(outputs: list[Variable], inputs: list[Variable]) -> list[Variable]:
+    if not inputs:
+        return outputs
+    # Particles do not interact, so the gradient of the sum holds each one's own.
+    gradients = pytensor.grad(outputs[-1].sum(), inputs, disconnected_inputs="ignore")
+    return [*outputs[:-1], *gradients]
+
+
+def _hoist(
+    outputs: list[Variable], moving: list[Variable]
+) -> tuple[list[Variable], list[Variable], list[Variable]]:
+    """Cut the graph below what is the same for all particles.
+
+    Returns the variables at the cut, the inputs that stand for them, and the outputs on those.
+    """
+    live, cut = set(moving), {}
+    from_data = {root for root in graph_inputs(outputs) if not isinstance(root, Constant)}
+
+    def stand_in(variable: Variable) -> None:
+        if variable in live or variable in cut or variable not in from_data:
+            return
+        if variable.owner and _stays_inside(variable):
+            for each in variable.owner.inputs:
+                stand_in(each)
+        else:
+            cut[variable] = variable.type()
+
+    for node in toposort(outputs):
+        if from_data.intersection(node.inputs):
+            from_data.update(node.outputs)
+        if live.intersection(node.inputs):
+            live.update(node.outputs)
+            for each in node.inputs:
+                stand_in(each)
+    for output in outputs:
+        stand_in(output)
+    return list(cut), list(cut.values()), rebuild(outputs, cut)
+
+
+def _stays_inside(variable: Variable) -> bool:
+    """Shapes and filled arrays are cheap, and the back ends can see through them."""
+    op = variable.owner.op
+    if not isinstance(variable.type, TensorType) or isinstance(op, Alloc):
+        return True
+    short = all(length is not None and length < 8 for length in variable.type.shape)
+    return isinstance(getattr(op, "scalar_op", None), Second) or (
+        short and variable.dtype == "int64"
+    )
+
+
+def _in_round_batches(function: Callable[..., Any], varying: int) -> Callable[..., list[Any]]:
+    """JAX compiles for each batch size, so pad every batch to a power of two."""
+
+    def run(count: int, *arguments: Any) -> list[Any]:
+        size = max(64, 1 << int(count - 1).bit_length())
+        padded = [x[np.arange(size) % count] for x in arguments[:varying]]
+        results = function(np.asarray(size), *padded, *arguments[varying:])
+        return [x[:count] if x.shape[:1] == (size,) else x for x in map(np.asarray, results)]
+
+    return run

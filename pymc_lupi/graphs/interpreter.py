@@ -1,0 +1,208 @@
+"""Run a graph with NumPy, compiling nothing.
+
+On a batch of particles the cost of Python's loop over the nodes is small, so this serves every
+graph that runs too seldom to repay Numba's compile time. PyTensor's own Python mode is not
+enough: it maps several common operations one element at a time.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import reduce, singledispatch
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from pytensor.compile.builders import OpFromGraph
+from pytensor.conditional.op import IfElse
+from pytensor.graph import Apply, Constant, Op, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.scan.op import Scan
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.utils import import_func_from_string
+from scipy import special
+
+from pymc_lupi.graphs.rebuilding import inner_graph
+
+type Step = Callable[..., Sequence[Any]]
+
+
+class Interpreter:
+    """A graph as a list of NumPy calls."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.inputs, self.outputs = list(inputs), list(outputs)
+        nodes = list(toposort(outputs, blockers=inputs))
+        used = [*(each for node in nodes for each in node.inputs), *outputs]
+        self.constants = {each: each.data for each in used if isinstance(each, Constant)}
+        last_use = {each: node for node in nodes for each in node.inputs}
+        last_use.update(dict.fromkeys(outputs))
+        self.steps = [
+            (node, implement(node.op, node), {v for v in node.inputs if last_use[v] is node})
+            for node in nodes
+        ]
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        values = self._start(arguments)
+        for _ in self._walk(values):
+            pass
+        return [values[output] for output in self.outputs]
+
+    def trace(self, *arguments: Any) -> Iterator[tuple[Apply, Sequence[Any]]]:
+        """Each node with its results, in order."""
+        return self._walk(self._start(arguments))
+
+    def _start(self, arguments: Sequence[Any]) -> dict[Variable, Any]:
+        return self.constants | dict(zip(self.inputs, arguments, strict=True))
+
+    def _walk(self, values: dict[Variable, Any]) -> Iterator[tuple[Apply, Sequence[Any]]]:
+        for node, step, spent in self.steps:
+            results = step(*[values[each] for each in node.inputs])
+            values.update(zip(node.outputs, results, strict=True))
+            for each in spent:
+                del values[each]
+            yield node, results
+
+
+@singledispatch
+def implement(op: Op, node: Apply) -> Step:
+    """The node as a function from its inputs' values to its outputs' values."""
+
+    def perform(*inputs: Any) -> list[Any]:
+        cells: list[list[Any]] = [[None] for _ in node.outputs]
+        op.perform(node, list(inputs), cells)
+        return [cell[0] for cell in cells]
+
+    return perform
+
+
+def _softplus(x: Any) -> Any:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _log1mexp(x: Any) -> Any:
+    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+_UFUNCS: dict[type, Any] = {
+    ps.Add: lambda *terms: reduce(np.add, terms),
+    ps.Mul: lambda *factors: reduce(np.multiply, factors),
+    ps.Cast: lambda x: x,
+    ps.Identity: lambda x: x,
+    ps.Clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1].copy(),
+    ps.Softplus: _softplus,
+    ps.Log1mexp: _log1mexp,
+    ps.TriGamma: lambda x: special.zeta(2, x),
+}
+
+
+@implement.register(Elemwise)
+def _elementwise(op: Elemwise, node: Apply) -> Step:
+    function = _UFUNCS.get(type(op.scalar_op))
+    if function is None and op.nfunc_spec and op.nfunc_spec[1:] == (len(node.inputs), 1):
+        function = import_func_from_string(op.nfunc_spec[0])
+    if function is None:
+        return implement.dispatch(object)(op, node)
+    dtype = node.outputs[0].dtype
+    # NumPy would take the logarithm of an int8 in half precision.
+    if dtype.startswith("float") and not any(each.dtype == dtype for each in node.inputs):
+        return lambda *inputs: [
+            np.asarray(function(*(np.asarray(x, dtype) for x in inputs)), dtype)
+        ]
+    if isinstance(op.scalar_op, ps.Add | ps.Sub | ps.Neg) and node.inputs[0].dtype == "bool":
+        return lambda first, *rest: [np.asarray(function(np.asarray(first, dtype), *rest), dtype)]
+    return lambda *inputs: [np.asarray(function(*inputs), dtype)]
+
+
+@implement.register(DimShuffle)
+def _reorder(op: DimShuffle, node: Apply) -> Step:
+    kept = [axis for axis in op.new_order if axis != "x"]
+    dropped = [axis for axis in range(node.inputs[0].ndim) if axis not in kept]
+    index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *[0] * len(dropped))
+    return lambda x: [np.asarray(x).transpose(kept + dropped)[*index, ...]]
+
+
+@implement.register(RandomVariable)
+def _draw(op: RandomVariable, node: Apply) -> Step:
+    def draw(rng: np.random.Generator, size: Any, *parameters: Any) -> list[Any]:
+        shape = None if size is None else tuple(size)
+        return [rng, np.asarray(op.rng_fn(rng, *parameters, shape), op.dtype)]
+
+    return draw
+
+
+@implement.register(OpFromGraph)
+def _nested(op: OpFromGraph, node: Apply) -> Step:
+    return Interpreter(*inner_graph(node))
+
+
+@implement.register(IfElse)
+def _choose(op: IfElse, node: Apply) -> Step:
+    return lambda chosen, *sides: sides[: op.n_outs] if chosen else sides[op.n_outs :]
+
+
+@implement.register(Blockwise)
+def _blockwise(op: Blockwise, node: Apply) -> Step:
+    if spec := op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None):
+        function = import_func_from_string(spec[0])
+        return function if len(node.outputs) > 1 else lambda *inputs: [function(*inputs)]
+    if isinstance(op.core_op, SolveTriangular):
+        return lambda matrix, right: [_substitute(op.core_op, matrix, right)]
+    rank = op.batch_ndim(node)
+    core = implement(op.core_op, op._create_dummy_core_node(node.inputs))
+
+    def loop(*inputs: Any) -> list[Any]:
+        shape = np.broadcast_shapes(*(x.shape[:rank] for x in inputs))
+        inputs = tuple(np.broadcast_to(x, shape + x.shape[rank:]) for x in inputs)
+        results = [core(*(x[*at, ...].copy() for x in inputs)) for at in np.ndindex(shape)]
+        stacks = [np.stack(each) for each in zip(*results, strict=True)]
+        return [stack.reshape(shape + stack.shape[1:]) for stack in stacks]
+
+    return loop
+
+
+def _substitute(op: SolveTriangular, matrix: Any, right: Any) -> Any:
+    """Solve many triangular systems at once, a row at a time."""
+    right = right[..., None] if op.b_ndim == 1 else right
+    size = matrix.shape[-1]
+    solution = np.zeros(np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2]) + right.shape[-2:])
+    for row in range(size) if op.lower else reversed(range(size)):
+        known = slice(row) if op.lower else slice(row + 1, size)
+        rest = (matrix[..., row : row + 1, known] @ solution[..., known, :])[..., 0, :]
+        pivot = 1.0 if op.unit_diagonal else matrix[..., row, row, None]
+        solution[..., row, :] = (right[..., row, :] - rest) / pivot
+    return solution[..., 0] if op.b_ndim == 1 else solution
+
+
+@implement.register(Scan)
+def _scan(op: Scan, node: Apply) -> Step:
+    info, body = op.info, Interpreter(*inner_graph(node))
+    reads = info.tap_array
+    writes = [*info.mit_mot_out_slices, *[(0,)] * (info.n_mit_sot + info.n_sit_sot)]
+    starts = [-min(taps) for taps in reads]
+    edges = np.cumsum([0, info.n_seqs, len(reads), info.n_untraced_sit_sot, info.n_nit_sot])
+
+    def scan(steps: Any, *inputs: Any) -> list[Any]:
+        sequences, buffers, carried, lengths = (inputs[a:b] for a, b in pairwise(edges))
+        buffers = tuple(np.array(buffer) for buffer in buffers)
+        collected: list[list[Any]] = [[] for _ in lengths]
+        for time in range(steps):
+            taps = zip(buffers, reads, starts, strict=True)
+            past = [b[(time + s + t) % len(b), ...].copy() for b, ts, s in taps for t in ts]
+            now = [sequence[time, ...] for sequence in sequences]
+            results = iter(body(*now, *past, *carried, *inputs[edges[-1] :]))
+            for buffer, offsets, start in zip(buffers, writes, starts, strict=True):
+                for offset in offsets:
+                    buffer[(time + start + offset) % len(buffer)] = next(results)
+            for series in collected:
+                series.append(next(results))
+            carried = tuple(next(results) for _ in carried)
+            if info.as_while and next(results):
+                buffers = tuple(b[: time + 1 + s] for b, s in zip(buffers, starts, strict=True))
+                break
+        return [*buffers, *(np.stack(series) for series in collected), *carried]
+
+    return scan

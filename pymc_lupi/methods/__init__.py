@@ -1,0 +1,1 @@
+"""The ways of using a table's privileged columns."""

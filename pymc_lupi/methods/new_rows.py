@@ -1,0 +1,60 @@
+"""New rows for a pair that came from a table."""
+
+import warnings
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.rows import Arrays
+from pymc_lupi.records.table import TableRecord, listing
+from pymc_lupi.tables.encoding import encode_features, encode_privileged
+from pymc_lupi.tables.reading import TableLike, read_table
+from pymc_lupi.tables.table import Table
+from pymc_lupi.tables.target import encode_target, has_target
+
+
+@dataclass(frozen=True)
+class TableEncoder:
+    """Encodes new rows as the training rows were, and hands them to the models' own encoder."""
+
+    record: TableRecord
+    inner: Callable[[Arrays], Arrays] | None = None
+
+    def __call__(self, rows: TableLike) -> Arrays:
+        """Rows to predict. Only the features are read."""
+        return self._finish({"x": self._features(self._read(rows, every_row=True))})
+
+    def holdout(self, rows: TableLike) -> Arrays:
+        """Rows to score: with their target, and with their PI if they have its columns."""
+        table, record = self._read(rows, every_row=False), self.record
+        scored = has_target(table, table.find(record.target.name))
+        if not scored.any():
+            raise LupiError(f"No row of the holdout has a value of {record.target.name!r}.")
+        if not scored.all():
+            warnings.warn(
+                f"Left out {(~scored).sum()} rows of the holdout that have no "
+                f"{record.target.name}: {listing(table.frame.index[~scored])}.",
+                stacklevel=2,
+            )
+            table = table.take(scored)
+        encoded = {"x": self._features(table), "y": encode_target(table, record.target)}
+        if all(table.lookup(column.name) for column in record.privileged):
+            x_star = encode_privileged(table, record.privileged)
+            if not np.isnan(x_star).all():
+                encoded["x_star"] = x_star
+        return self._finish(encoded)
+
+    def _read(self, rows: TableLike, *, every_row: bool) -> Table:
+        names = [self.record.target.name, *(column.name for column in self.record.features)]
+        return read_table(rows, encoding=self.record.encoding, expected=names, every_row=every_row)
+
+    def _features(self, table: Table) -> np.ndarray:
+        x, surprises = encode_features(table, self.record.features)
+        for surprise in surprises:
+            warnings.warn(surprise, stacklevel=3)
+        return x
+
+    def _finish(self, encoded: Arrays) -> Arrays:
+        return self.inner(encoded) if self.inner else encoded

@@ -1,0 +1,146 @@
+"""The pair of a table's prepared rows."""
+
+import re
+from dataclasses import asdict, dataclass, fields, replace
+from typing import Any
+
+import numpy as np
+
+from pymc_lupi.deployment.marginalization import marginalize
+from pymc_lupi.errors import LupiError
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.methods.builders import build, builder_call
+from pymc_lupi.methods.new_rows import TableEncoder
+from pymc_lupi.records.table import TableRecord, listing
+from pymc_lupi.solvers.linear_kernel import LinearKernel
+from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.suspects import determines
+
+_UNCERTIFIED = (
+    "The columns were scaled using these same rows, so the priors depend on the data and no "
+    "certificate holds. For one, scale the columns by constants fixed beforehand and call a "
+    "builder of lupi.models with split=."
+)
+_PLACEHOLDER_ROWS = 256
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class TablePair(Pair):
+    """A :class:`Pair` with the encoded rows that it was built from.
+
+    Attributes
+    ----------
+    x, x_star, y : ndarray
+        The features, the privileged columns with NaN where they were not measured, and the target.
+    """
+
+    table: TableRecord
+    x: np.ndarray
+    x_star: np.ndarray
+    y: np.ndarray
+
+    def edited(self, pair: Pair | None = None, **changes: Any) -> Pair:
+        """Other models of the same encoded rows, which still take new rows as a table.
+
+        Parameters
+        ----------
+        pair : Pair, optional
+            What a builder made of ``x``, ``x_star`` and ``y``. By default, this pair.
+        **changes
+            Fields to replace, such as ``never``, ``always`` and ``deploy``.
+        """
+        # Without its recipe, a saved run cannot be mistaken for one of the unedited models.
+        record = replace(self.table, method="your own models", recipe=None)
+        kept = _fields(self) if pair is None else _tabular(pair, record, self.groups)
+        return replace(Pair(**kept), table=record, **changes)
+
+    def __repr__(self) -> str:
+        return "\n".join([super().__repr__(), *self.table.sentences(), *self.table.warnings])
+
+
+def table_pair(prepared: Prepared) -> TablePair:
+    """The pair of some prepared rows."""
+    x, x_star, y = prepared.x, prepared.x_star, prepared.y
+    if prepared.record.target.kind == "number":
+        _check_noisy(prepared)
+    pair = build(prepared.record, x, x_star, y)
+    record = replace(prepared.record, recipe=_recipe(prepared, pair))
+    return TablePair(**_tabular(pair, record, prepared.groups), x=x, x_star=x_star, y=y)
+
+
+def restore_pair(table: TableRecord) -> Pair:
+    """A saved run's models on placeholder rows, which predict as the originals did."""
+    if table.recipe is None:
+        raise LupiError(
+            "This run's models were edited, so its file cannot build them again. In Python, "
+            "pass the pair: lupi.load(path).predict(rows, model=pair)."
+        )
+    recipe, rng = table.recipe, np.random.default_rng(0)
+    rows = len(recipe["x"]) if "x" in recipe else _PLACEHOLDER_ROWS
+    x, x_star = (
+        rng.normal(size=(rows, sum(len(column.labels) for column in columns)))
+        for columns in (table.features, table.privileged)
+    )
+    y = np.arange(rows) % (len(table.target.levels) or 2)
+    pair = build(table, np.array(recipe.get("x", x)), x_star, y)
+    for name, value in recipe["carried"].items():
+        for model in (pair.never, pair.always):
+            model.set_data(name, np.array(value))  # type: ignore[union-attr]
+    if "kernel" in recipe:
+        kernel = LinearKernel(**{name: np.array(v) for name, v in recipe["kernel"].items()})
+        pair = replace(pair, deploy=marginalize(kernel))
+    return Pair(**_tabular(pair, table, None))
+
+
+def _check_noisy(prepared: Prepared) -> None:
+    """With no noise left to explain, the likelihood is unbounded and the evidence infinite."""
+    record, blocks = prepared.record, {"the features": prepared.x}
+    if record.method in ("marginalize", "drop"):
+        names = listing(column.name for column in record.privileged)
+        blocks[f"{names} and the features"] = np.hstack([prepared.x, prepared.x_star])
+    for culprit, columns in blocks.items():
+        if determines(columns, prepared.y):
+            raise LupiError(
+                f"The target {record.target.name!r} can be computed exactly from {culprit}, so "
+                "a column leaks it and the evidence is infinite. Leave that column out."
+            )
+
+
+def _recipe(prepared: Prepared, pair: Pair) -> dict[str, Any]:
+    """What predicting needs besides the draws. None of it is a row of PI."""
+    record, always = prepared.record, pair.always
+    carried = {name: always[name].get_value().tolist() for name in pair.carried}  # type: ignore[index]
+    recipe: dict[str, Any] = {"carried": carried}
+    if record.method == "marginalize":
+        prior_sd = builder_call(record, prepared.y)[1]["prior_sd"]
+        known = ~np.isnan(prepared.x_star)
+        kernel = LinearKernel.fit(prepared.x, prepared.x_star, known=known, prior_sd=prior_sd)
+        recipe["kernel"] = {name: value.tolist() for name, value in asdict(kernel).items()}
+    elif record.method.startswith("gp_"):
+        recipe["x"] = prepared.x.tolist()
+    return recipe
+
+
+def _fields(pair: Pair) -> dict[str, Any]:
+    return {field.name: getattr(pair, field.name) for field in fields(Pair)}
+
+
+def _tabular(pair: Pair, record: TableRecord, groups: np.ndarray | None) -> dict[str, Any]:
+    """The fields of a builder's pair, changed to speak in the table's terms."""
+    return _fields(pair) | {
+        "table": record,
+        "encode": TableEncoder(record, pair.encode),
+        "classes": _classes(record.target.levels),
+        "groups": groups,
+        "uncertified": _UNCERTIFIED,
+        # A builder warns of unscaled columns, which a rare category's indicator resembles.
+        "warnings": (),
+    }
+
+
+def _classes(levels: tuple[str, ...]) -> tuple[str | int, ...] | None:
+    """The labels as a frame would hold them: whole numbers and Booleans are not text."""
+    if levels == ("False", "True"):
+        return False, True
+    whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", level) for level in levels)
+    return tuple(map(int, levels) if whole else levels) or None
