@@ -10,14 +10,13 @@ from numpy.typing import NDArray
 from scipy import linalg
 
 
-def tame(values: NDArray) -> NDArray:
+def winsorise(values: NDArray) -> NDArray:
     """Centred columns, with outliers pulled in so that a heavy tail does not set the scale."""
-    low, middle, high = np.sort(values, axis=0)[
-        [len(values) // 8, len(values) // 2, -1 - len(values) // 8]
-    ]
-    reach = np.where(high > low, 3 * (high - low), 1e100).clip(max=1e100)
-    tamed = (values - middle).clip(-reach, reach)
-    return tamed - tamed.mean(axis=0)
+    count = len(values)
+    low, middle, high = np.sort(values, axis=0)[[count // 8, count // 2, -1 - count // 8]]
+    limit = np.where(high > low, 3 * (high - low), 1e100).clip(max=1e100)
+    clipped = (values - middle).clip(-limit, limit)
+    return clipped - clipped.mean(axis=0)
 
 
 def cholesky(covariance: NDArray) -> NDArray:
@@ -42,23 +41,22 @@ def shrunk(covariance: NDArray, count: float) -> NDArray:
     return (1 - share) * covariance + share * np.diag(scale**2)
 
 
-def matched(offsets: NDArray, gradients: NDArray, caution: float) -> NDArray:
+def geometric_mean(offsets: NDArray, gradients: NDArray, ridge: float) -> NDArray:
     """The geometric mean above, from centred rows scaled so that ``x.T @ x`` is a covariance.
 
-    ``caution`` pulls the result towards its diagonal.
+    ``ridge`` pulls the result towards its diagonal.
     """
     spread = np.sqrt(np.square(offsets).sum(axis=0)).clip(min=1e-140)
     # Where the density has walls, its gradient understates how narrow it is.
     steepness = np.maximum(np.sqrt(np.square(gradients).sum(axis=0)), 0.25 / spread)
     scale = np.sqrt(spread / steepness)
     offsets, gradients = offsets / scale, gradients * scale
-    ridge = caution * np.eye(len(scale))
-    values, vectors = np.linalg.eigh(gradients.T @ gradients + ridge)
-    root = vectors * np.sqrt(values.clip(min=caution))
-    inner_values, inner_vectors = np.linalg.eigh(root.T @ (offsets.T @ offsets + ridge) @ root)
-    half = (root / values.clip(min=caution)) @ (
-        inner_vectors * inner_values.clip(min=caution**2) ** 0.25
-    )
+    diagonal = ridge * np.eye(len(scale))
+    values, vectors = np.linalg.eigh(gradients.T @ gradients + diagonal)
+    root = vectors * np.sqrt(values.clip(min=ridge))
+    inner_values, inner_vectors = np.linalg.eigh(root.T @ (offsets.T @ offsets + diagonal) @ root)
+    inner = inner_vectors * inner_values.clip(min=ridge**2) ** 0.25
+    half = (root / values.clip(min=ridge)) @ inner
     return (half @ half.T) * scale * scale[:, None]
 
 
@@ -67,14 +65,15 @@ def refit_factor(previous: NDArray, positions: NDArray, gradients: NDArray | Non
     count, dim = positions.shape
     if dim == 0:
         return previous
-    offsets = tame(solve_lower(previous, positions - np.median(positions, axis=0))) / np.sqrt(count)
+    whitened = solve_lower(previous, positions - np.median(positions, axis=0))
+    offsets = winsorise(whitened) / np.sqrt(count)
     if not np.all(np.square(offsets).sum(axis=0) > 1e-24):
         return previous
     if gradients is None:
         covariance = shrunk(offsets.T @ offsets, count / 2)
     else:
-        steep = tame(gradients.clip(-1e100, 1e100) @ previous) / np.sqrt(count)
-        covariance = matched(offsets, steep, caution=dim / count)
+        steep = winsorise(gradients.clip(-1e100, 1e100) @ previous) / np.sqrt(count)
+        covariance = geometric_mean(offsets, steep, ridge=dim / count)
     return previous @ cholesky(covariance) if np.isfinite(covariance).all() else previous
 
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.sampler.paths import Path
+from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.target import Target
 
@@ -76,18 +76,18 @@ def diverging_column(
 
 def _follow(target: Target, draws: NDArray, rays: _Rays) -> tuple[int | None, NDArray]:
     """A column whose mass stays level, and the plans of the rays on which it fell only slowly."""
-    path, spread, margin = Path(target), _spread(draws), np.ptp(draws, axis=0) / 4
+    bridge, spread, margin = Bridge(target, None), _spread(draws), np.ptp(draws, axis=0) / 4
     low, high = draws.min(axis=0) - margin, draws.max(axis=0) + margin
     last, funnels = np.full(len(rays.column), np.nan), np.empty((0, 3), int)
     for step in range(STEPS):
         held, log_length = _place(rays, spread[rays.column], step)
         rays.positions[np.arange(len(held)), rays.column] = held
-        mass, settled = _integrate_others(path, rays)
+        mass, settled = _integrate_others(bridge, rays)
         fall, rays.mass = rays.mass - mass - log_length, mass + log_length
         rays.falls = np.column_stack([rays.falls[:, 1:], np.where(settled, fall, np.inf)])
         # Where there are particles, the run has counted the mass.
         beyond = (held < low[rays.column]) | (held > high[rays.column]) | (rays.kind == _INWARD)
-        likelihood = path.evaluate(rays.positions).log_likelihood
+        likelihood = bridge.evaluate(rays.positions).log_likelihood
         rays.likelihoods = np.column_stack([rays.likelihoods[:, 1:], likelihood])
         least = np.where(np.diff(rays.likelihoods) > LEAST_RISE, LEAST_FALL, FLAT)
         level = np.sum(rays.falls < least, axis=1) > WINDOW / 2
@@ -147,24 +147,24 @@ def _place(rays: _Rays, spread: NDArray, step: int) -> tuple[NDArray, NDArray]:
     return held, np.choose(rays.kind, [0.0, depth, -depth])
 
 
-def _integrate_others(path: Path, rays: _Rays) -> tuple[NDArray, NDArray]:
+def _integrate_others(bridge: Bridge, rays: _Rays) -> tuple[NDArray, NDArray]:
     """Move to the peak by Newton's method. Returns the log mass, and whether that has settled."""
     count, _, size = rays.factor.shape
-    height = path.evaluate(rays.positions).log_density(1.0)
+    height = bridge.evaluate(rays.positions).log_density(1.0)
     change = np.zeros(count)
     for _ in range(NEWTON_STEPS if size else 0):
         # Differences across one width, which suit a kink or a heavy tail as well as a parabola.
         moves = np.concatenate([rays.factor.mT, -rays.factor.mT, 0 * rays.factor.mT[:, :1]], axis=1)
-        around = _moved(path, rays.positions, moves).reshape(count * (2 * size + 1), -1)
-        gradient = np.asarray(path.evaluate(around, 1.0).gradient).reshape(moves.shape)
+        around = _moved(bridge, rays.positions, moves).reshape(count * (2 * size + 1), -1)
+        gradient = np.asarray(bridge.evaluate(around, 1.0).gradient).reshape(moves.shape)
         above, below, here = np.split(gradient @ rays.factor, [size, 2 * size], axis=1)
         curvature = np.nan_to_num(below - above + (below - above).mT).clip(-1e100, 1e100) / 4
         values, vectors = np.linalg.eigh(curvature)
         values = np.abs(values).clip(min=0.1)
         axes = rays.factor @ vectors
         newton = np.nan_to_num((here @ vectors / values[:, None]) @ axes.mT)
-        tries = _moved(path, rays.positions, newton * _LENGTHS[:, None])
-        heights = path.evaluate(np.concatenate(tries)).log_density(1.0).reshape(count, -1)
+        tries = _moved(bridge, rays.positions, newton * _LENGTHS[:, None])
+        heights = bridge.evaluate(np.concatenate(tries)).log_density(1.0).reshape(count, -1)
         change = heights.max(axis=1) - height + np.abs(np.log(values)).max(axis=1) / 2
         rays.positions = tries[np.arange(count), heights.argmax(axis=1)]
         rays.factor, height = axes / np.sqrt(values)[:, None], heights.max(axis=1)
@@ -174,8 +174,8 @@ def _integrate_others(path: Path, rays: _Rays) -> tuple[NDArray, NDArray]:
     return height + np.log(np.abs(triangle.diagonal(axis1=1, axis2=2))).sum(axis=1), change < 0.5
 
 
-def _moved(path: Path, positions: NDArray, moves: NDArray) -> NDArray:
+def _moved(bridge: Bridge, positions: NDArray, moves: NDArray) -> NDArray:
     """Each position after each of its moves in the continuous columns."""
     moved = positions[:, None].repeat(moves.shape[1], axis=1)
-    moved[..., path.target.space.continuous] += moves
+    moved[..., bridge.target.space.continuous] += moves
     return moved

@@ -6,26 +6,20 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.errors import LupiError
 from pymc_lupi.records.fit import Schedule
 from pymc_lupi.sampler import modes
-from pymc_lupi.sampler.coverage import lone_share
-from pymc_lupi.sampler.exploration import ISLAND, explore
+from pymc_lupi.sampler.bridge import Bridge, Particles
+from pymc_lupi.sampler.centring import recentre
+from pymc_lupi.sampler.exploration import explore
 from pymc_lupi.sampler.job import Job
-from pymc_lupi.sampler.paths import Particles
 from pymc_lupi.sampler.planning import Pilot, refine
-from pymc_lupi.sampler.pooling import WHAT_TO_TRY
+from pymc_lupi.sampler.pooling import NOTHING_FINITE, WHAT_TO_TRY
 from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.reference_fit import fit_reference
-from pymc_lupi.sampler.weights import log_sum_exp
-
-ISLANDS = 32
-FINALISTS = 48
-MOST_SEARCHES = 6
-MOST_COMPONENTS = 256
-MOST_CHAINS = 16
-POOR_ESS = 0.02
-UNSEEN = 0.04
-"""A share of the posterior that only one search found, above which more may be hiding."""
+from pymc_lupi.sampler.settings import SETTINGS
+from pymc_lupi.sampler.target import is_smooth
+from pymc_lupi.sampler.weights import log_sum_exp, normalise
 
 _MANY_MODES = (
     "The posterior has more modes than the search could count, so the evidence may be too low. "
@@ -35,90 +29,108 @@ _MANY_MODES = (
 
 @dataclass(frozen=True)
 class Located:
-    """The best reference, and the draws and runs that led to it."""
+    """The best reference's pilot, and the natural positions and the runs that led to it."""
 
     pilot: Pilot
     explored: NDArray
-    """Natural positions."""
     schedules: tuple[Schedule, ...] = ()
     doubts: tuple[str, ...] = ()
 
 
+@dataclass(frozen=True)
+class _Search:
+    pilot: Pilot
+    peaks: NDArray
+    incomplete: bool  # The last climbs still found new mass.
+
+
 def locate_near(job: Job, natural: NDArray) -> Located:
     """Start from draws of this posterior or a nearby one, and do not explore."""
-    draws = job.adopt(natural)
-    reference = fit_reference(job.path.target.space, draws, job.rng)
-    pilot = refine(job.path, reference, draws.positions, job.left / 3, job.rng)
-    return Located(pilot, job.path.target.to_natural(draws.positions)[0])
+    bridge, draws = _recentre_on(job, natural)
+    bridge = bridge.starting_at(fit_reference(bridge.target.space, draws, job.rng))
+    pilot = refine(bridge, draws.positions, job.left / SETTINGS.pilot_spend, job.rng)
+    return Located(pilot, bridge.target.to_natural(draws.positions)[0])
 
 
 def locate(job: Job, trace: NDArray | None) -> Located:
     """Explore from the prior, with more chains for as long as they find different modes."""
-    natural, space = job.path.target, job.path.target.space
-    given = [] if trace is None else [space.spread_counts(trace, job.rng)]
+    target, unseen = job.bridge.target, SETTINGS.unseen_mass
+    given = [] if trace is None else [target.space.spread_counts(trace, job.rng)]
     chains, islands, count = [], [], max(job.effort.chains, 2)
     while True:
-        task = partial(explore, natural, job.left / (3 * count))
+        task = partial(explore, target, job.left / (SETTINGS.chain_spend * count))
         chains += job.run_tasks(task, count, "Exploring")
         groups = [each.positions for each in chains] + given
-        draws = job.adopt(np.concatenate(groups))
-        if not modes.can_climb(natural) and job.left > job.budget / 3:
-            task = partial(explore, natural, job.left / (2 * count), islands=ISLANDS)
+        bridge, draws = _recentre_on(job, np.concatenate(groups))
+        if not is_smooth(target) and job.left > job.budget / 3:
+            task = partial(explore, target, job.left / (2 * count), islands=SETTINGS.islands)
             for each in job.run_tasks(task, count // 2, "Looking for modes"):
-                islands += _thriving(job, each.positions, draws)
+                islands += _converged_islands(bridge, each.positions, draws)
         settled = Particles.concatenate([draws, *islands])
-        pilot, peaks, hiding = _fit_and_climb(job, settled, draws)
-        searches = [*map(job.path.target.from_natural, groups), *(x.positions for x in islands)]
-        # The climbs go on until they find nothing new, so what they reach is not lone.
-        lone, count = lone_share(pilot, [*searches, peaks, peaks]), len(chains)
-        if lone < UNSEEN or count >= MOST_CHAINS or job.left < 0.6 * job.budget:
+        search = _fit_and_climb(job, bridge, settled, draws)
+        visits = [*map(bridge.target.from_natural, groups), *(x.positions for x in islands)]
+        # The climbs go on until they find nothing new, so their peaks count as seen twice.
+        once, count = _singleton_mass(search.pilot, visits + 2 * [search.peaks]), len(chains)
+        if once < unseen or count >= SETTINGS.most_chains or job.left < 0.6 * job.budget:
             break
-    doubts = [_MANY_MODES] if hiding or lone > 2 * UNSEEN else []
+    doubts = [_MANY_MODES] if search.incomplete or once > 2 * unseen else []
     if not all(each.finished for each in chains):
         doubts.append(f"The budget ran out before the posterior was found. {WHAT_TO_TRY}")
-    explored = job.path.target.to_natural(settled.positions)[0]
-    return Located(pilot, explored, tuple(each.schedule for each in chains), tuple(doubts))
+    explored = bridge.target.to_natural(settled.positions)[0]
+    return Located(search.pilot, explored, tuple(each.schedule for each in chains), tuple(doubts))
 
 
-def _thriving(job: Job, natural: NDArray, draws: Particles) -> list[Particles]:
+def _recentre_on(job: Job, natural: NDArray) -> tuple[Bridge, Particles]:
+    """A bridge whose coordinates suit these posterior draws, and the draws in them."""
+    bridge = recentre(job.bridge, natural, 1.0, job.rng)
+    draws = bridge.evaluate(bridge.target.from_natural(natural), 1.0).without_impossible()
+    if len(draws) < SETTINGS.fewest_draws:
+        raise LupiError(NOTHING_FINITE)
+    return bridge, draws
+
+
+def _converged_islands(bridge: Bridge, natural: NDArray, draws: Particles) -> list[Particles]:
     """The islands that reached a density like that of the chains' draws."""
-    floor = np.quantile(draws.log_density(1.0), 0.02)
-    particles = job.evaluate(natural)
-    islands = [particles[at : at + ISLAND] for at in range(0, len(particles), ISLAND)]
-    return [
-        each[np.isfinite(each.rise)] for each in islands if np.median(each.log_density(1.0)) > floor
-    ]
+    floor, size = np.quantile(draws.log_density(1.0), 0.02), SETTINGS.island_size
+    particles = bridge.evaluate(bridge.target.from_natural(natural), 1.0)
+    islands = [particles[at : at + size] for at in range(0, len(particles), size)]
+    return [x.without_impossible() for x in islands if np.median(x.log_density(1.0)) > floor]
 
 
-def _fit_and_climb(job: Job, settled: Particles, draws: Particles) -> tuple[Pilot, NDArray, bool]:
-    """The best reference's pilot, the peaks that climbing found, and whether more may hide."""
+def _singleton_mass(pilot: Pilot, searches: list[NDArray]) -> float:
+    """The mass that exactly one search reached: Good and Turing's estimate of what none did."""
+    reference = pilot.bridge.reference
+    parts = [reference.by_component(each) for each in searches if len(each)]
+    # Overlapping components share a draw, so that only a separate mode can be a singleton.
+    sightings = np.sum([(each > each.max(axis=0) - 3).any(axis=1) for each in parts], axis=0)
+    owner = np.nan_to_num(reference.by_component(pilot.particles.positions)).argmax(axis=0)
+    mass = np.bincount(owner, normalise(pilot.particles.log_ratio), minlength=len(sightings))
+    return float(mass[sightings == 1].sum())
 
-    def attempt(reference: Reference, log_z: float) -> tuple[Pilot, NDArray, bool]:
-        reference, peaks, hiding = _climb(job, reference, log_z)
-        return refine(job.path, reference, settled.positions, job.left / 3, job.rng), peaks, hiding
 
-    reference = fit_reference(job.path.target.space, settled, job.rng)
-    log_weights = draws.log_density(1.0) - reference.log_density(draws.positions)
-    first = attempt(reference, float(np.median(log_weights)))
-    pilot = first[0]
-    if not (0 < pilot.ess < POOR_ESS and modes.can_climb(job.path.target)):
+def _fit_and_climb(job: Job, bridge: Bridge, settled: Particles, draws: Particles) -> _Search:
+    reference = fit_reference(bridge.target.space, settled, job.rng)
+    log_z = float(np.median(draws.log_density(1.0) - reference.log_density(draws.positions)))
+    first = _search(job, bridge.starting_at(reference), log_z, settled.positions)
+    if not (0 < (pilot := first.pilot).ess < SETTINGS.poor_ess and is_smooth(bridge.target)):
         return first
     # One blob over many modes overstates the mass that it covers, so that no peak looks missed.
-    log_z = float(log_sum_exp(pilot.particles.rise) - np.log(len(pilot.particles)))
-    return max(first, attempt(pilot.reference, log_z), key=lambda each: each[0].ess)
+    log_z = float(log_sum_exp(pilot.particles.log_ratio) - np.log(len(pilot.particles)))
+    second = _search(job, pilot.bridge, log_z, settled.positions)
+    return max(first, second, key=lambda each: each.pilot.ess)
 
 
-def _climb(job: Job, reference: Reference, log_z: float) -> tuple[Reference, NDArray, bool]:
-    """Add the modes that climbing finds to a reference that covers a mass of exp(log_z)."""
-    target = job.path.target
-    found = [np.empty((0, target.space.dim))]
-    if not modes.can_climb(target):
-        return reference, found[0], False
-    for search in range(MOST_SEARCHES):
-        finalists = max(FINALISTS, 4 * len(reference.components) if search else 0)
+def _search(job: Job, bridge: Bridge[Reference], log_z: float, known: NDArray) -> _Search:
+    """Add the modes that climbing finds to a reference that covers exp(log_z), and refine it."""
+    target, found, new = bridge.target, [np.empty((0, bridge.target.space.dim))], 0.0
+    for search in range(SETTINGS.most_searches if is_smooth(target) else 0):
+        finalists = max(SETTINGS.finalists, 4 * len(bridge.reference.components) if search else 0)
         (peaks,) = job.run_tasks(partial(modes.climb, target, finalists), 1, "Looking for modes")
-        reference, log_z, new = modes.cover(job.path, reference, log_z, peaks)
+        bridge, covered = modes.cover(bridge, log_z, peaks)
+        log_z, new = covered, -np.expm1(log_z - covered)
         found.append(peaks.positions)
-        if new < UNSEEN / 8 or len(reference.components) > MOST_COMPONENTS or not job.left:
+        too_many = len(bridge.reference.components) > SETTINGS.most_components
+        if new < SETTINGS.unseen_mass / 8 or too_many or not job.left:
             break
-    return reference, np.concatenate(found), new > UNSEEN
+    pilot = refine(bridge, known, job.left / SETTINGS.pilot_spend, job.rng)
+    return _Search(pilot, np.concatenate(found), new > SETTINGS.unseen_mass)

@@ -1,6 +1,6 @@
 """Pool blocks of replicates, and doubt the result."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,19 +9,17 @@ from numpy.typing import NDArray
 
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import SamplerHealth, Schedule
-from pymc_lupi.sampler.measuring import REPLICATE, Block
-from pymc_lupi.sampler.planning import OUTWEIGHING, Plan
+from pymc_lupi.sampler.measuring import Block
+from pymc_lupi.sampler.planning import Plan
 from pymc_lupi.sampler.run import Run
-from pymc_lupi.sampler.target import Space
+from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.tempering import schedule
 from pymc_lupi.sampler.weights import effective_size, log_sum_exp, normalise, pareto_k
 
-HEAVY_TAIL = 0.7
-HEAVY_WEIGHT = 0.01
-HEAVY_REPLICATE = 0.15
-UNRELIABLE_ERROR = 0.1
-UNRELIABLE_UNREACHED = 0.07
-
+NOTHING_FINITE = (
+    "The model's density is zero or NaN at nearly every draw near the posterior. "
+    "Standardise the data, narrow very wide priors, and soften any hard limits."
+)
 WHAT_TO_TRY = (
     "Raise budget=, pass draws from pm.sample as trace=, or write the model with tighter "
     "priors or fewer latent variables."
@@ -54,7 +52,7 @@ class Pool:
     @cached_property
     def replicates(self) -> NDArray:
         """Each replicate's log evidence."""
-        return log_sum_exp(self.log_weights.reshape(-1, REPLICATE))
+        return log_sum_exp(self.log_weights.reshape(-1, SETTINGS.replicate_size))
 
     @cached_property
     def log_z(self) -> Estimate:
@@ -74,45 +72,41 @@ class Pool:
         return None if self.tempered else pareto_k(self.log_weights)
 
     @property
-    def lopsided(self) -> bool:
+    def degenerate(self) -> bool:
         """Whether the estimate rests on so few weights that its error means little."""
         if self.tempered:
-            return bool(normalise(self.replicates).max() > HEAVY_REPLICATE)
-        heavy = normalise(self.log_weights).max() > HEAVY_WEIGHT
-        return bool(heavy and (self.pareto_k is None or self.pareto_k > HEAVY_TAIL))
+            return bool(normalise(self.replicates).max() > SETTINGS.heavy_replicate)
+        heavy = normalise(self.log_weights).max() > SETTINGS.heavy_weight
+        return bool(heavy and (self.pareto_k is None or self.pareto_k > SETTINGS.most_pareto_k))
 
     def doubts(self) -> list[str]:
         """Why the estimate cannot be trusted."""
         doubts = []
-        if self.lopsided:
+        if self.degenerate:
             doubts.append(
                 "A few particles hold much of the weight, so the evidence may be too low and its "
                 f"error too small. {WHAT_TO_TRY}"
             )
-        if self.log_z.mcse > UNRELIABLE_ERROR:
-            doubts.append(
-                f"The Monte Carlo error is {self.log_z.mcse:.2g} nats, above {UNRELIABLE_ERROR}. "
-                + WHAT_TO_TRY
-            )
-        if self.unreached > UNRELIABLE_UNREACHED:
+        if (mcse := self.log_z.mcse) > (limit := SETTINGS.unreliable_error):
+            doubts.append(f"The Monte Carlo error is {mcse:.2g} nats, above {limit}. {WHAT_TO_TRY}")
+        if self.unreached > SETTINGS.unreliable_unreached:
             doubts.append(
                 "The exploration found a region that the final run did not reach, so the evidence "
                 f"may be too low. {WHAT_TO_TRY}"
             )
         return doubts
 
-    def as_run(
-        self, space: Space, explored: NDArray, evaluations: int, explorations: tuple[Schedule, ...]
-    ) -> Run:
+    def as_run(self, explorations: tuple[Schedule, ...]) -> Run:
         """The result. A small region that was not reached is counted in its error."""
+        bridge, counts = self.plan.bridge, self.plan.bridge.target.space.counts
         log_weights = self.log_weights - log_sum_exp(self.log_weights)
         kept = np.flatnonzero(log_weights > -60)
         positions = self.column("positions")[kept]
-        positions[:, space.counts] = positions[:, space.counts].round()
-        unreached = self.unreached if self.unreached > OUTWEIGHING else 0.0
+        positions[:, counts] = positions[:, counts].round()
+        unreached = self.unreached if self.unreached > SETTINGS.notable_unreached else 0.0
         health = SamplerHealth(
             method="tempered" if self.tempered else "importance",
-            evaluations=int(evaluations),
+            evaluations=int(bridge.evaluations),
             particles=len(log_weights),
             replicates=len(self.replicates),
             ess=self.ess,
@@ -126,26 +120,22 @@ class Pool:
             log_weights=log_weights[kept],
             log_prior=self.column("log_prior")[kept],
             log_likelihood=self.column("log_likelihood")[kept],
-            replicate=kept // REPLICATE,
+            replicate=kept // SETTINGS.replicate_size,
             log_z=Estimate(self.log_z.value, float(np.hypot(self.log_z.mcse, unreached))),
-            explored=explored,
             health=health,
             doubts=tuple(self.doubts()),
-            warnings=(*self._not_numbers(), *_partly_reached(unreached)),
+            warnings=tuple(self._warnings(unreached)),
         )
 
-    def _not_numbers(self) -> tuple[str, ...]:
-        share = sum(block.not_numbers for block in self.blocks) / len(self.log_weights)
-        warning = (
-            f"The likelihood is NaN at {share:.0%} of the draws near the posterior, and was "
-            "counted as zero there. Check for a root or logarithm of a negative number."
-        )
-        return (warning,) if share > 0.05 else ()
-
-
-def _partly_reached(share: float) -> tuple[str, ...]:
-    warning = (
-        f"The error was widened by {share:.2g} nats for a small region that the exploration found "
-        f"and the final run did not reach. {WHAT_TO_TRY}"
-    )
-    return (warning,) if 0 < share <= UNRELIABLE_UNREACHED else ()
+    def _warnings(self, unreached: float) -> Iterator[str]:
+        share = sum(block.nan_count for block in self.blocks) / len(self.log_weights)
+        if share > SETTINGS.notable_share:
+            yield (
+                f"The likelihood is NaN at {share:.0%} of the draws near the posterior, and was "
+                "counted as zero there. Check for a root or logarithm of a negative number."
+            )
+        if 0 < unreached <= SETTINGS.unreliable_unreached:
+            yield (
+                f"The error was widened by {unreached:.2g} nats for a small region that the "
+                f"exploration found and the final run did not reach. {WHAT_TO_TRY}"
+            )

@@ -4,26 +4,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.sampler.paths import Particles, Path
+from pymc_lupi.sampler.bridge import Bridge, Particles
+from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.target import Target
-from pymc_lupi.sampler.tuning import initial_kernel, mix
+from pymc_lupi.sampler.tuning import initial_state, mix
 
 
 def draw_limit(target: Target) -> int:
     """How many prior draws to try before giving up on finding possible ones."""
-    return int(np.clip(2e9 / target.cost, 2**10, 2**22))
+    return int(SETTINGS.prior_draws.at(target.cost))
 
 
-def draw_possible(path: Path, count: int, rng: np.random.Generator) -> Particles:
+def draw_possible(bridge: Bridge, count: int, rng: np.random.Generator) -> Particles:
     """Prior draws whose likelihood is above zero, repeated if too few can be found."""
-    target, size = path.target, count
+    target, size = bridge.target, count
     found: list[Particles] = []
-    limit = path.evaluations + max(draw_limit(target), 4 * count)
-    while sum(map(len, found)) < count and path.evaluations < limit:
-        particles = path.evaluate(target.space.spread_counts(target.draw(size, rng), rng))
-        found.append(
-            particles[np.isfinite(particles.rise) & np.isfinite(particles.positions).all(axis=1)]
-        )
+    limit = bridge.evaluations + max(draw_limit(target), 4 * count)
+    while sum(map(len, found)) < count and bridge.evaluations < limit:
+        particles = bridge.evaluate(target.space.spread_counts(target.draw(size, rng), rng))
+        found.append(particles[particles.possible & np.isfinite(particles.positions).all(axis=1)])
         size = min(2 * size, 2**16)
     particles = Particles.concatenate(found)
     if not len(particles):
@@ -32,23 +31,23 @@ def draw_possible(path: Path, count: int, rng: np.random.Generator) -> Particles
             "Soften the likelihood's hard limits, or move the prior to where they hold."
         )
     particles = particles[np.arange(count) % len(particles)]
-    return particles if target.draws_exactly else _settle(path, particles, rng)
+    return particles if target.draws_exactly else _burn_in(bridge, particles, rng)
 
 
 def draw_prior(target: Target, count: int, rng: np.random.Generator) -> NDArray:
     """Natural positions from the prior, for a target whose likelihood rules nothing out."""
     with np.errstate(all="ignore"):
-        return draw_possible(Path(target), max(count, 256), rng).positions[:count]
+        return draw_possible(Bridge(target, None), max(count, 256), rng).positions[:count]
 
 
-def _settle(path: Path, particles: Particles, rng: np.random.Generator) -> Particles:
+def _burn_in(bridge: Bridge, particles: Particles, rng: np.random.Generator) -> Particles:
     """Run MCMC on the prior until the cloud stops changing."""
-    kernel = initial_kernel(path.target.space, particles.positions)
-    history = []
+    state, history = initial_state(bridge, particles, 0.0), []
+    noise = 0.3 * np.sqrt(bridge.target.space.dim)
     for _ in range(80):
-        particles, kernel, _, _ = mix(path, particles, 0.0, kernel, rng, most_sweeps=2)
-        history.append((np.median(particles.base), np.log(np.diag(kernel.factor)).sum()))
-        noise = 0.3 * np.sqrt(path.target.space.dim)
+        state, _ = mix(state, rng, most_sweeps=2)
+        log_volume = np.log(np.diag(state.settings.factor)).sum()
+        history.append((np.median(state.particles.log_base), log_volume))
         if len(history) >= 6 and np.abs(np.subtract(history[-1], history[-5])).max() < noise:
             break
-    return particles
+    return state.particles

@@ -19,7 +19,7 @@ from pymc_lupi.sampler.warp import Warp
 from pymc_lupi.sampler.weights import log_sum_exp
 
 WIDE_SHARE = 0.1
-WIDE_FREEDOM = 2.5
+WIDE_DF = 2.5
 WIDE_VARIANCE = 1.5
 
 type _Views = dict[Warp | None, tuple[NDArray, NDArray]]
@@ -34,7 +34,7 @@ class Component:
     factor: NDArray
     """A lower factor of the scale matrix."""
     table: NDArray
-    freedom: float = 8.0
+    df: float = 8.0
     warp: Warp | None = None
 
     @cached_property
@@ -53,7 +53,7 @@ class Component:
         return float(np.log(self.weight) - np.log(np.diag(self.factor)).sum())
 
 
-def radial(distance: NDArray, dim: int, freedom: NDArray | float) -> tuple[NDArray, NDArray]:
+def radial(distance: NDArray, dim: int, df: NDArray | float) -> tuple[NDArray, NDArray]:
     """The log densities of a standard component's two parts, at squared distances."""
 
     def student(share: float, nu: NDArray | float, variance: float) -> NDArray:
@@ -61,7 +61,7 @@ def radial(distance: NDArray, dim: int, freedom: NDArray | float) -> tuple[NDArr
         constant -= dim / 2 * np.log(nu * variance * np.pi)
         return constant - (nu + dim) / 2 * np.log1p(distance / (nu * variance))
 
-    return student(1 - WIDE_SHARE, freedom, 1.0), student(WIDE_SHARE, WIDE_FREEDOM, WIDE_VARIANCE)
+    return student(1 - WIDE_SHARE, df, 1.0), student(WIDE_SHARE, WIDE_DF, WIDE_VARIANCE)
 
 
 @dataclass(frozen=True)
@@ -86,7 +86,7 @@ class Reference:
         for at, each in enumerate(self.components):
             rows = np.flatnonzero(chosen == at)
             wide = rng.random(rows.size) < WIDE_SHARE
-            nu = np.where(wide, WIDE_FREEDOM, each.freedom)
+            nu = np.where(wide, WIDE_DF, each.df)
             stretch = np.sqrt(np.where(wide, WIDE_VARIANCE, 1.0) * nu / rng.chisquare(nu))
             noise = rng.standard_normal((rows.size, len(each.mean))) * stretch[:, None]
             real = each.mean + noise @ each.factor.T
@@ -115,9 +115,9 @@ class Reference:
         core, wide = (rest + part for part in self._radial(distance))
         total = log_sum_exp(np.logaddexp(core, wide), axis=0)
         core, wide = np.exp(core - total), np.exp(wide - total)
-        real, nu = positions[:, self.space.real], self._freedom
+        real, nu = positions[:, self.space.real], self._df
         pull = core * (nu + real.shape[1]) / (nu + distance)
-        pull += wide * (WIDE_FREEDOM + real.shape[1]) / (WIDE_FREEDOM * WIDE_VARIANCE + distance)
+        pull += wide * (WIDE_DF + real.shape[1]) / (WIDE_DF * WIDE_VARIANCE + distance)
         slopes = {warp: warp.slopes(real) for warp in views if warp}
         gradient = np.zeros_like(real)
         for at, each in enumerate(self.components):
@@ -139,17 +139,15 @@ class Reference:
         for at, each in enumerate(self.components):
             real, log_jacobian = views[each.warp]
             white = (real - each.mean) @ each.whitener
-            distance[at], rest[at] = (
-                np.einsum("ij,ij->i", white, white),
-                each.log_scale + log_jacobian,
-            )
+            distance[at] = np.einsum("ij,ij->i", white, white)
+            rest[at] = each.log_scale + log_jacobian
             if labels.size:
                 rest[at] += log_probability(each.table, labels)
         return distance, rest
 
     @property
-    def _freedom(self) -> NDArray:
-        return np.array([each.freedom for each in self.components])[:, None]
+    def _df(self) -> NDArray:
+        return np.array([each.df for each in self.components])[:, None]
 
     def _radial(self, distance: NDArray) -> tuple[NDArray, NDArray]:
-        return radial(distance, self.space.real.size, self._freedom)
+        return radial(distance, self.space.real.size, self._df)

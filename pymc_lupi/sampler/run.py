@@ -24,8 +24,6 @@ class Run:
     log_likelihood: NDArray
     replicate: NDArray
     log_z: Estimate
-    explored: NDArray
-    """Equally weighted draws that are independent of ``positions``."""
     health: SamplerHealth
     doubts: tuple[str, ...] = ()
     """Why the run cannot be trusted."""

@@ -83,3 +83,8 @@ class Target(Protocol):
 
     def from_natural(self, positions: NDArray) -> NDArray:
         """The inverse of ``to_natural``."""
+
+
+def is_smooth(target: Target) -> bool:
+    """Whether every column has a gradient."""
+    return target.differentiable and target.space.continuous.size == target.space.dim

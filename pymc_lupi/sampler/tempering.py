@@ -1,18 +1,19 @@
 """Adaptive tempering: each step is as long as the weights allow.
 
-Del Moral, Doucet and Jasra (2006), "Sequential Monte Carlo samplers". Adapting biases the
-evidence, so these runs only find the posterior and tune the frozen run that measures it.
+Adapting biases the evidence, so these runs only find the posterior and tune the frozen run.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from pymc_lupi.records.fit import Schedule
-from pymc_lupi.sampler.moves import Kernel
-from pymc_lupi.sampler.paths import Particles, Path
-from pymc_lupi.sampler.tuning import initial_kernel, mix
+from pymc_lupi.sampler.bridge import Bridge, Particles
+from pymc_lupi.sampler.centring import recentre
+from pymc_lupi.sampler.moves import MoveSettings, State
+from pymc_lupi.sampler.settings import SETTINGS, Pace
+from pymc_lupi.sampler.tuning import Mixing, initial_state, mix
 from pymc_lupi.sampler.weights import effective_size, next_step, resample_groups
 
 
@@ -21,48 +22,56 @@ class Stage:
     """One temperature of a run, with the moves that were tuned there."""
 
     beta: float
-    kernel: Kernel
-    sweeps: int
     ess: float
-    acceptance: float
-
-
-@dataclass(frozen=True)
-class Pace:
-    """How carefully to temper."""
-
-    ess: float
-    """The share of the particles that stays effective at each step."""
-    most_sweeps: int
-    budget: float
-    """In evaluations. When it is spent, the run jumps to the end."""
-    islands: int = 1
-    """Groups of particles that are resampled apart, so that none takes over the others."""
+    settings: MoveSettings
+    mixing: Mixing
 
 
 def temper(
-    path: Path,
+    bridge: Bridge,
     particles: Particles,
     pace: Pace,
+    budget: float,
     rng: np.random.Generator,
-    before_moving: Callable[[Particles, float], Particles] | None = None,
-) -> tuple[Particles, list[Stage]]:
-    """Carry particles from β = 0 to β = 1, where they come out equally weighted."""
-    kernel = initial_kernel(path.target.space, particles.positions)
-    beta, stages, limit = 0.0, [], path.evaluations + pace.budget
-    while beta < 1:
-        step, rise = 1 - beta, particles.rise.reshape(pace.islands, -1)
-        rise = rise - np.nan_to_num(rise.max(axis=1, keepdims=True), neginf=0.0)
-        if path.evaluations < limit:
-            step = next_step(rise.ravel(), step, pace.ess)
+    islands: int = 1,
+) -> tuple[State, list[Stage]]:
+    """Carry particles from β = 0 to β = 1, and jump there once ``budget`` evaluations are spent.
+
+    ``islands`` are resampled apart, so that none takes over the others. On a bridge from the
+    prior, a hierarchical target changes its coordinates on the way.
+    """
+    target, recentred_at = bridge.target, 0.0
+    recentres = target.space.hierarchical.size and target.differentiable and not bridge.reference
+    if recentres:
+        bridge, particles = _recentred(bridge, particles, 0.0, islands, rng)
+    state, stages, limit = initial_state(bridge, particles, 0.0), [], bridge.evaluations + budget
+    while (beta := state.beta) < 1:
+        step, log_ratio = 1 - beta, state.particles.log_ratio.reshape(islands, -1)
+        log_ratio = log_ratio - np.nan_to_num(log_ratio.max(axis=1, keepdims=True), neginf=0.0)
+        if bridge.evaluations < limit:
+            step = next_step(log_ratio.ravel(), step, pace.ess)
         beta = 1.0 if step == 1 - beta else max(beta + step, beta * (1 + 1e-9))
-        ess = effective_size(step * rise.ravel()) / len(particles)
-        particles = particles[resample_groups(step * rise, rng)]
-        if before_moving:
-            particles = before_moving(particles, beta)
-        particles, kernel, sweeps, rate = mix(path, particles, beta, kernel, rng, pace.most_sweeps)
-        stages.append(Stage(beta, kernel, sweeps, ess, rate))
-    return particles, stages
+        ess = effective_size(step * log_ratio.ravel()) / log_ratio.size
+        particles = state.particles[resample_groups(step * log_ratio, rng)]
+        if recentres and beta >= min(SETTINGS.recentre_after * recentred_at, 1):
+            bridge, particles = _recentred(bridge, particles, beta, islands, rng)
+            recentred_at = beta
+        state, mixing = mix(State(bridge, particles, beta, state.settings), rng, pace.sweeps)
+        stages.append(Stage(beta, ess, state.settings, mixing))
+    return state, stages
+
+
+def _recentred(
+    bridge: Bridge, particles: Particles, beta: float, islands: int, rng: np.random.Generator
+) -> tuple[Bridge, Particles]:
+    """Both in coordinates that suit this temperature, unless most particles are lost in those."""
+    natural, _ = bridge.target.to_natural(particles.positions)
+    new = recentre(bridge, natural, beta, rng)
+    moved = new.evaluate(new.target.from_natural(natural))
+    if moved.possible.mean() <= 0.5:
+        return bridge, particles
+    log_weights = np.where(moved.possible, 0.0, -np.inf).reshape(islands, -1)
+    return new, moved[resample_groups(log_weights, rng)]
 
 
 def schedule(stages: Sequence[Stage]) -> Schedule:
@@ -70,5 +79,5 @@ def schedule(stages: Sequence[Stage]) -> Schedule:
     return Schedule(
         temperatures=tuple(float(stage.beta) for stage in stages),
         ess=tuple(stage.ess for stage in stages),
-        acceptance=tuple(stage.acceptance for stage in stages),
+        acceptance=tuple(stage.mixing.acceptance for stage in stages),
     )

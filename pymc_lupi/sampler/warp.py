@@ -9,9 +9,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.sampler.settings import SETTINGS
+
 POWERS = np.array([0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0, 1.25, 1.5, 1.8, 2.2])
-WORTH_IT = 6.0
-"""The gain in log likelihood that a column's two powers must bring."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +27,10 @@ class Warp:
     def forward(self, real: NDArray) -> tuple[NDArray, NDArray]:
         """The straightened rows, and the log Jacobian of each."""
         unit, power = self._standardise(real)
-        reach = np.log1p(np.abs(unit))
+        log_size = np.log1p(np.abs(unit))
         straight = real.copy()
-        straight[:, self.columns] = np.sign(unit) * np.expm1(power * reach) / power
-        return straight, ((power - 1) * reach).sum(axis=1) - np.log(self.scale).sum()
+        straight[:, self.columns] = np.sign(unit) * np.expm1(power * log_size) / power
+        return straight, ((power - 1) * log_size).sum(axis=1) - np.log(self.scale).sum()
 
     def backward(self, straight: NDArray) -> NDArray:
         """The inverse of ``forward``."""
@@ -58,23 +58,20 @@ def fit_warp(values: NDArray) -> Warp | None:
     low, centre, high = np.quantile(values, [0.16, 0.5, 0.84], axis=0)
     scale = ((high - low) / 2).clip(min=1e-140)
     unit = (values - centre) / scale
-    reach, count = np.log1p(np.abs(unit)), len(values)
+    log_size, count = np.log1p(np.abs(unit)), len(values)
     # The two sides add up separately, so all pairs of powers cost one pass per power.
     sums = np.empty((2, 3, len(POWERS), values.shape[1]))
     for at, power in enumerate(POWERS):
-        straight = np.expm1(power * reach) / power
+        straight = np.expm1(power * log_size) / power
         for side, rows in enumerate((unit < 0, unit > 0)):
-            own = straight * rows
-            sums[side, :, at] = (
-                own.sum(0),
-                np.square(own).sum(0),
-                (power - 1) * (reach * rows).sum(0),
-            )
+            own, log_jacobian = straight * rows, (power - 1) * (log_size * rows).sum(0)
+            sums[side, :, at] = own.sum(0), np.square(own).sum(0), log_jacobian
     below, above = sums[0, :, :, None], sums[1, :, None]
     variance = (below[1] + above[1]) / count - np.square((above[0] - below[0]) / count)
     fit = np.nan_to_num(below[2] + above[2] - count / 2 * np.log(variance), nan=-np.inf)
     plain = np.flatnonzero(POWERS == 1)[0]
-    columns = np.flatnonzero((fit.max(axis=(0, 1)) > fit[plain, plain] + WORTH_IT) & (high > low))
+    skewed = fit.max(axis=(0, 1)) > fit[plain, plain] + SETTINGS.warp_gain
+    columns = np.flatnonzero(skewed & (high > low))
     if not columns.size:
         return None
     best = fit.reshape(-1, values.shape[1]).argmax(axis=0)[columns]

@@ -43,19 +43,19 @@ def resample_groups(log_weights: NDArray, rng: np.random.Generator) -> NDArray:
     )
 
 
-def next_step(rise: NDArray, longest: float, share: float) -> float:
+def next_step(log_ratio: NDArray, longest: float, share: float) -> float:
     """The step in temperature at which ``share`` of the living particles stay effective."""
-    rise = rise[np.isfinite(rise)]
-    rise = rise - rise.max()
+    log_ratio = log_ratio[np.isfinite(log_ratio)]
+    log_ratio = log_ratio - log_ratio.max()
 
     def surplus(log_step: float) -> float:
-        weights = np.exp(np.exp(log_step) * rise)
-        return float(weights.sum() ** 2 / (weights @ weights) - share * rise.size)
+        weights = np.exp(np.exp(log_step) * log_ratio)
+        return float(weights.sum() ** 2 / (weights @ weights) - share * log_ratio.size)
 
     if surplus(np.log(longest)) >= 0:
         return longest
     # A wide prior can need a first step of 1e-12 or less, so search on a relative scale.
-    shortest = np.log(1e-3) - np.log(-rise.min())
+    shortest = np.log(1e-3) - np.log(-log_ratio.min())
     return float(np.exp(optimize.brentq(surplus, shortest, np.log(longest), xtol=0.02)))
 
 

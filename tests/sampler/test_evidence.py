@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
+from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.evidence import estimate_evidence
 from pymc_lupi.sampler.job import Effort
 from pymc_lupi.sampler.measuring import measure
-from pymc_lupi.sampler.paths import Path
-from pymc_lupi.sampler.planning import Plan, freeze, refine
+from pymc_lupi.sampler.planning import Plan, freeze, run_pilot
 from pymc_lupi.sampler.pooling import Pool
 from pymc_lupi.sampler.reference import Component, Reference
 from tests.sampler.targets import GaussianTarget
@@ -21,8 +21,8 @@ def offset_reference(target, shift, width):
     return Reference(target.space, (component,))
 
 
-def pool_of(target, plan, blocks):
-    return Pool(plan, [measure(target, plan, s) for s in np.random.SeedSequence(1).spawn(blocks)])
+def pool_of(plan, blocks):
+    return Pool(plan, [measure(plan, s) for s in np.random.SeedSequence(1).spawn(blocks)])
 
 
 @pytest.mark.parametrize("differentiable", [True, False])
@@ -39,9 +39,9 @@ def test_evidence_and_posterior_match_the_closed_form(differentiable):
 @pytest.mark.parametrize("differentiable", [True, False])
 def test_a_poor_reference_gets_a_bridge_whose_evidence_is_unbiased(differentiable):
     target, rng = target_of(8, differentiable=differentiable), np.random.default_rng(0)
-    path, reference = Path(target), offset_reference(target, shift=1.5, width=1.5)
-    pilot = refine(path, reference, reference.draw(8, rng), budget=0, rng=rng)
-    pool = pool_of(target, freeze(path, pilot, np.inf, rng, careful=False), blocks=6)
+    reference = offset_reference(target, shift=1.5, width=1.5)
+    pilot = run_pilot(Bridge(target, reference), reference.draw(8, rng), rng)
+    pool = pool_of(freeze(pilot, np.inf, rng, careful=False), blocks=6)
     assert pool.tempered
     assert not pool.doubts()
     assert pool.log_z.value == pytest.approx(target.log_z, abs=4 * pool.log_z.mcse)
@@ -50,7 +50,7 @@ def test_a_poor_reference_gets_a_bridge_whose_evidence_is_unbiased(differentiabl
 
 def test_weights_with_a_heavy_tail_are_doubted():
     target = target_of(30)
-    pool = pool_of(target, Plan(offset_reference(target, shift=1.0, width=0.6)), blocks=4)
+    pool = pool_of(Plan(Bridge(target, offset_reference(target, shift=1.0, width=0.6))), blocks=4)
     assert "A few particles hold much of the weight" in pool.doubts()[0]
 
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
-from pymc_lupi.sampler.covariance import cholesky, matched
+from pymc_lupi.sampler.covariance import cholesky, geometric_mean
 from pymc_lupi.sampler.reference import Component, Reference
 from pymc_lupi.sampler.target import Space
 from pymc_lupi.sampler.warp import Warp, fit_warp
@@ -33,8 +33,9 @@ def test_log_sum_exp_matches_scipy(values):
 
 @pytest.mark.parametrize("scale", [10.0, 1e6, 1e14, 1e200])
 def test_the_next_step_keeps_the_asked_share_at_any_scale(scale):
-    rise = -scale * np.random.default_rng(0).chisquare(3, 500)
-    assert effective_size(next_step(rise, 1.0, 0.5) * rise) == pytest.approx(250, rel=0.03)
+    log_ratio = -scale * np.random.default_rng(0).chisquare(3, 500)
+    step = next_step(log_ratio, 1.0, 0.5)
+    assert effective_size(step * log_ratio) == pytest.approx(250, rel=0.03)
 
 
 def test_pareto_k_recovers_a_known_tail():
@@ -47,7 +48,7 @@ def test_gradients_give_a_gaussians_covariance_from_draws_of_another_law():
     root = rng.normal(size=(6, 6))
     covariance = root @ root.T + np.eye(6)
     offsets = rng.uniform(-1, 1, (9, 6))
-    estimate = matched(offsets, -offsets @ np.linalg.inv(covariance), caution=1e-12)
+    estimate = geometric_mean(offsets, -offsets @ np.linalg.inv(covariance), ridge=1e-12)
     np.testing.assert_allclose(estimate, covariance, atol=1e-6)
 
 

@@ -1,6 +1,6 @@
-"""Families of densities, base + β · rise, that lead to the posterior at β = 1."""
+"""Families of densities, log_base + β · log_ratio, that lead to the posterior at β = 1."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,11 +11,11 @@ from pymc_lupi.sampler.target import Target
 
 @dataclass(frozen=True)
 class Particles:
-    """Positions with their densities. An impossible particle has a ``rise`` of −∞."""
+    """Positions with their densities. An impossible particle has a ``log_ratio`` of −∞."""
 
     positions: NDArray
-    base: NDArray
-    rise: NDArray
+    log_base: NDArray
+    log_ratio: NDArray
     log_likelihood: NDArray
     gradient: NDArray | None = None
     """In the continuous columns, at the temperature that they were evaluated for."""
@@ -26,9 +26,25 @@ class Particles:
     def __getitem__(self, index: NDArray | slice) -> "Particles":
         return Particles(*(None if x is None else x[index] for x in vars(self).values()))  # type: ignore[arg-type]
 
+    @property
+    def possible(self) -> NDArray:
+        """Which particles have a density above zero."""
+        return self.log_ratio > -np.inf
+
+    def without_impossible(self) -> "Particles":
+        """Those particles alone."""
+        return self[self.possible]
+
+    def shifted(self, columns: NDArray | slice, offsets: NDArray) -> NDArray:
+        """The positions with offsets added to some columns."""
+        positions = self.positions.copy()
+        positions[:, columns] += offsets
+        return positions
+
     def log_density(self, beta: float) -> NDArray:
         """The density at a temperature, which is zero for impossible particles even at β = 0."""
-        return np.where(self.rise > -np.inf, self.base + beta * self.rise.clip(min=-1e308), -np.inf)
+        tempered = self.log_base + beta * self.log_ratio.clip(min=-1e308)
+        return np.where(self.possible, tempered, -np.inf)
 
     def where(self, accepted: NDArray, other: "Particles") -> "Particles":
         """``other`` where accepted, and these particles elsewhere."""
@@ -47,33 +63,50 @@ class Particles:
 
 
 @dataclass
-class Path:
+class Tally:
+    """Evaluations so far. Like a generator, it is shared by all the steps of one task."""
+
+    evaluations: int = 0
+
+
+@dataclass(frozen=True)
+class Bridge[R: Reference | None]:
     """From the reference to the posterior; or from the prior, if there is no reference."""
 
     target: Target
-    reference: Reference | None = None
-    evaluations: int = 0
+    reference: R
+    tally: Tally = field(default_factory=Tally)
+
+    @property
+    def evaluations(self) -> int:
+        """On this bridge and on all that share its tally."""
+        return self.tally.evaluations
+
+    def starting_at(self, reference: Reference) -> "Bridge[Reference]":
+        """The bridge from another reference, with the same tally."""
+        return Bridge(self.target, reference, self.tally)
 
     def evaluate(self, positions: NDArray, beta: float | None = None) -> Particles:
         """The particles at these positions; with their gradients, if given a temperature."""
-        self.evaluations += len(positions)
+        self.tally.evaluations += len(positions)
         target, reference, gradient = self.target, self.reference, None
         if beta is None or not target.differentiable:
             prior, likelihood = target.log_density(positions)
         else:
             prior, likelihood, gradient = target.gradient(positions, 1.0 if reference else beta)
         if reference is None:
-            base, rise = prior, likelihood
+            log_base, log_ratio = prior, likelihood
         elif gradient is None or beta is None or beta == 1:
-            base = reference.log_density(positions)
-            rise = prior + likelihood - base
+            log_base = reference.log_density(positions)
+            log_ratio = prior + likelihood - log_base
         else:
-            base, pull = reference.gradient(positions)
-            rise = prior + likelihood - base
-            gradient = beta * gradient + (1 - beta) * pull
+            log_base, reference_gradient = reference.gradient(positions)
+            log_ratio = prior + likelihood - log_base
+            gradient = beta * gradient + (1 - beta) * reference_gradient
         # NaN and +∞ come from rounding at extreme values, and count as zero density.
-        possible = np.isfinite(base + rise)
+        possible = np.isfinite(log_base + log_ratio)
         if gradient is not None:
             gradient = np.where(np.isfinite(gradient), gradient, 0.0)
-        base, rise = np.where(possible, base, 0.0), np.where(possible, rise, -np.inf)
-        return Particles(positions, base, rise, likelihood, gradient)
+        log_base = np.where(possible, log_base, 0.0)
+        log_ratio = np.where(possible, log_ratio, -np.inf)
+        return Particles(positions, log_base, log_ratio, likelihood, gradient)

@@ -1,0 +1,107 @@
+"""The sampler's tunable numbers. Guards against overflow and rounding stay in the formulas."""
+
+from typing import NamedTuple
+
+
+class Size(NamedTuple):
+    """As many evaluations as ``work`` array elements pay for, within limits."""
+
+    work: float
+    least: float
+    most: float
+
+    def at(self, cost: float) -> float:
+        """The number for a target of this cost."""
+        return min(max(self.work / cost, self.least), self.most)
+
+
+class Pace(NamedTuple):
+    """The share of particles that stays effective at each step, and the most sweeps after it."""
+
+    ess: float
+    sweeps: int
+
+
+class Settings(NamedTuple):
+    """In the order of a run. A ``spend`` is the divisor of the evaluations that remain."""
+
+    budget: Size = Size(3e10, 3e5, 1e7)  # A minute or two.
+    budget_per_column: float = 1e4
+    prior_draws: Size = Size(2e9, 2**10, 2**22)  # Tried before the data count as impossible.
+    fewest_draws: int = 24  # With a finite density, to fit or tune anything.
+
+    # Exploring
+    chain: Size = Size(1.5e5, 64, 256)
+    most_chains: int = 16
+    chain_spend: int = 3
+    chain_pace: Pace = Pace(0.35, 3)
+    islands: int = 32
+    island_size: int = 16
+    island_pace: Pace = Pace(0.5, 3)
+    recentre_after: float = 4  # The factor by which the temperature has grown.
+    curvature_probes: int = 32
+    unseen_mass: float = 0.04  # If one search alone found more, other modes may be missing.
+
+    # Climbing
+    climbs: Size = Size(3.5e6, 128, 2**15)
+    climb_steps: int = 60
+    lbfgs_memory: int = 6
+    finalists: int = 48
+    most_searches: int = 6
+    most_components: int = 256
+    missed_peak: float = 2.0  # Nats by which the reference is too low there.
+    negligible_mode: float = 1e-3
+
+    # Moves
+    hamiltonian_acceptance: float = 0.72
+    walk_acceptance: float = 0.3
+    label_acceptance: float = 0.5
+    stuck_acceptance: float = 0.05  # A sweep that accepts less does not count.
+    trajectory: float = 1.5  # A quarter of a Gaussian's period gives an independent draw.
+    most_leapfrogs: int = 10
+    most_proposals: int = 48  # Of one kind in one sweep.
+    tiny_steps: float = 0.08  # The share of steps that suit a particle in a narrow place.
+    rank_correlation: float = 0.55  # Of densities before and after, at which moves stop.
+
+    # Fitting the reference
+    mixture_sizes: tuple[int, ...] = (2, 4, 8, 16, 32)
+    slice_counts: tuple[int, ...] = (3, 6, 12)
+    degrees_of_freedom: tuple[float, ...] = (4.0, 10.0, 30.0, 300.0)
+    variances: tuple[float, ...] = (0.8, 1.0, 1.2, 1.5, 2.0)
+    em_steps: int = 8
+    close_enough: float = 0.3  # A variance of the log weights that needs no larger mixture.
+    least_improvement: float = 0.03  # In the held-out score, for a more complex reference.
+    warp_gain: float = 6.0  # The log likelihood that a column's two powers must add.
+
+    # Pilots. An ESS is a share of the draws.
+    pilot: Size = Size(4e6, 1024, 2048)
+    pilot_spend: int = 3
+    good_ess: float = 0.15  # Not worth refitting.
+    usable_ess: float = 0.05  # Below it, one importance step is not enough.
+    poor_ess: float = 0.02  # Below it, one component may cover many modes.
+    most_refits: int = 4
+    refit_pace: Pace = Pace(0.5, 3)
+    defensive_share: float = 0.05  # Of the first reference in a refitted one.
+    bridge_spend: int = 8
+    bridge_pace: Pace = Pace(0.75, 3)
+    careful_pace: Pace = Pace(0.9, 6)
+
+    # Measuring
+    replicate_size: int = 256
+    block_size: int = 8  # Replicates in one task.
+    fewest_blocks: int = 4
+    trial_blocks: int = 24  # A first sampler that is still in doubt by then is replaced.
+    most_blocks: int = 256
+    most_block_columns: int = 20_000  # Blocks times dimensions: about 330 MB of particles.
+
+    # Diagnostics
+    most_pareto_k: float = 0.7
+    heavy_weight: float = 0.01
+    heavy_replicate: float = 0.15
+    unreliable_error: float = 0.1
+    notable_unreached: float = 0.03
+    unreliable_unreached: float = 0.07
+    notable_share: float = 0.05  # Of NaN likelihoods, or of the mass that a trace missed.
+
+
+SETTINGS = Settings()
