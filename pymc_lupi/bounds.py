@@ -1,4 +1,6 @@
-"""The paper's PAC-Bayes bounds, as functions of numbers.
+"""PAC-Bayes bounds, as functions of numbers.
+
+Theorems and equations are numbered as in the first reference.
 
 Every bound is about the Gibbs risk (draw a predictor, then score it) under a loss in [0, 1]. It
 needs independent rows, and a prior, loss and λ chosen without them. ``risk`` is the posterior
@@ -7,6 +9,14 @@ mean of the empirical risk, and ``kl`` is the posterior's KL divergence from the
 
 A function that takes a log evidence needs the posterior to be Gibbs for the same loss and λ. A
 marginal likelihood does not qualify: use the forms with ``kl`` for a Bayes posterior.
+
+.. rubric:: References
+
+- "Quantifying the Value of Privileged Information Using a PAC-Bayesian Approach".
+- Catoni (2007), "PAC-Bayesian supervised classification: the thermodynamics of statistical
+  learning", for Theorem 1.
+- Waudby-Smith and Ramdas (2024), "Estimating means of bounded random variables by betting", for
+  :func:`paired_lower_bound`.
 
 Examples
 --------

@@ -74,7 +74,7 @@ def _weigh(compiled: CompiledModel, role: str, draws: int, rng: np.random.Genera
         )
     log_likelihood = np.where(possible, log_likelihood, -np.inf)
     weights = softmax(log_likelihood)
-    ess = float(effective_size(weights))
+    ess = float(effective_size(log_likelihood))
     log_z = float(logsumexp(log_likelihood)) - math.log(draws)
     error = math.sqrt(max(1 / ess - 1 / draws, 0.0))
     return _Weighted(positions, log_likelihood, weights, ess, Estimate(log_z, error))

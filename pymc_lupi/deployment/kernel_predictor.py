@@ -11,8 +11,8 @@ from pymc_lupi.adapter.rows.outcome import RISK, TERM, loss_only_containers
 from pymc_lupi.adapter.rows.predictor import GIVEN, ModelPredictor, RowSelection, count_draws, take
 from pymc_lupi.deployment.marginalization import Kernel
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.importance import log_sum_exp
 from pymc_lupi.records.rows import Arrays
-from pymc_lupi.sampler.weights import log_sum_exp
 
 _LOGS = (TERM, "logp")
 _CELLS = 200_000

@@ -1,4 +1,7 @@
-"""All the certificates of one comparison, from each posterior's risk and KL divergence."""
+"""All the certificates of one comparison, from each posterior's risk and KL divergence.
+
+``bounds`` has the formulas, and cites Catoni and the paper whose theorems are numbered here.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -30,7 +33,7 @@ def certify(
     reliable: bool,
     unbiased: bool,
 ) -> Certificates:
-    """Give each bound its best of ``lambdas``, and charge it for all of them."""
+    """Give each bound its best of ``lambdas``, with a union bound over them."""
     share = epsilon / len(lambdas)
     posteriors = {"never": never, "always": always} | ({"lupi": lupi} if lupi else {})
 

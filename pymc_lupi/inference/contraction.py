@@ -3,6 +3,10 @@
 The posterior's conditional density is the joint density over its integral in v, which importance
 sampling estimates at each draw of w. Counting the draw's own v among the proposals overstates the
 log integral on average, and leaving it out understates it, so the two bracket κ_T.
+
+References
+----------
+Poole et al. (2019), "On variational bounds of mutual information", for the two estimates.
 """
 
 import math

@@ -1,9 +1,17 @@
-"""Importance weights that take rows out of a posterior."""
+"""Importance weights: their effective size, their tail, resampling, and leaving rows out.
+
+References
+----------
+Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance sampling".
+Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using leave-one-out
+cross-validation and WAIC".
+"""
 
 import math
 
 import numpy as np
 from arviz_stats.base import array_stats
+from numpy.typing import NDArray
 from scipy.special import softmax
 
 # Weights this even have no tail to smooth, and fitting one for each of many rows is slow.
@@ -15,29 +23,69 @@ _LEVERAGE = 0.55
 _WIDE = 0.3
 
 
-def effective_size(weights: np.ndarray) -> np.ndarray:
-    """The effective number of draws, along the first axis."""
-    return weights.sum(axis=0) ** 2 / (weights**2).sum(axis=0)
+def log_sum_exp(values: NDArray, axis: int = -1) -> NDArray:
+    """``scipy.special.logsumexp`` without its overhead, which matters in the inner loops."""
+    top = np.max(values, axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0.0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
 
 
-def leave_out_weights(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def normalise(log_weights: NDArray) -> NDArray:
+    """Weights that sum to one along the last axis; equal ones where all are zero."""
+    top = log_weights.max(axis=-1, keepdims=True)
+    weights = np.exp(np.where(np.isfinite(top), log_weights, 0.0) - np.nan_to_num(top, neginf=0.0))
+    return weights / weights.sum(axis=-1, keepdims=True)
+
+
+def effective_size(log_weights: NDArray) -> NDArray:
+    """Kish's effective sample size along the last axis; 0 where the weights have no finite sum."""
+    sizes = 1 / np.square(normalise(log_weights)).sum(axis=-1)
+    return np.where(np.isfinite(log_weights.max(axis=-1)), sizes, 0.0)
+
+
+def resample(log_weights: NDArray, count: int, rng: np.random.Generator) -> NDArray:
+    """Systematic resampling. The indices come out sorted, so copies are neighbours."""
+    edges = np.cumsum(normalise(log_weights))
+    points = (rng.random() + np.arange(count)) / count
+    return np.searchsorted(edges, points * edges[-1], side="right").clip(max=len(edges) - 1)
+
+
+def resample_groups(log_weights: NDArray, rng: np.random.Generator) -> NDArray:
+    """Resample within each row. The indices count through all the rows."""
+    size = log_weights.shape[1]
+    return np.concatenate(
+        [at * size + resample(row, size, rng) for at, row in enumerate(log_weights)]
+    )
+
+
+def pareto_k(log_weights: NDArray) -> float | None:
+    """The shape of the weights' upper tail, or None if the tail is too short or too flat to fit."""
+    finite = log_weights[np.isfinite(log_weights)]
+    if finite.size < 100 or np.ptp(np.sort(finite)[-int(3 * np.sqrt(finite.size)) :]) < 1e-8:
+        return None
+    with np.errstate(all="ignore"):
+        shape = float(array_stats.psislw(finite.max() - finite)[1])
+    return shape if np.isfinite(shape) else None
+
+
+def leave_out_weights(log_likelihood: NDArray) -> tuple[NDArray, NDArray]:
     """Pareto-smoothed weights that remove each column from equally weighted draws.
 
     Returns the weights, which sum to one over the draws, and which columns they fail for.
     """
     draws = len(log_likelihood)
-    weights = softmax(-log_likelihood, axis=0)
-    failed = np.zeros(weights.shape[1], dtype=bool)
-    limit = min(1 - 1 / math.log10(draws), 0.7)
-    for column in np.flatnonzero(effective_size(weights) < _EVEN_SHARE * draws):
+    weights, sizes = softmax(-log_likelihood, axis=0), effective_size(-log_likelihood.T)
+    failed, limit = np.zeros(len(sizes), dtype=bool), min(1 - 1 / math.log10(draws), 0.7)
+    for column in np.flatnonzero((sizes > 0) & (sizes < _EVEN_SHARE * draws)):
         smoothed, k = _smooth(log_likelihood[:, column])
         if smoothed is not None:
-            weights[:, column] = smoothed
+            weights[:, column], sizes[column] = np.exp(smoothed), effective_size(smoothed)
             failed[column] = k > limit or _has_leverage(log_likelihood[:, column], k)
-    return weights, failed | ~(effective_size(weights) >= _LEAST_DRAWS)
+    return weights, failed | (sizes < _LEAST_DRAWS)
 
 
-def _has_leverage(log_likelihood: np.ndarray, k: float) -> bool:
+def _has_leverage(log_likelihood: NDArray, k: float) -> bool:
     """Whether the row decides most of some parameter, as when it has a latent value of its own.
 
     The true k is then near 1, but its estimate falls below 0.7 for one such row in four, and the
@@ -50,7 +98,7 @@ def _has_leverage(log_likelihood: np.ndarray, k: float) -> bool:
     return bool(second > _WIDE and (skewed or k > _LEVERAGE))
 
 
-def _smooth(log_likelihood: np.ndarray) -> tuple[np.ndarray | None, float]:
+def _smooth(log_likelihood: NDArray) -> tuple[NDArray | None, float]:
     """ArviZ's smoothing, or nothing when ties in the tail (a zero-one loss) leave none to fit."""
     try:
         with np.errstate(all="ignore"):
@@ -60,4 +108,4 @@ def _smooth(log_likelihood: np.ndarray) -> tuple[np.ndarray | None, float]:
     tail = np.sort(log_likelihood)[: 3 * math.isqrt(len(log_likelihood))]
     if len(np.unique(tail)) < 5 or not np.isfinite(log_weights).any() or np.isnan(k):
         return None, 0.0
-    return np.exp(log_weights), float(k)
+    return log_weights, float(k)

@@ -1,6 +1,10 @@
 """A placebo for privileged columns: keep what the ordinary columns explain, permute the rest.
 
 Plain shuffling also destroys the link to the ordinary columns, and so calls redundant PI useful.
+
+References
+----------
+Freedman and Lane (1983), "A nonstochastic interpretation of reported significance levels".
 """
 
 import numpy as np

@@ -1,4 +1,10 @@
-"""Scores on unseen rows, and the gain of one set of scores over another."""
+"""Scores on unseen rows, and the gain of one set of scores over another.
+
+References
+----------
+Bengio and Grandvalet (2004), "No unbiased estimator of the variance of K-fold cross-validation".
+Wilson (1927), "Probable inference, the law of succession, and statistical inference".
+"""
 
 import math
 from dataclasses import dataclass, replace
@@ -107,8 +113,8 @@ def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
         t = t_quantile(LEVEL, design.units.count)
         down, up = _variance_slopes(differences, model, baseline, design.units)
         # A lower end above zero is the verdict's test, whose false alarms are already rare.
-        lower = value - reach(se, t, down if value <= t * se else 0.0)
-        upper = value + reach(se, t, up)
+        lower = value - interval_radius(se, t, down if value <= t * se else 0.0)
+        upper = value + interval_radius(se, t, up)
     return Gain(
         value=value,
         lower=lower,
@@ -128,7 +134,7 @@ def t_quantile(level: float, units: int) -> float:
     return float(stats.t.ppf((1 + level) / 2, units - 1))
 
 
-def reach(se: float, t: float, slope: float) -> float:
+def interval_radius(se: float, t: float, slope: float) -> float:
     """How far an end lies from the estimate: the root of r² = t² (se² + slope · r).
 
     As in Wilson's interval, an end is judged by the variance that it implies, not the estimate's.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from pymc_lupi.inference.scores import LEVEL, reach, t_quantile
+from pymc_lupi.inference.scores import LEVEL, interval_radius, t_quantile
 from pymc_lupi.records.gain import Gain
 from pymc_lupi.records.screening import Advice, Candidate
 
@@ -24,7 +24,7 @@ def widened(gain: Gain | None, confidence: float, units: int) -> Gain | None:
     def rescaled(distance: float) -> float:
         # An end's distance gives back the skew that it allowed for.
         slope = distance / old**2 - gain.se**2 / distance if distance else 0.0
-        return reach(gain.se, new, max(slope, 0.0))
+        return interval_radius(gain.se, new, max(slope, 0.0))
 
     down, up = rescaled(gain.value - gain.lower), rescaled(gain.upper - gain.value)
     return replace(gain, lower=gain.value - down, upper=gain.value + up)

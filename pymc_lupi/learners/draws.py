@@ -7,10 +7,10 @@ import numpy as np
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.rows.predictor import counted, take
+from pymc_lupi.inference.importance import effective_size
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.sampler.run import Run
-from pymc_lupi.sampler.weights import effective_size
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Draws:
     def of(cls, compiled: CompiledModel, run: Run, count: int, rng: np.random.Generator) -> "Draws":
         """Resample a run by its raw weights."""
         index = run.resample(count, rng)
-        ess = effective_size(run.log_weights) if run.log_z.mcse else math.inf
+        ess = float(effective_size(run.log_weights)) if run.log_z.mcse else math.inf
         positions = run.positions[index]
         values = counted(compiled.to_values(positions), count)
         return cls(positions, values, run.log_likelihood[index], ess)

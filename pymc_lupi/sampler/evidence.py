@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.importance import resample
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import SamplerHealth
 from pymc_lupi.sampler.bridge import Bridge
@@ -25,7 +26,6 @@ from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.target import Target
-from pymc_lupi.sampler.weights import resample
 
 
 def _in_turn(function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:

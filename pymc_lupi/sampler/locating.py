@@ -7,6 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.importance import log_sum_exp, normalise
 from pymc_lupi.records.fit import Schedule
 from pymc_lupi.sampler import modes
 from pymc_lupi.sampler.bridge import Bridge, Particles
@@ -19,7 +20,6 @@ from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.target import is_smooth
-from pymc_lupi.sampler.weights import log_sum_exp, normalise
 
 _MANY_MODES = (
     "The posterior has more modes than the search could count, so the evidence may be too low. "

@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.inference.importance import log_sum_exp, resample_groups
 from pymc_lupi.sampler.bridge import Tally
 from pymc_lupi.sampler.moves import State, sweep
 from pymc_lupi.sampler.planning import Plan
 from pymc_lupi.sampler.settings import SETTINGS
-from pymc_lupi.sampler.weights import log_sum_exp, resample_groups
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.inference.importance import effective_size
 from pymc_lupi.sampler.bridge import Bridge, Particles
 from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.tempering import Stage, temper
 from pymc_lupi.sampler.tuning import initial_state, mix
-from pymc_lupi.sampler.weights import effective_size
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def run_pilot(bridge: Bridge[Reference], known: NDArray, rng: np.random.Generato
     wanted = max(12 * bridge.target.space.dim, 64 * len(bridge.reference.components))
     size = int(np.clip(wanted, SETTINGS.pilot.at(bridge.target.cost), 8192))
     particles = bridge.evaluate(bridge.reference.draw(size, rng))
-    ess, largest = effective_size(particles.log_ratio) / size, particles.log_ratio.max()
+    ess, largest = float(effective_size(particles.log_ratio)) / size, particles.log_ratio.max()
     known, usable = known[:: 2 + len(known) // 512], SETTINGS.usable_ess
     if ess >= usable and unreached_share(bridge, known, largest, rng) > SETTINGS.notable_unreached:
         # Its weights look even only because its draws have not reached the heavy ones.

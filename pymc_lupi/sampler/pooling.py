@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.inference.importance import effective_size, log_sum_exp, normalise, pareto_k
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import SamplerHealth, Schedule
 from pymc_lupi.sampler.measuring import Block
@@ -14,7 +15,6 @@ from pymc_lupi.sampler.planning import Plan
 from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.tempering import schedule
-from pymc_lupi.sampler.weights import effective_size, log_sum_exp, normalise, pareto_k
 
 NOTHING_FINITE = (
     "The model's density is zero or NaN at nearly every draw near the posterior. "
@@ -64,7 +64,7 @@ class Pool:
     @cached_property
     def ess(self) -> float:
         """The effective number of particles."""
-        return effective_size(self.log_weights)
+        return float(effective_size(self.log_weights))
 
     @cached_property
     def pareto_k(self) -> float | None:

@@ -12,11 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import special
 
+from pymc_lupi.inference.importance import log_sum_exp
 from pymc_lupi.sampler.covariance import solve_lower
 from pymc_lupi.sampler.labels import draw_labels, log_probability
 from pymc_lupi.sampler.target import Space
 from pymc_lupi.sampler.warp import Warp
-from pymc_lupi.sampler.weights import log_sum_exp
 
 WIDE_SHARE = 0.1
 WIDE_DF = 2.5

@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.inference.importance import log_sum_exp
 from pymc_lupi.sampler.bridge import Particles
 from pymc_lupi.sampler.covariance import cholesky, geometric_mean, shrunk, winsorise
 from pymc_lupi.sampler.labels import fit_table
@@ -13,7 +14,6 @@ from pymc_lupi.sampler.reference import Component, Reference, radial
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.target import Space
 from pymc_lupi.sampler.warp import Warp, fit_warp
-from pymc_lupi.sampler.weights import log_sum_exp
 
 
 @dataclass(frozen=True)

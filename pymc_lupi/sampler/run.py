@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.inference.importance import resample
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import SamplerHealth
-from pymc_lupi.sampler.weights import resample
 
 
 @dataclass(frozen=True)

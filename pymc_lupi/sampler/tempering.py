@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize
 
+from pymc_lupi.inference.importance import effective_size, resample_groups
 from pymc_lupi.records.fit import Schedule
 from pymc_lupi.sampler.bridge import Bridge, Particles
 from pymc_lupi.sampler.centring import recentre
 from pymc_lupi.sampler.moves import MoveSettings, State
 from pymc_lupi.sampler.settings import SETTINGS, Pace
 from pymc_lupi.sampler.tuning import Mixing, initial_state, mix
-from pymc_lupi.sampler.weights import effective_size, next_step, resample_groups
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def temper(
         if bridge.evaluations < limit:
             step = next_step(log_ratio.ravel(), step, pace.ess)
         beta = 1.0 if step == 1 - beta else max(beta + step, beta * (1 + 1e-9))
-        ess = effective_size(step * log_ratio.ravel()) / log_ratio.size
+        ess = float(effective_size(step * log_ratio.ravel())) / log_ratio.size
         particles = state.particles[resample_groups(step * log_ratio, rng)]
         if recentres and beta >= min(SETTINGS.recentre_after * recentred_at, 1):
             bridge, particles = _recentred(bridge, particles, beta, islands, rng)
@@ -59,6 +61,22 @@ def temper(
         state, mixing = mix(State(bridge, particles, beta, state.settings), rng, pace.sweeps)
         stages.append(Stage(beta, ess, state.settings, mixing))
     return state, stages
+
+
+def next_step(log_ratio: NDArray, longest: float, share: float) -> float:
+    """The step in temperature at which ``share`` of the living particles stay effective."""
+    log_ratio = log_ratio[np.isfinite(log_ratio)]
+    log_ratio = log_ratio - log_ratio.max()
+
+    def surplus(log_step: float) -> float:
+        weights = np.exp(np.exp(log_step) * log_ratio)
+        return float(weights.sum() ** 2 / (weights @ weights) - share * log_ratio.size)
+
+    if surplus(np.log(longest)) >= 0:
+        return longest
+    # A wide prior can need a first step of 1e-12 or less, so search on a relative scale.
+    shortest = np.log(1e-3) - np.log(-log_ratio.min())
+    return float(np.exp(optimize.brentq(surplus, shortest, np.log(longest), xtol=0.02)))
 
 
 def _recentred(

@@ -1,4 +1,8 @@
-"""The paper's own solvers, in NumPy and SciPy: fast paths, and checks on the sampler."""
+"""Solvers in NumPy and SciPy: fast paths, and checks on the sampler.
+
+The models are those of "the paper":
+"Quantifying the Value of Privileged Information Using a PAC-Bayesian Approach".
+"""
 
 from pymc_lupi.solvers.kernels import kernel_basis, squared_exponential
 from pymc_lupi.solvers.linear_kernel import LinearKernel

@@ -3,6 +3,11 @@
 Given the labels, the Beta and Normal-Inverse-Gamma priors are conjugate. Without them, the
 posterior is a mixture of those conjugate posteriors over all 2^N labellings, so for small N both
 endpoints have an exact evidence and exact ancestral draws.
+
+References
+----------
+"Quantifying the Value of Privileged Information Using a PAC-Bayesian Approach",
+under "Gaussian Mixture Details".
 """
 
 from dataclasses import dataclass
@@ -13,7 +18,7 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.sampler.weights import log_sum_exp
+from pymc_lupi.inference.importance import log_sum_exp
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.labels import binary_labels
 

@@ -1,4 +1,11 @@
-"""The point estimate of a small network: the first stage of distillation and of TRAM."""
+"""The point estimate of a small network: the first stage of distillation and of TRAM.
+
+References
+----------
+Lopez-Paz et al. (2016), "Unifying distillation and privileged information".
+Collier et al. (2022), "Transfer and marginalize: explaining away label noise with privileged
+information".
+"""
 
 from dataclasses import dataclass
 

@@ -77,6 +77,14 @@ def expectation_propagation(
     scale : float or array of shape (rows,)
         The noise scale q: 1 for GPC, and ``sqrt(1 + σ₀ exp(−|x*| / τ))`` for GPC+.
 
+    References
+    ----------
+    - Rasmussen and Williams (2006), "Gaussian Processes for Machine Learning", section 3.6.
+    - Opper, Paquet and Winther (2013), "Perturbative corrections for approximate inference in
+      Gaussian latent variable models".
+    - Hernández-Lobato et al. (2014), "Mind the nuisance: Gaussian process classification using
+      privileged noise".
+
     Examples
     --------
     Two unrelated rows have evidence 1/4, whatever their labels.

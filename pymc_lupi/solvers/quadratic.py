@@ -1,4 +1,10 @@
-"""The quadratic Gibbs law behind kernel ridge, a frozen last layer and a linearised network."""
+"""The quadratic Gibbs law behind kernel ridge, a frozen last layer and a linearised network.
+
+References
+----------
+"Quantifying the Value of Privileged Information Using a PAC-Bayesian Approach",
+Lemma 3 and "Examples of Fixed-Feature Distributions".
+"""
 
 from dataclasses import dataclass
 

@@ -1,4 +1,10 @@
-"""Gaussian variational laws: whether one is fixed-feature, and a certificate that holds anyway."""
+"""Gaussian variational laws: whether one is fixed-feature, and a certificate that holds anyway.
+
+References
+----------
+"Quantifying the Value of Privileged Information Using a PAC-Bayesian Approach",
+Lemma 3 and "Examples of Fixed-Feature Distributions".
+"""
 
 import math
 from collections.abc import Callable, Sequence

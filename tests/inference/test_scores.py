@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pymc_lupi.inference.importance import leave_out_weights
+from pymc_lupi.inference.importance import effective_size, leave_out_weights
 from pymc_lupi.inference.learning_curve import extrapolate
 from pymc_lupi.inference.scores import Design, Scores, influence, paired_gain
 from pymc_lupi.inference.units import Units
@@ -102,3 +102,15 @@ def test_a_holdout_s_interval_allows_for_skewed_rows():
     ]
     symmetric = sum(2 * gain.value - gain.lower < 1 for gain in gains)
     assert sum(gain.upper < 1 for gain in gains) <= stats.binom.isf(0.01, 2000, 0.025) < symmetric
+
+
+def test_the_effective_size_counts_equal_weights_and_is_zero_without_any():
+    log_weights = np.array([[0, 0, -np.inf], [700, 700, 700], [-np.inf] * 3, [0, np.nan, 0]])
+    np.testing.assert_allclose(effective_size(log_weights), [2, 3, 0, 0])
+
+
+def test_a_row_that_some_draw_rules_out_cannot_be_left_out_by_weights():
+    log_likelihood = np.random.default_rng(0).normal(0, 0.1, (1000, 3))
+    log_likelihood[5, 1:] = -np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        assert leave_out_weights(log_likelihood)[1].tolist() == [False, True, True]

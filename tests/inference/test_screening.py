@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pymc_lupi.inference.scores import reach, t_quantile
+from pymc_lupi.inference.scores import interval_radius, t_quantile
 from pymc_lupi.inference.screening import advise, joint_confidence, tied_ranks, widened
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.gain import Gain
@@ -46,7 +46,7 @@ def test_advice(oracle, deployed, matches, reliable, advice):
 
 
 def test_a_widened_interval_keeps_its_skew():
-    skewed = replace(gain(0.0), upper=reach(1.0, t_quantile(0.95, 30), slope=0.4))
+    skewed = replace(gain(0.0), upper=interval_radius(1.0, t_quantile(0.95, 30), slope=0.4))
     found, t = widened(skewed, 0.995, 30), stats.t.ppf(0.9975, 29)
     assert found.upper**2 == pytest.approx(t**2 * (1 + 0.4 * found.upper))
     assert found.lower == pytest.approx(-t)

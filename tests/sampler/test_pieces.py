@@ -4,11 +4,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
+from pymc_lupi.inference.importance import effective_size, log_sum_exp, pareto_k, resample
 from pymc_lupi.sampler.covariance import cholesky, geometric_mean
 from pymc_lupi.sampler.reference import Component, Reference
 from pymc_lupi.sampler.target import Space
+from pymc_lupi.sampler.tempering import next_step
 from pymc_lupi.sampler.warp import Warp, fit_warp
-from pymc_lupi.sampler.weights import effective_size, log_sum_exp, next_step, pareto_k, resample
 from tests.sampler.targets import continuous_space
 
 quick = settings(derandomize=True, max_examples=40, deadline=None, database=None)

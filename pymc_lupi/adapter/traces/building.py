@@ -14,9 +14,9 @@ from pytensor.tensor.variable import TensorConstant
 
 from pymc_lupi.adapter.model.compiled import CompiledModel, Values
 from pymc_lupi.adapter.traces.row_variables import row_variables
+from pymc_lupi.inference.importance import resample
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.sampler.run import Run
-from pymc_lupi.sampler.weights import resample
 
 MOST_CELLS = 25_000_000
 """The numbers that the log likelihood may hold, and each Deterministic: 200 MB."""
