@@ -43,7 +43,7 @@ def predict(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         predictions = result.predict(rows).reset_index(drop=True)
-    for line in dict.fromkeys([*rows.notes, *(str(w.message) for w in caught), *_cautions(result)]):
+    for line in dict.fromkeys([*(str(w.message) for w in caught), *_cautions(result)]):
         typer.echo(line, err=True)
     frame = pd.concat([kept, predictions], axis="columns")
     if frame.columns.has_duplicates:

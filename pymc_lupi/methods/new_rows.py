@@ -48,7 +48,10 @@ class TableEncoder:
 
     def _read(self, rows: TableLike, *, every_row: bool) -> Table:
         names = [self.record.target.name, *(column.name for column in self.record.features)]
-        return read_table(rows, encoding=self.record.encoding, expected=names, every_row=every_row)
+        table = read_table(rows, encoding=self.record.encoding, expected=names, every_row=every_row)
+        for note in table.notes:
+            warnings.warn(f"{table.title}: {note}", stacklevel=3)
+        return table
 
     def _features(self, table: Table) -> np.ndarray:
         x, surprises = encode_features(table, self.record.features)

@@ -5,6 +5,7 @@ a few thousand such equations can be solved for the rows of a small table.
 """
 
 import hashlib
+import math
 import re
 from collections.abc import Callable, Collection
 from dataclasses import replace
@@ -17,7 +18,7 @@ from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.ranking import RankingRecord
 from pymc_lupi.records.screening import ScreeningRecord
-from pymc_lupi.records.table import TableRecord, listing
+from pymc_lupi.records.table import Column, TableRecord, listing
 
 _NOTE = "Saved with share=True, so notes on single lines and cells are left out."
 _PLACES = re.compile(r"\b(rows?|lines?) \d+(, \d+)*( and \d+( more)?)?", re.IGNORECASE)
@@ -45,6 +46,33 @@ def has_training_features(table: TableRecord | None) -> bool:
     return bool(table and table.recipe and "x" in table.recipe)
 
 
+def _recipe_secret(table: TableRecord | None) -> str | None:
+    """What the recipe tells of single rows, if anything.
+
+    A kernel holds sums of products of the columns. They can be solved for a row that has an
+    indicator to itself, and for every row if there are as many columns.
+    """
+    if has_training_features(table):
+        return "the training rows' features"
+    if not (table and table.recipe and "kernel" in table.recipe):
+        return None
+    measured = table.rows_used - min(column.missing for column in table.privileged)
+    if measured <= 1 + sum(len(column.labels) for column in table.features):
+        return "sums over so few rows that they give each row away"
+    for column in (*table.features, *table.privileged):
+        if any(round(share * (table.rows_used - column.missing)) == 1 for share in _shares(column)):
+            return f"sums that give away the only row of a level of {column.name!r}"
+    return None
+
+
+def _shares(column: Column) -> tuple[float, ...]:
+    """The share of rows at each level, of a category or of a column of zeros and ones."""
+    if column.levels:
+        return column.center[: len(column.levels) - 1]
+    mean = column.center[0]
+    return (mean, 1 - mean) if math.isclose(column.scale**2, mean * (1 - mean)) else ()
+
+
 def _fit(fit: FitRecord, rows: int | None) -> FitRecord:
     return replace(
         fit, observed=_digests(fit), trace=_draws(fit.trace, _shareable(fit.trace, rows))
@@ -67,8 +95,8 @@ def _comparison(record: ComparisonRecord) -> ComparisonRecord:
     if lupi is not None:
         marginalized = record.deployment and record.deployment.kind == "marginalization"
         lupi = _draws(lupi, (always if marginalized else never).trace["posterior"].data_vars)
-        if has_training_features(record.table):
-            lupi.attrs["withheld"] = "the training rows' features"
+        if secret := _recipe_secret(record.table):
+            lupi.attrs["withheld"] = secret
     return replace(
         record,
         never=never,
@@ -136,7 +164,7 @@ def _table(table: TableRecord) -> TableRecord:
         left_out_rows=(),
         notes=(*counts, _NOTE) if cut else (),
         warnings=warnings,
-        recipe=None if has_training_features(table) else table.recipe,
+        recipe=None if _recipe_secret(table) else table.recipe,
     )
 
 

@@ -29,10 +29,9 @@ def decode(data: bytes, source: str, encoding: str | None) -> tuple[str, tuple[s
             return data.decode(encoding).removeprefix("\ufeff"), ()
         # The library's own ranking is for prose: it reads a UTF-8 column of € as Windows-1252.
         found = from_bytes(data, cp_isolation=_ENCODINGS, threshold=math.inf)
-        best = min(
-            (match for match in found if _is_text(str(match)[:65536])),
-            key=lambda match: (not match.bom, _ENCODINGS.index(match.encoding)),
-        )
+        ranked = sorted(found, key=lambda m: (not m.bom, _ENCODINGS.index(m.encoding)))
+        texts = [match for match in ranked if _is_text(str(match)[:65536])]
+        best = max(texts, key=lambda match: "\n" in str(match))  # Swapped bytes have no line ends.
     except (LookupError, ValueError) as error:
         cause = f"cannot be read as {encoding} ({error})"
         problem = cause if encoding else "is binary, compressed, or in an unusual encoding"
@@ -52,8 +51,7 @@ def split_rows(text: str, source: str) -> tuple[list[Row], str]:
     if re.match(r"\s*(<(!doctype|html|table|\?xml)|\[\s*\{|\{\s*\")", text, re.IGNORECASE):
         raise LupiError(f"{source} holds HTML, XML or JSON, not a table. Save it as CSV or Excel.")
     declared = re.match(r'"?sep=(.)"?\n', text, re.IGNORECASE)
-    if declared:
-        text = text[declared.end() - 1 :]
+    text = text[declared.end() - 1 :] if declared else text
     lines = [line for line in text.split("\n", 5 * _SAMPLE_LINES)[:-1] if line.strip()]
     sample = "\n".join(lines[:_SAMPLE_LINES]) or text
     dialect = _detect(sample, [declared[1]] if declared else _likeliest(sample))

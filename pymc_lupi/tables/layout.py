@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Sequence
+from operator import gt
 from statistics import median
 from typing import NamedTuple
 
@@ -14,6 +15,7 @@ from pymc_lupi.records.table import listing
 from pymc_lupi.tables.cells import fold, is_gap, tidy
 from pymc_lupi.tables.limits import check_shape
 from pymc_lupi.tables.numerals import MARKS, is_number, is_quantity, parse_number
+from pymc_lupi.tables.suspects import adds_up
 from pymc_lupi.tables.table import UNNAMED, column_names
 
 _SEARCHED_ROWS = 200
@@ -58,27 +60,23 @@ def arrange(
         skipped = {"above the named columns": [row for row in top if row.line <= above.line]}
     body = [row for row in filled if row.line > above.line]
     repeats = [row for row in body if _repeats(row, header)]
-    lines = {row.line for row in repeats}
-    body = [row for row in body if row.line not in lines]
+    body = [row for row in body if not _repeats(row, header)]
     start = int(len(body) > 1 and _starts_with_units(body, numeric, every_row=every_row))
     skipped |= {"the header again": repeats, "units or a second header": body[:start]}
     body = body[start:]
     end = _end_of_data(body, len(header), numeric, source, every_row=every_row)
     body, below = body[:end], body[end:]
     skipped["a note or total below the data"] = below
-    if names is None and _lacks_index_name(header, body, delimiter):
+    notes = [f"Skipped line {listing(r.line for r in v)} ({k})." for k, v in skipped.items() if v]
+    if names is None and _lacks_index_name(above, body, delimiter):
         header = ["", *header]
+        notes.append("Each row has one field more than the header, so its first is the row's name.")
     if every_row:
         inside = [r for r in rows if above.line < r.line < (below[0].line if below else np.inf)]
         body = sorted([*body, *_blank_rows(inside, len(header))], key=lambda row: row.line)
     if not body:
         raise LupiError(f"{source} has a header and no rows of data. Save the table again.")
-    notes = tuple(
-        f"Skipped line {listing(row.line for row in lines)} ({why})."
-        for why, lines in skipped.items()
-        if lines
-    )
-    return _frame(header, body, source, named=names is not None), notes
+    return _frame(header, body, source, named=names is not None), tuple(notes)
 
 
 def _numeric_columns(rows: Sequence[Row]) -> list[int]:
@@ -109,7 +107,10 @@ def _find_header(
         cells, words = set(map(fold, row.filled)), _numbers_and_words(row, numeric)[1]
         return 2 * len(cells) > usual, len(cells & wanted), words > 0, len(cells)
 
-    best = max(rows, key=score)
+    # A row of names with data under it ends the search: a second table must not replace the first.
+    data = (i for i, row in enumerate(rows) if i and gt(*_numbers_and_words(row, numeric)))
+    ends = (i for i in data if score(rows[i - 1])[0] and score(rows[i - 1])[1] > 1)
+    best = max(rows[: next(ends, None)], key=score)
     if numeric and not any(score(best)[1:3]):
         raise LupiError(
             f"{source} seems to have no header: line {best.line} holds {listing(best.filled)}. "
@@ -163,8 +164,7 @@ def _end_of_data(
         total, note = _TOTAL.fullmatch(row.filled[0]), len(row.filled) == 1 < width
         if every_row or not (total or note or any(r.filled[1:] for r in body[position + 1 :])):
             continue
-        sparse = total and all(len(row.filled) < len(other.filled) for other in body[:end])
-        if note or sparse or _adds_up(body[: position + 1], numeric):
+        if note or _adds_up(body[: position + 1], numeric):
             return position
         raise LupiError(
             f"{source}, line {row.line}: {row.filled[0]!r} may be a summary, but its numbers are "
@@ -183,13 +183,8 @@ def _may_be_footer(row: Row, above: Sequence[Row], width: int) -> bool:
 def _adds_up(rows: Sequence[Row], numeric: Sequence[int]) -> bool:
     """Whether most of the last row's numbers are the sums or means of those above, if rounded."""
     cells = pd.DataFrame([row.cells for row in rows])[numeric]
-    for mark in MARKS:
-        values = cells.map(parse_number, mark=mark).astype(float)
-        above, last = values[:-1], values.iloc[-1]
-        misses = np.minimum(abs(last - above.sum()), abs(last - above.mean()))
-        if (misses <= 0.1 * above.std()).sum() > last.count() / 2:
-            return True
-    return False
+    readings = (cells.map(parse_number, mark=mark).astype(float) for mark in MARKS)
+    return any(adds_up(numbers, within=0.1).iloc[-1] > 0.5 for numbers in readings)
 
 
 def _blank_rows(rows: Sequence[Row], width: int) -> list[Row]:
@@ -199,12 +194,12 @@ def _blank_rows(rows: Sequence[Row], width: int) -> list[Row]:
     return [Row(row.line, [""] * width) for row in blank]
 
 
-def _lacks_index_name(header: Sequence[object], body: Sequence[Row], delimiter: str | None) -> bool:
+def _lacks_index_name(header: Row, body: Sequence[Row], delimiter: str | None) -> bool:
     """R writes row names with no field for them in the header."""
     # Without R's quotes, the field after a comma could be half of a number.
-    if delimiter is None or (delimiter == "," and not all(row.quoted for row in body)):
+    if delimiter is None or (delimiter == "," and not all(r.quoted for r in (header, *body))):
         return False
-    longer = all(len(row.cells) == len(header) + 1 for row in body)
+    longer = all(len(row.cells) == len(header.cells) + 1 for row in body)
     distinct = len({row.cells[0] for row in body}) == len(body)
     return longer and distinct and any(tidy(row.cells[-1]) for row in body)
 

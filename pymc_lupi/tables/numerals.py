@@ -37,9 +37,7 @@ def parse_number(cell: object, mark: str) -> float | None:
     if grouped := _GROUPED[mark].fullmatch(text):
         text = text.replace(grouped["group"], "")
     if mark == ",":
-        if "." in text:
-            return None
-        text = text.replace(",", ".")
+        text = text.translate(str.maketrans(".,", ",."))
     return float(text) / divisor if _PLAIN.fullmatch(text) else None
 
 
@@ -58,8 +56,7 @@ def marks_shown(cells: Iterable[object]) -> Iterator[str]:
     for cell in cells:
         if isinstance(cell, str) and ("." in cell or "," in cell):
             fitting = [mark for mark in MARKS if parse_number(cell, mark) is not None]
-            if len(fitting) == 1:
-                yield fitting[0]
+            yield from fitting if len(fitting) == 1 else ()
 
 
 def is_ambiguous(cell: object) -> bool:

@@ -113,6 +113,11 @@ def prepare(
     _find_leaks(features, x, y, target, found, features=None)
     leaking = _find_leaks(privileged, x_star, y, target, found, features=x)
     _doubt_rows(target, y, skipped.tolist(), found)
+    levels = {target.name: target.levels} | {c.name: c.levels for c in (*privileged, *features)}
+    found.warnings += suspects.summary_rows(table, [n for n in levels if not levels[n]])
+    for name in filter(levels.get, levels):
+        if respelled := merge_cases(read_labels(table, name))[1]:
+            found.notes.append(f"In {name}, letter case was ignored in {listing(respelled)}.")
     lines = tuple(map(int, skipped.index))
     record = TableRecord(
         source=table.source,
@@ -154,10 +159,8 @@ def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | 
             return "it holds dates, as a spreadsheet's day numbers; --features includes it"
         found.warnings += suspects.sentinels(name, values)
     else:
-        labels, respelled = merge_cases(read_labels(table, name))
+        labels = merge_cases(read_labels(table, name))[0]
         present, identifies = labels[labels != ""], suspects.labels_identify(name, labels)
-        if respelled and not identifies:
-            found.notes.append(f"In {name}, letter case was ignored in {listing(respelled)}.")
     if len(present) < (_FEWEST_MEASURED if privileged else 1):
         return f"it has only {len(present)} values" if len(present) else "it is empty"
     if identifies and not insisted:
@@ -213,9 +216,7 @@ def _find_leaks(
     return frozenset(leaking)
 
 
-def _doubt_rows(
-    target: TargetColumn, y: np.ndarray, skipped: list[object], found: _Findings
-) -> None:
+def _doubt_rows(target: TargetColumn, y: np.ndarray, skipped: list, found: _Findings) -> None:
     if skipped:
         marks = listing(sorted({*map(tidy, skipped)} - {""})) if target.levels else ""
         found.warnings.append(

@@ -20,8 +20,6 @@ from pymc_lupi.tables.workbook import sheet_rows
 
 type TableLike = pd.DataFrame | Mapping[str, Any] | str | os.PathLike[str] | Table
 
-_WORKBOOKS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-
 
 def read_table(
     table: TableLike,
@@ -49,7 +47,7 @@ def read_table(
     if data.startswith(b"PAR1"):
         stored = _parquet(data, source)
         return replace(_from_frame(stored, names, source, stored.index.names), decimal=decimal)
-    if data.startswith(_WORKBOOKS):
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # A workbook, zipped or binary.
         rows, notes = sheet_rows(data, source, sheet=sheet, expected=expected)
     else:
         text, notes = decode(data, source, encoding)

@@ -77,8 +77,7 @@ def column_names(cells: Sequence[object], title: str) -> list[str]:
         names[index] = f"{UNNAMED}{index}" + (".1" if f"{UNNAMED}{index}" in names else "")
     # One-letter names are symbols, and t is not T.
     keys = [fold(name) if len(name) > 1 else name for name in names]
-    repeated = next((key for key, count in Counter(keys).items() if count > 1), None)
-    if repeated is not None:
+    if repeated := next((key for key, count in Counter(keys).items() if count > 1), None):
         places = [index for index, key in enumerate(keys) if key == repeated]
         raise LupiError(
             f"{title} has a duplicate column name: {names[places[0]]!r} is the name of columns "

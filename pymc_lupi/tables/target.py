@@ -64,9 +64,8 @@ def describe_target(
         why = "as you said" if kind else f"since it is whole and skewed away from 0{_OVERRIDE}"
         return TargetColumn(name, "count", f"a count, {why}", decimal=mark)
     reason = "a number" + (_OVERRIDE if kind is None and _are_counts(values) else "")
-    return TargetColumn(
-        name, "number", reason, float(values.mean()), float(values.std()), decimal=mark
-    )
+    center, scale = float(values.mean()), float(values.std())
+    return TargetColumn(name, "number", reason, center, scale, decimal=mark)
 
 
 def encode_target(table: Table, target: TargetColumn) -> np.ndarray:
@@ -120,9 +119,8 @@ def _ordered(labels: np.ndarray) -> tuple[str, ...]:
 def _classes(name: str, labels: np.ndarray, kind: str | None, hint: str) -> TargetColumn:
     levels = _ordered(labels)
     if len(levels) == 2:
-        return TargetColumn(
-            name, "binary", f"binary, {levels[1]} against {levels[0]}", levels=levels
-        )
+        reason = f"binary, {levels[1]} against {levels[0]}"
+        return TargetColumn(name, "binary", reason, levels=levels)
     if kind == "binary":
         raise LupiError(
             f"The target {name!r} has {len(levels)} values ({listing(levels)}), not two. "
@@ -134,9 +132,8 @@ def _classes(name: str, labels: np.ndarray, kind: str | None, hint: str) -> Targ
             f"({listing(levels)}). The limit is {MAX_CLASSES}, with two rows each on average. "
             "Merge some, or make it binary with --positive."
         )
-    return TargetColumn(
-        name, "classes", f"{len(levels)} classes ({listing(levels)}){hint}", levels=levels
-    )
+    reason = f"{len(levels)} classes ({listing(levels)}){hint}"
+    return TargetColumn(name, "classes", reason, levels=levels)
 
 
 def _split(name: str, labels: np.ndarray, positive: Sequence[object]) -> TargetColumn:

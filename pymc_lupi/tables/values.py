@@ -10,15 +10,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.tables import numerals
 from pymc_lupi.tables.cells import is_date, is_gap, tidy
-from pymc_lupi.tables.numerals import (
-    CURRENCY,
-    is_ambiguous,
-    is_number,
-    is_quantity,
-    marks_shown,
-    parse_number,
-)
 from pymc_lupi.tables.table import Table
 
 # Squares of anything larger overflow.
@@ -35,9 +28,10 @@ def column_kind(table: Table, name: str) -> Literal["number", "category", "date"
     if dtype.kind in "iufmM":
         return "date" if dtype.kind in "mM" else "number"
     cells, codes = _distinct(table, name)
-    numbers, words = [], []
+    # A last dash opens a band, unless there are too many values for bands.
+    numbers, words, ledger = [], [], len(cells) > max(20, len(codes) / 2)
     for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
-        if is_number(cell) and not str(cell).rstrip().endswith("-"):
+        if numerals.is_number(cell) and (ledger or not str(cell).rstrip().endswith("-")):
             numbers.append(count)
         elif not is_gap(cell, among_numbers=True):
             words.append((cell, count))
@@ -48,7 +42,7 @@ def column_kind(table: Table, name: str) -> Literal["number", "category", "date"
         return "date"
     # As levels, numbers that are many or that seldom repeat would be lost.
     measured = len(numbers) > min(10, max(2, numeric / 2))
-    prose = sum(not is_quantity(cell) for cell, _ in words) > 10 and numeric <= 9 * worded
+    prose = sum(not numerals.is_quantity(cell) for cell, _ in words) > 10 and numeric <= 9 * worded
     strays = len(numbers) > 2 and numeric > 19 * worded
     return "number" if (measured and not prose) or strays else "category"
 
@@ -67,11 +61,11 @@ def read_numbers(
             return values, None
     cells, codes = _distinct(table, name)
     mark = table.decimal or _decimal_mark(table, cells, usual)
-    values = np.array([parse_number(cell, mark or ".") for cell in cells], dtype=float)
+    values = np.array([numerals.parse_number(cell, mark or ".") for cell in cells], dtype=float)
     for row, cell in cells[~(np.abs(values) <= _LARGEST)].items():
         if not is_gap(cell, among_numbers=True):
             raise _refusal(table, name, row, _not_a_number(cell, mark or "."))
-    first, *others = dict.fromkeys(CURRENCY.findall("".join(map(str, cells)))) or [""]
+    first, *others = dict.fromkeys(numerals.CURRENCY.findall("".join(map(str, cells)))) or [""]
     if others:
         row = next(row for row, cell in cells.items() if others[0] in str(cell))
         raise _refusal(table, name, row, f"is not in {first} like the others. Use one currency.")
@@ -80,14 +74,11 @@ def read_numbers(
 
 def typed_frame(table: Table) -> pd.DataFrame:
     """The table with floats in its columns of numbers, and tidy labels in the others."""
-    return pd.DataFrame(
-        {
-            name: read_numbers(table, name)[0]
-            if column_kind(table, name) == "number"
-            else read_labels(table, name)
-            for name in table.frame.columns
-        }
-    )
+    columns = {}
+    for name in table.frame.columns:
+        numeric = column_kind(table, name) == "number"
+        columns[name] = read_numbers(table, name)[0] if numeric else read_labels(table, name)
+    return pd.DataFrame(columns)
 
 
 def read_labels(table: Table, name: str) -> np.ndarray:
@@ -99,7 +90,7 @@ def read_labels(table: Table, name: str) -> np.ndarray:
 def label_of(cell: object) -> str:
     """One cell as a label, as it was written. Only a whole number loses its ``.0``."""
     text = tidy(cell)
-    if not (number := _DECIMAL.fullmatch(text)) or is_ambiguous(text):
+    if not (number := _DECIMAL.fullmatch(text)) or numerals.is_ambiguous(text):
         return text
     return f"{number[1]}.{number[2]}" if number[2].strip("0") else number[1]
 
@@ -114,7 +105,8 @@ def merge_cases(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
     usual: dict[str, str] = {}
     for key, (first, *others) in spellings.items():
         # Case is the meaning in Aa, and in Co beside CO if other labels keep to one spelling.
-        symbols = len(key) <= 2 and not careless and any(counts[other] >= 5 for other in others)
+        short = len(key) <= 2 and key not in ("y", "n", "no", "m", "f")
+        symbols = short and not careless and any(counts[other] >= 5 for other in others)
         if len(spellings) > 1 and not (symbols or _GENOTYPE.fullmatch(key)):
             usual |= dict.fromkeys(others, first)
     return np.array([usual.get(label, label) for label in labels], dtype=object), sorted(usual)
@@ -122,9 +114,8 @@ def merge_cases(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 def loosely(label: str) -> str:
     """A decimal without its last zeros, or a word without its letter case."""
-    if _DECIMAL.fullmatch(label) and not is_ambiguous(label):
-        return label.rstrip("0")
-    return label.casefold()
+    decimal = _DECIMAL.fullmatch(label) and not numerals.is_ambiguous(label)
+    return label.rstrip("0") if decimal else label.casefold()
 
 
 def level_codes(labels: Sequence[str] | np.ndarray, levels: Sequence[str]) -> np.ndarray:
@@ -148,9 +139,9 @@ def _distinct(table: Table, name: str) -> tuple[pd.Series, np.ndarray]:
 
 def _decimal_mark(table: Table, cells: pd.Series, usual: str | None) -> str | None:
     """The mark that the column proves; failing that, what the rest of the file suggests."""
-    if votes := Counter(islice(marks_shown(cells), 100)):
+    if votes := Counter(islice(numerals.marks_shown(cells), 100)):
         return votes.most_common(1)[0][0]
-    row = next((row for row, cell in cells.items() if is_ambiguous(cell)), None)
+    row = next((row for row, cell in cells.items() if numerals.is_ambiguous(cell)), None)
     if row is None:
         return None
     if mark := table.mark or usual:
@@ -164,9 +155,9 @@ def _decimal_mark(table: Table, cells: pd.Series, usual: str | None) -> str | No
 
 
 def _not_a_number(cell: object, mark: str) -> str:
-    if parse_number(cell, mark) is not None:
+    if numerals.parse_number(cell, mark) is not None:
         return "is infinite or too large. Correct it, or empty the cell."
-    if is_number(cell):
+    if numerals.is_number(cell):
         return f"does not use the column's decimal mark, {mark!r}. Write every number alike."
     return (
         "is not a number, and this column is read as numbers. Write one in its place (for a "

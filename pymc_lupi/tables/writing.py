@@ -4,8 +4,6 @@ import pandas as pd
 
 from pymc_lupi.tables.numerals import parse_number
 
-_FORMULA_STARTS = ("=", "+", "-", "@", "＝", "＋", "－", "＠")
-
 
 def csv_text(frame: pd.DataFrame) -> str:
     """The frame without its index. Text that would run as a formula gets a leading quote."""
@@ -15,5 +13,5 @@ def csv_text(frame: pd.DataFrame) -> str:
 def _inert(cell: object) -> object:
     if not isinstance(cell, str) or (cell[-1:].isdigit() and parse_number(cell, ".") is not None):
         return cell
-    runs = cell.lstrip().startswith(_FORMULA_STARTS) or cell.startswith(("\t", "\r"))
+    runs = cell.lstrip().startswith(tuple("=+-@＝＋－＠")) or cell.startswith(("\t", "\r"))
     return f"'{cell}" if runs else cell

@@ -83,6 +83,14 @@ def test_a_file_of_new_rows_is_predicted_row_for_row(result, tmp_path):
     assert from_file["mean"][0] == pytest.approx(rows(1)["cost"].mean(), abs=5)
 
 
+def test_a_line_that_is_not_predicted_is_named(result, tmp_path):
+    new = rows(2, 4)[[column.name for column in result.table.features]]
+    header, *lines = new.to_csv(index=False).splitlines()
+    (tmp_path / "new.csv").write_text("\n".join([header, *lines[:2], header, *lines[2:]]))
+    with pytest.warns(UserWarning, match="new.csv: Skipped line 4"):
+        assert len(result.predict(tmp_path / "new.csv")) == 4
+
+
 def test_new_files_are_read_in_the_table_s_encoding(tmp_path):
     path = tmp_path / "t.csv"
     rows(1).replace({"north": "север"}).to_csv(path, index=False, encoding="cp1251")

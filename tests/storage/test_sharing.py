@@ -215,6 +215,28 @@ def test_a_gaussian_process_predicts_from_features_that_only_a_default_file_hold
             again.predict(new)
 
 
+@pytest.mark.parametrize("alone", [True, False])
+@pytest.mark.parametrize("levels", [("main", "rare"), (0, 1)])
+def test_sums_are_withheld_if_they_give_away_a_row(alone, levels, tmp_path):
+    rare = np.arange(ROWS) < (1 if alone else 2)
+    ward = np.array(levels)[rare.astype(int)]
+    pair = lupi.from_table({"ward": ward, "lab": LAB, "y": Y}, target="y", privileged="lab")
+    kernel = {name: np.array(x) for name, x in pair.table.recipe["kernel"].items()}
+    sums = np.linalg.solve(kernel["uncertainty"], kernel["coefficients"])
+    assert sums[1, 0] / np.ptp(pair.x) == pytest.approx(pair.x_star[rare].sum())
+    loaded = shared(Result(records.comparison(table=pair.table)), tmp_path)
+    assert ("coefficients" in record_in(tmp_path / "shared.nc")) != alone
+    if alone:
+        with pytest.raises(lupi.LupiError, match=r"share=True.*only row.*'ward'"):
+            loaded.predict({"ward": ["main"]})
+
+
+def test_the_sums_of_a_table_as_wide_as_it_is_long_are_withheld(tmp_path):
+    rows = pd.DataFrame(np.random.default_rng(1).normal(size=(12, 14))).add_prefix("c")
+    pair = lupi.from_table(rows, target="c0", privileged="c1")
+    assert shared(Result(records.comparison(table=pair.table)), tmp_path).table.recipe is None
+
+
 def test_share_cannot_go_with_include_data(tmp_path):
     with pytest.raises(lupi.LupiError, match="include_data"):
         Result(records.fit()).save(tmp_path / "run.nc", share=True, include_data=True)

@@ -232,3 +232,23 @@ def test_too_many_levels_are_refused():
     columns = {"age": [f"z{i % 600}" for i in rows], "lab": np.sin(rows), "y": np.cos(rows)}
     with pytest.raises(LupiError, match="600 different categories"):
         prepared(columns)
+
+
+@pytest.mark.parametrize("summaries", [["sum"], ["mean"], ["mean", "std", "var", "max"], ["max"]])
+def test_a_summary_row_is_noticed_without_its_label(summaries):
+    rows = pd.DataFrame({"age": AGE, "lab": LAB, "y": Y})
+    rows = pd.concat([rows, rows.agg(summaries).round(2)])
+    warnings = prepared({name: column.to_numpy() for name, column in rows.items()}).record.warnings
+    expected = [] if summaries == ["max"] else [f"Row {N + 1} was used as data"]
+    assert [warning.partition(",")[0] for warning in warnings] == expected
+
+
+def test_classes_that_were_merged_are_named():
+    record = prepared({"y": np.array(["mPa", "MPa", "kPa"])[np.digitize(Y, [-2, 1])]}).record
+    assert record.notes == ("In y, letter case was ignored in mPa.",)
+
+
+def test_a_running_amount_is_not_a_date():
+    amounts = np.round(45_000 + 900 * NOISE)
+    record = prepared({"sales_to_date": amounts, "photo_date": amounts}).record
+    assert [column.name for column in record.left_out_columns] == ["photo_date"]

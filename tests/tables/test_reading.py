@@ -179,6 +179,19 @@ def test_r_s_spaces_win_over_commas_in_every_label(tmp_path):
     ]
 
 
+def test_a_field_too_many_never_shifts_the_columns_in_silence(tmp_path):
+    (tmp_path / "t.csv").write_text('id,x\n"Doe, J",1,5\n"Roe, R",2,5\n')
+    with pytest.raises(LupiError, match="line 2 has 3 fields"):
+        read_table(tmp_path / "t.csv")
+    (tmp_path / "t.csv").write_text("x;w\n1;2;\n3;4;late\n")
+    assert "first is the row's name" in read_table(tmp_path / "t.csv").notes[0]
+
+
+def test_a_wider_table_further_down_does_not_replace_the_first(tmp_path):
+    (tmp_path / "t.csv").write_text("lab,y,\n1,2,\n3,4,\nlab,y,w\n5,6,7\n")
+    assert read_table(tmp_path / "t.csv", expected=["y", "lab"]).frame["y"].tolist() == [*"24y6"]
+
+
 UNITS = "unit,x,y\nu1,1,10\nu2,2,20\nu3,6,60\n"
 
 
@@ -186,7 +199,7 @@ UNITS = "unit,x,y\nu1,1,10\nu2,2,20\nu3,6,60\n"
     ("last", "kept"),
     [
         ("Total,9,90", 0),
-        ("Total,,1234", 0),
+        ("Total,,90", 0),
         ("Mean,3.0,30\nSD,2.6,26\nMin,1,10\nSource: us,,", 0),
         ("SD,5,50", 1),
         ("Max,5,50\nSource: us", 1),
@@ -200,7 +213,7 @@ def test_summaries_are_told_from_data(tmp_path, last, kept):
 
 
 @pytest.mark.parametrize(
-    "last", ["average,5,12", "Total,5,50", "Mean,1,1\nSD,1,1", "N,3,3\nMean,3,30"]
+    "last", ["average,5,12", "average,,12", "Total,5,50", "Mean,1,1\nSD,1,1", "N,3,3\nMean,3,30"]
 )
 def test_a_row_that_may_be_either_is_asked_about(tmp_path, last):
     (tmp_path / "t.csv").write_text(UNITS + last)
@@ -260,8 +273,9 @@ def test_a_sheet_s_blank_rows_are_kept_for_predicting(tmp_path):
 
 
 @pytest.mark.parametrize("encoding", ENCODINGS)
-@pytest.mark.parametrize("label", ["€5", "ÅÄÖ", "±", "“é”"])
+@pytest.mark.parametrize("label", ["€5", "ÅÄÖ", "±", "“é”", "一二"])
 def test_short_labels_survive_each_encoding(tmp_path, encoding, label):
+    label = label.encode(encoding, errors="replace").decode(encoding)
     (tmp_path / "t.csv").write_bytes(("a,b\n" + f"1,{label}\n" * 13).encode(encoding))
     assert set(read_table(tmp_path / "t.csv").frame["b"]) == {label}
 
