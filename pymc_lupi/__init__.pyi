@@ -12,6 +12,7 @@ from .api.first_look import first_look as first_look
 from .api.fit import Fit as Fit
 from .api.from_table import from_table as from_table
 from .api.loading import load as load
+from .api.predictor import Predictor as Predictor
 from .api.ranking import Ranking as Ranking
 from .api.ranking import rank as rank
 from .api.report import report as report

@@ -5,17 +5,19 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from pymc_lupi.api.fit import Fit
+from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.record_field import RecordField
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
-from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.predictor import PredictorRecord
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from pymc_lupi.comparing.pipeline import LiveComparison
     from pymc_lupi.inference.scores import RowScores
+    from pymc_lupi.records.predictor import Use
 
 
 class Comparison(Result[ComparisonRecord]):
@@ -82,38 +84,28 @@ class Comparison(Result[ComparisonRecord]):
         """Each unseen row's score under each model. They are not saved."""
         return self._live.row_scores if self._live else None
 
-    @in_turn()
+    @property
+    def baseline(self) -> Predictor:
+        """The never-PI model, ready to predict."""
+        return self._predictor("baseline")
+
+    @property
+    def deployed(self) -> Predictor:
+        """The model that was trained with PI and needs none. Without a map, this is an error."""
+        if self.record.lupi is None:
+            reason = self.record.absent.get("d_t", "")
+            raise LupiError(f"There is no deployed model. {reason}".strip())
+        return self._predictor("deployed")
+
+    @property
+    def recommended(self) -> Predictor:
+        """The one to ship: ``deployed`` if the verdict is ``deploy_lupi``, else ``baseline``."""
+        return self.deployed if self.verdict == "deploy_lupi" else self.baseline
+
     def predict(self, new_rows: Any, *, model: Any = None) -> pd.DataFrame:
-        """Predict the target with the deployed model. Privileged columns are never read.
+        """Predict with the deployed model, whatever the verdict; see :meth:`Predictor.predict`."""
+        return self.deployed.predict(new_rows, model=model)
 
-        Parameters
-        ----------
-        new_rows : DataFrame or dict
-            Keyed by the names of the ordinary ``pm.Data`` containers. For a pair from a table or
-            from ``lupi.models``, rows in the form that it was built from.
-        model : pymc.Model or Pair, optional
-            For a loaded result that did not come from a table: the never-PI model, or the pair.
-
-        Returns
-        -------
-        DataFrame
-            One column of probabilities for each class, or else ``mean`` with the ``lower`` and
-            ``upper`` ends of a 95% interval for the outcome.
-        """
-        from pymc_lupi.methods.prediction import Forecaster, restore_forecaster
-
-        record = self.record
-        if record.lupi is None:
-            raise LupiError(f"There is no deployed model. {record.absent.get('d_t', '')}".strip())
-        if withheld := record.lupi.attrs.get("withheld"):
-            raise LupiError(
-                f"This result was saved with share=True, which left out {withheld}, so it cannot "
-                "predict. Use a file that was saved without it."
-            )
-        if model is None and self._live and (deployment := self._live.problem.deployment):
-            return Forecaster(deployment, self._live.problem.pair).predict(record, new_rows)
-        if model is None and record.table:
-            from pymc_lupi.methods.table_pair import restore_pair
-
-            model = restore_pair(record.table)
-        return restore_forecaster(record, model).predict(record, new_rows)
+    def _predictor(self, model: Use) -> Predictor:
+        problem = self._live.problem if self._live else None
+        return Predictor(PredictorRecord.of(self.record, model), problem)

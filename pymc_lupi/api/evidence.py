@@ -11,8 +11,8 @@ from pymc_lupi.api.fit import Fit
 from pymc_lupi.execution.checkpoint import Folder
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.learners.fitting import fit_compiled
 from pymc_lupi.learners.options import Options, Seed, potential_names, resolve_seed
-from pymc_lupi.learners.smc import fit_compiled
 
 
 @in_turn()

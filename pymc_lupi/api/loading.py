@@ -5,11 +5,13 @@ from typing import Any
 from pymc_lupi.api.comparison import Comparison
 from pymc_lupi.api.first_look import FirstLook
 from pymc_lupi.api.fit import Fit
+from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.ranking import Ranking
 from pymc_lupi.api.screening import Screening
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.first_look import FirstLookRecord
 from pymc_lupi.records.fit import FitRecord
+from pymc_lupi.records.predictor import PredictorRecord
 from pymc_lupi.records.ranking import RankingRecord
 from pymc_lupi.records.screening import ScreeningRecord
 from pymc_lupi.storage.files import PathLike
@@ -19,6 +21,7 @@ _KINDS: dict[str, tuple[type, type]] = {
     "comparison": (ComparisonRecord, Comparison),
     "first_look": (FirstLookRecord, FirstLook),
     "fit": (FitRecord, Fit),
+    "predictor": (PredictorRecord, Predictor),
     "ranking": (RankingRecord, Ranking),
     "screening": (ScreeningRecord, Screening),
 }
@@ -34,7 +37,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    Fit, Ranking, Comparison, Screening or FirstLook
+    Fit, Ranking, Comparison, Predictor, Screening or FirstLook
         Whichever was saved.
 
     Raises

@@ -94,7 +94,7 @@ random_seed, progressbar
     'bent'
     """
     # Loading a ranking must not import PyMC.
-    from pymc_lupi.learners.smc import fit_compiled
+    from pymc_lupi.learners.fitting import fit_compiled
 
     if not isinstance(models, Mapping) or len(models) < 2:
         raise LupiError('rank needs two or more named models, as in {"small": a, "large": b}.')

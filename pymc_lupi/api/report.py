@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from pymc_lupi.api.loading import load
+from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
 from pymc_lupi.reporting.page import report_html
@@ -39,10 +40,10 @@ def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
     check_report_name(path)
     if isinstance(result, str | os.PathLike):
         result = load(result)
-    if not isinstance(result, Result):
+    if not isinstance(result, Result) or isinstance(result, Predictor):
         raise LupiError(
             f"Cannot report on {type(result).__name__}. Pass what compare, screen, rank, "
-            "evidence or load returned."
+            "evidence or first_look returned."
         )
     check_writable(path)
     page = report_html(result.record)

@@ -4,7 +4,7 @@ import json
 import warnings
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -16,9 +16,13 @@ from pymc_lupi.storage.files import replacing
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(help="What `compare TABLE --out` saved.")],
+    run: Annotated[Path, typer.Argument(help="What `compare TABLE --out` saved, or a predictor.")],
     table: Annotated[Path, typer.Argument(help="New rows. They need no privileged column.")],
     *,
+    use: Annotated[
+        Literal["recommended", "deployed", "baseline"] | None,
+        typer.Option(help="The model of a saved run that predicts; by default the deployed one."),
+    ] = None,
     keep: Annotated[
         str | None, typer.Option(metavar="NAMES", help="Columns to copy, such as an identifier.")
     ] = None,
@@ -28,13 +32,13 @@ def predict(
     as_json: Annotated[bool, typer.Option("--json", help="Give JSON in place of CSV.")] = False,
     file: FileOptions,
 ) -> None:
-    """Predict each row of a new table with the deployed model of a saved run."""
+    """Predict each row of a new table with a model of a saved run."""
     import pandas as pd
 
     from pymc_lupi.tables.writing import csv_text
 
     check_outputs([out], [run, table])
-    result = _table_run(run)
+    result = _predictor(run, use)
     trained = result.record.table
     file = replace(file, encoding=file.encoding or trained.encoding)
     expected = [*listed(keep), *(column.name for column in trained.features)]
@@ -43,7 +47,8 @@ def predict(
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         predictions = result.predict(rows).reset_index(drop=True)
-    for line in dict.fromkeys([*(str(w.message) for w in caught), *_cautions(result)]):
+    lines = [*(str(w.message) for w in caught), result.record.caution]
+    for line in filter(None, dict.fromkeys(lines)):
         typer.echo(line, err=True)
     frame = pd.concat([kept, predictions], axis="columns")
     if frame.columns.has_duplicates:
@@ -58,9 +63,9 @@ def predict(
     exit_if_unreliable(result)
 
 
-def _table_run(path: Path) -> Any:
+def _predictor(path: Path, use: str | None) -> Any:
     result = lupi.load(path)
-    if not isinstance(result, lupi.Comparison):
+    if not isinstance(result, lupi.Comparison | lupi.Predictor):
         raise LupiError(
             f"'{path}' holds a {result.to_dict()['kind']}, which has no deployed model. "
             "Save a run with `pymc-lupi compare TABLE --out FILE.nc`."
@@ -70,14 +75,15 @@ def _table_run(path: Path) -> Any:
             f"'{path}' came from your own models, which a saved file does not hold. In Python, "
             "use lupi.load(path).predict(rows, model=...)."
         )
+    if isinstance(result, lupi.Comparison):
+        return getattr(result, use or "deployed")
+    record = result.record
+    recommended = "deployed" if record.verdict == "deploy_lupi" else "baseline"
+    if use and record.model != (recommended if use == "recommended" else use):
+        raise LupiError(
+            f"'{path}' holds only the {record.model} model. Leave out --use, or give the whole run."
+        )
     return result
-
-
-def _cautions(result: Any) -> list[str]:
-    return {
-        "unreliable": ["The saved run is unreliable, so these predictions are too."],
-        "deploy_never": ["The saved run found this model worse than the baseline."],
-    }.get(result.record.verdict, [])
 
 
 def _json_text(frame: Any) -> str:

@@ -12,10 +12,10 @@ import numpy as np
 
 from pymc_lupi.adapter.rows import dependence
 from pymc_lupi.adapter.rows.dependence import RowArray
-from pymc_lupi.adapter.rows.predictor import ModelPredictor, take
-from pymc_lupi.deployment.declared import KernelDeployment, MapDeployment
-from pymc_lupi.deployment.mapping import CopyMap
+from pymc_lupi.adapter.rows.predictor import ModelPredictor
+from pymc_lupi.deployment.mapping import CopyMap, DrawMap
 from pymc_lupi.inference import fingerprints
+from pymc_lupi.inference.draws import take
 from pymc_lupi.inference.fingerprints import among, as_columns
 from pymc_lupi.learners.problem import Problem
 from pymc_lupi.learners.side import Side
@@ -46,7 +46,7 @@ class Audit:
                     f"The prediction of {target.name!r} reads the outcome itself, in "
                     f"{_listed(own)}, so no score or certificate means anything. Take it out."
                 )
-        if isinstance(self.problem.deployment, KernelDeployment):
+        if self.problem.deployment and self.problem.deployment.averages:
             arrays = dependence.likelihood_arrays(
                 self.problem.always.predictor, [self.problem.target]
             )
@@ -82,9 +82,6 @@ class Audit:
     @cached_property
     def learned_map(self) -> str | None:
         """Why a row cannot be left out of the deployed model."""
-        deployment = self.problem.deployment
-        if not isinstance(deployment, MapDeployment):
-            return None
         for name, arrays in self._mapped.items():
             if not self._copied_by_row(name) or any(map(self._is_outcome, arrays)):
                 return (
@@ -92,7 +89,7 @@ class Audit:
                     f"({_listed(arrays)}), {_VOID}. Write the map as a function with a method "
                     f"refit(rows, train), as lupi.Pair describes. {_HOLDOUT}"
                 )
-        if deployment.draw_map.mixes_draws():
+        if self._draw_map and self._draw_map.mixes_draws():
             return (
                 "The deployment map mixes the draws, as a posterior mean does, and so learns from "
                 "every row: no certificate holds, and no row can be left out. Map each draw on "
@@ -183,11 +180,7 @@ class Audit:
     def _mixes_outcomes(self, side: Side) -> bool:
         """Whether a row's terms hold a fit to other rows' outcomes or PI."""
         predictor = side.predictor
-        terms = [
-            name
-            for name, shape in predictor.compiled.terms.items()
-            if shape[:1] == (predictor.size,)
-        ]
+        terms = predictor.schema.terms
         arrays = dependence.likelihood_arrays(predictor)
         outcomes = [a for a in arrays if self._is_outcome(a)]
         groups = [outcomes, [a for a in arrays if a not in outcomes and not self._is_ordinary(a)]]
@@ -209,9 +202,8 @@ class Audit:
     @cached_property
     def _mapped(self) -> dict[str, list[RowArray]]:
         """The Deterministics that the map reads, with the training rows that each reads."""
-        if not isinstance(self.problem.deployment, MapDeployment):
+        if (draw_map := self._draw_map) is None:
             return {}
-        draw_map = self.problem.deployment.draw_map
         always = draw_map.always
         return self._of_these_rows(
             {
@@ -221,8 +213,7 @@ class Audit:
         )
 
     def _copied_by_row(self, source: str) -> bool:
-        assert isinstance(self.problem.deployment, MapDeployment)
-        function, never = self.problem.deployment.draw_map.function, self.problem.never.predictor
+        function, never = self._draw_map and self._draw_map.function, self.problem.never.predictor
         return isinstance(function, CopyMap) and all(
             _is_per_row(never, name)
             for name in function.sources
@@ -252,6 +243,10 @@ class Audit:
         if any(np.array_equal(array.values, other.values) for other in baseline):
             return True
         return bool(among(self._columns([array]), self._columns(baseline)).all())
+
+    @property
+    def _draw_map(self) -> DrawMap | None:
+        return self.problem.deployment.draw_map if self.problem.deployment else None
 
     @property
     def _sides(self) -> tuple[tuple[str, Side], ...]:
@@ -289,9 +284,7 @@ def _predictors(predictor: ModelPredictor) -> list[RowArray]:
 
 
 def _is_per_row(predictor: ModelPredictor, name: str) -> bool:
-    return name.endswith(_IMPUTED) or any(
-        v.name == name and predictor.size in v.shape for v in predictor.compiled.variables
-    )
+    return name.endswith(_IMPUTED) or name in predictor.schema.latents
 
 
 def _listed(arrays: Sequence[RowArray]) -> str:

@@ -4,15 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from pymc_lupi.adapter.rows.predictor import Predictive
 from pymc_lupi.bounds import lambda_grid, upper_certificate
 from pymc_lupi.comparing.audit import Audit
 from pymc_lupi.comparing.transfer import Transfer
-from pymc_lupi.deployment.declared import KernelDeployment
 from pymc_lupi.formats import rounded_up
-from pymc_lupi.inference.certificates import Posterior, certify
+from pymc_lupi.inference.certificates import RiskAndKl, certify
 from pymc_lupi.inference.contraction import ERRORS
-from pymc_lupi.learners.draws import Draws, affordable
+from pymc_lupi.inference.draws import Draws, affordable
+from pymc_lupi.inference.predictive import Predictive
 from pymc_lupi.learners.problem import Problem
 from pymc_lupi.learners.side import Side
 from pymc_lupi.records.certificates import Certificates
@@ -90,9 +89,9 @@ def build_certificates(
         )
     elif deployment and transfer:
         sample = draws[1]
-        if isinstance(deployment, KernelDeployment):
+        if deployment.averages:
             sample = sample.head(affordable(3e5, n, 64, 1000))
-        predictor = deployment.trained_on(np.ones(n, dtype=bool))
+        predictor = deployment.deploy(problem.always.predictor, np.ones(n, dtype=bool))
         lupi = _posterior(problem.deployed, predictor, sample, fits[1], rng)
         if shed := transfer.kappa_t.lower if transfer.consistent else 0.0:
             assumptions += (_without_contraction(lupi, n, lambdas, epsilon),)
@@ -117,7 +116,7 @@ def build_certificates(
 
 
 def _without_contraction(
-    lupi: Posterior, n: int, lambdas: tuple[float, ...], epsilon: float
+    lupi: RiskAndKl, n: int, lambdas: tuple[float, ...], epsilon: float
 ) -> str:
     share = epsilon / len(lambdas)
     upper = min(upper_certificate(lupi.risk, lupi.kl, n=n, lam=x, epsilon=share) for x in lambdas)
@@ -130,9 +129,9 @@ def _without_contraction(
 
 def _posterior(
     side: Side, predictor: Predictive, draws: Draws, fit: FitRecord, rng: np.random.Generator
-) -> Posterior:
+) -> RiskAndKl:
     """The risk and the KL must come from the same draws, with that run's own evidence."""
     log_z = fit.log_z.value - (0 if fit.unbiased else ERRORS * fit.log_z.mcse)
-    risk = side.gibbs_losses(predictor, draws.values, rng).mean()
+    risk = float(side.gibbs_losses(predictor, draws.values, rng).mean())
     # Only Monte Carlo noise is clipped here, which can only loosen a bound.
-    return Posterior(float(risk), max(float(draws.log_likelihood.mean() - log_z), 0.0))
+    return RiskAndKl(risk, max(float(draws.log_likelihood.mean() - log_z), 0.0))

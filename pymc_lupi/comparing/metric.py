@@ -6,22 +6,14 @@ from typing import Literal
 import numpy as np
 from scipy.special import logit
 
-from pymc_lupi.adapter.rows.outcome import TERM
-from pymc_lupi.adapter.rows.predictor import Predictive, RowSelection
+from pymc_lupi.inference.draws import Draws
+from pymc_lupi.inference.predictive import NOISE, RISK, TERM, Predictive
 from pymc_lupi.inference.scores import Scores
-from pymc_lupi.learners.draws import Draws
-from pymc_lupi.learners.problem import Problem
-from pymc_lupi.learners.side import Side
-from pymc_lupi.records.gain import LOG_SCORE
-from pymc_lupi.records.rows import Arrays
+from pymc_lupi.learners.base import Truth
+from pymc_lupi.records.rows import Arrays, RowSelection
 
-
-@dataclass(frozen=True)
-class View:
-    """A predictor, and the side whose target and loss it has."""
-
-    side: Side
-    predictor: Predictive
+# When a few draws of the PI hold all of a row's likelihood, its log score can be a nat too low.
+_UNSTEADY = 0.5
 
 
 @dataclass(frozen=True)
@@ -34,7 +26,8 @@ class Metric:
 
     def score(
         self,
-        view: View,
+        predictor: Predictive,
+        truth: Truth,
         draws: Draws,
         selection: RowSelection,
         rng: np.random.Generator,
@@ -44,25 +37,27 @@ class Metric:
 
         Also returns each score's derivative by each draw's log weight, at equal weights.
         """
-        side = view.side
-        names = [TERM] if self.kind == "log" else list(side.loss_inputs)
+        names = [TERM] if self.kind == "log" else list(truth.loss_inputs)
         names += {"error_rate": ["p"], "rmse": ["mean"], None: []}[self.plain]
         names += ["p"] if self.kind == "averaged" and "logit_p" in names else []
-        precise = self.kind == "gibbs" and side.loss is not None
-        outputs = view.predictor.read(
+        precise = self.kind == "gibbs" and RISK not in names
+        outputs = predictor.read(
             list(dict.fromkeys(names)), draws.values, selection, rng, precise=precise
         )
+        unsteady = outputs.pop(NOISE, np.zeros((1, len(selection.index))))[0] > _UNSTEADY
         equal = np.full((len(draws), 1), 1 / len(draws))
-        per_draw = outputs[TERM] if self.kind == "log" else -side.losses(outputs, selection)
+        per_draw = outputs[TERM] if self.kind == "log" else -truth.losses(outputs, selection)
         values, sensitivity = self._combine(per_draw, equal)
         weighted = sensitivity
         if weights is not None:
             values, weighted = self._combine(per_draw, weights)
         average = _average(outputs, equal if weights is None else weights)
         if self.kind == "averaged":
-            values = -side.losses({name: a[None] for name, a in average.items()}, selection)[0]
+            values = -truth.losses({name: a[None] for name, a in average.items()}, selection)[0]
         noise = float((weighted.sum(axis=1) ** 2).sum()) * (1 + len(draws) / draws.ess)
-        return Scores(values, self._errors(side, average, selection), noise), sensitivity
+        return Scores(
+            values, self._errors(truth, average, selection), noise, unsteady=unsteady
+        ), sensitivity
 
     def _combine(self, per_draw: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.kind != "log":
@@ -74,10 +69,10 @@ class Metric:
         with np.errstate(divide="ignore"):
             return np.log(total) + top, shares / np.where(total > 0, total, 1.0) - weights
 
-    def _errors(self, side: Side, average: Arrays, selection: RowSelection) -> np.ndarray | None:
+    def _errors(self, truth: Truth, average: Arrays, selection: RowSelection) -> np.ndarray | None:
         if self.plain is None:
             return None
-        y = side.predictor.outcomes(selection)
+        y = truth.outcomes(selection)
         if self.plain == "rmse":
             errors = (average["mean"] - y) ** 2
         else:
@@ -100,20 +95,3 @@ def _average(outputs: Arrays, weights: np.ndarray) -> Arrays:
     if "logit_p" in outputs and "p" in average:
         average["logit_p"] = logit(average["p"].clip(0, 1))
     return average
-
-
-def choose_metric(problem: Problem, *, holdout: bool) -> Metric:
-    """The log score, unless the posterior is Gibbs or a holdout can be scored by a bounded loss."""
-    targets = [side.predictor.target for side in (problem.never, problem.always)]
-    plain: Literal["error_rate", "rmse"] | None = None
-    observed = problem.target in problem.never.compiled.observed
-    if all(target.outcome for target in targets) and (observed or problem.loss):
-        if all(target.categorical for target in targets):
-            plain = "error_rate"
-        elif all("mean" in target.parameters for target in targets):
-            plain = "rmse"
-    if problem.gibbs_lam:
-        return Metric("gibbs", str(problem.loss), plain)
-    if problem.loss and (holdout or problem.pair.gain_by_loss):
-        return Metric("averaged", problem.loss, plain)
-    return Metric("log", LOG_SCORE, plain)

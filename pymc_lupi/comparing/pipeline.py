@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 import xarray as xr
 
-from pymc_lupi.adapter.rows.predictor import NO_VARIABLE, counted
 from pymc_lupi.adapter.traces.building import posterior_dataset
 from pymc_lupi.adapter.traces.given import trace_digest, trace_positions
 from pymc_lupi.comparing.audit import Audit
@@ -14,23 +13,24 @@ from pymc_lupi.comparing.certify import (
     impossible_divergence,
     why_uncertified,
 )
-from pymc_lupi.comparing.gains import measure_gains
-from pymc_lupi.comparing.placebo import privileged_rows
-from pymc_lupi.comparing.plan import ScoringPlan, plan_scoring
+from pymc_lupi.comparing.gains import Gains, measure_gains
+from pymc_lupi.comparing.plan import plan_scoring
 from pymc_lupi.comparing.potential import Rescaled, conditional_gap, prior_sensitivity, rescale
 from pymc_lupi.comparing.request import Request
-from pymc_lupi.comparing.scoring import Scorer
+from pymc_lupi.comparing.scoring import Scorer, ScoringPlan
 from pymc_lupi.comparing.transfer import Transfer, measure_transfer
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.inference.draws import NO_VARIABLE, affordable, counted
 from pymc_lupi.inference.scores import RowScores
-from pymc_lupi.learners.draws import Draws
 from pymc_lupi.learners.fitted import Fitted
+from pymc_lupi.learners.fitting import fit_compiled
 from pymc_lupi.learners.options import Options, child_seed
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import Problem, build_problem
 from pymc_lupi.learners.side import Side
-from pymc_lupi.learners.smc import fit_compiled
+from pymc_lupi.learners.smc import resample_run
+from pymc_lupi.learners.translation import learners_of
 from pymc_lupi.records.checks import PriorSensitivity
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
@@ -67,9 +67,7 @@ class Pipeline:
             _check_trace(getattr(problem, role), getattr(request, f"{role}_trace"), role)
         audit = Audit(problem)
         plan = plan_scoring(audit, request)
-        uncertified = why_uncertified(audit, plan.units.grouped)
-        if request.placebo:
-            privileged_rows(problem)
+        uncertified = why_uncertified(audit, plan.rows.units.grouped)
         rescaled = rescale(problem, request.scales, options.backend)
         return cls(problem, plan, uncertified, rescaled, request, options)
 
@@ -92,7 +90,7 @@ class Pipeline:
     def identity(self) -> tuple:
         """What a checkpoint of this pipeline must match."""
         never, always = self.problem.never.compiled, self.problem.always.compiled
-        groups = hashlib.sha256(self.plan.units.labels.tobytes()).hexdigest()
+        groups = hashlib.sha256(self.plan.rows.units.labels.tobytes()).hexdigest()
         traces = (
             trace_digest(never, self.request.never_trace),
             trace_digest(always, self.request.always_trace),
@@ -108,15 +106,21 @@ class Pipeline:
         runs = (never.live.run, always.live.run)
         always = Fitted(_with_private_marks(problem, always.record), always.live)
         fits = (never.record, always.record)
-        scorer = Scorer(problem, self.plan, self.options, seed, workers)
+        learners = learners_of(problem, self.plan.rows, self.options)
+        scorer = Scorer(self.plan, *learners, problem.deployment, self._draws, seed, workers)
         draws = (
-            Draws.of(problem.never.compiled, runs[0], scorer.draws, scorer.rng("never")),
-            Draws.of(problem.always.compiled, runs[1], scorer.draws, scorer.rng("always")),
+            resample_run(problem.never.compiled, runs[0], scorer.draws, scorer.rng("never")),
+            resample_run(problem.always.compiled, runs[1], scorer.draws, scorer.rng("always")),
         )
         transfer, certificates = None, None
         if problem.deployment and not request.brief:
             transfer = measure_transfer(
-                problem, problem.deployment, fits, runs[1], self.plan.units, scorer.rng("transfer")
+                problem,
+                problem.deployment,
+                fits,
+                runs[1],
+                self.plan.rows.units,
+                scorer.rng("transfer"),
             )
         uncertified = self.uncertified or impossible_divergence(fits, draws)
         if not (uncertified or request.brief):
@@ -154,13 +158,21 @@ class Pipeline:
             learning_curve=gains.learning_curve,
             absent={part: reason for part, reason in absent.items() if reason} | gains.absent,
             notes=(*problem.pair.notes, *gains.notes),
-            warnings=self._warnings(fits, transfer, widths, scorer.warnings),
+            warnings=self._warnings(fits, transfer, widths, gains),
             provenance=Provenance(seed, self.settings, installed_versions()),
             table=problem.pair.table,
             lupi=_deployed_tree(problem, always.record),
             refits_reliable=gains.reliable,
         )
         return LiveComparison(record, problem, never, always, gains.row_scores)
+
+    @property
+    def _draws(self) -> int:
+        """How many draws score each row: enough for PSIS, within about 64 MB an array."""
+        problem = self.problem
+        if problem.gibbs_lam and problem.deployment and problem.deployment.averages:
+            return affordable(3e5, problem.n or 1, 400, 2000)
+        return affordable(6e6, problem.n or 1, 500, 4000)
 
     def _fit(self, role: str, seed: int, workers: Workers) -> Fitted:
         side = getattr(self.problem, role)
@@ -179,14 +191,22 @@ class Pipeline:
         fits: tuple[FitRecord, FitRecord],
         transfer: Transfer | None,
         widths: PriorSensitivity | None,
-        scoring: list[str],
+        gains: Gains,
     ) -> tuple[str, ...]:
         warnings = [
             f"{role}-PI model: {warning}"
             for role, fit in zip(("Never", "Always"), fits, strict=True)
             for warning in fit.warnings
         ]
-        warnings += [*self.problem.warnings, *self.plan.warnings, *scoring]
+        warnings += [*self.problem.warnings, *self.plan.warnings, *gains.warnings]
+        if gains.unsteady:
+            remedy = (
+                "correct them" if self.problem.pair.table else "raise draws= in lupi.marginalize"
+            )
+            warnings.append(
+                f"The kernel rarely draws PI that explains {gains.unsteady} of the rows, so the "
+                f"gain may be too low. Look for outliers in the target and the PI, and {remedy}."
+            )
         warnings += filter(None, (self.problem.no_map, self.plan.no_gain, self.plan.no_deployed))
         warnings += transfer.warnings if transfer else ()
         if widths and widths.flips:

@@ -1,40 +1,28 @@
 """Which rows are unseen: a holdout, or rows and groups that are left out in turn."""
 
 import math
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from pymc_lupi.adapter.rows.new_rows import overlap_with_training, read_rows
-from pymc_lupi.adapter.rows.outcome import TERM
-from pymc_lupi.adapter.rows.predictor import RowSelection, needs_containers
+from pymc_lupi.adapter.rows.predictor import needs_containers
 from pymc_lupi.comparing.audit import Audit
-from pymc_lupi.comparing.metric import Metric, choose_metric
+from pymc_lupi.comparing.metric import Metric
 from pymc_lupi.comparing.request import Request
+from pymc_lupi.comparing.scoring import ScoringPlan
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.fingerprints import as_columns, label_copies
-from pymc_lupi.inference.scores import Design, Method
+from pymc_lupi.inference.predictive import TERM
+from pymc_lupi.inference.scores import Design, Scheme
 from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.problem import Problem
+from pymc_lupi.learners.translation import rows_of
+from pymc_lupi.records.gain import LOG_SCORE
+from pymc_lupi.records.rows import RowSelection
 
 _FEWEST_UNITS = 5
-
-
-@dataclass(frozen=True)
-class ScoringPlan:
-    """The plan for measuring the gain."""
-
-    metric: Metric
-    design: Design
-    units: Units
-    """Of the training rows."""
-    holdout: RowSelection | None
-    no_gain: str | None
-    no_deployed: str | None
-    no_oracle: str | None
-    warnings: tuple[str, ...]
 
 
 def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
@@ -42,7 +30,7 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
     problem, leave_out = audit.problem, request.holdout is None
     groups = problem.pair.groups if request.groups is None else request.groups
     units = _units(problem, groups)
-    metric = choose_metric(problem, holdout=not leave_out)
+    metric = _metric(problem, holdout=not leave_out)
     holdout, no_oracle, warnings, independent = None, None, [], False
     if groups is None and audit.copies is not None:
         units = Units(audit.copies)
@@ -50,7 +38,7 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
             f"{len(units.labels) - units.count} rows are exact copies of others, so each set of "
             "copies is treated as one group. If they come from oversampling or a join, remove them."
         )
-    method: Method = "leave_group_out" if units.grouped else "loo"
+    method: Scheme = "leave_group_out" if units.grouped else "loo"
     no_gain = _why_no_gain(problem, units, leave_out=leave_out) or audit.unscorable
     no_gain = no_gain or (audit.learned_model if leave_out else None)
     no_deployed = audit.learned_map if leave_out and not no_gain else None
@@ -61,13 +49,39 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
         method, independent = "holdout", not (doubts or audit.mixing_loss)
     elif problem.pair.first_stage:
         method = "kfold"
+    rows, note = rows_of(problem, units, placebo=request.placebo)
     table = problem.pair.table
     scored = units if holdout is None else Units(np.arange(len(holdout.index)))
     scale = table.target.scale if table else 1.0
     design = Design(metric.name, method, scored, metric.plain, scale, independent)
     return ScoringPlan(
-        metric, design, units, holdout, no_gain, no_deployed, no_oracle, tuple(warnings)
+        metric,
+        design,
+        rows,
+        holdout,
+        no_gain=no_gain,
+        no_deployed=problem.no_map or no_deployed,
+        no_oracle=no_oracle,
+        placebo_note=note,
+        warnings=tuple(warnings),
     )
+
+
+def _metric(problem: Problem, *, holdout: bool) -> Metric:
+    """The log score, unless the posterior is Gibbs or a holdout can be scored by a bounded loss."""
+    targets = [side.predictor.target for side in (problem.never, problem.always)]
+    plain: Literal["error_rate", "rmse"] | None = None
+    observed = problem.target in problem.never.compiled.observed
+    if all(target.outcome for target in targets) and (observed or problem.loss):
+        if all(target.categorical for target in targets):
+            plain = "error_rate"
+        elif all("mean" in target.parameters for target in targets):
+            plain = "rmse"
+    if problem.gibbs_lam:
+        return Metric("gibbs", str(problem.loss), plain)
+    if problem.loss and (holdout or problem.pair.gain_by_loss):
+        return Metric("averaged", problem.loss, plain)
+    return Metric("log", LOG_SCORE, plain)
 
 
 def _units(problem: Problem, groups: Any) -> Units:
@@ -151,15 +165,7 @@ def _checked_holdout(
     """The rows to score, and why they may not be fresh, independent rows."""
     never = problem.never.predictor
     rows = {name: array for name, array in (selection.new or {}).items() if name in never.row_data}
-    if never.target.categorical and never.target.outcome in rows:
-        p = never.read(["p"], never.probe(1), never.training, np.random.default_rng(0))["p"][0]
-        y = never.outcomes(selection)
-        classes = 2 if p.ndim == y.ndim else p.shape[-1]
-        if not np.isin(y, np.arange(classes)).all():
-            raise LupiError(
-                f"The holdout's {never.target.outcome!r} must hold the classes 0 to {classes - 1}, "
-                f"coded as in training, but it has {np.setdiff1d(y, np.arange(classes))[0]}."
-            )
+    never.check_classes(selection, "The holdout's")
     shared, seen = overlap_with_training(rows, never.row_data)
     if shared > 0.5:
         raise LupiError(

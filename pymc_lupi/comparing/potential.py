@@ -6,9 +6,9 @@ from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.prior_width import scale_priors
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.learners.fitting import fit_compiled, sample_compiled
 from pymc_lupi.learners.options import Options, child_seed
 from pymc_lupi.learners.problem import Problem, build_problem
-from pymc_lupi.learners.smc import fit_compiled, sample_compiled
 from pymc_lupi.records.checks import PriorSensitivity
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import FitRecord

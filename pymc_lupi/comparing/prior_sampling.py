@@ -7,12 +7,11 @@ import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
-from pymc_lupi.adapter.rows.predictor import counted
 from pymc_lupi.comparing.transfer import deployed_log_likelihood
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.draws import Draws, affordable, counted
 from pymc_lupi.inference.importance import effective_size
 from pymc_lupi.inference.units import Units
-from pymc_lupi.learners.draws import Draws, affordable
 from pymc_lupi.learners.options import Options, resolve_seed
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import Problem, build_problem
@@ -91,5 +90,5 @@ def _deployment_gap(
     values = counted(problem.always.compiled.to_values(positions), count)
     draws = Draws(positions, values, always.log_likelihood[index], always.ess)
     units = Units(np.arange(problem.n))
-    deployed = deployed_log_likelihood(problem, problem.deployment, values, units, rng)
+    deployed, _ = deployed_log_likelihood(problem, values, units, rng)
     return draws.mean(draws.log_likelihood[: len(deployed)] - deployed).scaled(1 / problem.lam)

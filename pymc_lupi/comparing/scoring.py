@@ -1,99 +1,75 @@
-"""Score fitted models on rows that they did not see."""
+"""Score any learners on rows that they did not see."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pymc_lupi.adapter.model.compiled import CompiledModel
-from pymc_lupi.adapter.rows.predictor import RowSelection
-from pymc_lupi.comparing.metric import View
-from pymc_lupi.comparing.plan import ScoringPlan
-from pymc_lupi.deployment.declared import KernelDeployment
+from pymc_lupi.comparing.metric import Metric
+from pymc_lupi.deployment.base import Deployment
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.inference.draws import Draws
 from pymc_lupi.inference.importance import leave_out_weights
-from pymc_lupi.inference.scores import Scores, influence
-from pymc_lupi.learners.draws import Draws, affordable
-from pymc_lupi.learners.options import Options, child_seed
-from pymc_lupi.learners.problem import Problem
-from pymc_lupi.learners.side import Side
-from pymc_lupi.learners.smc import sample_compiled
-from pymc_lupi.records.rows import Arrays
+from pymc_lupi.inference.predictive import Predictive
+from pymc_lupi.inference.rows import Rows
+from pymc_lupi.inference.scores import Design, Scores, influence
+from pymc_lupi.learners.base import Learner, Refit, Truth
+from pymc_lupi.learners.options import child_seed
+from pymc_lupi.records.rows import Mask, RowSelection
 
-# A refit is only for its draws, so its evidence need not be sharp.
-_REFIT_TOLERANCE = 0.05
-_START_DRAWS = 1024
+
+@dataclass(frozen=True)
+class ScoringPlan:
+    """How the gain is measured, or why a part of it cannot be."""
+
+    metric: Metric
+    design: Design
+    rows: Rows
+    holdout: RowSelection | None = None
+    no_gain: str | None = None
+    no_deployed: str | None = None
+    no_oracle: str | None = None
+    placebo_note: str | None = None
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
 class Contender:
-    """A fitted model. It is scored under its own ``name``, and as deployed under ``deployed``."""
+    """A fitted learner. It is scored under its own ``name``, and as deployed under ``deployed``."""
 
-    side: Side
+    learner: Learner
+    rows: Rows
     draws: Draws
     name: str | None
     deployed: str | None = None
-    changes: Arrays = field(default_factory=dict)
-    stage: Callable[[np.ndarray, np.random.Generator], Arrays] | None = None
-    """Gives the containers that a first stage learns from the masked rows."""
-
-
-@dataclass(frozen=True)
-class _Refit:
-    """One independent task: sample a model, and send back only what scoring needs."""
-
-    compiled: CompiledModel
-    options: Options
-    seed: int
-    count: int
-    start: np.ndarray | None
-
-    def __call__(self) -> tuple[Draws, tuple[str, ...]]:
-        run = sample_compiled(
-            self.compiled, self.options, self.seed, Workers.inline(), start=self.start
-        )
-        return Draws.of(
-            self.compiled, run, self.count, np.random.default_rng(self.seed)
-        ), run.doubts
-
-
-def _perform(task: _Refit) -> tuple[Draws, tuple[str, ...]]:
-    return task()
 
 
 @dataclass(frozen=True)
 class Scorer:
     """Scores contenders by the plan, and refits them where it must."""
 
-    problem: Problem
     plan: ScoringPlan
-    options: Options
+    never: Learner
+    always: Learner
+    deployment: Deployment | None
+    draws: int
+    """How many draws score each row."""
     seed: int
     workers: Workers
-    warnings: list[str] = field(default_factory=list)
-    doubts: list[str] = field(default_factory=list)
-    """The first doubt of each refit so far that failed its diagnostics."""
-
-    @property
-    def draws(self) -> int:
-        """How many draws score each row: enough for PSIS, within about 64 MB an array."""
-        rows = self.problem.n or 1
-        if self.problem.gibbs_lam and isinstance(self.problem.deployment, KernelDeployment):
-            return affordable(3e5, rows, 400, 2000)
-        return affordable(6e6, rows, 500, 4000)
 
     def rng(self, *path: str | int) -> np.random.Generator:
         """The stream of one named step."""
         return np.random.default_rng(child_seed(self.seed, *path))
 
-    def score(self, contenders: Sequence[Contender], label: str) -> dict[str, Scores]:
-        """Every view of every contender on the unseen rows."""
-        rng = self.rng("score", label)
+    def score(
+        self, contenders: Sequence[Contender], label: str
+    ) -> tuple[dict[str, Scores], list[str]]:
+        """Every contender's scores on the unseen rows, and a warning if refits are in doubt."""
+        rng, everything = self.rng("score", label), self.plan.rows.everything
         contenders = [replace(c, draws=c.draws.head(self.draws)) for c in contenders]
         if self.plan.holdout is not None:
-            everything = np.ones(len(self.plan.units.labels), dtype=bool)
-            scored = [self.on_rows(c, everything, self.plan.holdout, rng) for c in contenders]
-            return {name: scores for views in scored for name, scores in views.items()}
+            scored = [self.on_unseen(contender, everything, rng) for contender in contenders]
+            return {name: scores for views in scored for name, scores in views.items()}, []
         scores: dict[str, Scores] = {}
         failures = []
         for contender in contenders:
@@ -101,83 +77,67 @@ class Scorer:
             scores |= views
             failures.append(failed)
         jobs = self._folds(contenders, failures, rng)
-        for refit, (_, train) in zip(self.refit(jobs, label), jobs, strict=True):
-            fold = self.on_rows(refit, train, RowSelection(np.flatnonzero(~train)), rng)
+        refits, doubts = self.refit(jobs, label)
+        for refit, (_, train) in zip(refits, jobs, strict=True):
+            fold = self.on_unseen(refit, train, rng)
             scores |= {name: scores[name].with_refit(~train, fold[name]) for name in fold}
-        return scores
+        return scores, doubts
 
-    def on_rows(
-        self,
-        contender: Contender,
-        train: np.ndarray,
-        selection: RowSelection,
-        rng: np.random.Generator,
+    def on_unseen(
+        self, contender: Contender, train: Mask, rng: np.random.Generator
     ) -> dict[str, Scores]:
-        """Score rows that a contender, fitted on ``train``, has not seen."""
-        scores = {}
-        for name, view in self._views(contender, train, rng).items():
-            blocks = [
-                self.plan.metric.score(view, contender.draws, block, rng)[0]
-                for block in selection.blocks(len(train))
-            ]
-            scores[name] = Scores.joined(blocks)
-        return scores
+        """Score the holdout, or else the rows outside ``train``, on which it was fitted."""
+        unseen = self.plan.holdout or RowSelection(np.flatnonzero(~train))
+        return {
+            name: Scores.joined([
+                self.plan.metric.score(*view, contender.draws, block, rng)[0]
+                for block in unseen.blocks(len(train))
+            ])
+            for name, view in self._views(contender, train, rng).items()
+        }  # fmt: skip
 
     def refit(
-        self, jobs: Sequence[tuple[Contender, np.ndarray]], label: str, *, nearby: bool = True
-    ) -> list[Contender]:
-        """Fit each contender again on its masked rows, with its first stage if it has one."""
-        options = replace(self.options, tolerance=max(self.options.tolerance, _REFIT_TOLERANCE))
-        staged, tasks = [], []
+        self, jobs: Sequence[tuple[Contender, Mask]], label: str, *, nearby: bool = True
+    ) -> tuple[list[Contender], list[str]]:
+        """Fit each contender again on its masked rows, and warn if any fit is in doubt."""
+        prepared, tasks = [], []
         for index, (contender, train) in enumerate(jobs):
-            changes = contender.changes
-            if contender.stage:
-                changes = changes | contender.stage(train, self.rng("stage", label, index))
-            staged.append(replace(contender, changes=changes))
-            # A first stage can move the posterior anywhere, so its refits start from the prior.
-            start = contender.draws.positions[:_START_DRAWS]
-            tasks.append(
-                _Refit(
-                    contender.side.terms.fitted_on(train, changes),
-                    options,
-                    child_seed(self.seed, "refit", label, index),
-                    self.draws,
-                    start if nearby and not contender.stage else None,
-                )
-            )
+            rng, near = self.rng("stage", label, index), contender.draws if nearby else None
+            learner = contender.learner.prepared(contender.rows, train, rng)
+            prepared.append(replace(contender, learner=learner))
+            seed = child_seed(self.seed, "refit", label, index)
+            tasks.append(learner.fit(train, self.draws, seed, near))
         results = self.workers.map(_perform, tasks, label=label) if tasks else []
-        if doubts := [doubt for _, doubts in results for doubt in doubts[:1]]:
-            self.doubts.extend(doubts)
-            self.warnings.append(
-                f"{label}: {len(doubts)} of {len(tasks)} fits are in doubt, and so are the scores "
-                f"that they gave. {doubts[0]}"
-            )
-        return [replace(c, draws=draws) for c, (draws, _) in zip(staged, results, strict=True)]
+        refits = [replace(c, draws=draws) for c, (draws, _) in zip(prepared, results, strict=True)]
+        if not (doubts := [doubt for _, doubts in results for doubt in doubts[:1]]):
+            return refits, []
+        return refits, [
+            f"{label}: {len(doubts)} of {len(tasks)} fits are in doubt, and so are the scores "
+            f"that they gave. {doubts[0]}"
+        ]
 
     def _views(
-        self, contender: Contender, train: np.ndarray | None, rng: np.random.Generator
-    ) -> dict[str, View]:
+        self, contender: Contender, train: Mask | None, rng: np.random.Generator
+    ) -> dict[str, tuple[Predictive, Truth]]:
         """Without ``train``, a learned map reads each training row as if it had not seen it."""
-        side, deployment, views = contender.side, self.problem.deployment, {}
+        own, deployment, views = contender.learner.predictor, self.deployment, {}
         if contender.name:
-            views[contender.name] = View(side, side.predictor.with_data(contender.changes))
+            views[contender.name] = own, contender.learner.truth
         if contender.deployed and deployment:
-            deployment = deployment.with_data(contender.changes)
-            predictor = (
-                deployment.out_of_sample(self.plan.units, rng)
+            views[contender.deployed] = (
+                deployment.out_of_sample(own, self.plan.rows.units, rng)
                 if train is None
-                else deployment.trained_on(train)
+                else deployment.deploy(own, train),
+                (self.always if deployment.averages else self.never).truth,
             )
-            views[contender.deployed] = View(self.problem.deployed, predictor)
         return views
 
     def _reweighted(
         self, contender: Contender, rng: np.random.Generator
     ) -> tuple[dict[str, Scores], np.ndarray]:
         """Scores by importance weights, and the units for which those cannot be trusted."""
-        units, side = self.plan.units, contender.side
-        by_row = side.terms.log_likelihood(contender.draws.values, contender.changes)
-        by_unit = units.total(by_row)
+        units, draws = self.plan.rows.units, contender.draws
+        by_unit = units.total(contender.learner.log_likelihood(draws.values))
         if self.plan.design.method == "kfold":
             weights, failed = None, np.ones(units.count, dtype=bool)
         else:
@@ -185,20 +145,24 @@ class Scorer:
             # Even weights keep the rows that will be refitted out of the Monte Carlo error.
             weights[:, failed] = 1 / len(weights)
             weights = weights[:, units.labels] if units.grouped else weights
-        scores, rows = {}, side.predictor.training
+        scores, rows = {}, RowSelection(np.arange(len(units.labels)))
         for name, view in self._views(contender, None, rng).items():
-            found, sensitivity = self.plan.metric.score(view, contender.draws, rows, rng, weights)
+            found, sensitivity = self.plan.metric.score(*view, draws, rows, rng, weights)
             scores[name] = replace(found, influence=influence(units.total(sensitivity), by_unit))
         return scores, failed
 
     def _folds(
         self, contenders: Sequence[Contender], failures: list[np.ndarray], rng: np.random.Generator
-    ) -> list[tuple[Contender, np.ndarray]]:
+    ) -> list[tuple[Contender, Mask]]:
         """A fold of several units is refitted in every model, so that all lose the same rows."""
-        units, failed = self.plan.units, np.any(failures, axis=0)
+        units, failed = self.plan.rows.units, np.any(failures, axis=0)
         return [
             (contender, ~fold)
             for fold in units.folds(rng, failed)
             for contender, own in zip(contenders, failures, strict=True)
             if len(np.unique(units.labels[fold])) > 1 or own[units.labels[fold][0]]
         ]
+
+
+def _perform(task: Refit) -> tuple[Draws, tuple[str, ...]]:
+    return task()

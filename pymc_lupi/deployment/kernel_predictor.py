@@ -2,17 +2,19 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import logit
 
-from pymc_lupi.adapter.rows.outcome import RISK, TERM, loss_only_containers
-from pymc_lupi.adapter.rows.predictor import GIVEN, ModelPredictor, RowSelection, count_draws, take
+from pymc_lupi.adapter.rows.outcome import loss_only_containers
+from pymc_lupi.adapter.rows.predictor import GIVEN, ModelPredictor
 from pymc_lupi.deployment.marginalization import Kernel
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.draws import count_draws, take
 from pymc_lupi.inference.importance import log_sum_exp
-from pymc_lupi.records.rows import Arrays
+from pymc_lupi.inference.predictive import NOISE, RISK, TERM
+from pymc_lupi.records.rows import Arrays, RowSelection
 
 _LOGS = (TERM, "logp")
 _CELLS = 200_000
@@ -35,13 +37,13 @@ class KernelPredictor:
     draws: int
     ordinary: Arrays
     """The training values of the containers that the kernel may read."""
+    ordinary_rows: list[str]
+    """Those that have one entry for each row."""
     privileged: tuple[str, ...]
     """The row-wise PI that the target reads."""
     movable: list[str] | None
     """The target's row inputs, if the rows can be rearranged."""
     leave_one_out: bool = False
-    noise: dict[int, float] = field(default_factory=dict)
-    """The Monte Carlo error of each training row's log score, when it was last read."""
 
     def read(
         self,
@@ -67,8 +69,7 @@ class KernelPredictor:
                 for name in wanted:
                     found[name][:, worst] = again[name]
         if TERM in found:
-            if selection.new is None:
-                self.noise.update(zip(selection.index.tolist(), noise.tolist(), strict=True))
+            found[NOISE] = noise[None]
             # The log of a mean is too low by half its squared relative error.
             found[TERM] += noise**2 / 2
         if "logit_p" in names:
@@ -176,10 +177,10 @@ class KernelPredictor:
 
     def _rows(self, selection: RowSelection, slots: np.ndarray) -> tuple[Arrays, Arrays]:
         """What the kernel is shown, and the ordinary containers that the model is given."""
-        size, source = self.predictor.size, selection.new or self.ordinary | self.predictor.row_data
+        source = selection.new or self.ordinary | self.predictor.row_data
         rows = {}
         for name, array in self.ordinary.items():
-            if array.shape[:1] != (size,):
+            if name not in self.ordinary_rows:
                 rows[name] = array
             elif name in source:
                 rows[name] = (selection.new or self.ordinary)[name][slots]

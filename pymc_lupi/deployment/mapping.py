@@ -11,8 +11,9 @@ import pymc as pm
 import xarray as xr
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
-from pymc_lupi.adapter.rows.predictor import ModelPredictor, count_draws, counted, take
+from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.draws import count_draws, counted, take
 from pymc_lupi.records.rows import Arrays
 
 type Function = Callable[[xr.Dataset], Mapping]

@@ -10,11 +10,17 @@ from scipy import stats
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.distribution import fresh_copy
 from pymc_lupi.adapter.rows.outcome import term_inputs
-from pymc_lupi.adapter.rows.predictor import count_draws
 from pymc_lupi.deployment.mapping import CopyMap, DrawMap
+from pymc_lupi.inference.contraction import ConditionalProposal, conditional_log_densities
+from pymc_lupi.inference.draws import Draws, affordable, count_draws
+from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.rows import Arrays
+from pymc_lupi.sampler.run import Run
 
 _FALSE_ALARM = 1e-5
+# Proposals for each draw, and the share of the draws to use, until the two ends agree.
+_EFFORTS = ((8, 1.0), (48, 0.5), (256, 0.25))
+_CLOSE_ENOUGH = 0.1
 
 
 @dataclass(frozen=True)
@@ -51,6 +57,31 @@ class Projection:
                 block[:] = entries
         return mask
 
+    def contraction(
+        self, run: Run, draws: Draws, rows: int, rng: np.random.Generator
+    ) -> tuple[Estimate, Estimate] | None:
+        """Estimates of κ_T from below and from above, or None if it cannot be estimated."""
+        dropped, compiled = self.columns, self.always
+        if dropped is None:
+            return None
+        # One replicate in four shapes the proposal, and the others are scored with it.
+        weights, shaping = np.exp(run.log_weights), run.replicate % 4 == 0
+        if not 0 < weights[shaping].sum() < weights.sum():
+            return None
+        proposal = ConditionalProposal.fit(run.positions[shaping], weights[shaping], dropped)
+        weights[shaping] = 0
+        count = affordable(6e6, rows, 1000, 4000)
+        scored = run.positions[rng.choice(len(weights), count, p=weights / weights.sum())]
+        for proposals, share in _EFFORTS:
+            positions = scored[: int(share * count)]
+            posterior = conditional_log_densities(
+                lambda at: np.add(*compiled.log_density(at)), positions, proposal, proposals, rng
+            )
+            low, high = map(draws.mean, posterior - self.log_conditional_prior(positions))
+            if high.value - low.value < _CLOSE_ENOUGH:
+                break
+        return low, high
+
     def log_conditional_prior(self, positions: np.ndarray) -> np.ndarray:
         """log π*(v | w) of the dropped columns, in unconstrained space."""
         terms, values = self.always.log_prior_terms(positions), self.always.to_values(positions)
@@ -72,8 +103,12 @@ class Projection:
         return self.always.function([logp])(values)[0].reshape(len(positions), -1)
 
 
-def as_projection(draw_map: DrawMap, values: Arrays) -> Projection | None:
-    """The map as a projection, if on these draws each output is a copy of its own input entry."""
+@np.errstate(all="ignore")
+def find_projection(draw_map: DrawMap, draws: Draws, rng: np.random.Generator) -> Projection | None:
+    """The map as a projection, if on prior and posterior draws it only copies entries."""
+    compiled = draw_map.always.compiled
+    prior = compiled.to_values(compiled.target.draw(200, rng))
+    values = {name: np.concatenate([prior[name], draws.values[name][:1000]]) for name in prior}
     if isinstance(draw_map.function, CopyMap):
         if draw_map.deterministics:
             return None
@@ -90,7 +125,7 @@ def as_projection(draw_map: DrawMap, values: Arrays) -> Projection | None:
         return None
     masks = {name: np.array([e not in kept for e in entries]) for name, entries in inputs.items()}
     dropped = {name: mask for name, mask in masks.items() if mask.any()}
-    return Projection(draw_map.always.compiled, dropped)
+    return Projection(compiled, dropped)
 
 
 def _entries(array: np.ndarray) -> list[bytes]:

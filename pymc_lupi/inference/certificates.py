@@ -13,7 +13,7 @@ from pymc_lupi.records.certificates import BoundCurves, Certificates
 
 
 @dataclass(frozen=True)
-class Posterior:
+class RiskAndKl:
     """All that a bound needs to know of a posterior."""
 
     risk: float
@@ -21,9 +21,9 @@ class Posterior:
 
 
 def certify(
-    never: Posterior,
-    always: Posterior,
-    lupi: Posterior | None,
+    never: RiskAndKl,
+    always: RiskAndKl,
+    lupi: RiskAndKl | None,
     *,
     n: int,
     lambdas: tuple[float, ...],
@@ -37,7 +37,7 @@ def certify(
     share = epsilon / len(lambdas)
     posteriors = {"never": never, "always": always} | ({"lupi": lupi} if lupi else {})
 
-    def curve(bound: Callable[..., float], of: Posterior, grid: Sequence[float]) -> tuple:
+    def curve(bound: Callable[..., float], of: RiskAndKl, grid: Sequence[float]) -> tuple:
         return tuple(bound(of.risk, of.kl, n=n, lam=lam, epsilon=share) for lam in grid)
 
     def curves(grid: Sequence[float]) -> dict[str, tuple[float, ...]]:
@@ -55,6 +55,21 @@ def certify(
         )
         for lam in lambdas
     )
+
+    def tighter(name: str) -> bool:
+        """Theorem 2, or Corollary 1 for the deployed posterior. No vacuous bound is tighter."""
+        if len(lambdas) > 1:  # The theorems are for one λ, and here each bound has its own.
+            return best[f"{name}_upper"] < best["never_upper"]
+        gaps = never.risk - posteriors[name].risk, posteriors[name].kl - never.kl
+        return best[f"{name}_upper"] < 1 and bounds.always_is_tighter(*gaps, lam=lambdas[0])
+
+    def separated(name: str) -> bool:
+        """Theorem 3, or Corollary 2 for the deployed posterior."""
+        if len(lambdas) > 1:
+            return reliable and best[f"{name}_upper"] < best["never_lower"]
+        both = never.risk, never.kl, posteriors[name].risk, posteriors[name].kl
+        return reliable and bounds.separated(*both, n=n, lam=lambdas[0], epsilon=share)
+
     grid = tuple(sorted({*lambdas, *(n * 2.0 ** np.arange(-6, 5.1, 0.25)).tolist()}))
     drawn = curves(grid)
     return Certificates(
@@ -65,16 +80,16 @@ def certify(
         never_lower=best["never_lower"],
         always_upper=best["always_upper"],
         lupi_upper=best.get("lupi_upper"),
-        separated=reliable and best["always_upper"] < best["never_lower"],
+        separated=separated("always"),
         assumptions=assumptions,
         approximate=not (reliable and unbiased),
         best_lambdas={name: lambdas[tried[name].index(best[name])] for name in best},
         risks={name: posterior.risk for name, posterior in posteriors.items()},
         kls={name: posterior.kl for name, posterior in posteriors.items()},
-        theorem_2=best["always_upper"] < best["never_upper"],
+        theorem_2=tighter("always"),
         theorem_3_sufficient=reliable and sufficient,
-        corollary_1=best["lupi_upper"] < best["never_upper"] if lupi else None,
-        corollary_2=reliable and best["lupi_upper"] < best["never_lower"] if lupi else None,
+        corollary_1=tighter("lupi") if lupi else None,
+        corollary_2=separated("lupi") if lupi else None,
         curves=BoundCurves(
             lambdas=grid,
             never_upper=drawn["never_upper"],

@@ -8,7 +8,7 @@ Wilson (1927), "Probable inference, the law of succession, and statistical infer
 
 import math
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy import stats
@@ -17,7 +17,7 @@ from pymc_lupi.bounds import paired_lower_bound
 from pymc_lupi.inference.units import Units
 from pymc_lupi.records.gain import LOG_SCORE, Gain, PlainScore
 
-type Method = Literal["loo", "leave_group_out", "kfold", "holdout"]
+type Scheme = Literal["loo", "leave_group_out", "kfold", "holdout"]
 
 LEVEL = 0.95
 _INFLUENCE_UNITS = 400
@@ -35,31 +35,36 @@ class Scores:
     influence: np.ndarray | None = None
     """See :func:`influence`."""
     refitted: int = 0
+    unsteady: np.ndarray | None = None
+    """The rows whose score is an average over PI that has not settled."""
 
     @classmethod
     def joined(cls, blocks: list["Scores"]) -> "Scores":
         """Blocks of rows that the same draws scored, whose Monte Carlo errors may all add up."""
-        errors = [block.errors for block in blocks if block.errors is not None]
         return cls(
             np.concatenate([block.values for block in blocks]),
-            np.concatenate(errors) if errors else None,
+            _joined([block.errors for block in blocks]),
             sum(math.sqrt(block.noise) for block in blocks) ** 2,
+            unsteady=_joined([block.unsteady for block in blocks]),
         )
 
     def with_refit(self, rows: np.ndarray, refit: "Scores") -> "Scores":
         """These scores, with those of the masked rows replaced."""
-        values, errors = self.values.copy(), None
-        values[rows] = refit.values
-        if self.errors is not None:
-            errors = self.errors.copy()
-            errors[rows] = refit.errors
+        by_row: dict[str, Any] = {}
+        for name in ("values", "errors", "unsteady"):
+            if (array := getattr(self, name)) is not None:
+                by_row[name] = array.copy()
+                by_row[name][rows] = getattr(refit, name)
         return replace(
             self,
-            values=values,
-            errors=errors,
+            **by_row,
             noise=self.noise + refit.noise,
             refitted=self.refitted + int(rows.sum()),
         )
+
+
+def _joined(parts: list[Any]) -> np.ndarray | None:
+    return None if parts[0] is None else np.concatenate(parts)
 
 
 @dataclass(frozen=True)
@@ -77,7 +82,7 @@ class Design:
     """How rows were scored, which decides the interval of a gain."""
 
     metric: str
-    method: Method
+    method: Scheme
     units: Units
     plain: Literal["error_rate", "rmse"] | None = None
     scale: float = 1.0

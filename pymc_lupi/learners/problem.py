@@ -10,12 +10,16 @@ from pymc_lupi.adapter.model.compiled import CompiledModel, compile_model
 from pymc_lupi.adapter.rows.outcome import check_same_rows, describe_outcome, find_target
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.bounds import check_lambda
-from pymc_lupi.deployment.declared import Deployment, KernelDeployment, build_deployment
+from pymc_lupi.deployment.by_kernel import KernelDeployment
+from pymc_lupi.deployment.by_map import MapDeployment
 from pymc_lupi.deployment.mapping import NoMapError
+from pymc_lupi.deployment.marginalization import Marginalization
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.side import Side, build_side, choose_loss, risk_lambda
+
+type ModelDeployment = MapDeployment | KernelDeployment
 
 
 @dataclass(frozen=True)
@@ -34,7 +38,7 @@ class Problem:
     privileged: tuple[str, ...]
     differing: tuple[str, ...]
     """Row-wise containers of both models whose always-PI values differ, and so may hold PI."""
-    deployment: Deployment | None
+    deployment: ModelDeployment | None
     no_map: str | None
     warnings: tuple[str, ...]
 
@@ -46,7 +50,7 @@ class Problem:
     @property
     def deployed(self) -> Side:
         """The side whose model makes the deployed prediction."""
-        return self.always if isinstance(self.deployment, KernelDeployment) else self.never
+        return self.always if self.deployment and self.deployment.averages else self.never
 
     @property
     def observed_privileged(self) -> tuple[str, ...]:
@@ -96,11 +100,13 @@ def build_problem(
         for predictor, given in zip(predictors, (pair.never, pair.always), strict=True)
     )
     differing = _differing(never.predictor, always.predictor, pair.carried)
-    deployment, no_map = None, None
+    deployment: ModelDeployment | None = None
+    no_map, sides = None, (never.predictor, always.predictor, (*privileged, *differing))
     try:
-        deployment = build_deployment(
-            pair.deploy, never.predictor, always.predictor, (*privileged, *differing), pair.carried
-        )
+        if isinstance(pair.deploy, Marginalization):
+            deployment = KernelDeployment.build(pair.deploy, *sides)
+        else:
+            deployment = MapDeployment.build(pair.deploy, *sides, pair.carried)
     except NoMapError as error:
         no_map = str(error)
     return Problem(
@@ -115,7 +121,8 @@ def build_problem(
         differing=differing,
         deployment=deployment,
         no_map=no_map,
-        warnings=_warnings(pair, compiled[0], compiled[1], risk_lam) + _unknown_outcome(deployment),
+        warnings=_warnings(pair, compiled[0], compiled[1], risk_lam)
+        + (deployment.warnings if deployment else ()),
     )
 
 
@@ -180,19 +187,6 @@ def _differing(
         if name in never.compiled.data
         and name not in (*carried, always.target.alias)
         and not np.array_equal(never.data[name], values)
-    )
-
-
-def _unknown_outcome(deployment: Deployment | None) -> tuple[str, ...]:
-    """A bare Risk or Potential does not say which container to hide from a kernel."""
-    if not isinstance(deployment, KernelDeployment):
-        return ()
-    target, shown = deployment.model.target, list(deployment.ordinary)
-    if target.outcome or target.parameters or not shown:
-        return ()
-    return (
-        f"The kernel is shown {shown}. If it reads the outcome among those, the gain and the "
-        "deployed model's bound are false: give lupi.Risk its prediction=, which hides it.",
     )
 
 

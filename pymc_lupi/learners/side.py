@@ -12,17 +12,17 @@ from pymc_lupi.adapter.rows.bounded_loss import (
     loss_tensor,
     prepare_loss,
 )
-from pymc_lupi.adapter.rows.outcome import RISK
-from pymc_lupi.adapter.rows.predictor import ModelPredictor, Predictive, RowSelection, counted, take
+from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.adapter.rows.risk import declared_risk
 from pymc_lupi.adapter.rows.terms import RowTerms, split_by_row
 from pymc_lupi.errors import LupiError
 from pymc_lupi.graphs.rebuilding import as_tensor
-from pymc_lupi.learners.draws import affordable
+from pymc_lupi.inference.draws import affordable, counted, take
+from pymc_lupi.inference.predictive import RISK, Predictive
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.losses import Loss, resolve_loss, zero_one
-from pymc_lupi.records.rows import Arrays
+from pymc_lupi.records.rows import Arrays, RowSelection
 
 
 @dataclass(frozen=True)
@@ -45,10 +45,14 @@ class Side:
         """The outputs from which the bounded loss is computed."""
         return self.loss.needs if self.loss else (RISK,)
 
+    def outcomes(self, selection: RowSelection) -> np.ndarray:
+        """The target's values in those rows."""
+        return self.predictor.outcomes(selection)
+
     def losses(self, outputs: Arrays, selection: RowSelection) -> np.ndarray:
         """The bounded loss, as (draws, rows)."""
         if self.loss:
-            return self.loss(outputs, self.predictor.outcomes(selection))
+            return self.loss(outputs, self.outcomes(selection))
         return in_unit_range(outputs[RISK], f"Risk {self.predictor.target.name!r}")
 
     def gibbs_losses(

@@ -1,95 +1,76 @@
-"""From a compiled model to a fit."""
+"""A PyMC model as a learner: it is fitted by SMC, and rows are left out by weights."""
 
-import hashlib
-from dataclasses import asdict
-from typing import Any
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
-from numpy.typing import NDArray
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
-from pymc_lupi.adapter.model.limits import posterior_doubts
-from pymc_lupi.adapter.traces.building import build_trace
-from pymc_lupi.adapter.traces.cross_check import pymc_evidence
-from pymc_lupi.adapter.traces.given import trace_positions
+from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.learners.fitted import Fitted, LiveFit
-from pymc_lupi.learners.options import Options, child_seed
-from pymc_lupi.learners.prior_mass import prior_mass
-from pymc_lupi.records.estimate import Estimate
-from pymc_lupi.records.fit import FitRecord
-from pymc_lupi.records.provenance import Provenance, installed_versions
-from pymc_lupi.sampler.evidence import estimate_evidence
-from pymc_lupi.sampler.job import Effort
+from pymc_lupi.inference.draws import Draws, counted
+from pymc_lupi.inference.importance import effective_size
+from pymc_lupi.inference.rows import Rows
+from pymc_lupi.learners.base import Refit
+from pymc_lupi.learners.fitting import sample_compiled
+from pymc_lupi.learners.options import Options
+from pymc_lupi.learners.side import Side
+from pymc_lupi.records.rows import Arrays, Mask
 from pymc_lupi.sampler.run import Run
 
-
-def sample_compiled(
-    compiled: CompiledModel,
-    options: Options,
-    seed: int,
-    workers: Workers,
-    *,
-    start: NDArray | None = None,
-    trace: NDArray | None = None,
-    label: str = "",
-) -> Run:
-    """The sampler's own result, with the prior as it is written."""
-
-    def mapper(function: Any, items: Any, stage: str) -> list[Any]:
-        return workers.map(function, items, f"{label}: {stage.lower()}" if label else stage)
-
-    effort = Effort(
-        options.tolerance, options.draws * options.chains, options.chains, options.budget
-    )
-    return estimate_evidence(compiled.target, effort, seed, mapper, trace=trace, start=start)
+# A refit is only for its draws, so its evidence need not be sharp.
+_REFIT_TOLERANCE = 0.05
+_START_DRAWS = 1024
 
 
-def fit_compiled(
-    compiled: CompiledModel,
-    options: Options,
-    seed: int,
-    workers: Workers,
-    *,
-    trace: Any = None,
-    start: NDArray | None = None,
-    label: str = "",
-    cross_check: bool = False,
-) -> Fitted:
-    """Sample, divide by the prior's integral where that is not 1, and build the trace."""
-    given = None if trace is None else trace_positions(compiled, trace)
-    prior = prior_mass(compiled, options, child_seed(seed, "prior"))
-    run = sample_compiled(compiled, options, seed, workers, start=start, trace=given, label=label)
-    mass = prior.log_mass or Estimate(0.0, 0.0)
-    log_z = run.log_z.minus(mass)
-    rng = np.random.default_rng(child_seed(seed, "limits"))
-    doubts = [*posterior_doubts(compiled.target, run, rng), *run.doubts, *prior.doubts]
-    warnings = [*run.warnings, *prior.warnings]
-    rng = np.random.default_rng(child_seed(seed, "trace"))
-    tree, trimmed = build_trace(compiled, run, log_z, options.draws, options.chains, rng)
-    peer, problems = pymc_evidence(compiled, mass, seed) if cross_check else (None, [])
-    record = FitRecord(
-        log_z=log_z,
-        reliable=not doubts,
-        warnings=(*doubts, *warnings, *trimmed, *problems),
-        unbiased=run.unbiased and not prior.measured,
-        log_prior_mass=prior.log_mass,
-        mean_log_likelihood=run.mean(run.log_likelihood),
-        kl=run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0)),
-        parameters=compiled.dim,
-        observed={name: _digest(values) for name, values in compiled.observed.items()},
-        health=run.health,
-        cross_check=peer,
-        provenance=Provenance(
-            seed, asdict(options) | {"backend": compiled.target.backend}, installed_versions()
-        ),
-        trace=tree,
-    )
-    return Fitted(record, LiveFit(compiled, run))
+@dataclass(frozen=True)
+class SmcLearner:
+    """A :class:`~pymc_lupi.learners.base.Learner` of one side of a pair."""
+
+    truth: Side
+    predictor: ModelPredictor
+    options: Options
+    privileged: Arrays | None
+    """The PI that the model was built on. The baseline has none, and ignores the placebo's."""
+    stage: Callable[[Arrays, Mask, np.random.Generator], Arrays] | None
+    """Gives the containers that a first stage learns from the PI of the masked rows."""
+
+    def prepared(self, rows: Rows, train: Mask, rng: np.random.Generator) -> "SmcLearner":
+        """The model with the placebo's PI, and its first stage's results, in its containers."""
+        own = rows.privileged if self.privileged is None else self.privileged
+        changes = {
+            name: a
+            for name, a in rows.privileged.items()
+            if a is not own.get(name) and name in self.predictor.data and np.isfinite(a).all()
+        }
+        changes |= self.stage(rows.privileged, train, rng) if self.stage else {}
+        return replace(self, predictor=self.predictor.with_data(changes))
+
+    def fit(self, train: Mask, count: int, seed: int, near: Draws | None) -> Refit:
+        """A first stage can move the posterior anywhere, so its refits start from the prior."""
+        compiled = self.truth.terms.fitted_on(train, self.predictor.changes)
+        options = replace(self.options, tolerance=max(self.options.tolerance, _REFIT_TOLERANCE))
+        start = None if near is None or self.stage else near.positions[:_START_DRAWS]
+        return partial(_refit, compiled, options, seed, count, start)
+
+    def log_likelihood(self, values: Arrays) -> np.ndarray:
+        """All of each row's terms, as (draws, rows)."""
+        return self.truth.terms.log_likelihood(values, self.predictor.changes)
 
 
-def _digest(values: NDArray) -> str:
-    """The same for the same numbers in any order, shape or type."""
-    return hashlib.sha256((np.sort(values.astype(float), axis=None) + 0.0).tobytes()).hexdigest()[
-        :16
-    ]
+def _refit(
+    compiled: CompiledModel, options: Options, seed: int, count: int, start: np.ndarray | None
+) -> tuple[Draws, tuple[str, ...]]:
+    run = sample_compiled(compiled, options, seed, Workers.inline(), start=start)
+    return resample_run(compiled, run, count, np.random.default_rng(seed)), run.doubts
+
+
+def resample_run(compiled: CompiledModel, run: Run, count: int, rng: np.random.Generator) -> Draws:
+    """Resample a run by its raw weights."""
+    index = run.resample(count, rng)
+    ess = float(effective_size(run.log_weights)) if run.log_z.mcse else math.inf
+    positions = run.positions[index]
+    values = counted(compiled.to_values(positions), count)
+    return Draws(positions, values, run.log_likelihood[index], ess)

@@ -46,6 +46,15 @@ class TableEncoder:
                 encoded["x_star"] = x_star
         return self._finish(encoded)
 
+    def labelled(self, rows: TableLike) -> tuple[Arrays, np.ndarray]:
+        """The features and the target of the rows that have a target, and which those are."""
+        table, target = self._read(rows, every_row=True), self.record.target
+        known = has_target(table, table.find(target.name))
+        if not known.any():
+            raise LupiError(f"None of the rows has a value of {target.name!r} to score.")
+        table = table.take(known)
+        return self._finish({"x": self._features(table), "y": encode_target(table, target)}), known
+
     def _read(self, rows: TableLike, *, every_row: bool) -> Table:
         names = [self.record.target.name, *(column.name for column in self.record.features)]
         table = read_table(rows, encoding=self.record.encoding, expected=names, every_row=every_row)

@@ -9,6 +9,7 @@ import numpy as np
 from pymc_lupi.deployment.marginalization import marginalize
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.pair import Pair
+from pymc_lupi.learners.problem import model_of
 from pymc_lupi.methods.builders import build, builder_call
 from pymc_lupi.methods.new_rows import TableEncoder
 from pymc_lupi.records.table import TableRecord, listing
@@ -38,6 +39,14 @@ class TablePair(Pair):
     x: np.ndarray
     x_star: np.ndarray
     y: np.ndarray
+    _built: tuple[Any, ...] = ()
+
+    def __post_init__(self) -> None:
+        """The recipe predicts as the models that were built do, so it goes if one is replaced."""
+        parts = model_of(self.never, "never"), model_of(self.always, "always"), self.deploy
+        object.__setattr__(self, "_built", self._built or parts)
+        if any(now is not then for now, then in zip(parts, self._built, strict=True)):
+            object.__setattr__(self, "table", replace(self.table, recipe=None))
 
     def edited(self, pair: Pair | None = None, **changes: Any) -> Pair:
         """Other models of the same encoded rows, which still take new rows as a table.

@@ -13,8 +13,8 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.screening import advise, joint_confidence, tied_ranks, widened
 from pymc_lupi.learners.fitted import Fitted
+from pymc_lupi.learners.fitting import fit_compiled
 from pymc_lupi.learners.options import Options, child_seed
-from pymc_lupi.learners.smc import fit_compiled
 from pymc_lupi.methods.table_pair import table_pair
 from pymc_lupi.records.gain import Gain
 from pymc_lupi.records.provenance import Provenance, installed_versions

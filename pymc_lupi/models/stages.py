@@ -12,7 +12,7 @@ from pymc_lupi.models.training import Training
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers.network import Network, fit_network
 
-type Learner = Callable[[Training], Arrays]
+type Stage = Callable[[Training], Arrays]
 
 _UNCERTIFIED = (
     "The first stage was fitted on the same rows, so no certificate holds. Pass split= to the "
@@ -26,8 +26,8 @@ class Stages:
 
     rows: Training
     source: Training
-    always: Learner
-    never: Learner | None = None
+    always: Stage
+    never: Stage | None = None
 
     def fields(self) -> dict[str, Any]:
         """What a pair needs to refit the stages in its folds and its placebo."""

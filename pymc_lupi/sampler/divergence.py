@@ -60,6 +60,9 @@ def diverging_column(
     if not (columns.size and target.differentiable):
         return None
     draws = run.positions[run.resample(1000, rng)]
+    if np.exp(run.log_weights.max()) > 0.5:
+        # An infinite evidence often leaves the weight on one particle, which has no spread.
+        draws = run.positions[rng.choice(len(run.positions), 1000)]
     size = target.space.continuous.size
     # A ray takes a few steps, and the search a small part of what the run did.
     budget = max(run.health.evaluations / 3, 3e7 / target.cost)

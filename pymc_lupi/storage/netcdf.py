@@ -61,9 +61,9 @@ def _disclosure(record: Any, groups: Collection[str]) -> str | None:
     """What a file with these groups gives away about single rows."""
     if "constant_data" in groups:
         return "every row of the data, privileged values included"
-    if "log_likelihood" not in groups:
-        return None
     features = has_training_features(getattr(record, "table", None))
+    if "log_likelihood" not in groups:
+        return "each training row's features" if features else None
     return (
         f"each row's {'features, ' * features}target and log likelihood, from which the other "
         "data can be computed, privileged values included"

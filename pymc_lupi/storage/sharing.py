@@ -16,6 +16,7 @@ import xarray as xr
 
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
+from pymc_lupi.records.predictor import PredictorRecord
 from pymc_lupi.records.ranking import RankingRecord
 from pymc_lupi.records.screening import ScreeningRecord
 from pymc_lupi.records.table import Column, TableRecord, listing
@@ -35,6 +36,11 @@ def for_sharing(record: Any) -> Any:
             return replace(record, models=models)
         case ComparisonRecord():
             return _comparison(record)
+        case PredictorRecord():
+            trace = _draws(record.trace, _shareable(record.trace, record.n))
+            if has_training_features(record.table):
+                trace.attrs["withheld"] = "the training rows' features"
+            return replace(record, trace=trace, table=record.table and _table(record.table))
         case ScreeningRecord():
             warnings = tuple(map(_redactor(record.table), record.warnings))
             return replace(record, table=_table(record.table), warnings=warnings)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from typer.testing import CliRunner
 
+import pymc_lupi as lupi
 from pymc_lupi.cli.app import app
 
 FAST = ["--seed", "1", "--cores", "1", "--tolerance", "0.05"]
@@ -52,6 +53,20 @@ def test_the_written_models_give_the_same_answer(folder, compared):
     again = json.loads(invoke("compare", folder / "models.py", *FAST, "--json").stdout)
     assert again["delta_z"] == pytest.approx(compared["delta_z"])
     assert again["gain"]["value"] == pytest.approx(compared["gain"]["value"])
+
+
+@pytest.mark.usefixtures("compared")
+@pytest.mark.parametrize("use", ["recommended", "deployed", "baseline"])
+def test_predict_uses_the_model_that_is_asked_for(folder, use):
+    predictor = getattr(lupi.load(folder / "run.nc"), use)
+    predictor.save(folder / "model.nc")
+    expected = predictor.predict({"age": [20, 80]})["no"].tolist()
+    for source in ([folder / "run.nc", "--use", use], [folder / "model.nc"]):
+        found = json.loads(invoke("predict", *source, folder / "new.csv", "--json").stdout)
+        assert [row["no"] for row in found[:2]] == pytest.approx(expected, rel=1e-9)
+    other = "baseline" if predictor.to_dict()["model"] == "deployed" else "deployed"
+    refused = invoke("predict", folder / "model.nc", folder / "new.csv", "--use", other)
+    assert (refused.exit_code, "holds only" in refused.stderr) == (2, True)
 
 
 @pytest.mark.usefixtures("compared")

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.adapter.rows.outcome import containers_read
-from pymc_lupi.adapter.rows.predictor import ModelPredictor, RowSelection
+from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.fingerprints import tells_rows_apart
-from pymc_lupi.records.rows import Arrays
+from pymc_lupi.records.rows import Arrays, RowSelection
 
 
 def read_rows(

@@ -19,11 +19,9 @@ from pymc_lupi.adapter.model.distribution import (
 from pymc_lupi.adapter.rows.risk import PREDICTION_SUFFIX, declared_risk, scored_prediction
 from pymc_lupi.errors import LupiError
 from pymc_lupi.graphs.rebuilding import as_tensor
+from pymc_lupi.inference.predictive import DRAW, RISK
 
 type LawOf = Callable[[pm.Model], tuple[Any, Any]]
-
-# Names of outputs. The space keeps them apart from any distribution's parameters.
-TERM, RISK, DRAW = "log density", "risk losses", "fresh draw"
 
 
 @dataclass(frozen=True)
@@ -150,12 +148,6 @@ def data_names(model: pm.Model, inputs: Iterable[Any]) -> list[str]:
     """The names of the containers and observed variables among the inputs."""
     found = set(inputs)
     return [data.name for data in (*model.data_vars, *model.observed_RVs) if data in found]
-
-
-def baked_rows(inputs: Iterable[Any], rows: int) -> list[np.ndarray]:
-    """The constant arrays among the inputs that have an axis of ``rows``, with that axis first."""
-    arrays = [node.data for node in inputs if isinstance(node, pt.TensorConstant)]
-    return [np.moveaxis(a, a.shape.index(rows), 0) for a in arrays if rows in a.shape]
 
 
 def check_same_rows(never: CompiledModel, always: CompiledModel, name: str) -> None:

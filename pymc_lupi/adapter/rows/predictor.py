@@ -3,74 +3,21 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Protocol
 
 import numpy as np
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
-from pymc_lupi.adapter.rows.outcome import (
-    DRAW,
-    TERM,
-    Outcome,
-    containers_read,
-    data_names,
-    term_inputs,
-)
+from pymc_lupi.adapter.rows.outcome import Outcome, containers_read, data_names, term_inputs
+from pymc_lupi.adapter.rows.schema import RowSchema
 from pymc_lupi.adapter.rows.varying_data import VaryingData
 from pymc_lupi.errors import LupiError
-from pymc_lupi.records.rows import Arrays
+from pymc_lupi.inference.draws import count_draws, counted, take
+from pymc_lupi.inference.predictive import DRAW, TERM
+from pymc_lupi.records.rows import Arrays, RowSelection
 
-NO_VARIABLE, GIVEN = "no variable", "given prediction"
+GIVEN = "given prediction"
 _CHUNK = 500_000
 """Draws times rows in one evaluation."""
-
-
-@dataclass(frozen=True)
-class RowSelection:
-    """Rows to read: ``index`` into the training rows, or into ``new`` ones."""
-
-    index: np.ndarray
-    new: Arrays | None = None
-
-    def blocks(self, size: int) -> Iterator["RowSelection"]:
-        """The same rows, at most ``size`` at a time."""
-        for start in range(0, len(self.index), size):
-            yield RowSelection(self.index[start : start + size], self.new)
-
-
-class Predictive(Protocol):
-    """Turns draws into predictions of the target."""
-
-    def read(
-        self,
-        names: Sequence[str],
-        values: Arrays,
-        selection: RowSelection,
-        rng: np.random.Generator,
-        *,
-        precise: bool = False,
-    ) -> Arrays:
-        """Each named output as (draws, rows, ...), for no more rows than the model has.
-
-        A predictor that averages over random inputs is right only on average over the draws,
-        unless it is asked to be ``precise``, which is slow.
-        """
-        ...
-
-
-def count_draws(values: Arrays) -> int:
-    """How many draws there are; a model with no free variable has one."""
-    return len(next(iter(values.values()))) if values else 1
-
-
-def counted(values: Arrays, count: int) -> Arrays:
-    """Draws that know their number even when the model has no free variable."""
-    return values or {NO_VARIABLE: np.zeros(count)}
-
-
-def take(values: Arrays, index: slice | np.ndarray) -> Arrays:
-    """The same entries of each array's first axis."""
-    return {name: array[index] for name, array in values.items()}
 
 
 @dataclass(frozen=True)
@@ -103,9 +50,14 @@ class ModelPredictor:
         return RowSelection(np.arange(self.size))
 
     @cached_property
+    def schema(self) -> RowSchema:
+        """What has one entry for each row."""
+        return RowSchema.of(self.compiled, self.target.rows)
+
+    @cached_property
     def row_data(self) -> Arrays:
-        """The containers and observed variables whose first axis is as long as the rows."""
-        return {name: a for name, a in self.data.items() if a.shape[:1] == (self.target.rows,)}
+        """The containers and observed variables that have one entry for each row."""
+        return {name: self.data[name] for name in self.schema.data}
 
     def with_data(self, changes: Arrays) -> "ModelPredictor":
         """The same model with other values in some containers."""
@@ -114,6 +66,19 @@ class ModelPredictor:
     def outcomes(self, selection: RowSelection) -> np.ndarray:
         """The target's values in those rows."""
         return (selection.new or self.data)[str(self.target.outcome)][selection.index]
+
+    def check_classes(self, selection: RowSelection, whose: str) -> None:
+        """Refuse new outcomes that are not among a categorical target's classes."""
+        if not (self.target.categorical and self.target.outcome in (selection.new or ())):
+            return
+        p = self.read(["p"], self.probe(1), self.training, np.random.default_rng(0))["p"][0]
+        y = self.outcomes(selection)
+        classes = 2 if p.ndim == y.ndim else p.shape[-1]
+        if (unknown := np.setdiff1d(y, np.arange(classes))).size:
+            raise LupiError(
+                f"{whose} {self.target.outcome!r} must hold the classes 0 to {classes - 1}, "
+                f"coded as in training, but it has {unknown[0]}."
+            )
 
     def read(
         self,
@@ -200,7 +165,7 @@ class ModelPredictor:
         are baked into the graph, or when a row has its own latent variable. A container that only
         happens to be as long as the rows, such as a Gaussian process's anchors, is left alone.
         """
-        if self.compiled.terms[self.target.name][:1] != (self.target.rows,):
+        if self.target.name not in self.schema.terms:
             return None
         candidates = self.reads(names)
         dims = self.compiled.model.named_vars_to_dims

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
-from pymc_lupi.adapter.rows.outcome import baked_rows, term_inputs
+from pymc_lupi.adapter.rows.outcome import term_inputs
 from pymc_lupi.adapter.rows.predictor import ModelPredictor, row_sums
+from pymc_lupi.adapter.rows.schema import baked_rows
 from pymc_lupi.inference.units import sum_by
 from pymc_lupi.records.rows import Arrays
 
@@ -48,8 +49,8 @@ def split_by_row(predictor: ModelPredictor, privileged: tuple[str, ...]) -> RowT
     """Match every term with the rows. A term that reads no row is left in, like a prior."""
     compiled, count = predictor.compiled, predictor.size
     rows, tangled = {}, []
-    for name, shape in compiled.terms.items():
-        if shape[:1] == (predictor.target.rows,):
+    for name in compiled.terms:
+        if name in predictor.schema.terms:
             rows[name] = np.arange(count)
         elif (observed := _observed_rows(predictor, name)) is not None:
             rows[name] = observed
@@ -60,9 +61,7 @@ def split_by_row(predictor: ModelPredictor, privileged: tuple[str, ...]) -> RowT
 
 def _reads_rows(predictor: ModelPredictor, name: str) -> bool:
     baked = baked_rows(term_inputs(predictor.compiled.model, name), predictor.size)
-    return bool(baked) or any(
-        predictor.size in predictor.data[d].shape for d in predictor.term_data(name)
-    )
+    return bool(baked or set(predictor.term_data(name)) & set(predictor.schema.touching))
 
 
 def _observed_rows(predictor: ModelPredictor, name: str) -> np.ndarray | None:

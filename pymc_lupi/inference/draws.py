@@ -5,12 +5,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pymc_lupi.adapter.model.compiled import CompiledModel
-from pymc_lupi.adapter.rows.predictor import counted, take
-from pymc_lupi.inference.importance import effective_size
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.rows import Arrays
-from pymc_lupi.sampler.run import Run
+
+NO_VARIABLE = "no variable"
 
 
 @dataclass(frozen=True)
@@ -22,15 +20,6 @@ class Draws:
     log_likelihood: np.ndarray
     ess: float
     """The effective size of the run that they were taken from."""
-
-    @classmethod
-    def of(cls, compiled: CompiledModel, run: Run, count: int, rng: np.random.Generator) -> "Draws":
-        """Resample a run by its raw weights."""
-        index = run.resample(count, rng)
-        ess = float(effective_size(run.log_weights)) if run.log_z.mcse else math.inf
-        positions = run.positions[index]
-        values = counted(compiled.to_values(positions), count)
-        return cls(positions, values, run.log_likelihood[index], ess)
 
     def __len__(self) -> int:
         return len(self.positions)
@@ -52,3 +41,18 @@ class Draws:
 def affordable(cells: float, rows: int, least: int, most: int) -> int:
     """How many draws make about ``cells`` evaluations on that many rows."""
     return int(np.clip(cells // rows, least, most))
+
+
+def count_draws(values: Arrays) -> int:
+    """How many draws there are; a model with no free variable has one."""
+    return len(next(iter(values.values()))) if values else 1
+
+
+def counted(values: Arrays, count: int) -> Arrays:
+    """Draws that know their number even when the model has no free variable."""
+    return values or {NO_VARIABLE: np.zeros(count)}
+
+
+def take(values: Arrays, index: slice | np.ndarray) -> Arrays:
+    """The same entries of each array's first axis."""
+    return {name: array[index] for name, array in values.items()}

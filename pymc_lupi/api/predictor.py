@@ -1,0 +1,144 @@
+"""A model that can be shipped."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_lupi.api.result import Result
+from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.turns import in_turn
+from pymc_lupi.learners.options import child_seed
+from pymc_lupi.methods.family import warn_of_negatives
+from pymc_lupi.methods.new_rows import TableEncoder
+from pymc_lupi.records.predictor import PredictorRecord
+
+if TYPE_CHECKING:
+    from collections.abc import Callable
+
+    from pymc_lupi.deployment.base import Forecaster
+    from pymc_lupi.learners.problem import Problem
+    from pymc_lupi.records.rows import Arrays
+
+
+class Predictor(Result[PredictorRecord]):
+    """The baseline or the deployed model of a comparison. It never reads privileged information.
+
+    Its file, and its pickle, hold the posterior draws and no PyMC model. One that came from a
+    table then predicts by itself, and any other needs ``model=``.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc_lupi as lupi
+    >>> age, lab, noise = np.random.default_rng(1).normal(size=(3, 60))
+    >>> rows = {"age": age, "lab": lab, "y": age + lab + noise}
+    >>> pair = lupi.from_table(rows, target="y", privileged="lab", method="drop")
+    >>> lupi.compare(pair, random_seed=1, progressbar=False).recommended.save("model.nc")
+    >>> list(lupi.load("model.nc").predict({"age": [0.5]}))
+    ['mean', 'lower', 'upper']
+    """
+
+    def __init__(self, record: PredictorRecord, problem: Problem | None = None) -> None:
+        super().__init__(record)
+        self._problem = problem
+
+    def __reduce__(self) -> tuple[type, tuple[PredictorRecord]]:
+        """The models stay behind, since they hold the training rows and their PI."""
+        return Predictor, (self.record,)
+
+    @in_turn()
+    def predict(self, rows: Any, *, model: Any = None) -> pd.DataFrame:
+        """Predict the target of each row.
+
+        Parameters
+        ----------
+        rows : DataFrame or dict
+            Keyed by the names of the ordinary ``pm.Data`` containers. For a pair from a table or
+            from ``lupi.models``, rows in the form that it was built from.
+        model : pymc.Model or Pair, optional
+            After loading, unless it came from a table: the never-PI model, or the pair.
+
+        Returns
+        -------
+        DataFrame
+            One column of probabilities for each class, or else ``mean`` with the ``lower`` and
+            ``upper`` ends of a 95% interval for the outcome.
+        """
+        record = self.record
+        forecaster, encode = self._forecaster(model)
+        seed = child_seed(record.provenance.seed, "predict")
+        columns: dict[Any, np.ndarray] = forecaster.predict(encode(rows) if encode else rows, seed)
+        target = record.table.target if record.table else None
+        if (p := columns.get("p")) is not None:
+            labels = record.classes or (target and target.levels) or range(p.shape[-1])
+            columns = dict(zip(labels, np.moveaxis(p, -1, 0), strict=True))
+        elif target and target.kind == "number":
+            columns = {name: target.center + target.scale * a for name, a in columns.items()}
+            warn_of_negatives(target, columns["mean"])
+        count, *outputs = next(iter(columns.values())).shape
+        index = _index(rows, count)
+        if outputs:
+            levels = [index, range(math.prod(outputs))]
+            index = pd.MultiIndex.from_product(levels, names=["row", "output"])
+        return pd.DataFrame({name: array.ravel() for name, array in columns.items()}, index=index)
+
+    @in_turn()
+    def log_score(self, rows: Any, *, model: Any = None) -> pd.Series:
+        """The log predictive density of each row's target, in the target's own units.
+
+        Parameters
+        ----------
+        rows : DataFrame or dict
+            As for :meth:`predict`, with the target too. In a table, a row without it gets NaN.
+        model : pymc.Model or Pair, optional
+            As for :meth:`predict`.
+
+        Returns
+        -------
+        Series
+            Higher is better. For classes and counts, it is the log of a probability.
+        """
+        record = self.record
+        if model is None and self._problem and record.posterior == "gibbs":
+            # In the models that were fitted, a loss has replaced the density.
+            model = self._problem.pair
+        forecaster, encode = self._forecaster(model)
+        seed = child_seed(record.provenance.seed, "log score")
+        if isinstance(encode, TableEncoder):
+            encoded, known = encode.labelled(rows)
+            scores = np.full(len(known), np.nan)
+            scores[known] = forecaster.log_score(encoded, seed)
+        else:
+            scores = forecaster.log_score(encode(rows) if encode else rows, seed)
+        if record.table and record.table.target.kind == "number":
+            scores -= math.log(record.table.target.scale)
+        return pd.Series(scores, _index(rows, len(scores)), name="log_score")
+
+    def _forecaster(self, model: Any) -> tuple[Forecaster, Callable[[Any], Arrays] | None]:
+        """What predicts, and what turns the user's rows into its arrays."""
+        record, table = self.record, self.record.table
+        if withheld := record.trace.attrs.get("withheld"):
+            raise LupiError(
+                f"This result was saved with share=True, which left out {withheld}, so it cannot "
+                "predict. Use a file that was saved without it."
+            )
+        from pymc_lupi.learners.forecasting import ModelForecaster
+
+        if model is None and table and (table.recipe is not None or not self._problem):
+            from pymc_lupi.methods.table_pair import restore_pair
+
+            model = restore_pair(table)
+        if model is None and self._problem:
+            forecaster = ModelForecaster.live(record, self._problem)
+        else:
+            forecaster = ModelForecaster.restored(record, model)
+        return forecaster, forecaster.pair.encode or (TableEncoder(table) if table else None)
+
+
+def _index(rows: Any, count: int) -> pd.Index:
+    own = isinstance(rows, pd.DataFrame) and len(rows) == count
+    return rows.index if own else pd.RangeIndex(count)

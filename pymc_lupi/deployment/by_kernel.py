@@ -1,0 +1,156 @@
+"""Deployment of the always-PI model itself, averaged over a kernel for its PI."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from pymc_lupi.adapter.rows.outcome import term_inputs
+from pymc_lupi.adapter.rows.predictor import ModelPredictor, needs_containers
+from pymc_lupi.deployment.base import CrossFitted
+from pymc_lupi.deployment.kernel_predictor import KernelPredictor
+from pymc_lupi.deployment.leaks import refuse_leaks
+from pymc_lupi.deployment.marginalization import Marginalization
+from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.draws import Draws, affordable, take
+from pymc_lupi.inference.predictive import NOISE, TERM, Predictive
+from pymc_lupi.inference.units import Units
+from pymc_lupi.records.comparison import DeploymentRecord
+from pymc_lupi.records.rows import Arrays, Mask, RowSelection
+from pymc_lupi.sampler.run import Run
+
+
+@dataclass(frozen=True)
+class KernelDeployment:
+    """A :class:`~pymc_lupi.deployment.base.Deployment` by :func:`marginalize`."""
+
+    model: ModelPredictor
+    known: list[ModelPredictor]
+    marginalization: Marginalization
+    ordinary: Arrays
+    hidden: frozenset[str | None]
+    """The names of the outcomes, which no kernel is shown."""
+    privileged: tuple[str, ...]
+    movable: list[str] | None
+    averages = True
+    fixed = False
+    draw_map = None
+
+    @classmethod
+    def build(
+        cls,
+        deploy: Marginalization,
+        never: ModelPredictor,
+        always: ModelPredictor,
+        privileged: tuple[str, ...],
+    ) -> "KernelDeployment":
+        """Check that the kernel can replace all the PI, and try it once."""
+        read = tuple(name for name in always.reads([TERM]) if name in privileged)
+        if not read:
+            raise LupiError(
+                "lupi.marginalize replaces the PI that the target reads, but the always-PI model's "
+                'target reads none from a container. Wrap it: x_star = pm.Data("x_star", x_star).'
+            )
+        refuse_leaks(_latents_read(always), never, always, privileged)
+        hidden = {n for p in (never, always) for n in (p.target.outcome, p.target.alias)}
+        if always.target.losses is not None and always.target.parameters:
+            # A Risk's outcomes are among the containers that no prediction reads.
+            predictive = {n for p in (never, always) for n in p.reads(list(p.target.parameters))}
+            hidden |= set(always.reads([TERM])) - predictive - set(privileged)
+        ordinary = {n: a for n, a in always.compiled.data.items() if n not in privileged}
+        ordinary = {n: a for n, a in (never.compiled.data | ordinary).items() if n not in hidden}
+        movable = always.row_inputs([TERM])
+        built = cls(always, [never, always], deploy, ordinary, frozenset(hidden), read, movable)
+        trial = replace(built.shipped, draws=1, movable=None)
+        trial.read([TERM], always.probe(), always.training, np.random.default_rng(0), precise=True)
+        return built
+
+    @property
+    def learned(self) -> bool:
+        """Whether the kernel was learned from the training rows."""
+        return self.marginalization.fit is not None
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """A bare Risk or Potential does not say which container to hide from a kernel."""
+        target, shown = self.model.target, list(self.ordinary)
+        if target.outcome or target.parameters or not shown:
+            return ()
+        return (
+            f"The kernel is shown {shown}. If it reads the outcome among those, the gain and the "
+            "deployed model's bound are false: give lupi.Risk its prediction=, which hides it.",
+        )
+
+    def deploy(self, always: ModelPredictor, train: Mask) -> KernelPredictor:
+        """See :class:`~pymc_lupi.deployment.base.Deployment`."""
+        kernel, fit = self.marginalization.kernel, self.marginalization.fit
+        if fit is not None:
+            rows = self.ordinary | always.data
+            kernel = fit({name: rows[name] for name in rows if name not in self.hidden}, train)
+        if not callable(kernel):
+            raise LupiError("marginalize(fit=...) must return a function kernel(rows, rng).")
+        names = self._ordinary_rows, self.privileged, self.movable
+        return KernelPredictor(always, kernel, self.marginalization.draws, self.ordinary, *names)
+
+    def out_of_sample(
+        self, always: ModelPredictor, units: Units, rng: np.random.Generator
+    ) -> Predictive:
+        """See :class:`~pymc_lupi.deployment.base.Deployment`."""
+        whole = self.deploy(always, np.ones(always.size, dtype=bool))
+        if not self.learned:
+            return whole
+        if hasattr(whole.kernel, "leave_one_out") and not units.grouped:
+            return replace(whole, leave_one_out=True)
+        return CrossFitted.of(partial(self.deploy, always), units, rng)
+
+    def deployed_draws(self, values: Arrays) -> Arrays:
+        """The always-PI draws, without the latent variables that stand for rows of PI."""
+        unread = set(self.model.schema.latents) - set(_latents_read(self.model))
+        return {n: a for n, a in values.items() if not (n.endswith("_unobserved") or n in unread)}
+
+    def log_likelihood(
+        self, values: Arrays, units: Units, rng: np.random.Generator
+    ) -> tuple[np.ndarray, float]:
+        """−λ·r∘T at an affordable number of the first draws, and the error that they share."""
+        model = self.model
+        count = affordable(8e6, model.size * self.marginalization.draws, 16, 1000)
+        predictor, first = self.out_of_sample(model, units, rng), take(values, slice(count))
+        found = predictor.read([TERM], first, model.training, rng, precise=True)
+        return found[TERM].sum(axis=1), float(np.linalg.norm(found[NOISE]))
+
+    def contraction(
+        self, run: Run, draws: Draws, rng: np.random.Generator
+    ) -> tuple[DeploymentRecord, None]:
+        """The kind of map. Its κ_T is not estimated."""
+        return DeploymentRecord("marginalization", (), ()), None
+
+    @cached_property
+    def shipped(self) -> KernelPredictor:
+        """What reads new rows from the deployed draws: its kernel has learned from every row."""
+        return self.deploy(self.model, np.ones(self.model.size, dtype=bool))
+
+    def forecast(
+        self, names: Sequence[str], values: Arrays, selection: RowSelection, seed: int
+    ) -> Arrays:
+        """The outputs for new rows, from the deployed draws."""
+        return self.shipped.forecast(names, values, selection, seed)
+
+    def inputs(self, names: Sequence[str], feature: str) -> tuple[list[str], list[str]]:
+        """The containers that new rows must fill, and those that the kernel may want too."""
+        needed = self.model.row_inputs(names)
+        if needed is None or self.movable is None:
+            raise needs_containers(feature, "always-PI")
+        return [name for name in needed if name not in self.privileged], self._ordinary_rows
+
+    @property
+    def _ordinary_rows(self) -> list[str]:
+        never, always = self.known
+        return [n for n in self.ordinary if n in (always if n in always.data else never).row_data]
+
+
+def _latents_read(always: ModelPredictor) -> list[str]:
+    """The variables with one entry for each row that the target reads."""
+    model = always.compiled.model
+    read = set(term_inputs(model, always.target.name))
+    return [name for name in always.schema.latents if model[name] in read]
