@@ -44,7 +44,7 @@ class PredictorRecord:
         marks = {name: source[name].attrs if name in source else {} for name in draws}
         kept = {n: draws[n].assign_attrs(marks[n]) for n in draws if not marks[n].get("private")}
         trace = xr.DataTree.from_dict({"posterior": xr.Dataset(kept, attrs=draws.attrs)})
-        if record.lupi is not None and marginalized == averaged:
+        if record.lupi is not None and (record.table or marginalized == averaged):
             trace.attrs = dict(record.lupi.attrs)
         return cls(
             model=model,

@@ -38,8 +38,8 @@ def for_sharing(record: Any) -> Any:
             return _comparison(record)
         case PredictorRecord():
             trace = _draws(record.trace, _shareable(record.trace, record.n))
-            if has_training_features(record.table):
-                trace.attrs["withheld"] = "the training rows' features"
+            if secret := _recipe_secret(record.table):
+                trace.attrs["withheld"] = secret
             return replace(record, trace=trace, table=record.table and _table(record.table))
         case ScreeningRecord():
             warnings = tuple(map(_redactor(record.table), record.warnings))
