@@ -5,12 +5,12 @@ Scan, log-sum-exp and indexing by a parameter. Those get rules here.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 import pytensor.tensor as pt
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph import Apply, Variable
-from pytensor.graph.replace import _vectorize_node
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
@@ -19,6 +19,7 @@ from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, X
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
 
+from pymc_lupi.graphs.internals import outer_places, vectorize_node
 from pymc_lupi.graphs.rebuilding import inline, inner_graph, lower, rebuild
 
 
@@ -28,10 +29,10 @@ def batched_like(variable: Variable) -> Variable:
 
 
 def batch(
-    outputs: Sequence[Variable], replace: Mapping[Variable, Variable], count: Variable
+    outputs: Sequence[Variable], batched: Mapping[Variable, Variable], count: Variable
 ) -> list[Variable]:
     """The outputs for ``count`` particles. An output that no particle affects gains no axis."""
-    return rebuild(outputs, replace, partial(_batch_node, count=count))
+    return rebuild(outputs, batched, partial(_batch_node, count=count))
 
 
 def _grew(old: Variable, new: Variable) -> bool:
@@ -64,15 +65,12 @@ def _batch_node(node: Apply, inputs: list[Variable], count: Variable) -> Sequenc
         return [pt.logsumexp(inputs[0], axis=[axis + 1 for axis in op.axis])]
     if isinstance(op, XLogY | XLog1PY | LogAddExp):
         rank = node.outputs[0].ndim
-        return [
-            op(*(_align(new, rank) if big else new for new, big in zip(inputs, grew, strict=True)))
-        ]
+        return [op(*(_align(x, rank) if big else x for x, big in zip(inputs, grew, strict=True)))]
     if isinstance(op, SymbolicOp) and not isinstance(op, Softmax | LogSoftmax):
         return inline(node, inputs, partial(_batch_node, count=count))
     if isinstance(op, Subtensor | AdvancedSubtensor) and _indexes_by_parameter(node, grew):
         return [_batch_index(inputs[0], inputs[1], grew[0], count)]
-    result = _vectorize_node(op, node, *inputs)
-    return result.outputs if isinstance(result, Apply) else result
+    return vectorize_node(node, inputs)
 
 
 def _align(batched: Variable, rank: int) -> Variable:
@@ -115,7 +113,7 @@ def _batch_index(table: Variable, index: Variable, own_table: bool, count: Varia
 
 def _batch_scan(node: Apply, inputs: list[Variable], count: Variable) -> list[Variable]:
     """One loop over time whose state holds every particle."""
-    op, info = node.op, node.op.info
+    info = node.op.info
     if info.as_while or info.n_mit_mot or _grew(node.inputs[0], inputs[0]):
         raise NotImplementedError("The length of a Scan differs between particles")
     olds, news = list(node.inputs), list(inputs)
@@ -129,16 +127,12 @@ def _batch_scan(node: Apply, inputs: list[Variable], count: Variable) -> list[Va
             news[at] = pt.swapaxes(news[at], 0, 1)
 
     inner_inputs, inner_outputs = inner_graph(node)
-    outer_of = op.get_oinp_iinp_iout_oout_mappings()["outer_inp_from_inner_inp"]
-    fresh = [
-        batched_like(each) if grew[outer_of[at]] else each for at, each in enumerate(inner_inputs)
-    ]
+    places = outer_places(node)
+    fresh = [batched_like(x) if grew[places[at]] else x for at, x in enumerate(inner_inputs)]
     inner_count = count.type()
-    replace = dict(zip(inner_inputs, fresh, strict=True))
-    results = batch(lower(inner_outputs), replace, inner_count)
+    results = batch(lower(inner_outputs), dict(zip(inner_inputs, fresh, strict=True)), inner_count)
     results = [_spread(*pair, inner_count) for pair in zip(inner_outputs, results, strict=True)]
-    wider = type(info)(**{**vars(info), "n_non_seqs": info.n_non_seqs + 1})
-    loop = Scan([*fresh, inner_count], results, wider)
+    loop = Scan([*fresh, inner_count], results, replace(info, n_non_seqs=info.n_non_seqs + 1))
     outputs = loop(*news, count, return_list=True)
     timed = len(outputs) - info.n_untraced_sit_sot
     return [pt.swapaxes(each, 0, 1) for each in outputs[:timed]] + outputs[timed:]

@@ -17,6 +17,7 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.type import TensorType
 
 from pymc_lupi.graphs.batching import batch, batched_like
+from pymc_lupi.graphs.internals import FAST_REWRITES, OBJECT_MODE_WARNING
 from pymc_lupi.graphs.interpreter import Interpreter
 from pymc_lupi.graphs.rebuilding import rebuild
 from pymc_lupi.graphs.shortcuts import simplify
@@ -57,16 +58,15 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
     prepared, inputs, outputs = _hoist(outputs, moving)
     prepare = Interpreter(graph.fixed, prepared)
     if backend == "numpy":
-        stages = ("canonicalize", "stabilize", "specialize")
-        run = Interpreter([*moving, *inputs], rewrite_graph(outputs, include=stages, clone=True))
-        return Engine(backend, prepare, run)
+        outputs = rewrite_graph(outputs, include=FAST_REWRITES, clone=True)
+        return Engine(backend, prepare, Interpreter([*moving, *inputs], outputs))
     if backend == "numba":
         from pymc_lupi.graphs.logistic import with_series  # Importing Numba is slow.
 
         outputs = with_series(outputs)
     with warnings.catch_warnings():
         # An operation that Numba cannot compile runs faster through NumPy.
-        warnings.filterwarnings("error", "Numba will use object mode")
+        warnings.filterwarnings("error", OBJECT_MODE_WARNING)
         function = pytensor.function(
             [*moving, *inputs],
             outputs,
@@ -151,9 +151,8 @@ def _stays_inside(variable: Variable) -> bool:
     if not isinstance(variable.type, TensorType) or isinstance(op, Alloc):
         return True
     short = all(length is not None and length < 8 for length in variable.type.shape)
-    return isinstance(getattr(op, "scalar_op", None), Second) or (
-        short and variable.dtype == "int64"
-    )
+    filled = isinstance(getattr(op, "scalar_op", None), Second)
+    return filled or (short and variable.dtype == "int64")
 
 
 def _in_round_batches(function: Callable[..., Any], varying: int) -> Callable[..., list[Any]]:

@@ -12,6 +12,7 @@ from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 
 from pymc_lupi.graphs.engines import Graph
+from pymc_lupi.graphs.internals import LIBRARY_MODULES
 from pymc_lupi.graphs.interpreter import Interpreter
 
 CHUNK_ELEMENTS = 2**16
@@ -59,5 +60,5 @@ def measure_footprint(graph: Graph, arrays: Sequence[NDArray], fixed: Sequence[A
 
 def _runs_in_python(op: Op) -> bool:
     op = getattr(op, "core_op", op)
-    ours = type(op).__module__.startswith(("pytensor.", "pymc.distributions", "pymc.logprob"))
+    ours = type(op).__module__.startswith(LIBRARY_MODULES)
     return isinstance(op, FromFunctionOp) or not (ours or isinstance(op, RandomVariable))

@@ -24,6 +24,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
+from pymc_lupi.graphs.internals import core_node
 from pymc_lupi.graphs.rebuilding import inner_graph
 
 type Step = Callable[..., Sequence[Any]]
@@ -152,7 +153,7 @@ def _blockwise(op: Blockwise, node: Apply) -> Step:
     if isinstance(op.core_op, SolveTriangular):
         return lambda matrix, right: [_substitute(op.core_op, matrix, right)]
     rank = op.batch_ndim(node)
-    core = implement(op.core_op, op._create_dummy_core_node(node.inputs))
+    core = implement(op.core_op, core_node(node))
 
     def loop(*inputs: Any) -> list[Any]:
         shape = np.broadcast_shapes(*(x.shape[:rank] for x in inputs))

@@ -197,12 +197,9 @@ class BoundProgram:
     def digest(self) -> str:
         """A hash of the operations and the data, which is the same in every process."""
         nodes = list(toposort(self.program.outputs))
-        constants = [
-            each.data for n in nodes for each in n.inputs if isinstance(each, TensorConstant)
-        ]
-        digest = hashlib.sha256(
-            " ".join(type(getattr(n.op, "scalar_op", n.op)).__name__ for n in nodes).encode()
-        )
+        constants = [x.data for n in nodes for x in n.inputs if isinstance(x, TensorConstant)]
+        names = " ".join(type(getattr(n.op, "scalar_op", n.op)).__name__ for n in nodes)
+        digest = hashlib.sha256(names.encode())
         for value in (*constants, *self.fixed):
             digest.update(np.asarray(value).tobytes() if isinstance(value, np.ndarray) else b"")
         return digest.hexdigest()

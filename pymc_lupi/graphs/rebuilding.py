@@ -11,6 +11,8 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.xtensor.type import XTensorType
 
+from pymc_lupi.graphs.internals import LOWERING_REWRITES
+
 type Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
 """Given a node and its new inputs, the new outputs; or None to copy the node."""
 
@@ -61,9 +63,8 @@ def lower(outputs: Sequence[Variable]) -> list[Variable]:
     """Plain tensor operations only, in which one bad particle cannot stop a batch."""
     outputs = rebuild(outputs, {}, _open_up)
     if any(isinstance(variable.type, XTensorType) for variable in ancestors(outputs)):
-        outputs = rebuild(
-            rewrite_graph(outputs, include=("lower_xtensor",), clone=True), {}, _open_up
-        )
+        lowered = rewrite_graph(outputs, include=LOWERING_REWRITES, clone=True)
+        outputs = rebuild(lowered, {}, _open_up)
     return outputs
 
 

@@ -1,6 +1,6 @@
 """Find all of the posterior, and fit a reference to it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -12,14 +12,16 @@ from pymc_lupi.records.fit import Schedule
 from pymc_lupi.sampler import modes
 from pymc_lupi.sampler.bridge import Bridge, Particles
 from pymc_lupi.sampler.centring import recentre
-from pymc_lupi.sampler.exploration import explore
 from pymc_lupi.sampler.job import Job
 from pymc_lupi.sampler.planning import Pilot, refine
 from pymc_lupi.sampler.pooling import NOTHING_FINITE, WHAT_TO_TRY
+from pymc_lupi.sampler.prior import draw_possible
 from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.settings import SETTINGS
-from pymc_lupi.sampler.target import is_smooth
+from pymc_lupi.sampler.target import Target, is_smooth
+from pymc_lupi.sampler.tempering import schedule, temper
+from pymc_lupi.sampler.tuning import mix
 
 _MANY_MODES = (
     "The posterior has more modes than the search could count, so the evidence may be too low. "
@@ -35,6 +37,16 @@ class Located:
     explored: NDArray
     schedules: tuple[Schedule, ...] = ()
     doubts: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class Exploration:
+    """One chain's equally weighted draws, as natural positions."""
+
+    positions: NDArray
+    schedule: Schedule
+    evaluations: int
+    finished: bool  # False if the budget ran out on the way.
 
 
 @dataclass(frozen=True)
@@ -78,6 +90,24 @@ def locate(job: Job, trace: NDArray | None) -> Located:
         doubts.append(f"The budget ran out before the posterior was found. {WHAT_TO_TRY}")
     explored = bridge.target.to_natural(settled.positions)[0]
     return Located(search.pilot, explored, tuple(each.schedule for each in chains), tuple(doubts))
+
+
+@np.errstate(all="ignore")
+def explore(
+    target: Target, budget: float, seed: np.random.SeedSequence, islands: int = 1
+) -> Exploration:
+    """Temper one crude chain from the prior, whole or as islands that each settle in a mode."""
+    rng, bridge = np.random.default_rng(seed), Bridge(target, None)
+    size, pace = islands * SETTINGS.island_size, SETTINGS.island_pace
+    if islands == 1:
+        # Moves without a gradient need more particles.
+        wanted = SETTINGS.chain.at(target.cost) * (1 if is_smooth(target) else 2)
+        size, pace = int(max(wanted, min(2 * target.space.dim, 512))), SETTINGS.chain_pace
+    state, stages = temper(bridge, draw_possible(bridge, size, rng), pace, budget, rng, islands)
+    finished = bridge.evaluations <= budget or stages[-1].ess > 0.2
+    state, _ = mix(replace(state, beta=1.0), rng)
+    natural, _ = state.bridge.target.to_natural(state.particles.positions)
+    return Exploration(natural, schedule(stages), bridge.evaluations, finished)
 
 
 def _recentre_on(job: Job, natural: NDArray) -> tuple[Bridge, Particles]:
