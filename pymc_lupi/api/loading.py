@@ -8,13 +8,13 @@ from pymc_lupi.api.fit import Fit
 from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.ranking import Ranking
 from pymc_lupi.api.screening import Screening
+from pymc_lupi.files import PathLike
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.first_look import FirstLookRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.predictor import PredictorRecord
 from pymc_lupi.records.ranking import RankingRecord
 from pymc_lupi.records.screening import ScreeningRecord
-from pymc_lupi.storage.files import PathLike
 from pymc_lupi.storage.netcdf import read_record
 
 _KINDS: dict[str, tuple[type, type]] = {

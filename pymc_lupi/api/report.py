@@ -8,8 +8,8 @@ from pymc_lupi.api.loading import load
 from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
+from pymc_lupi.files import PathLike, as_path, check_report_name, check_writable, replacing
 from pymc_lupi.reporting.page import report_html
-from pymc_lupi.storage.files import PathLike, as_path, check_report_name, check_writable, replacing
 
 
 def report(result: Result[Any] | PathLike, path: PathLike) -> Path:

@@ -3,10 +3,10 @@
 from typing import Any
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.files import PathLike
 from pymc_lupi.reporting.html import notebook_html
 from pymc_lupi.reporting.summaries import summarise
 from pymc_lupi.reporting.text import plain_text
-from pymc_lupi.storage.files import PathLike
 from pymc_lupi.storage.netcdf import write_record
 from pymc_lupi.storage.sharing import for_sharing
 

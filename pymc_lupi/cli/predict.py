@@ -12,7 +12,7 @@ import pymc_lupi as lupi
 from pymc_lupi.cli.running import check_outputs, exit_if_unreliable
 from pymc_lupi.cli.tables import FileOptions, listed
 from pymc_lupi.errors import LupiError
-from pymc_lupi.storage.files import replacing
+from pymc_lupi.files import replacing
 
 
 def predict(

@@ -17,7 +17,7 @@ import pymc_lupi as lupi
 from pymc_lupi.cli.command import ExitCode, tell
 from pymc_lupi.cli.options import Output, Sampling
 from pymc_lupi.errors import LupiError
-from pymc_lupi.storage.files import as_path, check_report_name, check_writable
+from pymc_lupi.files import as_path, check_report_name, check_writable
 
 _STDOUT, _STDERR = 1, 2
 
@@ -66,9 +66,7 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
 
 def exit_if_unreliable(result: Any) -> None:
     """End with the code that tells a script not to use the result."""
-    from pymc_lupi.reporting.summaries import summarise
-
-    if summarise(result.record).tone == "unreliable":
+    if not result.record.reliable:
         raise typer.Exit(ExitCode.UNRELIABLE)
 
 

@@ -12,7 +12,7 @@ import pymc_lupi as lupi
 from pymc_lupi.cli.options import comma_separated, given
 from pymc_lupi.cli.running import check_outputs
 from pymc_lupi.errors import LupiError
-from pymc_lupi.storage.files import replacing
+from pymc_lupi.files import replacing
 
 _tables = partial(typer.Option, rich_help_panel="Tables", show_default=False)
 _LISTS = ("names", "features", "ignore", "categorical", "positive")

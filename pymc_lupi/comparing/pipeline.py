@@ -32,7 +32,7 @@ from pymc_lupi.learners.side import Side
 from pymc_lupi.learners.smc import resample_run
 from pymc_lupi.learners.translation import learners_of
 from pymc_lupi.records.checks import PriorSensitivity
-from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.comparison import ComparisonRecord, PotentialNote
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.provenance import Provenance, installed_versions
 
@@ -158,6 +158,7 @@ class Pipeline:
             learning_curve=gains.learning_curve,
             absent={part: reason for part, reason in absent.items() if reason} | gains.absent,
             notes=(*problem.pair.notes, *gains.notes),
+            potential_notes=PotentialNote.among(problem.pair.notes),
             warnings=self._warnings(fits, transfer, widths, gains),
             provenance=Provenance(seed, self.settings, installed_versions()),
             table=problem.pair.table,

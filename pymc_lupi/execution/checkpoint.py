@@ -5,12 +5,14 @@ import json
 import logging
 import os
 import pickle
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import cloudpickle
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.files import replacing
 from pymc_lupi.records.provenance import installed_versions
 
 MANIFEST = "checkpoint.json"
@@ -81,16 +83,7 @@ def _settle(folder: Path, key: str, value: Any) -> Any:
 
 
 def _write(path: Path, content: bytes) -> None:
-    scratch = path.with_suffix(".partial")
-    try:
+    with suppress(OSError):  # Writing then says that the folder is missing.
         path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            scratch.write_bytes(content)
-            scratch.replace(path)
-        finally:
-            scratch.unlink(missing_ok=True)
-    except OSError as error:
-        raise LupiError(
-            f"The checkpoint {path.parent} cannot be written: {error.strerror}. "
-            "Make room, or choose another folder."
-        ) from error
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)

@@ -11,10 +11,11 @@ from pymc_lupi.models.outcomes import CLASSES, Likelihood
 from pymc_lupi.models.scores import Priors
 from pymc_lupi.models.stages import Stages, point_network
 from pymc_lupi.models.training import Training
+from pymc_lupi.records.comparison import PotentialNote
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 
-_NOTE = (
+_NOTE = PotentialNote(
     "ΔZ and D_T are about the plain head, given features that were trained with the PI or without "
     "it. That head reads no PI, so the oracle's gain is the deployed gain."
 )

@@ -12,10 +12,11 @@ from pymc_lupi.learners.pair import Pair
 from pymc_lupi.models.outcomes import Likelihood
 from pymc_lupi.models.scores import Priors, head, hidden_layer, linear_score
 from pymc_lupi.models.training import Encoder, Training
+from pymc_lupi.records.comparison import PotentialNote
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 
-_NOTE = (
+_NOTE = PotentialNote(
     "The always-PI loss has penalties that the baseline's lacks, so the signs of ΔZ and D_T do not "
     "say whether the PI is informative. Read the gain."
 )

@@ -14,10 +14,11 @@ from pymc_lupi.models.outcomes import CLASSES, Likelihood, all_logits
 from pymc_lupi.models.scores import Priors, head, hidden_layer, linear_score
 from pymc_lupi.models.stages import Stages, point_network
 from pymc_lupi.models.training import Training
+from pymc_lupi.records.comparison import PotentialNote
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 
-_NOTE = (
+_NOTE = PotentialNote(
     "ΔZ and D_T are about the student, given its teacher. The imitation term is part of its loss, "
     "so the sign of ΔZ does not say whether the PI is informative."
 )

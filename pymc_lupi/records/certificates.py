@@ -1,7 +1,8 @@
 """PAC-Bayes bounds on the true Gibbs risks."""
 
 from dataclasses import dataclass
-from typing import Any
+
+from pymc_lupi.records.strict_json import JsonRecord
 
 
 @dataclass(frozen=True)
@@ -16,7 +17,7 @@ class BoundCurves:
 
 
 @dataclass(frozen=True)
-class Certificates:
+class Certificates(JsonRecord):
     """Bounds on the true Gibbs risk under a loss in [0, 1]; each fails with chance ``epsilon``.
 
     The keys of ``best_lambdas`` are the bounds' names. Those of ``risks`` and ``kls`` are
@@ -50,6 +51,9 @@ class Certificates:
     """The deployed upper bound is below the never-PI lower bound."""
     curves: BoundCurves
 
+    _omitted = ("curves",)
+    _derived = ("confidence", "envelope", "vacuous")
+
     @property
     def confidence(self) -> float:
         """The probability with which one bound holds."""
@@ -65,28 +69,3 @@ class Certificates:
         """The names of the bounds that say nothing: an upper bound of 1, or a lower one of 0."""
         empty = {"never_upper": 1, "never_lower": 0, "always_upper": 1, "lupi_upper": 1}
         return tuple(name for name, value in empty.items() if getattr(self, name) == value)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The certificates as JSON."""
-        return {
-            "loss": self.loss,
-            "lambdas": list(self.lambdas),
-            "epsilon": self.epsilon,
-            "confidence": self.confidence,
-            "never_upper": self.never_upper,
-            "never_lower": self.never_lower,
-            "always_upper": self.always_upper,
-            "lupi_upper": self.lupi_upper,
-            "separated": self.separated,
-            "envelope": self.envelope,
-            "vacuous": list(self.vacuous),
-            "approximate": self.approximate,
-            "best_lambdas": dict(self.best_lambdas),
-            "risks": dict(self.risks),
-            "kls": dict(self.kls),
-            "theorem_2": self.theorem_2,
-            "theorem_3_sufficient": self.theorem_3_sufficient,
-            "corollary_1": self.corollary_1,
-            "corollary_2": self.corollary_2,
-            "assumptions": list(self.assumptions),
-        }

@@ -1,13 +1,13 @@
 """How a comparison moves with the priors' width and with the number of rows."""
 
 from dataclasses import dataclass
-from typing import Any
 
-from pymc_lupi.records.estimate import Estimate, json_number
+from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.strict_json import JsonRecord
 
 
 @dataclass(frozen=True)
-class PriorSensitivity:
+class PriorSensitivity(JsonRecord):
     """ΔZ with the priors of both models made narrower and wider."""
 
     scales: tuple[float, ...]
@@ -17,25 +17,17 @@ class PriorSensitivity:
     variables: tuple[str, ...]
     """The variables whose priors were scaled."""
 
+    _derived = ("flips",)
+
     @property
     def flips(self) -> bool:
         """Whether ΔZ is clearly positive at one width and clearly negative at another."""
         gaps = [gap for gap, sound in zip(self.delta_z, self.reliable, strict=True) if sound]
         return len({gap.value > 0 for gap in gaps if abs(gap.value) > 3 * gap.mcse}) == 2
 
-    def to_dict(self) -> dict[str, Any]:
-        """The check as JSON."""
-        return {
-            "scales": list(self.scales),
-            "delta_z": [gap.to_dict() for gap in self.delta_z],
-            "reliable": list(self.reliable),
-            "variables": list(self.variables),
-            "flips": self.flips,
-        }
-
 
 @dataclass(frozen=True)
-class LearningCurve:
+class LearningCurve(JsonRecord):
     """The baseline's score on unseen rows, against the number of rows that it was fitted on."""
 
     rows: tuple[float, ...]
@@ -45,12 +37,3 @@ class LearningCurve:
     """What unlimited rows would add to the score, extrapolated as a − b / rows."""
     extra_rows: int | None
     """How many more ordinary rows would bring the gain: 0 without a gain, None if none would."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """The check as JSON."""
-        return {
-            "rows": list(self.rows),
-            "scores": [json_number(score) for score in self.scores],
-            "headroom": json_number(self.headroom),
-            "extra_rows": self.extra_rows,
-        }

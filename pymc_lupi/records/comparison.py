@@ -7,18 +7,28 @@ import xarray as xr
 
 from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
-from pymc_lupi.records.estimate import SCHEMA, Estimate, json_number
+from pymc_lupi.records.estimate import SCHEMA, Estimate
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.gain import Gain, Placebo
 from pymc_lupi.records.provenance import Provenance
+from pymc_lupi.records.strict_json import JsonRecord
 from pymc_lupi.records.table import TableRecord
 
 Verdict = Literal["unreliable", "not_measured", "deploy_lupi", "deploy_never", "no_detectable_gain"]
 MapKind = Literal["identity", "projection", "function", "marginalization"]
 
 
+class PotentialNote(str):
+    """A pair's note that qualifies ΔZ, and so is shown beside it."""
+
+    @classmethod
+    def among(cls, notes: tuple[str, ...]) -> tuple[int, ...]:
+        """The positions of such notes."""
+        return tuple(place for place, note in enumerate(notes) if isinstance(note, cls))
+
+
 @dataclass(frozen=True)
-class Contraction:
+class Contraction(JsonRecord):
     """κ_T with a bracket around it. Where only the bracket is known, there is no ``value``."""
 
     value: float | None
@@ -26,13 +36,9 @@ class Contraction:
     lower: float
     upper: float
 
-    def to_dict(self) -> dict[str, float | None]:
-        """The contraction as JSON."""
-        return {key: json_number(getattr(self, key)) for key in ("value", "mcse", "lower", "upper")}
-
 
 @dataclass(frozen=True)
-class DeploymentRecord:
+class DeploymentRecord(JsonRecord):
     """The deployment map T."""
 
     kind: MapKind
@@ -40,14 +46,6 @@ class DeploymentRecord:
     """The always-PI variables that a projection drops, wholly or in part."""
     prior_mismatch: tuple[str, ...]
     """The never-PI variables whose prior is not the always-PI prior pushed through T."""
-
-    def to_dict(self) -> dict[str, Any]:
-        """The map as JSON."""
-        return {
-            "kind": self.kind,
-            "dropped": list(self.dropped),
-            "prior_mismatch": list(self.prior_mismatch),
-        }
 
 
 @dataclass(frozen=True)
@@ -101,6 +99,8 @@ class ComparisonRecord:
     """The deployed draws: a ``posterior`` group with no privileged information."""
     refits_reliable: bool = True
     """Whether every refit behind the gain and the placebo passed its diagnostics."""
+    potential_notes: tuple[int, ...] = ()
+    """The positions of the ``notes`` that qualify ΔZ."""
 
     @property
     def reliable(self) -> bool:

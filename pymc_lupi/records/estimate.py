@@ -3,17 +3,14 @@
 import math
 from dataclasses import dataclass
 
+from pymc_lupi.records.strict_json import JsonRecord
+
 SCHEMA = 1
 """The format version of every result's JSON and saved file."""
 
 
-def json_number(value: float | None) -> float | None:
-    """The value as strict JSON can hold it: null unless it is finite."""
-    return float(value) if value is not None and math.isfinite(value) else None
-
-
 @dataclass(frozen=True)
-class Estimate:
+class Estimate(JsonRecord):
     """A Monte Carlo estimate.
 
     Attributes
@@ -38,7 +35,3 @@ class Estimate:
     def is_below(self, limit: float) -> bool:
         """Whether it is below the limit by more than Monte Carlo error or rounding explain."""
         return self.value < limit - 0.1 - 5 * self.mcse
-
-    def to_dict(self) -> dict[str, float | None]:
-        """The estimate as JSON."""
-        return {"value": json_number(self.value), "mcse": json_number(self.mcse)}

@@ -3,8 +3,9 @@
 from dataclasses import dataclass
 from typing import Any
 
-from pymc_lupi.records.estimate import SCHEMA, Estimate, json_number
+from pymc_lupi.records.estimate import SCHEMA, Estimate
 from pymc_lupi.records.provenance import Provenance
+from pymc_lupi.records.strict_json import as_json
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class FirstLookRecord:
             "draws": self.draws,
             "delta_z": self.delta_z.to_dict(),
             "d_t": self.d_t and self.d_t.to_dict(),
-            "ess": {"never": json_number(self.never_ess), "always": json_number(self.always_ess)},
+            "ess": as_json({"never": self.never_ess, "always": self.always_ess}),
             "reliable": self.reliable,
             "warnings": list(self.warnings),
             "provenance": self.provenance.to_dict(),

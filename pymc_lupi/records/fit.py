@@ -5,8 +5,9 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from pymc_lupi.records.estimate import SCHEMA, Estimate, json_number
+from pymc_lupi.records.estimate import SCHEMA, Estimate
 from pymc_lupi.records.provenance import Provenance
+from pymc_lupi.records.strict_json import JsonRecord
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Schedule:
 
 
 @dataclass(frozen=True)
-class SamplerHealth:
+class SamplerHealth(JsonRecord):
     """Diagnostics of one fit. An exact fit has no schedules and no weights."""
 
     method: Literal["exact", "importance", "tempered"]
@@ -35,16 +36,7 @@ class SamplerHealth:
     bridge: Schedule | None
     """The frozen run from the reference, when one importance step was not enough."""
 
-    def to_dict(self) -> dict[str, Any]:
-        """The headline diagnostics as JSON."""
-        return {
-            "method": self.method,
-            "evaluations": self.evaluations,
-            "particles": self.particles,
-            "replicates": self.replicates,
-            "ess": json_number(self.ess),
-            "pareto_k": json_number(self.pareto_k),
-        }
+    _omitted = ("largest_weights", "explorations", "bridge")
 
 
 @dataclass(frozen=True)

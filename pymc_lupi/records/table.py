@@ -1,8 +1,10 @@
 """How a table became a pair of models: what was inferred, what was left out, and the encoding."""
 
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Literal
+
+from pymc_lupi.records.strict_json import as_json
 
 TargetKind = Literal["number", "binary", "classes", "count"]
 
@@ -135,10 +137,8 @@ class TableRecord:
             },
             "features": [_column_json(column) for column in self.features],
             "privileged": [_column_json(column) for column in self.privileged],
-            "left_out_columns": [asdict(left) for left in self.left_out_columns],
-            "left_out_rows": [
-                {"rows": list(left.rows), "reason": left.reason} for left in self.left_out_rows
-            ],
+            "left_out_columns": as_json(self.left_out_columns),
+            "left_out_rows": as_json(self.left_out_rows),
             "notes": list(self.notes),
         }
 

@@ -81,8 +81,10 @@ def _potential(record: ComparisonRecord) -> Section:
         "does the privileged information carry anything?",
         _potential_answer(record),
         tuple(facts),
-        # A pair's own remarks on ΔZ qualify the answer, so they stand beside it.
-        notes=(*(note for note in record.notes if "ΔZ" in note), f"In nats. {ERRORS_NOTE}"),
+        notes=(
+            *(record.notes[i] for i in record.potential_notes),
+            f"In nats. {ERRORS_NOTE}",
+        ),
     )
 
 

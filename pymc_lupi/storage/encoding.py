@@ -18,7 +18,7 @@ from pydantic import ConfigDict, TypeAdapter
 _UNNAMED_FIELDS = ("fit", "trace")
 
 
-def encode(record: Any, *, include_data: bool) -> tuple[str, dict[str, xr.DataTree]]:
+def encode(record: Any) -> tuple[str, dict[str, xr.DataTree]]:
     """The record's JSON, and its traces by the group that each belongs in."""
     trees: dict[str, xr.DataTree] = {}
 
@@ -37,9 +37,10 @@ def encode(record: Any, *, include_data: bool) -> tuple[str, dict[str, xr.DataTr
                 items = plain(tuple(value.values()), group)
                 return dict(zip(map(_escape, value), items, strict=True))
             case _ if dataclasses.is_dataclass(value):
+                fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
                 return {
                     name: plain(item, group if name in _UNNAMED_FIELDS else f"{group}/{name}")
-                    for name, item in _fields(value, include_data).items()
+                    for name, item in fields.items()
                 }
         return value
 
@@ -62,16 +63,13 @@ def decode[R](text: str, record_type: type[R], tree_at: Callable[[str], xr.DataT
         return value
 
     validator = _validator(cast(Hashable, record_type))
-    return validator.validate_python((rich(json.loads(text)),))[0]
+    return validator.validate_python((rich(_upgraded(json.loads(text))),))[0]
 
 
-def _fields(record: Any, include_data: bool) -> dict[str, Any]:
-    return {
-        field.name: getattr(record, field.name)
-        if include_data or not field.metadata.get("private")
-        else None
-        for field in dataclasses.fields(record)
-    }
+def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:
+    """Version 0.1 did not mark a comparison's notes, and showed those that name ΔZ beside it."""
+    places = [place for place, note in enumerate(fields.get("notes", ())) if "ΔZ" in note]
+    return {"potential_notes": places} | fields if places else fields
 
 
 def _escape(key: Any) -> str:

@@ -14,9 +14,9 @@ import numpy as np
 import xarray as xr
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.files import PathLike, as_path, replacing
 from pymc_lupi.records.estimate import SCHEMA
 from pymc_lupi.storage.encoding import decode, encode
-from pymc_lupi.storage.files import PathLike, as_path, replacing
 from pymc_lupi.storage.sharing import has_training_features
 from pymc_lupi.storage.traces import storable_groups
 
@@ -30,7 +30,7 @@ _log = logging.getLogger(__name__)
 
 def write_record(record: Any, path: PathLike, *, include_data: bool) -> None:
     """Write the record, with its traces as groups and the rest as one JSON attribute."""
-    text, traces = encode(record, include_data=include_data)
+    text, traces = encode(record)
     groups = {
         str(PurePosixPath(home, inner)): dataset
         for home, trace in traces.items()

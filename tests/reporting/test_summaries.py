@@ -7,10 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import pymc_lupi as lupi
 from pymc_lupi import formats
 from pymc_lupi.api.result import Result
-from pymc_lupi.records.comparison import Contraction, DeploymentRecord
+from pymc_lupi.records.comparison import Contraction, DeploymentRecord, PotentialNote
 from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.reporting.summaries import summarise
 from tests.reporting import records
 
 
@@ -186,3 +188,11 @@ def test_an_end_of_the_interval_is_never_rounded_to_zero():
 
 def test_a_probability_is_never_rounded_to_certainty():
     assert [formats.percent(p) for p in (0.99999, 1e-9, 0.25)] == [">99.9%", "<0.1%", "25%"]
+
+
+def test_only_a_note_that_is_marked_stands_beside_the_potential(tmp_path):
+    notes = ("ΔZ is named here.", PotentialNote("Read the gain."))
+    record = records.comparison(notes=notes, potential_notes=PotentialNote.among(notes))
+    Result(record).save(tmp_path / "run.nc")
+    sections = {s.title: s.notes for s in summarise(lupi.load(tmp_path / "run.nc").record).sections}
+    assert (sections["Potential"][0], sections["Notes"]) == (notes[1], notes[:1])

@@ -41,6 +41,11 @@ def test_a_table_run_of_each_method_predicts_as_it_did(method):
     assert_still_says({"json": result.to_dict(), "predicted": predicted}, then)
 
 
+def test_a_builder_s_note_still_stands_beside_the_potential():
+    text = str(lupi.load(make_methods.FOLDER / "svm_plus.nc"))
+    assert text.index("Potential:") < text.index("The always-PI loss") < text.index("Transfer:")
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_it_prints_and_saves_again(name, tmp_path):
     result = lupi.load(FOLDER / f"{name}.nc")

@@ -17,10 +17,10 @@ from hypothesis import strategies as st
 
 import pymc_lupi as lupi
 from pymc_lupi.api.result import Result
+from pymc_lupi.files import check_writable
 from pymc_lupi.records.estimate import SCHEMA, Estimate
 from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.storage.encoding import decode, encode
-from pymc_lupi.storage.files import check_writable
 from tests.reporting import records
 
 
@@ -107,7 +107,7 @@ values = st.recursive(
 @given(st.dictionaries(keys, values, max_size=3))
 def test_any_settings_survive_encoding(chosen):
     record = replace(records.PROVENANCE, settings=chosen)
-    text, trees = encode(record, include_data=False)
+    text, trees = encode(record)
     assert decode(text, Provenance, trees.__getitem__) == record
 
 
@@ -195,3 +195,10 @@ def test_other_files_are_refused(tmp_path):
     for name, cause in (causes | {"absent": "No such file"}).items():
         with pytest.raises(lupi.LupiError, match=f"{name}.nc.*{cause}"):
             lupi.load(tmp_path / f"{name}.nc")
+
+
+def test_json_is_strict_whatever_the_type_of_a_number():
+    gain = replace(records.comparison().gain, value=np.float32("nan"), lower=-np.inf, upper=1)
+    found = replace(gain, rows=np.int64(3), guaranteed=np.True_).to_dict()
+    shown = [repr(found[key]) for key in ("value", "lower", "upper", "rows", "guaranteed")]
+    assert shown == ["None", "None", "1.0", "3", "True"]
