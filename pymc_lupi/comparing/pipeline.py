@@ -8,11 +8,7 @@ import xarray as xr
 from pymc_lupi.adapter.traces.building import posterior_dataset
 from pymc_lupi.adapter.traces.given import trace_digest, trace_positions
 from pymc_lupi.comparing.audit import Audit
-from pymc_lupi.comparing.certify import (
-    build_certificates,
-    impossible_divergence,
-    why_uncertified,
-)
+from pymc_lupi.comparing.certify import build_certificates, impossible_divergence, why_uncertified
 from pymc_lupi.comparing.gains import Gains, measure_gains
 from pymc_lupi.comparing.plan import plan_scoring
 from pymc_lupi.comparing.potential import Rescaled, conditional_gap, prior_sensitivity, rescale
@@ -114,14 +110,8 @@ class Pipeline:
         )
         transfer, certificates = None, None
         if problem.deployment and not request.brief:
-            transfer = measure_transfer(
-                problem,
-                problem.deployment,
-                fits,
-                runs[1],
-                self.plan.rows.units,
-                scorer.rng("transfer"),
-            )
+            units, rng = self.plan.rows.units, scorer.rng("transfer")
+            transfer = measure_transfer(problem, problem.deployment, fits, runs[1], units, rng)
         uncertified = self.uncertified or impossible_divergence(fits, draws)
         if not (uncertified or request.brief):
             certificates = build_certificates(
@@ -201,9 +191,8 @@ class Pipeline:
         ]
         warnings += [*self.problem.warnings, *self.plan.warnings, *gains.warnings]
         if gains.unsteady:
-            remedy = (
-                "correct them" if self.problem.pair.table else "raise draws= in lupi.marginalize"
-            )
+            table = self.problem.pair.table
+            remedy = "correct them" if table else "raise draws= in lupi.marginalize"
             warnings.append(
                 f"The kernel rarely draws PI that explains {gains.unsteady} of the rows, so the "
                 f"gain may be too low. Look for outliers in the target and the PI, and {remedy}."

@@ -34,7 +34,7 @@ class SmcLearner:
     options: Options
     privileged: Arrays | None
     """The PI that the model was built on. The baseline has none, and ignores the placebo's."""
-    stage: Callable[[Arrays, Mask, np.random.Generator], Arrays] | None
+    stage: Callable[[Arrays, Mask, np.random.Generator], Arrays] | None = None
     """Gives the containers that a first stage learns from the PI of the masked rows."""
 
     def prepared(self, rows: Rows, train: Mask, rng: np.random.Generator) -> "SmcLearner":

@@ -1,6 +1,7 @@
 """A checked pair as rows and two learners, which is all that scoring sees of it."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -13,29 +14,20 @@ from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.options import Options
 from pymc_lupi.learners.problem import Problem
 from pymc_lupi.learners.smc import SmcLearner
-from pymc_lupi.records.rows import Arrays, Mask
 
 _OUTCOME_NAME = re.compile(r"(y|labels?|targets?|outcomes?|response)(_.*)?", re.IGNORECASE)
 
 
 def learners_of(problem: Problem, rows: Rows, options: Options) -> tuple[SmcLearner, SmcLearner]:
     """The never-PI and the always-PI learner."""
-    stage, never, always = problem.pair.first_stage, problem.never, problem.always
-    first = stage.never if stage else None
-
-    def baseline_stage(privileged: Arrays, train: Mask, rng: np.random.Generator) -> Arrays:
-        return first(train, rng) if first else {}
-
-    def own_stage(privileged: Arrays, train: Mask, rng: np.random.Generator) -> Arrays:
-        assert stage is not None
-        return stage.always({name: privileged[name] for name in stage.privileged}, train, rng)
-
-    return (
-        SmcLearner(never, never.predictor, options, None, baseline_stage if first else None),
-        SmcLearner(
-            always, always.predictor, options, rows.privileged, own_stage if stage else None
-        ),
-    )
+    never = SmcLearner(problem.never, problem.never.predictor, options, None)
+    always = SmcLearner(problem.always, problem.always.predictor, options, rows.privileged)
+    if stage := problem.pair.first_stage:
+        learn, names = stage.always, list(stage.privileged)
+        always = replace(always, stage=lambda pi, *rest: learn({n: pi[n] for n in names}, *rest))
+        if baseline := stage.never:
+            never = replace(never, stage=lambda _, *rest: baseline(*rest))
+    return never, always
 
 
 def rows_of(problem: Problem, units: Units, *, placebo: bool) -> tuple[Rows, str | None]:
@@ -62,9 +54,7 @@ def _ordinary(never: ModelPredictor) -> tuple[list[np.ndarray], str | None]:
     model, target = never.compiled.model, never.target
     inputs = direct_inputs(model, [t for name, t in target.parameters.items() if name != "logp"])
     if target.name in never.compiled.observed:
-        inputs = [
-            each for each in term_inputs(model, target.name) if each is not model[target.name]
-        ]
+        inputs = term_inputs(model, target.name)[1:]  # The first is the target itself.
     if inputs:
         arrays = [never.row_data[n] for n in data_names(model, inputs) if n in never.row_data]
         return arrays + baked_rows(inputs, never.size), None

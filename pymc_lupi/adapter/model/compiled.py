@@ -17,6 +17,7 @@ from pymc_lupi.adapter.model.layout import Variable, join
 from pymc_lupi.adapter.model.programs import ModelPrograms
 from pymc_lupi.adapter.model.registry import programs_for
 from pymc_lupi.graphs.program import Program
+from pymc_lupi.graphs.rebuilding import rebuild
 from pymc_lupi.sampler.prior import draw_prior
 
 type Values = Mapping[str, NDArray]
@@ -128,14 +129,21 @@ class CompiledModel:
         terms = self._call(self._programs.pointwise, values, data)
         return dict(zip(self._programs.terms, terms, strict=True))
 
-    def function(self, outputs: Sequence[Any]) -> Callable[..., list[NDArray]]:
-        """Tensors written on the model's variables, as ``f(values, data=None, rng=None)``.
+    def function(
+        self, outputs: Sequence[Any], varying: Sequence[str] = (), cut: Mapping[str, Any] = {}
+    ) -> Callable[..., list[NDArray]]:
+        """Tensors of the model, or its terms by name, as ``f(values, data=None, rng=None)``.
 
-        Random variables that are not the model's own are drawn with ``rng``.
+        ``values`` also holds the ``varying`` containers, with other rows at each draw, and what
+        replaces each tensor in ``cut``. Random variables that are not the model's use ``rng``.
         """
-        graph = self._programs.graph
-        program = Program(graph.values, graph.on_values(outputs))
-        return partial(self._call, program)
+        graph, cuts = self._programs.graph, {tensor: tensor.type() for tensor in cut.values()}
+        roots = [graph.observed.get(name, self.model[name]) for name in varying]
+        tensors = [each for each in outputs if not isinstance(each, str)]
+        written = iter(graph.on_values(rebuild(tensors, cuts) if cuts else tensors))
+        found = [graph.terms[x] if isinstance(x, str) else next(written) for x in outputs]
+        program = Program([*graph.values, *roots, *cuts.values()], found)
+        return partial(self._call, program, extra=(*varying, *cut))
 
     @property
     def _programs(self) -> ModelPrograms:
@@ -155,20 +163,15 @@ class CompiledModel:
         values: Values,
         data: Mapping[str, ArrayLike] | None = None,
         rng: np.random.Generator | None = None,
+        extra: Sequence[str] = (),
     ) -> list[NDArray]:
         # A variable that the outputs do not read may be left out.
         count = len(next(iter(values.values()))) if values else 1
-        read = (
-            self._programs.graph.parents(program.outputs)
-            if len(values) < len(self.variables)
-            else None
-        )
         arrays = [
-            values[each.name]
-            if read is None or each.name in read
-            else np.zeros((count, *each.shape))
+            values[each.name] if each.name in values else np.zeros((count, *each.shape))
             for each in self.variables
         ]
+        arrays += [values[name] for name in extra]
         if not data:
             return self.target.bound(program)(count, arrays, rng)
         inputs = replace_inputs(self.model, self._programs.graph, self.target.inputs, data)

@@ -1,6 +1,6 @@
 """Read a model's prediction of its target, for draws of its variables and a choice of rows."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -9,7 +9,6 @@ import numpy as np
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.rows.outcome import Outcome, containers_read, data_names, term_inputs
 from pymc_lupi.adapter.rows.schema import RowSchema
-from pymc_lupi.adapter.rows.varying_data import VaryingData
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.draws import count_draws, counted, take
 from pymc_lupi.inference.predictive import DRAW, TERM
@@ -32,7 +31,7 @@ class ModelPredictor:
     target: Outcome
     changes: Arrays = field(default_factory=dict)
     """Containers whose values differ from the compiled model's."""
-    functions: dict[tuple, VaryingData] = field(default_factory=dict, repr=False)
+    functions: dict[tuple, Callable] = field(default_factory=dict, repr=False)
 
     @cached_property
     def data(self) -> Arrays:
@@ -117,7 +116,7 @@ class ModelPredictor:
             outputs = self.target.outputs | {TERM: self.target.name}
             given = {GIVEN: self.target.scored} if GIVEN in values else {}
             tensors = [outputs[name] for name in names]
-            self.functions[key] = VaryingData(self.compiled, tensors, key[1], given)
+            self.functions[key] = self.compiled.function(tensors, key[1], given)
         parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for chunk in self.chunks(values):
             for name, found in zip(names, self.functions[key](chunk, data, rng), strict=True):
