@@ -108,8 +108,6 @@ def test_the_page_on_warnings_quotes_the_source():
     trees = [ast.parse(path.read_text(encoding="utf-8")) for path in ROOT.glob("pymc_lupi/**/*.py")]
     nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
     source = "\n".join(node.value for node in nodes if isinstance(node.value, str))
-    page = (ROOT / "docs/warnings.md").read_text(encoding="utf-8")
-    cells = re.findall(r'^\| (".*?") \|', page, re.MULTILINE)
-    quotes = [part for cell in cells for part in re.split(r'", "| … ', cell.strip('"'))]
+    quotes = re.findall(r'"(.*?)"', (ROOT / "docs/warnings.md").read_text(encoding="utf-8"))
     assert len(quotes) > 30
     assert [quote for quote in quotes if quote not in source] == []
