@@ -30,7 +30,7 @@ class Sampling:
         float | None, _sampling(help="Monte Carlo error to aim for, in nats. Default: 0.02.")
     ] = None
     budget: Annotated[
-        int | None, _sampling(help="The most likelihood evaluations to spend on one fit.")
+        int | None, _sampling(help="About how many evaluations of the density to allow one fit.")
     ] = None
     backend: Backend = None
     cores: Annotated[int | None, _sampling(help="Local processes. Default: all cores.")] = None

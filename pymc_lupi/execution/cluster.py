@@ -36,7 +36,7 @@ def connect(address: str) -> Iterator[Any]:
         from distributed import Client
     except ImportError as error:
         raise LupiError(
-            "A cluster needs Dask. Install pymc-lupi with its `distributed` extra."
+            'A cluster needs Dask. Run pip install ".[distributed]" in the folder of pymc-lupi.'
         ) from error
     try:
         client = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)

@@ -24,7 +24,9 @@ def resolve_backend(backend: str | None) -> str | None:
     if backend not in (*BACKENDS, None):
         raise LupiError(f"There is no back end {backend!r}. Use one of: {', '.join(BACKENDS)}.")
     if backend == "jax" and find_spec("jax") is None:
-        raise LupiError("The JAX back end needs JAX. Install pymc-lupi with its `jax` extra.")
+        raise LupiError(
+            'The JAX back end needs JAX. Run pip install ".[jax]" in the folder of pymc-lupi.'
+        )
     return backend
 
 
