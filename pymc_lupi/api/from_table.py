@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from pymc_lupi.execution.turns import in_turn
-from pymc_lupi.methods.builders import method_named
 from pymc_lupi.methods.family import with_family_checked
+from pymc_lupi.methods.registry import METHODS, method_named
 from pymc_lupi.methods.table_pair import TablePair, table_pair
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
@@ -24,7 +24,7 @@ def from_table(
     kind: str | None = None,
     positive: Names = None,
     groups: str | None = None,
-    method: str = "marginalize",
+    method: str = METHODS[0],
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
@@ -56,9 +56,8 @@ def from_table(
     groups : str, optional
         A column that marks repeated measures. Whole groups are then left out together.
     method : str, default "marginalize"
-        ``"marginalize"``, ``"noise"`` or ``"drop"``, as in :func:`~pymc_lupi.models.linear`; or
-        ``"gp_regression"``, ``"gp_classification"``, ``"svm_plus"``,
-        ``"heteroscedastic_dropout"``, ``"distillation"`` or ``"tram"``.
+        How the privileged columns are used. ``pymc-lupi compare --help`` names the methods, and
+        :doc:`/tables` describes them.
     names : list of str, optional
         The names of all the columns, for a file with no header.
     sheet : str, optional
@@ -83,7 +82,7 @@ def from_table(
     >>> lupi.from_table(rows, target="ill", privileged=["lab"]).classes
     ('no', 'yes')
     """
-    method = method_named(method)
+    chosen = method_named(method)
     expected = mentioned(target, privileged)
     read = read_table(
         table, names=names, sheet=sheet, decimal=decimal, encoding=encoding, expected=expected
@@ -97,6 +96,6 @@ def from_table(
         ignore=ignore,
         groups=groups,
     )
-    prepared = prepare(read, roles, method=method, kind=kind, positive=as_names(positive))
+    prepared = prepare(read, roles, chosen.name, chosen.tags.role, kind, as_names(positive))
     prepared = replace(prepared, record=replace(prepared.record, encoding=encoding))
     return table_pair(with_family_checked(prepared, inferred=kind is None))

@@ -14,6 +14,7 @@ from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.learners.options import child_seed
 from pymc_lupi.methods.family import warn_of_negatives
 from pymc_lupi.methods.new_rows import TableEncoder
+from pymc_lupi.methods.registry import restore
 from pymc_lupi.records.predictor import PredictorRecord
 
 if TYPE_CHECKING:
@@ -126,12 +127,11 @@ class Predictor(Result[PredictorRecord]):
                 f"This result was saved with share=True, which left out {withheld}, so it cannot "
                 "predict. Use a file that was saved without it."
             )
+        if model is None and table and (table.recipe is not None or not self._problem):
+            deployed = record.model == "deployed"
+            return restore(table, record.draws, deployed=deployed), TableEncoder(table)
         from pymc_lupi.learners.forecasting import ModelForecaster
 
-        if model is None and table and (table.recipe is not None or not self._problem):
-            from pymc_lupi.methods.table_pair import restore_pair
-
-            model = restore_pair(table)
         if model is None and self._problem:
             forecaster = ModelForecaster.live(record, self._problem)
         else:

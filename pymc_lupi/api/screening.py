@@ -12,7 +12,7 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.learners.options import Options, resolve_seed
 from pymc_lupi.methods.family import with_family_checked
 from pymc_lupi.records.screening import Candidate, ScreeningRecord
-from pymc_lupi.tables.preparation import SCREENING, prepare
+from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.roles import Names, as_names, assign_roles, candidate_groups, mentioned
 
@@ -122,7 +122,8 @@ def screen(
         ignore=ignore,
         groups=groups,
     )
-    prepared = prepare(read, roles, method=SCREENING, kind=kind, positive=as_names(positive))
+    method = "each candidate as a marginalised covariate, and as a noise scale"
+    prepared = prepare(read, roles, method, "noise", kind, as_names(positive))
     prepared = with_family_checked(prepared, inferred=kind is None)
     # Imported here, so that loading a saved screening does not import PyMC.
     from pymc_lupi.methods.trials import run_trials

@@ -13,6 +13,7 @@ from pymc_lupi.cli.options import comma_separated, given
 from pymc_lupi.cli.running import check_outputs
 from pymc_lupi.errors import LupiError
 from pymc_lupi.files import replacing
+from pymc_lupi.methods.registry import METHODS
 
 _tables = partial(typer.Option, rich_help_panel="Tables", show_default=False)
 _LISTS = ("names", "features", "ignore", "categorical", "positive")
@@ -83,12 +84,7 @@ class TableOptions(ColumnOptions):
     """What to build from the columns."""
 
     method: Annotated[
-        str | None,
-        _tables(
-            metavar="NAME",
-            help="marginalize (default), noise, drop, gp_regression, gp_classification, "
-            "svm_plus, heteroscedastic_dropout, distillation or tram.",
-        ),
+        str | None, _tables(metavar="NAME", help=f"{', '.join(METHODS)}. Default: the first.")
     ] = None
     write_models: Annotated[
         Path | None, _tables(metavar="FILE.py", help="Also write the models, for you to edit.")

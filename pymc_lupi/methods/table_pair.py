@@ -1,19 +1,18 @@
 """The pair of a table's prepared rows."""
 
 import re
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 
-from pymc_lupi.deployment.marginalization import marginalize
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import model_of
-from pymc_lupi.methods.builders import build, builder_call
+from pymc_lupi.methods.base import Method, State, map_arrays
 from pymc_lupi.methods.new_rows import TableEncoder
+from pymc_lupi.methods.registry import all_methods, method_named
 from pymc_lupi.records.table import TableRecord, listing
-from pymc_lupi.solvers.linear_kernel import LinearKernel
 from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.suspects import determines
 
@@ -22,7 +21,6 @@ _UNCERTIFIED = (
     "certificate holds. For one, scale the columns by constants fixed beforehand and call a "
     "builder of lupi.models with split=."
 )
-_PLACEHOLDER_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -68,43 +66,39 @@ class TablePair(Pair):
 
 
 def table_pair(prepared: Prepared) -> TablePair:
-    """The pair of some prepared rows."""
-    x, x_star, y = prepared.x, prepared.x_star, prepared.y
+    """The pair of some prepared rows, by the method that their record names."""
+    method = method_named(prepared.record.method)
+    _check_tags(method, prepared.record)
     if prepared.record.target.kind == "number":
-        _check_noisy(prepared)
-    pair = build(prepared.record, x, x_star, y)
-    record = replace(prepared.record, recipe=_recipe(prepared, pair))
+        _check_noisy(method, prepared)
+    pair = method.pair(prepared)
+    # Version 0.1 opens no recipe without "carried".
+    state: State = {"carried": {}} | method.state(prepared, pair)
+    record = replace(prepared.record, recipe=map_arrays(lambda a: np.asarray(a).tolist(), state))
+    x, x_star, y = prepared.x, prepared.x_star, prepared.y
     return TablePair(**_tabular(pair, record, prepared.groups), x=x, x_star=x_star, y=y)
 
 
-def restore_pair(table: TableRecord) -> Pair:
-    """A saved run's models on placeholder rows, which predict as the originals did."""
-    if table.recipe is None:
+def _check_tags(method: Method, record: TableRecord) -> None:
+    kind = record.target.kind
+    if kind not in method.tags.kinds:
+        suitable = ", ".join(other.name for other in all_methods() if kind in other.tags.kinds)
         raise LupiError(
-            "This run's models were edited, so its file cannot build them again. In Python, "
-            "pass the pair: lupi.load(path).predict(rows, model=pair)."
+            f"The method {method.name} cannot predict {record.target.name!r}, whose kind is "
+            f"{kind}. Use {suitable}, or change the kind with --kind or --positive."
         )
-    recipe, rng = table.recipe, np.random.default_rng(0)
-    rows = len(recipe["x"]) if "x" in recipe else _PLACEHOLDER_ROWS
-    x, x_star = (
-        rng.normal(size=(rows, sum(len(column.labels) for column in columns)))
-        for columns in (table.features, table.privileged)
-    )
-    y = np.arange(rows) % (len(table.target.levels) or 2)
-    pair = build(table, np.array(recipe.get("x", x)), x_star, y)
-    for name, value in recipe["carried"].items():
-        for model in (pair.never, pair.always):
-            model.set_data(name, np.array(value))  # type: ignore[union-attr]
-    if "kernel" in recipe:
-        kernel = LinearKernel(**{name: np.array(v) for name, v in recipe["kernel"].items()})
-        pair = replace(pair, deploy=marginalize(kernel))
-    return Pair(**_tabular(pair, table, None))
+    if not method.tags.gaps and (gaps := [c.name for c in record.privileged if c.missing]):
+        suitable = ", ".join(other.name for other in all_methods() if other.tags.gaps)
+        raise LupiError(
+            f"The method {method.name} needs privileged values on every row, and {listing(gaps)} "
+            f"has gaps. Use {suitable}, which keep such rows."
+        )
 
 
-def _check_noisy(prepared: Prepared) -> None:
+def _check_noisy(method: Method, prepared: Prepared) -> None:
     """With no noise left to explain, the likelihood is unbounded and the evidence infinite."""
     record, blocks = prepared.record, {"the features": prepared.x}
-    if record.method in ("marginalize", "drop"):
+    if method.tags.role == "covariate":
         names = listing(column.name for column in record.privileged)
         blocks[f"{names} and the features"] = np.hstack([prepared.x, prepared.x_star])
     for culprit, columns in blocks.items():
@@ -113,21 +107,6 @@ def _check_noisy(prepared: Prepared) -> None:
                 f"The target {record.target.name!r} can be computed exactly from {culprit}, so "
                 "a column leaks it and the evidence is infinite. Leave that column out."
             )
-
-
-def _recipe(prepared: Prepared, pair: Pair) -> dict[str, Any]:
-    """What predicting needs besides the draws. None of it is a row of PI."""
-    record, always = prepared.record, pair.always
-    carried = {name: always[name].get_value().tolist() for name in pair.carried}  # type: ignore[index]
-    recipe: dict[str, Any] = {"carried": carried}
-    if record.method == "marginalize":
-        prior_sd = builder_call(record, prepared.y)[1]["prior_sd"]
-        known = ~np.isnan(prepared.x_star)
-        kernel = LinearKernel.fit(prepared.x, prepared.x_star, known=known, prior_sd=prior_sd)
-        recipe["kernel"] = {name: value.tolist() for name, value in asdict(kernel).items()}
-    elif record.method.startswith("gp_"):
-        recipe["x"] = prepared.x.tolist()
-    return recipe
 
 
 def _fields(pair: Pair) -> dict[str, Any]:

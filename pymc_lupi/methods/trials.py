@@ -15,6 +15,7 @@ from pymc_lupi.inference.screening import advise, joint_confidence, tied_ranks, 
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.fitting import fit_compiled
 from pymc_lupi.learners.options import Options, child_seed
+from pymc_lupi.methods.registry import all_methods
 from pymc_lupi.methods.table_pair import table_pair
 from pymc_lupi.records.gain import Gain
 from pymc_lupi.records.provenance import Provenance, installed_versions
@@ -22,7 +23,7 @@ from pymc_lupi.records.screening import Candidate, Role, ScreeningRecord, Trial
 from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.roles import Group
 
-_METHODS: dict[Role, str] = {"covariate": "marginalize", "noise": "noise"}
+_METHODS = {m.tags.role: m for m in all_methods() if m.tags.role and m.tags.screens}
 # A quarter of a comparison's. Most candidates are weak, and a weak one's average needs few draws.
 _KERNEL_DRAWS = 128
 
@@ -55,7 +56,7 @@ def run_trials(
         for name, columns in candidates.items()
         if usable.intersection(columns)
     ]
-    never = table_pair(prepared.restricted(tasks[0].columns, "noise")).never
+    never = _pair(prepared, replace(tasks[0], role="noise")).never
     compiled = compile_model(never, backend=options.backend)
     baseline = fit_compiled(compiled, options, child_seed(seed, "never"), workers, label="Baseline")
     work = partial(_try, prepared, baseline, options, seed)
@@ -84,6 +85,10 @@ def run_trials(
     )
 
 
+def _pair(prepared: Prepared, task: _Task) -> Any:
+    return table_pair(prepared.restricted(task.columns, _METHODS[task.role].name, task.role))
+
+
 def _try(
     prepared: Prepared, baseline: Fitted, options: Options, seed: int, task: _Task
 ) -> _Outcome:
@@ -91,7 +96,7 @@ def _try(
     request = Request(placebo=True, brief=True, groups=prepared.groups)
     stream = child_seed(seed, task.name, task.role)
     try:
-        pair = table_pair(prepared.restricted(task.columns, _METHODS[task.role]))
+        pair = _pair(prepared, task)
         if isinstance(pair.deploy, Marginalization):
             pair = replace(pair, deploy=replace(pair.deploy, draws=_KERNEL_DRAWS))
         pipeline = Pipeline.checked(replace(pair, never=baseline), request, options)

@@ -1,10 +1,13 @@
 """Deployment of a privileged covariate: average the prediction over a linear-Gaussian kernel."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from pymc_lupi.models.training import Encoder
+from pymc_lupi.deployment.marginalization import marginalize
+from pymc_lupi.learners.pair import FirstStage
+from pymc_lupi.models.training import Encoder, Training
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, residual_freedom, with_intercept
 
@@ -96,9 +99,19 @@ class PartlyKnown:
         x_star = np.where(np.isnan(self.x_star), np.nan, privileged["x_star"])
         return self.fit(privileged, train).containers(self.x, x_star)
 
-    def fit_all(self) -> Imputation:
-        """The imputation learned from every row."""
-        return self.fit({"x_star": self.x_star}, np.ones(len(self.x), dtype=bool))
+
+def partly_known(rows: Training, source: Training, prior_sd: float) -> tuple[Arrays, dict]:
+    """The containers and the pair's fields when the PI has blanks, which a first stage fills."""
+    stage = PartlyKnown(source.x, source.x_star, prior_sd)
+    imputation = stage.fit({"x_star": source.x_star}, np.ones(len(source.x), dtype=bool))
+    containers, learned = imputation.containers(rows.x, rows.x_star), source is rows
+    return containers, {
+        "deploy": marginalize(fit=stage.fit) if learned else marginalize(imputation),
+        "first_stage": FirstStage(containers, stage.first_stage) if learned else None,
+        "privileged": tuple(containers),
+        "encode": partial(imputation.encode, rows.encoder),
+        "permute": partial(permute_known, imputation, rows.x, rows.x_star),
+    }
 
 
 def permute_known(

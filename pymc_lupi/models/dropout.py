@@ -64,12 +64,12 @@ def heteroscedastic_dropout(
     def build(privileged: bool) -> pm.Model:
         with pm.Model(coords=rows.privileged_coords if privileged else rows.coords) as model:
             features = pm.Data("x", rows.x)
-            score, weights = linear_score(features, rows, priors)
+            score = linear_score(features, priors)
             spread = pm.HalfNormal("dropout", dropout_prior_sd) * features
             if privileged:
                 spread *= noise_scale(pm.Data("x_star", rows.x_star), privileged_prior_sd)[:, None]
-            variance = spread**2 @ weights**2
-            rows.outcome.observe(score, rows.y, noise_sd=noise_prior_sd, variance=variance)
+            variance = spread**2 @ model["weights"] ** 2
+            rows.outcome.observe(score, rows.y, noise_prior_sd, variance=variance)
         return model
 
     deploy = average_noise(source, "dropout", learned=not split)

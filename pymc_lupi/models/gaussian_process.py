@@ -5,8 +5,6 @@ standard normal weights. What those leave unexplained at a new row is integrated
 noise, so predictions are the exact process's.
 """
 
-from collections.abc import Callable
-
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
@@ -14,25 +12,19 @@ from numpy.typing import ArrayLike
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.models.noise import average_noise
-from pymc_lupi.models.outcomes import Likelihood
+from pymc_lupi.models.outcomes import Likelihood, Tensor, normal
 from pymc_lupi.models.scores import noise_scale
 from pymc_lupi.models.training import Training
 from pymc_lupi.solvers import checks
-from pymc_lupi.solvers.kernels import kernel_basis, squared_exponential
+from pymc_lupi.solvers.kernels import LatentBasis, probit_probability
 
 MAX_ROWS = 200
-# Directions with less of the prior variance than this join the noise, and need no sampling.
-_CUTOFF = 1e-4
-# Keeps a confidently wrong draw's likelihood above 0, where its gradient is defined.
-_LEAST_PROBABILITY = 1e-12
 # A draw fixes f at the training rows alone, and is scored there as if it fixed f everywhere.
 _UNCERTIFIED = (
     "A Gaussian process's basis comes from the training rows, so no certificate holds. Pass "
     "holdout= with a loss for a guaranteed gain, or give `linear` or `glm` features that were "
     "fixed beforehand."
 )
-
-type Latent = Callable[[], tuple[pt.TensorVariable, pt.TensorVariable]]
 
 
 def gp_regression(
@@ -78,14 +70,14 @@ def gp_regression(
     checks.positive(privileged_prior_sd=privileged_prior_sd, noise_prior_sd=noise_prior_sd)
     training = Training.read(x, x_star, y, Likelihood.learn(y, "normal", ("normal",)))
     rows, source = training.split(split, random_seed)
-    latent = _latent(rows, lengthscale, amplitude)
+    basis = _basis(rows, lengthscale, amplitude)
     with pm.Model() as never:
-        mean, variance = latent()
-        rows.outcome.observe(mean, rows.y, noise_sd=noise_prior_sd, variance=variance)
+        mean, variance = _latent(basis, rows)
+        normal(mean, rows.y, noise_prior_sd, variance=variance)
     with pm.Model(coords={"privileged": rows.privileged_coords["privileged"]}) as always:
-        mean, variance = latent()
+        mean, variance = _latent(basis, rows)
         scale = noise_scale(pm.Data("x_star", rows.x_star), privileged_prior_sd)
-        rows.outcome.observe(mean, rows.y, noise_sd=noise_prior_sd, scale=scale, variance=variance)
+        normal(mean, rows.y, noise_prior_sd, scale, variance)
     untouched = (lengthscale, amplitude, noise_prior_sd) == (None, 1.0, 1.0)
     deploy = average_noise(source, "sigma", learned=not split)
     return rows.pair(never, always, deploy, default_priors=untouched, uncertified=_UNCERTIFIED)
@@ -130,26 +122,22 @@ def gp_classification(
     """
     checks.positive(sigma0=sigma0, tau=tau)
     rows = Training.read(x, x_star, y, Likelihood.learn(y, "bernoulli", ("bernoulli",)))
-    latent = _latent(rows, lengthscale, amplitude)
+    basis = _basis(rows, lengthscale, amplitude)
 
     def build(privileged: bool) -> pm.Model:
         with pm.Model() as model:
-            mean, variance = latent()
+            mean, variance = _latent(basis, rows)
             if privileged:
                 distance = pt.sqrt((pm.Data("x_star", rows.x_star) ** 2).sum(axis=1))
                 variance = variance + sigma0 * pt.exp(-distance / tau)
-            p = pt.erfc(-mean / pt.sqrt(2 * (1 + variance))) / 2
-            pm.Bernoulli(
-                "y", _LEAST_PROBABILITY + (1 - 2 * _LEAST_PROBABILITY) * p, observed=rows.y
-            )
+            pm.Bernoulli("y", probit_probability(mean, variance, pt.sqrt, pt.erfc), observed=rows.y)
         return model
 
     untouched = (lengthscale, tau) == (None, 1.0)
     return rows.pair(build(False), build(True), default_priors=untouched, uncertified=_UNCERTIFIED)
 
 
-def _latent(rows: Training, lengthscale: float | None, amplitude: float) -> Latent:
-    """A function that adds f to the current model, and returns its mean and variance given it."""
+def _basis(rows: Training, lengthscale: float | None, amplitude: float) -> LatentBasis:
     if len(rows.y) > MAX_ROWS:
         raise LupiError(
             f"A Gaussian process takes at most {MAX_ROWS} rows, and there are {len(rows.y)}: it "
@@ -157,16 +145,10 @@ def _latent(rows: Training, lengthscale: float | None, amplitude: float) -> Late
             'or use `linear` or `glm` with method="noise".'
         )
     rows.need_features("A Gaussian process")
-    length = rows.x.shape[1] ** 0.5 if lengthscale is None else lengthscale
-    gram = squared_exponential(rows.x, rows.x, lengthscale=length, amplitude=amplitude)
-    basis, centre = kernel_basis(gram, cutoff=_CUTOFF), rows.x.mean(axis=0)
-    anchors = (rows.x - centre) / length
+    return LatentBasis.fit(rows.x, lengthscale, amplitude)
 
-    def latent() -> tuple[pt.TensorVariable, pt.TensorVariable]:
-        x = (pm.Data("x", rows.x) - centre) / length
-        distance = (x**2).sum(axis=1)[:, None] - 2 * x @ anchors.T + (anchors**2).sum(axis=1)
-        features = amplitude**2 * pt.exp(-distance / 2) @ basis
-        unexplained = pt.maximum(amplitude**2 - (features**2).sum(axis=1), 0)
-        return features @ pm.Normal("white", shape=basis.shape[1]), unexplained
 
-    return latent
+def _latent(basis: LatentBasis, rows: Training) -> tuple[Tensor, Tensor]:
+    """Add f to the current model, and return its mean and variance given ``white``."""
+    features, unexplained = basis.features(pm.Data("x", rows.x), pt)
+    return features @ pm.Normal("white", shape=basis.basis.shape[1]), unexplained

@@ -1,5 +1,6 @@
 """The kinds of target, and the likelihood that each gives to a score."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -16,8 +17,8 @@ from pymc_lupi.solvers.labels import binary_labels, class_labels, label_codes, v
 CLASSES = ("bernoulli", "categorical")
 COUNTS = ("poisson", "negative_binomial")
 _SYNONYMS = {"gaussian": "normal", "logistic": "bernoulli", "multinomial": "categorical"}
-# Below this a negative binomial is a Poisson, and its log density loses its digits.
-_LEAST_DISPERSION = 1e-6
+
+type Tensor = pt.TensorVariable
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,8 @@ class Likelihood:
         family = _infer(y) if family is None else _SYNONYMS.get(str(family), family)
         checks.one_of("family", family, allowed)
         if family in CLASSES:
-            labels = binary_labels(y, "y") if family == "bernoulli" else class_labels(y, "y")
-            return cls("bernoulli" if len(labels.classes) == 2 else family, labels.classes)
+            classes = (binary_labels if family == "bernoulli" else class_labels)(y, "y").classes
+            return cls("bernoulli" if len(classes) == 2 else family, classes)
         if len(np.unique(cls(family).read(y))) < 2:
             raise LupiError("`y` has a single value, so there is nothing to predict.")
         return cls(family)
@@ -66,42 +67,53 @@ class Likelihood:
         """The coords of those dims."""
         return {dim: [str(label) for label in (self.classes or ())[1:]] for dim in self.dims}
 
-    def observe(
-        self,
-        score: pt.TensorVariable,
-        y: np.ndarray,
-        *,
-        noise_sd: float,
-        scale: pt.TensorVariable | None = None,
-        variance: pt.TensorVariable | None = None,
-    ) -> pt.TensorVariable:
-        """Add the target ``y`` to the current model, with ``sigma`` if the family has noise.
-
-        ``scale`` multiplies each row's noise. ``variance`` is that of a Gaussian error in the
-        score, which is integrated out: exactly for a normal target, and else by matching moments.
-        """
-        if self.family in CLASSES:
-            if scale is not None:
-                score = score / (scale[:, None] if self.dims else scale)
-            if variance is not None:
-                score = score / pt.sqrt(1 + np.pi * variance / 8)
-            if self.family == "bernoulli":
-                return pm.Bernoulli("y", logit_p=score, observed=y)
-            return pm.Categorical("y", logit_p=all_logits(score), observed=y)
-        if self.family == "poisson" and variance is None:
-            return pm.Poisson("y", pt.exp(score), observed=y)
-        sigma = 0.0 if self.family == "poisson" else pm.HalfNormal("sigma", noise_sd)
-        sigma = sigma if scale is None else sigma * scale
-        if self.family == "normal":
-            sigma = sigma if variance is None else pt.sqrt(sigma**2 + variance)
-            return pm.Normal("y", score, sigma, observed=y)
-        dispersion = sigma**2 + _LEAST_DISPERSION
-        if variance is not None:
-            score, dispersion = score + variance / 2, (1 + dispersion) * pt.exp(variance) - 1
-        return pm.NegativeBinomial("y", mu=pt.exp(score), alpha=1 / dispersion, observed=y)
+    @property
+    def observe(self) -> Callable[..., None]:
+        """``observe(score, y, noise_sd, scale, variance)`` adds the target to the current model."""
+        return OBSERVERS[self.family]
 
 
-def all_logits(score: pt.TensorVariable) -> pt.TensorVariable:
+# --write-models prints these functions, so they use only each other, np, pm and pt.
+def normal(score: Tensor, y: Any, noise_sd: float, scale: Any = None, variance: Any = None) -> None:
+    """Observe numbers. `scale` multiplies each row's noise; `variance` is the score's own."""
+    sigma = pm.HalfNormal("sigma", noise_sd)
+    sigma = sigma if scale is None else sigma * scale
+    pm.Normal("y", score, sigma if variance is None else pt.sqrt(sigma**2 + variance), observed=y)
+
+
+def labels(score: Tensor, y: Any, noise_sd: float, scale: Any = None, variance: Any = None) -> None:
+    """Observe classes. `scale` divides each row's logits; `variance` is the score's own."""
+    if scale is not None:
+        score = score / (scale if score.ndim == 1 else scale[:, None])
+    if variance is not None:  # Integrated out by the probit approximation.
+        score = score / pt.sqrt(1 + np.pi * variance / 8)
+    if score.ndim == 1:
+        pm.Bernoulli("y", logit_p=score, observed=y)
+    else:
+        pm.Categorical("y", logit_p=all_logits(score), observed=y)
+
+
+def counts(score: Tensor, y: Any, noise_sd: Any, scale: Any = None, variance: Any = None) -> None:
+    """Observe counts. `scale` multiplies each row's noise; `variance` is the score's own."""
+    sigma = pm.HalfNormal("sigma", noise_sd) if noise_sd else 0.0
+    # Below 1e-6 a negative binomial is a Poisson, and its log density loses its digits.
+    dispersion = (sigma if scale is None else sigma * scale) ** 2 + 1e-6
+    if variance is not None:  # Integrated out by matching moments.
+        score, dispersion = score + variance / 2, (1 + dispersion) * pt.exp(variance) - 1
+    pm.NegativeBinomial("y", mu=pt.exp(score), alpha=1 / dispersion, observed=y)
+
+
+def _poisson(score: Tensor, y: Any, noise_sd: float, variance: Any = None) -> None:
+    if variance is not None:
+        return counts(score, y, None, variance=variance)
+    return pm.Poisson("y", pt.exp(score), observed=y)
+
+
+OBSERVERS: dict[str, Callable[..., None]] = dict.fromkeys(CLASSES, labels)
+OBSERVERS |= {"normal": normal, "poisson": _poisson, "negative_binomial": counts}
+
+
+def all_logits(score: Tensor) -> Tensor:
     """One logit for every class, with 0 for the first."""
     columns = score[:, None] if score.ndim == 1 else score
     return pt.concatenate([pt.zeros_like(columns[:, :1]), columns], axis=1)

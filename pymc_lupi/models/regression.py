@@ -8,13 +8,12 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from pymc_lupi.deployment.marginalization import marginalize
-from pymc_lupi.learners.pair import FirstStage, Pair
-from pymc_lupi.models.averaging import PartlyKnown, fit_kernel, permute_known
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.models.averaging import fit_kernel, partly_known
 from pymc_lupi.models.noise import average_noise
 from pymc_lupi.models.outcomes import CLASSES, COUNTS, Likelihood
 from pymc_lupi.models.scores import Priors, linear_score, noise_scale
 from pymc_lupi.models.training import Training
-from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.linear_kernel import LinearKernel
 
@@ -129,36 +128,36 @@ def glm(
     return _regression(training, priors, method, split, random_seed)
 
 
-def baseline_model(training: Training, priors: Priors, outcome: Likelihood) -> pm.Model:
-    """The regression on x alone."""
-    with pm.Model(coords=training.coords) as model:
-        score, _ = linear_score(pm.Data("x", training.x), training, priors)
-        outcome.observe(score, training.y, noise_sd=priors.noise_prior_sd)
+# --write-models prints these functions and those that they call.
+def baseline_model(coords: Any, observe: Any, priors: Priors, x: Any, y: Any) -> pm.Model:
+    """The regression on x alone, which never sees the privileged columns."""
+    with pm.Model(coords=coords) as model:
+        observe(linear_score(pm.Data("x", x), priors), y, priors.noise_prior_sd)
     return model
 
 
-def covariate_model(training: Training, priors: Priors, privileged: Arrays) -> pm.Model:
+def covariate_model(
+    coords: Any, observe: Any, priors: Priors, x: Any, y: Any, x_star: Any, x_star_cov: Any = None
+) -> pm.Model:
     """The regression on x and x*. Entries of x* that are only estimated add their variance."""
-    outcome, variance = training.outcome, None
-    with pm.Model(coords=training.privileged_coords) as model:
-        score, _ = linear_score(pm.Data("x", training.x), training, priors)
-        weights = pm.Normal(
-            "privileged_weights", 0, priors.privileged_prior_sd, dims=("privileged", *outcome.dims)
-        )
-        score = score + pm.Data("x_star", privileged["x_star"]) @ weights
-        if "x_star_cov" in privileged:
-            cov = pm.Data("x_star_cov", privileged["x_star_cov"])
+    dims = ("privileged", "class") if "class" in coords else ("privileged",)
+    with pm.Model(coords=coords) as model:
+        score, variance = linear_score(pm.Data("x", x), priors), None
+        weights = pm.Normal("privileged_weights", 0, priors.privileged_prior_sd, dims=dims)
+        score = score + pm.Data("x_star", x_star) @ weights
+        if x_star_cov is not None:
+            cov = pm.Data("x_star_cov", x_star_cov)
             variance = pt.maximum((pt.dot(cov, weights) * weights).sum(axis=1), 0)
-        outcome.observe(score, training.y, noise_sd=priors.noise_prior_sd, variance=variance)
+        observe(score, y, priors.noise_prior_sd, variance=variance)
     return model
 
 
-def noise_model(training: Training, priors: Priors, outcome: Likelihood) -> pm.Model:
+def noise_model(coords: Any, observe: Any, priors: Priors, x: Any, y: Any, x_star: Any) -> pm.Model:
     """The regression on x, with noise that depends on x*."""
-    with pm.Model(coords=training.privileged_coords) as model:
-        score, _ = linear_score(pm.Data("x", training.x), training, priors)
-        scale = noise_scale(pm.Data("x_star", training.x_star), priors.privileged_prior_sd)
-        outcome.observe(score, training.y, noise_sd=priors.noise_prior_sd, scale=scale)
+    with pm.Model(coords=coords) as model:
+        score = linear_score(pm.Data("x", x), priors)
+        scale = noise_scale(pm.Data("x_star", x_star), priors.privileged_prior_sd)
+        observe(score, y, priors.noise_prior_sd, scale=scale)
     return model
 
 
@@ -171,35 +170,20 @@ def _regression(training: Training, priors: Priors, method: str, split: float, s
     if training.encoder.blanks == "keep" and method != "marginalize":
         training = training.with_blanks("flag" if method == "noise" else "zero")
     rows, source = training.split(split if method != "drop" else 0, seed)
+    model, outcome, containers = covariate_model, rows.outcome, {"x_star": rows.x_star}
     if method == "noise":
+        model, outcome = noise_model, plain  # type: ignore[assignment]
         variable = None if plain.family in CLASSES else "sigma"
-        fields["always"] = noise_model(rows, priors, plain)
         fields["deploy"] = average_noise(source, variable, learned=not split)
-    elif method == "drop":
-        fields["always"] = covariate_model(rows, priors, {"x_star": rows.x_star})
     elif training.encoder.blanks == "keep":
-        fields |= _partly_known(rows, source, priors)
-    else:
-        fields["always"] = covariate_model(rows, priors, {"x_star": rows.x_star})
+        containers, more = partly_known(rows, source, priors.prior_sd)
+        fields |= more
+    elif method == "marginalize":
         fields["deploy"] = (
             marginalize(LinearKernel.fit(source.x, source.x_star, prior_sd=priors.prior_sd))
             if split
             else marginalize(fit=partial(fit_kernel, prior_sd=priors.prior_sd))
         )
-    return rows.pair(baseline_model(rows, priors, plain), default_priors=priors.untouched, **fields)
-
-
-def _partly_known(rows: Training, source: Training, priors: Priors) -> dict[str, Any]:
-    """The fields of a marginalised pair whose PI has blanks: filling them is a first stage."""
-    stage = PartlyKnown(source.x, source.x_star, priors.prior_sd)
-    imputation = stage.fit_all()
-    containers = imputation.containers(rows.x, rows.x_star)
-    learned = source is rows
-    return {
-        "always": covariate_model(rows, priors, containers),
-        "deploy": marginalize(fit=stage.fit) if learned else marginalize(imputation),
-        "first_stage": FirstStage(containers, stage.first_stage) if learned else None,
-        "privileged": tuple(containers),
-        "encode": partial(imputation.encode, rows.encoder),
-        "permute": partial(permute_known, imputation, rows.x, rows.x_star),
-    }
+    always = model(rows.privileged_coords, outcome.observe, priors, rows.x, rows.y, **containers)
+    never = baseline_model(rows.coords, plain.observe, priors, rows.x, rows.y)
+    return rows.pair(never, always, default_priors=priors.untouched, **fields)

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 import pymc as pm
 import pytensor.tensor as pt
 
-from pymc_lupi.models.training import Training
+from pymc_lupi.models.outcomes import Tensor
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.network import HEAD_SD, head_centre
 
@@ -28,25 +28,22 @@ class Priors:
         return self == Priors(privileged_prior_sd=self.privileged_prior_sd)
 
 
-def linear_score(
-    x: pt.TensorVariable, training: Training, priors: Priors
-) -> tuple[pt.TensorVariable, pt.TensorVariable]:
-    """Add ``intercept`` and ``weights`` to the current model; return the score and the weights."""
-    dims = training.outcome.dims
+def linear_score(x: Tensor, priors: Priors) -> Tensor:
+    """Add `intercept` and `weights` to the current model, and return their score."""
+    coords = pm.modelcontext(None).coords
+    dims = ("class",) if "class" in coords else ()  # One logit for each class but the first.
     intercept = pm.Normal("intercept", 0, priors.intercept_prior_sd, dims=dims or None)
-    if training.x.shape[1]:
-        weights = pm.Normal("weights", 0, priors.prior_sd, dims=("feature", *dims))
-    else:
-        weights = pt.zeros((0, *map(len, training.outcome.coords.values())))
-    return intercept + x @ weights, weights
+    if "feature" not in coords:  # x has no columns, but counts the rows.
+        return intercept + x @ pt.zeros((0, *(len(coords[dim]) for dim in dims)))
+    return intercept + x @ pm.Normal("weights", 0, priors.prior_sd, dims=("feature", *dims))
 
 
-def noise_scale(x_star: pt.TensorVariable, prior_sd: float) -> pt.TensorVariable:
-    """Add ``noise_weights`` to the current model, and return each row's factor exp(x* · them)."""
+def noise_scale(x_star: Tensor, prior_sd: float) -> Tensor:
+    """Add `noise_weights` to the current model, and return each row's factor exp(x* · them)."""
     return pt.exp(x_star @ pm.Normal("noise_weights", 0, prior_sd, dims="privileged"))
 
 
-def hidden_layer(x: pt.TensorVariable, prior_sd: float) -> pt.TensorVariable:
+def hidden_layer(x: Tensor, prior_sd: float) -> Tensor:
     """Add a tanh layer to the current model, and return its features.
 
     The prior shrinks with the number of inputs, so that the units do not start saturated.
@@ -56,7 +53,7 @@ def hidden_layer(x: pt.TensorVariable, prior_sd: float) -> pt.TensorVariable:
     return pt.tanh(x @ weights + pm.Normal("hidden_bias", 0, 0.5, dims="unit"))
 
 
-def head(features: pt.TensorVariable, dims: tuple[str, ...]) -> pt.TensorVariable:
+def head(features: Tensor, dims: tuple[str, ...]) -> Tensor:
     """Add the weights from the hidden units to the current model, and return their score."""
     coords = pm.modelcontext(None).coords
     centre = head_centre(len(coords["unit"]), len(coords[dims[0]]) if dims else 1)

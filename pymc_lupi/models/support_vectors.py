@@ -110,7 +110,7 @@ def svm_plus(
 def _margin(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable:
     """y f(x), with y = ±1."""
     x = pm.Data("x", rows.x)
-    score, _ = linear_score(x, rows, priors)
+    score = linear_score(x, priors)
     if hidden:
         score += head(hidden_layer(x, priors.prior_sd), ())
     return (2 * pm.Data("labels", rows.y) - 1) * pm.Deterministic("score", score)

@@ -133,7 +133,7 @@ def _units(hidden: int) -> dict[str, range]:
 def _student(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable | None:
     """Add the student and its target to the current model; return its hidden features."""
     x = pm.Data("x", rows.x)
-    score, _ = linear_score(x, rows, priors)
+    score = linear_score(x, priors)
     features = hidden_layer(x, priors.prior_sd) if hidden else None
     if features is not None:
         score += head(features, rows.outcome.dims)

@@ -48,7 +48,7 @@ def for_sharing(record: Any) -> Any:
 
 
 def has_training_features(table: TableRecord | None) -> bool:
-    """Whether the recipe holds the rows' features, from which a Gaussian process predicts."""
+    """Whether the method's state holds the rows' features, which it keeps under ``"x"``."""
     return bool(table and table.recipe and "x" in table.recipe)
 
 

@@ -30,8 +30,6 @@ from pymc_lupi.tables.table import UNNAMED, Table
 from pymc_lupi.tables.target import describe_target, encode_target, has_target
 from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
 
-SCREENING = "each candidate as a marginalised covariate, and as a noise scale"
-_NOISE_METHODS = ("noise", "gp_regression", "heteroscedastic_dropout", SCREENING)
 _FEWEST_MEASURED = 5
 
 
@@ -55,11 +53,11 @@ class Prepared:
             digest.update(b"" if values is None else values.tobytes())
         return digest.hexdigest()
 
-    def restricted(self, names: Sequence[str], method: str) -> "Prepared":
+    def restricted(self, names: Sequence[str], method: str, role: str) -> "Prepared":
         """The same rows with only some of the privileged columns, used in one way."""
         columns = self.record.privileged
         chosen = {
-            column.name: column if method in _NOISE_METHODS else replace(column, logarithm=())
+            column.name: column if role == "noise" else replace(column, logarithm=())
             for column in columns
             if column.name in names
         }
@@ -81,9 +79,9 @@ class _Findings:
 
 
 def prepare(
-    table: Table, roles: Roles, *, method: str, kind: str | None, positive: Sequence[object]
+    table: Table, roles: Roles, method: str, role: str | None, kind: str | None, positive: Sequence
 ) -> Prepared:
-    """Infer and encode every column. Only rows with no target are left out."""
+    """Encode every column, the PI for its ``role``. Only rows with no target are left out."""
     used = has_target(table, roles.target)
     skipped = table.frame[roles.target][~used]
     if used.sum() < MIN_ROWS:
@@ -92,20 +90,15 @@ def prepare(
             f"and at least {MIN_ROWS} are needed."
         )
     table = table.take(used)
-    target = describe_target(
-        table,
-        roles.target,
-        kind=kind,
-        positive=positive,
-        categorical=roles.target in roles.categorical,
-    )
+    coded = roles.target in roles.categorical
+    target = describe_target(table, roles.target, kind=kind, positive=positive, categorical=coded)
     found = _Findings(dict(roles.unused), list(table.notes))
     features = _learn_all(table, roles.features, roles, found)
     privileged = _learn_all(table, roles.privileged, roles, found)
     if not privileged:
         reasons = "; ".join(f"{name!r}: {found.left_out[name]}" for name in roles.privileged)
         raise LupiError(f"No privileged column can be used ({reasons}). Choose another.")
-    if method in _NOISE_METHODS:
+    if role == "noise":
         privileged = tuple(with_logarithm(table, column) for column in privileged)
     _check_width((*features, *privileged), table)
     x, y = encode_features(table, features)[0], encode_target(table, target)

@@ -5,7 +5,6 @@ import pandas as pd
 import pytest
 
 import pymc_lupi as lupi
-from pymc_lupi.methods.table_pair import restore_pair
 
 QUIET = {"cores": 1, "random_seed": 1, "progressbar": False, "tolerance": 0.05}
 
@@ -103,7 +102,7 @@ def test_new_files_are_read_in_the_table_s_encoding(tmp_path):
 def test_fifty_classes_are_taken():
     frame = rows(1).assign(cost=[f"c{row % 50}" for row in range(150)])
     pair = lupi.from_table(frame, target="cost", privileged="lab")
-    assert len(pair.classes) == len(restore_pair(pair.table).classes) == 50
+    assert len(pair.classes) == 50
 
 
 @pytest.mark.parametrize(
@@ -169,12 +168,6 @@ def test_a_target_with_no_noise_left_is_refused(column, culprit):
         lupi.from_table(frame, target="cost", privileged="lab")
 
 
-def test_carried_features_are_restored():
-    pair = lupi.from_table(rows(1), target="cost", privileged="lab", method="tram")
-    restored = restore_pair(pair.table).always["hidden_weights"].get_value()
-    np.testing.assert_array_equal(restored, pair.always["hidden_weights"].get_value())
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "method", "gaps"),
@@ -210,6 +203,4 @@ def test_every_method_predicts_alike_after_loading(tmp_path, kind, method, gaps)
     new = rows(2, 10)[["site", "x"]]
     live, loaded = run.predict(new), lupi.load(tmp_path / "run.nc").predict(new)
     assert list(loaded) == list(pair.classes or ["mean", "lower", "upper"])
-    # Each prediction is a Monte Carlo mean over at least 512 draws.
-    reach = 0.05 if pair.classes else (live["upper"] - live["lower"]) / 20
-    assert (abs(loaded.iloc[:, 0] - live.iloc[:, 0]) < reach).all()
+    pd.testing.assert_frame_equal(loaded, live)

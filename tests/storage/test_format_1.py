@@ -1,7 +1,10 @@
 """Files that release 0.1 saved must open whole, for ever."""
 
 import json
+import subprocess
+import sys
 
+import numpy as np
 import pytest
 
 import pymc_lupi as lupi
@@ -36,9 +39,43 @@ def test_the_numbers_the_draws_and_the_predictions_are_unchanged(name):
 def test_a_table_run_of_each_method_predicts_as_it_did(method):
     then = json.loads((make_methods.FOLDER / f"{method}.json").read_text())
     result = lupi.load(make_methods.FOLDER / f"{method}.nc")
+    assert_still_says(result.to_dict(), then["json"])
     with pytest.warns(UserWarning, match="the average stands in"):
         predicted = make_methods.predictions_of(result)
-    assert_still_says({"json": result.to_dict(), "predicted": predicted}, then)
+    assert predicted.keys() == then["predicted"].keys()
+    for name, values in then["predicted"].items():
+        difference = np.abs(np.subtract(predicted[name], values))
+        assert (difference <= allowance(result, name, np.array(values))).all(), name
+
+
+def allowance(result, name, values):
+    """Four standard errors where the release simulated 8,000 outcomes, and else only rounding."""
+    if name in ("lower", "upper"):
+        rows = make_methods.NEW_ROWS | {result.target: values}
+        with pytest.warns(UserWarning, match="the average stands in"):
+            density = np.exp(result.deployed.log_score(rows))
+        reach = 4 * np.sqrt(0.025 * 0.975 / 8000) / density
+        return np.ceil(reach) if result.table.target.kind == "count" else reach
+    if result.deployment.kind == "marginalization":
+        return 4 * np.sqrt(values * (1 - values) / 8000)
+    return 1e-9 * np.abs(values)
+
+
+def test_the_runs_predict_without_pymc_and_only_tram_s_baseline_was_not_stored():
+    code = f"""
+import sys, pymc_lupi as lupi
+for method in {list(make_methods.RUNS)}:
+    run = lupi.load(f"{{method}}.nc")
+    for predictor in (run.deployed, run.baseline):
+        try:
+            assert predictor.predict({{"dose": [20], "ward": ["north"]}}).notna().all(axis=None)
+        except lupi.LupiError as error:
+            print(method, predictor.record.model, error)
+assert not {{"pymc", "pytensor"}} & set(sys.modules)
+"""
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=make_methods.FOLDER, text=True)
+    [line] = said.splitlines()
+    assert line.startswith("tram baseline This run was saved by version 0.1")
 
 
 def test_a_builder_s_note_still_stands_beside_the_potential():

@@ -16,10 +16,10 @@ AGE, LAB, NOISE = RNG.normal(size=(3, N))
 Y = AGE + LAB + NOISE
 
 
-def prepared(columns, *, method="marginalize", kind=None, positive=(), **roles):
+def prepared(columns, *, role="covariate", kind=None, positive=(), **roles):
     table = read_table({"age": AGE, "lab": LAB, "y": Y} | columns)
     assigned = assign_roles(table, **{"target": "y", "privileged": "lab"} | roles)
-    return prepare(table, assigned, method=method, kind=kind, positive=positive)
+    return prepare(table, assigned, "any", role, kind, positive)
 
 
 @pytest.mark.parametrize(
@@ -59,9 +59,9 @@ def test_numbers_are_standardised_and_codes_become_indicators():
 
 
 def test_a_positive_noise_level_also_enters_by_its_logarithm():
-    found = prepared({"lab": np.exp(LAB)}, method="noise")
+    found = prepared({"lab": np.exp(LAB)}, role="noise")
     np.testing.assert_allclose(found.x_star[:, 1], (LAB - LAB.mean()) / LAB.std(), atol=1e-12)
-    plain = found.restricted(["lab"], "marginalize").x_star
+    plain = found.restricted(["lab"], "any", "covariate").x_star
     np.testing.assert_array_equal(plain, prepared({"lab": np.exp(LAB)}).x_star)
 
 

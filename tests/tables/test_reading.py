@@ -40,7 +40,7 @@ def frame():
 def prepared(source, **options):
     table = read_table(source, expected=["y", "lab"], **options)
     roles = assign_roles(table, target="y", privileged=["lab"])
-    return prepare(table, roles, method="marginalize", kind=None, positive=())
+    return prepare(table, roles, "marginalize", "covariate", None, ())
 
 
 def assert_same(found, frame):

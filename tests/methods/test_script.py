@@ -8,8 +8,8 @@ import pandas as pd
 import pytest
 
 import pymc_lupi as lupi
+from pymc_lupi.methods.registry import restore
 from pymc_lupi.methods.script import models_script
-from pymc_lupi.methods.table_pair import restore_pair
 
 HOSTILE = "a'b\"\"\") + __import__('sys').exit() #"
 TARGETS = {
@@ -78,4 +78,4 @@ def test_a_name_stays_a_string(tmp_path):
 def test_edited_models_are_not_rebuilt_as_the_originals(tmp_path):
     edited = runpy.run_path(written(tmp_path, "number")[1])["pair"]
     with pytest.raises(lupi.LupiError, match="edited"):
-        restore_pair(edited.table)
+        restore(edited.table, {}, deployed=True)

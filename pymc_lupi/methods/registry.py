@@ -1,0 +1,51 @@
+"""The table methods. A method is imported on first use, so that ``--help`` stays quick."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from pymc_lupi.errors import LupiError
+
+if TYPE_CHECKING:
+    from pymc_lupi.deployment.base import Forecaster
+    from pymc_lupi.methods.base import Method
+    from pymc_lupi.records.rows import Arrays
+    from pymc_lupi.records.table import TableRecord
+
+# Each is a module of this package that defines METHOD. The first is the default.
+METHODS = (
+    "marginalize",
+    "noise",
+    "drop",
+    "gp_regression",
+    "gp_classification",
+    "svm_plus",
+    "heteroscedastic_dropout",
+    "distillation",
+    "tram",
+)
+
+
+def all_methods() -> list[Method]:
+    """Every method, in the order of ``METHODS``."""
+    return [import_module(f"pymc_lupi.methods.{name}").METHOD for name in METHODS]
+
+
+def method_named(name: str) -> Method:
+    """The method with this name or synonym, in any letter case."""
+    key = str(name).strip().lower().replace("-", "_")
+    for method in all_methods():
+        if key in (method.name, *method.synonyms):
+            return method
+    raise LupiError(f"There is no method {name!r} for tables. Use {', '.join(METHODS)}.")
+
+
+def restore(table: TableRecord, draws: Arrays, *, deployed: bool) -> Forecaster:
+    """A table run's deployed model, or its baseline, from that model's draws."""
+    if table.recipe is None:
+        raise LupiError(
+            "This run's models were edited, so its file cannot build them again. In Python, "
+            "pass the pair: lupi.load(path).predict(rows, model=pair)."
+        )
+    return method_named(table.method).restore(table, draws, deployed=deployed)
