@@ -110,9 +110,13 @@ def _detect(sample: str, separators: list[str]) -> dict[str, Any]:
 def _records(text: str, dialect: dict[str, Any], source: str, *, strict: bool) -> list[Row]:
     lines = io.StringIO(text).readlines()
     reader = csv.reader(lines, strict=strict, **dialect)
-    rows, line = [], 1
+    rows, line, separator = [], 1, dialect["delimiter"]
     try:
         for cells in reader:
+            for cell in cells if reader.line_num > line else ():
+                whole_rows = 0 < cell.count(separator) == cell.count("\n") * (len(cells) - 1)
+                if whole_rows and cell.startswith((separator, "\n")):
+                    raise csv.Error("a ditto mark takes in the next lines")
             rows.append(Row(line, cells, quoted=lines[line - 1].startswith('"')))
             line = reader.line_num + 1
     except csv.Error as error:

@@ -28,10 +28,11 @@ def column_kind(table: Table, name: str) -> Literal["number", "category", "date"
     if dtype.kind in "iufmM":
         return "date" if dtype.kind in "mM" else "number"
     cells, codes = _distinct(table, name)
-    # A last dash opens a band, unless there are too many values for bands.
+    # A last dash opens a band, and brackets on every cell mark codes, unless values are many.
+    ends = ("-", ")") if all(is_gap(c) or ")" in str(c) for c in cells) else "-"
     numbers, words, ledger = [], [], len(cells) > max(20, len(codes) / 2)
     for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
-        if numerals.is_number(cell) and (ledger or not str(cell).rstrip().endswith("-")):
+        if numerals.is_number(cell) and (ledger or not str(cell).rstrip().endswith(ends)):
             numbers.append(count)
         elif not is_gap(cell, among_numbers=True):
             words.append((cell, count))
@@ -69,6 +70,9 @@ def read_numbers(
     if others:
         row = next(row for row, cell in cells.items() if others[0] in str(cell))
         raise _refusal(table, name, row, f"is not in {first} like the others. Use one currency.")
+    percent = cells.astype(str).str.contains("[%％]").to_numpy()
+    if percent.any() and (bare := cells.index[~percent & (np.abs(values) > 1)]).size:
+        raise _refusal(table, name, bare[0], "has no % sign, as others do. Write them all alike.")
     return values[codes], mark
 
 
@@ -141,8 +145,7 @@ def _decimal_mark(table: Table, cells: pd.Series, usual: str | None) -> str | No
     """The mark that the column proves; failing that, what the rest of the file suggests."""
     if votes := Counter(islice(numerals.marks_shown(cells), 100)):
         return votes.most_common(1)[0][0]
-    row = next((row for row, cell in cells.items() if numerals.is_ambiguous(cell)), None)
-    if row is None:
+    if (row := next((r for r, c in cells.items() if numerals.is_ambiguous(c)), None)) is None:
         return None
     if mark := table.mark or usual:
         return mark

@@ -331,6 +331,8 @@ def test_a_table_of_words_keeps_its_first_row(tmp_path):
         (b"a,b,c\n1,2,3\n4,5,6\n7", "line 4 has 1 fields"),
         (b"a,b\n1,2,5\n2,3,5\n3,4,5\n", "line 2 has 3 fields"),
         (b'a,b\n1,x\n2,"y\n3,z\n4,w\n', "line 3: a quote is never closed"),
+        (b'a,b,c\n1,x,5\n2,",6\n3,y,7\n4,",8\n', "line 3: .*ditto mark"),
+        (b'a,b\n1,x\n2,"\n3,"\n4,y\n', "line 3: .*ditto mark"),
         (b"1,2,3\n4,5,6\n7,8,9\n", "no header.*3 columns.*--names"),
         ((",".join(f"c{i}" for i in range(5001)) + "\n").encode() * 2, "limit is 5,000"),
     ],

@@ -68,6 +68,7 @@ def test_the_file_settles_an_ambiguous_number(tmp_path, content, decimal, values
     [
         (["980", "1.234"], "'1.234' is ambiguous.*--decimal"),
         (["1.5", "2,5", "3.5"], "'2,5' does not use the column's decimal mark"),
+        (["5%", "15", "0.2"], "'15' has no % sign"),
         (["1", "inf"], "'inf' is infinite"),
         (["$1", "€2"], "'€2' is not in \\$"),
         (["1", "about 5", *map(str, range(30))], "'about 5' is not a number"),
@@ -92,6 +93,9 @@ def test_doubtful_numbers_are_refused_with_their_line(tmp_path, cells, cause):
         (["1", "2", "3+"], "category"),
         (["+", "-", "+"], "category"),
         (["50-", "55-", "60-"], "category"),
+        (["(1)", "(2)", "", "(3)"] * 10, "category"),
+        (["(1)", "2", "(3)"] * 10, "number"),
+        ([f"({i})" for i in range(60)], "number"),
         (["2.5-", "5.0-", "7.5-"], "category"),
         (["<5", "5", "6", "7", ">7"] * 4, "category"),
         (["Na", "Na", ""], "category"),
