@@ -1,19 +1,21 @@
 """Importance sampling from the priors, for the first look."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logsumexp, softmax
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
+from pymc_lupi.adapter.model.limits import posterior_doubts
 from pymc_lupi.comparing.transfer import deployed_log_likelihood
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.draws import Draws, affordable, counted
 from pymc_lupi.inference.importance import effective_size
 from pymc_lupi.inference.units import Units
-from pymc_lupi.learners.options import Options, resolve_seed
+from pymc_lupi.learners.options import Options, child_seed, resolve_seed
 from pymc_lupi.learners.pair import Pair
+from pymc_lupi.learners.prior_mass import sample_prior
 from pymc_lupi.learners.problem import Problem, build_problem
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.first_look import FirstLookRecord
@@ -30,6 +32,8 @@ class _Weighted:
     weights: np.ndarray
     ess: float
     log_z: Estimate
+    doubts: list[str]
+    warnings: list[str]
 
 
 def look_from_priors(
@@ -38,15 +42,10 @@ def look_from_priors(
     """Weight each prior's draws by their likelihood."""
     options, seed = Options(draws=draws, backend=backend), resolve_seed(random_seed)
     problem, rng = build_problem(pair, options.backend), np.random.default_rng(seed)
-    never = _weigh(problem.never.compiled, "never", draws, rng)
-    always = _weigh(problem.always.compiled, "always", draws, rng)
+    never = _weigh(problem.never.compiled, "never", options, seed, rng)
+    always = _weigh(problem.always.compiled, "always", options, seed, rng)
     warnings = [*problem.warnings, *([problem.no_map] if problem.no_map else [])]
-    for role, sample in (("never", never), ("always", always)):
-        if sample.ess < _LEAST_ESS:
-            warnings.append(
-                f"Only {sample.ess:.0f} of the {role}-PI prior's {draws} draws count, so these "
-                "numbers can be far off and their errors are too small. Run lupi.compare."
-            )
+    warnings += [*never.doubts, *always.doubts, *never.warnings, *always.warnings]
     if problem.observed_privileged:
         warnings.append("The always-PI model observes the PI, so the sign of ΔZ means nothing.")
     return FirstLookRecord(
@@ -57,26 +56,38 @@ def look_from_priors(
         d_t=_deployment_gap(problem, always, rng),
         never_ess=never.ess,
         always_ess=always.ess,
-        reliable=min(never.ess, always.ess) >= _LEAST_ESS,
+        reliable=not (never.doubts or always.doubts),
         warnings=tuple(warnings),
         provenance=Provenance(seed, {"draws": draws}, installed_versions()),
     )
 
 
-def _weigh(compiled: CompiledModel, role: str, draws: int, rng: np.random.Generator) -> _Weighted:
-    positions = compiled.draw_prior(draws, rng)
-    log_prior, log_likelihood = compiled.log_density(positions)
-    possible = np.isfinite(log_prior) & np.isfinite(log_likelihood)
+def _weigh(
+    compiled: CompiledModel, role: str, options: Options, seed: int, rng: np.random.Generator
+) -> _Weighted:
+    prior = sample_prior(compiled, options, child_seed(seed, role), rng)
+    possible = np.isfinite(prior.log_prior) & np.isfinite(prior.log_likelihood)
     if not possible.any():
         raise LupiError(
             f"The data are impossible at every draw of the {role}-PI prior. Run lupi.compare."
         )
-    log_likelihood = np.where(possible, log_likelihood, -np.inf)
-    weights = softmax(log_likelihood)
-    ess = float(effective_size(log_likelihood))
-    log_z = float(logsumexp(log_likelihood)) - math.log(draws)
-    error = math.sqrt(max(1 / ess - 1 / draws, 0.0))
-    return _Weighted(positions, log_likelihood, weights, ess, Estimate(log_z, error))
+    log_weights = np.where(possible, prior.log_weights + prior.log_likelihood, -np.inf)
+    weights, ess = softmax(log_weights), min(float(effective_size(log_weights)), options.draws)
+    error = math.hypot(np.linalg.norm(weights - np.exp(prior.log_weights)), prior.log_z.mcse)
+    log_z = Estimate(float(logsumexp(log_weights)), error)
+    if ess < _LEAST_ESS:
+        found = [
+            f"Only {ess:.0f} of the prior's {options.draws} draws count, so these "
+            "numbers can be far off and their errors are too small. Run lupi.compare."
+        ]
+    else:
+        posterior = replace(prior, log_weights=log_weights - log_z.value)
+        found = posterior_doubts(compiled.target, posterior, np.random.default_rng(seed))
+    doubts, warnings = (
+        [f"{role.capitalize()}-PI model: {each}" for each in sentences]
+        for sentences in ((*found, *prior.doubts), prior.warnings)
+    )
+    return _Weighted(prior.positions, prior.log_likelihood, weights, ess, log_z, doubts, warnings)
 
 
 def _deployment_gap(

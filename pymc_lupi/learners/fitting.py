@@ -65,6 +65,12 @@ def fit_compiled(
     rng = np.random.default_rng(child_seed(seed, "limits"))
     doubts = [*posterior_doubts(compiled.target, run, rng), *run.doubts, *prior.doubts]
     warnings = [*run.warnings, *prior.warnings]
+    kl = run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0))
+    if kl.is_below(0) and not compiled.target.programs.graph.gaps:
+        doubts.append(
+            f"The posterior's KL divergence from the prior comes out as {kl.value:.2f}, but cannot "
+            "be negative, so the evidence is too high. Check that each prior integrates to 1."
+        )
     rng = np.random.default_rng(child_seed(seed, "trace"))
     tree, trimmed = build_trace(compiled, run, log_z, options.draws, options.chains, rng)
     peer, problems = pymc_evidence(compiled, mass, seed) if cross_check else (None, [])
@@ -75,7 +81,7 @@ def fit_compiled(
         unbiased=run.unbiased and not prior.measured,
         log_prior_mass=prior.log_mass,
         mean_log_likelihood=run.mean(run.log_likelihood),
-        kl=run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0)),
+        kl=kl,
         parameters=compiled.dim,
         observed={name: _digest(values) for name, values in compiled.observed.items()},
         health=run.health,

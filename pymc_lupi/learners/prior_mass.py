@@ -1,15 +1,16 @@
 """The integral of a prior that is not known to be 1, and what the user must be told of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
-from pymc_lupi.adapter.model.density import ModelTarget
+from pymc_lupi.adapter.model.density import NEGLIGIBLE_LOSS, ModelTarget
 from pymc_lupi.adapter.model.limits import edge_doubts, is_improper
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.options import Options
 from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.fit import SamplerHealth
 from pymc_lupi.sampler.evidence import estimate_evidence
 from pymc_lupi.sampler.job import Effort
 from pymc_lupi.sampler.prior import draw_prior
@@ -37,7 +38,7 @@ def prior_mass(compiled: CompiledModel, options: Options, seed: int) -> PriorMas
     target, rng = compiled.prior_integral(), np.random.default_rng(seed)
     if target is None:
         known = None if compiled.target.draws_exactly else Estimate(0.0, 0.0)
-        return PriorMass(known, False, (), (*_completed(compiled), *_out_of_range(compiled, rng)))
+        return PriorMass(known, False, (), _remarks(compiled, rng))
     names = _listed([*sorted(compiled.target.doubtful), *compiled.target.programs.tilts])
     improper = LupiError(
         f"The prior of {names} does not seem to have a finite integral, so the model has no "
@@ -65,7 +66,37 @@ def prior_mass(compiled: CompiledModel, options: Options, seed: int) -> PriorMas
         run.log_z,
         True,
         tuple(f"The prior's own integral is in doubt. {doubt}" for doubt in doubts),
-        (*warnings, *_completed(compiled), *_out_of_range(compiled, rng)),
+        (*warnings, *_remarks(compiled, rng)),
+    )
+
+
+def sample_prior(
+    compiled: CompiledModel, options: Options, seed: int, rng: np.random.Generator
+) -> Run:
+    """Weighted draws from the prior as written: PyMC's if they follow it, or else the sampler's."""
+    target, count = compiled.target, options.draws
+    if gaps := target.programs.graph.gaps:
+        raise LupiError(
+            f"{gaps[0]!r} holds the missing entries of a vector, and PyMC gives those no prior of "
+            "their own to draw from. Run lupi.compare."
+        )
+    mass = prior_mass(compiled, options, seed)
+    if target.draws_exactly:
+        positions = target.draw(count, rng)
+        log_prior, log_likelihood = target.log_density(positions)
+        # Draws that round to a limit are lost, and the sampler's coordinates keep them.
+        if np.mean(~np.isfinite(log_prior)) <= NEGLIGIBLE_LOSS:
+            health = SamplerHealth("importance", count, count, count, count, None, (), (), None)
+            weights, each = np.full(count, -np.log(count)), np.arange(count)
+            run = Run(positions, weights, log_prior, log_likelihood, each, Estimate(0, 0), health)
+            return replace(run, warnings=mass.warnings)
+    alone = compiled.with_weights(dict.fromkeys(compiled.terms, 0)).target
+    run = estimate_evidence(alone, Effort(options.tolerance, count), seed + 1)
+    return replace(
+        run,
+        log_likelihood=target.log_density(run.positions)[1],
+        doubts=(*mass.doubts, *edge_doubts(alone, run, rng), *run.doubts),
+        warnings=mass.warnings,
     )
 
 
@@ -100,14 +131,20 @@ def _reweighted_parents(
     return found
 
 
-def _completed(compiled: CompiledModel) -> list[str]:
+def _remarks(compiled: CompiledModel, rng: np.random.Generator) -> tuple[str, ...]:
     graph = compiled.target.programs.graph
-    return [
+    gaps = [
+        f"PyMC counts the density of {name!r} as likelihood. The evidence stands, but the KL "
+        "divergence lacks a term, and may be negative."
+        for name in graph.gaps
+    ]
+    completed = [
         f"PyMC's density of {name!r} lacks a constant that depends on {_listed(parents)}. It was "
         "added, so this posterior differs from that of pm.sample."
         for name, constant in graph.completed.items()
         if (parents := graph.parents([constant]))
     ]
+    return (*completed, *gaps, *_out_of_range(compiled, rng))
 
 
 def _out_of_range(compiled: CompiledModel, rng: np.random.Generator) -> list[str]:

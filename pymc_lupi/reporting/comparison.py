@@ -243,7 +243,7 @@ def summarise_first_look(look: FirstLookRecord) -> Summary:
         headline = f"First look: ΔZ is about {estimate(look.delta_z, signed=True)} nats."
         advice = "That is potential, not gain. Run the full comparison to get a verdict."
     else:
-        headline = "Unreliable: too few of the prior's draws fit the data for a first look."
+        headline = "Unreliable: the prior's draws do not suffice for a first look."
         advice = "The numbers may be far off, and their errors too small. Run the full comparison."
     return Summary(
         "A first look, from prior draws alone",

@@ -28,6 +28,8 @@ LEAST_RISE, FLAT = 0.5, 0.02
 RESOLUTION = 1e-14
 NEWTON_STEPS = 4
 MOST_RAYS = 256
+MOST_COLUMNS = 500
+"""The search's time grows as the cube of the dimension, and its memory as the square."""
 _LENGTHS = np.array([0, 1, 0.5, 0.15, 0.03])
 _EVEN, _GROWING, _INWARD = range(3)
 _KINDS = np.array([(_EVEN, -1), (_EVEN, 1), (_GROWING, -1), (_GROWING, 1), (_INWARD, 0)])
@@ -57,13 +59,13 @@ def diverging_column(
     target: Target, run: Run, columns: NDArray, rng: np.random.Generator
 ) -> int | None:
     """One of these columns along which the mass does not fall. The first are tried first."""
-    if not (columns.size and target.differentiable):
+    size = target.space.continuous.size
+    if not (columns.size and size <= MOST_COLUMNS and target.differentiable):
         return None
     draws = run.positions[run.resample(1000, rng)]
     if np.exp(run.log_weights.max()) > 0.5:
         # An infinite evidence often leaves the weight on one particle, which has no spread.
         draws = run.positions[rng.choice(len(run.positions), 1000)]
-    size = target.space.continuous.size
     # A ray takes a few steps, and the search a small part of what the run did.
     budget = max(run.health.evaluations / 3, 3e7 / target.cost)
     count = int(min(budget / (3 * NEWTON_STEPS * (2 * size + 6)), 3e6 / size**3, MOST_RAYS))

@@ -2,10 +2,13 @@
 
 import re
 
+import numpy as np
 import pymc as pm
 import pytest
 
 import pymc_lupi as lupi
+from pymc_lupi.adapter.model.compiled import compile_model
+from pymc_lupi.sampler.divergence import diverging_column
 from tests.cases.limit_cases import FINITE, IMPROPER, INFINITE
 from tests.cases.prior_cases import build
 
@@ -52,3 +55,11 @@ def test_an_improper_prior_is_caught_though_it_can_be_drawn_and_the_data_hide_it
     else:
         verdict = "reliable" if fit.reliable else fit.warnings[0]
     assert re.search("not seem to have a finite integral|own integral is in doubt", verdict)
+
+
+def test_a_large_model_is_spared_the_search_of_its_tails():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("level", shape=5000), pm.HalfNormal("s"), observed=np.ones(5000))
+    target = compile_model(model).target
+    # The search would read the run first, and then take gigabytes.
+    assert diverging_column(target, None, target.columns_of(["s"]), None) is None

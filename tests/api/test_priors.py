@@ -13,6 +13,7 @@ from scipy import integrate, sparse, special, stats
 
 import pymc_lupi as lupi
 from pymc_lupi.adapter.model.compiled import compile_model
+from tests.cases.limit_cases import IMPROPER
 from tests.cases.prior_cases import HALVES, MEASURED, PATH, REFUSED, TRUSTED, UNREAD, build, lkj
 
 norm = stats.norm
@@ -45,6 +46,7 @@ QUICK = {
     *("HalfCauchy", "Uniform", "LogitNormal", "Dirichlet", "hierarchy", "Mixture of positives"),
     *("dims.VonMises", "dims.Binomial", "dims.Categorical by columns", "ICAR"),
     *("dims cut", "written and drawn", "written with a stand-in for draws", "censored far out"),
+    *("derived by a scan", "scale that is floored at 0", "shape that is a count"),
 }
 
 
@@ -197,6 +199,11 @@ def _mixture_of_cars():
     pm.Mixture("y", HALVES, components, observed=FIELD)
 
 
+def _on_a_pole():
+    components = [pm.Beta.dist(pm.Exponential("a", 1), 1), pm.Uniform.dist()]
+    pm.Mixture("y", HALVES, components, observed=[0.0, 0.2, 0.7])
+
+
 def _imputed_censoring():
     y = np.array([0.0, 1.0, np.nan])
     pm.Censored("y", pm.Normal.dist(pm.Normal("mu")), 0, None, observed=y)
@@ -219,6 +226,7 @@ NO_DENSITY = {
         "shares of 'y' do not add up to 1",
     ),
     "a density on a point mass": (lambda: _spiked(pm.Exponential.dist(1)), "mixture's point mass"),
+    "a value on a pole": (_on_a_pole, "exactly 0 or 1, where its density is infinite"),
     "a mixture of CARs": (_mixture_of_cars, "leaves a constant out of the density of 'y'"),
     "imputed censoring": (_imputed_censoring, "'y_unobserved' puts .* on single values"),
     "fractional counts": (
@@ -301,6 +309,76 @@ def test_bambis_priors_are_trusted(family):
 def test_vague_hierarchies_stay_trusted():
     def declare():
         effect = pm.Normal("effect", tau=pm.Gamma("tau", 0.001, 0.001), shape=2)
+        pm.MvNormal("slopes", cov=np.eye(2) / pm.Gamma("g", 0.001, 0.001))
+        pm.Dirichlet("shares", np.ones(3) * pm.Exponential("concentration", 10))
+        pm.LogNormal("size", 0, pm.HalfCauchy("spread", 25))
         return pm.Beta("x", mu=pt.sigmoid(effect), nu=pt.exp(pm.Normal("log_nu", 0, 100)))
 
     assert compile_model(build(declare)).target.draws_exactly
+
+
+def test_a_negative_kl_divergence_is_unreliable():
+    # PyMC divides by the signed area, so the part above zero integrates to more than 1.
+    fit = fit_of(build(lambda: pm.Interpolated("x", np.arange(4.0), np.array([1, -2.0, 2, 1]))))
+    assert fit.log_z.value > UNREAD + 0.3
+    assert not fit.reliable
+    assert "cannot be negative" in fit.warnings[0]
+
+
+def _gappy():
+    pm.MvNormal("y", cov=100 * np.eye(2), observed=np.array([[1.0, np.nan], [2.0, 3.0]]))
+
+
+def test_the_gaps_of_a_vector_spoil_the_kl_divergence_but_not_the_evidence():
+    fit = fit_of(model_of(_gappy))
+    assert_right(fit, norm.logpdf([1, 2, 3], 0, 10).sum())
+    assert fit.record.kl.value == pytest.approx(-norm.entropy(0, 10), abs=0.1)
+    assert "KL divergence lacks a term" in fit.warnings[0]
+
+
+def look_at(declare, likelihood=lambda x: pm.Normal("y", x, 1, observed=FIELD)):
+    """Against a model without parameters, whose evidence is known."""
+    never = model_of(lambda: likelihood(0.5))
+    return lupi.first_look(never=never, always=build(declare, likelihood), random_seed=0)
+
+
+def _two_peaks():
+    """No Markov chain crosses between them, so their shares are those of its starts."""
+    return pm.CustomDist(
+        "x",
+        logp=lambda x: pt.logaddexp(-(x**2) / 2, np.log(3) - (x - 20) ** 2 / 2),
+        random=lambda rng, size: rng.normal(size=size) + 20 * (rng.random(size) < 0.25),
+    )
+
+
+def test_a_first_look_weighs_the_modes_of_a_prior_by_its_density():
+    look = look_at(_two_peaks)
+    exact = np.log(1 / 4) + stats.multivariate_normal(cov=np.eye(4) + 1).logpdf(FIELD)
+    assert look.reliable
+    assert look.delta_z.value == pytest.approx(exact - norm.logpdf(FIELD, 0.5).sum(), abs=0.06)
+
+
+def test_a_first_look_keeps_the_draws_that_round_to_a_limit():
+    look = look_at(lambda: pm.Beta("x", 0.01, 0.01), lambda x: pm.Binomial("y", 2, x, observed=2))
+    exact = special.betaln(2.01, 0.01) - special.betaln(0.01, 0.01) - np.log(1 / 4)
+    assert look.reliable
+    assert look.delta_z.value == pytest.approx(exact, abs=0.06)
+
+
+def test_a_first_look_doubts_an_infinite_evidence_whose_weights_are_even():
+    def likelihood(x):
+        pm.Mixture("y", [0.99, 0.01], pm.Normal.dist(0, pt.stack([1.0, x])), observed=[0.0])
+
+    look = look_at(lambda: pm.HalfNormal("x"), likelihood)
+    assert look.always_ess > 100
+    assert not look.reliable
+    assert any("may be infinite" in each for each in look.warnings)
+
+
+@pytest.mark.parametrize(
+    ("declare", "cause"),
+    [(IMPROPER["a pole at zero"], "finite integral"), (lambda: _gappy() or 0.0, "missing entries")],
+)
+def test_a_first_look_refuses_a_prior_that_has_no_draws(declare, cause):
+    with pytest.raises(lupi.LupiError, match=cause):
+        look_at(declare, lambda x: pm.Normal("z", x, 1, observed=FIELD))

@@ -9,6 +9,7 @@ from functools import partial
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from pymc import dims
 from pymc.distributions import transforms
@@ -50,6 +51,19 @@ def latent_process():
 def hilbert_process():
     process = pm.gp.HSGP([4], c=2, cov_func=pm.gp.cov.Matern52(1, pm.LogNormal("length")))
     return process.prior("x", np.arange(3.0)[:, None])
+
+
+def scanned(rho, size):
+    def step(last, rng, rho):
+        rng, drawn = normal(rho * last, rng=rng, return_next_rng=True)
+        return drawn, rng
+
+    starts = [pt.zeros(()), pytensor.shared(np.random.default_rng(0))]
+    return pytensor.scan(step, None, starts, [rho], 3, return_updates=False)[0]
+
+
+def correlated(r):
+    return np.eye(2) + (1 - np.eye(2)) * r
 
 
 _SCALARS = {
@@ -110,6 +124,8 @@ TRUSTED = {
     "softplus": prior(pm.Gamma, 2, 2, default_transform=transforms.log_exp_m1),
     "derived": derived(lambda size: pm.Gamma.dist(2, 2, size=size)),
     "derived by a bijection": derived(lambda at, size: at + pt.exp(normal(size=size)), -1.0),
+    "derived by a scan": lambda: pm.CustomDist("x", pm.Uniform("rho", -1, 1), dist=scanned),
+    "derived by a sum": derived(lambda size: normal(size=size).cumsum(), shape=3),
     "hierarchy": lambda: pm.Normal("x", pm.Normal("mu"), pm.HalfNormal("tau"), shape=2),
     "unknown bound": lambda: pm.Uniform("x", 0, pm.Gamma("top", 3, 2)),
     "gp.Latent": latent_process,
@@ -167,6 +183,19 @@ MEASURED = {
     "censored far out": prior(pm.Censored, normal(), -4, 4),
     "share that may pass 1": lambda: pm.Beta("x", mu=0.5, sigma=pm.Uniform("spread", 0.1, 0.9)),
     "bounds that may cross": lambda: pm.TruncatedNormal("x", lower=0, upper=pm.Normal("top")),
+    "scale that a switch turns off": lambda: pm.Normal("x", 0, 1.0 * pm.Bernoulli("on", 0.5)),
+    "scale that is floored at 0": lambda: pm.Normal("x", 0, pt.maximum(pm.Normal("scale"), 0)),
+    "shape that is a count": lambda: pm.Gamma("x", pm.Poisson("count", 1), 1),
+    "bounds that may meet": lambda: pm.Uniform("x", 0, pm.Poisson("count", 1)),
+    "truncated to nothing": lambda: pm.Truncated(
+        "x", pm.Exponential.dist(1), upper=pm.Normal("top")
+    ),
+    "integer truncated at a fraction": prior(pm.Truncated, pm.Poisson.dist(1.5), lower=1.5),
+    "correlation that may pass 1": lambda: pm.MvNormal("x", cov=correlated(pm.Normal("r"))),
+    "zero sum of a negative scale": lambda: pm.ZeroSumNormal("x", pm.Normal("s", 1, 1), shape=3),
+    "path that leaves its range": prior(
+        pm.EulerMaruyama, 1.0, lambda x, a: (-a * x, x), (1.0,), init_dist=normal(1), steps=1
+    ),
 }  # fmt: skip
 """Their integral is not known, and can be measured."""
 

@@ -18,6 +18,10 @@ from pymc_lupi.sampler.target import Space
 MOST_LABELS = 32
 """An integer with more possible values than this is treated as a count."""
 PYTHON_CALL_COST = 20_000
+NEGLIGIBLE_LOSS = 0.02
+"""A share of the prior's draws that may have no density."""
+EXTREME = 30
+"""A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
 WORTH_COMPILING = 1000
 """With fewer elements per evaluation, NumPy ends a fit in a tenth of Numba's compile time."""
 
@@ -94,11 +98,33 @@ class ModelTarget:
             return False
         return True
 
-    @property
+    @cached_property
     def doubtful(self) -> frozenset[str]:
         """The variables whose density is not known to integrate to 1."""
         free = self.programs.graph.free
-        return self.leaking | {each.rv.name for each in free if not each.normalised}
+        return self.leaking | self._losing() | {x.rv.name for x in free if not x.normalised}
+
+    def _losing(self) -> set[str]:
+        """The variables whose own draws often have no density, though nothing was rounded."""
+        graph, count = self.programs.graph, int(np.clip(2e6 / self.cost, 64, 256))
+        drawn = self.draw(count, np.random.default_rng(0))
+        drawn = drawn[~np.isnan(drawn).all(axis=1)]  # A draw that fails does not say where.
+        terms = self.run(self.programs.prior_terms, drawn) if len(drawn) else []
+        found, sound = set(), dict[str, NDArray]()
+        for each, variable, term in zip(graph.free, self.variables, terms, strict=False):
+            own = drawn[:, variable.columns]
+            if each.law.surface:  # A share that rounds to 0 makes the whole position NaN.
+                own = np.nan_to_num(own, nan=np.inf)
+            extreme = np.abs(own) > (EXTREME if each.transform else 1e6)
+            parents = [sound[x] for x in graph.parents([each.log_density]) if x in sound]
+            usable = np.all([~extreme.any(axis=1), *parents], axis=0)
+            sound[variable.name] = usable & np.isfinite(term)
+            lost = np.sum(usable & ~np.isfinite(term))
+            if each.law.unchecked and usable.mean() > 0.75:
+                lost += count - len(drawn)
+            if lost > NEGLIGIBLE_LOSS * count:
+                found.add(variable.name)
+        return found
 
     @property
     def misdrawn(self) -> list[str]:
@@ -162,7 +188,7 @@ class ModelTarget:
     def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "ModelTarget":
         """The same posterior in other coordinates; natural ones for None."""
         other = replace(self, sites=sites)
-        known = ("space", "cost", "differentiable", "_footprint", "_main")
+        known = ("space", "cost", "doubtful", "differentiable", "_footprint", "_main")
         vars(other).update({name: vars(self)[name] for name in known if name in vars(self)})
         return other
 

@@ -19,10 +19,12 @@ from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.random.basic import BetaRV
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import Subtensor
 from pytensor.xtensor.basic import Rename, TensorFromXTensor, XTensorFromTensor
 from pytensor.xtensor.shape import Transpose
 from pytensor.xtensor.vectorization import XRV
@@ -48,6 +50,8 @@ class Law:
     """Whether single values may have some probability."""
     short: bool = False
     """Whether PyMC leaves out a constant."""
+    unchecked: bool = False
+    """Whether its parameters may be out of range unknown to ``validity.in_range``."""
 
 
 def _each(law: Law, names: str) -> dict[type, Law]:
@@ -58,9 +62,9 @@ _KNOWN = {
     **_each(
         Law(),
         "Normal StudentT SkewStudentT SkewNormal Cauchy Laplace AsymmetricLaplace Logistic Gumbel "
-        "Moyal ExGaussian MvNormal MvStudentT MatrixNormal KroneckerNormal Uniform Triangular "
-        "TruncatedNormal Pareto Interpolated",
+        "Moyal ExGaussian Uniform Triangular TruncatedNormal Pareto Interpolated",
     ),
+    **_each(Law(unchecked=True), "MvNormal MvStudentT MatrixNormal KroneckerNormal"),
     **_each(
         Law(low=0),
         "HalfNormal HalfCauchy HalfStudentT LogNormal Exponential Gamma InverseGamma Weibull Wald "
@@ -69,7 +73,8 @@ _KNOWN = {
     **_each(Law(low=0, high=1), "Beta Kumaraswamy"),
     **_each(Law(low=-np.pi, high=np.pi), "VonMises"),
     **_each(Law(low=0, high=1, surface=True), "Dirichlet StickBreakingWeights"),
-    **_each(Law(surface=True), "ZeroSumNormal LKJCorr Wishart"),
+    **_each(Law(surface=True), "LKJCorr"),
+    **_each(Law(surface=True, unchecked=True), "ZeroSumNormal Wishart"),
     **_each(
         Law(atoms=True),
         "Bernoulli Binomial BetaBinomial Poisson NegativeBinomial Geometric HyperGeometric "
@@ -78,7 +83,7 @@ _KNOWN = {
     **_each(Law(atoms=True, spike=True), "DiracDelta"),
     **_each(Law(normalised=False, short=True), "CAR ICAR"),
     BetaRV: Law(low=0, high=1),
-    PrecisionMvNormalRV: Law(),
+    PrecisionMvNormalRV: Law(unchecked=True),
 }
 # Which parameters are the ends of the support.
 _ENDS = {
@@ -92,6 +97,7 @@ _LOCATION = {pm.StudentT.rv_type: 1, pm.MvStudentT.rv_type: 1} | {
     getattr(pm, name).rv_type: 0
     for name in ("Normal", "LogNormal", "Cauchy", "Laplace", "Logistic", "Gumbel", "MvNormal")
 }
+_SERIES = (RandomWalkRV, pm.AR.rv_type, pm.EulerMaruyama.rv_type, Scan, CumOp)
 _RELABELLING = (DimShuffle, Transpose, Rename, XTensorFromTensor, TensorFromXTensor)
 _ONE_TO_ONE = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Exp, ps.Sigmoid)
 
@@ -107,16 +113,23 @@ def law_of(variable: Variable, others: frozenset[Variable]) -> Law:
         return Law(normalised=False)
     if isinstance(op, TruncatedRV):
         base = op.base_rv_op.make_node(*parameters[:-2]).default_output()
-        return _between(law_of(base, others), *parameters[-2:])
+        law = _between(law_of(base, others), *parameters[-2:])
+        # PyMC's constant for a family of integers is right only if the lower bound is one too.
+        whole = not law.atoms or np.all(np.floor(law.low) == law.low)
+        moving = not others.isdisjoint(ancestors(parameters[-2:]))
+        return replace(law, normalised=law.normalised and bool(whole), unchecked=moving)
     if isinstance(op, CustomDistRV):
         return Law(normalised=False, atoms=True)
+    if isinstance(op, Scan):
+        parameters = [each for each in op.inner_outputs if not isinstance(each.type, RandomType)]
     parts = [law_of(each, others) for each in parameters if _is_random(each, others)]
     if isinstance(op, _BaseMixtureRV | PartialObservedRV):
         return _union(parts)
-    if kind in (RandomWalkRV, pm.AR.rv_type, pm.EulerMaruyama.rv_type):
+    if kind in _SERIES and parts:
         # The atom of one step lies on no fixed value, so draws cannot show how large it is.
         steps = _union(parts)
-        return replace(steps, low=-np.inf, high=np.inf, spike=steps.atoms and steps.normalised)
+        spike = steps.atoms and steps.normalised
+        return replace(steps, low=-np.inf, high=np.inf, spike=spike, unchecked=True)
     if kind is _LKJCholeskyCovRV:
         scales = _union(parts)
         positive = bool(np.all(np.greater_equal(scales.low, 0)))
@@ -171,6 +184,8 @@ def _custom(variable: Variable, others: frozenset[Variable]) -> Law:
 def _derived(op: Any, parts: Sequence[Law]) -> Law:
     """A function of draws, whose density PyMC works out."""
     law, function = _union(parts), getattr(op, "scalar_op", None)
+    if isinstance(op, Subtensor):  # A scan's output, less its initial values.
+        return law
     if isinstance(function, ps.Clip):
         return replace(law, atoms=True)
     if isinstance(function, _ONE_TO_ONE) and len(parts) == 1 and not law.surface:
@@ -189,6 +204,7 @@ def _union(parts: Sequence[Law]) -> Law:
         spike=any(each.spike for each in parts),
         atoms=any(each.atoms for each in parts),
         short=any(each.short for each in parts),
+        unchecked=any(each.unchecked for each in parts),
     )
 
 

@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.distribution import PartialObservedRV
+from pymc.distributions.distribution import PartialObservedRV, support_point
 from pymc.distributions.transforms import ChainedTransform, Ordered
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.transforms import Transform
@@ -73,6 +73,8 @@ class ModelGraph:
                 (self.completed[rv.name],) = self.on_values([constant])
                 densities[rv], laws[rv] = densities[rv] + self.completed[rv.name], Law()
         self.values = list(values.values())
+        self.gaps = [rv.name for rv in values if _is_gap(rv)]
+        """The missing entries of vectors. They have no density: the observed term holds it all."""
         self.free = [self._free(model, rv, values[rv], densities[rv], laws[rv]) for rv in values]
         written = {each.name: each for each in model.potentials} | dict(replaced)
         kept = {name: term for name, term in written.items() if term is not None}
@@ -113,7 +115,7 @@ class ModelGraph:
         positions = []
         for each in self.free:
             if each.rv.name in undrawable:
-                (guess,) = rebuild([pm.distributions.distribution.support_point(each.rv)], drawn)
+                (guess,) = rebuild([support_point(each.rv)], drawn)
                 (centre,) = rebuild([each.forward], known | {each.value: as_tensor(guess)})
                 position = centre + pm.Cauchy.dist(0, 1, size=centre.shape)
                 position = position.astype(each.position.dtype)
@@ -135,8 +137,7 @@ class ModelGraph:
         self, model: pm.Model, rv: Variable, value: Variable, density: Variable, law: Law
     ) -> FreeGraph:
         transform = model.rvs_to_transforms[rv]
-        if isinstance(rv.owner.op, PartialObservedRV) and rv.owner.op.ndim_supp:
-            # The missing entries of a vector have no density: the observed term holds all of it.
+        if rv.name in self.gaps:
             law = replace(law, normalised=True)
         atoms = law.atoms and value.dtype.startswith("float")
         normalised = law.normalised and not atoms and keeps_mass(rv, law, transform)
@@ -194,6 +195,10 @@ def _clip_low_first(node: Apply, inputs: list[Variable]) -> list[Variable] | Non
         return None
     value, low, high = inputs
     return [pt.switch(value < low, low, pt.minimum(value, high))]
+
+
+def _is_gap(rv: Variable) -> bool:
+    return isinstance(rv.owner.op, PartialObservedRV) and bool(rv.owner.op.ndim_supp)
 
 
 def _family(rv: Variable) -> str:

@@ -3,14 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.adapter.model.density import ModelTarget
+from pymc_lupi.adapter.model.density import EXTREME, ModelTarget
 from pymc_lupi.sampler.divergence import diverging_column
 from pymc_lupi.sampler.run import Run
 
 AT_THE_EDGE = 0.015
 """A share of the posterior at an edge, beyond which as much again may be lost."""
-EXTREME = 30
-"""A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
 
 _INFINITE = (
     "The evidence may be infinite: {}. That happens when a scale can shrink to 0 on tied values or "

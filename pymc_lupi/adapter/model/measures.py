@@ -70,6 +70,12 @@ def check_observations(model: pm.Model, target: ModelTarget) -> None:
                 f"The shares of {name!r} do not add up to 1, so they have no density. Divide each "
                 "row by its sum."
             )
+        if _is_on_a_pole(name, data, target):
+            raise LupiError(
+                f"Some values of {name!r} are exactly 0 or 1, where its density is infinite for a "
+                "part of the prior, so the evidence is infinite. Model those values as censored, "
+                "or with a hurdle."
+            )
         floating = isinstance(op, MixtureRV) and law.spike and data.dtype.kind == "f"
         if floating and _adds_density_to_mass(model[name], target, values):
             raise LupiError(
@@ -84,6 +90,19 @@ def _was_truncated(observation: pt.TensorVariable, data: NDArray, target: ModelT
     if data.dtype.kind == "f" or not isinstance(getattr(node and node.op, "scalar_op", None), Cast):
         return False
     return not np.array_equal(target.inputs.get(node.inputs[0], data), data)
+
+
+def _is_on_a_pole(name: str, data: NDArray, target: ModelTarget) -> bool:
+    """Whether the density is +∞ at the ends alone. Rounding would make it so elsewhere too."""
+    programs, ends = target.programs, np.isin(data, (0, 1))
+    if data.dtype.kind != "f" or not ends.any() or ends.all():
+        return False
+    values = target.run(programs.to_values, target.draw(64, np.random.default_rng(0)))
+    term = target.bound(programs.pointwise)(64, values)[list(programs.terms).index(name)]
+    if term.shape[1:] != data.shape:
+        return False
+    poles = np.isposinf(term[:, ends]).any(axis=1) & np.isfinite(term[:, ~ends]).all(axis=1)
+    return bool(poles.mean() > NEGLIGIBLE_ATOMS)
 
 
 def _atom_share(target: ModelTarget, each: FreeGraph, variable: Variable) -> float:
