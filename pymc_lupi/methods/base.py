@@ -46,7 +46,7 @@ class Method(ABC):
 
     @abstractmethod
     def pair(self, rows: Prepared) -> Pair:
-        """The PyMC models of these rows, with the containers ``x`` and ``x_star``."""
+        """The PyMC models of these rows, which name them ``x``, ``x_star`` and ``y``."""
 
     def state(self, rows: Prepared, pair: Pair) -> State:
         """What ``restore`` needs besides the draws: arrays, and dicts of arrays.

@@ -46,7 +46,8 @@ class DrawForecaster:
             return {"p": np.vstack([np.exp(_log_p(*block)).mean(axis=1) for block in blocks])}
         summary = _normal_summary if self.target.kind == "number" else _count_summary
         found = np.vstack([summary(*block, self.draws["sigma"], seed) for block in blocks])
-        lower, upper = found[:, 1:].T.astype(int if self.target.kind == "count" else float)
+        whole = self.target.kind == "count" and np.isfinite(found).all()
+        lower, upper = found[:, 1:].T.astype(int if whole else float)
         return {"mean": found[:, 0], "lower": lower, "upper": upper}
 
     def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
@@ -100,10 +101,11 @@ def _count_summary(
     noise, gamma = rng.normal(size=shape), rng.gamma(_alpha(sigma), 1 / _alpha(sigma), shape)
     ends = np.empty((len(score), 2))
     for row in range(len(score)):
-        # NumPy draws no Poisson count with a rate above 9e18.
+        # NumPy draws no Poisson count with a much higher rate, so such an end is infinite.
         rate = np.minimum(gamma * np.exp(score[row] + sd[row] * noise), 1e18)
         counts = np.random.default_rng([seed, 1]).poisson(rate)
         ends[row] = np.quantile(counts, _ENDS, method="inverted_cdf")
+    ends[ends > 9e17] = np.inf
     return np.column_stack([np.exp(score + variance / 2).mean(axis=1), ends])
 
 

@@ -75,8 +75,8 @@ def table_pair(prepared: Prepared) -> TablePair:
     # Version 0.1 opens no recipe without "carried".
     state: State = {"carried": {}} | method.state(prepared, pair)
     record = replace(prepared.record, recipe=map_arrays(lambda a: np.asarray(a).tolist(), state))
-    x, x_star, y = prepared.x, prepared.x_star, prepared.y
-    return TablePair(**_tabular(pair, record, prepared.groups), x=x, x_star=x_star, y=y)
+    kept = _tabular(pair, record, prepared.groups)
+    return TablePair(**kept, x=prepared.x, x_star=prepared.x_star, y=prepared.y)
 
 
 def _check_tags(method: Method, record: TableRecord) -> None:

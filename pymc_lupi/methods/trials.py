@@ -23,7 +23,7 @@ from pymc_lupi.records.screening import Candidate, Role, ScreeningRecord, Trial
 from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.roles import Group
 
-_METHODS = {m.tags.role: m for m in all_methods() if m.tags.role and m.tags.screens}
+_METHODS = {m.tags.role: m.name for m in all_methods() if m.tags.role and m.tags.screens}
 # A quarter of a comparison's. Most candidates are weak, and a weak one's average needs few draws.
 _KERNEL_DRAWS = 128
 
@@ -56,7 +56,7 @@ def run_trials(
         for name, columns in candidates.items()
         if usable.intersection(columns)
     ]
-    never = _pair(prepared, replace(tasks[0], role="noise")).never
+    never = table_pair(prepared.restricted(tasks[0].columns, _METHODS["noise"], "noise")).never
     compiled = compile_model(never, backend=options.backend)
     baseline = fit_compiled(compiled, options, child_seed(seed, "never"), workers, label="Baseline")
     work = partial(_try, prepared, baseline, options, seed)
@@ -85,10 +85,6 @@ def run_trials(
     )
 
 
-def _pair(prepared: Prepared, task: _Task) -> Any:
-    return table_pair(prepared.restricted(task.columns, _METHODS[task.role].name, task.role))
-
-
 def _try(
     prepared: Prepared, baseline: Fitted, options: Options, seed: int, task: _Task
 ) -> _Outcome:
@@ -96,7 +92,7 @@ def _try(
     request = Request(placebo=True, brief=True, groups=prepared.groups)
     stream = child_seed(seed, task.name, task.role)
     try:
-        pair = _pair(prepared, task)
+        pair = table_pair(prepared.restricted(task.columns, _METHODS[task.role], task.role))
         if isinstance(pair.deploy, Marginalization):
             pair = replace(pair, deploy=replace(pair.deploy, draws=_KERNEL_DRAWS))
         pipeline = Pipeline.checked(replace(pair, never=baseline), request, options)

@@ -4,7 +4,6 @@ The result is one of the baseline's own models. A mixture of scales would have h
 the baseline can, and would beat it on heavy-tailed data with no help from the PI.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -79,9 +78,7 @@ class LearnedNoise(AverageNoise):
         return replace(self, x=rows["x"][train], x_star=rows["x_star"][train])
 
 
-def average_noise(
-    source: Training, variable: str | None, *, learned: bool
-) -> Callable[[xr.Dataset], xr.Dataset]:
+def average_noise(source: Training, variable: str | None, *, learned: bool) -> AverageNoise:
     """The map that averages over the rows of ``source``."""
     return (LearnedNoise if learned else AverageNoise)(source.x, source.x_star, variable)
 

@@ -102,7 +102,8 @@ def distillation(
     units, both = hidden if match == "features" else 0, teacher == "both"
     teach = partial(_teach, both=both, hidden=units, prior_sd=privileged_prior_sd, seed=random_seed)
 
-    never, always = (pm.Model(coords=rows.coords | _units(units)) for _ in range(2))
+    coords = rows.coords | ({"unit": range(units)} if units else {})
+    never, always = pm.Model(coords=coords), pm.Model(coords=coords)
     with never:
         _student(rows, priors, units)
     with always:
@@ -124,10 +125,6 @@ def distillation(
         notes=(_NOTE,),
         **Stages(rows, source, teach).fields(),
     )
-
-
-def _units(hidden: int) -> dict[str, range]:
-    return {"unit": range(hidden)} if hidden else {}
 
 
 def _student(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable | None:

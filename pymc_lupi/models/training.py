@@ -76,8 +76,8 @@ class Encoder:
 
     @staticmethod
     def _find(rows: Any, columns: Columns) -> Any:
-        if columns.named and all(label in rows for label in columns.labels):
-            return pd.DataFrame({label: np.asarray(rows[label]) for label in columns.labels})
+        if columns.named and all(label in rows for label in columns.columns):
+            return pd.DataFrame({label: np.asarray(rows[label]) for label in columns.columns})
         return rows.get(columns.block)
 
 
@@ -237,11 +237,12 @@ def _check_aligned(*blocks: Any) -> None:
 
 def _measured(known: ArrayLike | None, columns: Columns, x_star: np.ndarray) -> np.ndarray:
     """Which entries of the encoded PI count as measured."""
-    rows, width = len(x_star), len(columns.labels)
+    rows, width = len(x_star), len(columns.columns)
     mask = np.ones(rows, dtype=bool) if known is None else np.asarray(known)
     if mask.dtype != bool or mask.shape not in ((rows,), (rows, width)):
         raise LupiError(f"`known` must be booleans of shape ({rows},) or ({rows}, {width}).")
-    measured = columns.widen(np.broadcast_to(mask.reshape(rows, -1), (rows, width)))
+    counts = [len(column.labels) for column in columns.columns.values()]
+    measured = np.broadcast_to(mask.reshape(rows, -1), (rows, width)).repeat(counts, axis=1)
     blank = np.argwhere(measured & ~np.isfinite(x_star))
     if len(blank):
         raise LupiError(

@@ -89,6 +89,20 @@ def encode_privileged(table: Table, columns: Sequence[Column]) -> np.ndarray:
     return np.hstack([_encode(table, column)[0] for column in columns])
 
 
+def encode_column(column: Column, values: np.ndarray) -> np.ndarray:
+    """The encoded columns of some numbers, or of levels' codes. The code −1 gives NaN."""
+    if column.kind == "category":
+        others = np.arange(1, len(column.levels))
+        indicators = (values[:, None] == others) - np.array(column.center[: len(others)])
+        return np.where(values[:, None] < 0, np.nan, indicators)
+    # A constant is kept only for its gaps, and then adds nothing itself.
+    block = [(values - column.center[0]) / (column.scale or np.inf)]
+    if column.logarithm:
+        center, scale = column.logarithm
+        block.append((np.log(np.where(values > 0, values, np.nan)) - center) / scale)
+    return np.column_stack(block)
+
+
 def _with_gaps(column: Column, gaps: np.ndarray, privileged: bool) -> Column:
     missing = int(gaps.sum())
     if privileged or missing < _FEW_ROWS:
@@ -99,26 +113,18 @@ def _with_gaps(column: Column, gaps: np.ndarray, privileged: bool) -> Column:
 
 def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
     """One column's block, with NaN for gaps and for levels never seen, and those levels."""
-    name = table.find(column.name)
-    unseen: list[str] = []
+    name, unseen = table.find(column.name), []
     if column.kind == "number":
         values = read_numbers(table, name, usual=column.decimal)[0]
         gaps = np.isnan(values)
-        # A constant is kept only for its gaps, and then adds nothing itself.
-        block = (values[:, None] - column.center[0]) / (column.scale or np.inf)
-        if column.logarithm:
-            center, scale = column.logarithm
-            logs = np.log(np.where(values > 0, values, np.nan))
-            block = np.column_stack([block, (logs - center) / scale])
     else:
         labels = read_labels(table, name)
-        gaps, codes = labels == "", level_codes(labels, column.levels)
+        gaps, values = labels == "", level_codes(labels, column.levels)
         if column.pooled:
-            codes[codes < 0] = len(column.levels) - 1
-        unseen = sorted(set(labels[(codes < 0) & ~gaps]))
-        others = np.arange(1, len(column.levels))
-        block = (codes[:, None] == others) - np.array(column.center[: len(others)])
-        block[gaps | (codes < 0)] = np.nan
+            values[values < 0] = len(column.levels) - 1
+        unseen = sorted(set(labels[(values < 0) & ~gaps]))
+        values[gaps] = -1
+    block = encode_column(column, values)
     if column.marks_missing:
         block = np.column_stack([block, gaps - column.center[-1]])
     return block, unseen

@@ -31,6 +31,12 @@ def test_a_count_s_density_is_averaged_over_its_score_even_in_the_tails(sigma):
         assert value == pytest.approx(expected, abs=2e-3), (score, variance, y)
 
 
+def test_a_count_too_large_to_simulate_is_infinite_and_spoils_no_other_row():
+    forecaster = DrawForecaster(COUNT, {"sigma": np.array([0.01])}, given)
+    found = forecaster.predict({"x": np.array([[60.0, 0], [np.log(4), 0]])}, 0)
+    assert found["upper"].tolist() == [np.inf, stats.poisson.ppf(0.975, 4)]
+
+
 def test_the_interval_of_a_mixture_with_far_modes_is_exact():
     centres = np.repeat([-50.0, 0.0, 80.0], [5, 91, 4])
     draws = {"intercept": centres, "sigma": np.where(centres < 0, 0.01, 2.0)}
