@@ -15,15 +15,8 @@ from pymc_lupi.records.table import (
     TargetColumn,
     listing,
 )
-from pymc_lupi.tables import suspects
+from pymc_lupi.tables import encoding, suspects
 from pymc_lupi.tables.cells import tidy
-from pymc_lupi.tables.encoding import (
-    encode_features,
-    encode_privileged,
-    learn_category,
-    learn_numbers,
-    with_logarithm,
-)
 from pymc_lupi.tables.limits import MAX_ENCODED_COLUMNS, MIN_ROWS
 from pymc_lupi.tables.roles import Roles
 from pymc_lupi.tables.table import UNNAMED, Table
@@ -99,10 +92,10 @@ def prepare(
         reasons = "; ".join(f"{name!r}: {found.left_out[name]}" for name in roles.privileged)
         raise LupiError(f"No privileged column can be used ({reasons}). Choose another.")
     if role == "noise":
-        privileged = tuple(with_logarithm(table, column) for column in privileged)
+        privileged = tuple(encoding.with_logarithm(table, column) for column in privileged)
     _check_width((*features, *privileged), table)
-    x, y = encode_features(table, features)[0], encode_target(table, target)
-    x_star = encode_privileged(table, privileged)
+    x, y = encoding.encode_features(table, features)[0], encode_target(table, target)
+    x_star = encoding.encode_privileged(table, privileged)
     _find_leaks(features, x, y, target, found, features=None)
     leaking = _find_leaks(privileged, x_star, y, target, found, features=x)
     _doubt_rows(target, y, skipped.tolist(), found)
@@ -170,9 +163,8 @@ def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | 
                 f"independent and the gain is too sure of itself: pass --groups {name}."
             )
         return "it looks like an identifier or free text"
-    column = (learn_numbers if kind == "number" else learn_category)(
-        table, name, privileged=privileged
-    )
+    learn = encoding.learn_numbers if kind == "number" else encoding.learn_category
+    column = learn(table, name, privileged=privileged)
     # A column of ticks and blanks has one value, and says everything by its gaps.
     return column if len(set(present)) > 1 or column.marks_missing else "it is constant"
 
