@@ -5,8 +5,8 @@ import numpy as np
 import pymc_lupi as lupi
 from tests.cases.speed_cases import BENCHMARKS
 
-REFERENCE_ERROR = {"logistic_5": 0.003, "classifier_50": 0.003}
-"""These two exact values are themselves Monte Carlo estimates."""
+REFERENCE_ERROR = {"classifier_50": 0.003}
+"""This exact value is itself a Monte Carlo estimate."""
 
 
 def calibrate(name, runs=100):

@@ -25,7 +25,9 @@ def check(name, seed, backend):
     fit = lupi.evidence(model, random_seed=seed, backend=backend, cores=1)
     assert fit.reliable, fit.warnings
     assert fit.log_z.mcse <= 0.1
-    assert fit.log_z.value == pytest.approx(exact, abs=max(0.1, 3 * fit.log_z.mcse))
+    # The manual publishes 0.1 nats for all but the hard models.
+    allowed = max(0.1, 3 * fit.log_z.mcse) if name in HARD else 0.1
+    assert fit.log_z.value == pytest.approx(exact, abs=allowed)
 
 
 @pytest.mark.parametrize("name", QUICK)
@@ -46,7 +48,7 @@ def test_the_evidence_is_right_at_default_settings(name, seed, monkeypatch):
 def test_the_error_bars_are_honest(name, monkeypatch):
     monkeypatch.delenv("PYMC_LUPI_BACKEND")
     rmse, ratio, reliable = calibrate(name)
-    assert rmse <= 0.025
+    assert rmse <= 0.02
     assert 0.5 <= ratio <= 1.3
     assert reliable == 100
 

@@ -1,8 +1,9 @@
 """Never-PI and always-PI model pairs whose comparison is known without PyMC.
 
 ``PAIRS`` maps a name to a function returning a ``Pair``. The keys of ``Pair.exact`` are
-``delta_z`` and, where known, ``d_t``, ``kappa_t``, ``kl_lupi_never``, ``gain`` (the mean
-leave-one-out log score of the deployed model minus the baseline's) and the certificates.
+``delta_z`` and, where known, ``delta_r``, ``delta_kl``, ``d_t``, ``kappa_t``, ``kl_lupi_never``,
+``gain`` (the mean leave-one-out log score of the deployed model minus the baseline's) and the
+certificates.
 """
 
 import itertools
@@ -81,6 +82,9 @@ def gaussian_pair(x, x_star, y, *, prior_sd, star_prior_sd, never_sd, always_sd)
     exact = {
         "delta_z": linear_evidence(y, full, sds, always_sd)
         - linear_evidence(y, x, prior_sd, never_sd),
+        "delta_r": gaussian_risk(x, y, never_sd, *baseline)
+        - gaussian_risk(full, y, always_sd, *oracle),
+        "delta_kl": kl_to_prior(*oracle) - kl_to_prior(*baseline),
         "d_t": gaussian_risk(x, y, never_sd, *deployed)
         - gaussian_risk(full, y, always_sd, *oracle),
         "kappa_t": kl_to_prior(*oracle) - kl_to_prior(*deployed),
@@ -179,6 +183,7 @@ def bounded_separation(seed=5, rows=300, lam=150.0, epsilon=0.025):
     confidence, rate = -np.log(epsilon), lam / rows
     exact = {
         "delta_z": star_log_z - log_z,
+        "delta_r": never_risk - oracle_risk,
         "d_t": deployed @ risk - oracle_risk,
         "kappa_t": -lam * oracle_risk - star_log_z - deployed_kl,
         "never_upper": catoni_inverse((confidence - log_z) / lam, rate),

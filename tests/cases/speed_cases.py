@@ -18,8 +18,8 @@ def conjugate_regression(x, y, prior_sd=2.0, alpha=2.0, beta=2.0):
     return model, float(stats.multivariate_t.logpdf(y, shape=shape, df=2 * alpha))
 
 
-def logistic_regression(x, y, prior_sd=10.0):
-    """Logistic regression; the evidence is by importance sampling, good to about 0.003."""
+def logistic_regression(x, y, prior_sd=10.0, nodes=7):
+    """Logistic regression; the evidence is by Gauss-Hermite quadrature around the mode."""
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=x @ pm.Normal("b", 0, prior_sd, shape=x.shape[1]), observed=y)
 
@@ -30,9 +30,12 @@ def logistic_regression(x, y, prior_sd=10.0):
     mode = optimize.minimize(lambda b: -log_joint(b), np.zeros(x.shape[1])).x
     p = special.expit(x @ mode)
     precision = (x.T * (p * (1 - p))) @ x + np.eye(len(mode)) / prior_sd**2
-    proposal = stats.multivariate_t(mode, np.linalg.inv(precision), df=10, seed=0)
-    draws = proposal.rvs(40_000)
-    return model, float(special.logsumexp(log_joint(draws) - proposal.logpdf(draws), b=1 / 40_000))
+    factor = np.linalg.cholesky(np.linalg.inv(precision))
+    points, weights = special.roots_hermitenorm(nodes)
+    grid = np.indices([nodes] * len(mode)).reshape(len(mode), -1).T
+    log_weights = (np.log(weights) + points**2 / 2)[grid].sum(axis=1)
+    total = special.logsumexp(log_weights + log_joint(mode + points[grid] @ factor.T))
+    return model, float(total + np.log(np.diag(factor)).sum())
 
 
 def _regression(seed, width):

@@ -18,9 +18,18 @@ VERDICTS = {
     "known_noise_with_data": "deploy_lupi",
     "leaked_target": "deploy_never",
     "useless_pi": "no_detectable_gain",
+    # Beside a strong PI the coefficient of x grows, so without it the model is overconfident.
+    "bounded_separation": "deploy_never",
+    "bayes_classifier": "deploy_never",
+    # Too few rows to show so small a gain.
+    "dropped_block": "no_detectable_gain",
+    "mixture_labels": "no_detectable_gain",
+    "privileged_noise": "no_detectable_gain",
 }
 TOLERANCES = {
     "delta_z": (0.15, 0),
+    "delta_r": (0.005, 0),
+    "delta_kl": (0.3, 0),
     "d_t": (0.005, 0.01),
     "kappa_t": (0.3, 0),
     "gain": (0.005, 0.05),
@@ -33,7 +42,7 @@ def test_every_number_is_matched(name, seed):
     result = compare(pair, random_seed=seed)
     found = json.loads(json.dumps(result.to_dict(), allow_nan=False))
     assert result.reliable
-    assert result.verdict == VERDICTS.get(name, result.verdict)
+    assert result.verdict == VERDICTS[name]
     for key, exact in pair.exact.items():
         if key in TOLERANCES:
             absolute, relative = TOLERANCES[key]
@@ -43,8 +52,6 @@ def test_every_number_is_matched(name, seed):
             assert found["margin"]["value"] == pytest.approx(-exact, abs=0.3)
         else:
             assert found["certificates"][key] == pytest.approx(exact, abs=0.01), key
-    split = result.lam * result.delta_r.value - result.delta_kl.value
-    assert split == pytest.approx(result.delta_z.value)
     assert result.deployment.prior_mismatch == ()
     if "kappa_t" in pair.exact:
         assert result.kappa_t.lower <= pair.exact["kappa_t"] + 1e-9

@@ -56,7 +56,7 @@ def category(x):
 
 GRAPHS = {
     "many terms": lambda x: pt.add(x, x[::-1], DATA) * pt.mul(x, x, 2.0),
-    "softplus in the tails": lambda x: pt.softplus(400 * x),
+    "softplus in the tails": lambda x: pt.softplus(1000 * x),
     "log1mexp": lambda x: pt.log1mexp(-pt.abs(x) * np.array([1e-12, 1, 40])),
     "clip": lambda x: pt.clip(x, -0.5, x[0] ** 2),
     "fill": lambda x: pt.fill(DATA, x),
