@@ -92,6 +92,25 @@ TASKS = {
     "quadratic": (nuisance, 40, models.quadratic, {}),
 }
 MARGINALISED = ("linear", "glm")
+# The gains that the manual publishes, by task and seed.
+PUBLISHED = {
+    ("linear-noise", 1): 0.152,
+    ("linear-noise", 2): 0.116,
+    ("linear-noise", 3): 0.112,
+    ("gp_regression", 1): 0.090,
+    ("gp_classification", 1): 0.067,
+    ("gp_classification", 2): 0.082,
+    ("gp_classification", 3): 0.010,
+    ("mixture", 1): 0.234,
+    ("svm_plus", 1): 0.054,
+    ("svm_plus-network", 1): 0.025,
+    ("dropout", 1): 0.188,
+    ("distillation", 1): 0.025,
+    ("hallucination", 1): 0.013,
+    ("tram", 1): 0.141,
+    ("quadratic", 1): 0.387,
+}
+INTERVAL_HOLDS_ZERO = {("distillation", 1), ("gp_classification", 3)}
 
 
 def run(name, seed):
@@ -114,14 +133,11 @@ def run(name, seed):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "seed"),
-    [(name, 1) for name in TASKS if name not in MARGINALISED]
-    + [(name, seed) for name in ("linear-noise", "gp_classification") for seed in (2, 3)],
-)
+@pytest.mark.parametrize(("name", "seed"), PUBLISHED)
 def test_a_method_beats_its_placebo_on_a_task_that_suits_it(name, seed):
     result = run(name, seed)
-    assert result.gain.value > 0
+    assert result.gain.value == pytest.approx(PUBLISHED[name, seed], abs=0.005, rel=0.05)
+    assert (result.gain.lower > 0) == ((name, seed) not in INTERVAL_HOLDS_ZERO)
     assert not result.placebo.matches
 
 

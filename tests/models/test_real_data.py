@@ -6,6 +6,7 @@ from functools import cache
 import numpy as np
 import pytest
 from sklearn import datasets
+from sklearn.linear_model import LinearRegression
 
 import pymc_lupi as lupi
 from pymc_lupi import models
@@ -75,7 +76,7 @@ def test_a_builder_gives_a_reliable_verdict_and_predicts(name):
         *result.warnings,
         sep="\n  ",
     )
-    assert result.verdict in ("deploy_lupi", "deploy_never", "no_detectable_gain")
+    assert result.verdict in ("deploy_never", "no_detectable_gain")
     predicted, truth = result.predict(x[80:]), y[80:].to_numpy()
     if pair.classes:
         commonest = y[80:].value_counts(normalize=True).max()
@@ -84,4 +85,7 @@ def test_a_builder_gives_a_reliable_verdict_and_predicts(name):
             > commonest
         )
     else:
-        assert np.corrcoef(predicted["mean"], truth)[0, 1] > 0.2
+        line = LinearRegression().fit(x[:80], y[:80]).predict(x[80:])
+        ours, least_squares = np.corrcoef([truth, predicted["mean"], line])[0, 1:]
+        print(f"  correlation {ours:.2f}, and {least_squares:.2f} by least squares")
+        assert ours > least_squares - 0.1

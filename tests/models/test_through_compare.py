@@ -1,5 +1,7 @@
 """The pairs' refits, placebos and readers, as `compare` calls them."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,4 +47,17 @@ def test_a_split_first_stage_is_certified_and_has_a_placebo(build):
     assert result.n == 42
     assert np.mean(predicted.idxmax(axis=1).to_numpy() == NEW["state"]) > 0.7
     assert 0.1 < result.certificates.lupi_upper < 1
-    assert abs(result.placebo.value - result.gain.value) > 1e-4
+    assert abs(result.placebo.value) < 0.05
+
+
+@pytest.mark.parametrize("build", [models.distillation, models.tram])
+def test_the_placebo_is_fitted_on_a_first_stage_that_was_learned_again(build):
+    pair = build(TRAIN[["a"]], TRAIN[["lab"]], TRAIN["state"], split=0.3)
+    permuted = pair.permute(np.random.default_rng(0))
+    stage = {name: pair.always[name].get_value() for name in permuted if name != "x_star"}
+    assert stage
+    assert not any(np.allclose(permuted[name], stage[name], atol=0.01) for name in stage)
+    # A stage that gives the same output for every row must ruin the placebo.
+    ruined = {name: np.full_like(array, 50 * ("bias" in name)) for name, array in stage.items()}
+    result = compare(replace(pair, permute=lambda rng: ruined), holdout=NEW, placebo=True)
+    assert result.placebo.upper < 0 < result.gain.upper
