@@ -108,7 +108,7 @@ class Predictor(Result[PredictorRecord]):
             # In the models that were fitted, a loss has replaced the density.
             model = self._problem.pair
         forecaster, encode = self._forecaster(model)
-        seed = child_seed(record.provenance.seed, "log score")
+        seed = child_seed(record.provenance.seed, "predict")
         if isinstance(encode, TableEncoder):
             encoded, known = encode.labelled(rows)
             scores = np.full(len(known), np.nan)

@@ -8,15 +8,15 @@ import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
 
+from pymc_lupi.inference.draws import count_draws, take
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TargetColumn
 
 type Score = tuple[np.ndarray, np.ndarray | float]
 """Each row's score under each draw, and the variance of a Gaussian error in it."""
+type Scoring = Callable[[np.ndarray, Arrays], Score]
 
-SIMULATIONS = 8192
-_CELLS = 500_000
-_ENDS = np.array([0.025, 0.975])
+OUTCOMES, _CELLS, _COUNT_BLOCK = 8000, 500_000, 256
 
 
 def dot(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -37,21 +37,43 @@ class DrawForecaster:
 
     target: TargetColumn
     draws: Arrays
-    score: Callable[[np.ndarray, Arrays], Score]
+    score: Scoring
+    sampled: Callable[[np.random.Generator], Scoring] | None = None
+    """For a model that averages over the PI: the score with one draw of it for each draw."""
 
     def predict(self, rows: Arrays, seed: int) -> Arrays:
-        """Class probabilities, or the mean and a 95% interval. Only a count's is simulated."""
-        blocks = (self.score(rows["x"][block], self.draws) for block in self._blocks(rows))
+        """Class probabilities, or the mean and a 95% interval, from simulated outcomes.
+
+        The random numbers are those that the PyMC models get, so that both give one answer.
+        """
+        order = np.random.default_rng(seed).permutation(count_draws(self.draws))
+        draws, parts = take(self.draws, np.resize(order, OUTCOMES)), []
+        score = self.sampled(np.random.default_rng(seed + 1)) if self.sampled else self.score
+        for block in self._blocks(rows):
+            mean, variance = score(rows["x"][block], draws)
+            rng = np.random.default_rng([seed + 1, 1] if self.sampled else seed + 1)
+            if self.target.levels:
+                parts.append(np.exp(_log_p(mean, variance)).mean(axis=1))
+                continue
+            if self.target.kind == "count":
+                mean = np.exp(mean)
+                outcomes = _counts(mean, _alpha(draws["sigma"]), rng)
+            else:
+                noise = special.ndtri(rng.uniform(size=OUTCOMES))
+                outcomes = mean + np.sqrt(draws["sigma"] ** 2 + variance) * noise
+            ends = np.quantile(outcomes, [0.025, 0.975], axis=1, method="inverted_cdf")
+            parts.append(np.column_stack([mean.mean(axis=1), *ends]))
+        found = np.vstack(parts)
         if self.target.levels:
-            return {"p": np.vstack([np.exp(_log_p(*block)).mean(axis=1) for block in blocks])}
-        summary = _normal_summary if self.target.kind == "number" else _count_summary
-        found = np.vstack([summary(*block, self.draws["sigma"], seed) for block in blocks])
+            return {"p": found}
         whole = self.target.kind == "count" and np.isfinite(found).all()
         lower, upper = found[:, 1:].T.astype(int if whole else float)
         return {"mean": found[:, 0], "lower": lower, "upper": upper}
 
     def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
         """The log of each row's predictive density at its ``y``."""
+        if self.target.levels and self.sampled:  # Its classes have no closed form.
+            return np.log(self.predict(rows, seed)["p"][np.arange(len(rows["y"])), rows["y"]])
         parts = []
         for block in self._blocks(rows):
             (score, variance), y = self.score(rows["x"][block], self.draws), rows["y"][block]
@@ -66,9 +88,9 @@ class DrawForecaster:
         return np.concatenate(parts)
 
     def _blocks(self, rows: Arrays) -> Iterator[slice]:
-        draws = max(SIMULATIONS, *map(len, self.draws.values()))
-        step = max(1, _CELLS // (draws * (len(self.target.levels) or 1)))
-        return (slice(start, start + step) for start in range(0, len(rows["x"]) or 1, step))
+        cells = max(OUTCOMES, count_draws(self.draws)) * (len(self.target.levels) or 1)
+        step = _COUNT_BLOCK if self.target.kind == "count" else max(1, _CELLS // cells)
+        return (slice(start, start + step) for start in range(0, len(rows["x"]), step))
 
 
 def _log_p(score: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
@@ -76,37 +98,11 @@ def _log_p(score: np.ndarray, variance: np.ndarray | float) -> np.ndarray:
     return special.log_softmax(np.insert(logits, 0, 0, axis=2), axis=2)
 
 
-def _normal_summary(
-    mean: np.ndarray, variance: np.ndarray | float, sigma: np.ndarray, seed: int
-) -> np.ndarray:
-    sd = np.broadcast_to(np.sqrt(sigma**2 + variance), mean.shape)
-
-    def excess(value: np.ndarray, row: np.ndarray, level: np.ndarray) -> np.ndarray:
-        return special.ndtr((value[..., None] - mean[row]) / sd[row]).mean(axis=-1) - level
-
-    # A mixture's quantile lies among those of its components.
-    own = mean + sd * special.ndtri(_ENDS)[:, None, None]
-    bracket = (own - sd / 8).min(axis=2), (own + sd / 8).max(axis=2)
-    cases = np.arange(len(mean)), _ENDS[:, None]
-    ends = find_root(excess, bracket, args=cases, tolerances={"fatol": 1e-12}).x
-    return np.column_stack([mean.mean(axis=1), *ends])
-
-
-def _count_summary(
-    score: np.ndarray, variance: np.ndarray | float, sigma: np.ndarray, seed: int
-) -> np.ndarray:
-    """Every row gets the same random numbers, so that its interval depends on it alone."""
-    rng, sd = np.random.default_rng(seed), np.broadcast_to(np.sqrt(variance), score.shape)
-    shape = (-(-SIMULATIONS // len(sigma)), len(sigma))
-    noise, gamma = rng.normal(size=shape), rng.gamma(_alpha(sigma), 1 / _alpha(sigma), shape)
-    ends = np.empty((len(score), 2))
-    for row in range(len(score)):
-        # NumPy draws no Poisson count with a much higher rate, so such an end is infinite.
-        rate = np.minimum(gamma * np.exp(score[row] + sd[row] * noise), 1e18)
-        counts = np.random.default_rng([seed, 1]).poisson(rate)
-        ends[row] = np.quantile(counts, _ENDS, method="inverted_cdf")
-    ends[ends > 9e17] = np.inf
-    return np.column_stack([np.exp(score + variance / 2).mean(axis=1), ends])
+def _counts(mean: np.ndarray, alpha: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Negative binomial outcomes. NumPy draws none that is far past 1e14, so those are infinite."""
+    filled = mean[np.arange(_COUNT_BLOCK) % len(mean)].clip(max=1e15).T
+    counts = rng.negative_binomial(alpha[:, None], alpha[:, None] / (filled + alpha[:, None]))
+    return np.where(counts > 1e14, np.inf, counts).T[: len(mean)]
 
 
 def _alpha(sigma: np.ndarray) -> np.ndarray:

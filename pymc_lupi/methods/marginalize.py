@@ -2,12 +2,13 @@
 
 from dataclasses import asdict
 from functools import partial
+from typing import Any
 
 import numpy as np
 
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.methods.base import State, Tags
-from pymc_lupi.methods.forecasts import SIMULATIONS, DrawForecaster, Score, dot, linear
+from pymc_lupi.methods.forecasts import OUTCOMES, DrawForecaster, Score, Scoring, dot, linear
 from pymc_lupi.methods.regression import Regression
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TableRecord
@@ -24,30 +25,27 @@ class Marginalize(Regression):
         if not deployed:
             return DrawForecaster(table.target, draws, linear)
         kernel = LinearKernel(**self.stored(table)["kernel"])
-        # What each of the kernel's independent errors adds to each draw's score.
-        loads = dot(np.linalg.cholesky(kernel.cov).T, draws["privileged_weights"])
-        errors = _simulated(loads) if table.target.levels else (loads**2).sum(axis=0)
-        return DrawForecaster(table.target, draws, partial(_score, kernel, errors))
+        return DrawForecaster(
+            table.target, draws, partial(_score, kernel), partial(_sampled, kernel)
+        )
 
 
-def _simulated(loads: np.ndarray) -> np.ndarray:
-    """Quasi-random errors in the logits, as (draws, repeats, classes): there is no closed form."""
-    from scipy.stats import qmc
-
-    width, draws = loads.shape[:2]
-    count = draws * -(-SIMULATIONS // draws)
-    noise = qmc.MultivariateNormalQMC(np.zeros(width), rng=0).random(1 << count.bit_length())
-    return noise[:count].reshape(draws, -1, width) @ np.atleast_3d(loads).swapaxes(0, 1)
-
-
-def _score(kernel: LinearKernel, errors: np.ndarray, x: np.ndarray, draws: Arrays) -> Score:
-    design = with_intercept(x)
-    score = linear(x, draws)[0] + dot(design @ kernel.coefficients, draws["privileged_weights"])
+def _score(kernel: LinearKernel, x: np.ndarray, draws: Arrays, noise: Any = None) -> Score:
+    """At the given standard errors of the kernel, or else with its variance."""
+    design, weights = with_intercept(x), draws["privileged_weights"]
+    score = linear(x, draws)[0] + dot(design @ kernel.coefficients, weights)
     stretch = 1 + leverage(design, kernel.uncertainty)
-    if errors.ndim == 1:
-        return score, np.outer(stretch, errors)
-    logits = np.atleast_3d(score)[:, :, None] + np.multiply.outer(np.sqrt(stretch), errors)
-    return logits.reshape(len(x), errors[..., 0].size, errors.shape[2]), 0.0
+    # What each of the kernel's independent errors adds to each draw's score.
+    loads = dot(np.linalg.cholesky(kernel.cov).T, weights)
+    if noise is None:
+        return score, np.outer(stretch, (loads**2).sum(axis=0))
+    errors = np.einsum("dk,kd...->d...", noise, loads)
+    return score + np.multiply.outer(np.sqrt(stretch), errors), 0.0
+
+
+def _sampled(kernel: LinearKernel, rng: np.random.Generator) -> Scoring:
+    """Every row gets the same random numbers, so that its prediction depends on it alone."""
+    return partial(_score, kernel, noise=rng.normal(size=(OUTCOMES, len(kernel.cov))))
 
 
 METHOD = Marginalize(

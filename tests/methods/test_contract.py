@@ -15,11 +15,12 @@ from pymc.distributions.moments.means import mean
 
 import pymc_lupi as lupi
 from pymc_lupi.deployment.marginalization import Marginalization
+from pymc_lupi.methods.forecasts import OUTCOMES
 from pymc_lupi.methods.registry import METHODS, all_methods, method_named, restore
 from pymc_lupi.records.table import TargetKind
 from pymc_lupi.storage.sharing import has_training_features
 
-ROWS, DRAWS = 23, 3
+ROWS, DRAWS = 23, 4
 CASES = [
     pytest.param(method, kind, gaps, id=f"{method.name}-{kind}{'-gaps' * gaps}")
     for method in all_methods()
@@ -97,20 +98,23 @@ def assert_agrees_with_pymc(pair, kind, deployed):
         return [pt.exp(pm.logp(outcome, y)), mean(outcome), *below]
 
     density, *expected = averaged(pair, model, draws, x, outputs)
-    close = 2e-3 if marginalized else 1e-9  # The error of the rule above, and of simulated logits.
-    np.testing.assert_allclose(scores, np.log(density), atol=close)
+    # Four standard errors of a mean over the PI, whose relative spread is below 1 here.
+    close = 4 / np.sqrt(OUTCOMES) if marginalized else 1e-9
+    exact = close if "p" in found else min(close, 2e-3)  # The error of the rule above.
+    np.testing.assert_allclose(scores, np.log(density), atol=exact)
     if "p" in found:
-        np.testing.assert_allclose(found["p"].T, expected, atol=close)
+        np.testing.assert_allclose(found["p"].T, expected, rtol=close)
     else:
-        np.testing.assert_allclose(found["mean"], expected[0], atol=close)
+        np.testing.assert_allclose(found["mean"], expected[0], rtol=close, atol=close)
         levels = np.array([[0.025], [0.975]])
-        slack = 4 * np.sqrt(0.025 * 0.975 / 8192) if kind == "count" else close
+        slack = 4 * np.sqrt(0.025 * 0.975 / OUTCOMES)
         assert (expected[1:3] > levels - slack).all()
         assert (expected[3:] < levels + slack).all()
     alone = {"x": x[7:8], "y": y[7:8]}
     np.testing.assert_allclose(forecaster.log_score(alone, 1), scores[7:8], rtol=1e-9)
     for name, value in forecaster.predict(alone, 1).items():
-        np.testing.assert_allclose(value, found[name][7:8], rtol=1e-9)
+        if kind != "count" or name == "mean":  # Counts are simulated row after row.
+            np.testing.assert_allclose(value, found[name][7:8], rtol=1e-9)
 
 
 @pytest.mark.parametrize(("method", "kind", "gaps"), CASES)

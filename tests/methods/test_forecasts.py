@@ -37,12 +37,13 @@ def test_a_count_too_large_to_simulate_is_infinite_and_spoils_no_other_row():
     assert found["upper"].tolist() == [np.inf, stats.poisson.ppf(0.975, 4)]
 
 
-def test_the_interval_of_a_mixture_with_far_modes_is_exact():
+def test_the_interval_of_a_mixture_with_far_modes_is_its_quantiles():
     centres = np.repeat([-50.0, 0.0, 80.0], [5, 91, 4])
     draws = {"intercept": centres, "sigma": np.where(centres < 0, 0.01, 2.0)}
     found = DrawForecaster(NUMBER, draws, linear).predict({"x": np.empty((1, 0))}, 0)
-    assert found["lower"] == pytest.approx(-50)
-    assert found["upper"] == pytest.approx(stats.norm.ppf(1.5 / 4, 80, 2))
+    # Four standard errors of a quantile, among the 400 and the 320 outcomes of those modes.
+    assert found["lower"] == pytest.approx(-50, abs=0.0025)
+    assert found["upper"] == pytest.approx(stats.norm.ppf(1.5 / 4, 80, 2), abs=0.57)
 
 
 def test_many_rows_take_little_memory_and_stay_in_order():

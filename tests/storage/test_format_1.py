@@ -4,7 +4,6 @@ import json
 import subprocess
 import sys
 
-import numpy as np
 import pytest
 
 import pymc_lupi as lupi
@@ -29,36 +28,16 @@ def assert_still_says(now, then, where=""):
 @pytest.mark.parametrize("name", NAMES)
 def test_the_numbers_the_draws_and_the_predictions_are_unchanged(name):
     then = json.loads((FOLDER / f"{name}.json").read_text())
-    now = facts_of(lupi.load(FOLDER / f"{name}.nc"))
-    # A marginalised prediction draws the PI afresh, with a Monte Carlo error of about 0.015.
-    assert now.pop("predicted", []) == pytest.approx(then.pop("predicted", []), abs=0.06)
-    assert_still_says(now, then)
+    assert_still_says(facts_of(lupi.load(FOLDER / f"{name}.nc")), then)
 
 
 @pytest.mark.parametrize("method", make_methods.RUNS)
 def test_a_table_run_of_each_method_predicts_as_it_did(method):
     then = json.loads((make_methods.FOLDER / f"{method}.json").read_text())
     result = lupi.load(make_methods.FOLDER / f"{method}.nc")
-    assert_still_says(result.to_dict(), then["json"])
     with pytest.warns(UserWarning, match="the average stands in"):
         predicted = make_methods.predictions_of(result)
-    assert predicted.keys() == then["predicted"].keys()
-    for name, values in then["predicted"].items():
-        difference = np.abs(np.subtract(predicted[name], values))
-        assert (difference <= allowance(result, name, np.array(values))).all(), name
-
-
-def allowance(result, name, values):
-    """Four standard errors where the release simulated 8,000 outcomes, and else only rounding."""
-    if name in ("lower", "upper"):
-        rows = make_methods.NEW_ROWS | {result.target: values}
-        with pytest.warns(UserWarning, match="the average stands in"):
-            density = np.exp(result.deployed.log_score(rows))
-        reach = 4 * np.sqrt(0.025 * 0.975 / 8000) / density
-        return np.ceil(reach) if result.table.target.kind == "count" else reach
-    if result.deployment.kind == "marginalization":
-        return 4 * np.sqrt(values * (1 - values) / 8000)
-    return 1e-9 * np.abs(values)
+    assert_still_says({"json": result.to_dict(), "predicted": predicted}, then)
 
 
 def test_the_runs_predict_without_pymc_and_only_tram_s_baseline_was_not_stored():
