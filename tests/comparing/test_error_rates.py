@@ -24,6 +24,7 @@ pytestmark = pytest.mark.slow
 DATA_SETS, EPSILON = 200, 0.1
 # The labels are the sign of this mix of x, x* and noise.
 TRUTH = np.array([1.0, 2.0, 0.5])
+PUBLISHED_SLACK = {"gibbs": 0.15, "bayes": 0.185}
 
 
 def classifier(x, x_star, y, kind):
@@ -68,8 +69,9 @@ def test_certificates_fail_no_more_often_than_epsilon(kind):
         failures.update({name: int(gap < 0) for name, gap in gaps.items()})
         slack.append(list(gaps.values()))
     print(f"\n{kind}: failures {dict(failures)}, mean slack {np.mean(slack, axis=0).round(3)}")
-    assert max(failures.values()) <= EPSILON * DATA_SETS
-    assert np.mean(slack, axis=0).max() < 0.3, "bounds that say nothing cannot fail"
+    # The bounds are loose, so a count of failures within ε would say little.
+    assert not any(failures.values())
+    assert np.mean(slack, axis=0) == pytest.approx([PUBLISHED_SLACK[kind]] * 4, abs=0.02)
 
 
 def useless_pi(seed):
