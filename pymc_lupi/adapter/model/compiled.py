@@ -44,10 +44,11 @@ class CompiledModel:
         """The length of a position."""
         return self.target.example.shape[1]
 
-    @property
+    @cached_property
     def terms(self) -> dict[str, tuple[int, ...]]:
         """The shape of each likelihood term: observed variables and Potentials."""
-        return {name: term.shape[1:] for name, term in self._example_terms.items()}
+        example = self.pointwise(self.to_values(self.target.example))
+        return {name: term.shape[1:] for name, term in example.items()}
 
     @property
     def data(self) -> dict[str, NDArray]:
@@ -148,10 +149,6 @@ class CompiledModel:
     @property
     def _programs(self) -> ModelPrograms:
         return self.target.programs
-
-    @cached_property
-    def _example_terms(self) -> dict[str, NDArray]:
-        return self.pointwise(self.to_values(self.target.example))
 
     def _by_variable(self, program: Program, positions: NDArray) -> dict[str, NDArray]:
         names = [each.name for each in self.variables]

@@ -6,8 +6,10 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pymc as pm
 from numpy.typing import NDArray
 
+from pymc_lupi.adapter.model.families import family_of
 from pymc_lupi.adapter.model.layout import Variable, join, split
 from pymc_lupi.adapter.model.programs import ModelPrograms
 from pymc_lupi.errors import LupiError
@@ -49,28 +51,18 @@ class ModelTarget:
         if any(each.discrete for each in self.variables):
             values = self.run(self.programs.to_values, self.example)
             largest = self.bound(self.programs.largest_labels)(1, values)
-            for each, (top,) in zip(self.variables, largest, strict=True):
+            free = self.programs.graph.free
+            for each, own, (top,) in zip(self.variables, free, largest, strict=True):
+                classes = type(family_of(own.rv)[0]) is pm.Categorical.rv_type
                 discrete[each.columns] = each.discrete
-                levels[each.columns] = (
-                    top + 1 if top < MOST_LABELS or each.name in self._categorical else 0
-                )
-        hierarchical = np.zeros(dim, bool)
-        for each in self.variables:
-            hierarchical[each.columns] = each.name in self.programs.sites
+                levels[each.columns] = top + 1 if top < MOST_LABELS or classes else 0
         return Space(
             continuous=np.flatnonzero(~discrete),
             counts=np.flatnonzero(discrete & (levels == 0)),
             labels=np.flatnonzero(levels),
             levels=levels[levels > 0],
-            hierarchical=np.flatnonzero(hierarchical),
+            hierarchical=np.sort(self.columns_of(self.programs.sites)),
         )
-
-    @property
-    def _categorical(self) -> set[str]:
-        free = self.programs.graph.free
-        return {
-            each.rv.name for each in free if getattr(each.rv.owner.op, "name", "") == "categorical"
-        }
 
     @cached_property
     def cost(self) -> float:

@@ -1,30 +1,17 @@
 """A random variable's parameters, by the names that PyMC gives them."""
 
-import inspect
-from functools import cache
 from typing import Any
 
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import Distribution
-from pymc.distributions.moments.means import mean
 from pymc.exceptions import UndefinedMomentException
 from pytensor.scalar.math import Sigmoid
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.type import XTensorType
-from pytensor.xtensor.vectorization import XRV
+
+from pymc_lupi.adapter import internals
 
 _CHEAP_QUANTILES = (pm.Normal, pm.StudentT, pm.LogNormal, pm.Laplace, pm.Logistic, pm.Cauchy)
-
-
-@cache
-def _parameter_names(op_type: Any) -> tuple[str, ...]:
-    """PyMC names an op's parameters only in the signature of its distribution's ``logp``."""
-    for family in vars(pm.distributions).values():
-        is_family = isinstance(family, type) and issubclass(family, Distribution)
-        if is_family and getattr(family, "rv_type", None) is op_type and hasattr(family, "logp"):
-            return tuple(inspect.signature(family.logp).parameters)[1:]
-    return ()
 
 
 def plain_law(variable: Any, shape: tuple[int, ...]) -> pt.TensorVariable | None:
@@ -32,7 +19,7 @@ def plain_law(variable: Any, shape: tuple[int, ...]) -> pt.TensorVariable | None
     if not isinstance(variable.type, XTensorType):
         return variable
     op = variable.owner.op
-    if not (isinstance(op, XRV) and isinstance(op.core_op, RandomVariable)):
+    if not (isinstance(op, internals.XRV) and isinstance(op.core_op, RandomVariable)):
         return None
     batch = [dim for dim in variable.type.dims if dim not in op.core_dims[1]]
     parameters = []
@@ -47,7 +34,7 @@ def plain_law(variable: Any, shape: tuple[int, ...]) -> pt.TensorVariable | None
 def named_inputs(variable: pt.TensorVariable) -> dict[str, pt.TensorVariable]:
     """The parameters as the graph holds them; empty for a distribution that names none."""
     op = variable.owner.op
-    names = _parameter_names(op.__class__)
+    names = internals.parameter_names(op.__class__)
     values = op.dist_params(variable.owner) if names else ()
     return dict(zip(names, values, strict=True)) if len(names) == len(values) else {}
 
@@ -95,7 +82,7 @@ def outcome_draw(variable: pt.TensorVariable, shape: tuple[int, ...]) -> pt.Tens
 
 def _mean(variable: pt.TensorVariable) -> pt.TensorVariable | None:
     try:
-        return mean(variable)
+        return internals.mean(variable)
     except (NotImplementedError, UndefinedMomentException):
         return None
 

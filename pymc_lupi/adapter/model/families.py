@@ -8,12 +8,6 @@ import numpy as np
 import pymc as pm
 import pytensor.scalar as ps
 from numpy.typing import NDArray
-from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.distribution import PartialObservedRV
-from pymc.distributions.mixture import _BaseMixtureRV
-from pymc.distributions.multivariate import PrecisionMvNormalRV, _LKJCholeskyCovRV
-from pymc.distributions.timeseries import RandomWalkRV
-from pymc.distributions.truncated import TruncatedRV
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors
@@ -27,8 +21,8 @@ from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor
 from pytensor.xtensor.basic import Rename, TensorFromXTensor, XTensorFromTensor
 from pytensor.xtensor.shape import Transpose
-from pytensor.xtensor.vectorization import XRV
 
+from pymc_lupi.adapter import internals
 from pymc_lupi.graphs.program import Program
 from pymc_lupi.graphs.rebuilding import as_tensor, inline
 
@@ -83,7 +77,7 @@ _KNOWN = {
     **_each(Law(atoms=True, spike=True), "DiracDelta"),
     **_each(Law(normalised=False, short=True), "CAR ICAR"),
     BetaRV: Law(low=0, high=1),
-    PrecisionMvNormalRV: Law(unchecked=True),
+    internals.PrecisionMvNormalRV: Law(unchecked=True),
 }
 # Which parameters are the ends of the support.
 _ENDS = {
@@ -97,7 +91,7 @@ _LOCATION = {pm.StudentT.rv_type: 1, pm.MvStudentT.rv_type: 1} | {
     getattr(pm, name).rv_type: 0
     for name in ("Normal", "LogNormal", "Cauchy", "Laplace", "Logistic", "Gumbel", "MvNormal")
 }
-_SERIES = (RandomWalkRV, pm.AR.rv_type, pm.EulerMaruyama.rv_type, Scan, CumOp)
+_SERIES = (internals.RandomWalkRV, pm.AR.rv_type, pm.EulerMaruyama.rv_type, Scan, CumOp)
 _RELABELLING = (DimShuffle, Transpose, Rename, XTensorFromTensor, TensorFromXTensor)
 _ONE_TO_ONE = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Exp, ps.Sigmoid)
 
@@ -109,28 +103,28 @@ def law_of(variable: Variable, others: frozenset[Variable]) -> Law:
     if kind in _KNOWN:
         ends = [None if at is None else parameters[at] for at in _ENDS.get(kind, (None, None))]
         return _between(_KNOWN[kind], *ends)
-    if isinstance(_unwrapped(variable).owner.op, XRV):
+    if isinstance(_unwrapped(variable).owner.op, internals.XRV):
         return Law(normalised=False)
-    if isinstance(op, TruncatedRV):
+    if isinstance(op, internals.TruncatedRV):
         base = op.base_rv_op.make_node(*parameters[:-2]).default_output()
         law = _between(law_of(base, others), *parameters[-2:])
         # PyMC's constant for a family of integers is right only if the lower bound is one too.
         whole = not law.atoms or np.all(np.floor(law.low) == law.low)
         moving = not others.isdisjoint(ancestors(parameters[-2:]))
         return replace(law, normalised=law.normalised and bool(whole), unchecked=moving)
-    if isinstance(op, CustomDistRV):
+    if isinstance(op, internals.CustomDistRV):
         return Law(normalised=False, atoms=True)
     if isinstance(op, Scan):
         parameters = [each for each in op.inner_outputs if not isinstance(each.type, RandomType)]
     parts = [law_of(each, others) for each in parameters if _is_random(each, others)]
-    if isinstance(op, _BaseMixtureRV | PartialObservedRV):
+    if isinstance(op, internals._BaseMixtureRV | internals.PartialObservedRV):
         return _union(parts)
     if kind in _SERIES and parts:
         # The atom of one step lies on no fixed value, so draws cannot show how large it is.
         steps = _union(parts)
         spike = steps.atoms and steps.normalised
         return replace(steps, low=-np.inf, high=np.inf, spike=spike, unchecked=True)
-    if kind is _LKJCholeskyCovRV:
+    if kind is internals._LKJCholeskyCovRV:
         scales = _union(parts)
         positive = bool(np.all(np.greater_equal(scales.low, 0)))
         return Law(scales.normalised and positive and not scales.surface, atoms=scales.atoms)
@@ -144,7 +138,7 @@ def law_of(variable: Variable, others: frozenset[Variable]) -> Law:
 def family_of(variable: Variable) -> tuple[Any, list[Variable]]:
     """The operation that draws a variable and its parameters, with or without named dims."""
     node = _unwrapped(variable).owner
-    if isinstance(node.op, XRV):
+    if isinstance(node.op, internals.XRV):
         return node.op.core_op, list(node.op.dist_params(node))
     if isinstance(node.op, RandomVariable) or type(node.op) in _KNOWN:
         return node.op, list(node.op.dist_params(node))
@@ -156,7 +150,7 @@ def sharpening(variable: Variable, others: frozenset[Variable]) -> list[Variable
     op, parameters = family_of(variable)
     if not variable.dtype.startswith("float") and law_of(variable, others).normalised:
         return []
-    if isinstance(op, _BaseMixtureRV):
+    if isinstance(op, internals._BaseMixtureRV):
         return [each for part in parameters[2:] for each in sharpening(part, others)]
     rest = (x for at, x in enumerate(parameters) if at != _LOCATION.get(type(op)))
     return [each for each in rest if hasattr(each, "dtype")]

@@ -8,16 +8,13 @@ from typing import Any
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.distributions.custom import CustomDistRV
-from pymc.distributions.distribution import PartialObservedRV, support_point
-from pymc.distributions.transforms import ChainedTransform, Ordered
-from pymc.logprob.basic import transformed_conditional_logp
-from pymc.logprob.transforms import Transform
+from pymc.distributions.transforms import ChainedTransform, Ordered, Transform
 from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorType
 
+from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.families import Law, family_of, law_of, sharpening
 from pymc_lupi.adapter.model.hierarchy import Hierarchy, find_hierarchy
 from pymc_lupi.adapter.model.spatial import missing_constant
@@ -62,7 +59,9 @@ class ModelGraph:
             rv: _like(model.rvs_to_values[rv], self.observed[rv.name]) for rv in model.observed_RVs
         }
         rvs = list(self._inputs)
-        terms = transformed_conditional_logp(rvs, rvs_to_values=self._inputs, rvs_to_transforms={})
+        terms = internals.transformed_conditional_logp(
+            rvs, rvs_to_values=self._inputs, rvs_to_transforms={}
+        )
         densities = dict(zip(rvs, map(as_tensor, terms), strict=True))
         laws = {rv: law_of(rv, frozenset(rvs) - {rv}) for rv in rvs}
         self.completed: dict[str, Variable] = {}
@@ -73,7 +72,8 @@ class ModelGraph:
                 (self.completed[rv.name],) = self.on_values([constant])
                 densities[rv], laws[rv] = densities[rv] + self.completed[rv.name], Law()
         self.values = list(values.values())
-        self.gaps = [rv.name for rv in values if _is_gap(rv)]
+        imputed = [rv for rv in values if isinstance(rv.owner.op, internals.PartialObservedRV)]
+        self.gaps = [rv.name for rv in imputed if rv.owner.op.ndim_supp]
         """The missing entries of vectors. They have no density: the observed term holds it all."""
         self.free = [self._free(model, rv, values[rv], densities[rv], laws[rv]) for rv in values]
         written = {each.name: each for each in model.potentials} | dict(replaced)
@@ -115,7 +115,7 @@ class ModelGraph:
         positions = []
         for each in self.free:
             if each.rv.name in undrawable:
-                (guess,) = rebuild([support_point(each.rv)], drawn)
+                (guess,) = rebuild([internals.support_point(each.rv)], drawn)
                 (centre,) = rebuild([each.forward], known | {each.value: as_tensor(guess)})
                 position = centre + pm.Cauchy.dist(0, 1, size=centre.shape)
                 position = position.astype(each.position.dtype)
@@ -142,7 +142,7 @@ class ModelGraph:
         atoms = law.atoms and value.dtype.startswith("float")
         normalised = law.normalised and not atoms and keeps_mass(rv, law, transform)
         valid = in_range(density, value, self.values)
-        transform = better_transform(transform)
+        transform = better_transform(transform, rv)
         inputs = rebuild(rv.owner.inputs, self._inputs)
         position = as_tensor(model.rvs_to_values[rv]).type(rv.name)
         backward, forward, density = position, value, density.sum()
@@ -151,9 +151,9 @@ class ModelGraph:
             backward = as_tensor(_in_order(transform.backward(native, *inputs), rv))
             forward = as_tensor(transform.forward(self._inputs[rv], *inputs))
             density += as_tensor(transform.log_jac_det(native, *inputs)).sum()
-        kind, hierarchy = getattr(transform, "name", None), None
+        hierarchy = None
         if not _has_dims(rv) and self._is_unknown(*inputs[2:]):
-            hierarchy = find_hierarchy(_family(rv), kind, inputs[2:], position, density)
+            hierarchy = find_hierarchy(rv.owner.op, transform, inputs[2:], position, density)
         return FreeGraph(
             rv=rv,
             value=value,
@@ -173,18 +173,19 @@ class ModelGraph:
         return not set(self.values).isdisjoint(ancestors(outputs))
 
     def _largest_label(self, rv: Variable) -> Variable | None:
-        parameters = rebuild(family_of(rv)[1], self._inputs)
-        match _family(rv), list(map(as_tensor, parameters)):
-            case "bernoulli", _:
+        op, parameters = family_of(rv)
+        parameters = rebuild(parameters, self._inputs)
+        match type(op), list(map(as_tensor, parameters)):
+            case pm.Bernoulli.rv_type, _:
                 return pt.constant(1)
-            case "categorical", _ if _has_dims(parameters[0]):
+            case pm.Categorical.rv_type, _ if _has_dims(parameters[0]):
                 (dim,) = set(parameters[0].type.dims) - set(rv.type.dims)
                 return as_tensor(parameters[0].sizes[dim]) - 1
-            case "categorical", [p]:
+            case pm.Categorical.rv_type, [p]:
                 return p.shape[-1] - 1
-            case "binomial", [n, _] if not self._is_unknown(n):
+            case pm.Binomial.rv_type, [n, _] if not self._is_unknown(n):
                 return n.max()
-            case "discrete_uniform", [low, high] if not self._is_unknown(low, high):
+            case pm.DiscreteUniform.rv_type, [low, high] if not self._is_unknown(low, high):
                 return pt.switch(low.min() >= 0, high.max(), -1)
         return None
 
@@ -195,15 +196,6 @@ def _clip_low_first(node: Apply, inputs: list[Variable]) -> list[Variable] | Non
         return None
     value, low, high = inputs
     return [pt.switch(value < low, low, pt.minimum(value, high))]
-
-
-def _is_gap(rv: Variable) -> bool:
-    return isinstance(rv.owner.op, PartialObservedRV) and bool(rv.owner.op.ndim_supp)
-
-
-def _family(rv: Variable) -> str:
-    op, _ = family_of(rv)
-    return "" if isinstance(op, CustomDistRV) else getattr(op, "name", None) or ""
 
 
 def _has_dims(variable: Variable) -> bool:
@@ -227,9 +219,8 @@ def _rows_free(observation: Variable) -> Variable:
 
 def _sorted_for(transform: Transform | None, value: Variable) -> Variable:
     """A draw that an ordered transform can take. Sorting lands near that prior, not on it."""
-    for step in (
-        transform.transform_list if isinstance(transform, ChainedTransform) else [transform]
-    ):
+    steps = transform.transform_list if isinstance(transform, ChainedTransform) else [transform]
+    for step in steps:
         if isinstance(step, Ordered):
             return pt.sort(value, axis=-1)[..., :: 1 if step.ascending else -1]
     return value

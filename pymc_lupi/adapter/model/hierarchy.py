@@ -5,16 +5,17 @@ from dataclasses import dataclass
 
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph import Variable
+from pymc.distributions import transforms
+from pytensor.graph import Op, Variable
 
-# By distribution and transform: the law of the position less its location, from the parameters.
-_CENTRED: dict[tuple[str, str | None], Callable[..., Variable]] = {
-    ("normal", None): lambda _, scale: pm.Normal.dist(0, scale),
-    ("lognormal", "log"): lambda _, scale: pm.Normal.dist(0, scale),
-    ("cauchy", None): lambda _, scale: pm.Cauchy.dist(0, scale),
-    ("laplace", None): lambda _, scale: pm.Laplace.dist(0, scale),
-    ("logistic", None): lambda _, scale: pm.Logistic.dist(0, scale),
-    ("t", None): lambda nu, _, scale: pm.StudentT.dist(nu, sigma=scale),
+# By distribution: the law of the position less its location, from the parameters.
+_CENTRED: dict[type, Callable[..., Variable]] = {
+    pm.Normal.rv_type: lambda _, scale: pm.Normal.dist(0, scale),
+    pm.LogNormal.rv_type: lambda _, scale: pm.Normal.dist(0, scale),
+    pm.Cauchy.rv_type: lambda _, scale: pm.Cauchy.dist(0, scale),
+    pm.Laplace.rv_type: lambda _, scale: pm.Laplace.dist(0, scale),
+    pm.Logistic.rv_type: lambda _, scale: pm.Logistic.dist(0, scale),
+    pm.StudentT.rv_type: lambda nu, _, scale: pm.StudentT.dist(nu, sigma=scale),
 }
 
 
@@ -33,17 +34,15 @@ class Hierarchy:
 
 
 def find_hierarchy(
-    family: str,
-    transform: str | None,
-    parameters: list[Variable],
-    position: Variable,
-    log_density: Variable,
+    op: Op, transform: object, parameters: list[Variable], position: Variable, log_density: Variable
 ) -> Hierarchy | None:
     """The variable's location and scale, if its distribution has them."""
-    if (family, transform) == ("ZeroSumNormal", "zerosum"):
+    family = type(op)
+    if family is pm.ZeroSumNormal.rv_type and isinstance(transform, transforms.ZeroSumTransform):
         return Hierarchy(pt.zeros(()), parameters[0], position, log_density)
-    if (family, transform) not in _CENTRED:
+    own = transforms.log if family is pm.LogNormal.rv_type else None
+    if family not in _CENTRED or type(transform) is not type(own):
         return None
     deviation = position.type()
-    centred = pm.logp(_CENTRED[family, transform](*parameters), deviation, warn_rvs=False)
+    centred = pm.logp(_CENTRED[family](*parameters), deviation, warn_rvs=False)
     return Hierarchy(parameters[-2], parameters[-1], deviation, centred.sum())

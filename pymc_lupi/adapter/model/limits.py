@@ -2,6 +2,7 @@
 
 import numpy as np
 from numpy.typing import NDArray
+from pymc.distributions.transforms import Ordered
 
 from pymc_lupi.adapter.model.density import EXTREME, ModelTarget
 from pymc_lupi.sampler.divergence import diverging_column
@@ -64,7 +65,7 @@ def edge_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list
         own = draws[:, variable.columns]
         censored = each.law.atoms and each.law.normalised and not variable.discrete
         # The first entry of an ordered vector is not transformed.
-        squeezed = each.transform is not None and each.transform.name != "ordered"
+        squeezed = each.transform is not None and not isinstance(each.transform, Ordered)
         near = np.full(own.shape, censored) | (squeezed & (np.abs(own) > EXTREME))
         if near.any(axis=1).mean() <= AT_THE_EDGE:
             continue

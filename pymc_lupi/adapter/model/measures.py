@@ -6,9 +6,9 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.distributions.mixture import MixtureRV
 from pytensor.scalar import Cast
 
+from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.density import ModelTarget
 from pymc_lupi.adapter.model.families import family_of
 from pymc_lupi.adapter.model.graph import FreeGraph
@@ -76,7 +76,7 @@ def check_observations(model: pm.Model, target: ModelTarget) -> None:
                 "part of the prior, so the evidence is infinite. Model those values as censored, "
                 "or with a hurdle."
             )
-        floating = isinstance(op, MixtureRV) and law.spike and data.dtype.kind == "f"
+        floating = isinstance(op, internals.MixtureRV) and law.spike and data.dtype.kind == "f"
         if floating and _adds_density_to_mass(model[name], target, values):
             raise LupiError(
                 f"Some values of {name!r} lie on its mixture's point mass, where PyMC adds the "

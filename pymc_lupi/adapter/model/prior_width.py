@@ -2,10 +2,11 @@
 
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.model.fgraph import ModelFreeRV, fgraph_from_model, model_from_fgraph
+from pymc.model.fgraph import fgraph_from_model, model_from_fgraph
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.random.op import RandomVariable
 
+from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.distribution import named_inputs
 
@@ -40,12 +41,12 @@ def scale_priors(compiled: CompiledModel, scale: float) -> tuple[pm.Model, tuple
         wrapper = memo[variable].owner
         drawn = wrapper.inputs[0]
         family = next((f for f in _WIDTHS if type(drawn.owner.op) is f.rv_type), None)
-        if family is None or variable.name.endswith("_unobserved"):
+        if family is None or variable.name.endswith(internals.UNOBSERVED):
             continue
         name, power = _WIDTHS[family]
         inputs = named_inputs(drawn)
-        width = inputs[name]
-        if any(a.owner and isinstance(a.owner.op, ModelFreeRV) for a in ancestors([width])):
+        ops = (each.owner.op for each in ancestors([inputs[name]]) if each.owner)
+        if any(isinstance(op, internals.ModelFreeRV) for op in ops):
             continue
         parameters = [value * scale**power if n == name else value for n, value in inputs.items()]
         graph.replace(drawn, _rebuilt(drawn, parameters), import_missing=True)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorConstant
 
+from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.density import ModelTarget
 from pymc_lupi.adapter.model.families import family_of
 from pymc_lupi.adapter.model.graph import ModelGraph, own_graph
@@ -24,20 +25,19 @@ _IMPROPER = (
     "Give it a proper prior, such as a wide {}, or name the Potential that is its prior in "
     "prior_potentials."
 )
-_MINIBATCH = (
-    "uses a pm.Minibatch, which makes the likelihood random. "
-    "Pass the whole data, and leave out total_size."
-)
+_FLAT = (pm.Flat.rv_type, pm.HalfFlat.rv_type)
 _FAULTS = {
-    "FlatRV": _IMPROPER.format("pm.Normal"),
-    "HalfFlatRV": _IMPROPER.format("pm.HalfNormal"),
-    "MinibatchOp": _MINIBATCH,
-    "MinibatchIndexRV": _MINIBATCH,
-    "MinibatchRandomVariable": (
+    pm.Flat.rv_type: _IMPROPER.format("pm.Normal"),
+    pm.HalfFlat.rv_type: _IMPROPER.format("pm.HalfNormal"),
+    internals.MinibatchOp: (
+        "uses a pm.Minibatch, which makes the likelihood random. "
+        "Pass the whole data, and leave out total_size."
+    ),
+    internals.MinibatchRandomVariable: (
         "sets total_size, which rescales the likelihood so that it is not a density of the data. "
         "Pass the whole data, and leave out total_size."
     ),
-    "SimulatorRV": (
+    pm.Simulator.rv_type: (
         "is a pm.Simulator, which has no likelihood, so the model has no evidence. "
         "Write its likelihood, for example with pm.CustomDist."
     ),
@@ -55,8 +55,8 @@ def building() -> Iterator[None]:
         reason = str(error).strip().split("\n")[0]
         raise LupiError(
             f"The model's log density cannot be built ({type(error).__name__}: {reason}). "
-            "Check that model.logp() works, and that the packages that made the model suit this "
-            "version of PyMC."
+            "Check that model.logp() works, that every variable belongs to this model, and that "
+            "the packages that made the model suit this version of PyMC."
         ) from error
 
 
@@ -88,16 +88,15 @@ def check_structure(model: pm.Model, prior_potentials: Sequence[str]) -> None:
         if variable in model.observed_RVs:
             graph += ancestors([model.rvs_to_values[variable]])
         ops = [getattr(x.owner.op, "core_op", x.owner.op) for x in graph if x.owner]
-        kinds = {kind.__name__ for op in ops for kind in type(op).__mro__}
         if variable in tilted:  # A Potential may make it proper; integrating the prior will tell.
-            kinds -= {"FlatRV", "HalfFlatRV"}
+            ops = [op for op in ops if not isinstance(op, _FLAT)]
         elif variable in model.basic_RVs and has_islands(*family_of(variable)):
             raise LupiError(
                 f"{variable.name!r} is a pm.ICAR on a graph that is not connected, so its density "
                 "is improper and the model has no evidence. Give each part an ICAR of its own."
             )
         for kind, fault in _FAULTS.items():
-            if kind in kinds:
+            if any(isinstance(op, kind) for op in ops):
                 raise LupiError(f"{variable.name!r} {fault}")
     if not model.observed_RVs and set(potentials) <= set(prior_potentials):
         names = ", ".join(repr(rv.name) for rv in model.free_RVs) or "none"

@@ -38,21 +38,11 @@ def programs_for(
     backend = resolve_backend(backend)
     parts = (*model.basic_RVs, *model.potentials, *model.rvs_to_transforms.values())
     state = (backend, tilts, *parts, *model.rvs_to_values.values())
-    if not replaced and model in _known and _same(_known[model][0], state):
+    if not replaced and model in _known and _known[model][0] == state:
         return _known[model][1]
-    try:
-        graph = ModelGraph(model, replaced)
-    except (NotImplementedError, RuntimeError, ValueError) as error:
-        raise LupiError(
-            f"PyMC cannot write this model's log density: {error} "
-            "Check that model.logp() works, and that every variable belongs to this model."
-        ) from error
+    graph = ModelGraph(model, replaced)
     terms = [name for name in graph.terms if name not in tilts]
     programs = ModelPrograms(graph, tilts=tilts, terms=terms, backend=backend)
     if not replaced:
         _known[model] = state, programs
     return programs
-
-
-def _same(old: tuple[Any, ...], new: tuple[Any, ...]) -> bool:
-    return old[:2] == new[:2] and list(map(id, old[2:])) == list(map(id, new[2:]))

@@ -4,73 +4,62 @@ import warnings
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import transforms
-from pymc.distributions.mixture import MixtureRV
-from pymc.distributions.transforms import ChainedTransform, CholeskyCovPacked, Interval
-from pymc.logprob.transforms import CircularTransform, IntervalTransform, Transform
+from pymc.distributions import transforms as own
+from pymc.distributions.transforms import ChainedTransform, CholeskyCovPacked, Interval, Transform
 from pytensor.graph import Variable
 from pytensor.xtensor.type import XTensorType
 
+from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.families import Law, family_of, fixed_value
 
-# The image of each of PyMC's own transforms, by its name.
 _IMAGES = {
-    "log": (0, np.inf),
-    "log_exp_m1": (0, np.inf),
-    "logodds": (0, 1),
-    "circular": (-np.pi, np.pi),
+    own.LogTransform: (0, np.inf),
+    own.LogExpM1: (0, np.inf),
+    own.LogOddsTransform: (0, 1),
+    own.CircularTransform: (-np.pi, np.pi),
 }
+_ONTO = {pm.Dirichlet.rv_type: type(own.simplex), pm.ZeroSumNormal.rv_type: own.ZeroSumTransform}
 
 
 def keeps_mass(rv: Variable, law: Law, transform: Transform | None) -> bool:
     """Whether the transform is known to reach all of the variable's support."""
     if transform is None:
         return not law.surface
-    if not type(transform).__module__.startswith("pymc."):
-        return False
-    if transform.name in _IMAGES:
-        return _covers(law, *_IMAGES[transform.name])
+    if (kind := internals.transform_kind(transform, rv)) in _IMAGES:
+        return _covers(law, *_IMAGES[kind])
     if not isinstance(rv.type, XTensorType):
         return _is_default(rv, transform)
-    if transform.name == "interval":
+    if kind is own.IntervalTransform:
         ends = fixed_value(transform.lower, np.inf), fixed_value(transform.upper, -np.inf)
         return _covers(law, *ends)
-    own = {"dirichlet": "simplex", "ZeroSumNormal": "zerosum"}.get(family_of(rv)[0].name)
-    return transform.name == own
+    return kind is _ONTO.get(type(family_of(rv)[0]))
 
 
 def _covers(law: Law, low: Any, high: Any) -> bool:
-    def within(inner: Any, outer: Any) -> bool:
-        return np.array_equal(inner, outer) or np.max(inner) <= np.min(outer)
-
-    return not law.surface and within(low, law.low) and within(law.high, high)
+    ends = (low, law.low), (law.high, high)
+    return not law.surface and all(np.array_equal(a, b) or np.max(a) <= np.min(b) for a, b in ends)
 
 
 def _is_default(rv: Variable, transform: Transform) -> bool:
-    op = rv.owner.op
+    batched = type(rv.owner.op) is internals.MixtureRV and rv.owner.nin == 3
     # PyMC checks that a mixture's components share their bounds only if they come as a list.
-    if isinstance(transform, IntervalTransform) and type(op) is MixtureRV and rv.owner.nin == 3:
+    if isinstance(transform, own.IntervalTransform) and batched:
         return False
     with warnings.catch_warnings(action="ignore"):  # PyMC has already given them.
-        default = transforms._default_transform(op, rv)
-
-    def settings(each: Transform) -> object:
-        bounds = getattr(getattr(each, "args_fn", None), "__code__", None)
-        return type(each), bounds, getattr(each, "zerosum_axes", None)
-
-    return settings(transform) == settings(default)
+        default = internals.default_transform(rv.owner.op, rv)
+    return internals.settings(transform) == internals.settings(default)
 
 
-def better_transform(transform: Transform | None) -> Transform | None:
+def better_transform(transform: Transform | None, rv: Variable) -> Transform | None:
     """The transform to sample in."""
     if isinstance(transform, ChainedTransform):
-        return ChainedTransform([better_transform(each) for each in transform.transform_list])
+        return ChainedTransform([better_transform(each, rv) for each in transform.transform_list])
     # A circular one repeats the density for ever.
-    if isinstance(transform, CircularTransform):
+    if isinstance(transform, own.CircularTransform):
         return Interval(-np.pi, np.pi)
-    if getattr(transform, "name", None) == "circular":
-        # Importing pymc.dims changes PyMC, so that is left to the models that use it.
+    if internals.transform_kind(transform, rv) is own.CircularTransform:
         from pymc.dims.distributions.transforms import IntervalTransform as DimsInterval
 
         return DimsInterval(-np.pi, np.pi)

@@ -4,11 +4,12 @@ from collections.abc import Iterator, Sequence
 
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pymc.logprob.utils import CheckParameterValue
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
 from pytensor.tensor.math import All
+
+from pymc_lupi.adapter import internals
 
 _JOINING = (All, MakeVector, ScalarFromTensor, TensorFromScalar)
 
@@ -20,7 +21,7 @@ def in_range(density: Variable, value: Variable, unknowns: Sequence[Variable]) -
     tests = [
         test
         for node in checks
-        if isinstance(node.op, CheckParameterValue)
+        if isinstance(node.op, internals.CheckParameterValue)
         for test in _tests(node.inputs[1:], integers)
         if value not in (read := set(ancestors([test]))) and not read.isdisjoint(unknowns)
     ]

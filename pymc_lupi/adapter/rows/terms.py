@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.rows.outcome import term_inputs
 from pymc_lupi.adapter.rows.predictor import ModelPredictor, row_sums
@@ -66,12 +67,11 @@ def _reads_rows(predictor: ModelPredictor, name: str) -> bool:
 
 def _observed_rows(predictor: ModelPredictor, name: str) -> np.ndarray | None:
     """The rows of the entries that PyMC's imputation keeps in ``<variable>_observed``."""
-    model, whole = predictor.compiled.model, name.removesuffix("_observed")
-    values = predictor.probe(1)
-    if f"{whole}_unobserved" not in values or whole not in model.named_vars:
+    model, whole = predictor.compiled.model, name.removesuffix(internals.OBSERVED)
+    values, gaps = predictor.probe(1), whole + internals.UNOBSERVED
+    if gaps not in values or whole not in model.named_vars:
         return None
-    gaps = values[f"{whole}_unobserved"]
-    marked = [values | {f"{whole}_unobserved": np.full_like(gaps, mark)} for mark in (0, 1)]
+    marked = [values | {gaps: np.full_like(values[gaps], mark)} for mark in (0, 1)]
     join = predictor.compiled.function([model[whole]])
     observed = join(marked[0])[0][0] == join(marked[1])[0][0]
     if observed.shape[:1] != (predictor.size,) or predictor.compiled.terms[name] != (

@@ -9,6 +9,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.sharedvar import TensorSharedVariable
 from pytensor.tensor.variable import TensorConstant
 
+from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.compiled import CompiledModel, Values
 
 _PROBES = 5
@@ -23,7 +24,7 @@ def row_variables(
     names = {
         name
         for name, draws in {**values, **derived}.items()
-        if name.endswith("_unobserved") or not lengths.isdisjoint(draws.shape[1:])
+        if name.endswith(internals.UNOBSERVED) or not lengths.isdisjoint(draws.shape[1:])
     }
     names |= {name for name in values.keys() - names if _moves_single_rows(compiled, values, name)}
     widths = {length for name in values.keys() - names for length in values[name].shape[1:]}

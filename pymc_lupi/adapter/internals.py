@@ -1,0 +1,58 @@
+"""What the adapter takes from PyMC and PyTensor that they do not promise to keep."""
+
+import inspect
+from functools import cache
+from typing import Any
+
+import pymc as pm
+from pymc.data import MinibatchOp
+from pymc.distributions import transforms as plain
+from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.distribution import PartialObservedRV, support_point
+from pymc.distributions.mixture import MixtureRV, _BaseMixtureRV
+from pymc.distributions.moments.means import mean
+from pymc.distributions.multivariate import PrecisionMvNormalRV, _LKJCholeskyCovRV
+from pymc.distributions.timeseries import RandomWalkRV
+from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.basic import transformed_conditional_logp
+from pymc.logprob.utils import CheckParameterValue
+from pymc.model.fgraph import ModelFreeRV
+from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.xtensor.type import XTensorType
+from pytensor.xtensor.vectorization import XRV
+
+default_transform = plain._default_transform
+OBSERVED, UNOBSERVED = "_observed", "_unobserved"
+"""What imputation adds to the names of a variable's two parts."""
+
+
+@cache
+def parameter_names(op_type: type) -> tuple[str, ...]:
+    """PyMC names an op's parameters only in the signature of its distribution's ``logp``."""
+    for family in vars(pm.distributions).values():
+        if getattr(family, "rv_type", None) is op_type and hasattr(family, "logp"):
+            return tuple(inspect.signature(family.logp).parameters)[1:]
+    return ()
+
+
+def settings(transform: Any) -> object:
+    """Equal for two transforms that PyMC made in the same way."""
+    bounds = getattr(getattr(transform, "args_fn", None), "__code__", None)
+    return type(transform), bounds, getattr(transform, "zerosum_axes", None)
+
+
+def transform_kind(transform: Any, rv: Any) -> type:
+    """The class of a variable's transform, or its plain twin if the variable has named dims."""
+    if not isinstance(rv.type, XTensorType):
+        return type(transform)
+    # Importing pymc.dims changes PyMC, so that is left to the models that use it.
+    from pymc.dims.distributions import transforms as named
+
+    return {
+        named.LogTransform: plain.LogTransform,
+        named.LogOddsTransform: plain.LogOddsTransform,
+        named.CircularTransform: plain.CircularTransform,
+        named.IntervalTransform: plain.IntervalTransform,
+        named.SimplexTransform: plain.SimplexTransform,
+        named.ZeroSumTransform: plain.ZeroSumTransform,
+    }.get(type(transform), type(transform))
