@@ -68,7 +68,7 @@ def test_the_cause_is_named(name):
 def test_no_one_predicts_a_coin(name, seed):
     result = compare(**COINS[name](seed), random_seed=seed, tolerance=0.05)
     found = result.certificates
-    if name == "rows_are_copied":
+    if name.endswith("rows_are_copied"):
         # Twenty coins can be predictable by chance, so this is held to honest cross-validation.
         groups = np.arange(200) // 10
         honest = compare(**COINS[name](seed), random_seed=seed, tolerance=0.05, groups=groups)
