@@ -382,3 +382,13 @@ def test_a_first_look_doubts_an_infinite_evidence_whose_weights_are_even():
 def test_a_first_look_refuses_a_prior_that_has_no_draws(declare, cause):
     with pytest.raises(lupi.LupiError, match=cause):
         look_at(declare, lambda x: pm.Normal("z", x, 1, observed=FIELD))
+
+
+def test_a_walk_is_not_blamed_for_a_count_that_is_too_large_to_draw():
+    def declare():
+        walk = pm.GaussianRandomWalk("walk", sigma=10, init_dist=pm.Normal.dist(), shape=20)
+        return pm.Poisson("x", pt.exp(walk))
+
+    target = compile_model(build(declare)).target
+    assert np.isnan(target.draw(256, np.random.default_rng(0))).all(axis=1).mean() > 0.1
+    assert not target.doubtful

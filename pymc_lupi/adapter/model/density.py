@@ -99,11 +99,14 @@ class ModelTarget:
     def _losing(self) -> set[str]:
         """The variables whose own draws often have no density, though nothing was rounded."""
         graph, count = self.programs.graph, int(np.clip(2e6 / self.cost, 64, 256))
-        drawn = self.draw(count, np.random.default_rng(0))
+        rng, outputs = np.random.default_rng(0), self.programs.draws(self.undrawable).outputs
+        drawn = self.draw(count, rng)
         drawn = drawn[~np.isnan(drawn).all(axis=1)]  # A draw that fails does not say where.
         terms = self.run(self.programs.prior_terms, drawn) if len(drawn) else []
         found, sound = set(), dict[str, NDArray]()
-        for each, variable, term in zip(graph.free, self.variables, terms, strict=False):
+        for each, variable, term, draw in zip(
+            graph.free, self.variables, terms, outputs, strict=False
+        ):
             own = drawn[:, variable.columns]
             if each.law.surface:  # A share that rounds to 0 makes the whole position NaN.
                 own = np.nan_to_num(own, nan=np.inf)
@@ -112,8 +115,9 @@ class ModelTarget:
             usable = np.all([~extreme.any(axis=1), *parents], axis=0)
             sound[variable.name] = usable & np.isfinite(term)
             lost = np.sum(usable & ~np.isfinite(term))
-            if each.law.unchecked and usable.mean() > 0.75:
-                lost += count - len(drawn)
+            if each.law.unchecked and len(drawn) < count and usable.mean() > 0.75:
+                alone = Program([], [draw]).bind(self.inputs)(count, [], rng)
+                lost += np.isnan(join(count, alone)).all(axis=1).sum()
             if lost > NEGLIGIBLE_LOSS * count:
                 found.add(variable.name)
         return found
