@@ -10,6 +10,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_lupi.adapter.internals import UNOBSERVED
 from pymc_lupi.adapter.rows import dependence
 from pymc_lupi.adapter.rows.dependence import RowArray
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
@@ -21,7 +22,6 @@ from pymc_lupi.learners.problem import Problem
 from pymc_lupi.learners.side import Side
 
 _VOID = "so no certificate holds, and leaving a row out does not hide it"
-_IMPUTED = "_unobserved"
 _HOLDOUT = "To measure the gain as it is, pass holdout=."
 
 
@@ -137,7 +137,7 @@ class Audit:
 
     def _learned_prior(self, role: str, side: Side) -> str | None:
         for name, arrays in self._priors(side).items():
-            if not name.endswith(_IMPUTED):
+            if not name.endswith(UNOBSERVED):
                 return (
                     f"In the {role} model, the prior of {name!r} reads the training rows "
                     f"({_listed(arrays)}), so no certificate holds. Give it a fixed prior."
@@ -284,7 +284,7 @@ def _predictors(predictor: ModelPredictor) -> list[RowArray]:
 
 
 def _is_per_row(predictor: ModelPredictor, name: str) -> bool:
-    return name.endswith(_IMPUTED) or name in predictor.schema.latents
+    return name.endswith(UNOBSERVED) or name in predictor.schema.latents
 
 
 def _listed(arrays: Sequence[RowArray]) -> str:

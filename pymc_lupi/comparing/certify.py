@@ -47,6 +47,11 @@ def why_uncertified(audit: Audit, grouped: bool) -> str | None:
     for side in (problem.never, problem.always):
         if problem.target in side.terms.tangled:
             return f"The rows of {problem.target!r} are not independent, so no certificate holds."
+        if gaps := side.compiled.target.programs.graph.gaps:
+            return (
+                f"PyMC gives {gaps[0]!r} no prior of its own, so the KL divergence lacks a term "
+                "and no certificate holds. Observe each column of that variable on its own."
+            )
     return audit.uncertified
 
 

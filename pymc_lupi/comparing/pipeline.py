@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import xarray as xr
 
+from pymc_lupi.adapter.internals import OBSERVED, UNOBSERVED
 from pymc_lupi.adapter.traces.building import posterior_dataset
 from pymc_lupi.adapter.traces.given import trace_digest, trace_positions
 from pymc_lupi.comparing.audit import Audit
@@ -248,9 +249,9 @@ def _with_private_marks(problem: Problem, record: FitRecord) -> FitRecord:
     """Mark the variables of the always-PI trace that are rows of PI, which a save then omits."""
     private = {*problem.observed_privileged}
     for name in problem.observed_privileged:
-        if name.endswith("_observed"):
-            whole = name.removesuffix("_observed")
-            private |= {whole, f"{whole}_unobserved"}
+        if name.endswith(OBSERVED):
+            whole = name.removesuffix(OBSERVED)
+            private |= {whole, whole + UNOBSERVED}
     trace = record.trace.copy()
     for group in trace.subtree:
         for name in private & set(group.data_vars):

@@ -6,6 +6,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
+from pymc_lupi.adapter.internals import UNOBSERVED
 from pymc_lupi.adapter.rows.outcome import term_inputs
 from pymc_lupi.adapter.rows.predictor import ModelPredictor, needs_containers
 from pymc_lupi.deployment.base import CrossFitted
@@ -107,7 +108,7 @@ class KernelDeployment:
     def deployed_draws(self, values: Arrays) -> Arrays:
         """The always-PI draws, without the latent variables that stand for rows of PI."""
         unread = set(self.model.schema.latents) - set(_latents_read(self.model))
-        return {n: a for n, a in values.items() if not (n.endswith("_unobserved") or n in unread)}
+        return {n: a for n, a in values.items() if not (n.endswith(UNOBSERVED) or n in unread)}
 
     def log_likelihood(
         self, values: Arrays, units: Units, rng: np.random.Generator

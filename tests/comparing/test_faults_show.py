@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pymc as pm
 import pytest
 
 import pymc_lupi as lupi
@@ -99,3 +100,13 @@ def test_a_refit_in_doubt_makes_the_verdict_unreliable(monkeypatch, tmp_path):
     assert (sound.reliable, doubted.verdict) == (True, "unreliable")
     doubted.save(tmp_path / "run.nc")
     assert lupi.load(tmp_path / "run.nc").verdict == "unreliable"
+
+
+@pytest.mark.filterwarnings("ignore::pymc.exceptions.ImputationWarning")
+def test_a_kl_divergence_that_lacks_a_term_is_not_certified():
+    pair = linear_pair(linear_rows(0, rows=20), loss=LOSS)
+    with pair.always:
+        pm.MvNormal("side", cov=np.eye(2), observed=np.array([[1.0, np.nan], [2.0, 3.0]]))
+    result = compare(pair, tolerance=0.05)
+    assert result.certificates is None
+    assert "lacks a term" in result.absent["certificates"]
