@@ -91,6 +91,8 @@ def test_an_interrupt_stops_the_workers_and_writes_nothing(how, tmp_path):
     (tmp_path / "run.nc").write_text("the old run")
     arguments = [*COMMAND, "evidence", "stuck.py", "--cores", "2", "--out", "run.nc"]
     options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    # A shell's background jobs, and so their children, start with Ctrl-C ignored.
+    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(arguments, cwd=tmp_path, **options) as process:
         try:
             assert any("a worker is busy" in line for line in process.stderr)
