@@ -104,9 +104,6 @@ class Predictor(Result[PredictorRecord]):
             Higher is better. For classes and counts, it is the log of a probability.
         """
         record = self.record
-        if model is None and self._problem and record.posterior == "gibbs":
-            # In the models that were fitted, a loss has replaced the density.
-            model = self._problem.pair
         forecaster, encode = self._forecaster(model)
         seed = child_seed(record.provenance.seed, "predict")
         if isinstance(encode, TableEncoder):

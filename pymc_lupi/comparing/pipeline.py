@@ -242,6 +242,8 @@ def _deployed_tree(problem: Problem, always: FitRecord) -> xr.DataTree | None:
     deployed = problem.deployment.deployed_draws(counted(values, count))
     deployed.pop(NO_VARIABLE, None)
     dataset = posterior_dataset(problem.deployed.compiled, deployed, posterior.sizes["chain"])
+    if problem.pair.carried:
+        dataset.attrs["carried"] = ", ".join(problem.pair.carried)
     return xr.DataTree.from_dict({"posterior": dataset})
 
 

@@ -1,5 +1,6 @@
 """Score any learners on rows that they did not see."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -13,7 +14,7 @@ from pymc_lupi.inference.importance import leave_out_weights
 from pymc_lupi.inference.predictive import Predictive
 from pymc_lupi.inference.rows import Rows
 from pymc_lupi.inference.scores import Design, Scores, influence
-from pymc_lupi.learners.base import Learner, Refit, Truth
+from pymc_lupi.learners.base import Learner, Truth
 from pymc_lupi.learners.options import child_seed
 from pymc_lupi.records.rows import Mask, RowSelection
 
@@ -107,7 +108,7 @@ class Scorer:
             prepared.append(replace(contender, learner=learner))
             seed = child_seed(self.seed, "refit", label, index)
             tasks.append(learner.fit(train, self.draws, seed, near))
-        results = self.workers.map(_perform, tasks, label=label) if tasks else []
+        results = self.workers.map(operator.call, tasks, label=label) if tasks else []
         refits = [replace(c, draws=draws) for c, (draws, _) in zip(prepared, results, strict=True)]
         if not (doubts := [doubt for _, doubts in results for doubt in doubts[:1]]):
             return refits, []
@@ -162,7 +163,3 @@ class Scorer:
             for contender, own in zip(contenders, failures, strict=True)
             if len(np.unique(units.labels[fold])) > 1 or own[units.labels[fold][0]]
         ]
-
-
-def _perform(task: Refit) -> tuple[Draws, tuple[str, ...]]:
-    return task()

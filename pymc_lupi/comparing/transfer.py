@@ -6,10 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_lupi.bounds import deployment_margin
-from pymc_lupi.inference.contraction import (
-    ERRORS,
-    bracketed,
-)
+from pymc_lupi.inference.contraction import ERRORS, bracketed
 from pymc_lupi.inference.draws import affordable, count_draws, take
 from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.problem import ModelDeployment, Problem

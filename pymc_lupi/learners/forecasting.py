@@ -36,9 +36,18 @@ class ModelForecaster:
 
     @classmethod
     def live(cls, record: PredictorRecord, problem: Problem) -> "ModelForecaster":
-        """From the models as they were when they were compared."""
-        deployment = problem.deployment if record.model == "deployed" else None
-        return cls(deployment or Shipped(problem.never.predictor), record.draws, problem.pair)
+        """From the models as they were when they were compared, with their own densities."""
+        never, always, pair = problem.never.plain, problem.always.plain, problem.pair
+        deployment: Shipped | KernelDeployment | None = problem.deployment
+        if record.model == "baseline" or not isinstance(deployment, KernelDeployment):
+            carried = pair.carried if record.model == "deployed" else ()
+            deployment = Shipped(never.with_data({name: always.data[name] for name in carried}))
+        elif deployment.model is not always:
+            privileged = (*problem.privileged, *problem.differing)
+            deployment = KernelDeployment.build(
+                deployment.marginalization, never, always, privileged
+            )
+        return cls(deployment, record.draws, pair)
 
     @classmethod
     def restored(cls, record: PredictorRecord, given: Any) -> "ModelForecaster":
@@ -132,6 +141,11 @@ def _never(record: PredictorRecord, pair: Pair) -> Shipped:
     never = ModelPredictor(compiled, describe_outcome(compiled, record.target, pair.predictive))
     if leaked := set(never.term_data(record.target)) & set(record.privileged):
         raise LupiError(f"model= reads the PI {sorted(leaked)}. Pass the never-PI model.")
+    if (learned := record.trace["posterior"].attrs.get("carried")) and not pair.carried:
+        raise LupiError(
+            f"The deployed model takes {learned} from the always-PI model, so model= must be the "
+            "pair that was compared."
+        )
     always = model_of(pair.always, "model")
     carried = pair.carried if record.model == "deployed" else ()
     return Shipped(never.with_data({name: always[name].get_value() for name in carried}))

@@ -30,6 +30,8 @@ class Side:
     """One model of the pair."""
 
     predictor: ModelPredictor
+    plain: ModelPredictor
+    """The model with its own density, which the loss replaces in a Gibbs ``predictor``."""
     terms: RowTerms
     loss: BoundedLoss | None
     fit: Fitted | None
@@ -122,14 +124,14 @@ def build_side(
 ) -> Side:
     """One model with its loss, which replaces its likelihood if there is a ``gibbs_lam``."""
     target, rng = predictor.target, np.random.default_rng(0)
-    probe, prepared = predictor.probe(), None
+    plain, probe, prepared = predictor, predictor.probe(), None
     if loss is not None:
         sample = predictor.read(tuple(target.parameters), probe, predictor.training, rng)
         prepared = prepare_loss(loss, sample, predictor.outcomes(predictor.training))
         if gibbs_lam is not None:
             predictor = _gibbs(predictor, loss, prepared, gibbs_lam, backend)
     fit = given if isinstance(given, Fitted) and gibbs_lam is None else None
-    side = Side(predictor, split_by_row(predictor, privileged), prepared, fit)
+    side = Side(predictor, plain, split_by_row(predictor, privileged), prepared, fit)
     if prepared or target.losses is not None:
         side.gibbs_losses(predictor, probe, rng)
         _check_range_on_prior(side, rng)

@@ -167,3 +167,51 @@ def test_a_table_s_pair_with_another_model_predicts_with_that_model(tmp_path):
     found.baseline.save(tmp_path / "model.nc")
     with pytest.raises(lupi.LupiError, match="were edited"):
         lupi.load(tmp_path / "model.nc").predict(TABLE)
+
+
+@pytest.mark.parametrize("averaged", [False, True])
+def test_a_gibbs_predictor_ignores_later_changes_to_the_containers(averaged):
+    pair = linear_pair(ROWS)
+    deploy = lupi.marginalize(lambda rows, rng: {"x_star": rows["x"][:, 0]}, draws=1)
+    loss = lupi.losses.clipped_squared(scale=3.0)
+    found = compare(
+        pair, posterior="gibbs", loss=loss, deploy=deploy if averaged else None, holdout=NEW
+    ).deployed
+    scores = found.log_score(NEW)
+    for model in (pair.never, pair.always):
+        pm.set_data({"x": NEW["x"]}, model=model)
+    assert found.log_score(NEW).equals(scores)
+    draws = found.record.draws
+    mean = draws["w"] @ NEW["x"].T + (np.outer(draws["v"], NEW["x"][:, 0]) if averaged else 0)
+    exact = np.log(stats.norm.pdf(NEW["y"], mean, 0.5 if averaged else 1.1).mean(axis=0))
+    # An average over a kernel is corrected for its Monte Carlo error.
+    np.testing.assert_allclose(scores, exact, atol=0.02 if averaged else 0)
+
+
+def test_learned_features_are_not_replaced_by_the_baseline_s(tmp_path):
+    pair = lupi.models.tram(ROWS["x"], ROWS["x_star"], ROWS["y"], hidden=2)
+    found = compare(pair, holdout=NEW, tolerance=0.1)
+    found.save(tmp_path / "run.nc", share=True)
+    loaded, rows = lupi.load(tmp_path / "run.nc"), {"x": NEW["x"]}
+    assert loaded.predict(rows, model=pair).equals(found.predict(rows))
+    assert loaded.baseline.predict(rows, model=pair.never).equals(found.baseline.predict(rows))
+    with pytest.raises(lupi.LupiError, match="must be the pair"):
+        loaded.predict(rows, model=pair.never)
+
+
+def test_an_index_must_be_of_a_group_that_the_model_has():
+    def build(privileged):
+        with pm.Model() as model:
+            mean = pm.Normal("a", shape=3)[pm.Data("group", np.arange(30) % 2)]
+            mean += 0.1 * pm.Data("visits", np.arange(30) % 5)
+            mean += pm.Normal("v") * pm.Data("x_star", ROWS["x_star"]) if privileged else 0
+            pm.Normal("y", mean, observed=ROWS["y"])
+        return model
+
+    baseline = compare(never=build(False), always=build(True), tolerance=0.1).baseline
+    # The third group has no training row, and other whole numbers may take any value.
+    found = baseline.predict({"group": [2, 2], "visits": [-10, 20]})
+    np.testing.assert_allclose(found["mean"], [-1, 2], atol=0.15)
+    for group in (3, -1):
+        with pytest.raises(lupi.LupiError, match=f"no entry {group}"):
+            baseline.predict({"group": [0, group], "visits": [1, 1]})

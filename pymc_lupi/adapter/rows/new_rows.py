@@ -10,7 +10,10 @@ from pymc_lupi.adapter.rows.outcome import containers_read
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.fingerprints import tells_rows_apart
+from pymc_lupi.inference.predictive import TERM
 from pymc_lupi.records.rows import Arrays, RowSelection
+
+_PAST_ANY_GROUP = 10**7
 
 
 def read_rows(
@@ -31,6 +34,7 @@ def read_rows(
         model = next(model for model in models if name in model.data)
         if (column := _find(given, model, name)) is not None:
             rows[name] = _numbers(column, model.data[name], f"{name!r} in {what}")
+            _check_index(rows[name], model, name, f"{name!r} in {what}")
         elif name in needed:
             missing.append(name)
     if missing:
@@ -88,6 +92,29 @@ def _numbers(column: Any, training: np.ndarray, where: str) -> np.ndarray:
             "meant, give the model an array of floats."
         )
     return array.astype(np.int64 if training.dtype.kind in "iu" else training.dtype)
+
+
+def _check_index(array: np.ndarray, model: ModelPredictor, name: str, where: str) -> None:
+    """Refuse an unknown group. Pandas codes one as −1, which NumPy would read as the last."""
+    training = model.data[name]
+    if array.dtype.kind != "i" or not array.size or name == model.target.outcome:
+        return
+
+    def overruns(index: int) -> bool:
+        changed = {name: np.full(training.shape, index, array.dtype)}
+        try:
+            model.evaluate([TERM], model.probe(1), changed, np.random.default_rng(0))
+        except IndexError:
+            return True
+        return False
+
+    low, high = array.min(), array.max()
+    negative = low < 0 <= training.min() and overruns(_PAST_ANY_GROUP)
+    if negative or (high > training.max() and overruns(high)):
+        raise LupiError(
+            f"{where} is an index, and the model has no entry {low if negative else high}. Code "
+            "the groups as in training. A new group needs a place in the model before it is fitted."
+        )
 
 
 def overlap_with_training(new: Arrays, training: Arrays) -> tuple[float, np.ndarray]:
