@@ -74,7 +74,7 @@ def compare(
         Keep the models' likelihoods, or replace the target's with ``loss``.
     lam : float, optional
         λ. A Gibbs posterior uses the number of rows N by default. For a Bayes posterior each
-        bound takes its best of N·2^k, k = −4…3, and pays for all eight.
+        bound takes its best of N·2^k, k = −4…3, with a union bound over the eight.
     epsilon : float, default 0.025
         The error rate of one bound.
     holdout : DataFrame or dict, optional

@@ -125,7 +125,7 @@ class KernelPredictor:
             # More draws of the PI need no more evaluations, until each parameter draw has its own.
             wanted = int(np.clip(draws, wanted, 4 * wanted))
         elif TERM not in names:
-            # Averaged parameters settle far sooner than the average of a likelihood does.
+            # Averaged parameters converge far faster than the average of a likelihood does.
             wanted = min(wanted, _PARAMETER_DRAWS)
         calls = math.ceil(wanted * effort / len(places))
         each = draws if precise else math.ceil(draws / calls)

@@ -25,7 +25,7 @@ WARM_DELAY = 0.1
 COLD_DELAY = 1.5
 """Seconds that a batch must last before running helpers join it, or new ones are started."""
 SHORT_TASK = 3.0
-"""A task shorter than this is run again here, sooner than wait for a helper that is compiling."""
+"""A task shorter than this is run again here, which is faster than a helper's compiling."""
 IDLE_SECONDS = 300
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 

@@ -154,7 +154,7 @@ def gaussian_certificate(
     loss : callable
         Takes weights of shape (draws, size), and returns losses in [0, 1] of shape (draws, rows).
     lam : float, optional
-        By default the best of N·2^k, k = −4…3, paying for all eight.
+        By default the best of N·2^k, k = −4…3, with a union bound over the eight.
     epsilon : float
         The error rate. A tenth of it covers the Monte Carlo error of the empirical risk.
     draws : int
