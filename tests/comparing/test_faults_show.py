@@ -7,7 +7,7 @@ import pymc as pm
 import pytest
 
 import pymc_lupi as lupi
-from pymc_lupi.comparing import scoring
+from pymc_lupi.learners import smc
 from pymc_lupi.records.estimate import Estimate
 from tests.cases.pair_cases import gaussian_pair
 from tests.comparing.regressions import compare, linear_pair, linear_rows, regression
@@ -94,8 +94,8 @@ def test_a_repeated_training_row_does_not_hide_an_overlap():
 def test_a_refit_in_doubt_makes_the_verdict_unreliable(monkeypatch, tmp_path):
     rows = linear_rows(3, rows=30)
     rows["x"][0], rows["y"][0] = [25.0, 0.0], 45.0
-    sound, perform = compare(linear_pair(rows)), scoring._perform
-    monkeypatch.setattr(scoring, "_perform", lambda task: (perform(task)[0], ("It is in doubt.",)))
+    sound, refit = compare(linear_pair(rows)), smc._refit
+    monkeypatch.setattr(smc, "_refit", lambda *task: (refit(*task)[0], ("It is in doubt.",)))
     doubted = compare(never=sound.never, always=sound.always)
     assert (sound.reliable, doubted.verdict) == (True, "unreliable")
     doubted.save(tmp_path / "run.nc")
