@@ -102,6 +102,8 @@ _UFUNCS: dict[type, Any] = {
 
 @implement.register(Elemwise)
 def _elementwise(op: Elemwise, node: Apply) -> Step:
+    if isinstance(op.scalar_op, ps.Composite):  # A whole power, such as x³, is rewritten as one.
+        return _unfused(op.scalar_op, node)
     function = _UFUNCS.get(type(op.scalar_op))
     if function is None and op.nfunc_spec and op.nfunc_spec[1:] == (len(node.inputs), 1):
         function = import_func_from_string(op.nfunc_spec[0])
@@ -116,6 +118,17 @@ def _elementwise(op: Elemwise, node: Apply) -> Step:
     if isinstance(op.scalar_op, ps.Add | ps.Sub | ps.Neg) and node.inputs[0].dtype == "bool":
         return lambda first, *rest: [np.asarray(function(np.asarray(first, dtype), *rest), dtype)]
     return lambda *inputs: [np.asarray(function(*inputs), dtype)]
+
+
+def _unfused(fused: ps.Composite, node: Apply) -> Step:
+    inputs = [each.type() for each in node.inputs]
+    arrays: dict[Variable, Any] = dict(zip(fused.inputs, inputs, strict=True))
+    for step in toposort(fused.outputs):
+        operands = [x.data if isinstance(x, Constant) else arrays[x] for x in step.inputs]
+        arrays.update(
+            zip(step.outputs, Elemwise(step.op).make_node(*operands).outputs, strict=True)
+        )
+    return Interpreter(inputs, [arrays[each] for each in fused.outputs])
 
 
 @implement.register(DimShuffle)

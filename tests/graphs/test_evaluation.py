@@ -10,6 +10,7 @@ from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.traversal import toposort
 from pytensor.scan import until
 from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.special import xlog1py, xlogy
 
 from pymc_lupi.graphs.batching import batch, batched_like
@@ -50,6 +51,11 @@ def nested(x):
     return OpFromGraph([inner], [pt.tanh(inner) * inner.sum()])(x)
 
 
+def fused(x):
+    a, b = ps.float64("a"), ps.float64("b")
+    return Elemwise(ps.Composite([a, b], [ps.sqr(a) * a + 0.5 * b]))(x, DATA)
+
+
 def category(x):
     return (x > 0).sum() % 3
 
@@ -58,6 +64,7 @@ GRAPHS = {
     "many terms": lambda x: pt.add(x, x[::-1], DATA) * pt.mul(x, x, 2.0),
     "softplus in the tails": lambda x: pt.softplus(1000 * x),
     "log1mexp": lambda x: pt.log1mexp(-pt.abs(x) * np.array([1e-12, 1, 40])),
+    "fused": fused,
     "clip": lambda x: pt.clip(x, -0.5, x[0] ** 2),
     "fill": lambda x: pt.fill(DATA, x),
     "special functions": lambda x: pt.gammaln(x**2) + pt.erfcx(x) + pt.sigmoid(x),
