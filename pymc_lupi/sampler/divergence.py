@@ -95,7 +95,8 @@ def _follow(target: Target, draws: NDArray, rays: _Rays) -> tuple[int | None, ND
         likelihood = bridge.evaluate(rays.positions).log_likelihood
         rays.likelihoods = np.column_stack([rays.likelihoods[:, 1:], likelihood])
         least = np.where(np.diff(rays.likelihoods) > LEAST_RISE, LEAST_FALL, FLAT)
-        level = np.sum(rays.falls < least, axis=1) > WINDOW / 2
+        # A run that is already near the limit of the arithmetic leaves room for few steps.
+        level = np.sum(rays.falls < least, axis=1) > min(step, WINDOW) / 2
         ended = _unresolved(target, rays) | (step == STEPS - 1)
         if (found := ended & level & beyond).any():
             return int(rays.column[found][0]), funnels

@@ -5,7 +5,7 @@ from numpy.typing import NDArray
 from pymc.distributions.transforms import Ordered
 
 from pymc_lupi.adapter.model.density import EXTREME, ModelTarget
-from pymc_lupi.sampler.divergence import diverging_column
+from pymc_lupi.sampler.divergence import RESOLUTION, diverging_column
 from pymc_lupi.sampler.run import Run
 
 AT_THE_EDGE = 0.015
@@ -51,7 +51,7 @@ def _diverging(
 def _rests_on_rounding(target: ModelTarget, draws: NDArray, rng: np.random.Generator) -> bool:
     """Whether a change in the last few bits of the draws changes their likelihood."""
     nudged, free = draws.copy(), target.space.continuous
-    nudged[:, free] *= 1 + 1e-15 * rng.choice([-1, 1], (len(draws), free.size))
+    nudged[:, free] *= 1 + 2 * RESOLUTION * rng.choice([-1, 1], (len(draws), free.size))
     before, after = np.split(target.log_density(np.concatenate([draws, nudged]))[1], 2)
     return bool(np.mean(~(np.abs(after - before) < 0.5)) > 0.05)
 
