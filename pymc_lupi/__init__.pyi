@@ -18,6 +18,8 @@ from .api.ranking import rank as rank
 from .api.report import report as report
 from .api.screening import Screening as Screening
 from .api.screening import screen as screen
+from .api.train import train as train
+from .api.training import Training as Training
 from .deployment.marginalization import marginalize as marginalize
 from .errors import LupiError as LupiError
 from .learners.pair import FirstStage as FirstStage

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
+from pymc_lupi.methods.all_rows import pointing_to_train, prepare_all
 from pymc_lupi.methods.family import with_family_checked
-from pymc_lupi.methods.registry import METHODS, method_named
+from pymc_lupi.methods.registry import METHODS, all_methods, method_named
 from pymc_lupi.methods.table_pair import TablePair, table_pair
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
@@ -25,6 +27,8 @@ def from_table(
     positive: Names = None,
     groups: str | None = None,
     method: str = METHODS[0],
+    event: str | None = None,
+    labelled: str = "at_random",
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
@@ -32,8 +36,9 @@ def from_table(
 ) -> TablePair:
     """Build a never-PI and an always-PI model from a table, for :func:`compare`.
 
-    Categories are encoded, numbers are standardised, and priors are chosen to suit. Only rows
-    with no target are left out. Print the pair, or its comparison, to see what was inferred.
+    Categories are encoded, numbers are standardised, and priors are chosen to suit. Rows with
+    no target are left out, unless the method can use their PI. Print the pair, or its
+    comparison, to see what was inferred.
 
     Parameters
     ----------
@@ -58,6 +63,8 @@ def from_table(
     method : str, default "marginalize"
         How the privileged columns are used. ``pymc-lupi compare --help`` names the methods, and
         :doc:`/tables` describes them.
+    event, labelled
+        As in :func:`train`, for the methods that use rows with no target.
     names : list of str, optional
         The names of all the columns, for a file with no header.
     sheet : str, optional
@@ -96,6 +103,16 @@ def from_table(
         ignore=ignore,
         groups=groups,
     )
-    prepared = prepare(read, roles, chosen.name, chosen.tags.role, kind, as_names(positive))
+    shared = read, roles, chosen.name
+    if chosen.tags.unlabelled:
+        prepared = prepare_all(*shared, kind, as_names(positive), event=event, labelled=labelled)
+    elif event or labelled != "at_random":
+        raise LupiError(
+            f"The method {chosen.name} takes no event and no labelled=. Use "
+            f"{' or '.join(method.name for method in all_methods() if method.tags.unlabelled)}."
+        )
+    else:
+        prepared = prepare(*shared, chosen.tags.role, kind, as_names(positive))
+        prepared = pointing_to_train(prepared, read, roles)
     prepared = replace(prepared, record=replace(prepared.record, encoding=encoding))
     return table_pair(with_family_checked(prepared, inferred=kind is None))

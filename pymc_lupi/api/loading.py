@@ -8,6 +8,7 @@ from pymc_lupi.api.fit import Fit
 from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.ranking import Ranking
 from pymc_lupi.api.screening import Screening
+from pymc_lupi.api.training import Training
 from pymc_lupi.files import PathLike
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.first_look import FirstLookRecord
@@ -15,6 +16,7 @@ from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.predictor import PredictorRecord
 from pymc_lupi.records.ranking import RankingRecord
 from pymc_lupi.records.screening import ScreeningRecord
+from pymc_lupi.records.training import TrainingRecord
 from pymc_lupi.storage.netcdf import read_record
 
 _KINDS: dict[str, tuple[type, type]] = {
@@ -24,6 +26,7 @@ _KINDS: dict[str, tuple[type, type]] = {
     "predictor": (PredictorRecord, Predictor),
     "ranking": (RankingRecord, Ranking),
     "screening": (ScreeningRecord, Screening),
+    "training": (TrainingRecord, Training),
 }
 
 
@@ -37,7 +40,7 @@ def load(path: PathLike) -> Any:
 
     Returns
     -------
-    Fit, Ranking, Comparison, Predictor, Screening or FirstLook
+    Fit, Ranking, Comparison, Training, Predictor, Screening or FirstLook
         Whichever was saved.
 
     Raises

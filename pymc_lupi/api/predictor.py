@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.learners.options import child_seed
+from pymc_lupi.learners.stacking.stack import Stack
 from pymc_lupi.methods.family import warn_of_negatives
 from pymc_lupi.methods.new_rows import TableEncoder
 from pymc_lupi.methods.registry import restore
@@ -26,10 +28,10 @@ if TYPE_CHECKING:
 
 
 class Predictor(Result[PredictorRecord]):
-    """The baseline or the deployed model of a comparison. It never reads privileged information.
+    """A model of a comparison or a training. It never reads privileged information.
 
-    Its file, and its pickle, hold the posterior draws and no PyMC model. One that came from a
-    table then predicts by itself, and any other needs ``model=``.
+    Its file, and its pickle, hold posterior draws or a stack's arrays, and no PyMC model. One that
+    came from a table then predicts by itself, and any other needs ``model=``.
 
     Examples
     --------
@@ -116,6 +118,10 @@ class Predictor(Result[PredictorRecord]):
             scores -= math.log(record.table.target.scale)
         return pd.Series(scores, _index(rows, len(scores)), name="log_score")
 
+    @cached_property
+    def _stack(self) -> Stack:
+        return Stack.from_tree(self.record.trace)
+
     def _forecaster(self, model: Any) -> tuple[Forecaster, Callable[[Any], Arrays] | None]:
         """What predicts, and what turns the user's rows into its arrays."""
         record, table = self.record, self.record.table
@@ -124,6 +130,8 @@ class Predictor(Result[PredictorRecord]):
                 f"This result was saved with share=True, which left out {withheld}, so it cannot "
                 "predict. Use a file that was saved without it."
             )
+        if table and record.stacked:
+            return self._stack, TableEncoder(table)
         if model is None and table and (table.recipe is not None or not self._problem):
             deployed = record.model == "deployed"
             return restore(table, record.draws, deployed=deployed), TableEncoder(table)

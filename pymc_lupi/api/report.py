@@ -17,7 +17,7 @@ def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
 
     Parameters
     ----------
-    result : Comparison, Screening, Ranking, Fit, FirstLook, or path
+    result : Comparison, Training, Screening, Ranking, Fit, FirstLook, or path
         A result, or the file in which one is saved.
     path : str or path
         The report to write.
@@ -42,8 +42,8 @@ def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
         result = load(result)
     if not isinstance(result, Result) or isinstance(result, Predictor):
         raise LupiError(
-            f"Cannot report on {type(result).__name__}. Pass what compare, screen, rank, "
-            "evidence or first_look returned."
+            f"Cannot report on {type(result).__name__}. Pass what compare, train, screen, "
+            "rank, evidence or first_look returned."
         )
     check_writable(path)
     page = report_html(result.record)

@@ -9,8 +9,12 @@ import numpy as np
 from pymc_lupi.api.result import Result
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.formats import listed
 from pymc_lupi.learners.options import Options, resolve_seed
+from pymc_lupi.methods.all_rows import prepare_all
 from pymc_lupi.methods.family import with_family_checked
+from pymc_lupi.methods.stack_trials import run_stack_trials
+from pymc_lupi.methods.trainable import trainable
 from pymc_lupi.records.screening import Candidate, ScreeningRecord
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
@@ -58,6 +62,7 @@ def screen(
     kind: str | None = None,
     positive: Names = None,
     groups: str | None = None,
+    methods: Names = None,
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
@@ -86,6 +91,9 @@ def screen(
     privileged : list or dict
         The candidates. A list inside it, or ``"a+b"``, is a group that is tried as one. A dict
         gives each group a name.
+    methods : str or list of str, optional
+        Try each candidate by these methods of :func:`train` instead, against its stacked baseline.
+        Rows with no target are then used, and nothing is sampled.
     features, ignore, categorical, kind, positive, groups, names, sheet, decimal, encoding
         As in :func:`from_table`.
     draws, chains, tolerance, budget, backend, cores, executor, checkpoint, random_seed, progressbar
@@ -122,13 +130,21 @@ def screen(
         ignore=ignore,
         groups=groups,
     )
-    method = "each candidate as a marginalised covariate, and as a noise scale"
-    prepared = prepare(read, roles, method, "noise", kind, as_names(positive))
-    prepared = with_family_checked(prepared, inferred=kind is None)
-    # Imported here, so that loading a saved screening does not import PyMC.
-    from pymc_lupi.methods.trials import run_trials
+    seed, how = resolve_seed(random_seed, checkpoint), (kind, as_names(positive))
+    if fast := trainable(as_names(methods)):
+        method = (
+            f"each candidate by {listed([each.name for each in fast])}, stacked with the baseline"
+        )
+        prepared = prepare_all(read, roles, method, *how, event=None, labelled="at_random")
+        run: Any = run_stack_trials
+    else:
+        # Imported here, so that loading a saved screening does not import PyMC.
+        from pymc_lupi.methods.trials import run_trials
 
-    seed = resolve_seed(random_seed, checkpoint)
-    identity = ("screen", prepared.digest(), candidates, options, seed)
+        run = run_trials
+        method = "each candidate as a marginalised covariate, and as a noise scale"
+        prepared = prepare(read, roles, method, "noise", *how)
+    prepared = with_family_checked(prepared, inferred=kind is None)
+    identity = ("screen", prepared.digest(), candidates, fast or options, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
-        return Screening(run_trials(prepared, candidates, options, seed, workers))
+        return Screening(run(prepared, candidates, fast or options, seed, workers))

@@ -12,6 +12,7 @@ from pymc_lupi.cli.evidence import evidence
 from pymc_lupi.cli.predict import predict
 from pymc_lupi.cli.report import report
 from pymc_lupi.cli.screen import screen
+from pymc_lupi.cli.train import train
 
 app = typer.Typer(
     add_completion=False,
@@ -20,7 +21,7 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
     epilog="Exit codes: 0 on success, 2 on bad input, 3 when the result is unreliable.",
 )
-for function in (demo, compare, screen, evidence, first_look, predict, report):
+for function in (demo, train, compare, screen, evidence, first_look, predict, report):
     app.command()(command(function))
 
 

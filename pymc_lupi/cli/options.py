@@ -10,9 +10,10 @@ from typing import Annotated, Any, Literal
 import typer
 
 _sampling = partial(typer.Option, rich_help_panel="Sampling", show_default=False)
+_running = partial(typer.Option, rich_help_panel="Running", show_default=False)
 _output = partial(typer.Option, rich_help_panel="Output")
 
-Seed = Annotated[int | None, _sampling(help="The same seed gives the same result.")]
+Seed = Annotated[int | None, _running(help="The same seed gives the same result.")]
 Backend = Annotated[
     Literal["numba", "numpy", "jax"] | None,
     _sampling(metavar="NAME", help="numba (the default), numpy or jax."),
@@ -20,27 +21,18 @@ Backend = Annotated[
 
 
 @dataclass(frozen=True)
-class Sampling:
-    """How hard to sample, and where. What is not given keeps the library's default."""
+class Running:
+    """Where the work runs. What is not given keeps the library's default."""
 
     seed: Seed = None
-    draws: Annotated[int | None, _sampling(help="Draws kept per chain. Default: 1000.")] = None
-    chains: Annotated[int | None, _sampling(help="Independent explorations. Default: 2.")] = None
-    tolerance: Annotated[
-        float | None, _sampling(help="Monte Carlo error to aim for, in nats. Default: 0.02.")
-    ] = None
-    budget: Annotated[
-        int | None, _sampling(help="About how many evaluations of the density to allow one fit.")
-    ] = None
-    backend: Backend = None
-    cores: Annotated[int | None, _sampling(help="Local processes. Default: all cores.")] = None
+    cores: Annotated[int | None, _running(help="Local processes. Default: all cores.")] = None
     scheduler: Annotated[
-        str | None, _sampling(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
+        str | None, _running(metavar="ADDRESS", help="Run on this Dask scheduler's cluster.")
     ] = None
     checkpoint: Annotated[
-        Path | None, _sampling(metavar="DIR", help="Keep finished tasks here, and resume them.")
+        Path | None, _running(metavar="DIR", help="Keep finished tasks here, and resume them.")
     ] = None
-    progress: Annotated[bool, _sampling(help="Show progress on standard error.")] = True
+    progress: Annotated[bool, _running(help="Show progress on standard error.")] = True
 
     @contextmanager
     def keywords(self) -> Iterator[dict[str, Any]]:
@@ -53,6 +45,21 @@ class Sampling:
 
                 keywords["executor"] = stack.enter_context(connect(address))
             yield keywords
+
+
+@dataclass(frozen=True)
+class Sampling(Running):
+    """How hard to sample, too."""
+
+    draws: Annotated[int | None, _sampling(help="Draws kept per chain. Default: 1000.")] = None
+    chains: Annotated[int | None, _sampling(help="Independent explorations. Default: 2.")] = None
+    tolerance: Annotated[
+        float | None, _sampling(help="Monte Carlo error to aim for, in nats. Default: 0.02.")
+    ] = None
+    budget: Annotated[
+        int | None, _sampling(help="About how many evaluations of the density to allow one fit.")
+    ] = None
+    backend: Backend = None
 
 
 @dataclass(frozen=True)

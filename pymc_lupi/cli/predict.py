@@ -16,12 +16,16 @@ from pymc_lupi.files import replacing
 
 
 def predict(
-    run: Annotated[Path, typer.Argument(help="What `compare TABLE --out` saved, or a predictor.")],
+    run: Annotated[Path, typer.Argument(help="What `train` or `compare` saved, or a predictor.")],
     table: Annotated[Path, typer.Argument(help="New rows. They need no privileged column.")],
     *,
     use: Annotated[
         Literal["recommended", "deployed", "baseline"] | None,
-        typer.Option(help="The model of a saved run that predicts; by default the deployed one."),
+        typer.Option(
+            metavar="MODEL",
+            help="recommended (the default of a training), deployed (that of a "
+            "comparison) or baseline.",
+        ),
     ] = None,
     keep: Annotated[
         str | None, typer.Option(metavar="NAMES", help="Columns to copy, such as an identifier.")
@@ -65,10 +69,10 @@ def predict(
 
 def _predictor(path: Path, use: str | None) -> Any:
     result = lupi.load(path)
-    if not isinstance(result, lupi.Comparison | lupi.Predictor):
+    if not isinstance(result, lupi.Comparison | lupi.Training | lupi.Predictor):
         raise LupiError(
             f"'{path}' holds a {result.to_dict()['kind']}, which has no deployed model. "
-            "Save a run with `pymc-lupi compare TABLE --out FILE.nc`."
+            "Save a run of `pymc-lupi train` or `compare` on a table, with --out FILE.nc."
         )
     if result.record.table is None:
         raise LupiError(
@@ -77,8 +81,11 @@ def _predictor(path: Path, use: str | None) -> Any:
         )
     if isinstance(result, lupi.Comparison):
         return getattr(result, use or "deployed")
+    if isinstance(result, lupi.Training):
+        return getattr(result, use or "recommended")
     record = result.record
     recommended = "deployed" if record.verdict == "deploy_lupi" else "baseline"
+    recommended = "recommended" if record.stacked else recommended
     if use and record.model != (recommended if use == "recommended" else use):
         raise LupiError(
             f"'{path}' holds only the {record.model} model. Leave out --use, or give the whole run."

@@ -15,7 +15,7 @@ import typer
 
 import pymc_lupi as lupi
 from pymc_lupi.cli.command import ExitCode, tell
-from pymc_lupi.cli.options import Output, Sampling
+from pymc_lupi.cli.options import Output, Running
 from pymc_lupi.errors import LupiError
 from pymc_lupi.files import as_path, check_report_name, check_writable
 
@@ -24,12 +24,12 @@ _STDOUT, _STDERR = 1, 2
 
 def run(
     compute: Callable[[dict[str, Any]], Any],
-    sampling: Sampling,
+    running: Running,
     output: Output,
     *,
     inputs: Iterable[Path | None] = (),
-) -> None:
-    """Call ``compute`` with the sampling keywords, and deliver the result that it returns.
+) -> Any:
+    """Call ``compute`` with the keywords of ``running``, and deliver the result that it returns.
 
     ``inputs`` are the files that the command reads, which no output may overwrite.
     """
@@ -41,7 +41,7 @@ def run(
     if output.report is not None:
         check_report_name(output.report)
     check_outputs([output.out, output.report], inputs)
-    with _kill_as_interrupt(), _stdout_to_stderr(), sampling.keywords() as keywords:
+    with _kill_as_interrupt(), _stdout_to_stderr(), running.keywords() as keywords:
         result = compute(keywords)
     try:
         typer.echo(json.dumps(result.to_dict(), indent=2) if output.as_json else str(result))
@@ -49,6 +49,7 @@ def run(
         with _kill_as_interrupt():
             _write_files(result, output)
     exit_if_unreliable(result)
+    return result
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -73,7 +74,8 @@ def exit_if_unreliable(result: Any) -> None:
 def _write_files(result: Any, output: Output) -> None:
     """Write each file that can be written, and only then fail for the others."""
     save = partial(result.save, include_data=output.include_data, share=output.share)
-    files = ("Saved", output.out, save), ("Report", output.report, partial(lupi.report, result))
+    # Looking up `lupi.report` imports the plots, so that waits until a report is wanted.
+    files = ("Saved", output.out, save), ("Report", output.report, lambda p: lupi.report(result, p))
     failures = []
     for label, path, write in files:
         if path is None:

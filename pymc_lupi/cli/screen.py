@@ -21,6 +21,12 @@ def screen(
     groups: Annotated[
         str | None, typer.Option(metavar="NAME", help="A column that marks repeated measures.")
     ] = None,
+    methods: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES", help="Try each by these methods of `train`, as in surrogate."
+        ),
+    ] = None,
     columns: ColumnOptions,
     sampling: Sampling,
     output: Output,
@@ -28,7 +34,7 @@ def screen(
     """Say which of several columns is worth collecting."""
 
     def compute(keywords: dict[str, Any]) -> Any:
-        keywords |= columns.keywords()
+        keywords |= columns.keywords() | {"methods": listed(methods)}
         return lupi.screen(
             table, target=target, privileged=listed(privileged), groups=groups, **keywords
         )

@@ -18,6 +18,10 @@ from pymc_lupi.methods.registry import METHODS
 _tables = partial(typer.Option, rich_help_panel="Tables", show_default=False)
 _LISTS = ("names", "features", "ignore", "categorical", "positive")
 
+WriteModels = Annotated[
+    Path | None, _tables(metavar="FILE.py", help="Also write the PyMC models, for you to edit.")
+]
+
 
 @dataclass(frozen=True)
 class FileOptions:
@@ -80,15 +84,26 @@ class ColumnOptions(FileOptions):
 
 
 @dataclass(frozen=True)
-class TableOptions(ColumnOptions):
+class LabelOptions(ColumnOptions):
+    """Why some values are not known."""
+
+    event: Annotated[
+        str | None, _tables(metavar="NAME", help="A column: 0 if the privileged time is censored.")
+    ] = None
+    labelled: Annotated[
+        Literal["at_random", "by_privileged"] | None,
+        _tables(metavar="HOW", help="by_privileged, if the PI chose the rows that got a target."),
+    ] = None
+
+
+@dataclass(frozen=True)
+class TableOptions(LabelOptions):
     """What to build from the columns."""
 
     method: Annotated[
         str | None, _tables(metavar="NAME", help=f"{', '.join(METHODS)}. Default: the first.")
     ] = None
-    write_models: Annotated[
-        Path | None, _tables(metavar="FILE.py", help="Also write the models, for you to edit.")
-    ] = None
+    write_models: WriteModels = None
 
 
 def listed(text: str | None) -> list[str]:
@@ -116,10 +131,8 @@ def table_comparison(
     arguments: dict[str, Any] = {"target": target, "privileged": listed(privileged)}
     arguments |= options.keywords()
     arguments |= {"groups": groups} if groups else {}
-    if script := arguments.pop("write_models", None):
-        check_outputs([script], [path, holdout])
-        if script.suffix != ".py":
-            raise LupiError(f"--write-models needs a name that ends in .py, not '{script}'.")
+    script = arguments.pop("write_models", None)
+    check_script(script, [path, holdout])
     # Read before PyMC is imported, so that a bad file is refused at once.
     expected = [target, *listed(privileged)]
     table = options.read(path, expected)
@@ -127,11 +140,19 @@ def table_comparison(
     reading: dict[str, Any] = dict.fromkeys(["names", "sheet", "decimal"])
     pair = lupi.from_table(table, **arguments | reading)
     if script:
-        _write_models(pair, path, arguments, script)
+        write_script(pair, path, arguments, script)
     return pair, keywords
 
 
-def _write_models(pair: Any, source: Path, arguments: dict[str, Any], script: Path) -> None:
+def check_script(script: Path | None, inputs: list[Path | None]) -> None:
+    """Refuse a bad name for ``--write-models``."""
+    check_outputs([script], inputs)
+    if script and script.suffix != ".py":
+        raise LupiError(f"--write-models needs a name that ends in .py, not '{script}'.")
+
+
+def write_script(pair: Any, source: Path, arguments: dict[str, Any], script: Path) -> None:
+    """Write the file that builds the pair, given ``from_table``'s arguments."""
     from pymc_lupi.methods.script import models_script
 
     text = models_script(pair, source, arguments, script).encode()

@@ -1,19 +1,18 @@
 """Which rows are unseen: a holdout, or rows and groups that are left out in turn."""
 
-import math
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from pymc_lupi.adapter.rows.new_rows import overlap_with_training, read_rows
+from pymc_lupi.adapter.rows.new_rows import read_rows
 from pymc_lupi.adapter.rows.predictor import needs_containers
 from pymc_lupi.comparing.audit import Audit
+from pymc_lupi.comparing.holdout import FEWEST_UNITS, copies_warning, fresh_rows
 from pymc_lupi.comparing.metric import Metric
 from pymc_lupi.comparing.request import Request
 from pymc_lupi.comparing.scoring import ScoringPlan
 from pymc_lupi.errors import LupiError
-from pymc_lupi.inference.fingerprints import as_columns, label_copies
 from pymc_lupi.inference.predictive import TERM
 from pymc_lupi.inference.scores import Design, Scheme
 from pymc_lupi.inference.units import Units
@@ -21,8 +20,6 @@ from pymc_lupi.learners.problem import Problem
 from pymc_lupi.learners.translation import rows_of
 from pymc_lupi.records.gain import LOG_SCORE
 from pymc_lupi.records.rows import RowSelection
-
-_FEWEST_UNITS = 5
 
 
 def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
@@ -34,10 +31,7 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
     holdout, no_oracle, warnings, independent = None, None, [], False
     if groups is None and audit.copies is not None:
         units = Units(audit.copies)
-        warnings.append(
-            f"{len(units.labels) - units.count} rows are exact copies of others, so each set of "
-            "copies is treated as one group. If they come from oversampling or a join, remove them."
-        )
+        warnings.append(copies_warning(audit.copies))
     method: Scheme = "leave_group_out" if units.grouped else "loo"
     no_gain = _why_no_gain(problem, units, leave_out=leave_out) or audit.unscorable
     no_gain = no_gain or (audit.learned_model if leave_out else None)
@@ -123,9 +117,9 @@ def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | No
             f"{tangled[0]!r} holds data of the rows but has no entry for each row, so a row "
             "cannot be left out of it. Give it one entry per row, or pass holdout=."
         )
-    if units.count < _FEWEST_UNITS:
+    if units.count < FEWEST_UNITS:
         kind = "groups" if units.grouped else "rows"
-        return f"{units.count} {kind} are too few to measure a gain; it takes {_FEWEST_UNITS}."
+        return f"{units.count} {kind} are too few to measure a gain; it takes {FEWEST_UNITS}."
     return None
 
 
@@ -166,36 +160,5 @@ def _checked_holdout(
     never = problem.never.predictor
     rows = {name: array for name, array in (selection.new or {}).items() if name in never.row_data}
     never.check_classes(selection, "The holdout's")
-    shared, seen = overlap_with_training(rows, never.row_data)
-    if shared > 0.5:
-        raise LupiError(
-            "The holdout is the training data, or mostly so. Pass rows that neither model was "
-            "fitted on, or leave holdout out to score by leave-one-out."
-        )
-    warnings = []
-    if shared > 0:
-        selection = RowSelection(selection.index[~seen], selection.new)
-        effect = "so they are not scored" if seen.any() else "which biases the gain"
-        warnings.append(
-            f"About {math.ceil(100 * shared - 1e-9)}% of the holdout's rows are training rows too, "
-            f"{effect}, and its interval is not guaranteed. Take them out."
-        )
-    copies = label_copies(
-        as_columns([a[selection.index] for a in rows.values()], len(selection.index))
-    )
-    if copies is not None:
-        selection = RowSelection(
-            selection.index[np.unique(copies, return_index=True)[1]], selection.new
-        )
-        warnings.append(
-            f"In the holdout, {len(copies) - len(selection.index)} rows are exact copies of "
-            "others, so they are not scored, and its interval is not guaranteed. Take them out."
-        )
-    if len(selection.index) < _FEWEST_UNITS:
-        raise LupiError(f"The holdout has {len(selection.index)} rows; it needs {_FEWEST_UNITS}.")
-    if grouped:
-        warnings.append(
-            "The holdout's interval treats its rows as independent. If they come in groups too, "
-            "it is too narrow: keep one row of each group, or leave holdout out."
-        )
-    return selection, warnings
+    index, warnings = fresh_rows(rows, never.row_data, len(selection.index), grouped=grouped)
+    return RowSelection(index, selection.new), warnings

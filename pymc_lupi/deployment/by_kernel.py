@@ -92,7 +92,9 @@ class KernelDeployment:
         if not callable(kernel):
             raise LupiError("marginalize(fit=...) must return a function kernel(rows, rng).")
         names = self._ordinary_rows, self.privileged, self.movable
-        return KernelPredictor(always, kernel, self.marginalization.draws, self.ordinary, *names)
+        # A placebo may have changed what the always-PI model expects of the ordinary columns.
+        ordinary = {name: always.changes.get(name, a) for name, a in self.ordinary.items()}
+        return KernelPredictor(always, kernel, self.marginalization.draws, ordinary, *names)
 
     def out_of_sample(
         self, always: ModelPredictor, units: Units, rng: np.random.Generator

@@ -6,6 +6,7 @@ process starts on the queue at once, and helpers join only a batch that lasts.
 
 import os
 import pickle
+import sys
 import threading
 import time
 from collections import deque
@@ -27,6 +28,8 @@ COLD_DELAY = 1.5
 SHORT_TASK = 3.0
 """A task shorter than this is run again here, which is faster than a helper's compiling."""
 IDLE_SECONDS = 300
+_SLOW = ("pymc", "sklearn.ensemble", "pymc_lupi.methods.stacks")
+"""Imports that a helper makes before it takes a task, if this process has made them."""
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
 
@@ -41,8 +44,9 @@ def start_process() -> ProcessPoolExecutor:
     )
 
 
-def _warm_up() -> None:
-    import_module("pymc")
+def _warm_up(modules: list[str]) -> None:
+    for name in modules:
+        import_module(name)
 
 
 class _Helper:
@@ -50,7 +54,7 @@ class _Helper:
 
     def __init__(self) -> None:
         self.process = start_process()
-        self.job: Future = self.process.submit(_warm_up)
+        self.job: Future = self.process.submit(_warm_up, [m for m in _SLOW if m in sys.modules])
 
 
 _helpers: list[_Helper] = []

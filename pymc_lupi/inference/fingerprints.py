@@ -3,6 +3,8 @@
 import numpy as np
 import pandas as pd
 
+from pymc_lupi.records.rows import Arrays
+
 # The multiples of a statistic that people, and Bambi, use as a prior's centre or width.
 _MULTIPLES = np.array([0.1, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 10, 100, 1000])
 # Of a standard error. Two statistics come this close by chance in one column of 15,000.
@@ -93,6 +95,30 @@ def tells_rows_apart(table: np.ndarray) -> bool:
     ranks = ranks[:, np.argsort(ranks.max(axis=0), kind="stable")]
     halves = (ranks[:, start::2] for start in (0, 1))
     return all(half.size and _labels(half).max() + 1 >= 0.85 * len(frame) for half in halves)
+
+
+def overlap_with_training(new: Arrays, training: Arrays) -> tuple[float, np.ndarray]:
+    """The share of new rows that are training rows, beyond what coincidence would give.
+
+    Also which rows those are, if coincidence can be ruled out.
+    """
+
+    def table(rows: Arrays) -> pd.DataFrame:
+        # Single precision, so that rows still match after a trip through a text file.
+        with np.errstate(over="ignore"):
+            columns = [rows[name].reshape(len(rows[name]), -1) for name in new]
+            return pd.DataFrame(np.column_stack(columns).astype("f4"))
+
+    known = table(training)
+    ours, theirs = (pd.util.hash_pandas_object(each, index=False) for each in (table(new), known))
+    seen = ours.isin(theirs).to_numpy()
+    if np.array_equal(np.sort(ours), np.sort(theirs)):
+        return 1.0, seen
+    chance = theirs.duplicated(keep=False).mean()
+    if not chance or tells_rows_apart(known.to_numpy()):
+        return float(seen.mean()), seen
+    margin = 3 * np.sqrt(chance * (1 - chance) * (1 / len(ours) + 1 / len(theirs)))
+    return max(float(seen.mean() - chance - margin), 0.0), np.zeros_like(seen)
 
 
 def _labels(table: np.ndarray) -> np.ndarray:

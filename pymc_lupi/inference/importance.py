@@ -10,7 +10,6 @@ cross-validation and WAIC".
 import math
 
 import numpy as np
-from arviz_stats.base import array_stats
 from numpy.typing import NDArray
 from scipy.special import softmax
 
@@ -65,7 +64,7 @@ def pareto_k(log_weights: NDArray) -> float | None:
     if finite.size < 100 or np.ptp(np.sort(finite)[-int(3 * np.sqrt(finite.size)) :]) < 1e-8:
         return None
     with np.errstate(all="ignore"):
-        shape = float(array_stats.psislw(finite.max() - finite)[1])
+        shape = float(_psis(finite.max() - finite)[1])
     return shape if np.isfinite(shape) else None
 
 
@@ -102,10 +101,16 @@ def _smooth(log_likelihood: NDArray) -> tuple[NDArray | None, float]:
     """ArviZ's smoothing, or nothing when ties in the tail (a zero-one loss) leave none to fit."""
     try:
         with np.errstate(all="ignore"):
-            log_weights, k = array_stats.psislw(log_likelihood)
+            log_weights, k = _psis(log_likelihood)
     except ValueError:
         return None, 0.0
     tail = np.sort(log_likelihood)[: 3 * math.isqrt(len(log_likelihood))]
     if len(np.unique(tail)) < 5 or not np.isfinite(log_weights).any() or np.isnan(k):
         return None, 0.0
     return log_weights, float(k)
+
+
+def _psis(log_likelihood: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    from arviz_stats.base import array_stats  # It is slow to import, and `train` does not need it.
+
+    return array_stats.psislw(log_likelihood)

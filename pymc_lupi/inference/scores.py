@@ -48,6 +48,11 @@ class Scores:
             unsteady=_joined([block.unsteady for block in blocks]),
         )
 
+    def weighted(self, weights: np.ndarray) -> "Scores":
+        """With each row counted as its weight. The weights' mean is 1."""
+        errors = None if self.errors is None else self.errors * weights
+        return replace(self, values=self.values * weights, errors=errors)
+
     def with_refit(self, rows: np.ndarray, refit: "Scores") -> "Scores":
         """These scores, with those of the masked rows replaced."""
         by_row: dict[str, Any] = {}

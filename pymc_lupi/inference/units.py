@@ -29,10 +29,19 @@ class Units:
         return sum_by(self.labels, values, self.count)
 
     def folds(
-        self, rng: np.random.Generator, chosen: np.ndarray | None = None, count: int = FOLDS
+        self,
+        rng: np.random.Generator,
+        chosen: np.ndarray | None = None,
+        count: int = FOLDS,
+        strata: np.ndarray | None = None,
     ) -> list[np.ndarray]:
-        """Deal the chosen units, or all, into at most ``count`` Boolean masks over the rows."""
+        """Deal the chosen units, or all, into at most ``count`` Boolean masks over the rows.
+
+        ``strata`` has a value for each unit, and equal values are spread evenly.
+        """
         units = rng.permutation(self.count if chosen is None else np.flatnonzero(chosen))
+        if strata is not None:
+            units = units[np.argsort(strata[units], kind="stable")]
         return [np.isin(self.labels, units[k::count]) for k in range(min(count, len(units)))]
 
 

@@ -33,6 +33,8 @@ class Tags:
     """A covariate must not determine the target. A noise scale also gets the PI's logarithm."""
     screens: bool = False
     """Whether ``screen`` uses it for that role."""
+    unlabelled: bool = False
+    """Whether it also learns from rows that have PI and no target."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,7 @@ class Builder(Method):
         builder, options = self.call(rows.record, rows.y)
         if np.isnan(rows.x_star).any():
             options["known"] = ~np.isnan(rows.x_star)
-        frames = _named(rows.x, rows.record.features), _named(rows.x_star, rows.record.privileged)
-        return getattr(models, builder)(*frames, rows.y, **options)
+        return getattr(models, builder)(*frames(rows), rows.y, **options)
 
     def script(self, table: TableRecord, y: np.ndarray) -> str:
         builder, options = self.call(table, y)
@@ -111,6 +112,11 @@ class _Label:
 
     def __str__(self) -> str:
         return self.text
+
+
+def frames(rows: Prepared) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """A builder's ``x`` and ``x_star``, under the table's names."""
+    return _named(rows.x, rows.record.features), _named(rows.x_star, rows.record.privileged)
 
 
 def _named(values: np.ndarray, columns: tuple[Column, ...]) -> pd.DataFrame:

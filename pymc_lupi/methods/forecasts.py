@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from scipy.optimize.elementwise import find_root
 from pymc_lupi.inference.draws import count_draws, take
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TargetColumn
+from pymc_lupi.solvers import student
+from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, with_intercept
+from pymc_lupi.solvers.ridge import Scales
 
 type Score = tuple[np.ndarray, np.ndarray | float]
 """Each row's score under each draw, and the variance of a Gaussian error in it."""
@@ -31,6 +35,16 @@ def linear(x: np.ndarray, draws: Arrays) -> Score:
     return draws["intercept"] + dot(x, draws["weights"]), 0.0
 
 
+def on_grids(draws: Arrays, unit: Any = 1.0, **grids: Scales) -> Arrays:
+    """The draws, with the weights of each block of ``models.learned_scales.shrunk`` among them."""
+    found = dict(draws)
+    for name, grid in grids.items():
+        if (raw := draws.get(f"{name}_raw")) is not None:
+            scale = unit * grid.values[draws[f"{name}_scale"].astype(int)]
+            found[name] = (raw.T * scale).T / raw.shape[1] ** 0.5
+    return found
+
+
 @dataclass(frozen=True, eq=False)
 class DrawForecaster:
     """The average over the draws of a likelihood in ``models.outcomes``, with its ``sigma``."""
@@ -40,6 +54,8 @@ class DrawForecaster:
     score: Scoring
     sampled: Callable[[np.random.Generator], Scoring] | None = None
     """For a model that averages over the PI: the score with one draw of it for each draw."""
+    degrees: float | None = None
+    """Those of Student-t noise, for a number that has it."""
 
     def predict(self, rows: Arrays, seed: int) -> Arrays:
         """Class probabilities, or the mean and a 95% interval, from simulated outcomes.
@@ -59,7 +75,10 @@ class DrawForecaster:
                 mean = np.exp(mean)
                 outcomes = _counts(mean, _alpha(draws["sigma"]), rng)
             else:
-                noise = special.ndtri(rng.uniform(size=OUTCOMES))
+                shares = rng.uniform(size=OUTCOMES)
+                noise = (
+                    special.stdtrit(self.degrees, shares) if self.degrees else special.ndtri(shares)
+                )
                 outcomes = mean + np.sqrt(draws["sigma"] ** 2 + variance) * noise
             ends = np.quantile(outcomes, [0.025, 0.975], axis=1, method="inverted_cdf")
             parts.append(np.column_stack([mean.mean(axis=1), *ends]))
@@ -81,6 +100,10 @@ class DrawForecaster:
                 logs = _log_p(score, variance)[np.arange(len(y)), :, y]
             elif self.target.kind == "count":
                 logs = _count_log_density(y[:, None], score, variance, self.draws["sigma"])
+            elif self.degrees:
+                logs = student.log_density(
+                    y[:, None] - score, np.log(self.draws["sigma"]), self.degrees
+                )
             else:
                 variance = variance + self.draws["sigma"] ** 2
                 logs = -((y[:, None] - score) ** 2 / variance + np.log(2 * np.pi * variance)) / 2
@@ -135,3 +158,21 @@ def _count_log_density(
 
 def _slope(u: Any, odds: np.ndarray, sd: Any, y: np.ndarray, alpha: np.ndarray) -> np.ndarray:
     return sd * (y - (y + alpha) * special.expit(odds + sd * u)) - u
+
+
+def averaged(kernel: LinearKernel, x: np.ndarray, draws: Arrays, noise: Any = None) -> Score:
+    """At the given standard errors of the kernel, or else with its variance."""
+    design, weights = with_intercept(x), draws["privileged_weights"]
+    score = linear(x, draws)[0] + dot(design @ kernel.coefficients, weights)
+    stretch = 1 + leverage(design, kernel.uncertainty)
+    # What each of the kernel's independent errors adds to each draw's score.
+    loads = dot(np.linalg.cholesky(kernel.cov).T, weights)
+    if noise is None:
+        return score, np.outer(stretch, (loads**2).sum(axis=0))
+    errors = np.einsum("dk,kd...->d...", noise, loads)
+    return score + np.multiply.outer(np.sqrt(stretch), errors), 0.0
+
+
+def sampled(kernel: LinearKernel, rng: np.random.Generator) -> Scoring:
+    """Every row gets the same random numbers, so that its prediction depends on it alone."""
+    return partial(averaged, kernel, noise=rng.normal(size=(OUTCOMES, len(kernel.cov))))

@@ -1,14 +1,14 @@
 """New rows for a pair that came from a table."""
 
 import warnings
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.rows import Arrays
-from pymc_lupi.records.table import TableRecord, listing
+from pymc_lupi.records.table import Column, TableRecord, listing
 from pymc_lupi.tables.encoding import encode_features, encode_privileged
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.table import Table
@@ -64,9 +64,43 @@ class TableEncoder:
 
     def _features(self, table: Table) -> np.ndarray:
         x, surprises = encode_features(table, self.record.features)
-        for surprise in surprises:
+        for surprise in (*surprises, *_far_outside(self.record.features, x)):
             warnings.warn(surprise, stacklevel=3)
         return x
 
     def _finish(self, encoded: Arrays) -> Arrays:
         return self.inner(encoded) if self.inner else encoded
+
+
+def with_limits(record: TableRecord, x: np.ndarray) -> TableRecord:
+    """The record, knowing the features' range with half its width again on each side.
+
+    Whole standard deviations give no row's value away.
+    """
+    features = []
+    for column, values in _first_columns(record.features, x):
+        margin = np.ptp(values) / 2
+        limits = float(np.floor(values.min() - margin)), float(np.ceil(values.max() + margin))
+        features.append(replace(column, limits=limits) if column.kind == "number" else column)
+    return replace(record, features=tuple(features))
+
+
+def _far_outside(features: tuple[Column, ...], x: np.ndarray) -> Iterator[str]:
+    for column, values in _first_columns(features, x):
+        if (
+            column.limits
+            and (far := (values < column.limits[0]) | (values > column.limits[1])).any()
+        ):
+            example = column.center[0] + column.scale * values[far][0]
+            yield (
+                f"Column {column.name} is far outside the training range in {far.sum()} of the "
+                f"rows (such as {example:.4g}), so their predictions are extrapolated. Check its "
+                "units."
+            )
+
+
+def _first_columns(
+    features: tuple[Column, ...], x: np.ndarray
+) -> Iterator[tuple[Column, np.ndarray]]:
+    starts = np.cumsum([0, *(len(column.labels) for column in features)])
+    return zip(features, x.T[starts[:-1]], strict=True)

@@ -24,6 +24,9 @@ METHODS = (
     "heteroscedastic_dropout",
     "distillation",
     "tram",
+    "surrogate",
+    "finer",
+    "precision",
 )
 
 

@@ -60,3 +60,19 @@ def source_of(*functions: Callable[..., Any]) -> str:
         body = inspect.getsource(function).partition(":\n")[2]
         texts.append(f"def {function.__name__}{bare}:\n{body}\n")
     return "\n".join(texts)
+
+
+def model_script(model: Callable[..., Any], priors: Any, containers: str, *first: object) -> str:
+    """The lines that make a pair of one function, whose always-PI model has more containers."""
+    shared = "".join(f"{each!r}, " for each in first) + "priors, table.x, table.y"
+    lines = (f"    {name}={value!r},\n" for name, value in vars(priors).items())
+    return (
+        f"\n{source_of(model)}\n# A grid is its scales, and then their probabilities.\n"
+        f"priors = SimpleNamespace(\n{''.join(lines)})\n"
+        f"names = [name for name in {containers.split()} if name in table.always]\n"
+        "privileged = {name: table.always[name].get_value() for name in names}\n\n"
+        f"never = {model.__name__}(table.never.coords, {shared})\n"
+        f"always = {model.__name__}(table.always.coords, {shared}, **privileged)\n"
+        "deploy = table.deploy\n\n"
+        "pair = table.edited(never=never, always=always, deploy=deploy)\n"
+    )

@@ -1,6 +1,5 @@
 """The pair of a table's prepared rows."""
 
-import re
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
@@ -75,8 +74,9 @@ def table_pair(prepared: Prepared) -> TablePair:
     # Version 0.1 opens no recipe without "carried".
     state: State = {"carried": {}} | method.state(prepared, pair)
     record = replace(prepared.record, recipe=map_arrays(lambda a: np.asarray(a).tolist(), state))
-    kept = _tabular(pair, record, prepared.groups)
-    return TablePair(**kept, x=prepared.x, x_star=prepared.x_star, y=prepared.y)
+    n = len(prepared.y)
+    kept = _tabular(pair, record, None if prepared.groups is None else prepared.groups[:n])
+    return TablePair(**kept, x=prepared.x[:n], x_star=prepared.x_star[:n], y=prepared.y)
 
 
 def _check_tags(method: Method, record: TableRecord) -> None:
@@ -97,7 +97,7 @@ def _check_tags(method: Method, record: TableRecord) -> None:
 
 def _check_noisy(method: Method, prepared: Prepared) -> None:
     """With no noise left to explain, the likelihood is unbounded and the evidence infinite."""
-    record, blocks = prepared.record, {"the features": prepared.x}
+    record, blocks = prepared.record, {"the features": prepared.x[: len(prepared.y)]}
     if method.tags.role == "covariate":
         names = listing(column.name for column in record.privileged)
         blocks[f"{names} and the features"] = np.hstack([prepared.x, prepared.x_star])
@@ -118,17 +118,9 @@ def _tabular(pair: Pair, record: TableRecord, groups: np.ndarray | None) -> dict
     return _fields(pair) | {
         "table": record,
         "encode": TableEncoder(record, pair.encode),
-        "classes": _classes(record.target.levels),
+        "classes": record.target.classes,
         "groups": groups,
         "uncertified": _UNCERTIFIED,
         # A builder warns of unscaled columns, which a rare category's indicator resembles.
         "warnings": (),
     }
-
-
-def _classes(levels: tuple[str, ...]) -> tuple[str | int, ...] | None:
-    """The labels as a frame would hold them: whole numbers and Booleans are not text."""
-    if levels == ("False", "True"):
-        return False, True
-    whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", level) for level in levels)
-    return tuple(map(int, levels) if whole else levels) or None

@@ -26,12 +26,15 @@ from pymc_lupi.plots.evidence import plot_evidence, plot_transfer
 from pymc_lupi.plots.gain import plot_gain, plot_screening, plot_study
 from pymc_lupi.plots.posteriors import plot_posteriors
 from pymc_lupi.plots.sampler import plot_sampler
+from pymc_lupi.plots.training import plot_learning_curve, plot_members
 
 __all__ = [
     "plot_bounds",
     "plot_certificates",
     "plot_evidence",
     "plot_gain",
+    "plot_learning_curve",
+    "plot_members",
     "plot_posteriors",
     "plot_sampler",
     "plot_screening",

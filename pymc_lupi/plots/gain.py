@@ -23,6 +23,7 @@ from pymc_lupi.plots.canvas import (
 from pymc_lupi.plots.rows import ForestRow, draw_intervals, height_for
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.screening import Measure, ScreeningRecord
+from pymc_lupi.records.training import TrainingRecord
 
 _MOST_CANDIDATES = 25
 _STUDY_COLUMNS = ("setting", "delta_z", "gain")
@@ -31,14 +32,15 @@ _STUDY_COLUMNS = ("setting", "delta_z", "gain")
 def plot_gain(
     result: Any, *, backend: str | None = None, visuals: Visuals = None, **pc_kwargs: Any
 ) -> PlotCollection:
-    """Plot a Comparison's gain with its 95% interval, beside the placebo's and the oracle's."""
-    record = record_of(result, ComparisonRecord)
+    """Plot a Comparison's or a Training's gain and its 95% interval, beside any placebo's."""
+    record: Any = record_of(result, ComparisonRecord, TrainingRecord)
+    trained = isinstance(record, TrainingRecord)
     if record.gain is None:
-        raise LupiError(f"This comparison has no gain to plot. {record.absent.get('gain', '')}")
+        raise LupiError(f"This result has no gain to plot. {record.absent.get('gain', '')}")
     rivals = (
-        ("Deployed", record.gain, DEPLOYED),
+        ("Recommended" if trained else "Deployed", record.gain, DEPLOYED),
         ("Placebo", record.placebo, PLACEBO),
-        ("Oracle", record.oracle_gain, ORACLE),
+        ("Oracle", None if trained else record.oracle_gain, ORACLE),
     )
     rows = [
         ForestRow(name, gain.value, gain.lower, gain.upper, look, gain_cells(gain)[0])

@@ -1,4 +1,4 @@
-"""How a comparison moves with the priors' width and with the number of rows."""
+"""How a result moves with the priors' width and with the number of rows."""
 
 from dataclasses import dataclass
 
@@ -37,3 +37,24 @@ class LearningCurve(JsonRecord):
     """What unlimited rows would add to the score, extrapolated as a − b / rows."""
     extra_rows: int | None
     """How many more ordinary rows would bring the gain: 0 without a gain, None if none would."""
+
+
+@dataclass(frozen=True)
+class StackCurves(JsonRecord):
+    """The log score per unseen row, against the number of labelled rows that trained a stack."""
+
+    rows: tuple[float, ...]
+    baseline: tuple[float, ...]
+    recommended: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Worth(JsonRecord):
+    """The labelled rows with which the baseline would do as well, and a 95% interval.
+
+    A value is None where the baseline's learning curve never gets there.
+    """
+
+    rows: int | None
+    lower: int | None
+    upper: int | None

@@ -9,12 +9,11 @@ from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
 from pymc_lupi.records.estimate import SCHEMA, Estimate
 from pymc_lupi.records.fit import FitRecord
-from pymc_lupi.records.gain import Gain, Placebo
+from pymc_lupi.records.gain import Gain, Placebo, Verdict, verdict_of
 from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.records.strict_json import JsonRecord
 from pymc_lupi.records.table import TableRecord
 
-Verdict = Literal["unreliable", "not_measured", "deploy_lupi", "deploy_never", "no_detectable_gain"]
 MapKind = Literal["identity", "projection", "function", "marginalization"]
 
 
@@ -117,13 +116,7 @@ class ComparisonRecord:
     @property
     def verdict(self) -> Verdict:
         """Whether to deploy. Unseen rows decide it, and ΔZ never does."""
-        if not self.reliable:
-            return "unreliable"
-        if self.gain is None:
-            return "not_measured"
-        if self.gain.lower > 0 and not (self.placebo and self.placebo.matches):
-            return "deploy_lupi"
-        return "deploy_never" if self.gain.upper < 0 else "no_detectable_gain"
+        return verdict_of(self.gain, self.placebo) if self.reliable else "unreliable"
 
     def to_dict(self) -> dict[str, Any]:
         """The comparison as JSON."""

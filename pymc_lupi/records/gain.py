@@ -7,6 +7,8 @@ from pymc_lupi.records.strict_json import JsonRecord
 
 LOG_SCORE = "log_score"
 
+Verdict = Literal["unreliable", "not_measured", "deploy_lupi", "deploy_never", "no_detectable_gain"]
+
 
 @dataclass(frozen=True)
 class PlainScore(JsonRecord):
@@ -50,3 +52,12 @@ class Placebo(Gain):
     def matches(self) -> bool:
         """Whether the real gain fails to beat the placebo's."""
         return not self.advantage.lower > 0
+
+
+def verdict_of(gain: Gain | None, placebo: Placebo | None) -> Verdict:
+    """What unseen rows say of the model that was trained with privileged information."""
+    if gain is None:
+        return "not_measured"
+    if gain.lower > 0 and not (placebo and placebo.matches):
+        return "deploy_lupi"
+    return "deploy_never" if gain.upper < 0 else "no_detectable_gain"

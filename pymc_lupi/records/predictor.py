@@ -1,22 +1,24 @@
-"""One model of a comparison, with what it needs to predict."""
+"""One model of a comparison or a training, with what it needs to predict."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import xarray as xr
 
-from pymc_lupi.records.comparison import ComparisonRecord, Verdict
+from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.estimate import SCHEMA
+from pymc_lupi.records.gain import Verdict
 from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TableRecord
+from pymc_lupi.records.training import TrainingRecord
 
-Use = Literal["baseline", "deployed"]
+Use = Literal["baseline", "deployed", "recommended"]
 
 
 @dataclass(frozen=True)
 class PredictorRecord:
-    """Posterior draws, and what is known of the comparison that they came from."""
+    """Posterior draws or a stack, and what is known of the run that they came from."""
 
     model: Use
     target: str
@@ -33,6 +35,8 @@ class PredictorRecord:
     table: TableRecord | None
     trace: xr.DataTree = field(compare=False, repr=False)
     """A ``posterior`` group. The attribute ``withheld`` names what ``share=True`` took from it."""
+    stacked: bool = False
+    """Whether it came from a training, and ``trace`` holds a stack's arrays and no draws."""
 
     @classmethod
     def of(cls, record: ComparisonRecord, model: Use) -> "PredictorRecord":
@@ -54,20 +58,42 @@ class PredictorRecord:
             **{name: getattr(record, name) for name in _INHERITED},
         )
 
+    @classmethod
+    def of_training(cls, record: TrainingRecord, model: Use) -> "PredictorRecord":
+        """That stack of a training, without the sentences that quote its table's cells."""
+        return cls(
+            model=model,
+            target="y",
+            privileged=("x_star",),
+            classes=record.classes,
+            n=record.n,
+            posterior="bayes",
+            marginalized=False,
+            parameters=0,
+            verdict=record.verdict,
+            provenance=record.provenance,
+            table=replace(record.table, left_out_rows=(), notes=(), warnings=()),
+            trace=getattr(record, model),
+            stacked=True,
+        )
+
     @property
     def reliable(self) -> bool:
-        """Whether the comparison's fits can be trusted."""
+        """Whether the run's fits can be trusted."""
         return self.verdict != "unreliable"
 
     @property
     def caution(self) -> str | None:
-        """What its comparison found against it."""
+        """What its run found against it."""
         if not self.reliable:
             return "The saved run is unreliable, so these predictions are too."
-        worse = "deploy_never" if self.model == "deployed" else "deploy_lupi"
-        other = "baseline" if self.model == "deployed" else "deployed one"
-        if self.verdict == worse:
-            return f"The saved run found this model worse than the {other}."
+        if self.stacked and self.model == "deployed":
+            return "This is one method alone, which can do far worse than the recommended stack."
+        if self.model == "baseline" and self.verdict == "deploy_lupi":
+            other = "recommended" if self.stacked else "deployed"
+            return f"The saved run found this model worse than the {other} one."
+        if self.model != "baseline" and self.verdict == "deploy_never":
+            return "The saved run found this model worse than the baseline."
         return None
 
     @property

@@ -9,7 +9,7 @@ from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.records.table import TableRecord
 
 Measure = Literal["oracle_gain", "gain"]
-Role = Literal["covariate", "noise"]
+Role = Literal["covariate", "noise", "surrogate", "finer", "precision"]
 Advice = Literal[
     "unreliable", "suspect", "collect_for_training", "collect_always", "no_detectable_gain"
 ]

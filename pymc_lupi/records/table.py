@@ -1,5 +1,6 @@
 """How a table became a pair of models: what was inferred, what was left out, and the encoding."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -39,6 +40,8 @@ class Column:
     """The decimal mark that the training file used, if it showed one."""
     logarithm: tuple[float, ...] = ()
     """The centre and scale of its logarithm, where that is a second encoded column."""
+    limits: tuple[float, ...] = ()
+    """The standardised values past which a new row is far outside the training rows."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -68,6 +71,14 @@ class TargetColumn:
     """Values that count as 0 though they resemble one that counts as 1, as aa does AA."""
     never_negative: bool = False
     """Whether no training row is below 0, though a prediction of a number can be."""
+
+    @property
+    def classes(self) -> tuple[str | int, ...] | None:
+        """The levels as a frame would hold them: whole numbers and Booleans are not text."""
+        if self.levels == ("False", "True"):
+            return False, True
+        whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", level) for level in self.levels)
+        return tuple(map(int, self.levels) if whole else self.levels) or None
 
 
 @dataclass(frozen=True)

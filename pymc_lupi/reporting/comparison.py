@@ -24,8 +24,10 @@ _GAP_PER_ROW = "loss per row added by predicting without the PI"
 def summarise_comparison(record: ComparisonRecord) -> Summary:
     """The verdict and its gain, then potential, transfer and certificates."""
     headline, tone, advice = conclusion(record)
+    rivals = {"Deployed": record.gain, "Placebo": record.placebo, "Oracle": record.oracle_gain}
+    absences = [record.absent[part] for part in ("oracle_gain", "placebo") if part in record.absent]
     findings = [
-        gain_section(record),
+        gain_section(rivals, record.placebo, absences),
         _potential(record),
         _transfer(record),
         certificate_section(record),

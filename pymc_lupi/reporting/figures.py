@@ -16,6 +16,7 @@ from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.ranking import RankingRecord
 from pymc_lupi.records.screening import ScreeningRecord
+from pymc_lupi.records.training import TrainingRecord
 
 APPENDIX = "For the analyst"
 
@@ -116,6 +117,29 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "read off them would not be a valid bound.",
         ),
         _SAMPLER,
+    ),
+    TrainingRecord: (
+        _Plan(
+            "Gain",
+            plots.plot_gain,
+            "Gain on unseen rows",
+            "The dashed line is the baseline, and further right is better. A gain is detected "
+            "only if its whole interval is to the right of that line.",
+        ),
+        _Plan(
+            "Worth",
+            plots.plot_learning_curve,
+            "Learning curves",
+            "Higher is better. Both models were trained again on fewer labelled rows. The worth "
+            "is how far the baseline's curve would have to go on to reach the other.",
+        ),
+        _Plan(
+            "Members",
+            plots.plot_members,
+            "The stack",
+            "Blue members were trained with the privileged information, and grey ones without. "
+            "A weight is no gain: members that predict alike share theirs.",
+        ),
     ),
     RankingRecord: (
         _Plan(

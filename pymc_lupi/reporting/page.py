@@ -17,6 +17,8 @@ _TERMS = {
     "log score": "The logarithm of the probability that a model gave to what really happened. "
     "A gain of 0.05 per row makes each outcome about 5% more probable.",
     "RMSE": "Root mean squared error: the size of a typical miss. Lower is better.",
+    "stack": "A weighted average of several models. The weights are chosen on rows that those "
+    "models were not trained on.",
     "prior": "What a model takes to be plausible before it sees the rows.",
     "posterior": "What it takes to be plausible after it has seen them.",
     "Monte Carlo": "Computed by random sampling, so that the last digits depend on the seed.",

@@ -7,11 +7,12 @@ from pymc_lupi.reporting.document import Fact, Summary
 _MODELS = {
     "baseline": "The baseline, which was trained without privileged information.",
     "deployed": "The deployed model, which was trained with privileged information and needs none.",
+    "recommended": "The recommended stack, which needs no privileged information.",
 }
 
 
 def summarise_predictor(record: PredictorRecord) -> Summary:
-    """Which model it is, what it reads, and what its comparison found."""
+    """Which model it is, what it reads, and what its run found."""
     table = record.table
     about = [Fact("Target", table.target.name if table else record.target)]
     if table:

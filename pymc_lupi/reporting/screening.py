@@ -7,7 +7,7 @@ from pymc_lupi.records.screening import Candidate, Measure, ScreeningRecord, Tri
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone
 
 _STRONG_EVIDENCE = 3.0
-_ROLES = {"covariate": "covariate", "noise": "noise scale"}
+_ROLES = {"noise": "noise scale", "finer": "finer measurement"}
 _FLAGS = {"leak": "leaks the target", "identifier": "identifier", "unusable": "unusable"}
 
 
@@ -115,7 +115,7 @@ def _table(record: ScreeningRecord, measure: Measure) -> TextTable:
             _marked(candidate, reliable=trial.reliable),
             f"{place}{'=' if shared[place] > 1 else ''}" if place else MISSING,
             *gain_cells(getattr(trial, measure)),
-            _ROLES[trial.role],
+            _ROLES.get(trial.role, trial.role),
             _placebo(trial) if measure == "gain" else estimate(trial.delta_z, signed=True),
         ))  # fmt: skip
     unscored = [candidate for candidate in record.candidates if not candidate.best(measure)]

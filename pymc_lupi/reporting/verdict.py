@@ -2,7 +2,7 @@
 
 from pymc_lupi.formats import MISSING, count, gain_cells, gain_unit, number, percent
 from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.records.gain import Gain, PlainScore
+from pymc_lupi.records.gain import Gain, Placebo, PlainScore
 from pymc_lupi.reporting.document import Section, TextTable, Tone
 
 _METHODS = {
@@ -70,19 +70,19 @@ def _if_always_measured(record: ComparisonRecord) -> str:
     return ""
 
 
-def gain_section(record: ComparisonRecord) -> Section | None:
-    """How each model did on unseen rows."""
-    gain = record.gain
+def gain_section(
+    rivals: dict[str, Gain | None], placebo: Placebo | None, absences: list[str]
+) -> Section | None:
+    """How each model did on unseen rows. The first is the one that would be shipped."""
+    name, gain = next(iter(rivals.items()))
     if gain is None:
         return None
-    rivals = {"Deployed": gain, "Placebo": record.placebo, "Oracle": record.oracle_gain}
-    absences = [record.absent[part] for part in ("oracle_gain", "placebo") if part in record.absent]
     return Section(
         "Gain",
         "does it predict unseen rows better?",
         _gain_answer(gain),
         table=_gain_table({name: rival for name, rival in rivals.items() if rival}, gain.plain),
-        notes=(_gain_method(gain), *_placebo_note(record), *absences),
+        notes=(_gain_method(gain), *_placebo_note(name.lower(), placebo), *absences),
     )
 
 
@@ -120,12 +120,12 @@ def _gain_method(gain: Gain) -> str:
     return f"Gain over the baseline in {gain_unit(gain)}, on {rows}.{promise}"
 
 
-def _placebo_note(record: ComparisonRecord) -> list[str]:
-    if record.placebo is None:
+def _placebo_note(model: str, placebo: Placebo | None) -> list[str]:
+    if placebo is None:
         return []
-    lead, ends = gain_cells(record.placebo.advantage)
-    outcome = "does not clearly beat it" if record.placebo.matches else "beats it"
+    lead, ends = gain_cells(placebo.advantage)
+    outcome = "does not clearly beat it" if placebo.matches else "beats it"
     return [
-        "The placebo is trained on shuffled privileged information. The deployed model "
+        f"The placebo is trained on shuffled privileged information. The {model} model "
         f"{outcome}: the difference is {lead} ({ends})."
     ]

@@ -20,6 +20,7 @@ from pymc_lupi.records.predictor import PredictorRecord
 from pymc_lupi.records.ranking import RankingRecord
 from pymc_lupi.records.screening import ScreeningRecord
 from pymc_lupi.records.table import Column, TableRecord, listing
+from pymc_lupi.records.training import TrainingRecord
 
 _NOTE = "Saved with share=True, so notes on single lines and cells are left out."
 _PLACES = re.compile(r"\b(rows?|lines?) \d+(, \d+)*( and \d+( more)?)?", re.IGNORECASE)
@@ -36,7 +37,12 @@ def for_sharing(record: Any) -> Any:
             return replace(record, models=models)
         case ComparisonRecord():
             return _comparison(record)
-        case PredictorRecord():
+        case TrainingRecord():
+            redact = _redactor(record.table)
+            return replace(
+                record, table=_table(record.table), warnings=(*map(redact, record.warnings),)
+            )
+        case PredictorRecord(stacked=False):
             trace = _draws(record.trace, _shareable(record.trace, record.n))
             if secret := _recipe_secret(record.table):
                 trace.attrs["withheld"] = secret

@@ -28,7 +28,7 @@ _FEWEST_MEASURED = 5
 
 @dataclass(frozen=True, eq=False)
 class Prepared:
-    """The rows that the models use. ``x_star`` has NaN where the PI was not measured."""
+    """The rows in use; any without a target come last. ``x_star`` has NaN in the PI's gaps."""
 
     record: TableRecord
     x: np.ndarray
@@ -37,30 +37,18 @@ class Prepared:
     groups: np.ndarray | None
     leaking: frozenset[str]
     identifying: frozenset[str]
+    positions: np.ndarray
+    event: np.ndarray | None = None
+    by_privileged: bool = False
+    seed: int = 0
 
     def digest(self) -> str:
         """The same for the same rows, encoded the same way."""
         digest = hashlib.sha256(repr((self.record.target.kind, self.x.shape)).encode())
         digest.update(repr([column.labels for column in self.record.privileged]).encode())
-        for values in (self.x, self.x_star, self.y, self.groups):
+        for values in (self.x, self.x_star, self.y, self.groups, self.event):
             digest.update(b"" if values is None else values.tobytes())
         return digest.hexdigest()
-
-    def restricted(self, names: Sequence[str], method: str, role: str) -> "Prepared":
-        """The same rows with only some of the privileged columns, used in one way."""
-        columns = self.record.privileged
-        chosen = {
-            column.name: column if role == "noise" else replace(column, logarithm=())
-            for column in columns
-            if column.name in names
-        }
-        kept = [
-            column.name in chosen and label in chosen[column.name].labels
-            for column in columns
-            for label in column.labels
-        ]
-        record = replace(self.record, privileged=(*chosen.values(),), method=method, warnings=())
-        return replace(self, record=record, x_star=self.x_star[:, kept])
 
 
 @dataclass
@@ -72,19 +60,26 @@ class _Findings:
 
 
 def prepare(
-    table: Table, roles: Roles, method: str, role: str | None, kind: str | None, positive: Sequence
+    table: Table,
+    roles: Roles,
+    method: str,
+    role: str | None,
+    kind: str | None,
+    positive: Sequence,
+    kept: np.ndarray | bool = False,
 ) -> Prepared:
-    """Encode every column, the PI for its ``role``. Only rows with no target are left out."""
+    """Encode every column, the PI for its ``role``. A row with no target stays only if ``kept``."""
     used = has_target(table, roles.target)
-    skipped = table.frame[roles.target][~used]
+    skipped = table.frame[roles.target][~(used | kept)]
     if used.sum() < MIN_ROWS:
         raise LupiError(
             f"{table.title} has too few rows: {used.sum()} with a value of {roles.target!r}, "
             f"and at least {MIN_ROWS} are needed."
         )
-    table = table.take(used)
-    coded = roles.target in roles.categorical
-    target = describe_target(table, roles.target, kind=kind, positive=positive, categorical=coded)
+    order = np.r_[np.flatnonzero(used), np.flatnonzero(kept & ~used)]
+    known, table = table.take(used), replace(table, frame=table.frame.iloc[order])
+    coded, n = roles.target in roles.categorical, int(used.sum())
+    target = describe_target(known, roles.target, kind=kind, positive=positive, categorical=coded)
     found = _Findings(dict(roles.unused), list(table.notes))
     features = _learn_all(table, roles.features, roles, found)
     privileged = _learn_all(table, roles.privileged, roles, found)
@@ -94,15 +89,15 @@ def prepare(
     if role == "noise":
         privileged = tuple(encoding.with_logarithm(table, column) for column in privileged)
     _check_width((*features, *privileged), table)
-    x, y = encoding.encode_features(table, features)[0], encode_target(table, target)
+    x, y = encoding.encode_features(table, features)[0], encode_target(known, target)
     x_star = encoding.encode_privileged(table, privileged)
-    _find_leaks(features, x, y, target, found, features=None)
-    leaking = _find_leaks(privileged, x_star, y, target, found, features=x)
-    _doubt_rows(target, y, skipped.tolist(), found)
+    _find_leaks(features, x[:n], y, target, found, features=None)
+    leaking = _find_leaks(privileged, x_star[:n], y, target, found, features=x[:n])
+    _doubt_rows(target, y, skipped.tolist(), len(used), found)
     levels = {target.name: target.levels} | {c.name: c.levels for c in (*privileged, *features)}
-    found.warnings += suspects.summary_rows(table, [n for n in levels if not levels[n]])
+    found.warnings += suspects.summary_rows(known, [n for n in levels if not levels[n]])
     for name in filter(levels.get, levels):
-        if respelled := merge_cases(read_labels(table, name))[1]:
+        if respelled := merge_cases(read_labels(known, name))[1]:
             found.notes.append(f"In {name}, letter case was ignored in {listing(respelled)}.")
     lines = tuple(map(int, skipped.index))
     record = TableRecord(
@@ -118,7 +113,7 @@ def prepare(
         warnings=tuple(found.warnings),
     )
     groups = _read_groups(table, roles.groups) if roles.groups else None
-    return Prepared(record, x, x_star, y, groups, leaking, frozenset(found.identifying))
+    return Prepared(record, x, x_star, y, groups, leaking, frozenset(found.identifying), order)
 
 
 def _learn_all(
@@ -193,19 +188,17 @@ def _find_leaks(
         for column, block in zip(columns, np.hsplit(matrix, ends)[:-1], strict=True)
         if suspects.leaks(block, y, target.kind, features)
     ]
-    found.warnings += [
-        f"Column {name} predicts {target.name} almost perfectly, so it may leak the target. "
-        "If it is computed from the target or recorded after it, leave it out."
-        for name in leaking
-    ]
+    found.warnings += [suspects.LEAK.format(name, target.name) for name in leaking]
     return frozenset(leaking)
 
 
-def _doubt_rows(target: TargetColumn, y: np.ndarray, skipped: list, found: _Findings) -> None:
+def _doubt_rows(
+    target: TargetColumn, y: np.ndarray, skipped: list, rows: int, found: _Findings
+) -> None:
     if skipped:
         marks = listing(sorted({*map(tidy, skipped)} - {""})) if target.levels else ""
         found.warnings.append(
-            f"{len(skipped)} of the {len(skipped) + len(y)} rows have no {target.name} and were "
+            f"{len(skipped)} of the {rows} rows have no {target.name} and were "
             "left out. If they differ from the others, the result does not speak for them."
             + (f" They hold {marks}; if that is a class, rename it." if marks else "")
         )

@@ -21,6 +21,10 @@ _SENTINELS = (-9999.0, -999.0, -99.0, 999.0, 9999.0, 99999.0)
 _UNEXPLAINED = 0.03
 _UNEXPLAINED_WITH_FEATURES = 0.002
 _ROUNDING = 1e-10
+LEAK = (
+    "Column {} predicts {} almost perfectly, so it may leak the target. "
+    "If it is computed from the target or recorded after it, leave it out."
+)
 
 
 def numbers_identify(name: str, values: np.ndarray) -> bool:

@@ -29,51 +29,56 @@ CASES = [
 ]
 
 
-def table(seed, kind, gaps=False):
+def table(seed, kind, gaps=False, rows=ROWS):
     rng = np.random.default_rng(seed)
-    age, dose, lab, scan, noise = rng.normal(size=(5, ROWS))
+    age, dose, lab, scan, noise = rng.normal(size=(5, rows))
     score = age + lab + noise
     y = {
         "number": score,
-        "binary": score > 0,
+        "binary": age + lab > 0,
         "classes": pd.qcut(score, 3, list("abc")),
         "count": rng.poisson(np.exp(score / 2)),
     }[kind]
-    scan = np.where(gaps & (np.arange(ROWS) < 5), np.nan, scan + lab)
+    scan = np.where(gaps & (np.arange(rows) < 5), np.nan, scan + lab)
     return pd.DataFrame({"x": age, "dose": dose, "lab": age + lab, "scan": scan, "y": y})
 
 
-def pair_of(method, kind, gaps=False, **roles):
+def pair_of(method, kind, gaps=False, unlabelled=0, **roles):
     roles |= {"target": "y", "privileged": ["lab", "scan"], "kind": kind}
-    return lupi.from_table(table(1, kind, gaps), method=method.name, **roles)
+    rows = table(1, kind, gaps)
+    if unlabelled:
+        rows = pd.concat([rows, table(3, kind, gaps, unlabelled).drop(columns="y")])
+    return lupi.from_table(rows, method=method.name, **roles)
 
 
 def draws_of(model):
     rng, shapes = np.random.default_rng(2), model.eval_rv_shapes()
     draws = {v.name: rng.uniform(-0.6, 0.6, (DRAWS, *shapes[v.name])) for v in model.free_RVs}
     positive = (v.name for v in model.free_RVs if model.rvs_to_transforms[v])
-    return draws | {name: 0.7 + draws[name] / 2 for name in positive}
+    draws |= {name: 0.7 + draws[name] / 2 for name in positive}
+    steps = (v.name for v in model.free_RVs if v.dtype.startswith("int"))
+    return draws | {name: np.arange(DRAWS) % 2 for name in steps}
 
 
-def privileged_nodes(pair, x):
+def privileged_nodes(pair, known):
     """The pair's own kernel at the nodes of a Gauss-Hermite rule, with their weights."""
-    training = {name: pair.always[name].get_value() for name in ("x", "x_star")}
+    training = {name: pair.always[name].get_value() for name in (*known, "x_star")}
     kernel = pair.deploy.fit(training, np.ones(ROWS, dtype=bool))
     # A class's probability is far smoother in the PI than a density is.
     rule = np.c_[np.polynomial.hermite_e.hermegauss(6 if pair.classes else 16)]
     for (a, u), (b, v) in itertools.product(rule, repeat=2):
         rng = SimpleNamespace(normal=lambda size, node=(a, b): np.broadcast_to(node, size))
-        yield kernel({"x": x}, rng), u * v / (2 * np.pi)
+        yield kernel(known, rng), u * v / (2 * np.pi)
 
 
-def averaged(pair, model, draws, x, outputs):
+def averaged(pair, model, draws, known, outputs):
     """Graphs of the outcome's distribution at new rows, averaged over the draws and the kernel."""
     outcome = pair.predictive(model)[0] if pair.predictive else model["y"]
     graph = pt.stack([pt.broadcast_to(each, (ROWS,)) for each in outputs(outcome)])
     function = pytensor.function(model.free_RVs, graph, mode="FAST_COMPILE")
-    total, nodes = 0, list(privileged_nodes(pair, x)) if model is pair.always else [({}, 1)]
+    total, nodes = 0, list(privileged_nodes(pair, known)) if model is pair.always else [({}, 1)]
     for containers, weight in nodes:
-        for name, value in (containers | {"x": x}).items():
+        for name, value in (containers | known).items():
             model[name].set_value(value)
         total += weight * sum(function(*draw) for draw in zip(*draws.values(), strict=True))
     return total / DRAWS
@@ -97,7 +102,8 @@ def assert_agrees_with_pymc(pair, kind, deployed):
         below = [pt.exp(pm.logcdf(outcome, end)) for end in ends]
         return [pt.exp(pm.logp(outcome, y)), mean(outcome), *below]
 
-    density, *expected = averaged(pair, model, draws, x, outputs)
+    known = {name: new[name] for name in ("x", "x_star_hat") if name in model.named_vars}
+    density, *expected = averaged(pair, model, draws, known, outputs)
     # Four standard errors of a mean over the PI, whose relative spread is below 1 here.
     close = 4 / np.sqrt(OUTCOMES) if marginalized else 1e-9
     exact = close if "p" in found else min(close, 2e-3)  # The error of the rule above.
@@ -122,6 +128,14 @@ def test_both_models_are_restored_as_pymc_has_them(method, kind, gaps):
     pair = pair_of(method, kind, gaps)
     for deployed in (False, True):
         assert_agrees_with_pymc(pair, kind, deployed)
+
+
+@pytest.mark.parametrize(
+    "method", [m for m in all_methods() if m.tags.unlabelled], ids=lambda m: m.name
+)
+def test_so_are_those_that_learned_from_rows_with_no_target(method):
+    kind = method.tags.kinds[0]
+    assert_agrees_with_pymc(pair_of(method, kind, gaps=True, unlabelled=300), kind, deployed=True)
 
 
 @pytest.mark.parametrize("kind", ["number", "classes"])

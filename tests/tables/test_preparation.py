@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 from pymc_lupi import LupiError
+from pymc_lupi.methods.candidates import restricted
 from pymc_lupi.tables.encoding import encode_features
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import read_table
@@ -61,7 +62,7 @@ def test_numbers_are_standardised_and_codes_become_indicators():
 def test_a_positive_noise_level_also_enters_by_its_logarithm():
     found = prepared({"lab": np.exp(LAB)}, role="noise")
     np.testing.assert_allclose(found.x_star[:, 1], (LAB - LAB.mean()) / LAB.std(), atol=1e-12)
-    plain = found.restricted(["lab"], "any", "covariate").x_star
+    plain = restricted(found, ["lab"], "any", "covariate").x_star
     np.testing.assert_array_equal(plain, prepared({"lab": np.exp(LAB)}).x_star)
 
 

@@ -9,9 +9,8 @@ import pandas as pd
 from pymc_lupi.adapter.rows.outcome import containers_read
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.errors import LupiError
-from pymc_lupi.inference.fingerprints import tells_rows_apart
 from pymc_lupi.inference.predictive import TERM
-from pymc_lupi.records.rows import Arrays, RowSelection
+from pymc_lupi.records.rows import RowSelection
 
 _PAST_ANY_GROUP = 10**7
 
@@ -115,27 +114,3 @@ def _check_index(array: np.ndarray, model: ModelPredictor, name: str, where: str
             f"{where} is an index, and the model has no entry {low if negative else high}. Code "
             "the groups as in training. A new group needs a place in the model before it is fitted."
         )
-
-
-def overlap_with_training(new: Arrays, training: Arrays) -> tuple[float, np.ndarray]:
-    """The share of new rows that are training rows, beyond what coincidence would give.
-
-    Also which rows those are, if coincidence can be ruled out.
-    """
-
-    def table(rows: Arrays) -> pd.DataFrame:
-        # Single precision, so that rows still match after a trip through a text file.
-        with np.errstate(over="ignore"):
-            columns = [rows[name].reshape(len(rows[name]), -1) for name in new]
-            return pd.DataFrame(np.column_stack(columns).astype("f4"))
-
-    known = table(training)
-    ours, theirs = (pd.util.hash_pandas_object(each, index=False) for each in (table(new), known))
-    seen = ours.isin(theirs).to_numpy()
-    if np.array_equal(np.sort(ours), np.sort(theirs)):
-        return 1.0, seen
-    chance = theirs.duplicated(keep=False).mean()
-    if not chance or tells_rows_apart(known.to_numpy()):
-        return float(seen.mean()), seen
-    margin = 3 * np.sqrt(chance * (1 - chance) * (1 / len(ours) + 1 / len(theirs)))
-    return max(float(seen.mean() - chance - margin), 0.0), np.zeros_like(seen)

@@ -1,0 +1,120 @@
+"""Train the best predictor that a table's privileged information allows."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pymc_lupi.api.training import Training
+from pymc_lupi.execution.turns import in_turn
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.learners.options import resolve_seed
+from pymc_lupi.methods.all_rows import prepare_all
+from pymc_lupi.methods.family import with_family_checked
+from pymc_lupi.methods.training import TrainingRun
+from pymc_lupi.tables.reading import TableLike, read_table
+from pymc_lupi.tables.roles import Names, as_names, assign_roles, mentioned
+
+
+@in_turn()
+def train(
+    table: TableLike,
+    *,
+    target: str,
+    privileged: Names,
+    methods: Names = None,
+    event: str | None = None,
+    labelled: str = "at_random",
+    assess: bool = True,
+    holdout: Any = None,
+    placebo: bool = False,
+    features: Names = None,
+    ignore: Names = None,
+    categorical: Names = None,
+    kind: str | None = None,
+    positive: Names = None,
+    groups: str | None = None,
+    names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    cores: int | None = None,
+    executor: Any = None,
+    checkpoint: str | os.PathLike[str] | None = None,
+    random_seed: int | np.random.Generator | None = None,
+    progressbar: bool = True,
+) -> Training:
+    """Train a predictor with privileged information (PI), and say what the PI bought.
+
+    Models that use the PI are stacked with a strong baseline. Rows that have PI and no target are
+    used too. The predictor needs no PI, and nothing is compiled.
+
+    Parameters
+    ----------
+    table : DataFrame, dict or path
+        A file may be CSV, TSV, Excel or Parquet. Leave the target empty where it is not known.
+    target : str
+        The column to predict.
+    privileged : str or list of str
+        The columns that will be missing at prediction time. They may have gaps.
+    methods : str or list of str, optional
+        The PI methods to try, among ``"surrogate"``, ``"finer"`` and ``"precision"``. By default,
+        each that suits the table.
+    event : str, optional
+        A column that is 1 where the privileged time was observed, and 0 where it was censored.
+    labelled : {"at_random", "by_privileged"}, default "at_random"
+        Whether the PI decided which rows got a target, as when only the suspicious are biopsied.
+    assess : bool, default True
+        False only fits, and measures no gain or worth.
+    holdout : DataFrame, dict or path, optional
+        Unseen rows on which to measure the gain. By default, five outer folds do.
+    placebo : bool, default False
+        Train again with shuffled PI, and overrule a gain that the placebo matches.
+    features, ignore, categorical, kind, positive, groups, names, sheet, decimal, encoding
+        As in :func:`from_table`.
+    cores, executor, checkpoint, random_seed, progressbar
+        As in :func:`evidence`. One seed gives one result, whatever ``cores`` is.
+
+    Returns
+    -------
+    Training
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc_lupi as lupi
+    >>> age, dose, noise, error = np.random.default_rng(1).normal(size=(4, 1000))
+    >>> lab = 2 * np.sin(2 * age) + dose + noise / 2
+    >>> y = np.where(np.arange(1000) < 60, lab + error / 2, np.nan)
+    >>> rows = {"age": age, "dose": dose, "lab": lab, "y": y}
+    >>> result = lupi.train(rows, target="y", privileged="lab", random_seed=1, progressbar=False)
+    >>> result.verdict, result.n, result.n_unlabelled
+    ('deploy_lupi', 60, 940)
+    >>> list(result.predict({"age": [0.5], "dose": [0.0]}))
+    ['mean', 'lower', 'upper']
+    """
+    expected = mentioned(target, privileged)
+    read = read_table(
+        table, names=names, sheet=sheet, decimal=decimal, encoding=encoding, expected=expected
+    )
+    roles = assign_roles(
+        read,
+        target=target,
+        privileged=privileged,
+        features=features,
+        categorical=categorical,
+        ignore=ignore,
+        groups=groups,
+    )
+    rows = prepare_all(read, roles, "", kind, as_names(positive), event=event, labelled=labelled)
+    del read  # A large table's cells outweigh everything else.
+    rows = replace(rows, record=replace(rows.record, encoding=encoding))
+    rows = with_family_checked(rows, inferred=kind is None)
+    asked = None if methods is None else as_names(methods)
+    run = TrainingRun.checked(rows, asked, holdout, placebo=placebo, assess=assess)
+    seed = resolve_seed(random_seed, checkpoint)
+    identity = checkpoint and ("train", rows.digest(), run.settings, seed)
+    with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
+        return Training(run.run(seed, workers), replace(run.rows, seed=seed))

@@ -1,0 +1,254 @@
+"""A surrogate's first stage: ẑ(x), from a ridge and from boosting, for any subset of the folds.
+
+Boosting is the costly part, so each booster is fitted once, on rows that belong to at most one
+fold. A subset averages the boosters whose rows it may see. The ridge needs only sums of products.
+"""
+
+from dataclasses import dataclass, field, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.learners.options import child_seed
+from pymc_lupi.learners.stacking.sample import FOLDS, FREE, Deals, Sample, Subset
+from pymc_lupi.learners.stacking.second_stage import Inputs
+from pymc_lupi.solvers.boosting import Booster, Loss, Trees
+from pymc_lupi.solvers.ridge import SWITCHABLE, conjugate_log_z
+
+COMPONENTS = 6
+_FEWEST_TO_BOOST, _FEWEST_FOR_NOISE = 150, 1000
+_MANY_ROWS = 15_000
+"""From here on, one booster does as well as an average of three."""
+_MOST_ROUNDS = 400
+
+
+@dataclass(frozen=True, eq=False)
+class _Boosted:
+    """What one part of the rows taught: trees for each column of z, and maybe for the noise."""
+
+    trees: list[Trees | None]
+    shares: np.ndarray
+    """The weight of each column's trees against the ridge."""
+    noise: Trees | None
+    deal: int | None = None
+    fold: int = FREE
+
+    def is_in(self, subset: Subset) -> bool:
+        return self.deal is None or (self.deal == subset.deal and self.fold in subset.folds)
+
+
+@dataclass(frozen=True, eq=False)
+class Expectation:
+    """ẑ, and the log of the size of z − ẑ, as linear in a constant, the features and some trees."""
+
+    weights: np.ndarray
+    noise: np.ndarray
+    trees: tuple[Trees, ...]
+    columns: np.ndarray
+    """What the weights multiply, for the labelled rows."""
+
+
+@dataclass(frozen=True, eq=False)
+class SurrogateStage:
+    """It holds the labelled rows, and of the others only what was learned."""
+
+    x: np.ndarray
+    z: np.ndarray
+    deals: Deals
+    pool: dict[tuple[int, int], np.ndarray]
+    """For each deal and fold, and each column of z: the unlabelled rows' sums of products."""
+    boosted: list[_Boosted]
+    one_cohort: bool
+    components: np.ndarray
+    _sums: dict[Trees, np.ndarray] = field(default_factory=dict)
+    _ridges: dict[tuple[Subset, bool], np.ndarray] = field(default_factory=dict)
+
+    @classmethod
+    def learn(cls, sample: Sample, deals: Deals, seed: int, workers: Workers) -> "SurrogateStage":
+        """A censored time is no outcome by itself, so its event is one more."""
+        n, x, z = sample.n, sample.x, sample.z
+        if sample.event is not None:
+            event = np.where(np.isnan(z).all(axis=1), np.nan, sample.event)
+            z = np.c_[z, (event - np.nanmean(event)) / (np.nanstd(event) or 1.0)]
+        components = few_columns(z)
+        z = reduced(z, components)
+        pool = {
+            (deal, fold): _products(x[n:][folds == fold], z[n:][folds == fold])
+            for deal, folds in enumerate(deals.folds[:, n:])
+            for fold in np.unique(folds).tolist()
+        }
+        parts = _parts(sample, deals, np.random.default_rng(child_seed(seed, "parts")))
+        work = partial(_boost, x, z, sample.kind == "number", seed)
+        boosted = workers.map(work, parts, label="Learning the surrogate") if parts else []
+        stage = cls(x[:n], z[:n], deals.first(n), pool, boosted, sample.by_privileged, components)
+        for trees in filter(None, (t for part in boosted for t in (*part.trees, part.noise))):
+            stage._sums[trees] = trees(stage.x)
+        return stage
+
+    def unlabelled(self, subset: Subset) -> np.ndarray:
+        """For each column of z, the sums of products of the unlabelled rows that it may see."""
+        empty = np.zeros((self.z.shape[1], *[self.x.shape[1] + 2] * 2))
+        return sum(
+            (self.pool.get((subset.deal, f), empty) for f in (FREE, *sorted(subset.folds))), empty
+        )
+
+    def estimate(self, subset: Subset, *, labelled: bool = True) -> Expectation:
+        """From the rows of these folds, or from their unlabelled rows alone."""
+        parts, width = [part for part in self.boosted if part.is_in(subset)], self.z.shape[1]
+        if (subset, labelled) not in self._ridges:
+            train = self.deals.mask(subset) & labelled
+            cohorts = self.unlabelled(subset), _products(self.x[train], self.z[train])
+            stacked = np.stack([np.add(*cohorts)] if self.one_cohort else cohorts, axis=1)
+            self._ridges[subset, labelled] = np.array([_ridge(sums) for sums in stacked])
+        ridge = self._ridges[subset, labelled]
+        shares = np.array([part.shares for part in parts]).reshape(-1, width) / max(len(parts), 1)
+        used = [
+            (j, s[j], p.trees[j])
+            for p, s in zip(parts, shares, strict=True)
+            for j in range(width)
+            if s[j]
+        ]
+        noisy = [part.noise for part in parts if part.noise]
+        trees = (*(each for *_, each in used if each), *noisy)
+        weights = np.c_[ridge * (1 - shares.sum(axis=0))[:, None], np.zeros((width, len(trees)))]
+        for place, (column, share, _) in enumerate(used, start=ridge.shape[1]):
+            weights[column, place] = share
+        noise = np.zeros(weights.shape[1])
+        noise[len(noise) - len(noisy) :] = 1 / max(len(noisy), 1)
+        columns = np.column_stack([np.ones(len(self.x)), self.x, *(self._sums[t] for t in trees)])
+        return Expectation(weights, noise, trees, columns)
+
+    def out_of_fold(self, subset: Subset, *, labelled: bool = True) -> np.ndarray:
+        """ẑ of every labelled row, from the subset without that row's own fold."""
+        found = np.empty_like(self.z)
+        for fold in range(FOLDS):
+            rows = self.deals.folds[subset.deal] == fold
+            estimate = self.estimate(subset.without(fold), labelled=labelled)
+            found[rows] = estimate.columns[rows] @ estimate.weights.T
+        return found
+
+    def inputs(self, subset: Subset, *, labelled: bool = True) -> Inputs:
+        """What the second stage reads, when it is trained on these folds."""
+        others = self.unlabelled(subset)[:, 0, 0] * (not self.one_cohort)
+        inputs = Inputs.of(
+            self.z, self.out_of_fold(subset, labelled=labelled), self.deals.mask(subset), others
+        )
+        if not self.one_cohort:
+            return inputs
+        # Selected rows vary less than the population, which all the rows together show.
+        _, train = self.estimate(subset), self.deals.mask(subset)
+        sums = self.unlabelled(subset) + _products(self.x[train], self.z[train])
+        line = np.c_[-self._ridges[subset, True], np.ones(len(sums))]
+        variance = np.einsum("ka,kab,kb->k", line, sums, line) / sums[:, 0, 0].clip(min=1)
+        stretch = np.sqrt(variance / np.diag(inputs.covariance))
+        return replace(inputs, covariance=inputs.covariance * np.outer(stretch, stretch))
+
+
+def few_columns(z: np.ndarray) -> np.ndarray:
+    """The map from the PI to at most six columns: itself, or its first principal components."""
+    if z.shape[1] <= COMPONENTS:
+        return np.eye(z.shape[1])
+    filled = np.nan_to_num(z)
+    variances, axes = np.linalg.eigh(filled.T @ filled / len(z))
+    return axes[:, : -COMPONENTS - 1 : -1] / np.sqrt(variances[-COMPONENTS:].mean())
+
+
+def reduced(z: np.ndarray, components: np.ndarray) -> np.ndarray:
+    """The PI under that map. A row keeps its components unless it has no PI at all."""
+    if z.shape[1] == components.shape[1]:
+        return z
+    return np.where(np.isnan(z).all(axis=1, keepdims=True), np.nan, np.nan_to_num(z) @ components)
+
+
+def _products(x: np.ndarray, z: np.ndarray) -> np.ndarray:
+    """For each column of z, AᵀA with A = [1, x, z] on the rows that have it."""
+    sums = []
+    for column in z.T:
+        known = ~np.isnan(column)
+        rows = np.column_stack([np.ones(known.sum()), x[known], column[known]])
+        sums.append(rows.T @ rows)
+    return np.array(sums)
+
+
+def _ridge(cohorts: np.ndarray) -> np.ndarray:
+    """The intercept and the weights, from each cohort's sums. Only slopes within one count."""
+    cohorts, total = cohorts[cohorts[:, 0, 0] > 0], cohorts.sum(axis=0)
+    if not len(cohorts):
+        return np.zeros(len(total) - 1)
+    within = total[1:, 1:] - (cohorts[:, 0, 1:].T / cohorts[:, 0, 0]) @ cohorts[:, 0, 1:]
+    spectrum, axes = np.linalg.eigh(within[:-1, :-1])
+    product = within[-1, :-1] @ axes
+    variances = SWITCHABLE.values[:, None] ** 2 / max(len(spectrum), 1)
+    stretch = 1 + variances * spectrum.clip(min=0)
+    weights = variances * product / stretch
+    misfit = np.maximum(within[-1, -1] - weights @ product, 0)
+    log_z = conjugate_log_z(total[0, 0] - len(cohorts), misfit, np.log(stretch).sum(axis=1))
+    slopes = axes @ (softmax(log_z + np.log(SWITCHABLE.probabilities)) @ weights)
+    return np.r_[(total[0, -1] - total[0, 1:-1] @ slopes) / total[0, 0], slopes]
+
+
+@dataclass(frozen=True, eq=False)
+class _Part:
+    train: np.ndarray
+    validation: np.ndarray
+    deal: int | None = None
+    fold: int = FREE
+
+
+def _parts(sample: Sample, deals: Deals, rng: np.random.Generator) -> list[_Part]:
+    """The rows of each booster, split by whole units for its early stopping."""
+    rows = np.arange(0 if sample.by_privileged else sample.n, len(sample.x))
+    if len(sample.x) - sample.n < _FEWEST_TO_BOOST or not sample.x.shape[1]:
+        return []
+    place = rng.permutation(sample.units.max() + 1)[sample.units] / (sample.units.max() + 1)
+
+    def split(rows: np.ndarray, turn: int, turns: int) -> tuple[np.ndarray, np.ndarray]:
+        held = (place[rows] * turns).astype(int) == turn
+        return rows[~held], rows[held]
+
+    free = rows[deals.folds[0, rows] == FREE]
+    if not sample.by_privileged and len(free) > 0.8 * len(rows):
+        turns = [(0, 8)] if len(free) > _MANY_ROWS else [(turn, 3) for turn in range(3)]
+        return [_Part(*split(free, *turn)) for turn in turns]
+    parts = []
+    for deal, folds in enumerate(deals.folds):
+        for fold in range(FOLDS):
+            own = rows[folds[rows] == fold]
+            # Selected rows stand for those of the other folds, or the part would lack their like.
+            own = np.repeat(own, FOLDS) if sample.by_privileged else own
+            parts.append(_Part(*split(np.r_[free, own], fold, FOLDS), deal, fold))
+    return parts
+
+
+def _boost(x: np.ndarray, z: np.ndarray, with_noise: bool, seed: int, part: _Part) -> _Boosted:
+    rows = np.r_[part.train, part.validation]
+    x, z, held = x[rows], z[rows], np.arange(len(rows)) >= len(part.train)
+    seed = child_seed(seed, len(part.train), part.fold)
+
+    def grow(y: np.ndarray, loss: Loss) -> tuple[Trees, np.ndarray] | None:
+        train, valid = ~held & ~np.isnan(y), held & ~np.isnan(y)
+        if train.sum() < _FEWEST_TO_BOOST / 2 or valid.sum() < 10:
+            return None
+        booster = Booster.fit(
+            x[train], y[train], loss, _MOST_ROUNDS, seed, validation=(x[valid], y[valid])
+        )
+        return booster.trees(booster.best_round), booster.scores(x, [booster.best_round])[0]
+
+    trees, shares, residuals = [], np.zeros(z.shape[1]), np.empty_like(z)
+    for column, (y, sums) in enumerate(zip(z.T, _products(x[~held], z[~held]), strict=True)):
+        weights = _ridge(sums[None])
+        miss = y - weights[0] - x @ weights[1:]
+        if grown := grow(y, "squared_error"):
+            change = miss - (y - grown[1])
+            valid = held & ~np.isnan(y)
+            share = miss[valid] @ change[valid] / max(change[valid] @ change[valid], 1e-12)
+            shares[column] = np.clip(share, 0, 1)
+            miss -= shares[column] * change
+        trees.append(grown and grown[0])
+        residuals[:, column] = miss
+    size = np.ma.filled(np.abs(np.ma.masked_invalid(residuals)).mean(axis=1), np.nan)
+    wanted = with_noise and np.count_nonzero(size > 0) >= _FEWEST_FOR_NOISE / 2
+    noise = grow(size / np.nanmean(size) + 0.05, "gamma") if wanted else None
+    return _Boosted(trees, shares, noise and noise[0], part.deal, part.fold)

@@ -1,0 +1,168 @@
+"""The PI as the finer measurement of which a binary target is a threshold."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from scipy.special import log_ndtr
+
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.formats import count
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.learners.stacking.baseline import Boosting, schedule
+from pymc_lupi.learners.stacking.member import Form, Member, Trained, respond
+from pymc_lupi.learners.stacking.sample import Deals, Sample, Subset
+from pymc_lupi.methods.all_rows import column_owners
+from pymc_lupi.methods.base import Tags, frames
+from pymc_lupi.methods.forecasts import DrawForecaster, Score, linear, on_grids
+from pymc_lupi.methods.script import model_script
+from pymc_lupi.methods.trainable import STRONG, Findings, Plan, Trainable, with_blanks
+from pymc_lupi.records.rows import Arrays
+from pymc_lupi.records.table import TableRecord
+from pymc_lupi.solvers import ranks
+from pymc_lupi.solvers.boosting import Booster
+from pymc_lupi.tables.preparation import Prepared
+
+_MOST_ROWS = 5_000
+_FEWEST_TO_BOOST = 80
+
+
+@dataclass(frozen=True, eq=False)
+class _Ranked:
+    """The rows that have the measurement or the target; those with a target come first."""
+
+    name: str
+    x: np.ndarray
+    z: np.ndarray
+    observed: np.ndarray
+    above: np.ndarray
+    """Whether each labelled row is in the class of the large values."""
+    sign: float
+    """1 if that is the class 1, and otherwise −1."""
+    deals: Deals
+    used: np.ndarray
+    promise = 1.0
+
+    def intervals(self, subset: Subset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The training rows and their normal scores, and the held-out rows' features."""
+        train, n = self.deals.mask(subset), len(self.above)
+        above = ranks.sides(self.z, self.above, self.observed, train)
+        rows = train & self.used
+        ends = ranks.normal_scores(self.z[rows], above[rows], self.observed[rows])
+        return rows, ends, self.x[:n][~train[:n]]
+
+    def fit(self, subset: Subset) -> Trained:
+        rows, ends, held_out = self.intervals(subset)
+        fit = ranks.fit_ranks(self.x[rows], ends)
+        weights, sharpness = fit.mean[:-1].copy(), fit.mean[-1]
+        weights[0] -= sharpness * ranks.threshold_score(self.z[rows], ends, self.observed[rows])
+        form = Form("probit", self.sign * weights[None], fit.covariance[None, :-1, :-1])
+        return Trained.of(form, held_out)
+
+
+@dataclass(frozen=True, eq=False)
+class _Boosted:
+    """Trees for the normal score. The scores have variance 1, so the rest of it is noise."""
+
+    name: str
+    rows: _Ranked
+    seed: int
+    promise = Boosting.promise
+
+    def fit(self, subset: Subset) -> Trained:
+        rows, ends, held_out = self.rows.intervals(subset)
+        x = self.rows.x[rows]
+        rounds, rate = schedule(len(self.rows.above))
+        booster = Booster.fit(
+            x, ranks.mean_scores(ends), "squared_error", rounds[-1], self.seed, rate=rate
+        )
+        scores = booster.scores(np.vstack([x, held_out]), rounds)
+        slopes = self.rows.sign / np.sqrt(np.maximum(1 - scores[:, : len(x)].var(axis=1), 0.05))
+        last = np.eye(1, x.shape[1] + 2, x.shape[1] + 1)
+        return Trained(
+            respond("probit", (slopes[:, None] * scores[:, len(x) :])[..., None]),
+            lambda k: Form("probit", slopes[k] * last, None, (booster.trees(rounds[k]),)),
+        )
+
+
+def _measurement(sample: Sample) -> tuple[int, int] | None:
+    return ranks.measurement(sample.z[: sample.n], sample.y, sample.observed[: sample.n])
+
+
+class Finer(Trainable):
+    def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
+        return None if _measurement(sample) else "no privileged column orders the two classes"
+
+    def plan(self, sample: Sample, deals: Deals, seed: int, workers: Workers) -> Plan:
+        place, upper = _measurement(sample) or (0, 1)
+        n, z, rng = sample.n, sample.z[:, place], np.random.default_rng(seed)
+        labelled = np.arange(len(z)) < n
+        usable = labelled | ~np.isnan(z)
+        # Labelled rows are thinned alike, since they may be no sample of the others.
+        used = usable & (rng.uniform(size=len(z)) < max(n, _MOST_ROWS) / usable.sum())
+        kept = np.flatnonzero(used | labelled)
+        arrays = sample.x[kept], z[kept], sample.observed[kept], sample.y == upper
+        rows = _Ranked(
+            "ranks of the finer measurement",
+            *arrays,
+            2.0 * upper - 1,
+            deals.first(kept),
+            used[kept],
+        )
+        members: list[Member] = [rows]
+        if n >= _FEWEST_TO_BOOST and sample.x.shape[1] and not sample.by_privileged:
+            members.append(_Boosted("boosted ranks", replace(rows, used=labelled[kept]), seed))
+        weights = ranks.censoring_weights(z, sample.y == upper, sample.observed)
+        return Plan(
+            members, partial(_findings, sample, place, upper, weights is not None), STRONG, weights
+        )
+
+    def placebo(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        return sample.shuffled(rng, np.r_[sample.y, np.full(len(sample.x) - sample.n, -1)])
+
+    def pair(self, rows: Prepared) -> Pair:
+        from pymc_lupi.models import finer
+
+        return finer(*frames(rows), with_blanks(rows), event=rows.event)
+
+    def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
+        return DrawForecaster(table.target, on_grids(draws, weights=ranks.PROBIT_SCALES), _logit)
+
+    def script(self, table: TableRecord, y: np.ndarray) -> str:
+        from pymc_lupi.models.finer_measurement import PRIORS, finer_model
+
+        return model_script(finer_model, PRIORS, "ranks rank_chance")
+
+
+def _logit(x: np.ndarray, draws: Arrays) -> Score:
+    score = linear(x, draws)[0]
+    return log_ndtr(score) - log_ndtr(-score), 0.0
+
+
+def _findings(
+    sample: Sample, place: int, upper: int, weighted: bool, table: TableRecord
+) -> Findings:
+    """ΔZ is the pair's, which has the labelled rows alone."""
+    n, name, above = sample.n, column_owners(table)[place], (sample.y == upper) * 1.0
+    x, ends = sample.x[:n], ranks.normal_scores(sample.z[:n, place], above, sample.observed[:n])
+    chance = ranks.log_chance(ends, 1 - above.mean()).sum()
+    delta_z = float(ranks.fit_ranks(x, ends).log_z - chance - ranks.probit_log_z(x, above))
+    others = int(np.count_nonzero(~np.isnan(sample.z[n:, place])))
+    notes = [
+        f"{table.target.name} is a threshold of {name}, so {name} is a finer measurement and no "
+        "leak. The finer method learned from its "
+        f"ranks{f', with {count(others, "row")} that have no target' if others else ''}."
+    ]
+    if weighted:
+        notes.append(
+            "Censoring cost some rows their target, so the labelled rows have too many early "
+            "events. The stack's weights and the gain count each by its chance of being censored."
+        )
+    return Findings(delta_z, None, tuple(notes))
+
+
+METHOD = Finer(
+    "finer",
+    "The measurement of which a binary target is a threshold, used by its ranks",
+    Tags(("binary",), gaps=True, unlabelled=True),
+)

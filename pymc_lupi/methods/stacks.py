@@ -1,0 +1,125 @@
+"""Train the baseline's members and the methods' own, and stack them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pymc_lupi.comparing.outer_folds import Contest, Fits, fit_members, needed
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.inference.scores import Design, Scores, paired_gain
+from pymc_lupi.inference.units import Units
+from pymc_lupi.learners.options import child_seed
+from pymc_lupi.learners.stacking.baseline import baseline_members
+from pymc_lupi.learners.stacking.sample import Deals, Sample, Subset
+from pymc_lupi.learners.stacking.stack import Stack
+from pymc_lupi.methods.trainable import Plan, Trainable
+from pymc_lupi.records.gain import LOG_SCORE, Gain
+from pymc_lupi.records.rows import Arrays
+
+
+@dataclass(frozen=True, eq=False)
+class Entry:
+    """One method's members, fitted."""
+
+    method: Trainable
+    plan: Plan
+    fits: list[Fits]
+
+
+@dataclass(frozen=True, eq=False)
+class Stacks:
+    """The folds and the baseline, which every method, placebo and candidate column shares."""
+
+    sample: Sample
+    deals: Deals
+    subsets: list[Subset]
+    plain: list[Fits]
+    holdout: Arrays | None
+    seed: int
+
+    @classmethod
+    def begin(
+        cls,
+        sample: Sample,
+        seed: int,
+        workers: Workers,
+        *,
+        assess: bool,
+        curve: bool,
+        holdout: Arrays | None = None,
+    ) -> "Stacks":
+        """Deal the folds, and fit the members that use no PI."""
+        deals = Deals.of(sample, seed)
+        subsets = needed(len(deals), assess=assess and holdout is None, curve=curve)
+        members = baseline_members(sample, deals, child_seed(seed, "baseline"))
+        plain = fit_members(members, subsets, workers, "Training the baseline")
+        return cls(sample, deals, subsets, plain, holdout, seed)
+
+    def enter(self, method: Trainable, workers: Workers, sample: Sample | None = None) -> Entry:
+        """Fit a method's members, on other PI for the same rows if that is given."""
+        plan = method.plan(
+            sample or self.sample, self.deals, child_seed(self.seed, method.name), workers
+        )
+        subsets = [] if self.sample.by_privileged else self.subsets
+        return Entry(
+            method, plan, fit_members(plan.members, subsets, workers, f"Training {method.name}")
+        )
+
+    def placebo(self, entry: Entry, workers: Workers, sample: Sample | None = None) -> Entry:
+        """The same method, on PI from which it can learn nothing."""
+        rng = np.random.default_rng(child_seed(self.seed, "placebo", entry.method.name))
+        fake = self.enter(entry.method, workers, entry.method.placebo(sample or self.sample, rng))
+        return replace(fake, plan=replace(fake.plan, weights=entry.plan.weights))
+
+    def contest(self, entries: Sequence[Entry] = (), *, alone: bool = False) -> Contest:
+        """The baseline's members and the entries'.
+
+        Rows that the PI selected would judge the members wrongly, so then only the entries count.
+        """
+        sides = [(entry.fits, entry.plan.odds) for entry in entries]
+        if not (entries and (alone or self.sample.by_privileged)):
+            sides.insert(0, (self.plain, 1.0))
+        members = [each for fits, _ in sides for each in fits]
+        prior = np.array(
+            [odds * f.promise / sum(g.promise for g in fits) for fits, odds in sides for f in fits]
+        )
+        prior /= prior.sum()
+        return Contest(
+            self.sample, self.deals.first(self.sample.n), members, prior, self.weights(entries)
+        )
+
+    def stack(self, entries: Sequence[Entry] = (), *, alone: bool = False) -> Stack:
+        """What is shipped."""
+        contest = self.contest(entries, alone=alone)
+        return (
+            contest.unchecked_stack() if entries and self.sample.by_privileged else contest.stack()
+        )
+
+    def scores(self, entries: Sequence[Entry] = ()) -> Scores:
+        """A stack's scores on rows that it did not see."""
+        if self.holdout is None:
+            return self.contest(entries).scores()
+        return Scores(*self.stack(entries).score(self.holdout["x"], self.holdout["y"]))
+
+    @cached_property
+    def baseline_scores(self) -> Scores:
+        """Those of the stack with no PI."""
+        return self.scores()
+
+    def weights(self, entries: Sequence[Entry]) -> np.ndarray:
+        """How many rows each labelled row stands for."""
+        found = (entry.plan.weights for entry in entries if entry.plan.weights is not None)
+        return next(found, np.ones(self.sample.n))
+
+    def gain(self, model: Scores, rival: Scores, entries: Sequence[Entry], scale: float) -> Gain:
+        """Of one set of scores over another, for a target whose unit is ``scale``."""
+        plain: Any = "error_rate" if self.sample.classes else "rmse"
+        design = Design(LOG_SCORE, "kfold", self.sample.labelled, plain, scale)
+        if self.holdout is not None:
+            units = Units(np.arange(len(model.values)))
+            return paired_gain(model, rival, replace(design, method="holdout", units=units))
+        weights = self.weights(entries)
+        return paired_gain(model.weighted(weights), rival.weighted(weights), design)

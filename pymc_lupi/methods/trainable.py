@@ -1,0 +1,99 @@
+"""A method that ``train`` can use: it has a fast fit besides its pair of PyMC models."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.learners.stacking.member import Member
+from pymc_lupi.learners.stacking.sample import Deals, Sample
+from pymc_lupi.methods.base import Method
+from pymc_lupi.methods.registry import all_methods, method_named
+from pymc_lupi.records.table import TableRecord
+from pymc_lupi.tables.preparation import Prepared
+
+WEAK, STRONG = 0.2, 2.0
+"""The prior odds against the baseline of a method that seldom gains, and one that mostly does."""
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a method learned of the PI, besides its predictions. Evidences are in nats."""
+
+    delta_z: float | None = None
+    transfer_evidence: float | None = None
+    notes: tuple[str, ...] = ()
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """A method's members of the stack."""
+
+    members: Sequence[Member]
+    findings: Callable[[TableRecord], Findings]
+    odds: float
+    weights: np.ndarray | None = None
+    """How many rows each labelled row stands for, if they are no plain sample."""
+
+
+class Trainable(Method):
+    """Only ``pair`` and ``script`` may import PyMC."""
+
+    def why_not(self, sample: Sample, *, asked: bool) -> str | None:
+        """What its tags, or its own ``obstacle``, have against these rows."""
+        if sample.kind not in self.tags.kinds:
+            return (
+                f"it takes a target of the kind {' or '.join(self.tags.kinds)}, not {sample.kind}"
+            )
+        if not self.tags.gaps and np.isnan(sample.z).any():
+            return "it needs privileged values on every row"
+        if sample.by_privileged and not self.tags.unlabelled:
+            return "it cannot correct for the rows that got no target"
+        return self.obstacle(sample, asked=asked)
+
+    @abstractmethod
+    def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
+        """Why it cannot use this PI, or would not unless ``asked``."""
+
+    @abstractmethod
+    def plan(self, sample: Sample, deals: Deals, seed: int, workers: Workers) -> Plan:
+        """Learn whatever the folds can share."""
+
+    @abstractmethod
+    def placebo(self, sample: Sample, rng: np.random.Generator) -> Sample:
+        """The same rows, with PI from which this method can learn nothing."""
+
+
+def with_blanks(rows: Prepared) -> np.ndarray:
+    """A builder's ``y``, which is None where a row has no target."""
+    return np.array([*rows.y.tolist(), *[None] * (len(rows.x) - len(rows.y))], dtype=object)
+
+
+def trainable(names: Sequence[object] | None) -> list[Trainable]:
+    """The methods of ``train`` with these names, or all of them."""
+    known = [method for method in all_methods() if isinstance(method, Trainable)]
+    asked = known if names is None else [method_named(str(name)) for name in names]
+    if unfit := [method.name for method in asked if method not in known]:
+        raise LupiError(
+            f"The method {unfit[0]} needs SMC, so it is for from_table and compare. Here, use "
+            f"{', '.join(method.name for method in known)}."
+        )
+    return [method for method in known if method in asked]
+
+
+def choose(sample: Sample, names: Sequence[object] | None) -> tuple[list[Trainable], list[str]]:
+    """The named methods, or all that suit the table, and why the others do not."""
+    chosen, notes = [], []
+    for method in trainable(names):
+        reason = method.why_not(sample, asked=names is not None)
+        if reason and names is not None:
+            raise LupiError(f"The method {method.name} cannot be used: {reason}.")
+        if not reason:
+            chosen.append(method)
+        elif sample.kind in method.tags.kinds:
+            notes.append(f"The method {method.name} was not used: {reason}.")
+    return chosen, notes

@@ -1,0 +1,216 @@
+"""A training from start to finish: choose the methods, stack them, and say what they bought."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from importlib.metadata import version
+from typing import Any
+
+import numpy as np
+
+from pymc_lupi.comparing.holdout import FEWEST_UNITS, copies_warning, fresh_rows
+from pymc_lupi.comparing.outer_folds import CURVE
+from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.inference.fingerprints import as_columns, label_copies, overlap_with_training
+from pymc_lupi.inference.learning_curve import rows_to_detect, worth
+from pymc_lupi.learners.stacking.sample import FOLDS, Sample
+from pymc_lupi.methods.all_rows import sample_of
+from pymc_lupi.methods.new_rows import TableEncoder, with_limits
+from pymc_lupi.methods.stacks import Entry, Stacks
+from pymc_lupi.methods.trainable import Findings, Trainable, choose
+from pymc_lupi.records.checks import StackCurves, Worth
+from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.gain import Gain, Placebo
+from pymc_lupi.records.provenance import Provenance, installed_versions
+from pymc_lupi.records.rows import Arrays
+from pymc_lupi.records.table import TargetColumn
+from pymc_lupi.records.training import StackMember, TrainingRecord
+from pymc_lupi.tables.preparation import Prepared
+
+_FEWEST_FOR_CURVE = 20
+_SELECTED = (
+    "The privileged information chose the labelled rows, so they are unlike new rows, and "
+    "cross-validation on them cannot see the gain. To measure it, pass a holdout of rows that were "
+    "labelled at random."
+)
+
+
+@dataclass
+class _Assessment:
+    gain: Gain | None = None
+    placebo: Placebo | None = None
+    worth: Worth | None = None
+    learning_curve: StackCurves | None = None
+    rows_to_detect: int | None = None
+    absent: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingRun:
+    """A training whose input has all been checked."""
+
+    rows: Prepared
+    sample: Sample
+    methods: list[Trainable]
+    holdout: Arrays | None
+    placebo: bool
+    assess: bool
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+
+    @classmethod
+    def checked(
+        cls,
+        rows: Prepared,
+        methods: Sequence[object] | None,
+        holdout: Any,
+        *,
+        placebo: bool,
+        assess: bool,
+    ) -> "TrainingRun":
+        """Raise for any bad input now, before there is work to lose."""
+        if not assess and (placebo or holdout is not None):
+            raise LupiError("assess=False measures no gain, so it takes no holdout and no placebo.")
+        rows, warnings = with_units(rows)
+        sample = sample_of(rows)
+        chosen, notes = choose(sample, methods)
+        if holdout is not None:
+            holdout, doubts = _holdout(rows, holdout)
+            warnings += doubts
+        return cls(
+            rows, sample, chosen, holdout, bool(placebo), bool(assess), (*notes,), (*warnings,)
+        )
+
+    @property
+    def settings(self) -> dict[str, object]:
+        """The options that change the numbers."""
+        return {
+            "methods": [method.name for method in self.methods],
+            "labelled": "by_privileged" if self.sample.by_privileged else "at_random",
+            "scoring": "kfold" if self.holdout is None else "holdout",
+            "placebo": self.placebo,
+            "assess": self.assess,
+        }
+
+    def run(self, seed: int, workers: Workers) -> TrainingRecord:
+        """Fit the three stacks, and assess the recommended one against the baseline."""
+        sample, table = self.sample, self.rows.record
+        assess = self.assess and not sample.by_privileged
+        curve = assess and sample.labelled.count >= _FEWEST_FOR_CURVE
+        stacks = Stacks.begin(
+            sample, seed, workers, assess=assess, curve=curve, holdout=self.holdout
+        )
+        entries = [stacks.enter(method, workers) for method in self.methods]
+        recommended, members = stacks.stack(entries), stacks.contest(entries).fits
+        shares = dict(zip(members, recommended.blend.shares.tolist(), strict=True))
+        leader = max(entries, key=lambda entry: sum(shares[f] for f in entry.fits), default=None)
+        findings = {entry: entry.plan.findings(table) for entry in entries}
+        leading = findings[leader] if leader else Findings()
+        found = self._assess(stacks, entries, workers, curve=curve)
+        used = ", ".join(method.name for method in self.methods)
+        return TrainingRecord(
+            table=with_limits(
+                replace(table, method=f"a stack of the baseline{used and ' with '}{used}"), sample.x
+            ),
+            classes=table.target.classes,
+            n=sample.n,
+            n_unlabelled=len(sample.x) - sample.n,
+            method=leader.method.name if leader else None,
+            members=tuple(StackMember(f.name, f not in stacks.plain, shares[f]) for f in members),
+            delta_z=_exact(leading.delta_z),
+            transfer_evidence=_exact(leading.transfer_evidence),
+            notes=(*(note for each in findings.values() for note in each.notes), *self.notes),
+            warnings=(
+                *table.warnings,
+                *self.warnings,
+                *(w for f in findings.values() for w in f.warnings),
+            ),
+            provenance=provenance(seed, self.settings),
+            baseline=stacks.stack().to_tree(),
+            deployed=stacks.stack([leader] if leader else [], alone=True).to_tree(),
+            recommended=recommended.to_tree(),
+            **vars(found),
+        )
+
+    def _assess(
+        self, stacks: Stacks, entries: list[Entry], workers: Workers, *, curve: bool
+    ) -> _Assessment:
+        found, target = _Assessment(), self.rows.record.target
+        if not self.assess or (self.sample.by_privileged and self.holdout is None):
+            reason = _SELECTED if self.assess else "It was only fitted, as assess=False asks."
+            found.absent = dict.fromkeys(["gain", "worth", *["placebo"] * self.placebo], reason)
+            return found
+        scores, baseline = stacks.scores(entries), stacks.baseline_scores
+        found.gain = stacks.gain(scores, baseline, entries, target.scale)
+        found.rows_to_detect = rows_to_detect(found.gain)
+        if self.placebo and entries:
+            fake = stacks.scores([stacks.placebo(entry, workers) for entry in entries])
+            own, lead = (
+                stacks.gain(*two, entries, target.scale)
+                for two in ((fake, baseline), (scores, fake))
+            )
+            found.placebo = Placebo(**vars(own), advantage=lead)
+        elif self.placebo:
+            found.absent["placebo"] = "No method uses the privileged information."
+        if curve:
+            found.learning_curve, found.worth = _curves(stacks, entries, found.gain, target)
+        elif self.sample.by_privileged:
+            found.absent["worth"] = "Rows that the PI chose give no learning curve for new rows."
+        else:
+            found.absent["worth"] = (
+                f"A learning curve takes {_FEWEST_FOR_CURVE} labelled rows or groups."
+            )
+        return found
+
+
+def provenance(seed: int, settings: dict[str, Any]) -> Provenance:
+    """With the version of the library that grows the trees."""
+    return Provenance(
+        seed, settings, installed_versions() | {"scikit-learn": version("scikit-learn")}
+    )
+
+
+def with_units(rows: Prepared) -> tuple[Prepared, list[str]]:
+    """The rows with enough groups to leave out. Copies of a row become one, with a warning."""
+    n, warnings = len(rows.y), []
+    if rows.groups is None:
+        copies = label_copies(as_columns([rows.x[:n], rows.x_star[:n], rows.y], n))
+        if copies is not None:
+            others = n + np.arange(len(rows.x) - n)
+            rows, warnings = replace(rows, groups=np.r_[copies, others]), [copies_warning(copies)]
+    elif (count := len(set(rows.groups[:n]))) < FEWEST_UNITS:
+        raise LupiError(
+            f"Only {count} of the groups have a row with a value of {rows.record.target.name!r}. "
+            f"Whole groups are left out in turn, so at least {FEWEST_UNITS} are needed."
+        )
+    return rows, warnings
+
+
+def _holdout(rows: Prepared, given: Any) -> tuple[Arrays, list[str]]:
+    encoded, n = TableEncoder(rows.record).holdout(given), len(rows.y)
+    new, training = {name: encoded[name] for name in ("x", "y")}, {"x": rows.x[:n], "y": rows.y}
+    index, doubts = fresh_rows(new, training, len(new["y"]), grouped=rows.groups is not None)
+    if rows.x[n:].size and overlap_with_training({"x": new["x"]}, {"x": rows.x[n:]})[0] > 0.05:
+        doubts.append(
+            "Rows of the holdout seem to be among the table's unlabelled rows. Their privileged "
+            "values were then trained on, which flatters the gain. Take them out of the table."
+        )
+    return {name: array[index] for name, array in new.items()}, doubts
+
+
+def _curves(
+    stacks: Stacks, entries: list[Entry], gain: Gain, target: TargetColumn
+) -> tuple[StackCurves, Worth]:
+    sizes, weights = np.array(CURVE) * stacks.sample.n / FOLDS, stacks.weights(entries)
+    baseline, recommended = (
+        np.array([stacks.contest(chosen).scores(size, deals=1).values for size in CURVE]) * weights
+        for chosen in ([], entries)
+    )
+    means = ((s.mean(axis=1) - math.log(target.scale)).tolist() for s in (baseline, recommended))
+    curves = StackCurves(tuple(sizes.tolist()), *map(tuple, means))
+    return curves, worth(sizes, baseline, stacks.sample.labelled, gain)
+
+
+def _exact(value: float | None) -> Estimate | None:
+    return None if value is None else Estimate(value, 0.0)

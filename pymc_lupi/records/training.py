@@ -1,0 +1,94 @@
+"""A table's stacks, with and without privileged information, and what the difference is worth."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+import xarray as xr
+
+from pymc_lupi.records.checks import StackCurves, Worth
+from pymc_lupi.records.estimate import SCHEMA, Estimate
+from pymc_lupi.records.gain import Gain, Placebo, Verdict, verdict_of
+from pymc_lupi.records.provenance import Provenance
+from pymc_lupi.records.strict_json import JsonRecord
+from pymc_lupi.records.table import TableRecord
+
+
+@dataclass(frozen=True)
+class StackMember(JsonRecord):
+    """One model in the recommended stack. The weights sum to 1."""
+
+    name: str
+    uses_privileged: bool
+    weight: float
+
+
+@dataclass(frozen=True)
+class TrainingRecord:
+    """Everything that a training found. What is None was not asked for, or is in ``absent``."""
+
+    table: TableRecord
+    classes: tuple[str | int | float | bool, ...] | None
+    n: int
+    n_unlabelled: int
+    method: str | None
+    """The leading PI method, whose members weigh most; None if no method could use the PI."""
+    members: tuple[StackMember, ...]
+    gain: Gain | None
+    placebo: Placebo | None
+    worth: Worth | None
+    learning_curve: StackCurves | None
+    rows_to_detect: int | None
+    delta_z: Estimate | None
+    transfer_evidence: Estimate | None
+    absent: dict[str, str]
+    """Why a field is None, by its name."""
+    notes: tuple[str, ...]
+    warnings: tuple[str, ...]
+    provenance: Provenance
+    baseline: xr.DataTree = field(compare=False, repr=False)
+    deployed: xr.DataTree = field(compare=False, repr=False)
+    recommended: xr.DataTree = field(compare=False, repr=False)
+    """Each stack's arrays."""
+
+    @property
+    def reliable(self) -> bool:
+        """Nothing is sampled, so there is no diagnostic to fail."""
+        return True
+
+    @property
+    def verdict(self) -> Verdict:
+        """What may be claimed. It does not choose the model."""
+        return verdict_of(self.gain, self.placebo)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The training as JSON."""
+        parts = {name: getattr(self, name) for name in _PARTS}
+        return {
+            "kind": "training",
+            "schema": SCHEMA,
+            "verdict": self.verdict,
+            "target": self.table.target.name,
+            "privileged": [column.name for column in self.table.privileged],
+            "n": self.n,
+            "n_unlabelled": self.n_unlabelled,
+            "method": self.method,
+            "members": [member.to_dict() for member in self.members],
+            **{name: part and part.to_dict() for name, part in parts.items()},
+            "rows_to_detect": self.rows_to_detect,
+            "certificates": None,
+            "absent": dict(self.absent),
+            "notes": list(self.notes),
+            "warnings": list(self.warnings),
+        }
+
+
+_PARTS = (
+    "gain",
+    "placebo",
+    "worth",
+    "learning_curve",
+    "delta_z",
+    "transfer_evidence",
+    "table",
+    "provenance",
+)

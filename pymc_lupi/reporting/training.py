@@ -1,0 +1,157 @@
+"""A training in words."""
+
+from pymc_lupi.formats import count, listed, number, percent
+from pymc_lupi.records.checks import Worth
+from pymc_lupi.records.training import TrainingRecord
+from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone
+from pymc_lupi.reporting.verdict import gain_section
+
+_MODELS = (
+    "The baseline is a stack of models that never see the privileged information (PI). The "
+    "recommended model adds to it models that are trained with the PI. Neither needs it to predict."
+)
+_SHIP = "Ship the recommended model"
+
+
+def summarise_training(record: TrainingRecord) -> Summary:
+    """What to ship, what the PI bought, and how it was used."""
+    headline, tone, advice = _conclusion(record)
+    rows = count(record.n, "labelled row")
+    rows += f", and {record.n_unlabelled:,} with only the PI" * bool(record.n_unlabelled)
+    about = (
+        Fact("Target", f"{record.table.target.name} ({rows})"),
+        Fact("Privileged", _privileged(record, most=40)),
+        Fact("Models", _MODELS),
+    )
+    absences = [record.absent["placebo"]] if "placebo" in record.absent else []
+    gains = {"Recommended": record.gain, "Placebo": record.placebo}
+    sections = [
+        gain_section(gains, record.placebo, absences) if record.method else None,
+        _worth_section(record) if record.method and record.gain else None,
+        _members(record),
+        _use(record),
+        Section("How the table was read", notes=record.table.sentences()),
+    ]
+    title = "What did the privileged information buy?"
+    return Summary(
+        title, headline, tone, advice, about, (*filter(None, sections),), record.warnings
+    )
+
+
+def _privileged(record: TrainingRecord, most: int = 3) -> str:
+    return listed([column.name for column in record.table.privileged], most=most)
+
+
+def _conclusion(record: TrainingRecord) -> tuple[str, Tone, str]:
+    if record.method is None:
+        headline = "Ship the baseline: no method can gain from this privileged information."
+        return headline, "neutral", " ".join(record.notes)
+    match record.verdict:
+        case "not_measured":
+            return f"{_SHIP}. Its gain was not measured.", "neutral", record.absent["gain"]
+        case "deploy_lupi":
+            headline = f"{_SHIP}: training with privileged information beat the baseline."
+            return headline, "good", _worth_in_words(record, record.worth) if record.worth else ""
+        case "deploy_never":
+            return (
+                "Training with privileged information made predictions worse on unseen rows.",
+                "bad",
+                "The recommended model is still the stack of everything. To do without the "
+                "privileged information, use the baseline (.baseline, or --use baseline).",
+            )
+    advice = f"{_SHIP} all the same: it holds the baseline, and gives little weight to what fails."
+    if record.gain and record.gain.lower > 0:
+        return "No detectable gain: a placebo does about as well.", "neutral", advice
+    return (
+        "No detectable gain from the privileged information.",
+        "neutral",
+        f"{advice} {_detection(record)}".strip(),
+    )
+
+
+def _detection(record: TrainingRecord) -> str:
+    if not (record.gain and record.rows_to_detect):
+        return ""
+    size = (
+        "A gain of the estimated size"
+        if record.gain.value > 0
+        else "Even a gain at the top of the interval"
+    )
+    rows = count(_rounded(record.rows_to_detect), "unseen labelled row")
+    return f"{size} would take about {rows} to detect four times in five."
+
+
+def _worth_in_words(record: TrainingRecord, worth: Worth) -> str:
+    own = f"{count(record.n, 'labelled row')} and your {_privileged(record)}"
+    lower, upper = (
+        None if rows is None else f"{_rounded(rows):,}" for rows in (worth.lower, worth.upper)
+    )
+    if worth.rows is None:
+        least = f" It would take at least {lower} (95% interval)." if lower else ""
+        return (
+            f"{own} did better than the baseline's learning curve promises for any number of "
+            f"labelled rows.{least}"
+        )
+    ends = f"{lower} to {upper}" if upper else f"{lower} or more"
+    return (
+        f"{own} did as well as about {count(_rounded(worth.rows), 'labelled row')} alone (95% "
+        f"interval: {ends})."
+    )
+
+
+def _rounded(rows: int) -> int:
+    return round(rows, min(0, 2 - len(str(rows))))
+
+
+def _worth_section(record: TrainingRecord) -> Section:
+    title, curve = ("Worth", "how many labelled rows would do as well?"), record.learning_curve
+    if record.worth is None or curve is None:
+        return Section(*title, f"Not computed. {record.absent.get('worth', '')}")
+    rows = tuple(
+        (f"{size:,.0f}", number(baseline, decimals=3), number(recommended, decimals=3))
+        for size, baseline, recommended in zip(
+            curve.rows, curve.baseline, curve.recommended, strict=True
+        )
+    )
+    note = (
+        "The log score per unseen row, when fewer of the labels are used; higher is better. The "
+        "worth extends the baseline's curve, so it is rough."
+    )
+    table = TextTable(("Labelled rows", "Baseline", "Recommended"), rows)
+    return Section(*title, _worth_in_words(record, record.worth), table=table, notes=(note,))
+
+
+def _members(record: TrainingRecord) -> Section:
+    members = sorted(record.members, key=lambda member: -member.weight)
+    share = sum(member.weight for member in members if member.uses_privileged)
+    answer = (
+        f"Those trained with the PI have {percent(min(share, 1))} of it." if record.method else ""
+    )
+    rows = tuple((m.name, "yes" if m.uses_privileged else "no", percent(m.weight)) for m in members)
+    table = TextTable(("Member", "Trained with PI", "Weight"), rows)
+    return Section("Members", "which models carry the weight?", answer, table=table)
+
+
+def _use(record: TrainingRecord) -> Section | None:
+    if record.method is None:
+        return None
+    evidences = (
+        ("ΔZ", record.delta_z, "potential on the training rows, in nats, which is not gain"),
+        (
+            "Transfer evidence",
+            record.transfer_evidence,
+            "for what the unlabelled rows taught, in nats; above 1 is a good sign",
+        ),
+    )
+    facts = tuple(
+        Fact(name, number(x.value, decimals=1, signed=True), words)
+        for name, x, words in evidences
+        if x
+    )
+    return Section(
+        "Use",
+        "how was the PI used?",
+        f"The leading method is {record.method}.",
+        facts,
+        notes=record.notes,
+    )

@@ -1,0 +1,231 @@
+"""``train`` on simulated tables, judged on fresh rows from the same source."""
+
+import json
+import pickle
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import stats
+
+import pymc_lupi as lupi
+from tests.cases import table_cases as cases
+from tests.cases.table_cases import train, true_gain
+
+ROWS, NEW = cases.surrogate(1, 60, 600), cases.surrogate(2, 3000)
+
+
+@pytest.fixture(scope="module")
+def result():
+    return train(ROWS, placebo=True)
+
+
+def test_a_surrogate_gains_what_is_reported(result):
+    assert (result.n, result.n_unlabelled, result.method) == (60, 600, "surrogate")
+    assert result.verdict == "deploy_lupi"
+    assert result.gain.lower < true_gain(result, NEW) < result.gain.upper
+    assert result.placebo.lower < 0 < result.placebo.upper < result.gain.lower
+    assert result.transfer_evidence.value > 1
+    assert result.worth.lower > 60
+    assert sum(member.weight for member in result.members) == pytest.approx(1)
+    assert sum(member.weight for member in result.members if member.uses_privileged) > 0.7
+
+
+def test_it_comes_near_the_best_possible_score_and_its_intervals_cover(result):
+    best = stats.norm.logpdf(NEW["y"], cases.signal(NEW), 0.5**0.5).mean()
+    assert best - 0.15 < result.recommended.log_score(NEW).mean() < best
+    predicted = result.predict(NEW[cases.FEATURES])
+    assert 0.92 < NEW["y"].between(predicted["lower"], predicted["upper"]).mean() < 0.99
+
+
+@pytest.mark.parametrize("name", ["baseline", "deployed", "recommended"])
+def test_a_density_integrates_to_one_and_has_the_predicted_mean(result, name):
+    y, predictor = np.linspace(-150, 150, 30_001), getattr(result, name)
+    rows = NEW.iloc[[0] * len(y)].assign(y=y)
+    density = np.exp(predictor.log_score(rows))
+    assert np.trapezoid(density, y) == pytest.approx(1, abs=1e-4)
+    mean = predictor.predict(rows[:1])["mean"].item()
+    assert np.trapezoid(density * y, y) == pytest.approx(mean, abs=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["binary", "count", "classes"])
+def test_every_kind_of_target_gains_on_a_holdout(kind):
+    new = cases.surrogate(2, 1500, kind=kind)
+    found = train(cases.surrogate(1, 60, 600, kind), holdout=new, kind=kind)
+    assert found.verdict == "deploy_lupi"
+    assert found.gain.method == "holdout"
+    assert found.gain.value == pytest.approx(true_gain(found, new))
+
+
+@pytest.mark.parametrize("method", ["finer", "precision"])
+def test_the_table_picks_its_method_and_gains_on_average(method):
+    make, gains = getattr(cases, method), []
+    for seed in range(6):
+        found = train(make(seed, 50), assess=False)
+        gains.append(true_gain(found, make(100, 3000)))
+        assert not [warning for warning in found.warnings if "leak" in warning]
+    assert found.method == method
+    assert np.mean(gains) > 0
+
+
+def test_censored_rows_correct_the_excess_of_early_deaths():
+    (rows, _), (new, chance) = cases.survival(1, 600), cases.survival(2, 2000)
+    found = train(rows, event="died", assess=False)
+    errors = [(p.predict(new)[1] - chance).mean() for p in (found.recommended, found.baseline)]
+    assert found.method == "finer"
+    assert abs(errors[0]) < 0.04 < errors[1]
+
+
+def test_drift_is_reported_and_does_not_shift_predictions():
+    found = train(ROWS.assign(lab=ROWS["lab"] + ROWS["y"].isna()), assess=False)
+    assert "lower in the labelled rows" in found.warnings[0]
+    assert abs((found.predict(NEW)["mean"] - NEW["y"]).mean()) < 0.25
+
+
+def test_rows_that_the_pi_selected_are_corrected_only_on_request():
+    rows = cases.surrogate(1, 600)
+    rows["y"] = rows["y"].where(rows["lab"] > 0.5)
+    plain, corrected = train(rows, assess=False), train(rows, labelled="by_privileged")
+    biases = [(each.predict(NEW)["mean"] - NEW["y"]).mean() for each in (corrected, plain)]
+    assert abs(biases[0]) < 0.2 < biases[1]
+    assert "by_privileged" in plain.warnings[-1]
+    assert corrected.gain is None
+    assert "cannot see the gain" in corrected.absent["gain"]
+
+
+def test_the_labelled_rows_need_not_have_the_surrogate():
+    found = train(ROWS.assign(lab=ROWS["lab"].where(ROWS["y"].isna())), assess=False)
+    assert true_gain(found, NEW) > 0.1
+    assert not [note for note in found.notes if "standard deviations" in note]
+
+
+def test_repeated_measures_gain_nothing_from_their_own_group_s_pi():
+    """Each unit's features name it, and its level is noise that only its own PI shows."""
+    rng, unit = np.random.default_rng(1), np.tile(np.arange(60), 8)
+    lab = rng.normal(size=60)[unit] + rng.normal(size=480) / 10
+    y = np.where(np.arange(480) < 60, lab + rng.normal(size=480) / 10, np.nan)
+    rows = cases.features(rng, 60).iloc[unit].assign(lab=lab, y=y, unit=unit)
+    assert train(rows, ignore="unit").gain.lower > 0.2
+    assert train(rows, groups="unit").gain.lower < 0
+
+
+def test_useless_pi_costs_little_and_says_what_would_detect_a_gain():
+    found = train(ROWS.assign(lab=np.random.default_rng(5).normal(size=len(ROWS))))
+    assert found.verdict == "no_detectable_gain"
+    assert true_gain(found, NEW) > -0.03
+    assert f"{found.rows_to_detect}"[:1] in str(found).split("would take about ")[1][:2]
+
+
+def test_where_no_method_can_gain_the_baseline_is_given_with_the_reason():
+    found = train(ROWS, features=[])
+    assert found.method is None
+    assert "there is no feature" in str(found)
+    pd.testing.assert_frame_equal(found.predict(NEW), found.baseline.predict(NEW))
+
+
+def test_more_columns_than_rows():
+    rows = pd.DataFrame(np.random.default_rng(1).normal(size=(2030, 80))).add_prefix("x")
+    rows = rows.assign(y=2 * rows["x0"] + rows.pop("x78"), lab=rows.pop("x79"))
+    found = train(rows[:30], assess=False)
+    assert (found.predict(rows[30:])["mean"] - rows["y"][30:].to_numpy()).std() < 1.4
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "cause"),
+    [
+        (cases.surrogate(1, 5, 100), {}, "too few rows: 5 with a value of 'y'"),
+        (ROWS.assign(y=np.where(ROWS["y"].isna(), None, "yes")), {}, "every row has 'yes'"),
+        (ROWS.assign(died=2), {"event": "died"}, "Row 1, column 'died': the event must be 1"),
+        (ROWS.assign(died=0), {"event": "died"}, "never 1"),
+        (ROWS.assign(lab=np.nan), {}, "No row has a value of lab"),
+        (ROWS, {"labelled": "sometimes"}, "labelled must be"),
+        (NEW, {"labelled": "by_privileged"}, "every row with privileged values has one"),
+        (ROWS, {"methods": "finer"}, "finer cannot be used: it takes a target of the kind binary"),
+        (ROWS, {"methods": "tram"}, "tram needs SMC"),
+        (ROWS, {"holdout": ROWS[:60]}, "The holdout is the training data"),
+        (ROWS, {"assess": False, "placebo": True}, "measures no gain"),
+        (ROWS.assign(site=np.arange(660) % 3), {"groups": "site"}, "Only 3 of the groups"),
+    ],
+)
+def test_bad_input_names_its_cause(rows, options, cause):
+    with pytest.raises(lupi.LupiError, match=cause):
+        train(rows, **options)
+
+
+def test_a_prediction_far_outside_the_training_range_warns(result):
+    with pytest.warns(UserWarning, match="Column dose is far outside the training range"):
+        result.predict(NEW[:3].assign(dose=1000))
+
+
+def test_one_seed_gives_one_result_wherever_it_runs(result, tmp_path):
+    with ThreadPoolExecutor(2) as executor:
+        first = train(ROWS, placebo=True, executor=executor, cores=None, checkpoint=tmp_path)
+    resumed = train(ROWS, placebo=True, checkpoint=tmp_path)
+    assert first.to_dict() == resumed.to_dict() == result.to_dict()
+    with pytest.raises(lupi.LupiError, match="checkpoint"):
+        train(ROWS[1:], placebo=True, checkpoint=tmp_path)
+
+
+def test_a_file_and_a_pickle_keep_every_number(result, tmp_path):
+    result.save(tmp_path / "run.nc")
+    for copy in (lupi.load(tmp_path / "run.nc"), pickle.loads(pickle.dumps(result))):
+        assert json.dumps(copy.to_dict(), allow_nan=False) == json.dumps(result.to_dict())
+        assert str(copy) == str(result)
+        for name in ("baseline", "deployed", "recommended"):
+            expected = getattr(result, name).predict(NEW)
+            pd.testing.assert_frame_equal(getattr(copy, name).predict(NEW), expected)
+        with pytest.raises(lupi.LupiError, match="holds no rows"):
+            _ = copy.pair
+
+
+def test_a_saved_predictor_holds_no_row(result, tmp_path):
+    result.recommended.save(tmp_path / "model.nc")
+    tree = xr.load_datatree(tmp_path / "model.nc")
+    stored = np.concatenate([a.values.ravel() for node in tree.subtree for a in node.ds.values()])
+    text = tree.attrs["record"] + repr(pickle.dumps(result.recommended))
+    for name in ("lab", "y", "age"):
+        values = ROWS[name].dropna().to_numpy()
+        for form in (values, stats.zscore(values)):
+            assert not np.isin(form.round(9), stored.round(9)).any()
+            assert not [value for value in form if f"{value:.12f}"[:11] in text]
+            assert not [v for v in form if v.tobytes() in pickle.dumps(result.recommended)]
+
+
+def test_training_and_predicting_import_no_pymc(tmp_path):
+    ROWS.to_csv(tmp_path / "rows.csv", index=False)
+    start = "import sys, pymc_lupi as lupi\n"
+    programs = (
+        "result = lupi.train('rows.csv', target='y', privileged='lab', cores=1, assess=False)\n"
+        "print(result); result.recommended.save('model.nc')\n",
+        "lupi.load('model.nc').predict('rows.csv')\nassert 'sklearn' not in sys.modules\n",
+    )
+    end = "assert not {'pymc', 'pytensor', 'numba'} & set(sys.modules)"
+    for program in programs:
+        subprocess.run([sys.executable, "-c", start + program + end], cwd=tmp_path, check=True)
+
+
+def test_the_report_shows_the_members_and_the_curve(result, tmp_path):
+    page = lupi.report(result, tmp_path / "report.html").read_text(encoding="utf-8")
+    assert page.count("<svg") + page.count("<img") >= 3
+    assert all(words in page for words in ("60 labelled rows and your lab", "robust ridge"))
+    assert "beat the baseline" in result._repr_html_()
+
+
+def test_compare_points_to_train():
+    for rows, reason in ((ROWS, "600 of the rows"), (cases.finer(1, 60), "threshold of lab")):
+        warnings = lupi.from_table(rows, target="y", privileged="lab").table.warnings
+        assert any(reason in warning and "pymc-lupi train" in warning for warning in warnings)
+
+
+def test_screening_finds_the_surrogate_among_candidates():
+    rows = ROWS.assign(junk=np.random.default_rng(5).normal(size=len(ROWS)))
+    found = lupi.screen(
+        rows, target="y", privileged=["junk", "lab"], methods="surrogate", **cases.QUIET
+    ).to_dict()
+    advice = {candidate["name"]: candidate["advice"] for candidate in found["candidates"]}
+    assert advice == {"lab": "collect_for_training", "junk": "no_detectable_gain"}
+    assert found["by_gain"] == ["lab", "junk"]
