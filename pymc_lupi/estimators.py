@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.utils import check_random_state
+from sklearn.utils import assert_all_finite, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import (
     check_array,
@@ -211,6 +211,7 @@ class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
         values = _target(self, y)
         known, codes = ~pd.isna(values), np.full(len(values), np.nan)
         labels = values[known] if known.all() else np.array(values[known].tolist())
+        assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
         self.classes_, codes[known] = np.unique(labels, return_inverse=True)
         if len(self.classes_) == 1:

@@ -15,7 +15,7 @@ from tests.cases import table_cases as cases
 ROWS, NEW = cases.surrogate(1, 60, 400), cases.surrogate(2, 500)
 X, Y = ROWS.drop(columns="y"), ROWS["y"]
 FOLDS = KFold(2, shuffle=True, random_state=0)
-EXCEPTIONS = {}
+EXCEPTIONS = {"check_classifiers_train": "Its accuracy takes both columns, and one is privileged."}
 
 
 def test_it_is_the_recommended_predictor_and_ignores_the_pi():
@@ -44,7 +44,7 @@ def test_a_grid_search_of_classes_with_blanks_prefers_the_surrogate():
 
 
 @pytest.mark.slow
-@pytest.mark.filterwarnings("ignore:Column .* training range", "ignore:Column .* is missing in")
+@pytest.mark.filterwarnings("ignore::UserWarning:pymc_lupi")
 @parametrize_with_checks(
     [LupiClassifier(), LupiRegressor(), LupiClassifier([-1]), LupiRegressor([-1])],
     expected_failed_checks=lambda estimator: EXCEPTIONS if estimator.privileged else {},

@@ -73,13 +73,13 @@ class TableEncoder:
 
 
 def with_limits(record: TableRecord, x: np.ndarray) -> TableRecord:
-    """The record, knowing the features' range with half its width again on each side.
+    """The record, knowing the features' range with its width again on each side.
 
     Whole standard deviations give no row's value away.
     """
     features = []
     for column, values in _first_columns(record.features, x):
-        margin = np.ptp(values) / 2
+        margin = np.ptp(values)
         limits = float(np.floor(values.min() - margin)), float(np.ceil(values.max() + margin))
         features.append(replace(column, limits=limits) if column.kind == "number" else column)
     return replace(record, features=tuple(features))
@@ -87,10 +87,8 @@ def with_limits(record: TableRecord, x: np.ndarray) -> TableRecord:
 
 def _far_outside(features: tuple[Column, ...], x: np.ndarray) -> Iterator[str]:
     for column, values in _first_columns(features, x):
-        if (
-            column.limits
-            and (far := (values < column.limits[0]) | (values > column.limits[1])).any()
-        ):
+        lowest, highest = column.limits or (-np.inf, np.inf)
+        if (far := (values < lowest) | (values > highest)).any():
             example = column.center[0] + column.scale * values[far][0]
             yield (
                 f"Column {column.name} is far outside the training range in {far.sum()} of the "

@@ -1,4 +1,4 @@
-"""A held-out row, and the unlabelled rows of its group, teach nothing to the stack that scores it."""
+"""A held-out row, and the unlabelled rows of its group, teach nothing to its own stack."""
 
 from dataclasses import replace
 
