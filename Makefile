@@ -8,7 +8,7 @@ PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
 .PHONY: demo test test-all test-lowest lint docs benchmarks
 
 demo: .venv/with-examples
-	$(BIN)/python examples/diabetes.py
+	$(BIN)/python examples/flights.py
 
 test: .venv/with-dev
 	$(PYTEST) -m "not slow"
@@ -35,6 +35,8 @@ docs: .venv/with-docs
 
 benchmarks: .venv/with-benchmarks
 	$(BIN)/python -m benchmarks.evidence
+	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.gains
 
 .venv/with-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable ".[$*]"

@@ -9,12 +9,11 @@ import warnings
 
 import numpy as np
 import pandas as pd
-from scipy import special, stats
-from sklearn.base import clone
+from scipy import stats
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_predict
+from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 import pymc_lupi as lupi
@@ -71,22 +70,35 @@ def boosting(frame, task):
     return scorer(task, model.fit(x, y).predict, y - cross_val_predict(model, x, y, cv=3))
 
 
+def logistic(x, p):
+    """A logistic regression on soft labels, with the penalty that does best in three folds."""
+
+    def fit(rows, penalty):
+        twice, labels = np.r_[x[rows], x[rows]], np.repeat([1, 0], rows.sum())
+        return LogisticRegression(C=1 / penalty).fit(twice, labels, np.r_[p[rows], 1 - p[rows]])
+
+    def loss(penalty):
+        scores, folds = np.empty(len(p)), stats.rankdata(p, "ordinal") % 3
+        for fold in range(3):
+            scores[folds == fold] = fit(folds != fold, penalty).decision_function(x[folds == fold])
+        return (np.logaddexp(0, scores) - p * scores).sum()
+
+    return fit(np.ones(len(p), dtype=bool), min(PENALTIES, key=loss))
+
+
 def distillation(frame, task):
     """Generalised distillation (Lopez-Paz and others, 2016), with linear models.
 
     A teacher reads x and the PI. The student imitates it on every row, with or without a target,
-    and gives half of a labelled row's weight to its label. Both take the teacher's penalty.
+    and gives half of a labelled row's weight to its label. Each one's penalty is cross-validated.
     """
     scaler = StandardScaler().fit(frame[task.features].to_numpy())
     x, y = scaler.transform(frame[task.features].to_numpy()), frame[task.target].to_numpy()
     both, known = np.c_[x, StandardScaler().fit_transform(frame[task.privileged])], ~np.isnan(y)
     if task.kind == "binary":
-        grid, folds = {"C": 1 / PENALTIES}, StratifiedKFold(3)
-        search = GridSearchCV(LogisticRegression(), grid, scoring="neg_log_loss", cv=folds)
-        teacher = search.fit(both[known], y[known]).best_estimator_
-        soft = special.expit(teacher.decision_function(both))
+        soft = logistic(both[known], y[known]).predict_proba(both)[:, 1]
         soft[known] = (soft[known] + y[known]) / 2
-        student = clone(teacher).fit(np.r_[x, x], np.repeat([1, 0], len(x)), np.r_[soft, 1 - soft])
+        student = logistic(x, soft)
         return scorer(task, lambda new: student.predict_proba(scaler.transform(new))[:, 1], None)
 
     def fit(train):

@@ -7,6 +7,7 @@ import numpy as np
 
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.learners.pair import Pair
+from pymc_lupi.learners.stacking.baseline import ROBUST
 from pymc_lupi.learners.stacking.member import Form, Trained, design, noise_variance
 from pymc_lupi.learners.stacking.precisions import NoiseColumns, fit_weighted, wide
 from pymc_lupi.learners.stacking.sample import Deals, Sample, Subset
@@ -60,7 +61,7 @@ class Precision(Trainable):
         member = _Weighted(
             "weighted by precision", sample.x[:n], columns(z), sample.y, deals.first(n)
         )
-        return Plan([member], partial(_findings, member, columns), WEAK)
+        return Plan([member], partial(_findings, member, columns), WEAK, twin=ROBUST)
 
     def placebo(self, sample: Sample, rng: np.random.Generator) -> Sample:
         return sample.shuffled(rng, np.arange(len(sample.x)) < sample.n)

@@ -79,17 +79,14 @@ class Stacks:
 
         Rows that the PI selected would judge the members wrongly, so then only the entries count.
         """
-        sides = [(entry.fits, entry.plan.odds) for entry in entries]
-        if not (entries and (alone or self.sample.by_privileged)):
-            sides.insert(0, (self.plain, 1.0))
-        members = [each for fits, _ in sides for each in fits]
-        prior = np.array(
-            [odds * f.promise / sum(g.promise for g in fits) for fits, odds in sides for f in fits]
-        )
-        prior /= prior.sum()
-        return Contest(
-            self.sample, self.deals.first(self.sample.n), members, prior, self.weights(entries)
-        )
+        plain = [] if entries and (alone or self.sample.by_privileged) else self.plain
+        odds = _shared_out(1.0, plain)
+        for entry in entries:
+            odds |= _shared_out(entry.plan.odds, entry.fits)
+            for twin in (fits for fits in plain if fits.name == entry.plan.twin):
+                odds[twin] -= entry.plan.odds
+        prior, deals = np.array([*odds.values()]), self.deals.first(self.sample.n)
+        return Contest(self.sample, deals, [*odds], prior / prior.sum(), self.weights(entries))
 
     def stack(self, entries: Sequence[Entry] = (), *, alone: bool = False) -> Stack:
         """What is shipped."""
@@ -123,3 +120,7 @@ class Stacks:
             return paired_gain(model, rival, replace(design, method="holdout", units=units))
         weights = self.weights(entries)
         return paired_gain(model.weighted(weights), rival.weighted(weights), design)
+
+
+def _shared_out(odds: float, members: Sequence[Fits]) -> dict[Fits, float]:
+    return {fits: odds * fits.promise / sum(f.promise for f in members) for fits in members}

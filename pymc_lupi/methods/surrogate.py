@@ -72,6 +72,9 @@ class _Regression:
             weights = np.vstack([weights, first.noise])
             covariance[0, 0, 0] += noise
         form = Form(LINKS[self.family], weights, covariance, first.trees)
+        if self.with_z and self.family != "number" and not stage.one_cohort:
+            levels = [inputs.expected_outcome(stage.x, train, form.link, fit.mean) for fit in fits]
+            form = form.levelled(first.columns[train], np.array(levels))
         return Trained(form.at(first.columns[~train])[None], lambda _: form, noise)
 
     def _noise(self, fit: Posterior, inputs: Inputs, train: np.ndarray, lost: float) -> float:

@@ -38,6 +38,9 @@ class Plan:
     odds: float
     weights: np.ndarray | None = None
     """How many rows each labelled row stands for, if they are no plain sample."""
+    twin: str | None = None
+    """The baseline's member that these equal if the PI is useless. The odds come out of its own,
+    or the stack would gain by holding that member twice."""
 
 
 class Trainable(Method):

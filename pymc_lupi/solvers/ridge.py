@@ -17,7 +17,7 @@ from pymc_lupi.solvers.laplace import Posterior, diagonal, laplace, weighted_gra
 NOISE_SHAPE, NOISE_RATE = 0.5, 0.05
 """The inverse gamma prior of a standardised number's noise variance."""
 INTERCEPT_SD = {"number": 10.0, "binary": 2.5, "count": 10.0}
-DISPERSIONS = (0.02, 0.15, 0.6, 2.5)
+DISPERSIONS = (0.02, 0.15, 0.6, 2.5, 10.0, 40.0)
 """The equally likely values of φ, where a count's variance is μ + φμ²."""
 
 

@@ -235,3 +235,13 @@ def test_screening_finds_the_surrogate_among_candidates():
     advice = {candidate["name"]: candidate["advice"] for candidate in found["candidates"]}
     assert advice == {"lab": "collect_for_training", "junk": "no_detectable_gain"}
     assert found["by_gain"] == ["lab", "junk"]
+
+
+@pytest.mark.parametrize(("kind", "unit"), [("binary", 1), ("count", 30)])
+def test_a_rare_yes_or_no_surrogate_gives_the_target_s_own_average(kind, unit):
+    """A Gaussian in its place would pull a probability towards one half."""
+    rows = cases.features(np.random.default_rng(1), 1000).assign(lab=1 * (np.arange(1000) % 10 < 1))
+    y = unit * rows["lab"]
+    predicted = train(rows.assign(y=y[:40]), kind=kind, assess=False).deployed.predict(rows)
+    # Laplace's rule of succession, 5 in 42, is itself 19% above the share.
+    assert predicted["mean" if kind == "count" else 1].mean() == pytest.approx(y.mean(), rel=0.3)

@@ -21,6 +21,7 @@ from pymc_lupi.solvers.laplace import Posterior
 from pymc_lupi.solvers.ridge import HALF_CAUCHY, OFF, SWITCHABLE, Scales, fit_ridge
 from pymc_lupi.solvers.student import fit_robust
 
+ROBUST = "robust ridge"
 _LOSSES: dict[str, Loss] = {"number": "squared_error", "count": "poisson", "binary": "log_loss"}
 _LEADERS = 3
 
@@ -36,7 +37,7 @@ def baseline_members(sample: Sample, deals: Deals, seed: int) -> list[Member]:
     if width > _LEADERS:
         members.append(Linear("ridge with one large weight", *rows, _with_leader))
     if sample.kind == "number":
-        members.append(Linear("robust ridge", *rows, _robust))
+        members.append(Linear(ROBUST, *rows, _robust))
     return [*members, Boosting("boosting", *rows, seed)] if width else members
 
 

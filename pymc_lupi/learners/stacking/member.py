@@ -1,11 +1,11 @@
 """One model in a stack, and the plain form in which every such model is kept."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Protocol
 
 import numpy as np
-from scipy import special
+from scipy import optimize, special
 
 from pymc_lupi.learners.stacking.sample import Subset
 from pymc_lupi.solvers.boosting import Trees
@@ -39,8 +39,26 @@ class Form:
         """The prediction, given the columns that the weights multiply."""
         if self.covariance is None:
             return respond(self.link, columns @ self.weights.T)
-        variance = np.stack([((columns @ c) * columns).sum(axis=1) for c in self.covariance], 1)
-        return respond(self.link, columns @ self.weights.T, np.maximum(variance, 0))
+        return respond(self.link, columns @ self.weights.T, _variance(columns, self.covariance))
+
+    def levelled(self, columns: np.ndarray, means: np.ndarray) -> "Form":
+        """A log or logit form, shifted so that each output has that mean over these rows."""
+        scores, weights = columns @ self.weights.T, self.weights.copy()
+        if self.covariance is None:
+            weights[:, 0] += np.log(means * len(scores)) - special.logsumexp(scores, axis=0)
+            return replace(self, weights=weights)
+        widths = np.sqrt(1 + np.pi * _variance(columns, self.covariance) / 8)
+
+        def excess(shift: float, k: int) -> float:
+            return special.expit((scores[:, k] + shift) / widths[:, k]).mean() - means[k]
+
+        reach = np.abs(scores).max() + 40 * widths.max()
+        weights[:, 0] += [optimize.brentq(excess, -reach, reach, (k,)) for k in range(len(means))]
+        return replace(self, weights=weights)
+
+
+def _variance(columns: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    return np.stack([((columns @ c) * columns).sum(axis=1) for c in covariances], 1).clip(min=0)
 
 
 def design(x: np.ndarray, trees: tuple[Trees, ...]) -> np.ndarray:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
+from pymc_lupi.learners.stacking.member import Link, design
 from pymc_lupi.solvers.ridge import OFF, SWITCHABLE, Block, Scales
 
 OWN_SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
@@ -46,6 +47,20 @@ class Inputs:
         """The regression's columns and their priors. Without z, its weights are left out."""
         own = [(self.z[rows], OWN_SCALES)] if with_z else []
         return [(x[rows], SWITCHABLE), *own, (self.expected[rows], EXPECTED_SCALES)]
+
+    def expected_outcome(
+        self, x: np.ndarray, rows: np.ndarray, link: Link, weights: np.ndarray
+    ) -> float:
+        """A regression's mean outcome on these rows, had their z been as high as expected.
+
+        Averaging over a Gaussian z misses it badly where z is skewed or has two values.
+        """
+        scores = design(np.hstack([block for block, _ in self.blocks(x, rows)]), ()) @ weights
+        fitted, miss = (np.exp if link == "log" else expit)(scores), (self.z - self.expected)[rows]
+        gap, mean = miss.mean(axis=0), (fitted.sum() + 0.5) / (len(fitted) + 1)
+        slopes = np.linalg.solve(self.covariance, fitted @ (miss - gap) / len(miss))
+        most = 2 * mean if link == "log" else (1 + mean) / 2
+        return float(np.clip(mean - slopes @ gap, mean / 2, most))
 
 
 def _belief_in_drift(
