@@ -75,7 +75,7 @@ def logistic(x, p):
 
     def fit(rows, penalty):
         twice, labels = np.r_[x[rows], x[rows]], np.repeat([1, 0], rows.sum())
-        return LogisticRegression(C=1 / penalty).fit(twice, labels, np.r_[p[rows], 1 - p[rows]])
+        return LogisticRegression().fit(twice, labels, np.r_[p[rows], 1 - p[rows]] / penalty)
 
     def loss(penalty):
         scores, folds = np.empty(len(p)), stats.rankdata(p, "ordinal") % 3

@@ -26,9 +26,10 @@ def fresh_rows(
     if shared > 0:
         index = index[~seen]
         effect = "so they are not scored" if seen.any() else "which biases the gain"
+        share = f"About {math.ceil(100 * shared - 1e-9)}%" if shared >= 0.01 else "Under 1%"
         warnings.append(
-            f"About {math.ceil(100 * shared - 1e-9)}% of the holdout's rows are training rows too, "
-            f"{effect}, and its interval is not guaranteed. Take them out."
+            f"{share} of the holdout's rows are training rows too, {effect}, and its interval is "
+            "not guaranteed. Take them out."
         )
     copies = label_copies(as_columns([array[index] for array in rows.values()], len(index)))
     if copies is not None:
