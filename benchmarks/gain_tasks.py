@@ -112,7 +112,7 @@ def arrival_delay():
     rows = rows.assign(
         planned=rows.hour + rows.minute / 60,
         date=rows.month * 100 + rows.day,
-        weekday=pd.to_datetime(rows[["year", "month", "day"]]).dt.weekday,
+        weekday=pd.to_datetime(rows[["year", "month", "day"]]).dt.day_of_week,
         wind_speed=rows.wind_speed.clip(upper=45),
         precip=np.sqrt(rows.precip),
         carrier=rows.carrier.where(

@@ -1,4 +1,4 @@
-"""The two worked examples, run as scripts."""
+"""The worked examples, run as scripts."""
 
 import runpy
 import sys
@@ -13,6 +13,16 @@ def run(name, folder, monkeypatch):
     monkeypatch.setattr(sys, "argv", [name, "--out", str(folder)])
     monkeypatch.setenv("LOKY_MAX_CPU_COUNT", "1")
     return runpy.run_path(str(EXAMPLES / name), run_name="__main__")
+
+
+@pytest.mark.slow
+def test_departure_delays_improve_a_forecast_of_arrival(tmp_path, monkeypatch, capsys):
+    script = run("flights.py", tmp_path, monkeypatch)
+    result, analysis, printed = script["result"], script["analysis"], capsys.readouterr().out
+    assert (result.verdict, analysis.verdict) == ("deploy_lupi", "deploy_lupi")
+    assert analysis.delta_z.value == pytest.approx(result.delta_z.value, abs=0.5)
+    assert "hidden on purpose" in printed
+    assert Path(printed.splitlines()[-1].removeprefix("Report: ")).exists()
 
 
 def test_blood_tests_have_potential_but_no_gain(tmp_path, monkeypatch, capsys):

@@ -68,13 +68,14 @@ def test_a_bound_that_does_not_is_certified(result):
     assert "Certified" in str(same)
 
 
-@pytest.mark.parametrize("shared", [0, 1, 40])
-def test_training_rows_in_a_holdout_are_not_scored_and_end_the_guarantee(result, shared):
+@pytest.mark.parametrize(("shared", "said"), [(0, []), (1, ["Under 1%"]), (40, ["About 17%"])])
+def test_training_rows_in_a_holdout_are_not_scored_and_end_the_guarantee(result, shared, said):
     new, fits = linear_rows(1, rows=200), {"never": result.never, "always": result.always}
     mixed = {name: np.concatenate([ROWS[name][:shared], new[name]]) for name in new}
-    gain, clean = (compare(**fits, loss=LOSS, holdout=rows).gain for rows in (mixed, new))
-    assert gain.guaranteed == (not shared)
-    assert (gain.rows, gain.value) == (200, clean.value)
+    found, clean = (compare(**fits, loss=LOSS, holdout=rows) for rows in (mixed, new))
+    assert found.gain.guaranteed == (not shared)
+    assert (found.gain.rows, found.gain.value) == (200, clean.gain.value)
+    assert [w.partition(" of ")[0] for w in found.warnings if "training rows too" in w] == said
 
 
 def test_copies_within_a_holdout_count_once(result):
