@@ -43,7 +43,7 @@ def _as_value_errors() -> Iterator[None]:
 class _Scored:
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """Accuracy or R², on the rows that have a target."""
-        values = column_or_1d(y)
+        values = column_or_1d(_with_blanks(y))
         known = ~pd.isna(values)
         parent: Any = super()
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
@@ -179,7 +179,7 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
 
     def fit(self, X: Any, y: Any) -> Self:
         """Train on every column of ``X``."""
-        values = pd.Series(_target(self, y)).astype("Float64").to_numpy(float, na_value=np.nan)
+        values = pd.to_numeric(pd.Series(_target(self, y))).to_numpy(float, na_value=np.nan)
         return self._train(X, values, "number")
 
     def predict(self, X: Any) -> np.ndarray:
@@ -234,4 +234,9 @@ def _target(estimator: _Lupi, y: Any) -> np.ndarray:
     if y is None:
         name = type(estimator).__name__
         raise _BadInput(f"{name} requires y to be passed, but the target y is None.")
-    return column_or_1d(y, warn=True)
+    return column_or_1d(_with_blanks(y), warn=True)
+
+
+def _with_blanks(y: Any) -> Any:
+    """NumPy would turn a NaN in a list of text into the word."""
+    return np.array(y, dtype=object) if isinstance(y, list | tuple) and pd.isna([*y]).any() else y

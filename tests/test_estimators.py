@@ -43,6 +43,11 @@ def test_a_grid_search_of_classes_with_blanks_prefers_the_surrogate():
     assert (search.predict(NEW[cases.FEATURES]) == expected).mean() > 0.85
 
 
+def test_nan_in_a_list_of_text_is_no_class():
+    y = [*cases.surrogate(1, 60, 0, "binary")["y"], *[np.nan] * 400]
+    assert LupiClassifier("lab", methods=[]).fit(X, y).classes_.tolist() == ["no", "yes"]
+
+
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::UserWarning:pymc_lupi")
 @parametrize_with_checks(

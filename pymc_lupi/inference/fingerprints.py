@@ -78,11 +78,21 @@ def holds_a_statistic(numbers: np.ndarray, outcomes: np.ndarray, features: np.nd
     return bool((below < above).any())
 
 
-def label_copies(table: np.ndarray) -> np.ndarray | None:
-    """One label for each set of identical rows, if many rows were copied, as by oversampling."""
+def label_copies(table: np.ndarray, scored: int | None = None) -> np.ndarray | None:
+    """One label for each set of identical rows, if many rows were copied, as by oversampling.
+
+    Where only some of the rows are ``scored``, fewer copies are many.
+    """
     labels = _labels(table)
-    many = labels.max() + 1 <= (1 - _COPIED_SHARE) * len(table)
+    many = len(table) - labels.max() - 1 >= _COPIED_SHARE * (scored or len(table))
     return labels if many and tells_rows_apart(table) else None
+
+
+def few_originals(table: np.ndarray) -> int | None:
+    """The number of distinct rows, if they are too few to be data and are no grid of levels."""
+    distinct = pd.DataFrame(table).drop_duplicates()
+    naming = (distinct.nunique() == len(distinct)).sum()
+    return len(distinct) if len(distinct) < _FEWEST_VALUES and naming > 1 else None
 
 
 def tells_rows_apart(table: np.ndarray) -> bool:

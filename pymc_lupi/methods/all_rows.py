@@ -1,6 +1,6 @@
 """Prepare a table together with its rows that have PI and no target, and its censoring."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +10,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.stacking.sample import LABELLED, Sample
 from pymc_lupi.records.table import TableRecord, listing
 from pymc_lupi.solvers.ranks import upper_class
+from pymc_lupi.tables.cells import tidy
 from pymc_lupi.tables.preparation import Prepared, prepare
 from pymc_lupi.tables.roles import Roles
 from pymc_lupi.tables.suspects import LEAK
@@ -18,6 +19,8 @@ from pymc_lupi.tables.target import has_target
 from pymc_lupi.tables.values import read_labels
 
 _EVENTS = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0, "": np.nan}
+_MOST_OUTLIERS, _FAR = 5, 3.0
+"""So many values at each end may be outliers, if they lie so many ranges from the rest."""
 
 
 def prepare_all(
@@ -52,6 +55,7 @@ def prepare_all(
     finer = [name for name, _ in finer_columns(rows)]
     false_alarms = {LEAK.format(name, rows.record.target.name) for name in finer}
     warnings = tuple(each for each in rows.record.warnings if each not in false_alarms)
+    warnings += (*_marked_blanks(rows, table), *_outliers(rows, table, finer))
     return replace(
         rows,
         record=replace(rows.record, warnings=warnings),
@@ -120,6 +124,35 @@ def sample_of(rows: Prepared) -> Sample:
         event=rows.event,
         by_privileged=rows.by_privileged,
     )
+
+
+def _marked_blanks(rows: Prepared, table: Table) -> Iterator[str]:
+    target, unlabelled = rows.record.target, rows.positions[len(rows.y) :]
+    cells = table.frame[target.name].iloc[unlabelled].unique() if target.levels else ()
+    if marks := sorted({*map(tidy, cells)} - {""}):
+        yield (
+            f"Rows whose {target.name} is {listing(marks)} were taken to have no target; if that "
+            "is a class, rename it."
+        )
+
+
+def _outliers(rows: Prepared, table: Table, ranked: Sequence[str]) -> Iterator[str]:
+    """One such cell decides a least-squares fit, and only the user knows whether it is real."""
+    record = rows.record
+    numbers = {column.name for column in record.privileged if column.kind == "number"} - {*ranked}
+    columns = {} if record.target.levels else {record.target.name: rows.y}
+    owned = zip(column_owners(record), rows.x_star.T, strict=True)
+    for name, values in (columns | {name: z for name, z in owned if name in numbers}).items():
+        ordered = np.sort(values[~np.isnan(values)])
+        few = min(_MOST_OUTLIERS, 1 + len(ordered) // 50)
+        low, high = ordered[few], ordered[-1 - few]
+        excess = np.fmax(np.fmax(low - values, values - high), 0)
+        if len(ordered) >= 20 and excess.max() > _FAR * (high - low) > 0:
+            place = table.place(name, table.frame.index[rows.positions[excess.argmax()]])
+            yield (
+                f"{place} is so far from the other values that it can spoil every prediction. "
+                "Correct it, or if it is real, use the column's logarithm."
+            )
 
 
 def _without_event(roles: Roles, event: str) -> Roles:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
+from scipy import stats
 from scipy.special import log_ndtr
 
 from pymc_lupi.execution.workers import Workers
@@ -16,7 +17,7 @@ from pymc_lupi.methods.all_rows import column_owners
 from pymc_lupi.methods.base import Tags, frames
 from pymc_lupi.methods.forecasts import DrawForecaster, Score, linear, on_grids
 from pymc_lupi.methods.script import model_script
-from pymc_lupi.methods.trainable import STRONG, Findings, Plan, Trainable, with_blanks
+from pymc_lupi.methods.trainable import DRIFT, STRONG, Findings, Plan, Trainable, with_blanks
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TableRecord
 from pymc_lupi.solvers import ranks
@@ -25,6 +26,7 @@ from pymc_lupi.tables.preparation import Prepared
 
 _MOST_ROWS = 5_000
 _FEWEST_TO_BOOST = 80
+_CLEAR = 5e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,6 +91,16 @@ def _measurement(sample: Sample) -> tuple[int, int] | None:
     return ranks.measurement(sample.z[: sample.n], sample.y, sample.observed[: sample.n])
 
 
+def _drift(sample: Sample, z: np.ndarray) -> str | None:
+    """Whether z is clearly higher or lower in the labelled rows. Censoring would explain either."""
+    labelled, others = (part[~np.isnan(part)] for part in np.split(z, [sample.n]))
+    if sample.by_privileged or not sample.observed.all() or not len(others):
+        return None
+    test = stats.mannwhitneyu(labelled, others, method="asymptotic")
+    side = "higher" if test.statistic > len(labelled) * len(others) / 2 else "lower"
+    return side if test.pvalue < _CLEAR else None
+
+
 class Finer(Trainable):
     def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
         return None if _measurement(sample) else "no privileged column orders the two classes"
@@ -97,7 +109,8 @@ class Finer(Trainable):
         place, upper = _measurement(sample) or (0, 1)
         n, z, rng = sample.n, sample.z[:, place], np.random.default_rng(seed)
         labelled = np.arange(len(z)) < n
-        usable = labelled | ~np.isnan(z)
+        drift = _drift(sample, z)
+        usable = labelled | (~np.isnan(z) & (not drift))
         # Labelled rows are thinned alike, since they may be no sample of the others.
         used = usable & (rng.uniform(size=len(z)) < max(n, _MOST_ROWS) / usable.sum())
         kept = np.flatnonzero(used | labelled)
@@ -113,9 +126,8 @@ class Finer(Trainable):
         if n >= _FEWEST_TO_BOOST and sample.x.shape[1] and not sample.by_privileged:
             members.append(_Boosted("boosted ranks", replace(rows, used=labelled[kept]), seed))
         weights = ranks.censoring_weights(z, sample.y == upper, sample.observed)
-        return Plan(
-            members, partial(_findings, sample, place, upper, weights is not None), STRONG, weights
-        )
+        findings = partial(_findings, sample, place, upper, weights is not None, drift)
+        return Plan(members, findings, STRONG, weights)
 
     def placebo(self, sample: Sample, rng: np.random.Generator) -> Sample:
         return sample.shuffled(rng, np.r_[sample.y, np.full(len(sample.x) - sample.n, -1)])
@@ -140,25 +152,30 @@ def _logit(x: np.ndarray, draws: Arrays) -> Score:
 
 
 def _findings(
-    sample: Sample, place: int, upper: int, weighted: bool, table: TableRecord
+    sample: Sample, place: int, upper: int, weighted: bool, drift: str | None, table: TableRecord
 ) -> Findings:
     """ΔZ is the pair's, which has the labelled rows alone."""
     n, name, above = sample.n, column_owners(table)[place], (sample.y == upper) * 1.0
     x, ends = sample.x[:n], ranks.normal_scores(sample.z[:n, place], above, sample.observed[:n])
     chance = ranks.log_chance(ends, 1 - above.mean()).sum()
     delta_z = float(ranks.fit_ranks(x, ends).log_z - chance - ranks.probit_log_z(x, above))
-    others = int(np.count_nonzero(~np.isnan(sample.z[n:, place])))
+    others = int(np.count_nonzero(~np.isnan(sample.z[n:, place]))) * (not drift)
     notes = [
-        f"{table.target.name} is a threshold of {name}, so {name} is a finer measurement and no "
-        "leak. The finer method learned from its "
+        f"{table.target.name} is a threshold of {name}, so {name} was used as a finer measurement. "
+        "Predictions do not read it, so that is no leak. The finer method learned from its "
         f"ranks{f', with {count(others, "row")} that have no target' if others else ''}."
     ]
     if weighted:
         notes.append(
             "Censoring cost some rows their target, so the labelled rows have too many early "
-            "events. The stack's weights and the gain count each by its chance of being censored."
+            "events. Cross-validation, for the weights and the gain, counts each by its chance of "
+            "being censored."
         )
-    return Findings(delta_z, None, tuple(notes))
+    gap = (
+        f"{name} is {drift} in the labelled rows than in the unlabelled, so the finer method left "
+        f"the unlabelled out. {DRIFT}"
+    )
+    return Findings(delta_z, None, tuple(notes), (gap,) if drift else ())
 
 
 METHOD = Finer(

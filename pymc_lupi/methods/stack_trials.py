@@ -13,9 +13,10 @@ from pymc_lupi.learners.options import child_seed
 from pymc_lupi.learners.stacking.baseline import ridge
 from pymc_lupi.methods.all_rows import finer_columns, sample_of
 from pymc_lupi.methods.candidates import Baseline, Outcome, Task, restricted, screening_record
+from pymc_lupi.methods.grouping import with_units
 from pymc_lupi.methods.stacks import Stacks
 from pymc_lupi.methods.trainable import Trainable
-from pymc_lupi.methods.training import provenance, with_units
+from pymc_lupi.methods.training import provenance
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.screening import ScreeningRecord, Trial
 from pymc_lupi.tables.preparation import Prepared

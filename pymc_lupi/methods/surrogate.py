@@ -26,7 +26,7 @@ from pymc_lupi.methods.forecasts import (
     sampled,
 )
 from pymc_lupi.methods.script import model_script
-from pymc_lupi.methods.trainable import STRONG, WEAK, Findings, Plan, Trainable, with_blanks
+from pymc_lupi.methods.trainable import DRIFT, STRONG, WEAK, Findings, Plan, Trainable, with_blanks
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TableRecord, listing
 from pymc_lupi.solvers.laplace import Posterior
@@ -211,7 +211,9 @@ def _gap(
     gap, spread = miss.mean(axis=0).filled(0), miss.std(axis=0).filled(1).clip(1e-9)
     totals = sample.labelled.total((miss - gap).filled(0).T)
     rows = miss.count(axis=0).clip(1)
-    error = np.sqrt((totals**2).sum(axis=1) / rows * (1 / rows + 1 / others.clip(1e-9)) + 1e-12)
+    own = (totals**2).sum(axis=1) / rows
+    theirs = np.maximum(own, stage.residual_variance(EVERYTHING, labelled=False))
+    error = np.sqrt(own / rows + theirs / others.clip(1e-9) + 1e-12)
     worst = int(np.argmax(np.abs(gap) / error))
     labels = [*(label for column in table.privileged for label in column.labels), "the event"]
     name = labels[worst] if len(stage.components) == len(gap) else "the privileged information"
@@ -223,11 +225,7 @@ def _gap(
     )
     if abs(gap[worst]) < 3.5 * error[worst] or abs(size) < 0.1:
         return f"{sentence}, which is no clear gap.", False
-    return (
-        f"{sentence}. That gap was treated as drift, so predictions are for rows like the labelled "
-        "ones. If the privileged values decided which rows got a target, pass --labelled "
-        "by_privileged (labelled= in Python)."
-    ), True
+    return f"{sentence}. {DRIFT}", True
 
 
 METHOD = Surrogate(

@@ -17,6 +17,11 @@ from pymc_lupi.tables.preparation import Prepared
 
 WEAK, STRONG = 0.2, 2.0
 """The prior odds against the baseline of a method that seldom gains, and one that mostly does."""
+DRIFT = (
+    "That gap was treated as drift, so predictions are for rows like the labelled ones. If the "
+    "privileged values decided which rows got a target, pass --labelled by_privileged (labelled= "
+    "in Python)."
+)
 
 
 @dataclass(frozen=True)
@@ -90,7 +95,7 @@ def trainable(names: Sequence[object] | None) -> list[Trainable]:
 
 def choose(sample: Sample, names: Sequence[object] | None) -> tuple[list[Trainable], list[str]]:
     """The named methods, or all that suit the table, and why the others do not."""
-    chosen, notes = [], []
+    chosen, notes = [], [] if names is None or len(names) else ["No method was asked for."]
     for method in trainable(names):
         reason = method.why_not(sample, asked=names is not None)
         if reason and names is not None:

@@ -8,14 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from pymc_lupi.comparing.holdout import FEWEST_UNITS, copies_warning, fresh_rows
+from pymc_lupi.comparing.holdout import fresh_rows
 from pymc_lupi.comparing.outer_folds import CURVE
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.fingerprints import as_columns, label_copies, overlap_with_training
+from pymc_lupi.inference.fingerprints import overlap_with_training
 from pymc_lupi.inference.learning_curve import rows_to_detect, worth
 from pymc_lupi.learners.stacking.sample import FOLDS, Sample
 from pymc_lupi.methods.all_rows import sample_of
+from pymc_lupi.methods.grouping import with_units
 from pymc_lupi.methods.new_rows import TableEncoder, with_limits
 from pymc_lupi.methods.stacks import Entry, Stacks
 from pymc_lupi.methods.trainable import Findings, Trainable, choose
@@ -109,10 +110,10 @@ class TrainingRun:
         leading = findings[leader] if leader else Findings()
         found = self._assess(stacks, entries, workers, curve=curve)
         used = ", ".join(method.name for method in self.methods)
+        if any(fits in stacks.plain for fits in members):
+            used = f"the baseline with {used}" if used else "the baseline"
         return TrainingRecord(
-            table=with_limits(
-                replace(table, method=f"a stack of the baseline{used and ' with '}{used}"), sample.x
-            ),
+            table=with_limits(replace(table, method=f"a stack of {used}"), sample.x[: sample.n]),
             classes=table.target.classes,
             n=sample.n,
             n_unlabelled=len(sample.x) - sample.n,
@@ -171,24 +172,19 @@ def provenance(seed: int, settings: dict[str, Any]) -> Provenance:
     )
 
 
-def with_units(rows: Prepared) -> tuple[Prepared, list[str]]:
-    """The rows with enough groups to leave out. Copies of a row become one, with a warning."""
-    n, warnings = len(rows.y), []
-    if rows.groups is None:
-        copies = label_copies(as_columns([rows.x[:n], rows.x_star[:n], rows.y], n))
-        if copies is not None:
-            others = n + np.arange(len(rows.x) - n)
-            rows, warnings = replace(rows, groups=np.r_[copies, others]), [copies_warning(copies)]
-    elif (count := len(set(rows.groups[:n]))) < FEWEST_UNITS:
-        raise LupiError(
-            f"Only {count} of the groups have a row with a value of {rows.record.target.name!r}. "
-            f"Whole groups are left out in turn, so at least {FEWEST_UNITS} are needed."
-        )
-    return rows, warnings
-
-
 def _holdout(rows: Prepared, given: Any) -> tuple[Arrays, list[str]]:
-    encoded, n = TableEncoder(rows.record).holdout(given), len(rows.y)
+    encoder, n = TableEncoder(rows.record), len(rows.y)
+    if rows.event is None:
+        encoded = encoder.holdout(given)
+    else:
+        encoded, known = encoder.labelled(given)
+        if not known.all():
+            raise LupiError(
+                f"{(~known).sum()} rows of the holdout have no {rows.record.target.name}. If they "
+                "were censored, the rest have too many early events and would bias the gain. Add "
+                "the holdout to the table, where cross-validation allows for censoring, or keep "
+                "only rows that could be followed to the end."
+            )
     new, training = {name: encoded[name] for name in ("x", "y")}, {"x": rows.x[:n], "y": rows.y}
     index, doubts = fresh_rows(new, training, len(new["y"]), grouped=rows.groups is not None)
     if rows.x[n:].size and overlap_with_training({"x": new["x"]}, {"x": rows.x[n:]})[0] > 0.05:

@@ -8,7 +8,7 @@ from pymc_lupi.reporting.verdict import gain_section
 
 _MODELS = (
     "The baseline is a stack of models that never see the privileged information (PI). The "
-    "recommended model adds to it models that are trained with the PI. Neither needs it to predict."
+    "recommended model {} models that are trained with the PI. Neither needs it to predict."
 )
 _SHIP = "Ship the recommended model"
 
@@ -21,7 +21,7 @@ def summarise_training(record: TrainingRecord) -> Summary:
     about = (
         Fact("Target", f"{record.table.target.name} ({rows})"),
         Fact("Privileged", _privileged(record, most=40)),
-        Fact("Models", _MODELS),
+        Fact("Models", _MODELS.format("adds to it" if _holds_baseline(record) else "has only")),
     )
     absences = [record.absent["placebo"]] if "placebo" in record.absent else []
     gains = {"Recommended": record.gain, "Placebo": record.placebo}
@@ -38,13 +38,17 @@ def summarise_training(record: TrainingRecord) -> Summary:
     )
 
 
+def _holds_baseline(record: TrainingRecord) -> bool:
+    return not all(member.uses_privileged for member in record.members)
+
+
 def _privileged(record: TrainingRecord, most: int = 3) -> str:
     return listed([column.name for column in record.table.privileged], most=most)
 
 
 def _conclusion(record: TrainingRecord) -> tuple[str, Tone, str]:
     if record.method is None:
-        headline = "Ship the baseline: no method can gain from this privileged information."
+        headline = "Ship the baseline: no method used the privileged information."
         return headline, "neutral", " ".join(record.notes)
     match record.verdict:
         case "not_measured":
@@ -56,10 +60,12 @@ def _conclusion(record: TrainingRecord) -> tuple[str, Tone, str]:
             return (
                 "Training with privileged information made predictions worse on unseen rows.",
                 "bad",
-                "The recommended model is still the stack of everything. To do without the "
+                "The recommended model is still trained with it. To do without the "
                 "privileged information, use the baseline (.baseline, or --use baseline).",
             )
     advice = f"{_SHIP} all the same: it holds the baseline, and gives little weight to what fails."
+    if not _holds_baseline(record):
+        advice = f"{_SHIP} if the PI did choose the labelled rows: the baseline is then biased."
     if record.gain and record.gain.lower > 0:
         return "No detectable gain: a placebo does about as well.", "neutral", advice
     return (
@@ -87,10 +93,11 @@ def _worth_in_words(record: TrainingRecord, worth: Worth) -> str:
         None if rows is None else f"{_rounded(rows):,}" for rows in (worth.lower, worth.upper)
     )
     if worth.rows is None:
-        least = f" It would take at least {lower} (95% interval)." if lower else ""
+        if (worth.lower or 0) <= record.n:
+            return f"The gain and the learning curve are too uncertain to say what {own} are worth."
         return (
-            f"{own} did better than the baseline's learning curve promises for any number of "
-            f"labelled rows.{least}"
+            f"{own} did as well as at least {lower} labelled rows alone (95% interval). The "
+            "baseline's learning curve is too flat to say how many more."
         )
     ends = f"{lower} to {upper}" if upper else f"{lower} or more"
     return (

@@ -93,13 +93,15 @@ def prepare(
     x_star = encoding.encode_privileged(table, privileged)
     _find_leaks(features, x[:n], y, target, found, features=None)
     leaking = _find_leaks(privileged, x_star[:n], y, target, found, features=x[:n])
-    _doubt_rows(target, y, skipped.tolist(), len(used), found)
+    lacking = f"{target.name} or privileged value" if np.any(kept) else target.name
+    _doubt_rows(target, y, skipped.tolist(), f"{len(used)} rows have no {lacking}", found)
     levels = {target.name: target.levels} | {c.name: c.levels for c in (*privileged, *features)}
     found.warnings += suspects.summary_rows(known, [n for n in levels if not levels[n]])
     for name in filter(levels.get, levels):
         if respelled := merge_cases(read_labels(known, name))[1]:
             found.notes.append(f"In {name}, letter case was ignored in {listing(respelled)}.")
     lines = tuple(map(int, skipped.index))
+    reason = f"they have no {lacking}" if np.any(kept) else f"{target.name} is missing"
     record = TableRecord(
         source=table.source,
         method=method,
@@ -108,7 +110,7 @@ def prepare(
         features=features,
         privileged=privileged,
         left_out_columns=tuple(LeftOutColumn(*item) for item in found.left_out.items()),
-        left_out_rows=(LeftOutRows(lines, f"{target.name} is missing"),) if lines else (),
+        left_out_rows=(LeftOutRows(lines, reason),) if lines else (),
         notes=tuple(found.notes),
         warnings=tuple(found.warnings),
     )
@@ -193,12 +195,12 @@ def _find_leaks(
 
 
 def _doubt_rows(
-    target: TargetColumn, y: np.ndarray, skipped: list, rows: int, found: _Findings
+    target: TargetColumn, y: np.ndarray, skipped: list, rows: str, found: _Findings
 ) -> None:
     if skipped:
         marks = listing(sorted({*map(tidy, skipped)} - {""})) if target.levels else ""
         found.warnings.append(
-            f"{len(skipped)} of the {rows} rows have no {target.name} and were "
+            f"{len(skipped)} of the {rows} and were "
             "left out. If they differ from the others, the result does not speak for them."
             + (f" They hold {marks}; if that is a class, rename it." if marks else "")
         )

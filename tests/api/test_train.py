@@ -5,6 +5,7 @@ import pickle
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -13,10 +14,12 @@ import xarray as xr
 from scipy import stats
 
 import pymc_lupi as lupi
+from pymc_lupi.records.checks import Worth
 from tests.cases import table_cases as cases
 from tests.cases.table_cases import train, true_gain
 
 ROWS, NEW = cases.surrogate(1, 60, 600), cases.surrogate(2, 3000)
+CENSORED = cases.survival(1, 300)[0]
 
 
 @pytest.fixture(scope="module")
@@ -98,6 +101,9 @@ def test_rows_that_the_pi_selected_are_corrected_only_on_request():
     assert "by_privileged" in plain.warnings[-1]
     assert corrected.gain is None
     assert "cannot see the gain" in corrected.absent["gain"]
+    assert "has only models that are trained with the PI" in " ".join(str(corrected).split())
+    predicted = corrected.predict(NEW)
+    assert 0.92 < NEW["y"].between(predicted["lower"], predicted["upper"]).mean() < 0.98
 
 
 def test_the_labelled_rows_need_not_have_the_surrogate():
@@ -112,8 +118,45 @@ def test_repeated_measures_gain_nothing_from_their_own_group_s_pi():
     lab = rng.normal(size=60)[unit] + rng.normal(size=480) / 10
     y = np.where(np.arange(480) < 60, lab + rng.normal(size=480) / 10, np.nan)
     rows = cases.features(rng, 60).iloc[unit].assign(lab=lab, y=y, unit=unit)
+    rows["age"] += rng.normal(size=480) / 1000  # Exact repeats would be grouped unasked.
     assert train(rows, ignore="unit").gain.lower > 0.2
     assert train(rows, groups="unit").gain.lower < 0
+
+
+@pytest.mark.parametrize("measured_twice", [True, False])
+def test_unlabelled_copies_of_the_labelled_rows_give_no_gain(measured_twice):
+    rng = np.random.default_rng(1)
+    rows = cases.features(rng, 200).assign(lab=rng.normal(size=200))
+    first = rows[:60].assign(y=rows["lab"][:60] + rng.normal(size=60) / 3)
+    found = train(pd.concat([first if measured_twice else first.drop(columns="lab"), *[rows] * 3]))
+    assert found.gain.lower < 0
+    assert any("460 rows repeat the features" in warning for warning in found.warnings)
+
+
+def test_a_finer_measurement_that_drifted_is_reported_and_left_out():
+    rows = cases.finer(1, 600)
+    later = rows[60:].assign(lab=20 * rows["lab"], y=np.nan)
+    found = train(pd.concat([rows[:60], later]), methods="finer", assess=False)
+    alone = train(rows[:60], assess=False)
+    assert "lab is lower in the labelled rows" in found.warnings[0]
+    np.testing.assert_allclose(*(r.deployed.predict(rows) for r in (found, alone)), atol=0.05)
+    assert not train(rows.assign(y=rows["y"][:60]), methods="finer", assess=False).warnings
+
+
+@pytest.mark.parametrize(("row", "column"), [(3, "y"), (100, "lab")])
+def test_a_gross_outlier_is_named_and_is_no_drift(row, column):
+    rows = ROWS.copy()
+    rows.loc[row, column] += 1000
+    (warning,) = train(rows, assess=False).warnings
+    assert warning.startswith(f"Row {row + 1}, column {column!r} is so far")
+
+
+def test_rows_without_a_target_are_accounted_for():
+    rows = cases.surrogate(1, 200, kind="classes").replace({"y": {"low": "NA"}})
+    rows.loc[:9, ["lab", "y"]] = None
+    left_out, marked, *_ = train(rows, assess=False, methods=[]).warnings
+    assert left_out.startswith("10 of the 200 rows have no y or privileged value")
+    assert marked.startswith("Rows whose y is NA were taken to have no target")
 
 
 def test_useless_pi_costs_little_and_says_what_would_detect_a_gain():
@@ -153,6 +196,8 @@ def test_more_columns_than_rows():
         (ROWS, {"holdout": ROWS[:60]}, "The holdout is the training data"),
         (ROWS, {"assess": False, "placebo": True}, "measures no gain"),
         (ROWS.assign(site=np.arange(660) % 3), {"groups": "site"}, "Only 3 of the groups"),
+        (pd.concat([ROWS[:8]] * 4), {}, "copies of only 8 distinct rows"),
+        (CENSORED[:200], {"event": "died", "holdout": CENSORED[200:]}, "too many early events"),
     ],
 )
 def test_bad_input_names_its_cause(rows, options, cause):
@@ -163,6 +208,21 @@ def test_bad_input_names_its_cause(rows, options, cause):
 def test_a_prediction_far_outside_the_training_range_warns(result):
     with pytest.warns(UserWarning, match="Column dose is far outside the training range"):
         result.predict(NEW[:3].assign(dose=1000))
+
+
+def test_the_training_range_is_that_of_the_labelled_rows():
+    found = train(ROWS.assign(dose=ROWS["dose"].where(ROWS["y"].notna(), ROWS.index)), assess=False)
+    with pytest.warns(UserWarning, match="Column dose is far outside the training range"):
+        found.baseline.predict(NEW[:1].assign(dose=500))
+
+
+def test_an_unbounded_worth_claims_only_its_lower_end(result):
+    def said(lower):
+        record = replace(result.record, worth=Worth(None, lower, None))
+        return " ".join(str(lupi.Training(record)).split())
+
+    assert "as well as at least 90 labelled rows" in said(90)
+    assert "too uncertain to say" in said(4)
 
 
 def test_one_seed_gives_one_result_wherever_it_runs(result, tmp_path):

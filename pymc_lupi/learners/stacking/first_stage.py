@@ -31,6 +31,8 @@ class _Boosted:
     trees: list[Trees | None]
     shares: np.ndarray
     """The weight of each column's trees against the ridge."""
+    left: np.ndarray
+    """The share of the ridge's squared error that they leave, on unseen rows."""
     noise: Trees | None
     deal: int | None = None
     fold: int = FREE
@@ -138,12 +140,17 @@ class SurrogateStage:
         if not self.one_cohort:
             return inputs
         # Selected rows vary less than the population, which all the rows together show.
-        _, train = self.estimate(subset), self.deals.mask(subset)
-        sums = self.unlabelled(subset) + _products(self.x[train], self.z[train])
-        line = np.c_[-self._ridges[subset, True], np.ones(len(sums))]
-        variance = np.einsum("ka,kab,kb->k", line, sums, line) / sums[:, 0, 0].clip(min=1)
-        stretch = np.sqrt(variance / np.diag(inputs.covariance))
+        stretch = np.sqrt(self.residual_variance(subset) / np.diag(inputs.covariance))
         return replace(inputs, covariance=inputs.covariance * np.outer(stretch, stretch))
+
+    def residual_variance(self, subset: Subset, *, labelled: bool = True) -> np.ndarray:
+        """That of each column of z − ẑ, on the rows from which :meth:`estimate` learns."""
+        _, train = self.estimate(subset, labelled=labelled), self.deals.mask(subset) & labelled
+        sums = self.unlabelled(subset) + _products(self.x[train], self.z[train])
+        line = np.c_[-self._ridges[subset, labelled], np.ones(len(sums))]
+        variance = np.einsum("ka,kab,kb->k", line, sums, line) / sums[:, 0, 0].clip(min=1)
+        left = [part.left for part in self.boosted if part.is_in(subset)]
+        return variance * np.mean(left, axis=0) if left else variance
 
 
 def few_columns(z: np.ndarray) -> np.ndarray:
@@ -236,7 +243,7 @@ def _boost(x: np.ndarray, z: np.ndarray, with_noise: bool, seed: int, part: _Par
         )
         return booster.trees(booster.best_round), booster.scores(x, [booster.best_round])[0]
 
-    trees, shares, residuals = [], np.zeros(z.shape[1]), np.empty_like(z)
+    trees, shares, left, residuals = [], np.zeros(z.shape[1]), np.ones(z.shape[1]), np.empty_like(z)
     for column, (y, sums) in enumerate(zip(z.T, _products(x[~held], z[~held]), strict=True)):
         weights = _ridge(sums[None])
         miss = y - weights[0] - x @ weights[1:]
@@ -245,10 +252,12 @@ def _boost(x: np.ndarray, z: np.ndarray, with_noise: bool, seed: int, part: _Par
             valid = held & ~np.isnan(y)
             share = miss[valid] @ change[valid] / max(change[valid] @ change[valid], 1e-12)
             shares[column] = np.clip(share, 0, 1)
+            before = miss[valid] @ miss[valid]
             miss -= shares[column] * change
+            left[column] = (miss[valid] @ miss[valid] + 1e-12) / (before + 1e-12)
         trees.append(grown and grown[0])
         residuals[:, column] = miss
     size = np.ma.filled(np.abs(np.ma.masked_invalid(residuals)).mean(axis=1), np.nan)
     wanted = with_noise and np.count_nonzero(size > 0) >= _FEWEST_FOR_NOISE / 2
     noise = grow(size / np.nanmean(size) + 0.05, "gamma") if wanted else None
-    return _Boosted(trees, shares, noise and noise[0], part.deal, part.fold)
+    return _Boosted(trees, shares, left, noise and noise[0], part.deal, part.fold)
