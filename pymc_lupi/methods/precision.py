@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.learners.pair import Pair
@@ -22,6 +23,9 @@ from pymc_lupi.records.table import TableRecord, listing
 from pymc_lupi.solvers.ridge import HALF_CAUCHY
 from pymc_lupi.solvers.student import ROBUST_DEGREES, fit_robust
 from pymc_lupi.tables.preparation import Prepared
+
+_TRACKS = 0.5
+"""Past this rank correlation with the target, a column would act as a covariate, which loses."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,9 +55,15 @@ class _Weighted:
 
 class Precision(Trainable):
     def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
-        if asked or wide(sample.z[: sample.n] - sample.zeros).any():
+        z = sample.z[: sample.n]
+        columns = pd.DataFrame(z[:, wide(z - sample.zeros)])
+        if asked:
             return None
-        return "no privileged column is positive and varies as a standard error would"
+        if columns.empty:
+            return "no privileged column is positive and varies as a standard error would"
+        if (columns.corrwith(pd.Series(sample.y), method="spearman").abs() > _TRACKS).all():
+            return "the privileged values follow the target itself, as a second outcome does"
+        return None
 
     def plan(self, sample: Sample, deals: Deals, seed: int, workers: Workers) -> Plan:
         n, z = sample.n, sample.z[: sample.n]

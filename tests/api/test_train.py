@@ -76,6 +76,12 @@ def test_the_table_picks_its_method_and_gains_on_average(method):
     assert np.mean(gains) > 0
 
 
+def test_a_positive_second_outcome_is_not_taken_for_a_precision():
+    found = train(ROWS.assign(lab=np.exp(ROWS["lab"])), assess=False)
+    assert "weighted by precision" not in [member.name for member in found.members]
+    assert "follow the target itself" in found.notes[-1]
+
+
 def test_censored_rows_correct_the_excess_of_early_deaths():
     (new, chance), errors = cases.survival(100, 2000), []
     for seed in range(4):
@@ -138,9 +144,10 @@ def test_a_finer_measurement_that_drifted_is_reported_and_left_out():
     later = rows[60:].assign(lab=20 * rows["lab"], y=np.nan)
     found = train(pd.concat([rows[:60], later]), methods="finer", assess=False)
     alone = train(rows[:60], assess=False)
-    assert "lab is lower in the labelled rows" in found.warnings[0]
+    assert "lab is lower in the labelled rows" in found.warnings[-1]
     np.testing.assert_allclose(*(r.deployed.predict(rows) for r in (found, alone)), atol=0.05)
-    assert not train(rows.assign(y=rows["y"][:60]), methods="finer", assess=False).warnings
+    steady = train(rows.assign(y=rows["y"][:60]), methods="finer", assess=False)
+    assert steady.warnings == alone.warnings
 
 
 @pytest.mark.parametrize(("row", "column"), [(3, "y"), (100, "lab")])
