@@ -55,10 +55,10 @@ class _Weighted:
 
 class Precision(Trainable):
     def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
-        z = sample.z[: sample.n]
-        columns = pd.DataFrame(z[:, wide(z - sample.zeros)])
         if asked:
             return None
+        z = sample.z[: sample.n]
+        columns = pd.DataFrame(z[:, wide(z - sample.zeros)])
         if columns.empty:
             return "no privileged column is positive and varies as a standard error would"
         if (columns.corrwith(pd.Series(sample.y), method="spearman").abs() > _TRACKS).all():

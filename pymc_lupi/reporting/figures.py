@@ -131,7 +131,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             plots.plot_learning_curve,
             "Learning curves",
             "Higher is better. Both models were trained again on fewer labelled rows. The worth "
-            "is how far the baseline's curve would have to go on to reach the other.",
+            "is how far the baseline's curve would have to go on to rise by the gain.",
         ),
         _Plan(
             "Members",

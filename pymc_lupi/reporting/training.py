@@ -124,6 +124,11 @@ def _worth_section(record: TrainingRecord) -> Section:
         "The log score per unseen row, when fewer of the labels are used; higher is better. The "
         "worth extends the baseline's curve, so it is rough."
     )
+    if record.gain and record.gain.method == "holdout":
+        note += (
+            " The curves are cross-validated on the labelled rows alone. Where they disagree with "
+            "the gain on a larger holdout, trust the holdout."
+        )
     table = TextTable(("Labelled rows", "Baseline", "Recommended"), rows)
     return Section(*title, _worth_in_words(record, record.worth), table=table, notes=(note,))
 
