@@ -13,6 +13,14 @@ from pymc_lupi.api.result import Result
 from tests.reporting import records
 
 COMMAND = [sys.executable, "-m", "pymc_lupi"]
+# A shell's background jobs, and so their children, start with Ctrl-C ignored. A preexec_fn would
+# undo that too, but it forks, which JAX warns of once another test has used it.
+HEEDING_CTRL_C = [
+    sys.executable,
+    "-c",
+    "import os, signal, sys; signal.signal(signal.SIGINT, signal.SIG_DFL);"
+    "os.execv(sys.argv[1], sys.argv[1:])",
+]
 NOISY = """
 import os, subprocess, sys
 import pymc as pm
@@ -91,9 +99,7 @@ def test_an_interrupt_stops_the_workers_and_writes_nothing(how, tmp_path):
     (tmp_path / "run.nc").write_text("the old run")
     arguments = [*COMMAND, "evidence", "stuck.py", "--cores", "2", "--out", "run.nc"]
     options = {"stderr": subprocess.PIPE, "text": True, "start_new_session": True}
-    # A shell's background jobs, and so their children, start with Ctrl-C ignored.
-    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(arguments, cwd=tmp_path, **options) as process:
+    with subprocess.Popen([*HEEDING_CTRL_C, *arguments], cwd=tmp_path, **options) as process:
         try:
             assert any("a worker is busy" in line for line in process.stderr)
             children = psutil.Process(process.pid).children(recursive=True)
