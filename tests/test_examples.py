@@ -25,6 +25,7 @@ def test_departure_delays_improve_a_forecast_of_arrival(tmp_path, monkeypatch, c
     assert Path(printed.splitlines()[-1].removeprefix("Report: ")).exists()
 
 
+@pytest.mark.slow
 def test_blood_tests_have_potential_but_no_gain(tmp_path, monkeypatch, capsys):
     result = run("diabetes.py", tmp_path, monkeypatch)["result"]
     assert result.delta_z.value > 10

@@ -27,7 +27,14 @@ def by_scipy(positions, x=X, y=Y):
     return stats.norm.logpdf(y, positions[:, :2] @ x.T, np.exp(positions[:, 2:]))
 
 
-@pytest.mark.parametrize("name", ["dirichlet", "scan_recursion", "gp_marginal", "eight_schools"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "scan_recursion",
+        "eight_schools",
+        *(pytest.param(name, marks=pytest.mark.slow) for name in ("dirichlet", "gp_marginal")),
+    ],
+)
 def test_densities_and_gradients_match_pymc_one_point_at_a_time(name):
     model, _ = CASES[name]()
     compiled = compile_model(model)
@@ -129,6 +136,7 @@ def test_the_density_is_still_exact_deep_in_a_funnel():
     assert prior[0] - prior[1] == pytest.approx(8 * 2.0**2 / 2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "declare",
     [

@@ -214,6 +214,7 @@ def test_ranking_warns_of_different_data_and_names_a_bad_model(fit):
         lupi.rank({"raw": fit, "flat": cases.flat_prior()})
 
 
+@pytest.mark.slow
 def test_the_cross_check_shows_pymcs_number():
     fit = fit_of(mean_model(), cross_check=True)
     assert fit.cross_check.value == pytest.approx(cases.mean_evidence(Y, 2), abs=0.2)

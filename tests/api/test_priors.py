@@ -46,7 +46,7 @@ QUICK = {
     *("HalfCauchy", "Uniform", "LogitNormal", "Dirichlet", "hierarchy", "Mixture of positives"),
     *("dims.VonMises", "dims.Binomial", "dims.Categorical by columns", "ICAR"),
     *("dims cut", "written and drawn", "written with a stand-in for draws", "censored far out"),
-    *("derived by a scan", "scale that is floored at 0", "shape that is a count"),
+    *("scale that is floored at 0", "shape that is a count"),
 }
 
 
@@ -329,6 +329,7 @@ def _gappy():
     pm.MvNormal("y", cov=100 * np.eye(2), observed=np.array([[1.0, np.nan], [2.0, 3.0]]))
 
 
+@pytest.mark.slow
 def test_the_gaps_of_a_vector_spoil_the_kl_divergence_but_not_the_evidence():
     fit = fit_of(model_of(_gappy))
     assert_right(fit, norm.logpdf([1, 2, 3], 0, 10).sum())
@@ -375,6 +376,7 @@ def test_a_first_look_doubts_an_infinite_evidence_whose_weights_are_even():
     assert any("may be infinite" in each for each in look.warnings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("declare", "cause"),
     [(IMPROPER["a pole at zero"], "finite integral"), (lambda: _gappy() or 0.0, "missing entries")],

@@ -12,11 +12,16 @@ from tests.cases.hard_cases import HARD
 from tests.cases.speed_cases import BENCHMARKS
 
 MODELS = CASES | HARD | GALLERY
-QUICK = [
+ON_NUMPY = [
     *(name for name in CASES if name not in ("lkj_covariance", "gp_latent")),
     *("skewed_rates", "deep_funnel", "sixty_labels", "modes_24", "named_dims"),
     *("idle_lkj_covariance", "idle_car", "change_point"),
 ]
+QUICK = {
+    *("normal_mean", "no_free_variables", "missing_values", "bambi_regression", "ordered_iid"),
+    *("potential_constraint", "dirichlet", "bernoulli_latent", "unequal_modes", "eight_schools"),
+    *("vague_gamma", "mostly_impossible", "censored", "black_box", "scan_recursion"),
+}
 
 
 def check(name, seed, backend):
@@ -30,7 +35,9 @@ def check(name, seed, backend):
     assert fit.log_z.value == pytest.approx(exact, abs=allowed)
 
 
-@pytest.mark.parametrize("name", QUICK)
+@pytest.mark.parametrize(
+    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in ON_NUMPY]
+)
 def test_the_evidence_is_right(name):
     check(name, seed=0, backend="numpy")
 

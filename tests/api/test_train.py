@@ -65,6 +65,7 @@ def test_every_kind_of_target_gains_on_a_holdout(kind):
     assert found.gain.value == pytest.approx(true_gain(found, new))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["finer", "precision"])
 def test_the_table_picks_its_method_and_gains_on_average(method):
     make, gains = getattr(cases, method), []

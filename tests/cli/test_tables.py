@@ -103,6 +103,7 @@ def test_predict_keeps_rows_in_place_and_warns_of_negative_values(tmp_path):
     assert "1 of the predictions are negative" in done.stderr
 
 
+@pytest.mark.slow
 def test_screen_ranks_a_group(folder):
     arguments = ["--target", "ill", "--privileged", "lab+age", "--json"]
     found = json.loads(invoke("screen", folder / "data.csv", *arguments, *FAST).stdout)

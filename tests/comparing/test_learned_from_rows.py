@@ -153,6 +153,7 @@ SOUND = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SOUND)
 def test_what_learns_nothing_keeps_its_certificates_and_gain(name):
     assert checked(SOUND[name]()) == (None, None)

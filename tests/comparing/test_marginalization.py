@@ -107,6 +107,7 @@ def test_a_learned_kernel_never_sees_the_row_that_it_scores(result):
     assert learned.certificates.lupi_upper is None
 
 
+@pytest.mark.slow
 def test_an_observed_pi_is_left_out_with_its_row():
     """With a latent value for each row, a PI term left in the fit would give the row away."""
     rows = linear_rows(2, rows=12, features=1, link=0.0, noise=0.3)

@@ -92,6 +92,7 @@ def test_threads_give_the_same_numbers(serial):
         assert fit_of(executor=executor).to_dict() == serial
 
 
+@pytest.mark.slow
 def test_dask_gives_the_same_numbers_and_retries_a_lost_task(serial, cluster, tmp_path):
     flag = tmp_path / "flag"
 

@@ -22,7 +22,13 @@ from pymc_lupi.storage.sharing import has_training_features
 
 ROWS, DRAWS = 23, 4
 CASES = [
-    pytest.param(method, kind, gaps, id=f"{method.name}-{kind}{'-gaps' * gaps}")
+    pytest.param(
+        method,
+        kind,
+        gaps,
+        id=f"{method.name}-{kind}{'-gaps' * gaps}",
+        marks=[pytest.mark.slow] if kind == "count" or (gaps and kind != "number") else [],
+    )
     for method in all_methods()
     for kind in method.tags.kinds
     for gaps in {False, method.tags.gaps}

@@ -58,6 +58,7 @@ def test_gaussian_process_classification():
         assert log_z(model) == pytest.approx(exact, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_mixture_with_each_loss():
     x, labels, _ = mixture_data(6, 10)
     prior = solvers.MixturePrior(concentration=(3.0, 1.5), mean=0.5, kappa=0.3)

@@ -22,6 +22,7 @@ def test_the_mixtures_joint_gap_is_at_most_minus_log_two():
     assert (far["gain"], far["gain_matched"]) == (0.5, 0.0)
 
 
+@pytest.mark.slow
 def test_privileged_noise_helps_less_as_the_pi_gets_noisier():
     study = runpy.run_path(str(EXAMPLES / "privileged_noise_study.py"))
     rows = [row for seed in range(14) for row in study["run_once"](np.random.default_rng(seed))]

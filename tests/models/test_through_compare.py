@@ -20,6 +20,7 @@ def compare(pair, **options):
     return lupi.compare(pair, cores=1, random_seed=1, progressbar=False, **options)
 
 
+@pytest.mark.slow
 def test_a_marginalised_regression_predicts_as_least_squares_does():
     result = compare(models.linear(TRAIN[["a"]], TRAIN[["lab"]], TRAIN["score"]))
     line = np.polynomial.Polynomial.fit(TRAIN["a"], TRAIN["score"], 1)
@@ -39,6 +40,7 @@ def test_partly_known_pi_uses_every_row_and_has_a_placebo():
     assert abs(result.placebo.value) < 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [models.distillation, models.tram])
 def test_a_split_first_stage_is_certified_and_has_a_placebo(build):
     pair = build(TRAIN[["a"]], TRAIN[["lab"]], TRAIN["state"], split=0.3)
