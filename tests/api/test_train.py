@@ -219,7 +219,8 @@ def test_a_prediction_far_outside_the_training_range_warns(result):
 
 
 def test_the_training_range_is_that_of_the_labelled_rows():
-    found = train(ROWS.assign(dose=ROWS["dose"].where(ROWS["y"].notna(), ROWS.index)), assess=False)
+    dose = ROWS["dose"].where(ROWS["y"].notna(), ROWS.index.to_numpy())
+    found = train(ROWS.assign(dose=dose), assess=False)
     with pytest.warns(UserWarning, match="Column dose is far outside the training range"):
         found.baseline.predict(NEW[:1].assign(dose=500))
 

@@ -149,7 +149,7 @@ def test_a_phone_draws_every_figure_offline_and_without_errors(name, figures, re
         page = context.new_page()
         page.on("request", lambda request: requests.append(request.url))
         page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", complaints.append)
+        page.on("pageerror", lambda error: complaints.append(error.message))
         page.goto(address)
         assert page.locator("figure").count() == figures
         for figure in page.locator("figure").all():
