@@ -11,6 +11,7 @@ from pymc_lupi import LupiError
 from pymc_lupi.adapter.model.compiled import compile_model
 from pymc_lupi.graphs.logistic import with_series
 from tests.cases.evidence_cases import CASES
+from tests.marks import mostly_slow
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.normal(size=(20, 2)), RNG.normal(size=20)
@@ -29,11 +30,10 @@ def by_scipy(positions, x=X, y=Y):
 
 @pytest.mark.parametrize(
     "name",
-    [
-        "scan_recursion",
-        "eight_schools",
-        *(pytest.param(name, marks=pytest.mark.slow) for name in ("dirichlet", "gp_marginal")),
-    ],
+    mostly_slow(
+        ["dirichlet", "scan_recursion", "gp_marginal", "eight_schools"],
+        quick={"scan_recursion", "eight_schools"},
+    ),
 )
 def test_densities_and_gradients_match_pymc_one_point_at_a_time(name):
     model, _ = CASES[name]()

@@ -15,6 +15,7 @@ import pymc_lupi as lupi
 from pymc_lupi.adapter.model.compiled import compile_model
 from tests.cases.limit_cases import IMPROPER
 from tests.cases.prior_cases import HALVES, MEASURED, PATH, REFUSED, TRUSTED, UNREAD, build, lkj
+from tests.marks import mostly_slow
 
 norm = stats.norm
 FIELD = np.array([0.3, -0.8, 0.1, 0.5])
@@ -36,10 +37,6 @@ def assert_right(fit, exact):
 
 def log_quad(function, low, high):
     return np.log(integrate.quad(function, low, high)[0])
-
-
-def mostly_slow(names, quick):
-    return [pytest.param(name, marks=[] if name in quick else pytest.mark.slow) for name in names]
 
 
 QUICK = {

@@ -10,6 +10,7 @@ from tests.cases.evidence_cases import CASES, REFUSALS
 from tests.cases.gallery_cases import GALLERY
 from tests.cases.hard_cases import HARD
 from tests.cases.speed_cases import BENCHMARKS
+from tests.marks import mostly_slow
 
 MODELS = CASES | HARD | GALLERY
 ON_NUMPY = [
@@ -35,9 +36,7 @@ def check(name, seed, backend):
     assert fit.log_z.value == pytest.approx(exact, abs=allowed)
 
 
-@pytest.mark.parametrize(
-    "name", [n if n in QUICK else pytest.param(n, marks=pytest.mark.slow) for n in ON_NUMPY]
-)
+@pytest.mark.parametrize("name", mostly_slow(ON_NUMPY, QUICK))
 def test_the_evidence_is_right(name):
     check(name, seed=0, backend="numpy")
 

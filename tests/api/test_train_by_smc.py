@@ -6,6 +6,7 @@ import pytest
 import pymc_lupi as lupi
 from tests.cases import table_cases as cases
 from tests.cases.table_cases import QUIET, train
+from tests.marks import mostly_slow
 
 LABELS = 60
 TABLES = {
@@ -27,9 +28,7 @@ def trained(name):
     return train(TABLES[name](1), methods=method, kind=kind, assess=False)
 
 
-@pytest.mark.parametrize(
-    "name", [n if n == "number" else pytest.param(n, marks=pytest.mark.slow) for n in TABLES]
-)
+@pytest.mark.parametrize("name", mostly_slow(TABLES, {"number"}))
 def test_the_potential_is_smc_s(name):
     result = trained(name)
     never, always = (

@@ -7,6 +7,7 @@ import sys
 import pytest
 
 import pymc_lupi as lupi
+from tests.marks import mostly_slow
 from tests.storage.format_1 import make_methods
 from tests.storage.format_1.make import FOLDER, facts_of
 
@@ -70,9 +71,7 @@ def test_it_prints_and_saves_again(name, tmp_path):
     assert str(result).splitlines()[0] in result._repr_html_()
 
 
-@pytest.mark.parametrize(
-    "name", ["table", *(pytest.param(n, marks=pytest.mark.slow) for n in NAMES[:3])]
-)
+@pytest.mark.parametrize("name", mostly_slow(NAMES[:4], {"table"}))
 def test_it_becomes_a_report(name, tmp_path):
     page = lupi.report(FOLDER / f"{name}.nc", tmp_path / "report.html").read_text(encoding="utf-8")
     assert "<figure>" in page
