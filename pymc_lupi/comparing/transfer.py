@@ -33,6 +33,8 @@ class Transfer:
     consistent: bool
     """Whether κ_T passed the checks of its range and of the margin."""
     warnings: tuple[str, ...]
+    shed: float = 0.0
+    """The nats that a certificate may take off the always-PI KL divergence."""
 
 
 def deployed_log_likelihood(
@@ -94,7 +96,8 @@ def measure_transfer(
     faults = _faults(least, always.kl, margin if pushed else None)
     warnings = (*_warnings(record, 1 - possible.mean()), *faults)
     known = None if kappa.value is None else margin
-    return Transfer(record, d_t if problem.lam else None, kappa, known, not faults, warnings)
+    shed = 0.0 if faults else kappa.lower
+    return Transfer(record, d_t if problem.lam else None, kappa, known, not faults, warnings, shed)
 
 
 def _warnings(record: DeploymentRecord, impossible: float) -> list[str]:

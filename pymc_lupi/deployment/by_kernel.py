@@ -112,6 +112,10 @@ class KernelDeployment:
         unread = set(self.model.schema.latents) - set(_latents_read(self.model))
         return {n: a for n, a in values.items() if not (n.endswith(UNOBSERVED) or n in unread)}
 
+    def baseline_draws(self, values: Arrays) -> Arrays | None:
+        """The never-PI variables that stand for the deployed predictor at each draw, if any do."""
+        return None
+
     def log_likelihood(
         self, values: Arrays, units: Units, rng: np.random.Generator
     ) -> tuple[np.ndarray, float]:

@@ -127,6 +127,10 @@ class MapDeployment(Shipped):
         """The draws that are shipped."""
         return self.draw_map(values)
 
+    def baseline_draws(self, values: Arrays) -> Arrays | None:
+        """The never-PI variables that stand for the deployed predictor at each draw."""
+        return self.draw_map(values)
+
     def log_likelihood(
         self, values: Arrays, units: Units, rng: np.random.Generator
     ) -> tuple[np.ndarray, float]:
