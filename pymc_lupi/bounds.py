@@ -182,9 +182,31 @@ def paired_lower_bound(differences: ArrayLike, *, delta: float) -> float:
         raise LupiError("The paired bound needs at least one difference, and all in [-1, 1].")
     if not 0 < delta < 1:
         raise LupiError(f"delta is an error rate: it must be between 0 and 1, not {delta!r}.")
-    growth = np.log1p(np.outer(_BETS, values)).mean(axis=1)
-    price = math.log(_BETS.size / delta) / values.size
+    return paired_gibbs_bound(values[None], 0.0, epsilon=delta)
+
+
+def paired_gibbs_bound(differences: np.ndarray, kl: float, *, epsilon: float) -> float:
+    """The same for a posterior's mean, from (draws, rows) differences and its KL divergence.
+
+    For each draw, the product of (1 + γd) / (1 + γ E d) over the rows has mean 1. Changing the
+    measure from the prior to the posterior costs the KL, as it does in Theorem 1.
+    """
+    growth = np.array([np.log1p(bet * differences).mean() for bet in _BETS])
+    price = (kl + math.log(_BETS.size / epsilon)) / differences.shape[1]
     return max(float(np.max(np.expm1(growth - price) / _BETS)), -1.0)
+
+
+def progressive_bound(losses: np.ndarray, *, epsilon: float, variance: float) -> float:
+    """The mean true risk of predictors that each saw only the rows before the one they scored.
+
+    The product of (1 − γ·loss) / (1 − γ·risk) is a martingale, and log(1 − γ·risk) is concave.
+    For a loss of 0 or 1 this is Theorem 1 with no KL, and for any other it is tighter.
+    ``variance`` is the losses', guessed without the data. It sets γ, and cannot void the bound.
+    """
+    check_epsilon(epsilon)
+    price = -math.log(epsilon) / len(losses)
+    bet = min(-math.expm1(-math.sqrt(2 * price / variance)), _BETS[-1])
+    return _clip(-math.expm1(float(np.log1p(-bet * losses).mean()) - price) / bet)
 
 
 def check_lambda(lam: float) -> None:

@@ -1,7 +1,7 @@
 """Numbers as text, with no more digits than their errors support."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.gain import LOG_SCORE, Gain
@@ -67,14 +67,21 @@ def alike(values: Sequence[float], *, spread: float) -> list[str]:
     return [number(value, decimals=decimals) for value in values]
 
 
-def rounded_up(bound: float) -> str:
-    """An upper bound, rounded so that what is printed is true too."""
-    return f"{math.ceil(round(1000 * bound, 9)) / 1000:.3f}"
+def rounded_up(bound: float, scale: float = 1.0) -> str:
+    """An upper bound times its scale, rounded so that what is printed is true too."""
+    return scaled(bound, scale, math.ceil)
 
 
-def rounded_down(bound: float) -> str:
-    """A lower bound, rounded so that what is printed is true too."""
-    return f"{math.floor(round(1000 * bound, 9)) / 1000:.3f}"
+def rounded_down(bound: float, scale: float = 1.0) -> str:
+    """A lower bound times its scale, rounded so that what is printed is true too."""
+    return scaled(bound, scale, math.floor)
+
+
+def scaled(share: float, scale: float, rounding: Callable[[float], int] = round) -> str:
+    """A share of a scale, to a thousandth of the scale or better."""
+    decimals = 3 - math.floor(math.log10(scale))
+    value = rounding(round(share * scale * 10.0**decimals, 9)) / 10.0**decimals
+    return f"{value:z.{max(decimals, 0)}f}"
 
 
 def percent(share: float) -> str:

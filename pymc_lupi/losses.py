@@ -6,6 +6,9 @@ each row, and also ``mean``, ``logp`` and, for a Bernoulli target, ``logit_p``. 
 NumPy or with ``pytensor.tensor``. The ones here take arrays or tensors, so they also work inside
 :class:`~pymc_lupi.Risk`.
 
+:func:`crps`, :func:`squared` and :func:`unbounded` are for the certificates alone. They change no
+posterior and no gain, and their bounds are reported in their own units.
+
 Examples
 --------
 >>> import numpy as np
@@ -15,17 +18,28 @@ array([0.25, 1.  ])
 """
 
 import math
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
 
 import numpy as np
-import pytensor.tensor as pt
 
 from pymc_lupi.errors import LupiError
 
-__all__ = ["Loss", "brier", "clipped_log", "clipped_squared", "ramp", "sigmoid", "zero_one"]
+__all__ = [
+    "Loss",
+    "brier",
+    "clipped_log",
+    "clipped_squared",
+    "crps",
+    "ramp",
+    "sigmoid",
+    "squared",
+    "unbounded",
+    "zero_one",
+]
 
 type Parameters = Mapping[str, Any]
 
@@ -43,6 +57,20 @@ class Loss:
     def __call__(self, parameters: Parameters, y: Any) -> Any:
         """One loss for each row."""
         return self.function(parameters, y)
+
+
+@dataclass(frozen=True)
+class WindowCrps(Loss):
+    """What :func:`crps` returns. It scores a whole distribution, so it has no function."""
+
+    window: tuple[float, float] | None
+
+
+@dataclass(frozen=True)
+class Unbounded(Loss):
+    """What :func:`unbounded` returns."""
+
+    second_moment: float
 
 
 def zero_one() -> Loss:
@@ -112,8 +140,60 @@ def clipped_log(cap: float = 5.0) -> Loss:
     return Loss(name, loss)
 
 
+def crps(window: tuple[float, float] | None = None) -> Loss:
+    """The continuous ranked probability score in a window: ∫ₐᵇ (F(t) − 1{y ≤ t})² dt.
+
+    It is like the absolute error, for a predicted distribution F. By default, ``window`` holds the
+    1% and 99% quantiles of a fifth of the rows, which the bounds then do not score.
+    """
+    if window is not None:
+        ends = tuple(window) if np.ndim(window) == 1 else ()
+        finite = all(isinstance(end, Real) and math.isfinite(end) for end in ends)
+        if not (finite and len(ends) == 2 and ends[0] < ends[1]):
+            raise LupiError(
+                f"The window of the crps loss must be two numbers, the lower first, not {window!r}."
+            )
+        window = float(ends[0]), float(ends[1])
+
+    def loss(parameters: Parameters, y: Any) -> Any:
+        raise LupiError("The crps loss scores a whole distribution, so it is only for loss=.")
+
+    return WindowCrps("crps", loss, window)
+
+
+def unbounded(function: Callable[[Parameters, Any], Any], second_moment: float) -> Loss:
+    """Any loss that is not negative, if you declare that its mean square is at most this.
+
+    The bound is that of the loss capped at K, plus ``second_moment / (4 * K)``. K follows from
+    the number of rows. No data can prove the declaration, so choose it beforehand, and generously.
+    """
+    if not callable(function):
+        raise LupiError(f"unbounded takes a function loss(parameters, y), not {function!r}.")
+    name = _named(resolve_loss(function).name, "second_moment", second_moment)
+    return Unbounded(name, function, float(second_moment))
+
+
+def squared(second_moment: float) -> Loss:
+    """The squared error of the mean, if the error's fourth power averages at most this.
+
+    See :func:`unbounded`. For normal errors with standard deviation σ, that average is 3σ⁴.
+    """
+
+    def squared(parameters: Parameters, y: Any) -> Any:
+        return (parameters["mean"] - y) ** 2
+
+    return unbounded(squared, second_moment)
+
+
 _BUILT_IN: dict[str, Callable[..., Loss]] = {
-    make.__name__: make for make in (zero_one, sigmoid, ramp, brier, clipped_squared, clipped_log)
+    "zero_one": zero_one,
+    "sigmoid": sigmoid,
+    "ramp": ramp,
+    "brier": brier,
+    "clipped_squared": clipped_squared,
+    "clipped_log": clipped_log,
+    "crps": crps,
+    "squared": squared,
 }
 
 
@@ -122,19 +202,27 @@ def resolve_loss(loss: Any) -> Loss:
     if isinstance(loss, Loss):
         return loss
     if any(loss is make for make in _BUILT_IN.values()):
-        return loss()
+        loss = loss.__name__
     if callable(loss):
         name = getattr(loss, "__name__", "")
         return Loss(name if name.isidentifier() else "custom", loss)
     name, _, setting = str(loss).partition(":")
     try:
         make = _BUILT_IN[name.strip().lower().replace("-", "_")]
+        if make is crps and setting:
+            return make(tuple(map(float, setting.split(","))))
         return make(float(setting)) if setting else make()
     except (KeyError, TypeError, ValueError):
         raise LupiError(
             f"{loss!r} is not a loss. Give a function loss(parameters, y), or one of "
-            f"{', '.join(_BUILT_IN)}; a scale follows a colon, as in clipped_squared:4."
+            f"{', '.join(_BUILT_IN)}. A setting follows a colon: a scale, as in clipped_squared:4; "
+            "a window, as in crps:0,20; or the second moment that squared needs, as in squared:50."
         ) from None
+
+
+def only_certifies(loss: Loss | None) -> bool:
+    """Whether the loss is one that no posterior and no gain uses."""
+    return isinstance(loss, WindowCrps | Unbounded)
 
 
 def _named(name: str, argument: str, value: float) -> str:
@@ -144,14 +232,16 @@ def _named(name: str, argument: str, value: float) -> str:
 
 
 def _library(*values: Any) -> Any:
-    return pt if any(isinstance(value, pt.TensorVariable) for value in values) else np
+    # Importing PyTensor takes seconds, and there is no tensor until someone has.
+    pt = sys.modules.get("pytensor.tensor")
+    return pt if pt and any(isinstance(value, pt.TensorVariable) for value in values) else np
 
 
 def _classes(parameters: Parameters, y: Any) -> tuple[Any, Any, Any]:
     """Class probabilities and the one-hot truth, with classes last, and their array library."""
     p = parameters["p"]
     xp = _library(p, y)
-    p, y = (pt.as_tensor(p), pt.as_tensor(y)) if xp is pt else (np.asarray(p), np.asarray(y))
+    p, y = (np.asarray(p), np.asarray(y)) if xp is np else (xp.as_tensor(p), xp.as_tensor(y))
     if p.ndim == y.ndim:
         p = xp.stack([1 - p, p], axis=-1)
     return p, xp.where(xp.abs(y[..., None] - xp.arange(p.shape[-1])) > 0, 0.0, 1.0), xp

@@ -13,6 +13,7 @@ from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.learners.options import Options, resolve_seed
 from pymc_lupi.learners.problem import as_pair
+from pymc_lupi.methods.progression import TableProgression
 
 
 @in_turn()
@@ -30,6 +31,8 @@ def compare(
     posterior: Literal["bayes", "gibbs"] | None = None,
     lam: float | None = None,
     epsilon: float = 0.025,
+    certify: bool = True,
+    prior_split: float = 0.0,
     holdout: Any = None,
     groups: Any = None,
     placebo: bool = False,
@@ -68,8 +71,8 @@ def compare(
     privileged : sequence of str, optional
         The ``pm.Data`` containers that hold PI; by default those that only ``always`` has.
     loss : callable or str, optional
-        The certificates' loss in [0, 1]; see :mod:`pymc_lupi.losses`. A categorical target gets
-        zero-one by default.
+        The certificates' loss; see :mod:`pymc_lupi.losses`. By default, classes get zero-one, or
+        the Brier score in a table, and any other target gets the CRPS.
     posterior : {"bayes", "gibbs"}, default "bayes"
         Keep the models' likelihoods, or replace the target's with ``loss``.
     lam : float, optional
@@ -77,12 +80,17 @@ def compare(
         bound takes its best of N·2^k, k = −4…3, with a union bound over the eight.
     epsilon : float, default 0.025
         The error rate of one bound.
+    certify : bool, default True
+        False skips the certificates, which take refits for groups and for some table methods.
+    prior_split : float, default 0
+        The share of the rows, such as 0.5, whose posterior is the certificates' prior. That costs
+        two more evidences, and helps where priors are wide or parameters many.
     holdout : DataFrame or dict, optional
         Unseen rows to score, keyed by the names of the containers and of the target. By default
         each training row is left out in turn.
     groups : array or str, optional
         One label for each row, or the container that holds them. Whole groups are left out, and
-        the certificates are withheld.
+        the certificates are for a new group.
     placebo : bool, default False
         Rerun with the PI's residuals permuted, and overrule a gain that the placebo matches.
     prior_scales : sequence of float, optional
@@ -127,6 +135,9 @@ def compare(
     )
     request = Request(
         epsilon=epsilon,
+        certify=certify,
+        prior_split=prior_split,
+        progression=TableProgression.of_pair(pair),
         holdout=holdout,
         groups=groups,
         placebo=placebo,

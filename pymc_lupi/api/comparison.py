@@ -39,7 +39,7 @@ class Comparison(Result[ComparisonRecord]):
     d_t = RecordField("D_T, the rise in empirical risk on deployment.")
     kappa_t = RecordField("κ_T, the KL divergence that deployment sheds, with its bracket.")
     margin = RecordField("The deployment margin ΔZ + κ_T − λD_T.")
-    certificates = RecordField("Bounds on the true Gibbs risks.")
+    certificates = RecordField("Bounds on the true risks.")
     gain = RecordField("The deployed model's gain over the baseline on unseen rows.")
     oracle_gain = RecordField("The always-PI model's gain, when it is given its PI.")
     placebo = RecordField("The gain with permuted PI.")
@@ -101,6 +101,12 @@ class Comparison(Result[ComparisonRecord]):
     def recommended(self) -> Predictor:
         """The one to ship: ``deployed`` if the verdict is ``deploy_lupi``, else ``baseline``."""
         return self.deployed if self.verdict == "deploy_lupi" else self.baseline
+
+    @property
+    def certified(self) -> Predictor:
+        """The predictor that ``certificates.lupi_upper`` is about, which ``subject`` describes."""
+        record = PredictorRecord.certified(self.deployed.record, self.record)
+        return Predictor(record, self._live.problem if self._live else None)
 
     def predict(self, new_rows: Any, *, model: Any = None) -> pd.DataFrame:
         """Predict with the deployed model, whatever the verdict; see :meth:`Predictor.predict`."""

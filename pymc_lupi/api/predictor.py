@@ -14,6 +14,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.learners.options import child_seed
 from pymc_lupi.learners.stacking.stack import Stack
+from pymc_lupi.methods.certified import Certified
 from pymc_lupi.methods.family import warn_of_negatives
 from pymc_lupi.methods.new_rows import TableEncoder
 from pymc_lupi.methods.registry import restore
@@ -122,6 +123,11 @@ class Predictor(Result[PredictorRecord]):
     def _stack(self) -> Stack:
         return Stack.from_tree(self.record.trace)
 
+    @cached_property
+    def _certified(self) -> Certified:
+        assert self.record.table is not None
+        return Certified(self.record.table.target, self.record.snapshots, self.record.convex)
+
     def _forecaster(self, model: Any) -> tuple[Forecaster, Callable[[Any], Arrays] | None]:
         """What predicts, and what turns the user's rows into its arrays."""
         record, table = self.record, self.record.table
@@ -130,6 +136,8 @@ class Predictor(Result[PredictorRecord]):
                 f"This result was saved with share=True, which left out {withheld}, so it cannot "
                 "predict. Use a file that was saved without it."
             )
+        if table and record.snapshots:
+            return self._certified, TableEncoder(table, with_cells=True)
         if table and record.stacked:
             return self._stack, TableEncoder(table)
         if model is None and table and (table.recipe is not None or not self._problem):

@@ -1,7 +1,7 @@
 """Train the best predictor that a table's privileged information allows."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +30,8 @@ def train(
     assess: bool = True,
     holdout: Any = None,
     placebo: bool = False,
+    epsilon: float = 0.025,
+    loss: Callable[..., Any] | str | None = None,
     features: Names = None,
     ignore: Names = None,
     categorical: Names = None,
@@ -67,11 +69,16 @@ def train(
     labelled : {"at_random", "by_privileged"}, default "at_random"
         Whether the PI decided which rows got a target, as when only the suspicious are biopsied.
     assess : bool, default True
-        False only fits, and measures no gain or worth.
+        False only fits, and gives no gain, worth or certificate.
     holdout : DataFrame, dict or path, optional
         Unseen rows on which to measure the gain. By default, five outer folds do.
     placebo : bool, default False
         Train again with shuffled PI, and overrule a gain that the placebo matches.
+    epsilon : float, default 0.025
+        The error rate of one bound.
+    loss : callable or str, optional
+        The certificate's loss, which must be convex in the prediction; see
+        :mod:`pymc_lupi.losses`. By default, the Brier score for classes, and else the CRPS.
     features, ignore, categorical, kind, positive, groups, names, sheet, decimal, encoding
         As in :func:`from_table`.
     cores, executor, checkpoint, random_seed, progressbar
@@ -113,8 +120,10 @@ def train(
     rows = replace(rows, record=replace(rows.record, encoding=encoding))
     rows = with_family_checked(rows, inferred=kind is None)
     asked = None if methods is None else as_names(methods)
-    run = TrainingRun.checked(rows, asked, holdout, placebo=placebo, assess=assess)
+    run = TrainingRun.checked(
+        rows, asked, holdout, placebo=placebo, assess=assess, epsilon=epsilon, loss=loss
+    )
     seed = resolve_seed(random_seed, checkpoint)
-    identity = checkpoint and ("train", rows.digest(), run.settings, seed)
+    identity = checkpoint and ("train", rows.digest(), run.settings, run.progression.loss, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         return Training(run.run(seed, workers), replace(run.rows, seed=seed))

@@ -32,6 +32,7 @@ class Training(Result[TrainingRecord]):
     gain = RecordField("The recommended predictor's gain over the baseline on unseen rows.")
     placebo = RecordField("The gain with shuffled PI.")
     worth = RecordField("The labelled ``rows`` that the baseline would need, with an interval.")
+    certificates = RecordField("Bounds on the true risks of ``certified`` and of a baseline.")
     learning_curve = RecordField("Both predictors' scores when they are trained on fewer labels.")
     rows_to_detect = RecordField("How many unseen rows would show a gain that is not detectable.")
     delta_z = RecordField("The leading method's ΔZ, by a closed form or Laplace's method.")
@@ -52,10 +53,6 @@ class Training(Result[TrainingRecord]):
         """Sentences to act on."""
         return list(self.record.warnings)
 
-    @property
-    def certificates(self) -> None:
-        """None: no bound is given for a stack. ``compare`` certifies a pair of your own models."""
-
     @cached_property
     def baseline(self) -> Predictor:
         """The stack that was trained without PI."""
@@ -70,6 +67,11 @@ class Training(Result[TrainingRecord]):
     def recommended(self) -> Predictor:
         """The stack of every member, which is the one to ship."""
         return Predictor(PredictorRecord.of_training(self.record, "recommended"))
+
+    @cached_property
+    def certified(self) -> Predictor:
+        """The predictor that the certificate is about: stacks of fewer rows, averaged."""
+        return Predictor(PredictorRecord.certified(self.recommended.record, self.record))
 
     def predict(self, rows: Any) -> pd.DataFrame:
         """Predict with the recommended predictor; see :meth:`Predictor.predict`."""

@@ -72,10 +72,17 @@ class Checks:
     epsilon: Annotated[
         float | None, _checks(help="The error rate of one certificate. Default: 0.025.")
     ] = None
+    prior_split: Annotated[
+        float | None,
+        _checks(metavar="SHARE", help="Learn the certificates' prior from this share of the rows."),
+    ] = None
+    no_certify: Annotated[bool, _checks("--no-certify", help="Skip the certificates.")] = False
 
     def keywords(self) -> dict[str, Any]:
         """The library's keywords, but for those that are read from a file."""
         keywords = {k: v for k, v in given(self).items() if k not in ("holdout", "groups")}
+        if keywords.pop("no_certify", False):
+            keywords["certify"] = False
         if self.prior_scales is not None:
             try:
                 keywords["prior_scales"] = tuple(map(float, comma_separated(self.prior_scales)))

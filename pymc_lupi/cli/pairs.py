@@ -44,7 +44,7 @@ class PairOptions:
     ] = None
     loss: Annotated[
         str | None,
-        _models(metavar="LOSS", help=f"Such as brier or clipped_squared:4; or {_OBJECT}."),
+        _models(metavar="LOSS", help=f"Such as brier, crps or clipped_squared:4; or {_OBJECT}."),
     ] = None
     posterior: Annotated[
         Literal["bayes", "gibbs"] | None,

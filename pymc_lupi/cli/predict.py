@@ -20,11 +20,11 @@ def predict(
     table: Annotated[Path, typer.Argument(help="New rows. They need no privileged column.")],
     *,
     use: Annotated[
-        Literal["recommended", "deployed", "baseline"] | None,
+        Literal["recommended", "deployed", "baseline", "certified"] | None,
         typer.Option(
             metavar="MODEL",
             help="recommended (the default of a training), deployed (that of a "
-            "comparison) or baseline.",
+            "comparison), baseline or certified.",
         ),
     ] = None,
     keep: Annotated[

@@ -33,7 +33,16 @@ def train(
         Path | None, _checks(metavar="FILE", help="Unseen rows on which to measure the gain.")
     ] = None,
     placebo: Annotated[bool, _checks("--placebo", help="Train again with shuffled PI.")] = False,
-    assess: Annotated[bool, _checks(help="Measure the gain and its worth, or only fit.")] = True,
+    assess: Annotated[bool, _checks(help="Measure the gain and certify, or only fit.")] = True,
+    epsilon: Annotated[
+        float, _checks(help="The error rate of one certificate. Default: 0.025.")
+    ] = 0.025,
+    loss: Annotated[
+        str | None,
+        _checks(
+            metavar="LOSS", help="The certificate's loss: brier, crps, crps:0,20 or squared:M."
+        ),
+    ] = None,
     columns: LabelOptions,
     write_models: WriteModels = None,
     running: Running,
@@ -51,6 +60,8 @@ def train(
             holdout=holdout and columns.read(holdout, [target]),
             placebo=placebo,
             assess=assess,
+            epsilon=epsilon,
+            loss=loss,
             **arguments,
             **keywords,
         )

@@ -1,142 +1,124 @@
-"""Certificates for the fitted posteriors."""
+"""Which certificate a comparison gets, or why it can have none."""
 
-from dataclasses import replace
+from dataclasses import dataclass
 
-import numpy as np
-
-from pymc_lupi.bounds import lambda_grid, upper_certificate
 from pymc_lupi.comparing.audit import Audit
+from pymc_lupi.comparing.criterion import UncertifiedError
+from pymc_lupi.comparing.holdout import FEWEST_UNITS
+from pymc_lupi.comparing.model_losses import certificate_loss
+from pymc_lupi.comparing.pac_bayes import PacBayes
+from pymc_lupi.comparing.refitted import certify_by_refits
+from pymc_lupi.comparing.request import Request
+from pymc_lupi.comparing.scoring import Scorer
 from pymc_lupi.comparing.transfer import Transfer
-from pymc_lupi.formats import rounded_up
-from pymc_lupi.inference.certificates import RiskAndKl, certify
-from pymc_lupi.inference.contraction import ERRORS
-from pymc_lupi.inference.draws import Draws, affordable
-from pymc_lupi.inference.predictive import Predictive
+from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.draws import Draws
+from pymc_lupi.inference.units import Units
+from pymc_lupi.learners.options import Options
 from pymc_lupi.learners.problem import Problem
-from pymc_lupi.learners.side import Side
+from pymc_lupi.losses import Loss
 from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.fit import FitRecord
 
-_ASSUMPTIONS: tuple[str, ...] = (
-    "The priors, the loss, λ and the deployment map were chosen without these data.",
-    "The rows are independent draws from one population, and how the privileged information "
-    "arises does not depend on the learner.",
-)
+
+@dataclass(frozen=True)
+class Certifier:
+    """The route to a comparison's certificates, chosen before anything is fitted."""
+
+    problem: Problem
+    request: Request
+    loss: Loss | None = None
+    refits: bool = False
+    reason: str | None = None
+    """Why there can be none."""
+
+    @classmethod
+    def checked(cls, audit: Audit, units: Units, request: Request) -> "Certifier":
+        """Raise for a loss or a ``prior_split`` that cannot be used."""
+        problem = audit.problem
+        refits = units.grouped or problem.pair.first_stage is not None
+        if request.prior_split:
+            _check_prior_split(problem, progressive=refits or request.progression is not None)
+        if request.brief or not request.certify:
+            return cls(problem, request, reason="They were skipped, as certify=False asks.")
+        if request.progression:
+            return cls(problem, request)
+        loss = certificate_loss(problem)
+        return cls(problem, request, loss, refits, _why_not(audit, loss, units, refits=refits))
+
+    @property
+    def identity(self) -> str:
+        """The loss with its settings, which a checkpoint must match."""
+        return repr(self.request.progression.loss if self.request.progression else self.loss)
+
+    def run(
+        self,
+        fits: tuple[FitRecord, FitRecord],
+        draws: tuple[Draws, Draws],
+        transfer: Transfer | None,
+        scorer: Scorer,
+        options: Options,
+    ) -> tuple[Certificates | None, str | None]:
+        """The certificates, or why there are none."""
+        problem, loss, request = self.problem, self.loss, self.request
+        if self.reason:
+            return None, self.reason
+        try:
+            if request.progression:
+                shared = request.epsilon, scorer.seed, scorer.workers
+                return request.progression.certify(scorer.plan.rows.units, *shared), None
+            assert loss is not None
+            if self.refits:
+                return certify_by_refits(problem, loss, scorer, draws, request.epsilon), None
+            route = PacBayes(problem, loss, fits, draws, scorer, request, options)
+            return route.certify(transfer), None
+        except UncertifiedError as error:
+            return None, str(error)
 
 
-def why_uncertified(audit: Audit, grouped: bool) -> str | None:
-    """Why there can be no certificates, if there cannot."""
+def _check_prior_split(problem: Problem, *, progressive: bool) -> None:
+    if progressive:
+        raise LupiError(
+            "prior_split is for the PAC-Bayes certificate. A table, groups and a first stage get "
+            "the progressive one, which has no prior to tune. Leave prior_split out."
+        )
+    if tangled := _tangled(problem):
+        raise LupiError(
+            f"prior_split fits the models to some of the rows, but {tangled!r} has no entry for "
+            "each row. Give it one, or leave prior_split out."
+        )
+
+
+def _tangled(problem: Problem) -> str | None:
+    return next((n for side in (problem.never, problem.always) for n in side.terms.tangled), None)
+
+
+def _why_not(audit: Audit, loss: Loss | None, units: Units, *, refits: bool) -> str | None:
     problem = audit.problem
-    if grouped:
-        return "The rows come in groups, so they are not independent and no certificate holds."
     if problem.pair.uncertified:
         return problem.pair.uncertified
-    if problem.pair.first_stage:
-        return (
-            "The first stage was fitted on these rows, which voids the certificates. Fit it on a "
-            "separate split."
-        )
-    if problem.loss is None:
+    if loss is None:
         if problem.never.predictor.target.outcome and problem.always.predictor.target.outcome:
             return (
-                "Certificates need a loss in [0, 1]. Add one, such as "
-                "loss=lupi.losses.clipped_squared(scale=...) or --loss clipped_squared:SCALE, "
-                "with a scale chosen beforehand."
+                f"Certificates need a loss in [0, 1], and the default cannot score "
+                f"{problem.target!r}. Add one, such as loss=lupi.losses.clipped_squared(scale=...) "
+                "or --loss clipped_squared:SCALE, with a scale chosen beforehand."
             )
         return "Certificates need a loss in [0, 1]. Declare one in both models with lupi.Risk."
     for side in (problem.never, problem.always):
         if problem.target in side.terms.tangled:
             return f"The rows of {problem.target!r} are not independent, so no certificate holds."
-        if gaps := side.compiled.target.programs.graph.gaps:
+        if not refits and (gaps := side.compiled.target.programs.graph.gaps):
             return (
                 f"PyMC gives {gaps[0]!r} no prior of its own, so the KL divergence lacks a term "
                 "and no certificate holds. Observe each column of that variable on its own."
             )
-    return audit.uncertified
-
-
-def impossible_divergence(
-    fits: tuple[FitRecord, FitRecord], draws: tuple[Draws, Draws]
-) -> str | None:
-    """Why the fits cannot be certified, if a KL divergence is below zero by more than its error."""
-    for role, fit, sample in zip(("never", "always"), fits, draws, strict=True):
-        kl = sample.mean(sample.log_likelihood).minus(fit.log_z)
-        if kl.is_below(0):
-            return (
-                f"The {role}-PI posterior's KL divergence from its prior comes out as "
-                f"{kl.value:.2f}, but cannot be negative. So its evidence is wrong, and no "
-                "certificate holds. Check that each prior's density integrates to 1."
-            )
-    return None
-
-
-def build_certificates(
-    problem: Problem,
-    fits: tuple[FitRecord, FitRecord],
-    draws: tuple[Draws, Draws],
-    transfer: Transfer | None,
-    epsilon: float,
-    rng: np.random.Generator,
-) -> Certificates:
-    """Bounds that hold for the draws themselves, so Monte Carlo error does not weaken them."""
-    never, always = (
-        _posterior(side, side.predictor, sample, fit, rng)
-        for side, sample, fit in zip((problem.never, problem.always), draws, fits, strict=True)
-    )
-    n, deployment, lupi = problem.n or 1, problem.deployment, None
-    given = problem.gibbs_lam or problem.pair.lam
-    lambdas = (float(given),) if given else lambda_grid(n)
-    assumptions, shed = _ASSUMPTIONS, 0.0
-    if deployment and deployment.learned:
-        assumptions += (
-            "The deployment map was learned from these rows, so the deployed model has no bound. "
-            "Learn it on a separate split to get one.",
+    if refits and (tangled := _tangled(problem)):
+        return (
+            f"A certificate here comes from fits to some of the rows, but {tangled!r} has no entry "
+            "for each row. Give it one."
         )
-    elif deployment and transfer:
-        sample = draws[1]
-        if deployment.averages:
-            sample = sample.head(affordable(3e5, n, 64, 1000))
-        predictor = deployment.deploy(problem.always.predictor, np.ones(n, dtype=bool))
-        lupi = _posterior(problem.deployed, predictor, sample, fits[1], rng)
-        if shed := transfer.kappa_t.lower if transfer.consistent else 0.0:
-            assumptions += (_without_contraction(lupi, n, lambdas, epsilon),)
-            lupi = replace(lupi, kl=max(lupi.kl - shed, 0.0))
-    certificates = certify(
-        never,
-        always,
-        lupi,
-        n=n,
-        lambdas=lambdas,
-        epsilon=float(epsilon),
-        loss=str(problem.loss),
-        assumptions=assumptions,
-        reliable=all(fit.reliable for fit in fits),
-        unbiased=all(fit.unbiased for fit in fits) and not shed,
-    )
-    margin = transfer and transfer.margin
-    if problem.gibbs_lam and certificates.corollary_1 and margin:
-        # For Gibbs endpoints the two bounds can tie, and Monte Carlo noise must not break the tie.
-        return replace(certificates, corollary_1=margin.value > ERRORS * margin.mcse)
-    return certificates
-
-
-def _without_contraction(
-    lupi: RiskAndKl, n: int, lambdas: tuple[float, ...], epsilon: float
-) -> str:
-    share = epsilon / len(lambdas)
-    upper = min(upper_certificate(lupi.risk, lupi.kl, n=n, lam=x, epsilon=share) for x in lambdas)
-    return (
-        "κ_T is no less than the lower end of its Monte Carlo estimate, which makes the deployed "
-        f"model's bound approximate. Without it, that bound is {rounded_up(upper)}. The other "
-        "bounds do not use it."
-    )
-
-
-def _posterior(
-    side: Side, predictor: Predictive, draws: Draws, fit: FitRecord, rng: np.random.Generator
-) -> RiskAndKl:
-    """The risk and the KL must come from the same draws, with that run's own evidence."""
-    log_z = fit.log_z.value - (0 if fit.unbiased else ERRORS * fit.log_z.mcse)
-    risk = float(side.gibbs_losses(predictor, draws.values, rng).mean())
-    # Only Monte Carlo noise is clipped here, which can only loosen a bound.
-    return RiskAndKl(risk, max(float(draws.log_likelihood.mean() - log_z), 0.0))
+    if refits and units.count < FEWEST_UNITS:
+        kind = "groups" if units.grouped else "rows"
+        return f"{units.count} {kind} are too few for a certificate; it takes {FEWEST_UNITS}."
+    return audit.uncertified

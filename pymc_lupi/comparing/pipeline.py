@@ -3,13 +3,10 @@
 import hashlib
 from dataclasses import dataclass, replace
 
-import xarray as xr
-
 from pymc_lupi.adapter.internals import OBSERVED, UNOBSERVED
-from pymc_lupi.adapter.traces.building import posterior_dataset
 from pymc_lupi.adapter.traces.given import trace_digest, trace_positions
 from pymc_lupi.comparing.audit import Audit
-from pymc_lupi.comparing.certify import build_certificates, impossible_divergence, why_uncertified
+from pymc_lupi.comparing.certify import Certifier
 from pymc_lupi.comparing.gains import Gains, measure_gains
 from pymc_lupi.comparing.plan import plan_scoring
 from pymc_lupi.comparing.potential import Rescaled, conditional_gap, prior_sensitivity, rescale
@@ -18,13 +15,14 @@ from pymc_lupi.comparing.scoring import Scorer, ScoringPlan
 from pymc_lupi.comparing.transfer import Transfer, measure_transfer
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.draws import NO_VARIABLE, affordable, counted
+from pymc_lupi.inference.draws import affordable
 from pymc_lupi.inference.scores import RowScores
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.fitting import fit_compiled
 from pymc_lupi.learners.options import Options, child_seed
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import Problem, build_problem
+from pymc_lupi.learners.shipping import deployed_tree
 from pymc_lupi.learners.side import Side
 from pymc_lupi.learners.smc import resample_run
 from pymc_lupi.learners.translation import learners_of
@@ -51,7 +49,7 @@ class Pipeline:
 
     problem: Problem
     plan: ScoringPlan
-    uncertified: str | None
+    certifier: Certifier
     rescaled: list[Rescaled]
     request: Request
     options: Options
@@ -64,9 +62,9 @@ class Pipeline:
             _check_trace(getattr(problem, role), getattr(request, f"{role}_trace"), role)
         audit = Audit(problem)
         plan = plan_scoring(audit, request)
-        uncertified = why_uncertified(audit, plan.rows.units.grouped)
+        certifier = Certifier.checked(audit, plan.rows.units, request)
         rescaled = rescale(problem, request.scales, options.backend)
-        return cls(problem, plan, uncertified, rescaled, request, options)
+        return cls(problem, plan, certifier, rescaled, request, options)
 
     @property
     def settings(self) -> dict[str, object]:
@@ -81,6 +79,8 @@ class Pipeline:
             "placebo": bool(request.placebo),
             "prior_scales": [pair.scale for pair in self.rescaled],
             "learning_curve": bool(request.learning_curve),
+            "certify": bool(request.certify),
+            "prior_split": float(request.prior_split),
         }
 
     @property
@@ -92,7 +92,8 @@ class Pipeline:
             trace_digest(never, self.request.never_trace),
             trace_digest(always, self.request.always_trace),
         )
-        return (never.digest, always.digest, groups, traces, sorted(self.settings.items()))
+        settings = sorted(self.settings.items()), self.certifier.identity
+        return (never.digest, always.digest, groups, traces, settings)
 
     def run(self, seed: int, workers: Workers) -> LiveComparison:
         """Fit both models, then measure potential, transfer, certificates and gain."""
@@ -109,15 +110,11 @@ class Pipeline:
             resample_run(problem.never.compiled, runs[0], scorer.draws, scorer.rng("never")),
             resample_run(problem.always.compiled, runs[1], scorer.draws, scorer.rng("always")),
         )
-        transfer, certificates = None, None
+        transfer = None
         if problem.deployment and not request.brief:
             units, rng = self.plan.rows.units, scorer.rng("transfer")
             transfer = measure_transfer(problem, problem.deployment, fits, runs[1], units, rng)
-        uncertified = self.uncertified or impossible_divergence(fits, draws)
-        if not (uncertified or request.brief):
-            certificates = build_certificates(
-                problem, fits, draws, transfer, request.epsilon, scorer.rng("certificates")
-            )
+        certificates, uncertified = self.certifier.run(fits, draws, transfer, scorer, self.options)
         gains = measure_gains(scorer, draws, request)
         gap = conditional_gap(problem, fits, self.options, seed, workers)
         widths = prior_sensitivity(self.rescaled, fits, self.options, seed, workers)
@@ -153,7 +150,7 @@ class Pipeline:
             warnings=self._warnings(fits, transfer, widths, gains),
             provenance=Provenance(seed, self.settings, installed_versions()),
             table=problem.pair.table,
-            lupi=_deployed_tree(problem, always.record),
+            lupi=deployed_tree(problem, always.record),
             refits_reliable=gains.reliable,
         )
         return LiveComparison(record, problem, never, always, gains.row_scores)
@@ -227,24 +224,6 @@ def _absent_transfer(problem: Problem, transfer: Transfer | None) -> dict[str, s
         "d_t": None if transfer.d_t else no_rows,
         "margin": None if transfer.margin else bracket,
     }
-
-
-def _deployed_tree(problem: Problem, always: FitRecord) -> xr.DataTree | None:
-    """T of the always-PI trace, draw for draw."""
-    if problem.deployment is None:
-        return None
-    posterior = always.trace["posterior"]
-    count = posterior.sizes["chain"] * posterior.sizes["draw"]
-    values = {
-        variable.name: posterior[variable.name].to_numpy().reshape(count, *variable.shape)
-        for variable in problem.always.compiled.variables
-    }
-    deployed = problem.deployment.deployed_draws(counted(values, count))
-    deployed.pop(NO_VARIABLE, None)
-    dataset = posterior_dataset(problem.deployed.compiled, deployed, posterior.sizes["chain"])
-    if problem.pair.carried:
-        dataset.attrs["carried"] = ", ".join(problem.pair.carried)
-    return xr.DataTree.from_dict({"posterior": dataset})
 
 
 def _with_private_marks(problem: Problem, record: FitRecord) -> FitRecord:

@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any
 
 from pymc_lupi.bounds import check_epsilon
+from pymc_lupi.comparing.progressive import Progression
 from pymc_lupi.errors import LupiError
 
 
@@ -23,11 +24,20 @@ class Request:
     always_trace: Any = None
     prior_potentials: tuple[str, ...] = ()
     cross_check: bool = False
+    certify: bool = True
+    prior_split: float = 0.0
+    progression: Progression | None = None
+    """How a table's pair is certified."""
     brief: bool = False
     """Give only ΔZ and the gains, as a screening needs."""
 
     def __post_init__(self) -> None:
         check_epsilon(self.epsilon)
+        if not (isinstance(self.prior_split, Real) and 0 <= float(self.prior_split) < 1):
+            raise LupiError(
+                "prior_split is the share of the rows that shape the prior: it must be at least 0 "
+                f"and below 1, not {self.prior_split!r}. Try 0.5."
+            )
         if not all(isinstance(s, Real) and 0 < float(s) < math.inf for s in self.scales):
             raise LupiError(
                 f"prior_scales must be positive numbers like (0.5, 2), not {self.prior_scales!r}."

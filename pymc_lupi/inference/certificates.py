@@ -5,6 +5,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,18 +33,26 @@ def certify(
     assumptions: tuple[str, ...],
     reliable: bool,
     unbiased: bool,
+    excess: float = 0.0,
 ) -> Certificates:
-    """Give each bound its best of ``lambdas``, with a union bound over them."""
+    """Give each bound its best of ``lambdas``, with a union bound over them.
+
+    The true risk may exceed that of a capped loss by ``excess``.
+    """
     share = epsilon / len(lambdas)
+    # The theorems are for one λ and a loss in [0, 1]. Otherwise the bounds are compared directly.
+    direct = len(lambdas) > 1 or excess > 0
     posteriors = {"never": never, "always": always} | ({"lupi": lupi} if lupi else {})
+
+    def upper(risk: float, kl: float, **settings: Any) -> float:
+        return min(bounds.upper_certificate(risk, kl, **settings) + excess, 1.0)
 
     def curve(bound: Callable[..., float], of: RiskAndKl, grid: Sequence[float]) -> tuple:
         return tuple(bound(of.risk, of.kl, n=n, lam=lam, epsilon=share) for lam in grid)
 
     def curves(grid: Sequence[float]) -> dict[str, tuple[float, ...]]:
         uppers = {
-            f"{name}_upper": curve(bounds.upper_certificate, posterior, grid)
-            for name, posterior in posteriors.items()
+            f"{name}_upper": curve(upper, posterior, grid) for name, posterior in posteriors.items()
         }
         return uppers | {"never_lower": curve(bounds.lower_certificate, never, grid)}
 
@@ -51,21 +60,21 @@ def certify(
     best = {name: (max if name == "never_lower" else min)(tried[name]) for name in tried}
     sufficient = any(
         bounds.separated_by_risk_gap(
-            never.risk, never.kl, always.risk, always.kl, n=n, lam=lam, epsilon=share
+            never.risk, never.kl, always.risk + excess, always.kl, n=n, lam=lam, epsilon=share
         )
         for lam in lambdas
     )
 
     def tighter(name: str) -> bool:
         """Theorem 2, or Corollary 1 for the deployed posterior. No vacuous bound is tighter."""
-        if len(lambdas) > 1:  # The theorems are for one λ, and here each bound has its own.
+        if direct:
             return best[f"{name}_upper"] < best["never_upper"]
         gaps = never.risk - posteriors[name].risk, posteriors[name].kl - never.kl
         return best[f"{name}_upper"] < 1 and bounds.always_is_tighter(*gaps, lam=lambdas[0])
 
     def separated(name: str) -> bool:
         """Theorem 3, or Corollary 2 for the deployed posterior."""
-        if len(lambdas) > 1:
+        if direct:
             return reliable and best[f"{name}_upper"] < best["never_lower"]
         both = never.risk, never.kl, posteriors[name].risk, posteriors[name].kl
         return reliable and bounds.separated(*both, n=n, lam=lambdas[0], epsilon=share)
@@ -87,7 +96,7 @@ def certify(
         risks={name: posterior.risk for name, posterior in posteriors.items()},
         kls={name: posterior.kl for name, posterior in posteriors.items()},
         theorem_2=tighter("always"),
-        theorem_3_sufficient=reliable and sufficient,
+        theorem_3_sufficient=reliable and sufficient and (not excess or separated("always")),
         corollary_1=tighter("lupi") if lupi else None,
         corollary_2=separated("lupi") if lupi else None,
         curves=BoundCurves(

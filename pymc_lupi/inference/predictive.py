@@ -9,6 +9,8 @@ from pymc_lupi.records.rows import Arrays, RowSelection
 
 # Names of outputs. The space keeps them apart from any distribution's parameters.
 TERM, RISK, DRAW = "log density", "risk losses", "fresh draw"
+SEPARATE = "separate draws"
+"""Unlike those of ``DRAW``, the rows' outcomes here share no random number."""
 NOISE = "log density's error"
 """Comes with a ``TERM`` that is a Monte Carlo average: each row's error, as (1, rows)."""
 

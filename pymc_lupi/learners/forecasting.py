@@ -39,8 +39,8 @@ class ModelForecaster:
         """From the models as they were when they were compared, with their own densities."""
         never, always, pair = problem.never.plain, problem.always.plain, problem.pair
         deployment: Shipped | KernelDeployment | None = problem.deployment
-        if record.model == "baseline" or not isinstance(deployment, KernelDeployment):
-            carried = pair.carried if record.model == "deployed" else ()
+        if not (record.marginalized and isinstance(deployment, KernelDeployment)):
+            carried = () if record.model == "baseline" else pair.carried
             deployment = Shipped(never.with_data({name: always.data[name] for name in carried}))
         elif deployment.model is not always:
             privileged = (*problem.privileged, *problem.differing)
@@ -147,7 +147,7 @@ def _never(record: PredictorRecord, pair: Pair) -> Shipped:
             "pair that was compared."
         )
     always = model_of(pair.always, "model")
-    carried = pair.carried if record.model == "deployed" else ()
+    carried = () if record.model == "baseline" else pair.carried
     return Shipped(never.with_data({name: always[name].get_value() for name in carried}))
 
 

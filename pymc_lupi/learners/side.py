@@ -21,7 +21,7 @@ from pymc_lupi.inference.draws import affordable, counted, take
 from pymc_lupi.inference.predictive import RISK, Predictive
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.pair import Pair
-from pymc_lupi.losses import Loss, resolve_loss, zero_one
+from pymc_lupi.losses import Loss, only_certifies, resolve_loss, zero_one
 from pymc_lupi.records.rows import Arrays, RowSelection
 
 
@@ -94,7 +94,7 @@ def risk_lambda(predictors: list[ModelPredictor], given: float | None) -> float 
 
 
 def choose_loss(pair: Pair, predictors: list[ModelPredictor]) -> Loss | None:
-    """The user's loss, or zero-one for a categorical target."""
+    """The loss that a gain or a posterior may use: the user's, or zero-one for classes."""
     targets = [predictor.target for predictor in predictors]
     observed = all(r.target.name in r.compiled.observed for r in predictors)
     if pair.loss is not None:
@@ -103,7 +103,13 @@ def choose_loss(pair: Pair, predictors: list[ModelPredictor]) -> Loss | None:
                 f"loss= needs a target with a distribution and rows, but {targets[0].name!r} is a "
                 "Potential or a single value. Declare the loss in the models with lupi.Risk."
             )
-        return resolve_loss(pair.loss)
+        if not only_certifies(loss := resolve_loss(pair.loss)):
+            return loss
+        if pair.posterior == "gibbs":
+            raise LupiError(
+                f'The loss {loss.name} is for certificates alone, and posterior="gibbs" needs one '
+                "in [0, 1], such as loss=lupi.losses.clipped_squared(scale=...)."
+            )
     if observed and all(target.categorical and target.rows for target in targets):
         return zero_one()
     if pair.posterior == "gibbs":

@@ -10,6 +10,7 @@ from scipy import special
 from scipy.optimize.elementwise import find_root
 
 from pymc_lupi.inference.draws import count_draws, take
+from pymc_lupi.inference.forecasts import Forecast, Mixture
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TargetColumn
 from pymc_lupi.solvers import student
@@ -88,6 +89,19 @@ class DrawForecaster:
         whole = self.target.kind == "count" and np.isfinite(found).all()
         lower, upper = found[:, 1:].T.astype(int if whole else float)
         return {"mean": found[:, 0], "lower": lower, "upper": upper}
+
+    def forecast(self, x: np.ndarray, seed: int) -> Forecast:
+        """Each row's distribution, with one part for each draw, of which there must be few."""
+        exact = self.target.kind == "number" or not self.sampled
+        score = self.score if exact else self.sampled(np.random.default_rng(seed))  # type: ignore[misc]
+        mean, variance = score(x, self.draws)
+        if self.target.levels:
+            return np.exp(_log_p(mean, variance)).mean(axis=1)
+        sigma = self.draws["sigma"]
+        if self.target.kind == "count":
+            return Mixture.even(np.exp(mean.clip(max=100)), 1 / _alpha(sigma), 0.0, counted=True)
+        scales = np.sqrt(sigma**2 + variance)
+        return Mixture.even(mean, scales, self.degrees or np.inf, counted=False)
 
     def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
         """The log of each row's predictive density at its ``y``."""
@@ -169,7 +183,7 @@ def averaged(kernel: LinearKernel, x: np.ndarray, draws: Arrays, noise: Any = No
     loads = dot(np.linalg.cholesky(kernel.cov).T, weights)
     if noise is None:
         return score, np.outer(stretch, (loads**2).sum(axis=0))
-    errors = np.einsum("dk,kd...->d...", noise, loads)
+    errors = np.einsum("dk,kd...->d...", noise[: len(weights)], loads)
     return score + np.multiply.outer(np.sqrt(stretch), errors), 0.0
 
 

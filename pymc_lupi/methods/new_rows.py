@@ -3,13 +3,14 @@
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import Column, TableRecord, listing
-from pymc_lupi.tables.encoding import encode_features, encode_privileged
+from pymc_lupi.tables.encoding import encode_features, encode_privileged, read_cells
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.target import encode_target, has_target
@@ -21,10 +22,12 @@ class TableEncoder:
 
     record: TableRecord
     inner: Callable[[Arrays], Arrays] | None = None
+    with_cells: bool = False
+    """Whether to hand on the cells too, for models that have encodings of their own."""
 
     def __call__(self, rows: TableLike) -> Arrays:
         """Rows to predict. Only the features are read."""
-        return self._finish({"x": self._features(self._read(rows, every_row=True))})
+        return self._finish(self._features(self._read(rows, every_row=True)))
 
     def holdout(self, rows: TableLike) -> Arrays:
         """Rows to score: with their target, and with their PI if they have its columns."""
@@ -39,7 +42,7 @@ class TableEncoder:
                 stacklevel=2,
             )
             table = table.take(scored)
-        encoded = {"x": self._features(table), "y": encode_target(table, record.target)}
+        encoded = self._features(table) | {"y": encode_target(table, record.target)}
         if all(table.lookup(column.name) for column in record.privileged):
             x_star = encode_privileged(table, record.privileged)
             if not np.isnan(x_star).all():
@@ -53,7 +56,7 @@ class TableEncoder:
         if not known.any():
             raise LupiError(f"None of the rows has a value of {target.name!r} to score.")
         table = table.take(known)
-        return self._finish({"x": self._features(table), "y": encode_target(table, target)}), known
+        return self._finish(self._features(table) | {"y": encode_target(table, target)}), known
 
     def _read(self, rows: TableLike, *, every_row: bool) -> Table:
         names = [self.record.target.name, *(column.name for column in self.record.features)]
@@ -62,11 +65,12 @@ class TableEncoder:
             warnings.warn(f"{table.title}: {note}", stacklevel=3)
         return table
 
-    def _features(self, table: Table) -> np.ndarray:
+    def _features(self, table: Table) -> dict[str, Any]:
         x, surprises = encode_features(table, self.record.features)
         for surprise in (*surprises, *_far_outside(self.record.features, x)):
             warnings.warn(surprise, stacklevel=3)
-        return x
+        cells = {"cells": read_cells(table, self.record.features)} if self.with_cells else {}
+        return {"x": x} | cells
 
     def _finish(self, encoded: Arrays) -> Arrays:
         return self.inner(encoded) if self.inner else encoded

@@ -50,13 +50,14 @@ class Stacks:
         assess: bool,
         curve: bool,
         holdout: Arrays | None = None,
+        deals: int | None = None,
     ) -> "Stacks":
-        """Deal the folds, and fit the members that use no PI."""
-        deals = Deals.of(sample, seed)
-        subsets = needed(len(deals), assess=assess and holdout is None, curve=curve)
-        members = baseline_members(sample, deals, child_seed(seed, "baseline"))
+        """Deal the folds, at most ``deals`` times, and fit the members that use no PI."""
+        dealt = Deals(Deals.of(sample, seed).folds[:deals])
+        subsets = needed(len(dealt), assess=assess and holdout is None, curve=curve)
+        members = baseline_members(sample, dealt, child_seed(seed, "baseline"))
         plain = fit_members(members, subsets, workers, "Training the baseline")
-        return cls(sample, deals, subsets, plain, holdout, seed)
+        return cls(sample, dealt, subsets, plain, holdout, seed)
 
     def enter(self, method: Trainable, workers: Workers, sample: Sample | None = None) -> Entry:
         """Fit a method's members, on other PI for the same rows if that is given."""

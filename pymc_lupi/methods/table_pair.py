@@ -16,9 +16,9 @@ from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.suspects import determines
 
 _UNCERTIFIED = (
-    "The columns were scaled using these same rows, so the priors depend on the data and no "
-    "certificate holds. For one, scale the columns by constants fixed beforehand and call a "
-    "builder of lupi.models with split=."
+    "The columns were scaled using these same rows, and edited models cannot be built again on "
+    "fewer, so no certificate holds. For one, build your models on columns that are scaled by "
+    "constants fixed beforehand."
 )
 
 
@@ -37,6 +37,8 @@ class TablePair(Pair):
     x_star: np.ndarray
     y: np.ndarray
     _built: tuple[Any, ...] = ()
+    _source: tuple[Prepared, Pair] | None = None
+    """The rows, and what the method made of them."""
 
     def __post_init__(self) -> None:
         """The recipe predicts as the models that were built do, so it goes if one is replaced."""
@@ -60,6 +62,11 @@ class TablePair(Pair):
         kept = _fields(self) if pair is None else _tabular(pair, record, self.groups)
         return replace(Pair(**kept), table=record, **changes)
 
+    @property
+    def _unedited(self) -> tuple[Prepared, Pair] | None:
+        """Its source, if the method would still build these models from it."""
+        return None if self.table.recipe is None else self._source
+
     def __repr__(self) -> str:
         return "\n".join([super().__repr__(), *self.table.sentences(), *self.table.warnings])
 
@@ -76,7 +83,8 @@ def table_pair(prepared: Prepared) -> TablePair:
     record = replace(prepared.record, recipe=map_arrays(lambda a: np.asarray(a).tolist(), state))
     n = len(prepared.y)
     kept = _tabular(pair, record, None if prepared.groups is None else prepared.groups[:n])
-    return TablePair(**kept, x=prepared.x[:n], x_star=prepared.x_star[:n], y=prepared.y)
+    arrays = {"x": prepared.x[:n], "x_star": prepared.x_star[:n], "y": prepared.y}
+    return TablePair(**kept, **arrays, _source=(prepared, pair))  # type: ignore[arg-type]
 
 
 def _check_tags(method: Method, record: TableRecord) -> None:

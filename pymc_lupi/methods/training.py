@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from pymc_lupi.bounds import check_epsilon
+from pymc_lupi.comparing.criterion import UncertifiedError
 from pymc_lupi.comparing.holdout import fresh_rows
 from pymc_lupi.comparing.outer_folds import CURVE
 from pymc_lupi.errors import LupiError
@@ -18,8 +20,10 @@ from pymc_lupi.learners.stacking.sample import FOLDS, Sample
 from pymc_lupi.methods.all_rows import sample_of
 from pymc_lupi.methods.grouping import with_units
 from pymc_lupi.methods.new_rows import TableEncoder, with_limits
+from pymc_lupi.methods.progression import TableProgression
 from pymc_lupi.methods.stacks import Entry, Stacks
 from pymc_lupi.methods.trainable import Findings, Trainable, choose
+from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.checks import StackCurves, Worth
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.gain import Gain, Placebo
@@ -30,6 +34,7 @@ from pymc_lupi.records.training import StackMember, TrainingRecord
 from pymc_lupi.tables.preparation import Prepared
 
 _FEWEST_FOR_CURVE = 20
+_ONLY_FITTED = "It was only fitted, as assess=False asks."
 _SELECTED = (
     "The privileged information chose the labelled rows, so they are unlike new rows, and "
     "cross-validation on them cannot see the gain. To measure it, pass a holdout of rows that were "
@@ -44,6 +49,7 @@ class _Assessment:
     worth: Worth | None = None
     learning_curve: StackCurves | None = None
     rows_to_detect: int | None = None
+    certificates: Certificates | None = None
     absent: dict[str, str] = field(default_factory=dict)
 
 
@@ -59,6 +65,8 @@ class TrainingRun:
     assess: bool
     notes: tuple[str, ...]
     warnings: tuple[str, ...]
+    progression: TableProgression
+    epsilon: float
 
     @classmethod
     def checked(
@@ -69,19 +77,22 @@ class TrainingRun:
         *,
         placebo: bool,
         assess: bool,
+        epsilon: float,
+        loss: Any,
     ) -> "TrainingRun":
         """Raise for any bad input now, before there is work to lose."""
         if not assess and (placebo or holdout is not None):
             raise LupiError("assess=False measures no gain, so it takes no holdout and no placebo.")
+        check_epsilon(epsilon)
         rows, warnings = with_units(rows)
         sample = sample_of(rows)
         chosen, notes = choose(sample, methods)
         if holdout is not None:
             holdout, doubts = _holdout(rows, holdout)
             warnings += doubts
-        return cls(
-            rows, sample, chosen, holdout, bool(placebo), bool(assess), (*notes,), (*warnings,)
-        )
+        certificate = TableProgression.of_training(rows, loss, methods), float(epsilon)
+        checks = holdout, bool(placebo), bool(assess)
+        return cls(rows, sample, chosen, *checks, (*notes,), (*warnings,), *certificate)
 
     @property
     def settings(self) -> dict[str, object]:
@@ -92,6 +103,8 @@ class TrainingRun:
             "scoring": "kfold" if self.holdout is None else "holdout",
             "placebo": self.placebo,
             "assess": self.assess,
+            "epsilon": self.epsilon,
+            "loss": self.progression.loss.name,
         }
 
     def run(self, seed: int, workers: Workers) -> TrainingRecord:
@@ -109,6 +122,7 @@ class TrainingRun:
         findings = {entry: entry.plan.findings(table) for entry in entries}
         leading = findings[leader] if leader else Findings()
         found = self._assess(stacks, entries, workers, curve=curve)
+        self._certify(found, seed, workers)
         used = ", ".join(method.name for method in self.methods)
         if any(fits in stacks.plain for fits in members):
             used = f"the baseline with {used}" if used else "the baseline"
@@ -134,12 +148,21 @@ class TrainingRun:
             **vars(found),
         )
 
+    def _certify(self, found: _Assessment, seed: int, workers: Workers) -> None:
+        try:
+            if not self.assess:
+                raise UncertifiedError(_ONLY_FITTED)
+            units = self.sample.labelled
+            found.certificates = self.progression.certify(units, self.epsilon, seed, workers)
+        except UncertifiedError as error:
+            found.absent["certificates"] = str(error)
+
     def _assess(
         self, stacks: Stacks, entries: list[Entry], workers: Workers, *, curve: bool
     ) -> _Assessment:
         found, target = _Assessment(), self.rows.record.target
         if not self.assess or (self.sample.by_privileged and self.holdout is None):
-            reason = _SELECTED if self.assess else "It was only fitted, as assess=False asks."
+            reason = _SELECTED if self.assess else _ONLY_FITTED
             found.absent = dict.fromkeys(["gain", "worth", *["placebo"] * self.placebo], reason)
             return found
         scores, baseline = stacks.scores(entries), stacks.baseline_scores

@@ -76,8 +76,9 @@ def plot_transfer(
     gap = ForestRow.of("Gap, −λD_T", record.d_t.scaled(-record.lam), BASELINE, signed=True)
     if kappa.value is not None and record.margin:
         shed = Estimate(kappa.value, kappa.mcse or 0)
-        contraction = ForestRow.of("Contraction, κ_T", shed, BASELINE, signed=True)
-        margin = ForestRow.of("Margin", record.margin, DEPLOYED, signed=True)
+        mark = " (approximate)" if kappa.approximate else ""
+        contraction = ForestRow.of(f"Contraction, κ_T{mark}", shed, BASELINE, signed=True)
+        margin = ForestRow.of(f"Margin{mark}", record.margin, DEPLOYED, signed=True)
     else:
         ends = (kappa.lower, kappa.upper)
         contraction = ForestRow("Contraction, κ_T", ends[0], *ends, BASELINE, interval(*ends))

@@ -3,8 +3,11 @@
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
 import xarray as xr
 
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.certificates import Snapshot
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.estimate import SCHEMA
 from pymc_lupi.records.gain import Verdict
@@ -13,7 +16,7 @@ from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TableRecord
 from pymc_lupi.records.training import TrainingRecord
 
-Use = Literal["baseline", "deployed", "recommended"]
+Use = Literal["baseline", "deployed", "recommended", "certified"]
 
 
 @dataclass(frozen=True)
@@ -37,6 +40,10 @@ class PredictorRecord:
     """A ``posterior`` group. The attribute ``withheld`` names what ``share=True`` took from it."""
     stacked: bool = False
     """Whether it came from a training, and ``trace`` holds a stack's arrays and no draws."""
+    snapshots: tuple[Snapshot, ...] = field(default=(), repr=False)
+    """What a table's certified predictor has in place of a ``trace``."""
+    convex: bool = True
+    """Whether it averages those snapshots, and does not draw one for each row."""
 
     @classmethod
     def of(cls, record: ComparisonRecord, model: Use) -> "PredictorRecord":
@@ -77,6 +84,35 @@ class PredictorRecord:
             stacked=True,
         )
 
+    @classmethod
+    def certified(
+        cls, deployed: "PredictorRecord", record: ComparisonRecord | TrainingRecord
+    ) -> "PredictorRecord":
+        """What the run's ``lupi_upper`` is about, given the model that it ships."""
+        bounds, found = record.certificates, replace(deployed, model="certified")
+        if bounds is None or bounds.lupi_upper is None:
+            reason = record.absent.get("certificates", "The deployed model has no bound.")
+            raise LupiError(f"There is no certified predictor. {reason}")
+        if not (bounds.convex or deployed.table):
+            raise LupiError(
+                f"The bound is about one draw from the posterior. The loss {bounds.loss} is not "
+                "convex, so it does not cover the averaged prediction that a predictor makes. "
+                'Compare with loss="brier" for classes, or loss="crps" for numbers.'
+            )
+        if not bounds.snapshots:
+            if bounds.subject:
+                raise LupiError(
+                    f"This result does not hold the certified predictor. {bounds.subject} "
+                    + (_NOT_SHARED if deployed.table else _NOT_KEPT)
+                )
+            return found
+        if deployed.table is None:
+            marginalized = deployed.marginalized and bounds.method == "progressive"
+            return replace(found, trace=bounds.snapshots[0].trace, marginalized=marginalized)
+        table = replace(deployed.table, recipe=None)
+        parts = {"snapshots": bounds.snapshots, "convex": bounds.convex}
+        return replace(found, trace=xr.DataTree(), table=table, **parts)  # type: ignore[arg-type]
+
     @property
     def reliable(self) -> bool:
         """Whether the run's fits can be trusted."""
@@ -99,8 +135,7 @@ class PredictorRecord:
     @property
     def draws(self) -> Arrays:
         """Each variable, with its chains joined."""
-        variables = _posterior(self.trace).data_vars
-        return {str(n): a.to_numpy().reshape(-1, *a.shape[2:]) for n, a in variables.items()}
+        return draws_of(self.trace)
 
     def to_dict(self) -> dict[str, Any]:
         """The predictor as JSON, without its draws."""
@@ -116,7 +151,14 @@ class PredictorRecord:
         }
 
 
+_NOT_SHARED = "A file that is saved with share=True leaves the snapshots out."
+_NOT_KEPT = "What it learned outside the posterior is not kept. Learn that on a separate split."
 _INHERITED = ("target", "privileged", "classes", "n", "posterior", "verdict", "provenance", "table")
+
+
+def draws_of(trace: xr.DataTree) -> Arrays:
+    """Each variable of the posterior, with its chains joined."""
+    return {str(n): np.concatenate(a.to_numpy()) for n, a in _posterior(trace).data_vars.items()}
 
 
 def _posterior(trace: xr.DataTree | None) -> xr.Dataset:

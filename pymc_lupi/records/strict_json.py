@@ -1,5 +1,6 @@
 """A record as strict JSON, in which a number that is not finite is null."""
 
+import dataclasses
 import json
 from functools import cache
 from typing import Any, ClassVar
@@ -23,5 +24,6 @@ class JsonRecord:
 
     def to_dict(self) -> dict[str, Any]:
         """The record as JSON."""
-        fields = {name: x for name, x in as_json(self).items() if name not in self._omitted}
-        return fields | as_json({name: getattr(self, name) for name in self._derived})
+        names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
+        shown = [name for name in (*names, *self._derived) if name not in self._omitted]
+        return {name: as_json(getattr(self, name)) for name in shown}

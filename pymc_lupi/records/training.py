@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.checks import StackCurves, Worth
 from pymc_lupi.records.estimate import SCHEMA, Estimate
 from pymc_lupi.records.gain import Gain, Placebo, Verdict, verdict_of
@@ -49,6 +50,7 @@ class TrainingRecord:
     deployed: xr.DataTree = field(compare=False, repr=False)
     recommended: xr.DataTree = field(compare=False, repr=False)
     """Each stack's arrays."""
+    certificates: Certificates | None = None
 
     @property
     def reliable(self) -> bool:
@@ -63,6 +65,7 @@ class TrainingRecord:
     def to_dict(self) -> dict[str, Any]:
         """The training as JSON."""
         parts = {name: getattr(self, name) for name in _PARTS}
+        bounds = self.certificates and self.certificates.to_dict()
         return {
             "kind": "training",
             "schema": SCHEMA,
@@ -75,13 +78,26 @@ class TrainingRecord:
             "members": [member.to_dict() for member in self.members],
             **{name: part and part.to_dict() for name, part in parts.items()},
             "rows_to_detect": self.rows_to_detect,
-            "certificates": None,
+            "certificates": bounds and {name: bounds[name] for name in _BOUNDS},
             "absent": dict(self.absent),
             "notes": list(self.notes),
             "warnings": list(self.warnings),
         }
 
 
+_BOUNDS = (
+    "method",
+    "loss",
+    "scale",
+    "epsilon",
+    "never_upper",
+    "lupi_upper",
+    "gain_lower",
+    "trivial",
+    "assumptions",
+    "window",
+    "unit",
+)
 _PARTS = (
     "gain",
     "placebo",

@@ -1,43 +1,109 @@
 """The certificates in words."""
 
-from pymc_lupi.formats import MISSING, number, rounded_down, rounded_up
+from pymc_lupi.formats import MISSING, count, interval, rounded_down, rounded_up, scaled
 from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.training import TrainingRecord
 from pymc_lupi.reporting.document import Section, TextTable
 
 _TITLE = ("Certificates", "how large can the true risk be?")
+_NAMES = {
+    "Certified": "the certified predictor",
+    "Deployed": "the deployed model",
+    "Baseline": "the baseline",
+    "Oracle": "the oracle",
+}
 
 
-def certificate_section(record: ComparisonRecord) -> Section:
+def certificate_section(record: ComparisonRecord | TrainingRecord) -> Section:
     """The bounds with their confidence and assumptions, or why there are none."""
     bounds = record.certificates
     if bounds is None:
-        return Section(*_TITLE, f"None. {record.absent.get('certificates', '')}")
-    meaning = (
-        "Risk is the mean loss on new rows, from 0 to 1, of one predictor drawn from the "
-        f"posterior; the averaged prediction usually does better. Loss: {bounds.loss}."
-    )
+        return Section(*_TITLE, f"None. {record.absent.get('certificates', '')}".strip())
     assumed = (f"Assumed: {sentence}" for sentence in bounds.assumptions)
-    notes = (meaning, *_criterion(bounds), *assumed)
+    notes = (*_subject(bounds), _meaning(bounds), *_criterion(bounds), *assumed)
     return Section(*_TITLE, _answer(bounds), table=_table(bounds), notes=notes)
 
 
 def _answer(bounds: Certificates) -> str:
-    if len(bounds.vacuous) == 3 + (bounds.lupi_upper is not None):
-        return "Every bound is vacuous: there are too few rows for models of this size."
+    uppers = {name: upper for name, (_, upper) in bounds.uppers.items()}
+    if min(uppers.values()) == 1 and not bounds.never_lower:
+        return f"Every bound is vacuous: there are too few {bounds.unit}s for models of this size."
     standing = "Approximately" if bounds.approximate else "Certified"
     claims = [
-        f"the {name}'s risk is at most {rounded_up(upper)}"
-        for name, upper in (("deployed model", bounds.lupi_upper), ("baseline", bounds.never_upper))
-        if upper is not None and upper < 1
+        f"{_NAMES[name]}'s risk is at most {rounded_up(uppers[name], bounds.scale)}"
+        for name in ("Certified", "Deployed", "Baseline")
+        if uppers.get(name, 1) < 1
     ]
-    answer = f"{standing}, at {_level(bounds.confidence)} for each bound: "
+    where = " on a new group," * (bounds.unit == "group")
+    answer = f"{standing},{where} at {_level(bounds.confidence)} for each bound: "
     answer += f"{', and '.join(claims) or 'only what the table shows'}."
-    if bounds.envelope is None:
-        return f"{answer} The bounds do not separate the oracle from the baseline."
+    return " ".join([answer, *_against_trivial(bounds, uppers), *_gains(bounds, uppers)])
+
+
+def _against_trivial(bounds: Certificates, uppers: dict[str, float]) -> list[str]:
+    if bounds.trivial is None:
+        return []
+    trivial = f"The trivial predictor scores {scaled(bounds.trivial, bounds.scale)}"
+    beaten = [_NAMES[name] for name, upper in uppers.items() if upper >= bounds.trivial]
+    if len(beaten) == len(uppers):
+        return [f"{trivial}, and the bounds do not beat it, so they say little."]
+    if beaten:
+        return [f"{trivial}, and the bound does not beat it for {' or '.join(beaten)}."]
+    return [f"{trivial}, and every bound beats it."]
+
+
+def _gains(bounds: Certificates, uppers: dict[str, float]) -> list[str]:
+    found, name = [], _NAMES["Certified" if "Certified" in uppers else "Deployed"].capitalize()
+    if (gain := bounds.gain_lower) is not None and gain > 0:
+        found.append(f"{name} beats the baseline by at least {rounded_down(gain, bounds.scale)}.")
+    elif gain is not None and gain > -1:
+        most = rounded_up(-gain, bounds.scale)
+        found.append(f"{name} is no worse than the baseline by more than {most}.")
+    if (gain := bounds.oracle_gain_lower) is not None and gain > 0:
+        least = rounded_down(gain, bounds.scale)
+        found.append(f"The oracle beats the baseline by at least {least}.")
+    if bounds.envelope is not None:
+        found.append(
+            "The oracle is separated from the baseline: the two bounds leave a gap of "
+            f"{rounded_down(bounds.envelope, bounds.scale)}, at {_level(1 - 2 * bounds.epsilon)}."
+        )
+    elif "Oracle" in uppers and not (gain and gain > 0):
+        found.append("The bounds do not separate the oracle from the baseline.")
+    return found
+
+
+def _subject(bounds: Certificates) -> list[str]:
+    if not bounds.subject or bounds.lupi_upper is None:
+        return []
+    offered = bounds.snapshots and (bounds.convex or bounds.snapshots[0].table)
+    option = ", or --use certified" if offered and bounds.snapshots[0].table else ""
+    use = f" To predict with the certified one, use .certified{option}." if offered else ""
+    return [bounds.subject + use]
+
+
+def _meaning(bounds: Certificates) -> str:
+    unit = "a new group's rows" if bounds.unit == "group" else "new rows"
+    loss = f"Loss: {bounds.loss}, from 0 to 1."
+    if bounds.loss == "crps":
+        ends = f", {interval(*bounds.window)}" if bounds.window else ""
+        loss = (
+            "Loss: the CRPS, which is like an absolute error, in the target's units. It counts "
+            f"only a window of the target's values{ends}."
+        )
+    elif "second_moment" in bounds.loss:
+        loss = f"Loss: {bounds.loss}, in its own units."
+    trivial = " The trivial predictor ignores the features." * (bounds.trivial is not None)
+    if bounds.method == "progressive":
+        return (
+            f"Risk is the mean loss on {unit}. Each of {count(bounds.scored or 0, bounds.unit)} "
+            "was scored by a snapshot that had not seen it. The baseline has snapshots too, and "
+            f"gains are over their mean risk. {loss}{trivial}"
+        )
+    averaged = "does at least as well" if bounds.convex else "usually does better"
     return (
-        f"{answer} The oracle is separated from the baseline: its risk is lower by at least "
-        f"{rounded_down(bounds.envelope)}, at {_level(1 - 2 * bounds.epsilon)}."
+        f"Risk is the mean loss on {unit} of one predictor drawn from the posterior; the averaged "
+        f"prediction {averaged}. {loss}{trivial}"
     )
 
 
@@ -52,22 +118,20 @@ def _criterion(bounds: Certificates) -> list[str]:
 
 
 def _table(bounds: Certificates) -> TextTable:
-    models = (
-        ("Baseline", "never", bounds.never_lower, bounds.never_upper),
-        ("Deployed", "lupi", None, bounds.lupi_upper),
-        ("Oracle", "always", None, bounds.always_upper),
-    )
-    rows = tuple(
-        (
-            name,
-            number(bounds.risks.get(key), decimals=3),
-            MISSING if lower is None else rounded_down(lower) if lower else "0 (vacuous)",
-            rounded_up(upper) if upper < 1 else "1 (vacuous)",
-        )
-        for name, key, lower, upper in models
-        if upper is not None
-    )
-    return TextTable(("Model", "Training risk", "At least", "At most"), rows)
+    scale, progressive = bounds.scale, bounds.method == "progressive"
+    rows = []
+    for name, (key, upper) in bounds.uppers.items():
+        row = {"Model": name}
+        risk = scaled(bounds.risks[key], scale) if key in bounds.risks else MISSING
+        row["Scored risk" if progressive else "Training risk"] = risk
+        if (lower := bounds.never_lower) is not None:
+            least = rounded_down(lower, scale) if lower else "0 (vacuous)"
+            row["At least"] = least if key == "never" else MISSING
+        row["At most"] = rounded_up(upper, scale) if upper < 1 else f"{scale:.4g} (vacuous)"
+        if bounds.trivial is not None:
+            row["Trivial"] = scaled(bounds.trivial, scale)
+        rows.append(row)
+    return TextTable(tuple(rows[0]), tuple(tuple(row.values()) for row in rows))
 
 
 def _level(confidence: float) -> str:

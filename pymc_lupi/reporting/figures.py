@@ -65,6 +65,14 @@ _SAMPLER = _Plan(
     "above zero. Markers show the final run, if it needed steps too. At the lower right, a few "
     "weights hundreds of times the average would mean that a few draws decide the result.",
 )
+_CERTIFICATES = _Plan(
+    "Certificates",
+    plots.plot_certificates,
+    "Where the true risks lie",
+    "Each model's true risk lies in its bar, and the marker is its risk on the rows that were "
+    "scored. Further left is better. A bar that crosses the dashed line, the trivial predictor's "
+    "risk, says little.",
+)
 _PLANS: dict[type, tuple[_Plan, ...]] = {
     ComparisonRecord: (
         _Plan(
@@ -100,14 +108,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "Up to eight are shown, first those that the PI moves most. Where the deployed and "
             "oracle curves coincide, deployment keeps that parameter as it was learned.",
         ),
-        _Plan(
-            "Certificates",
-            plots.plot_certificates,
-            "Where the true risks lie",
-            "Each model's risk on new rows lies in its bar, and the marker is its risk on the "
-            "training rows. Further left is better. Where two bars overlap, the bounds cannot "
-            "tell those models apart.",
-        ),
+        _CERTIFICATES,
         _Plan(
             "Certificates",
             plots.plot_bounds,
@@ -133,6 +134,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "Higher is better. Both models were trained again on fewer labelled rows. The worth "
             "is how far the baseline's curve would have to go on to rise by the gain.",
         ),
+        _CERTIFICATES,
         _Plan(
             "Members",
             plots.plot_members,

@@ -8,6 +8,7 @@ _MODELS = {
     "baseline": "The baseline, which was trained without privileged information.",
     "deployed": "The deployed model, which was trained with privileged information and needs none.",
     "recommended": "The recommended stack, which needs no privileged information.",
+    "certified": "The predictor that the certificate is about. It needs no privileged information.",
 }
 
 

@@ -3,6 +3,7 @@
 from pymc_lupi.formats import count, listed, number, percent
 from pymc_lupi.records.checks import Worth
 from pymc_lupi.records.training import TrainingRecord
+from pymc_lupi.reporting.certificates import certificate_section
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone
 from pymc_lupi.reporting.verdict import gain_section
 
@@ -28,6 +29,7 @@ def summarise_training(record: TrainingRecord) -> Summary:
     sections = [
         gain_section(gains, record.placebo, absences) if record.method else None,
         _worth_section(record) if record.method and record.gain else None,
+        certificate_section(record),
         _members(record),
         _use(record),
         Section("How the table was read", notes=record.table.sentences()),

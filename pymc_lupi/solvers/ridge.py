@@ -122,13 +122,7 @@ def _logistic(
 def _negative_binomial(
     y: np.ndarray, design: np.ndarray, variances: np.ndarray, log_prior: np.ndarray
 ) -> Posterior:
-    def derivatives(size: float, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        score = weights @ design.T
-        p = special.expit(score - math.log(size))
-        value = count_log_density(y, score, size).sum(axis=1)
-        curvature = weighted_gram(design, (y + size) * p * (1 - p))
-        return value, (y - (y + size) * p) @ design, curvature
-
+    derivatives = partial(count_derivatives, design, y)
     start = np.zeros(design.shape[1])
     start[0] = math.log((y.sum() + 0.5) / len(y))
     log_prior = log_prior - math.log(len(DISPERSIONS))
@@ -138,6 +132,17 @@ def _negative_binomial(
     )
     mixed = Posterior.mixing(*moments)
     return replace(mixed, shares=mixed.shares @ np.array([fit.shares for fit in fits]))
+
+
+def count_derivatives(
+    design: np.ndarray, y: np.ndarray, size: float, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A negative binomial regression's log likelihood, as Laplace's method takes it."""
+    score = weights @ design.T
+    p = special.expit(score - math.log(size))
+    value = count_log_density(y, score, size).sum(axis=1)
+    curvature = weighted_gram(design, (y + size) * p * (1 - p))
+    return value, (y - (y + size) * p) @ design, curvature
 
 
 def count_log_density(y: np.ndarray, log_mean: np.ndarray, size: np.ndarray | float) -> np.ndarray:

@@ -14,6 +14,7 @@ from typing import Any
 
 import xarray as xr
 
+from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.predictor import PredictorRecord
@@ -40,8 +41,14 @@ def for_sharing(record: Any) -> Any:
         case TrainingRecord():
             redact = _redactor(record.table)
             return replace(
-                record, table=_table(record.table), warnings=(*map(redact, record.warnings),)
+                record,
+                table=_table(record.table),
+                warnings=(*map(redact, record.warnings),),
+                certificates=_bounds(record.certificates),
             )
+        case PredictorRecord(snapshots=(_, *_), table=TableRecord() as table):
+            trace = xr.DataTree(xr.Dataset(attrs={"shared": 1, "withheld": "the snapshots"}))
+            return replace(record, trace=trace, table=_table(table), snapshots=())
         case PredictorRecord(stacked=False):
             trace = _draws(record.trace, _shareable(record.trace, record.n))
             if secret := _recipe_secret(record.table):
@@ -114,11 +121,17 @@ def _comparison(record: ComparisonRecord) -> ComparisonRecord:
         never=never,
         always=always,
         lupi=lupi,
+        certificates=_bounds(record.certificates),
         table=record.table and _table(record.table),
         absent={part: redact(reason) for part, reason in record.absent.items()},
         notes=tuple(map(redact, record.notes)),
         warnings=tuple(map(redact, record.warnings)),
     )
+
+
+def _bounds(bounds: Certificates | None) -> Certificates | None:
+    """Two snapshots differ by a few rows, and a window's ends are nearly two rows' targets."""
+    return bounds and replace(bounds, snapshots=(), window=None)
 
 
 def _shareable(trace: xr.DataTree, rows: int | None) -> list[Any]:

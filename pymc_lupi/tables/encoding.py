@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.table import Column, listing
@@ -65,6 +66,18 @@ def learn_category(table: Table, name: str, *, privileged: bool) -> Column:
     return _with_gaps(column, labels == "", privileged)
 
 
+def read_cells(table: Table, columns: Sequence[Column]) -> Table:
+    """Those columns alone, as floats and tidy labels, which are quick to encode again."""
+    cells = {
+        column.name: pd.Categorical(read_labels(table, name))
+        if column.kind == "category"
+        else read_numbers(table, name, usual=column.decimal)[0]
+        for column in columns
+        for name in [table.find(column.name)]
+    }
+    return Table(pd.DataFrame(cells, index=table.frame.index, copy=False), table.source)
+
+
 def encode_features(table: Table, columns: Sequence[Column]) -> tuple[np.ndarray, list[str]]:
     """The matrix of features with gaps at the average, and what training did not prepare for."""
     blocks, surprises = [np.empty((len(table.frame), 0))], []
@@ -86,7 +99,8 @@ def encode_features(table: Table, columns: Sequence[Column]) -> tuple[np.ndarray
 
 def encode_privileged(table: Table, columns: Sequence[Column]) -> np.ndarray:
     """The matrix of privileged values, with NaN where one was not measured."""
-    return np.hstack([_encode(table, column)[0] for column in columns])
+    blocks = (_encode(table, column)[0] for column in columns)
+    return np.hstack([np.empty((len(table.frame), 0)), *blocks])
 
 
 def encode_column(column: Column, values: np.ndarray) -> np.ndarray:

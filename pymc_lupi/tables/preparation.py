@@ -23,7 +23,7 @@ from pymc_lupi.tables.table import UNNAMED, Table
 from pymc_lupi.tables.target import describe_target, encode_target, has_target
 from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
 
-_FEWEST_MEASURED = 5
+FEWEST_MEASURED = 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +41,8 @@ class Prepared:
     event: np.ndarray | None = None
     by_privileged: bool = False
     seed: int = 0
+    cells: Table | None = None
+    """The columns in use, read but not encoded."""
 
     def digest(self) -> str:
         """The same for the same rows, encoded the same way."""
@@ -89,8 +91,9 @@ def prepare(
     if role == "noise":
         privileged = tuple(encoding.with_logarithm(table, column) for column in privileged)
     _check_width((*features, *privileged), table)
-    x, y = encoding.encode_features(table, features)[0], encode_target(known, target)
-    x_star = encoding.encode_privileged(table, privileged)
+    cells = encoding.read_cells(table, (*features, *privileged))
+    x, y = encoding.encode_features(cells, features)[0], encode_target(known, target)
+    x_star = encoding.encode_privileged(cells, privileged)
     _find_leaks(features, x[:n], y, target, found, features=None)
     leaking = _find_leaks(privileged, x_star[:n], y, target, found, features=x[:n])
     lacking = f"{target.name} or privileged value" if np.any(kept) else target.name
@@ -115,7 +118,8 @@ def prepare(
         warnings=tuple(found.warnings),
     )
     groups = _read_groups(table, roles.groups) if roles.groups else None
-    return Prepared(record, x, x_star, y, groups, leaking, frozenset(found.identifying), order)
+    identifying = frozenset(found.identifying)
+    return Prepared(record, x, x_star, y, groups, leaking, identifying, order, cells=cells)
 
 
 def _learn_all(
@@ -144,7 +148,7 @@ def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | 
     else:
         labels = merge_cases(read_labels(table, name))[0]
         present, identifies = labels[labels != ""], suspects.labels_identify(name, labels)
-    if len(present) < (_FEWEST_MEASURED if privileged else 1):
+    if len(present) < (FEWEST_MEASURED if privileged else 1):
         return f"it has only {len(present)} values" if len(present) else "it is empty"
     if identifies and not insisted:
         found.identifying.add(name)

@@ -11,6 +11,7 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.distribution import (
+    fresh_copy,
     is_categorical,
     outcome_draw,
     plain_law,
@@ -19,7 +20,7 @@ from pymc_lupi.adapter.model.distribution import (
 from pymc_lupi.adapter.rows.risk import PREDICTION_SUFFIX, declared_risk, scored_prediction
 from pymc_lupi.errors import LupiError
 from pymc_lupi.graphs.rebuilding import as_tensor
-from pymc_lupi.inference.predictive import DRAW, RISK
+from pymc_lupi.inference.predictive import DRAW, RISK, SEPARATE
 
 type LawOf = Callable[[pm.Model], tuple[Any, Any]]
 
@@ -41,11 +42,12 @@ class Outcome:
     categorical: bool
     scored: pt.TensorVariable | None = None
     """A Risk's prediction, if its losses are computed from it."""
+    separate: pt.TensorVariable | None = None
 
     @property
     def outputs(self) -> dict[str, pt.TensorVariable]:
         """Every tensor that can be read, by name."""
-        others = {DRAW: self.draw, RISK: self.losses}
+        others = {DRAW: self.draw, SEPARATE: self.separate, RISK: self.losses}
         return self.parameters | {name: out for name, out in others.items() if out is not None}
 
 
@@ -115,6 +117,7 @@ def _distributed(
         draw=outcome_draw(law, shape),
         losses=None,
         categorical=is_categorical(law),
+        separate=fresh_copy(law),
     )
 
 

@@ -21,7 +21,7 @@ from pymc_lupi.solvers.laplace import Posterior
 from pymc_lupi.solvers.ridge import HALF_CAUCHY, OFF, SWITCHABLE, Scales, fit_ridge
 from pymc_lupi.solvers.student import fit_robust
 
-ROBUST = "robust ridge"
+RIDGE, ROBUST = "ridge", "robust ridge"
 _LOSSES: dict[str, Loss] = {"number": "squared_error", "count": "poisson", "binary": "log_loss"}
 _LEADERS = 3
 
@@ -33,7 +33,7 @@ def baseline_members(sample: Sample, deals: Deals, seed: int) -> list[Member]:
     """Those that suit the target and the number of features."""
     x, width = sample.x[: sample.n], sample.x.shape[1]
     rows = sample.family, x, sample.outcomes, deals.first(sample.n)
-    members: list[Member] = [Linear("ridge", *rows, _ridge)]
+    members: list[Member] = [Linear(RIDGE, *rows, _ridge)]
     if width > _LEADERS:
         members.append(Linear("ridge with one large weight", *rows, _with_leader))
     if sample.kind == "number":

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special, stats
 
+from pymc_lupi.inference.forecasts import Mixture
 from pymc_lupi.solvers import student
 from pymc_lupi.solvers.laplace import laplace, weighted_gram
 from pymc_lupi.solvers.ridge import count_log_density
@@ -88,6 +89,11 @@ class Noise:
         if self.degrees:
             return at.mean + scale * special.stdtrit(self.degrees, _ENDS)
         return stats.nbinom.ppf(_ENDS, 1 / scale, 1 / (1 + scale * at.mean)).astype(int)
+
+    def law(self, at: Located) -> Mixture:
+        """Each row's distribution."""
+        scale = np.exp(self._log_scale(at))[:, None]
+        return Mixture.even(at.mean[:, None], scale, self.degrees, counted=not self.degrees)
 
     def _log_scale(self, at: Located) -> np.ndarray:
         level = at.mean if self.degrees else np.log(at.mean)

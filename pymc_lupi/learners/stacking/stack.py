@@ -10,7 +10,9 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 import xarray as xr
+from scipy.special import logit
 
+from pymc_lupi.inference.forecasts import Forecast
 from pymc_lupi.learners.stacking.member import Form
 from pymc_lupi.learners.stacking.noise import Located, Noise
 from pymc_lupi.records.rows import Arrays
@@ -60,6 +62,12 @@ class Blend:
         at = self._located(parts, x)
         lower, upper = self.noise.interval(at)
         return {"mean": at.mean, "lower": lower, "upper": upper}
+
+    def forecast(self, parts: np.ndarray, x: np.ndarray) -> Forecast:
+        """Each row's distribution."""
+        if self.noise is None:
+            return self.predict(parts, x)["p"]
+        return self.noise.law(self._located(parts, x))
 
     def score(self, parts: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """(2, rows): the log score, and the squared error or whether the class was missed."""
@@ -119,6 +127,21 @@ class Stack:
 
     forms: Sequence[Form]
     blend: Blend
+
+    @classmethod
+    def constant(cls, y: np.ndarray, classes: int, *, counted: bool) -> "Stack":
+        """One of no features, for rows that can teach no more. A number must be standardised."""
+        if classes:
+            odds = logit((np.bincount(y, minlength=classes) + 0.5) / (len(y) + classes / 2))
+            form = Form("logit", (odds if classes > 2 else odds[1:])[:, None])
+            return cls([form], Blend(np.ones(1)))
+        level = np.log((y.sum() + 0.5) / len(y)) if counted else 0.0
+        form = Form("log" if counted else "identity", np.full((1, 1), level))
+        return cls([form], Blend(np.ones(1), Noise.stated(1.0 if counted else None, 1)))
+
+    def forecast(self, x: np.ndarray, seed: int) -> Forecast:
+        """Each row's distribution."""
+        return self.blend.forecast(self._parts(x), x)
 
     def predict(self, rows: Arrays, seed: int) -> Arrays:
         found = [self.blend.predict(self._parts(x), x) for x in _blocks(rows["x"])]

@@ -1,0 +1,85 @@
+"""The progressive certificate of a user's own models, refitted with later rows' weights at zero.
+
+A group with no weight has its effects from their population, so this certifies a new group.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from pymc_lupi.comparing.model_losses import ModelLosses
+from pymc_lupi.comparing.progressive import Schedule
+from pymc_lupi.comparing.scoring import Contender, Scorer
+from pymc_lupi.inference.draws import Draws, affordable
+from pymc_lupi.learners.problem import Problem
+from pymc_lupi.learners.shipping import posterior_tree
+from pymc_lupi.losses import Loss
+from pymc_lupi.records.certificates import Certificates, Snapshot
+from pymc_lupi.records.rows import Arrays
+
+_NEW_GROUP = (
+    "The models treat all groups alike, and a new group is predicted with its effects drawn from "
+    "their population."
+)
+_FIXED = "The priors and the deployment map were chosen without these data."
+
+
+def certify_by_refits(
+    problem: Problem, loss: Loss, scorer: Scorer, draws: tuple[Draws, Draws], epsilon: float
+) -> Certificates:
+    """No refit starts from ``draws``, which have seen every row."""
+    rows, rng, deployment = scorer.plan.rows, scorer.rng("certificates"), problem.deployment
+    schedule = Schedule.of(rows.units, scorer.seed)
+    losses = ModelLosses.settle(problem, loss, schedule.warm_up, schedule.scored)
+    sides = (
+        Contender(scorer.never, rows, draws[0], None),
+        Contender(scorer.always, rows, draws[1], None),
+    )
+    jobs = [(side, block.train) for block in schedule.blocks for side in sides]
+    fits, _ = scorer.refit(jobs, "Certifying", nearby=False)  # A poor fit has a true bound too.
+    count = affordable(
+        3e5 if deployment and deployment.averages else 3e6, problem.n or 1, 128, 1000
+    )
+    found, shipped = [], []
+    for block, never, always in zip(schedule.blocks, fits[::2], fits[1::2], strict=True):
+        models = {
+            "never": (problem.never, never.learner.predictor, never.draws),
+            "always": (problem.always, always.learner.predictor, always.draws),
+        }
+        if deployment:
+            own: Any = always.learner.predictor
+            deployed: Any = deployment.deploy(own, block.train)
+            models["lupi"] = problem.deployed, deployed, always.draws
+            values = always.draws.head(round(block.weight * count) or 1).values
+            shipped.append(
+                deployment.deployed_draws(values)
+                if deployment.averages
+                else deployed.draw_map(values)
+            )
+        found.append({
+            role: losses.by_row(side, predictor, fit.head(count).values, block.scored, rng)
+            for role, (side, predictor, fit) in models.items()
+        })  # fmt: skip
+    description = losses.description(rows.units)
+    return schedule.certificates(
+        losses.criterion,
+        found,
+        epsilon,
+        assumptions=(_FIXED, *[_NEW_GROUP] * rows.units.grouped),
+        snapshots=_pooled(problem, shipped),
+        subject=schedule.describe("the deployed model", convex=description["convex"]),
+        **description,
+    )
+
+
+def _pooled(problem: Problem, shipped: list[Arrays]) -> list[Snapshot]:
+    """The snapshots' draws as one posterior, if the draws are all that differs between them."""
+    deployment = problem.deployment
+    if (
+        deployment is None
+        or problem.pair.first_stage
+        or (deployment.averages and deployment.learned)
+    ):
+        return []
+    draws = {name: np.concatenate([each[name] for each in shipped]) for name in shipped[0]}
+    return [Snapshot(1.0, None, False, posterior_tree(problem, problem.deployed, draws, 1))]

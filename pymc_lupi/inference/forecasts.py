@@ -1,0 +1,139 @@
+"""Predicted distributions of some rows' outcomes, and the CRPS of draws from them.
+
+References
+----------
+Gneiting and Raftery (2007), "Strictly proper scoring rules, prediction, and estimation".
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import special, stats
+from scipy.optimize.elementwise import find_root
+
+# NumPy draws no count whose rate is far past this.
+_LARGEST_RATE = 1e15
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """For each row, a mixture of Student-t laws, or of negative binomials if it is ``counted``."""
+
+    means: np.ndarray
+    """(rows, parts)."""
+    scales: np.ndarray
+    """(rows, parts). A count's is its dispersion φ, in the variance μ + φμ²."""
+    degrees: np.ndarray
+    """For each part; infinite for a normal law."""
+    weights: np.ndarray
+    counted: bool
+
+    @classmethod
+    def even(
+        cls, means: np.ndarray, scales: np.ndarray | float, degrees: float, *, counted: bool
+    ) -> "Mixture":
+        """Parts of equal weight and shape."""
+        parts = np.ones(means.shape[1])
+        means = means.clip(1e-12, _LARGEST_RATE) if counted else means
+        scales = np.broadcast_to(scales, means.shape)
+        return cls(means, scales, degrees * parts, parts / len(parts), counted)
+
+    @property
+    def mean(self) -> np.ndarray:
+        """Each row's."""
+        return self.means @ self.weights
+
+    @property
+    def sd(self) -> np.ndarray:
+        """Each row's."""
+        return np.sqrt((self._variances + (self.means - self.mean[:, None]) ** 2) @ self.weights)
+
+    def rescaled(self, center: float, scale: float) -> "Mixture":
+        """The law of ``center + scale * outcome``. A count has no other units."""
+        return replace(self, means=center + scale * self.means, scales=scale * self.scales)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        """Each row's, at its outcome."""
+        if self.counted:
+            logs = stats.nbinom.logpmf(y[:, None], *self._trials(slice(None)))
+        else:
+            logs = stats.t.logpdf(y[:, None], self.degrees, self.means, self.scales)
+        return special.logsumexp(logs + np.log(self.weights), axis=1)
+
+    def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
+        """(count, rows) independent outcomes."""
+        rows = np.arange(len(self.means))
+        parts = rng.choice(len(self.weights), (count, len(rows)), p=self.weights)
+        means, scales = self.means[rows, parts], self.scales[rows, parts]
+        if self.counted:
+            return rng.poisson(rng.gamma(1 / scales, scales * means).clip(max=_LARGEST_RATE))
+        return means + scales * rng.standard_t(self.degrees.clip(max=1e9)[parts])
+
+    def quantile(self, share: float) -> np.ndarray:
+        """Each row's. Cantelli's inequality brackets it."""
+        mean, reach = self.mean, self.sd / np.sqrt(min(share, 1 - share))
+        ends = (np.full(len(mean), -1.0) if self.counted else mean - reach, mean + reach + 1)
+        root = find_root(
+            lambda at, rows: self._cdf(at, rows) - share,
+            ends,
+            args=(np.arange(len(mean)),),
+            tolerances={"fatol": 1e-9},
+        ).x
+        return np.ceil(root).clip(0, 2.0**62).astype(np.int64) if self.counted else root
+
+    def _cdf(self, at: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A count's is joined up between the whole numbers, so that it has roots."""
+        if self.counted:
+            size, p = self._trials(rows)
+            return special.betainc(size, at[:, None] + 1 + 1e-12, p) @ self.weights
+        standard = (at[:, None] - self.means[rows]) / self.scales[rows]
+        normal = np.isinf(self.degrees).all()
+        shares = special.ndtr(standard) if normal else special.stdtr(self.degrees, standard)
+        return shares @ self.weights
+
+    def _trials(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
+        return 1 / self.scales[rows], 1 / (1 + self.scales[rows] * self.means[rows])
+
+    @property
+    def _variances(self) -> np.ndarray:
+        if self.counted:
+            return self.means * (1 + self.scales * self.means)
+        return self.scales**2 / (1 - 2 / self.degrees)
+
+
+type Forecast = Mixture | np.ndarray
+"""A mixture, or class probabilities as (rows, classes)."""
+
+
+def averaged(forecasts: Sequence[Forecast], weights: Sequence[float]) -> Forecast:
+    """The mixture of several forecasts of the same rows."""
+    mixtures = [forecast for forecast in forecasts if isinstance(forecast, Mixture)]
+    if not mixtures:
+        return np.tensordot(weights, np.array(forecasts), axes=1)
+    return Mixture(
+        np.hstack([each.means for each in mixtures]),
+        np.hstack([each.scales for each in mixtures]),
+        np.hstack([each.degrees for each in mixtures]),
+        np.hstack([weight * each.weights for weight, each in zip(weights, mixtures, strict=True)]),
+        mixtures[0].counted,
+    )
+
+
+def window_crps(
+    outcomes: np.ndarray, y: np.ndarray, window: tuple[float, float], *, independent: bool
+) -> np.ndarray:
+    """∫ₐᵇ (F(t) − 1{y ≤ t})² dt / (b − a), from (draws, ...) outcomes that are drawn from F.
+
+    The square is the chance that two draws both lie across t from y. So with ``independent``
+    draws the result is unbiased, and it is in [0, 1] itself: a bound on it needs no allowance for
+    Monte Carlo error. Otherwise F is the draws' own distribution.
+    """
+    low, high = window
+    count, y = len(outcomes), np.clip(y, low, high)
+    ordered = outcomes.clip(low, high) - y
+    # Sorting many pairs is far slower than comparing them.
+    ordered = np.array([ordered.min(0), ordered.max(0)]) if count == 2 else np.sort(ordered, 0)
+    spread = np.tensordot(2 * np.arange(count) + 1 - count, ordered, axes=1)
+    score = np.abs(ordered).mean(axis=0) - spread / (count * (count - independent))
+    return np.nan_to_num(score / (high - low), nan=1.0).clip(0, 1)
