@@ -78,15 +78,14 @@ def measure_transfer(
     differ = record.prior_mismatch or never.log_prior_mass or always.log_prior_mass
     pushed = deployment.fixed and not differ
     ceiling = always.kl.value + ERRORS * always.kl.mcse
+    kappa = bracketed(ceiling, ends)
+    sure = bool(ends and ends.sure)
+    checked = pushed and never.reliable and always.reliable and possible.all()
     if record.kind == "identity":
         kappa = Contraction(0.0, 0.0, 0.0, 0.0)
-    elif ends:
-        kappa = bracketed(ceiling, ends)
-    elif pushed and never.reliable and always.reliable and possible.all() and rest.value < 0:
+    elif kappa.value is None and not sure and checked and rest.value < 0:
         # With no estimate for it to check, the identity can narrow the bracket.
         kappa = bracketed(min(ceiling, ERRORS * rest.mcse - rest.value))
-    else:
-        kappa = bracketed(ceiling)
     # The least that κ_T and the margin can be, where they have no value.
     least = Estimate(kappa.lower if kappa.value is None else kappa.value, kappa.mcse or 0.0)
     lam = problem.lam or 1.0
@@ -96,7 +95,7 @@ def measure_transfer(
     faults = _faults(least, always.kl, margin if pushed else None)
     warnings = (*_warnings(record, 1 - possible.mean()), *faults)
     known = None if kappa.value is None else margin
-    shed = 0.0 if faults else kappa.lower
+    shed = kappa.lower if sure and not faults else 0.0
     return Transfer(record, d_t if problem.lam else None, kappa, known, not faults, warnings, shed)
 
 

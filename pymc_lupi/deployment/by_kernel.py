@@ -10,14 +10,17 @@ from pymc_lupi.adapter.internals import UNOBSERVED
 from pymc_lupi.adapter.rows.outcome import term_inputs
 from pymc_lupi.adapter.rows.predictor import ModelPredictor, needs_containers
 from pymc_lupi.deployment.base import CrossFitted
+from pymc_lupi.deployment.fibres import contraction_in
 from pymc_lupi.deployment.kernel_predictor import KernelPredictor
 from pymc_lupi.deployment.leaks import refuse_leaks
+from pymc_lupi.deployment.linear_score import find_linear_score
 from pymc_lupi.deployment.marginalization import Marginalization
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.contraction import Ends
 from pymc_lupi.inference.draws import Draws, affordable, take
 from pymc_lupi.inference.predictive import NOISE, TERM, Predictive
 from pymc_lupi.inference.units import Units
-from pymc_lupi.records.comparison import DeploymentRecord
+from pymc_lupi.records.comparison import DeploymentRecord, Kept
 from pymc_lupi.records.rows import Arrays, Mask, RowSelection
 from pymc_lupi.sampler.run import Run
 
@@ -114,7 +117,10 @@ class KernelDeployment:
 
     def baseline_draws(self, values: Arrays) -> Arrays | None:
         """The never-PI variables that stand for the deployed predictor at each draw, if any do."""
-        return None
+        never, always = self.known[0].compiled, self.model.compiled
+        positions = always.to_positions(values)
+        score = find_linear_score(self.shipped, never, positions)
+        return score.baseline_draws(always, never, positions) if score else None
 
     def log_likelihood(
         self, values: Arrays, units: Units, rng: np.random.Generator
@@ -128,9 +134,19 @@ class KernelDeployment:
 
     def contraction(
         self, run: Run, draws: Draws, rng: np.random.Generator
-    ) -> tuple[DeploymentRecord, None]:
-        """The kind of map. Its κ_T is not estimated."""
-        return DeploymentRecord("marginalization", (), ()), None
+    ) -> tuple[DeploymentRecord, Ends | None]:
+        """The kind of map, and its κ_T if the averaged score is linear in the parameters.
+
+        A learned kernel is taken as it stands after learning from every row.
+        """
+        record = DeploymentRecord("marginalization", (), (), self.learned)
+        score = find_linear_score(self.shipped, self.known[0].compiled, draws.positions)
+        if score is None:
+            return record, None
+        chart = score.chart()
+        ends = contraction_in(chart, self.model.compiled, run, draws, self.model.size, rng)
+        keeps: Kept = "score" if chart is score.shear else "score_and_spread"
+        return record, ends and replace(ends, keeps=keeps)
 
     @cached_property
     def shipped(self) -> KernelPredictor:

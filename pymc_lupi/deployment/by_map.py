@@ -9,16 +9,23 @@ import numpy as np
 
 from pymc_lupi.adapter.rows.predictor import ModelPredictor, needs_containers
 from pymc_lupi.deployment.base import CrossFitted
+from pymc_lupi.deployment.black_box import approximate_contraction
+from pymc_lupi.deployment.fibres import contraction_in
 from pymc_lupi.deployment.leaks import refuse_leaks
 from pymc_lupi.deployment.mapping import CopyMap, DrawMap, build_map
 from pymc_lupi.deployment.projection import find_projection, prior_mismatch
+from pymc_lupi.deployment.rescaling import Rescaling
+from pymc_lupi.inference.contraction import Ends
 from pymc_lupi.inference.draws import Draws, affordable, take
 from pymc_lupi.inference.predictive import TERM, Predictive
 from pymc_lupi.inference.units import Units
 from pymc_lupi.records.comparison import DeploymentRecord, MapKind
-from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.rows import Arrays, Mask, RowSelection
 from pymc_lupi.sampler.run import Run
+
+_TRIAL_DRAWS = 400
+_SOLVING_ROWS = 2500
+"""Solving for a classifier's factor costs about as much as the likelihood of this many rows."""
 
 
 @dataclass(frozen=True)
@@ -143,14 +150,20 @@ class MapDeployment(Shipped):
 
     def contraction(
         self, run: Run, draws: Draws, rng: np.random.Generator
-    ) -> tuple[DeploymentRecord, tuple[Estimate, Estimate] | None]:
-        """What kind of map T is, and estimates of κ_T from below and above, if there are any."""
-        if self.learned:
-            return DeploymentRecord("function", (), ()), None
-        projection = find_projection(self.draw_map, draws, rng)
+    ) -> tuple[DeploymentRecord, Ends | None]:
+        """What kind of map T is, and its κ_T if that can be estimated.
+
+        A learned T is taken as it stands after learning from every row.
+        """
+        projection = None if self.learned else find_projection(self.draw_map, draws, rng)
         dropped = tuple(projection.dropped) if projection else ()
         kind: MapKind = "function" if not projection else "projection" if dropped else "identity"
-        record = DeploymentRecord(kind, dropped, prior_mismatch(self.draw_map, rng))
-        if not (projection and dropped):
-            return record, None
-        return record, projection.contraction(run, draws, self.model.size, rng)
+        mismatch = () if self.learned else prior_mismatch(self.draw_map, rng)
+        record, rows = DeploymentRecord(kind, dropped, mismatch, self.learned), self.model.size
+        if projection:
+            return record, projection.contraction(run, draws, rows, rng) if dropped else None
+        if chart := Rescaling.of(self.draw_map, draws.positions[:_TRIAL_DRAWS]):
+            always = self.draw_map.always.compiled
+            rows += _SOLVING_ROWS if chart.stretched else 0
+            return record, contraction_in(chart, always, run, draws, rows, rng)
+        return record, approximate_contraction(self.draw_map, run, draws, rng)

@@ -175,6 +175,17 @@ class KernelPredictor:
             parts.append({name: np.concatenate([part[name] for part in found]) for name in names})
         return {name: np.concatenate([part[name] for part in parts], axis=1) for name in names}
 
+    def filled(self, changes: Arrays, rng: np.random.Generator) -> Arrays:
+        """The model's containers with ``changes`` to the ordinary ones, and a draw of the PI."""
+        drawn = self._draw(self.ordinary | changes, np.arange(self.predictor.size), rng)
+        return {name: a for name, a in changes.items() if name in self.predictor.data} | drawn
+
+    def shuffled(self, rng: np.random.Generator) -> Arrays:
+        """Made-up ordinary rows, in which each column is in an order of its own."""
+        stays = set(self.predictor.data) - set(self.movable or ())
+        names = [name for name in self.ordinary_rows if name not in stays]
+        return {name: rng.permuted(self.ordinary[name], axis=0) for name in names}
+
     def _rows(self, selection: RowSelection, slots: np.ndarray) -> tuple[Arrays, Arrays]:
         """What the kernel is shown, and the ordinary containers that the model is given."""
         source = selection.new or self.ordinary | self.predictor.row_data

@@ -40,7 +40,7 @@ def marginalize(
         Boolean array of the rows to learn from. No row is scored by a kernel that saw it: the
         kernel is fitted in ten folds, unless it has a method ``leave_one_out(index, rng)`` that
         draws the PI of the training rows ``index``, which may repeat, each as if left out.
-        A learned kernel voids the deployed model's certificate.
+        With a learned kernel, the certificate is about a stand-in, ``result.certified``.
     draws : int
         The least number of draws of the PI that score a row. Noisy rows get more.
 

@@ -1,7 +1,10 @@
 """What a map keeps of the always-PI variables, and whether the two priors agree through it."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -10,17 +13,15 @@ from scipy import stats
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.distribution import fresh_copy
 from pymc_lupi.adapter.rows.outcome import term_inputs
+from pymc_lupi.deployment.fibres import contraction_in, estimate_ends, integrated_prior
 from pymc_lupi.deployment.mapping import CopyMap, DrawMap
-from pymc_lupi.inference.contraction import ConditionalProposal, conditional_log_densities
+from pymc_lupi.inference.charts import Shear
+from pymc_lupi.inference.contraction import Ends
 from pymc_lupi.inference.draws import Draws, affordable, count_draws
-from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.sampler.run import Run
 
 _FALSE_ALARM = 1e-5
-# Proposals for each draw, and the share of the draws to use, until the two ends agree.
-_EFFORTS = ((8, 1.0), (48, 0.5), (256, 0.25))
-_CLOSE_ENOUGH = 0.1
 
 
 @dataclass(frozen=True)
@@ -30,77 +31,95 @@ class Projection:
     always: CompiledModel
     dropped: dict[str, np.ndarray]
 
-    @property
-    def columns(self) -> np.ndarray | None:
-        """The dropped columns of a position; None unless their own prior terms are π*(v | w)."""
+    @cached_property
+    def entangled(self) -> set[str]:
+        """The dropped variables that the kept entries' prior depends on.
+
+        For the others, their own prior terms are their part of π*(v | w).
+        """
+        model = self.always.model
+        whole = {name for name, entries in self.dropped.items() if entries.all()}
+        found = {n for n in set(self.dropped) - whole if not _is_elementwise(model[n])}
+        waiting = [each.name for each in self.always.variables if each.name not in whole]
+        while waiting:
+            parents = _parents(self.always, waiting.pop()) & set(self.dropped) - found
+            found |= parents
+            waiting += parents
+        return found
+
+    def columns(self, names: Collection[str]) -> np.ndarray | None:
+        """The dropped columns of those variables; None if they cannot be integrated over."""
         model, mask = self.always.model, np.zeros(self.always.dim, dtype=bool)
-        gone = {model[name] for name in self.dropped}
+        gone = {model[name] for name in names}
         for name in self.always.unnormalised:
             if gone & {model[name], *term_inputs(model, name)}:
                 return None
         for variable in self.always.variables:
-            name = variable.name
-            entries = self.dropped.get(name, np.zeros(1, dtype=bool))
-            if not entries.all() and gone & set(term_inputs(model, name)):
+            if variable.name not in names:
+                continue
+            entries, own = self.dropped[variable.name], model[variable.name]
+            # A multivariate transform mixes the entries, so that no column is one entry's alone.
+            mixed = not _is_elementwise(own) and model.rvs_to_transforms.get(own) is not None
+            block = mask[variable.columns]
+            if variable.discrete or (not entries.all() and (mixed or block.size != entries.size)):
                 return None
-            if entries.any() and variable.discrete:
-                return None
-            block = mask[self.always.columns(name)]
-            if entries.all():
-                block[:] = True
-            elif entries.any():
-                if (
-                    getattr(model[name].owner.op, "ndim_supp", None) != 0
-                    or block.size != entries.size
-                ):
-                    return None
-                block[:] = entries
+            block[:] = entries.all() or entries
         return mask
 
     def contraction(
         self, run: Run, draws: Draws, rows: int, rng: np.random.Generator
-    ) -> tuple[Estimate, Estimate] | None:
+    ) -> Ends | None:
         """Estimates of κ_T from below and from above, or None if it cannot be estimated."""
-        dropped, compiled = self.columns, self.always
-        if dropped is None:
+        dropped, entangled = self.columns(self.dropped), self.columns(self.entangled)
+        if dropped is None or entangled is None:
             return None
-        # One replicate in four shapes the proposal, and the others are scored with it.
-        weights, shaping = np.exp(run.log_weights), run.replicate % 4 == 0
-        if not 0 < weights[shaping].sum() < weights.sum():
-            return None
-        proposal = ConditionalProposal.fit(run.positions[shaping], weights[shaping], dropped)
-        weights[shaping] = 0
-        count = affordable(6e6, rows, 1000, 4000)
-        scored = run.positions[rng.choice(len(weights), count, p=weights / weights.sum())]
-        for proposals, share in _EFFORTS:
-            positions = scored[: int(share * count)]
-            posterior = conditional_log_densities(
-                lambda at: np.add(*compiled.log_density(at)), positions, proposal, proposals, rng
-            )
-            low, high = map(draws.mean, posterior - self.log_conditional_prior(positions))
-            if high.value - low.value < _CLOSE_ENOUGH:
-                break
-        return low, high
+        free = {name: mask for name, mask in self.dropped.items() if name not in self.entangled}
+        everything = {each.name: np.ones(1, dtype=bool) for each in self.always.variables}
+        others = everything | {name: ~mask for name, mask in free.items()}
 
-    def log_conditional_prior(self, positions: np.ndarray) -> np.ndarray:
-        """log π*(v | w) of the dropped columns, in unconstrained space."""
-        terms, values = self.always.log_prior_terms(positions), self.always.to_values(positions)
-        total = np.zeros(len(positions))
-        for name, entries in self.dropped.items():
+        def prior(positions: np.ndarray) -> np.ndarray | None:
+            own = self._log_prior(free, positions)
+            if not self.entangled:
+                return np.stack([own, own])
+            chart, log_prior = Shear.projection(entangled), partial(self._log_prior, others)
+            rest = integrated_prior(chart, self.always, log_prior, positions, rng)
+            return None if rest is None else own + rest
+
+        chart = Shear.projection(dropped)
+        if self.entangled:
+            return contraction_in(chart, self.always, run, draws, rows, rng, prior)
+        count = affordable(6e6, rows, 1000, 4000)
+        ends = estimate_ends(chart, self.always, prior, run, draws, count, rng)
+        return ends and replace(ends, sure=True)
+
+    def _log_prior(self, masks: dict[str, np.ndarray], positions: np.ndarray) -> np.ndarray:
+        """The masked entries' own prior terms, in unconstrained space."""
+        terms, total = self.always.log_prior_terms(positions), np.zeros(len(positions))
+        for name, entries in masks.items():
             if entries.all():
                 total += terms[name]
-            else:
-                total += self._entry_priors(name, positions, values)[:, entries].sum(axis=1)
+            elif entries.any():
+                by_entry = self._entry_priors[name](self.always.to_values(positions))[0]
+                total += by_entry.reshape(len(positions), -1)[:, entries].sum(axis=1)
         return total
 
-    def _entry_priors(self, name: str, positions: np.ndarray, values: Arrays) -> np.ndarray:
-        model = self.always.model
-        variable = model[name]
-        logp = pm.logp(fresh_copy(variable), variable, warn_rvs=False)
-        if (transform := model.rvs_to_transforms.get(variable)) is not None:
-            free = transform.forward(variable, *variable.owner.inputs)
-            logp = logp + transform.log_jac_det(free, *variable.owner.inputs)
-        return self.always.function([logp])(values)[0].reshape(len(positions), -1)
+    @cached_property
+    def _entry_priors(self) -> dict[str, Callable]:
+        model, functions = self.always.model, {}
+        for name in set(self.dropped) - self.entangled:
+            if self.dropped[name].all():
+                continue
+            variable = model[name]
+            logp = pm.logp(fresh_copy(variable), variable, warn_rvs=False)
+            if (transform := model.rvs_to_transforms.get(variable)) is not None:
+                free = transform.forward(variable, *variable.owner.inputs)
+                logp = logp + transform.log_jac_det(free, *variable.owner.inputs)
+            functions[name] = self.always.function([logp])
+        return functions
+
+
+def _is_elementwise(variable: Any) -> bool:
+    return getattr(variable.owner.op, "ndim_supp", None) == 0
 
 
 @np.errstate(all="ignore")

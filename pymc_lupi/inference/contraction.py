@@ -17,12 +17,30 @@ import numpy as np
 from scipy import stats
 from scipy.special import logsumexp
 
-from pymc_lupi.records.comparison import Contraction
+from pymc_lupi.records.comparison import Contraction, Kept
 from pymc_lupi.records.estimate import Estimate
 
 ERRORS = 3
 """How many Monte Carlo errors widen each end of a bracket."""
 _WIDEST_ESTIMATE = 1.0
+
+
+@dataclass(frozen=True)
+class Ends:
+    """Estimates of κ_T from below and from above."""
+
+    low: Estimate
+    high: Estimate
+    sure: bool = False
+    """Whether ``low`` is below κ_T on average whatever the proposal, so a bound may use it."""
+    approximate: bool = False
+    keeps: Kept | None = None
+
+    @property
+    def middle(self) -> Estimate:
+        """With the distance to the ends counted as error."""
+        half = (self.high.value - self.low.value) / 2
+        return Estimate(self.low.value + half, math.hypot(max(self.low.mcse, self.high.mcse), half))
 
 
 @dataclass(frozen=True)
@@ -94,18 +112,24 @@ def conditional_log_densities(
     return np.stack([joint - with_own, joint - total + math.log(proposals)])
 
 
-def bracketed(ceiling: float, ends: tuple[Estimate, Estimate] | None = None) -> Contraction:
+def bracketed(ceiling: float, ends: Ends | None = None) -> Contraction:
     """κ_T from estimates of its two ends, if any. It is at most ``ceiling``.
 
     An estimate that contradicts the range [0, ``ceiling``] is left as it is, so that it shows.
+    An approximate one is withheld, since it is the likelier to be at fault.
     """
-    if ends is None or not math.isfinite(ends[0].value):
-        return Contraction(None, None, 0.0, max(ceiling, 0.0))
-    low, high = ends
+    unknown = Contraction(None, None, 0.0, max(ceiling, 0.0))
+    if ends is None or not math.isfinite(ends.low.value):
+        return unknown
+    low, high, middle = ends.low, ends.high, ends.middle
     lower, gap = max(low.value - ERRORS * low.mcse, 0.0), high.value - low.value
     upper = min(high.value + ERRORS * high.mcse, ceiling) if math.isfinite(gap) else ceiling
+    if ends.approximate:
+        if not gap <= _WIDEST_ESTIMATE or middle.is_below(0) or lower > ceiling:
+            return unknown
+        value = max(middle.value, 0.0)
+        return Contraction(value, middle.mcse, 0.0, max(ceiling, value), approximate=True)
     if not gap <= _WIDEST_ESTIMATE:
-        return Contraction(None, None, lower, max(upper, lower))
-    middle = Estimate(low.value + gap / 2, math.hypot(max(low.mcse, high.mcse), gap / 2))
+        return Contraction(None, None, lower, max(upper, lower)) if ends.sure else unknown
     value = middle.value if middle.is_below(0) else max(middle.value, 0.0)
-    return Contraction(value, middle.mcse, min(lower, value), max(upper, value))
+    return Contraction(value, middle.mcse, min(lower, value), max(upper, value), keeps=ends.keeps)

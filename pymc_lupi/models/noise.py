@@ -4,6 +4,7 @@ The result is one of the baseline's own models. A mixture of scales would have h
 the baseline can, and would beat it on heavy-tailed data with no help from the PI.
 """
 
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -17,6 +18,7 @@ from pymc_lupi.records.rows import Arrays
 _NOISE_ROWS = 2000
 _LOGIT_ROWS = 256
 _NEWTON_STEPS = 8
+_UNDO_STEPS = 40
 _CHUNK = 250_000
 
 
@@ -39,21 +41,45 @@ class AverageNoise:
         def flat(name: str) -> np.ndarray:
             return draws[name].transpose(*sample, ...).to_numpy().reshape(np.prod(shape), -1)
 
+        scaled = self.scaled_variables([str(name) for name in draws])
         if self.variable:
-            scaled, factor = [self.variable], self._root_mean_square(flat("noise_weights"))
+            factor = self._root_mean_square(flat("noise_weights"))
         else:
-            scaled = [name for name in ("intercept", "weights") if name in draws]
-            factor = self._logit_factor(np.hstack([*map(flat, scaled)]), flat("noise_weights"))
+            coefficients = np.hstack([*map(flat, scaled)])
+            factor = self._on_rows(_match_logits, coefficients, flat("noise_weights"))
         per_draw = xr.DataArray(factor.reshape(shape), dims=sample)
         deployed = draws.drop_dims("privileged")
         return deployed.assign({name: deployed[name] * per_draw for name in scaled})
+
+    def scaled_variables(self, names: Collection[str]) -> list[str]:
+        """See :class:`~pymc_lupi.deployment.rescaling.Rescaler`."""
+        if self.variable:
+            return [self.variable]
+        return [name for name in ("intercept", "weights") if name in names]
+
+    def undo_scaling(self, deployed: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        """See :class:`~pymc_lupi.deployment.rescaling.Rescaler`."""
+        noise_weights = deployed["noise_weights"]
+        if self.variable:
+            return 1 / self._root_mean_square(noise_weights), np.ones(len(noise_weights))
+        flat = [
+            deployed[n].reshape(len(noise_weights), -1) for n in self.scaled_variables(deployed)
+        ]
+        factor, elasticity = self._on_rows(_restore_logits, np.hstack(flat), noise_weights)
+        return factor, elasticity
 
     def _root_mean_square(self, noise_weights: np.ndarray) -> np.ndarray:
         x_star = self.x_star[_spread(len(self.x_star), _NOISE_ROWS)]
         blocks = np.array_split(noise_weights, 1 + len(noise_weights) * len(x_star) // _CHUNK)
         return np.sqrt(np.hstack([np.exp(2 * block @ x_star.T).mean(axis=1) for block in blocks]))
 
-    def _logit_factor(self, coefficients: np.ndarray, noise_weights: np.ndarray) -> np.ndarray:
+    def _on_rows(
+        self,
+        solve: Callable[[np.ndarray, np.ndarray], np.ndarray],
+        coefficients: np.ndarray,
+        noise_weights: np.ndarray,
+    ) -> np.ndarray:
+        """``solve(score, scale)`` for each draw."""
         rows = _spread(len(self.x), _LOGIT_ROWS)
         design, x_star = np.column_stack([np.ones(len(rows)), self.x[rows]]), self.x_star[rows]
         # (classes, draws, columns), so that sums over the few classes run over whole arrays.
@@ -61,9 +87,7 @@ class AverageNoise:
         blocks = np.array_split(np.arange(len(coefficients)), 1 + by_class[..., 0].size // 500)
         return np.hstack(
             [
-                _match_logits(
-                    by_class[:, block] @ design.T, np.exp(noise_weights[block] @ x_star.T)
-                )
+                solve(by_class[:, block] @ design.T, np.exp(noise_weights[block] @ x_star.T))
                 for block in blocks
             ]
         )
@@ -102,3 +126,34 @@ def _match_logits(score: np.ndarray, scale: np.ndarray) -> np.ndarray:
         if (np.abs(step) < 1e-3 * factor).all():
             break
     return factor
+
+
+def _restore_logits(score: np.ndarray, scale: np.ndarray) -> np.ndarray:
+    """The t for which t · score is matched by score, and its elasticity; NaN if none is found."""
+    logits = np.concatenate([np.zeros_like(score[:1]), score])
+    goal, spread = _moments(logits, np.ones_like(scale))
+    # Newton's steps in log t, kept between ends that close in on the answer.
+    low, high = np.log(scale.min(axis=1)), np.log(scale.max(axis=1))
+    at, found = np.log(scale).mean(axis=1), np.full((2, len(scale)), np.nan)
+    left = np.flatnonzero(np.isfinite(high - low))
+    for _ in range(_UNDO_STEPS):
+        if not left.size:
+            break
+        mean, slope = _moments(logits[:, left], np.exp(at[left, None]) / scale[left])
+        step = (goal[left] - mean) / slope
+        done = np.abs(step) < 1e-4
+        found[:, left[done]] = np.exp(at[left] + step)[done], (spread[left] / slope)[done]
+        low[left] = np.where(mean < goal[left], at[left], low[left])
+        high[left] = np.where(mean < goal[left], high[left], at[left])
+        ahead = at[left] + step
+        inside = (low[left] < ahead) & (ahead < high[left])
+        at[left] = np.where(inside, ahead, (low[left] + high[left]) / 2)
+        left = left[~done]
+    return found
+
+
+def _moments(logits: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The summed mean of the logits under softmax(factor · logits), and its slope in log factor."""
+    weighted = logits * special.softmax(factor * logits, axis=0)
+    mean = weighted.sum(axis=0)
+    return mean.sum(axis=1), (factor * ((weighted * logits).sum(axis=0) - mean**2)).sum(axis=1)

@@ -56,8 +56,9 @@ def linear(
     noise_prior_sd : float
         Scale of the half-normal prior on ``sigma``.
     split : float
-        The share of rows set aside to learn the deployment map, which makes the deployed model's
-        certificate valid. With 0 the map is learned again without each row that is scored.
+        The share of rows set aside to learn the deployment map, which makes the certificate about
+        the deployed model itself. With 0 it is about a stand-in, ``result.certified``, and the map
+        is learned again without each row that is scored.
     random_seed : int
         Chooses the rows of that split.
 

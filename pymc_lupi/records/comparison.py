@@ -15,6 +15,7 @@ from pymc_lupi.records.strict_json import JsonRecord
 from pymc_lupi.records.table import TableRecord
 
 MapKind = Literal["identity", "projection", "function", "marginalization"]
+Kept = Literal["score", "score_and_spread"]
 
 
 class PotentialNote(str):
@@ -34,6 +35,11 @@ class Contraction(JsonRecord):
     mcse: float | None
     lower: float
     upper: float
+    approximate: bool = False
+    """Whether ``value`` may be off by more than ``mcse`` says. The bracket does not rest on it."""
+    keeps: Kept | None = None
+    """What a marginalised predictor is taken to keep: its mean, logits or log rate, or its mean
+    and its variance."""
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,8 @@ class DeploymentRecord(JsonRecord):
     """The always-PI variables that a projection drops, wholly or in part."""
     prior_mismatch: tuple[str, ...]
     """The never-PI variables whose prior is not the always-PI prior pushed through T."""
+    learned: bool = False
+    """Whether T was learned from the training rows. Its priors are then not compared."""
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,11 @@ _MODELS = (
     "The deployed model is trained with it, and predicts without it."
 )
 _SCALED = "Parameters and evidences are for the standardised columns."
+_KEEPS = {
+    "score": "κ_T is for the averaged mean, logits or log rate. The log score also keeps their "
+    "spread over the PI, so under it less is shed.",
+    "score_and_spread": "κ_T is for the deployed mean and variance, which the log score reads.",
+}
 _GAP_PER_ROW = "loss per row added by predicting without the PI"
 
 
@@ -140,8 +145,13 @@ def _transfer(record: ComparisonRecord) -> Section:
     if record.kappa_t:
         facts.append(_contraction(record.kappa_t))
     if record.margin:
-        facts.append(Fact("Margin", estimate(record.margin, signed=True), "ΔZ + κ_T − λD_T"))
+        rough = "; approximate" if record.kappa_t and record.kappa_t.approximate else ""
+        facts.append(
+            Fact("Margin", estimate(record.margin, signed=True), f"ΔZ + κ_T − λD_T{rough}")
+        )
     notes = [record.absent[part] for part in ("d_t", "margin") if part in record.absent]
+    if record.kappa_t and record.kappa_t.keeps:
+        notes.append(_KEEPS[record.kappa_t.keeps])
     if record.margin:
         notes.append(_margin_note(record.margin, record.deployment))
     return Section(*title, answer, tuple(facts), notes=tuple(notes))
@@ -178,13 +188,16 @@ def _contraction(kappa: Contraction) -> Fact:
     )
     if kappa.value is None:
         return Fact("Contraction, κ_T", bracket, f"{meaning}; only this bracket is known")
+    if kappa.approximate:
+        meaning += "; approximate, as the map is a black box"
     if kappa.lower < kappa.upper:
         meaning += f"; bracket {bracket}"
     return Fact("Contraction, κ_T", estimate(Estimate(kappa.value, kappa.mcse or 0)), meaning)
 
 
 def _margin_note(margin: Estimate, deployment: DeploymentRecord) -> str:
-    same_prior = not deployment.prior_mismatch and deployment.kind != "marginalization"
+    compared = deployment.kind != "marginalization" and not deployment.learned
+    same_prior = compared and not deployment.prior_mismatch
     if not same_prior or margin.value > 3 * margin.mcse:
         return "The margin compares two bounds, not two risks, so it does not decide the verdict."
     return (

@@ -92,26 +92,14 @@ def test_a_rename_and_a_function_that_copies_are_projections(fits):
     assert_transfer(compare(**fits, deploy=lambda draws: draws[["w"]]), EXACT)
 
 
-def test_a_function_gets_a_bracket_that_holds_the_true_contraction():
-    always = regression(ROWS, privileged=True, sd=0.5)
-    with pm.Model() as never:
-        pm.Normal("y", ROWS["x"] @ pm.Normal("u", 0, 2, shape=2) / 2, 1.1, observed=ROWS["y"])
-    result = compare(never=never, always=always, deploy=lambda d: xr.Dataset({"u": 2 * d["w"]}))
+def test_a_function_with_no_estimate_gets_a_bracket_that_holds_the_true_contraction(fits):
+    result = compare(**fits, deploy=lambda d: xr.Dataset({"w": d["w"].round(2)}))
     assert (result.deployment.kind, result.deployment.prior_mismatch) == ("function", ())
     assert result.d_t.value == pytest.approx(EXACT["d_t"], abs=0.005)
     assert result.kappa_t.value is result.margin is None
     assert result.kappa_t.lower == 0 < EXACT["kappa_t"] < result.kappa_t.upper
     ceiling = min(EXACT["kappa_t"] + EXACT["kl_lupi_never"], result.always.record.kl.value)
     assert result.kappa_t.upper == pytest.approx(ceiling, abs=0.2)
-
-
-def test_a_kept_variable_with_a_dropped_parent_gets_only_the_bracket(fits):
-    with pm.Model() as always:
-        w = pm.Normal("w", pm.Normal("centre", 0, 0.6, shape=2), 0.8)
-        pm.Normal("y", ROWS["x"] @ w + ROWS["x_star"], 0.5, observed=ROWS["y"])
-    result = compare(never=fits["never"], always=always)
-    assert result.kappa_t.value is None
-    assert result.deployment.prior_mismatch == ()
 
 
 @pytest.mark.parametrize("prior_sd", [1.02, 3.0])

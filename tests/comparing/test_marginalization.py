@@ -42,8 +42,7 @@ def test_the_deployment_gap_matches_the_closed_form(result):
     deployed = averaged(x, slice(None), np.random.default_rng(0)).logpdf(y).mean()
     assert result.d_t.value == pytest.approx(own - deployed, abs=0.005 + 0.01 * (own - deployed))
     assert result.deployment.kind == "marginalization"
-    assert result.kappa_t.value is None
-    assert result.kappa_t.upper == pytest.approx(result.always.record.kl.value, abs=0.1)
+    assert 0 < result.kappa_t.value < result.always.record.kl.value
 
 
 def test_the_gain_matches_exact_leave_one_out(result):

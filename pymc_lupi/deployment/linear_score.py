@@ -1,0 +1,255 @@
+"""Find out whether a model's score, averaged over a kernel, is linear in its parameters.
+
+The score is the mean, the logits or the log rate. If it is linear, then so is the map that
+marginalising induces: with the kernel's slopes M, the weights β and v matter only through β + Mv.
+Nothing is assumed of the model or the kernel; both are probed.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import special, stats
+
+from pymc_lupi.adapter.model.compiled import CompiledModel
+from pymc_lupi.adapter.rows.outcome import term_inputs
+from pymc_lupi.deployment.fibres import MOST_COLUMNS
+from pymc_lupi.deployment.kernel_predictor import KernelPredictor
+from pymc_lupi.inference.charts import Chart, Shear, WidenedShear, null_space, spread_of
+from pymc_lupi.inference.predictive import TERM
+from pymc_lupi.records.rows import Arrays
+
+_TOLERANCE = 1e-6
+_MOST_CELLS = 30_000_000
+_CHECKS = 6
+_REACH = 10
+"""Linearity is checked this many times further out than the posterior goes."""
+_NOISE_DRAWS = 40_000
+
+
+@dataclass(frozen=True)
+class _Link:
+    output: str
+    function: Callable[[np.ndarray], np.ndarray]
+    kind: str
+
+
+_TWO_CLASSES = _Link("logit_p", np.asarray, "logit")
+_CLASSES = _Link("p", lambda p: np.log(p[..., 1:]) - np.log(p[..., :1]), "logit")
+_OTHERS = (
+    _Link("mean", np.asarray, "identity"),
+    _Link("mean", np.log, "log"),
+    _Link("mean", special.logit, "logit"),
+    _Link("mu", np.asarray, "identity"),
+)
+
+
+class _Mirrored(np.random.Generator):
+    """Its normal draws are those of the same seed, reflected in their mean."""
+
+    def standard_normal(self, *args: Any, **kwargs: Any) -> Any:
+        return -super().standard_normal(*args, **kwargs)
+
+    def normal(self, loc: Any = 0.0, scale: Any = 1.0, size: Any = None) -> Any:
+        return 2 * np.asarray(loc) - super().normal(loc, scale, size)
+
+
+@dataclass(frozen=True)
+class LinearScore:
+    """What marginalising does to a linear score."""
+
+    link: str
+    shear: Shear
+    """Drops what the averaged score forgets, and the variables that the target does not read."""
+    feeds: np.ndarray
+    """Which columns move which of a row's scores, as (scores, columns)."""
+    constant: np.ndarray
+    """Which columns move every row's score by their own amount."""
+    noisy: np.ndarray
+    """The columns that multiply the kernel's noise."""
+    measure_noise: Callable[[], np.ndarray]
+    """Each score's variance over the kernel, as a quadratic form in 1 and the noisy columns."""
+    log_sigma: int | None
+    """The column of the log noise scale, if the likelihood is normal and has one."""
+
+    def chart(self) -> Chart:
+        """A normal likelihood's scale absorbs the kernel's noise. Others have no place for it."""
+        if self.log_sigma is None or not (
+            self.noisy.any() and self.shear.dropped[self.noisy].all()
+        ):
+            return self.shear
+        [cov] = self.measure_noise()
+        if cov[0, 0] > _TOLERANCE * cov.max():  # Some of the noise has no weight to carry it.
+            return self.shear
+        return WidenedShear(self.shear, self.log_sigma, self.noisy, cov[1:, 1:])
+
+    def baseline_draws(
+        self, always: CompiledModel, never: CompiledModel, positions: np.ndarray
+    ) -> Arrays | None:
+        """The never-PI variables with this score and about this spread, found by their names."""
+        shared = np.zeros(always.dim, dtype=bool)
+        shapes = {variable.name: variable.shape for variable in never.variables}
+        for variable in always.variables:
+            shared[variable.columns] = shapes.get(variable.name) == variable.shape
+        if (self.feeds.any(axis=0) & ~shared & ~self.shear.dropped).any():
+            return None
+        folded = ~shared[self.shear.dropped]
+        moved = positions + positions[:, self.shear.dropped][:, folded] @ self.shear.slopes[folded]
+        terms = np.column_stack([np.ones(len(positions)), positions[:, self.noisy]])
+        variances = np.einsum("di,sij,dj->ds", terms, self.measure_noise(), terms).clip(min=0)
+        if self.link == "logit":  # The probit approximation.
+            moved /= np.sqrt(1 + np.pi / 8 * variances @ (self.feeds / self.feeds.sum(0).clip(1)))
+        elif self.link == "log":
+            moved[:, np.flatnonzero(self.constant & shared)[:1]] += variances[:, :1] / 2
+        elif self.log_sigma is not None:
+            squared = np.exp(2 * moved[:, self.log_sigma]) + variances[:, 0]
+            moved[:, self.log_sigma] = np.log(squared) / 2
+        values = always.to_values(moved)
+        if self.link == "log" and shapes.get("sigma") == ():
+            # A count's sigma is the coefficient of variation of its rate.
+            squared = (1 + values.get("sigma", 0.0) ** 2) * np.exp(variances[:, 0]) - 1
+            values["sigma"] = np.sqrt(squared)
+        if any(n not in values or values[n].shape[1:] != shape for n, shape in shapes.items()):
+            return None
+        return {name: values[name] for name in shapes}
+
+
+@np.errstate(all="ignore")
+def find_linear_score(
+    kernel: KernelPredictor, never: CompiledModel, positions: np.ndarray
+) -> LinearScore | None:
+    """Probe around some posterior positions. None unless the averaged score is linear."""
+    model, compiled = kernel.predictor, kernel.predictor.compiled
+    discrete = any(variable.discrete for variable in compiled.variables)
+    if discrete or not 0 < compiled.dim <= MOST_COLUMNS:
+        return None
+    classes = _TWO_CLASSES if "logit_p" in model.target.parameters else _CLASSES
+    for link in (classes,) if model.target.categorical else _OTHERS:
+        if link.output not in model.target.parameters:
+            continue
+        if not set(kernel.privileged) & set(model.reads([link.output])):
+            continue
+        probe = _Probe(kernel, link, positions.mean(axis=0), spread_of(positions))
+        if probe.is_linear(positions[:_CHECKS]):
+            return probe.analyse(never, positions[:_CHECKS])
+    return None
+
+
+@dataclass(frozen=True)
+class _Probe:
+    kernel: KernelPredictor
+    link: _Link
+    centre: np.ndarray
+    scale: np.ndarray
+
+    def scores(self, positions: np.ndarray, data: Arrays) -> np.ndarray:
+        """As (positions, rows, scores)."""
+        model, name = self.kernel.predictor, self.link.output
+        values, rng = model.compiled.to_values(positions), np.random.default_rng(0)
+        found = self.link.function(model.evaluate([name], values, data, rng)[name])
+        return found.reshape(len(positions), model.size, -1)
+
+    def mirrored(self, positions: np.ndarray, rows: Arrays, seed: int) -> list[np.ndarray]:
+        """The scores under one draw of the PI, and under its mirror image."""
+        generators = (kind(np.random.PCG64(seed)) for kind in (np.random.Generator, _Mirrored))
+        return [self.scores(positions, self.kernel.filled(rows, rng)) for rng in generators]
+
+    def is_linear(self, positions: np.ndarray) -> bool:
+        """Whether mirror images average to one score, and that is linear along some lines."""
+        far = self.centre + _REACH * (positions - self.centre)
+        points = np.vstack([self.centre, positions, far, (far + np.roll(far, 1, axis=0)) / 2])
+        first, second = (np.mean(self.mirrored(points, {}, seed), axis=0) for seed in (0, 1))
+        if not (first.size and np.isfinite(first).all()):
+            return False
+        near, outer, between = np.split(first[1:] - first[0], 3)
+        misses = first - second, _REACH * near - outer, outer + np.roll(outer, 1, 0) - 2 * between
+        return all(np.abs(miss).max() <= _TOLERANCE * np.abs(outer).max() for miss in misses)
+
+    def analyse(self, never: CompiledModel, positions: np.ndarray) -> LinearScore | None:
+        """The directions that the averaged score ignores, and the noise around it."""
+        model, compiled = self.kernel.predictor, self.kernel.predictor.compiled
+        steps = self.centre + np.vstack([np.zeros(compiled.dim), np.diag(self.scale)])
+        if len(steps) * self.scores(steps[:1], {}).size > _MOST_CELLS:
+            return None
+        plain, mirrored = (found[1:] - found[0] for found in self.mirrored(steps, {}, 0))
+        design = (plain + mirrored) / 2
+        least = _TOLERANCE * np.abs(design).max()
+        noisy = np.abs(plain - mirrored).max(axis=(1, 2)) > least
+        feeds = (np.abs(design).max(axis=1) > least).T
+        read = set(term_inputs(compiled.model, model.target.name))
+        shared = {variable.name for variable in never.variables}
+        # What the target reads outside its score, such as a noise scale, is kept.
+        kept, preference = np.zeros(compiled.dim, dtype=bool), np.where(noisy, 1e4, 1.0)
+        for variable in compiled.variables:
+            scored = feeds[:, variable.columns].any() or noisy[variable.columns].any()
+            kept[variable.columns] = compiled.model[variable.name] in read and not scored
+            preference[variable.columns] *= 1 if variable.name in shared else 1e2
+        if (free := self._ignored(steps, design, ~kept, preference > 1)) is None:
+            return None
+        null = np.zeros((len(free), compiled.dim))
+        null[:, ~kept] = free
+        constant = np.abs(design - self.scale[:, None, None]).max(axis=(1, 2)) <= least
+        shear, noise = Shear.along(null, self.scale, preference), partial(self._noise, noisy)
+        log_sigma = self._log_sigma(positions, kept) if self.link.kind == "identity" else None
+        return LinearScore(self.link.kind, shear, feeds, constant, noisy, noise, log_sigma)
+
+    def _ignored(
+        self, steps: np.ndarray, design: np.ndarray, free: np.ndarray, privileged: np.ndarray
+    ) -> np.ndarray | None:
+        """The directions of the ``free`` columns that change no row's score."""
+        rows, rng = self.kernel.predictor.size, np.random.default_rng(0)
+        blocks = [design[free].reshape(free.sum(), design[0].size).T]
+        own = _null_unless_saturated(blocks[0])
+        if not self.kernel.movable or (own is not None and not len(own)):
+            return own
+        # Few rows, or columns that add up to 1, hide directions that new rows would show.
+        try:
+            for seed in range(math.ceil(2 * len(steps) / rows)):
+                found = np.mean(self.mirrored(steps, self.kernel.shuffled(rng), seed), axis=0)
+                blocks.append((found[1:] - found[0])[free].reshape(blocks[0].T.shape).T)
+        except Exception:  # The user's kernel or model may refuse rows that it has not met.
+            return own
+        wider = _null_unless_saturated(np.vstack(blocks))
+        if own is None or wider is None:
+            return wider if own is None else own
+        # A kernel in x² is linear in the columns x and x², but only until they are shuffled.
+        before, after = (_rank(null[:, privileged[free]]) for null in (own, wider))
+        return wider if after == before else own
+
+    def _noise(self, noisy: np.ndarray) -> np.ndarray:
+        origin = np.where(noisy, 0.0, self.centre)
+        points = np.vstack([origin, origin + np.diag(self.scale)[noisy]])
+        mean, rng = np.mean(self.mirrored(points, {}, 0), axis=0), np.random.default_rng(0)
+        rows = self.kernel.predictor.size
+        rounds, total = min(math.ceil(_NOISE_DRAWS / rows), 200), 0.0
+        for _ in range(rounds):
+            noise = (self.scores(points, self.kernel.filled({}, rng)) - mean).transpose(2, 0, 1)
+            noise[:, 1:] = (noise[:, 1:] - noise[:, :1]) / self.scale[noisy, None]
+            total = total + noise @ noise.transpose(0, 2, 1)
+        return np.asarray(total) / (rounds * rows)
+
+    def _log_sigma(self, positions: np.ndarray, kept: np.ndarray) -> int | None:
+        model, rng = self.kernel.predictor, np.random.default_rng(0)
+        if kept.sum() != 1 or model.target.outcome is None:
+            return None
+        data, values = self.kernel.filled({}, rng), model.compiled.to_values(positions)
+        y = model.outcomes(model.training).reshape(model.size, -1)
+        normal = stats.norm.logpdf(
+            y, self.scores(positions, data), np.exp(positions[:, kept, None])
+        )
+        own = model.evaluate([TERM], values, data, rng)[TERM]
+        same = y.shape[1] == 1 and np.allclose(own, normal[..., 0], _TOLERANCE, _TOLERANCE)
+        return int(kept.argmax()) if same else None
+
+
+def _null_unless_saturated(design: np.ndarray) -> np.ndarray | None:
+    """With as many independent columns as rows, any kernel would pass for a linear one."""
+    null = null_space(design) if design.size and np.isfinite(design).all() else None
+    return None if null is None or design.shape[1] - len(null) == len(design) else null
+
+
+def _rank(matrix: np.ndarray) -> int:
+    return int(np.linalg.matrix_rank(matrix, tol=1e-4)) if matrix.size else 0
