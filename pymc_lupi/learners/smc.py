@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -37,7 +38,7 @@ class SmcLearner:
     stage: Callable[[Arrays, Mask, np.random.Generator], Arrays] | None = None
     """Gives the containers that a first stage learns from the PI of the masked rows."""
 
-    def prepared(self, rows: Rows, train: Mask, rng: np.random.Generator) -> "SmcLearner":
+    def prepared(self, rows: Rows, train: Mask, rng: np.random.Generator) -> Self:
         """The model with the placebo's PI, and its first stage's results, in its containers."""
         own = rows.privileged if self.privileged is None else self.privileged
         changes = {
