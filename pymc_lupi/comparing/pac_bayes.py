@@ -28,7 +28,7 @@ from pymc_lupi.learners.options import Options, child_seed
 from pymc_lupi.learners.problem import Problem
 from pymc_lupi.learners.shipping import posterior_tree
 from pymc_lupi.learners.side import Side
-from pymc_lupi.losses import Loss, WindowCrps
+from pymc_lupi.losses import Loss, WindowCrps, only_certifies
 from pymc_lupi.records.certificates import Certificates, Snapshot
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.rows import Mask
@@ -97,7 +97,11 @@ class PacBayes:
             found = losses.by_draw(side, predictor, draws.values, ~aside, rng)
             found = losses.criterion.capped(found)
             # Only Monte Carlo noise is clipped here, which can only loosen a bound.
-            whole = RiskAndKl(float(found.mean()), max(float(log_ratios.mean()), 0.0))
+            kl = max(float(log_ratios.mean()), 0.0)
+            sharp = only_certifies(self.loss)
+            whole = (
+                RiskAndKl.with_spread(found, kl) if sharp else RiskAndKl(float(found.mean()), kl)
+            )
             head = affordable(1e6, n, 64, 1000)
             return _Scored(whole, found[:head].copy(), log_ratios[:head])
 
@@ -251,7 +255,8 @@ def _without_contraction(
     lupi: RiskAndKl, n: int, lambdas: tuple[float, ...], epsilon: float, criterion: Criterion
 ) -> str:
     share = epsilon / len(lambdas)
-    upper = min(upper_certificate(lupi.risk, lupi.kl, n=n, lam=x, epsilon=share) for x in lambdas)
+    risks = {lam: lupi.effective_risk(lam / n, upper=True) for lam in lambdas}
+    upper = min(upper_certificate(risks[x], lupi.kl, n=n, lam=x, epsilon=share) for x in lambdas)
     shown = rounded_up(min(upper + criterion.excess, 1.0), criterion.scale)
     return (
         "κ_T is no less than the lower end of its Monte Carlo estimate, which makes the deployed "

@@ -3,6 +3,7 @@
 A group with no weight has its effects from their population, so this certifies a new group.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from pymc_lupi.comparing.progressive import Schedule
 from pymc_lupi.comparing.scoring import Contender, Scorer
 from pymc_lupi.inference.draws import Draws, affordable
 from pymc_lupi.learners.problem import Problem
+from pymc_lupi.learners.rough import RoughLearner
 from pymc_lupi.learners.shipping import posterior_tree
 from pymc_lupi.losses import Loss
 from pymc_lupi.records.certificates import Certificates, Snapshot
@@ -27,19 +29,18 @@ _FIXED = "The priors and the deployment map were chosen without these data."
 def certify_by_refits(
     problem: Problem, loss: Loss, scorer: Scorer, draws: tuple[Draws, Draws], epsilon: float
 ) -> Certificates:
-    """No refit starts from ``draws``, which have seen every row."""
+    """``draws`` are the never-PI and the always-PI posterior's, which no snapshot reads."""
     rows, rng, deployment = scorer.plan.rows, scorer.rng("certificates"), problem.deployment
     schedule = Schedule.of(rows.units, scorer.seed)
     losses = ModelLosses.settle(problem, loss, schedule.warm_up, schedule.scored)
-    sides = (
-        Contender(scorer.never, rows, draws[0], None),
-        Contender(scorer.always, rows, draws[1], None),
-    )
-    jobs = [(side, block.train) for block in schedule.blocks for side in sides]
-    fits, _ = scorer.refit(jobs, "Certifying", nearby=False)  # A poor fit has a true bound too.
-    count = affordable(
-        3e5 if deployment and deployment.averages else 3e6, problem.n or 1, 128, 1000
-    )
+    cells = 3e5 if deployment and deployment.averages else 3e6
+    count = affordable(cells, problem.n or 1, 128, 1000)
+    jobs = [
+        (Contender(RoughLearner(**vars(learner)), rows, own, None), block.train)
+        for block in schedule.blocks
+        for learner, own in zip((scorer.never, scorer.always), draws, strict=True)
+    ]
+    fits = replace(scorer, draws=count).refit(jobs, "Certifying", nearby=False)[0]
     found, shipped = [], []
     for block, never, always in zip(schedule.blocks, fits[::2], fits[1::2], strict=True):
         models = {
@@ -57,7 +58,7 @@ def certify_by_refits(
                 else deployed.draw_map(values)
             )
         found.append({
-            role: losses.by_row(side, predictor, fit.head(count).values, block.scored, rng)
+            role: losses.by_row(side, predictor, fit.values, block.scored, rng)
             for role, (side, predictor, fit) in models.items()
         })  # fmt: skip
     description = losses.description(rows.units)

@@ -12,6 +12,8 @@ import numpy as np
 from pymc_lupi import bounds
 from pymc_lupi.records.certificates import BoundCurves, Certificates
 
+_STEPS = 1024
+
 
 @dataclass(frozen=True)
 class RiskAndKl:
@@ -19,6 +21,30 @@ class RiskAndKl:
 
     risk: float
     kl: float
+    spread: np.ndarray | None = None
+    """The losses' shares on an even grid from 0 to 1, which sharpen the bounds."""
+
+    @classmethod
+    def with_spread(cls, losses: np.ndarray, kl: float) -> "RiskAndKl":
+        """Each loss is shared between its neighbours on the grid, which can only loosen a bound."""
+        places = losses.ravel() * _STEPS
+        below = places.astype(np.intp)
+        above = np.bincount(below, places - below, _STEPS + 1)
+        counts = np.bincount(below, minlength=_STEPS + 1) - above + np.roll(above, 1)
+        return cls(float(losses.mean()), kl, counts / losses.size)
+
+    def effective_risk(self, rate: float, *, upper: bool) -> float:
+        """The mean of Catoni's Φ(loss), which may stand for the risk in Theorem 1 and Lemma 2.
+
+        The product of (1 − γ·loss) / (1 − γ·risk) has mean 1, with γ = 1 − exp(−rate). Theorem 1
+        goes on to use Φ(loss) ≤ loss, which gives most away where losses are small.
+        """
+        if self.spread is None:
+            return self.risk
+        grid = np.linspace(0, 1, _STEPS + 1)
+        with np.errstate(divide="ignore"):
+            phi = -np.logaddexp(np.log1p(-grid), np.log(grid) - rate) / rate
+        return float(self.spread @ phi if upper else 1 - self.spread @ phi[::-1])
 
 
 def certify(
@@ -41,14 +67,18 @@ def certify(
     """
     share = epsilon / len(lambdas)
     # The theorems are for one λ and a loss in [0, 1]. Otherwise the bounds are compared directly.
-    direct = len(lambdas) > 1 or excess > 0
+    direct = len(lambdas) > 1 or excess > 0 or never.spread is not None
     posteriors = {"never": never, "always": always} | ({"lupi": lupi} if lupi else {})
 
     def upper(risk: float, kl: float, **settings: Any) -> float:
         return min(bounds.upper_certificate(risk, kl, **settings) + excess, 1.0)
 
     def curve(bound: Callable[..., float], of: RiskAndKl, grid: Sequence[float]) -> tuple:
-        return tuple(bound(of.risk, of.kl, n=n, lam=lam, epsilon=share) for lam in grid)
+        risks = (of.effective_risk(lam / n, upper=bound is upper) for lam in grid)
+        return tuple(
+            bound(risk, of.kl, n=n, lam=lam, epsilon=share)
+            for risk, lam in zip(risks, grid, strict=True)
+        )
 
     def curves(grid: Sequence[float]) -> dict[str, tuple[float, ...]]:
         uppers = {

@@ -25,9 +25,9 @@ _CAUCHY_SHARE = 0.05
 """A share of the proposals is always Cauchy, which keeps the weights bounded."""
 _ROUNDS = 12
 _EVEN_ENOUGH = 0.85
-_PROPOSALS = (16, 64, 256)
+_PROPOSALS = (16, 32, 64, 128, 256)
 # The variance of one draw's log integral: where to stop, and past which it is not trusted.
-_SHARP, _USABLE = 0.02, 0.1
+_SHARP, _USABLE = 0.05, 0.1
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,8 @@ def conditional_log_priors(
     for step in range(_ROUNDS):
         drawn, log_weights = weigh(proposal, copies)
         share = effective_size(log_weights.T).mean() / copies
-        if share > _EVEN_ENOUGH or (step > 2 and 0.5 < share < best + 0.02):
+        # While one proposal holds all the weight, the share cannot show progress.
+        if share > _EVEN_ENOUGH or (step > 2 and 2 / copies < share < best + 0.02):
             break
         weights = normalise(log_weights.T).T * np.isfinite(log_weights)
         proposal, best = proposal.refitted(design, drawn, weights), max(best, share)

@@ -10,7 +10,6 @@ import xarray as xr
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.learners.options import Options, child_seed
 from pymc_lupi.learners.stacking.baseline import RIDGE
 from pymc_lupi.learners.stacking.stack import Stack
 from pymc_lupi.methods.all_rows import sample_of
@@ -25,7 +24,6 @@ from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, with_interce
 from pymc_lupi.tables.preparation import Prepared
 
 _DRAWS = 200
-_ROUGHLY = Options(draws=_DRAWS, chains=1, tolerance=0.5, backend="numpy")
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,17 +122,13 @@ def _marginalised(
 
 
 def _by_smc(overruled: dict[str, Any], rows: Prepared, seed: int) -> Snapshots:
-    from pymc_lupi.learners.fitting import sample_compiled
     from pymc_lupi.learners.problem import build_problem
-    from pymc_lupi.learners.smc import resample_run
+    from pymc_lupi.learners.rough import rough_draws
     from pymc_lupi.methods.table_pair import table_pair
 
     pair = replace(table_pair(rows), **overruled)
-    problem, found = build_problem(pair, _ROUGHLY.backend), list[Arrays]()
-    for side in (problem.never, problem.always):
-        own = child_seed(seed, len(found))
-        run = sample_compiled(side.compiled, _ROUGHLY, own, Workers.inline())
-        found.append(resample_run(side.compiled, run, _DRAWS, np.random.default_rng(own)).values)
+    problem = build_problem(pair, "numpy")
+    found = [rough_draws(s.compiled, _DRAWS, seed).values for s in (problem.never, problem.always)]
     assert problem.deployment is not None
     rows = replace(rows, record=pair.table)
     never, lupi = _drawn(rows, found[0]), _drawn(rows, problem.deployment.deployed_draws(found[1]))

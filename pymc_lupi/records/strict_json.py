@@ -26,4 +26,4 @@ class JsonRecord:
         """The record as JSON."""
         names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
         shown = [name for name in (*names, *self._derived) if name not in self._omitted]
-        return {name: as_json(getattr(self, name)) for name in shown}
+        return as_json({name: getattr(self, name) for name in shown})

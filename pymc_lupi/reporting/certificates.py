@@ -57,7 +57,7 @@ def _gains(bounds: Certificates, uppers: dict[str, float]) -> list[str]:
     found, name = [], _NAMES["Certified" if "Certified" in uppers else "Deployed"].capitalize()
     if (gain := bounds.gain_lower) is not None and gain > 0:
         found.append(f"{name} beats the baseline by at least {rounded_down(gain, bounds.scale)}.")
-    elif gain is not None and gain > -1:
+    elif gain is not None and -gain < (bounds.lupi_upper or 0):  # Past that it says nothing new.
         most = rounded_up(-gain, bounds.scale)
         found.append(f"{name} is no worse than the baseline by more than {most}.")
     if (gain := bounds.oracle_gain_lower) is not None and gain > 0:

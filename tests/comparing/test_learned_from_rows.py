@@ -47,7 +47,7 @@ def checked(pair=None, prior_potentials=(), **fields):
     """Why there will be no certificates, and no gain. Both are known before any sampling."""
     request = Request(prior_potentials=tuple(prior_potentials))
     job = Pipeline.checked(as_pair(pair, **fields), request, Options())
-    return job.uncertified, job.plan.no_gain or job.plan.no_deployed
+    return job.certifier.reason, job.plan.no_gain or job.plan.no_deployed
 
 
 @pytest.mark.parametrize("name", CAUSES)
