@@ -43,7 +43,7 @@ def approximate_contraction(
 
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            found = _estimate(image, draw_map, run, draws, rng)
+            found = None if draw_map.mixes_draws() else _estimate(image, draw_map, run, draws, rng)
     except Exception:  # The function has only promised to work on the posterior's draws.
         return None
     return found and replace(found, approximate=True)

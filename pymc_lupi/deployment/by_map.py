@@ -25,7 +25,7 @@ from pymc_lupi.sampler.run import Run
 
 _TRIAL_DRAWS = 400
 _SOLVING_ROWS = 2500
-"""Solving for a classifier's factor costs about as much as the likelihood of this many rows."""
+"""Finding a rescaling's factor costs about as much as the likelihood of this many rows."""
 
 
 @dataclass(frozen=True)
@@ -164,6 +164,5 @@ class MapDeployment(Shipped):
             return record, projection.contraction(run, draws, rows, rng) if dropped else None
         if chart := Rescaling.of(self.draw_map, draws.positions[:_TRIAL_DRAWS]):
             always = self.draw_map.always.compiled
-            rows += _SOLVING_ROWS if chart.stretched else 0
-            return record, contraction_in(chart, always, run, draws, rows, rng)
+            return record, contraction_in(chart, always, run, draws, rows + _SOLVING_ROWS, rng)
         return record, approximate_contraction(self.draw_map, run, draws, rng)

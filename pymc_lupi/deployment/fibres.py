@@ -97,7 +97,7 @@ def estimate_ends(
         used = int(share * count)
         posterior = conditional_log_densities(log_joint, scored[:used], proposal, proposals, rng)
         low, high = map(draws.mean, posterior - conditional[:, :used])
-        if high.value - low.value < _CLOSE_ENOUGH:
+        if np.mean(posterior[1] - posterior[0]) < _CLOSE_ENOUGH:
             break
     return Ends(low, high)
 

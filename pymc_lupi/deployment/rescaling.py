@@ -34,6 +34,7 @@ class Rescaling:
     """How many columns the factor multiplies. Those on the log scale it only shifts."""
 
     @classmethod
+    @np.errstate(all="ignore")
     def of(cls, draw_map: DrawMap, positions: np.ndarray) -> "Rescaling | None":
         """The chart, if the map is a rescaler and does undo itself at these positions."""
         rescaler, always = draw_map.function, draw_map.always.compiled

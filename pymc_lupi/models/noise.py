@@ -130,8 +130,7 @@ def _match_logits(score: np.ndarray, scale: np.ndarray) -> np.ndarray:
 
 def _restore_logits(score: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """The t for which t · score is matched by score, and its elasticity; NaN if none is found."""
-    logits = np.concatenate([np.zeros_like(score[:1]), score])
-    goal, spread = _moments(logits, np.ones_like(scale))
+    goal, spread = _moments(score, np.ones_like(scale))
     # Newton's steps in log t, kept between ends that close in on the answer.
     low, high = np.log(scale.min(axis=1)), np.log(scale.max(axis=1))
     at, found = np.log(scale).mean(axis=1), np.full((2, len(scale)), np.nan)
@@ -139,7 +138,7 @@ def _restore_logits(score: np.ndarray, scale: np.ndarray) -> np.ndarray:
     for _ in range(_UNDO_STEPS):
         if not left.size:
             break
-        mean, slope = _moments(logits[:, left], np.exp(at[left, None]) / scale[left])
+        mean, slope = _moments(score[:, left], np.exp(at[left, None]) / scale[left])
         step = (goal[left] - mean) / slope
         done = np.abs(step) < 1e-4
         found[:, left[done]] = np.exp(at[left] + step)[done], (spread[left] / slope)[done]
@@ -152,8 +151,12 @@ def _restore_logits(score: np.ndarray, scale: np.ndarray) -> np.ndarray:
     return found
 
 
-def _moments(logits: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _moments(score: np.ndarray, factor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The summed mean of the logits under softmax(factor · logits), and its slope in log factor."""
-    weighted = logits * special.softmax(factor * logits, axis=0)
+    # The first class's logit is 0, so it adds only to the normaliser.
+    scaled = factor * score
+    top = np.maximum(scaled.max(axis=0), 0)
+    odds = np.exp(scaled - top)
+    weighted = score * odds / (np.exp(-top) + odds.sum(axis=0))
     mean = weighted.sum(axis=0)
-    return mean.sum(axis=1), (factor * ((weighted * logits).sum(axis=0) - mean**2)).sum(axis=1)
+    return mean.sum(axis=1), (factor * ((weighted * score).sum(axis=0) - mean**2)).sum(axis=1)

@@ -16,7 +16,7 @@ from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.problem import build_problem
 from pymc_lupi.learners.smc import resample_run
 from pymc_lupi.records.estimate import Estimate
-from tests.comparing.contractions import CASES, ROWS, builder_rows, noisy_kernel
+from tests.comparing.contractions import CASES, ROWS, builder_rows, by_quadrature, noisy_kernel
 from tests.comparing.regressions import compare, linear_pair, posterior, regression, with_pi
 from tests.marks import mostly_slow
 
@@ -60,8 +60,7 @@ def exact_projection():
     return Estimate((cov[2, 2] + mean[2] ** 2 - 1 + np.log(np.linalg.inv(cov)[2, 2])) / 2, 0.0)
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", [name for name in CASES if name not in COMPARED])
+@pytest.mark.parametrize("name", mostly_slow(CASES, {"noisy kernel", "dropped centre"}))
 def test_the_contraction_is_right(name):
     case = CASES[name]()
     always = fit(case.pair.always)
@@ -70,7 +69,7 @@ def test_the_contraction_is_right(name):
     assert kappa.mcse < 0.1
 
 
-@pytest.mark.parametrize("name", mostly_slow(COMPARED, COMPARED[:3]))
+@pytest.mark.parametrize("name", mostly_slow(COMPARED, {"linear function"}))
 def test_the_contraction_and_the_margin_are_right(name):
     case = CASES[name]()
     result = compare(case.pair)
@@ -146,7 +145,7 @@ def test_a_model_that_is_not_linear_keeps_the_bracket():
     assert contraction(pair, fit(always)).value is None
 
 
-@pytest.mark.parametrize("bend", [lambda w: 3 * w + 1, lambda w: w**3, np.tanh])
+@pytest.mark.parametrize("bend", [lambda w: w**3, pytest.param(np.tanh, marks=pytest.mark.slow)])
 def test_a_one_to_one_function_sheds_nothing(oracle, bend):
     with pm.Model() as never:
         pm.Normal("y", pm.Normal("a", shape=2).sum() + pm.Normal("b"), observed=ROWS["y"])
@@ -165,6 +164,21 @@ def test_a_function_that_folds_sheds_the_signs(oracle):
     exact = Estimate(exact_projection().value + 2 * math.log(2), 0.0)
     assert kappa.lower < exact.value < kappa.upper
     assert kappa.value is None or abs(kappa.value - exact.value) < 3 * kappa.mcse
+
+
+@pytest.mark.slow
+def test_a_function_that_merges_along_curves_is_within_its_error(oracle):
+    def fibre(values, v):
+        w = values["w"] + (values["v"] ** 2 - v**2)[:, None]
+        return {"w": w, "v": np.full(len(w), v)}, 0.0
+
+    kappa = of_map(lambda d: {"w": d["w"] + d["v"] ** 2}, oracle)
+    assert kappa.approximate
+    assert_close(kappa, by_quadrature(fibre, np.linspace(-4, 4, 401))(oracle))
+
+
+def test_a_function_that_mixes_draws_keeps_the_bracket(oracle):
+    assert of_map(lambda d: {"w": d["w"] - d["w"].mean("draw") / 2}, oracle).value is None
 
 
 def test_a_function_that_adds_noise_is_fitted(oracle):
