@@ -55,8 +55,8 @@ def tram(
     prior_sd, intercept_prior_sd, noise_prior_sd : float
         The plain head's priors, as in :func:`linear`.
     split : float
-        The share of rows set aside for the features, which makes the certificates valid. With 0
-        they are trained on the head's rows, and again inside each fold.
+        The share of rows set aside for the features, which makes the certificate about the deployed
+        model itself. With 0 they are trained on the head's rows, and again inside each fold.
     random_seed : int
         Chooses that split, and the initial weights.
 

@@ -71,8 +71,8 @@ def distillation(
     privileged_prior_sd : float
         Scale of the normal prior on the teacher's weights.
     split : float
-        The share of rows set aside for the teacher, which makes the certificates valid. With 0
-        the teacher sees the student's rows, and is fitted again inside each fold.
+        The share of rows set aside for the teacher, which makes the certificate about the deployed
+        model itself. With 0 the teacher sees the student's rows, and is fitted again in each fold.
     random_seed : int
         Chooses that split, and the teacher's initial weights.
 
