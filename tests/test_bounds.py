@@ -151,3 +151,33 @@ def test_the_paired_bound_covers_and_beats_hoeffding():
 def test_bad_settings_are_refused(setting, named):
     with pytest.raises(LupiError, match=named):
         bounds.upper_certificate(0.1, 1.0, **{"n": 10, "lam": 10, "epsilon": 0.1} | setting)
+
+
+@quick
+@given(st.floats(0.01, 0.99), st.floats(0, 1), st.floats(0, 1), st.sampled_from([0.005, 0.2]))
+def test_the_progressive_bound_fails_no_more_often_than_it_says(chance, low, high, variance):
+    counts = np.arange(41)
+    uppers = [
+        bounds.progressive_bound(
+            np.repeat([low, high], [40 - k, k]), epsilon=0.2, variance=variance
+        )
+        for k in counts
+    ]
+    failed = np.array(uppers) < low + chance * (high - low) - 1e-12
+    assert stats.binom.pmf(counts, 40, chance) @ failed <= 0.2
+
+
+def test_for_a_loss_of_0_or_1_the_progressive_bound_is_theorem_1():
+    lam = 200 * math.sqrt(2 * math.log(40) / (0.2 * 200))
+    found = bounds.progressive_bound((np.arange(200) < 50) * 1.0, epsilon=0.025, variance=0.2)
+    assert found == pytest.approx(bounds.upper_certificate(0.25, 0, n=200, lam=lam, epsilon=0.025))
+
+
+def test_a_gain_that_was_picked_from_many_pays_for_the_choice():
+    differences = np.random.default_rng(0).choice([-0.5, 0.5], (300, 500, 60))
+    best = [each[[each.sum(axis=1).argmax()]] for each in differences]
+
+    def failures(kl):
+        return np.mean([bounds.paired_gibbs_bound(each, kl, epsilon=0.2) > 0 for each in best])
+
+    assert failures(math.log(500)) <= 0.2 < failures(0.0)

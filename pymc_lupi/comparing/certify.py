@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from pymc_lupi.comparing.audit import Audit
 from pymc_lupi.comparing.criterion import UncertifiedError
+from pymc_lupi.comparing.group_audit import leaked_group_pi, observed_by_group
 from pymc_lupi.comparing.holdout import FEWEST_UNITS
 from pymc_lupi.comparing.model_losses import certificate_loss
 from pymc_lupi.comparing.pac_bayes import PacBayes
@@ -121,4 +122,4 @@ def _why_not(audit: Audit, loss: Loss | None, units: Units, *, refits: bool) -> 
     if refits and units.count < FEWEST_UNITS:
         kind = "groups" if units.grouped else "rows"
         return f"{units.count} {kind} are too few for a certificate; it takes {FEWEST_UNITS}."
-    return audit.uncertified
+    return audit.uncertified or observed_by_group(problem, units) or leaked_group_pi(problem, units)

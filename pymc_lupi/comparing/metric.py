@@ -64,10 +64,15 @@ class Metric:
             values = (weights * per_draw).sum(axis=0)
             return values, weights * (per_draw - values)
         top = np.maximum(per_draw.max(axis=0), -1e300)
-        shares = weights * np.exp(per_draw - top)
+        # In place, since a new array of draws by rows costs more than the arithmetic on it.
+        shares = np.subtract(per_draw, top, dtype=float)
+        np.exp(shares, out=shares)
+        shares *= weights
         total = shares.sum(axis=0)
+        shares /= np.where(total > 0, total, 1.0)
+        shares -= weights
         with np.errstate(divide="ignore"):
-            return np.log(total) + top, shares / np.where(total > 0, total, 1.0) - weights
+            return np.log(total) + top, shares
 
     def _errors(self, truth: Truth, average: Arrays, selection: RowSelection) -> np.ndarray | None:
         if self.plain is None:

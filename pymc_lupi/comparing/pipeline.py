@@ -17,6 +17,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.draws import affordable
 from pymc_lupi.inference.scores import RowScores
+from pymc_lupi.inference.units import FOLDS
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.fitting import fit_compiled
 from pymc_lupi.learners.options import Options, child_seed
@@ -57,7 +58,8 @@ class Pipeline:
     @classmethod
     def checked(cls, pair: Pair, request: Request, options: Options) -> "Pipeline":
         """Raise for any bad input now, before there is sampling to lose."""
-        problem = build_problem(pair, options.backend, request.prior_potentials)
+        fits = _planned_fits(pair, request)
+        problem = build_problem(pair, options.backend, request.prior_potentials, fits)
         for role in ("never", "always"):
             _check_trace(getattr(problem, role), getattr(request, f"{role}_trace"), role)
         audit = Audit(problem)
@@ -202,6 +204,15 @@ class Pipeline:
                 "The sign of ΔZ changes with the priors' width, so go by the gain alone."
             )
         return tuple(dict.fromkeys(warnings))
+
+
+def _planned_fits(pair: Pair, request: Request) -> int | None:
+    """About how often a model is fitted, or None if other comparisons will share it."""
+    if request.brief:
+        return None
+    grouped = request.groups is not None or pair.groups is not None
+    refits = FOLDS if request.holdout is None and (grouped or pair.first_stage) else 0
+    return (1 + refits) * (2 if request.placebo else 1) + (FOLDS if request.learning_curve else 0)
 
 
 def _check_trace(side: Side, trace: object, role: str) -> None:

@@ -8,6 +8,7 @@ import pandas as pd
 from pymc_lupi.adapter.rows.new_rows import read_rows
 from pymc_lupi.adapter.rows.predictor import needs_containers
 from pymc_lupi.comparing.audit import Audit
+from pymc_lupi.comparing.group_audit import leaked_group_pi
 from pymc_lupi.comparing.holdout import FEWEST_UNITS, copies_warning, fresh_rows
 from pymc_lupi.comparing.metric import Metric
 from pymc_lupi.comparing.request import Request
@@ -35,7 +36,9 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
     method: Scheme = "leave_group_out" if units.grouped else "loo"
     no_gain = _why_no_gain(problem, units, leave_out=leave_out) or audit.unscorable
     no_gain = no_gain or (audit.learned_model if leave_out else None)
-    no_deployed = audit.learned_map if leave_out and not no_gain else None
+    no_deployed = None
+    if leave_out and not no_gain:
+        no_deployed = audit.learned_map or leaked_group_pi(problem, units)
     if not leave_out and no_gain is None:
         holdout, no_oracle = _holdout(problem, request.holdout)
         holdout, doubts = _checked_holdout(problem, holdout, grouped=groups is not None)

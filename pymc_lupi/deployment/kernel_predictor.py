@@ -115,11 +115,12 @@ class KernelPredictor:
         sees many of those at the cost of few evaluations.
         """
         size, count = self.predictor.size, len(selection.index)
+        places: np.ndarray | slice
         if self.movable is None:
-            slots, places = np.arange(size), selection.index[None]
+            slots, copies, places = np.arange(size), 1, selection.index
         else:
-            slots = np.resize(selection.index, size)
-            places = np.arange(size // count * count).reshape(-1, count)
+            slots, copies = np.resize(selection.index, size), size // count
+            places = slice(copies * count)
         draws, wanted = count_draws(values), self.draws
         if not precise:
             # More draws of the PI need no more evaluations, until each parameter draw has its own.
@@ -127,7 +128,7 @@ class KernelPredictor:
         elif TERM not in names:
             # Averaged parameters converge far faster than the average of a likelihood does.
             wanted = min(wanted, _PARAMETER_DRAWS)
-        calls = math.ceil(wanted * effort / len(places))
+        calls = math.ceil(wanted * effort / copies)
         each = draws if precise else math.ceil(draws / calls)
         blocks = np.resize(np.arange(draws), (math.ceil(draws / each), each))
         repeats = math.ceil(calls / len(blocks))
@@ -141,9 +142,10 @@ class KernelPredictor:
                 drawn = [self._draw(rows, slots, rng) for _ in range(step * len(batch))]
                 pi = {n: np.repeat([d[n] for d in drawn], each, axis=0) for n in self.privileged}
                 found = self.predictor.evaluate(names, chosen | pi, inputs, rng, places)
-                total.add({n: a.reshape(step, batch.size, *a.shape[1:]) for n, a in found.items()})
+                shape = step, batch.size, copies, count
+                total.add({n: a.reshape(*shape, *a.shape[2:]) for n, a in found.items()})
                 if TERM in found:
-                    by_call = found[TERM].reshape(len(drawn), each, *places.shape)
+                    by_call = found[TERM].reshape(len(drawn), each, copies, count)
                     likelihoods.append(_log_mean(by_call, axis=1).reshape(-1, count))
             parts.append(total.result())
         averaged = {name: np.concatenate([part[name] for part in parts])[:draws] for name in names}
@@ -240,7 +242,9 @@ class _Average:
                 mean = _log_mean(_log_mean(array, axis=0), axis=1)
                 self.totals[name] = np.logaddexp(self.totals[name], mean) if self.calls else mean
             else:
-                self.totals[name] = self.totals.get(name, 0.0) + array.mean(axis=(0, 2))
+                share = 1 / (array.shape[0] * array.shape[2])
+                sums = np.einsum("abc...->b...", array, dtype=float)
+                self.totals[name] = self.totals.get(name, 0.0) + share * sums
         self.calls += 1
 
     def result(self) -> Arrays:

@@ -14,7 +14,7 @@ from pytensor.graph import Apply, Variable
 from pytensor.scan.op import Scan
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Shape
+from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
@@ -61,6 +61,8 @@ def _batch_node(node: Apply, inputs: list[Variable], count: Variable) -> Sequenc
     if isinstance(op, Shape):
         # PyTensor would give each particle a shape of its own, and then loop over them.
         return [pt.as_tensor(tuple(inputs[0].shape)[1:], dtype="int64", ndim=1)]
+    if isinstance(op, Shape_i):
+        return [inputs[0].shape[op.i + 1]]
     if isinstance(op, LogSumExp):
         return [pt.logsumexp(inputs[0], axis=[axis + 1 for axis in op.axis])]
     if isinstance(op, XLogY | XLog1PY | LogAddExp):

@@ -17,13 +17,17 @@ from pytensor.conditional.op import IfElse
 from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.scan.op import Scan
+from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
+from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
+from pymc_lupi.graphs import arithmetic
 from pymc_lupi.graphs.internals import core_node
 from pymc_lupi.graphs.rebuilding import inner_graph
 
@@ -40,10 +44,11 @@ class Interpreter:
         self.constants = {each: each.data for each in used if isinstance(each, Constant)}
         last_use = {each: node for node in nodes for each in node.inputs}
         last_use.update(dict.fromkeys(outputs))
-        self.steps = [
-            (node, implement(node.op, node), {v for v in node.inputs if last_use[v] is node})
-            for node in nodes
-        ]
+        self.steps: list[tuple[Apply, Step, set[Variable]]] = []
+        unshared = _unshared(nodes)
+        for node in nodes:
+            step, spent = implement(node.op, node), {v for v in node.inputs if last_use[v] is node}
+            self.steps.append((node, _thrifty(node, step, spent & unshared), spent))
 
     def __call__(self, *arguments: Any) -> list[Any]:
         values = self._start(arguments)
@@ -52,7 +57,7 @@ class Interpreter:
         return [values[output] for output in self.outputs]
 
     def trace(self, *arguments: Any) -> Iterator[tuple[Apply, Sequence[Any]]]:
-        """Each node with its results, in order."""
+        """Each node with its results, in order. A later node may write over those."""
         return self._walk(self._start(arguments))
 
     def _start(self, arguments: Sequence[Any]) -> dict[Variable, Any]:
@@ -100,14 +105,58 @@ _UFUNCS: dict[type, Any] = {
 }
 
 
+def _function(node: Apply) -> Any:
+    """What NumPy or SciPy calls an elementwise operation, or None."""
+    op = node.op
+    function = _UFUNCS.get(type(op.scalar_op))
+    if function is None and op.nfunc_spec and op.nfunc_spec[1:] == (len(node.inputs), 1):
+        return import_func_from_string(op.nfunc_spec[0])
+    return function
+
+
+def _unshared(nodes: Sequence[Apply]) -> set[Variable]:
+    """The results whose memory is theirs alone: new arrays, of which nothing takes a view."""
+    new, viewed = set(), set()
+    for node in nodes:
+        if isinstance(node.op, Dot | BatchedDot | Sum) or _arithmetic(node):
+            new.update(node.outputs)
+        elif not isinstance(node.op, Shape | Shape_i):
+            viewed.update(node.inputs)
+    return new - viewed
+
+
+def _arithmetic(node: Apply) -> Callable[..., Any] | None:
+    if not isinstance(node.op, Elemwise) or node.outputs[0].dtype != "float64":
+        return None
+    alone = len(node.inputs) == 1 and isinstance(node.op.scalar_op, ps.Add | ps.Mul)
+    if alone or any(each.dtype.startswith("complex") for each in node.inputs):
+        return None
+    return arithmetic.pick(node.op.scalar_op, _function(node))
+
+
+def _thrifty(node: Apply, plain: Step, spare: set[Variable]) -> Step:
+    """The step, done in place where its arrays are large."""
+    if not (function := _arithmetic(node)) or not node.outputs[0].ndim:
+        return plain
+    free = [x in spare and x.dtype == "float64" and node.inputs.count(x) == 1 for x in node.inputs]
+    kinds: list[type] = [np.float64] * len(node.inputs)
+    if isinstance(node.op.scalar_op, ps.Switch):
+        kinds[0] = np.bool_
+
+    def step(*inputs: Any) -> Sequence[Any]:
+        for each in inputs:
+            if each.size >= arithmetic.LARGE:
+                return [function(list(map(np.asarray, inputs, kinds)), free)]
+        return plain(*inputs)
+
+    return step
+
+
 @implement.register(Elemwise)
 def _elementwise(op: Elemwise, node: Apply) -> Step:
     if isinstance(op.scalar_op, ps.Composite):  # A whole power, such as x³, is rewritten as one.
         return _unfused(op.scalar_op, node)
-    function = _UFUNCS.get(type(op.scalar_op))
-    if function is None and op.nfunc_spec and op.nfunc_spec[1:] == (len(node.inputs), 1):
-        function = import_func_from_string(op.nfunc_spec[0])
-    if function is None:
+    if (function := _function(node)) is None:
         return implement.dispatch(object)(op, node)
     dtype = node.outputs[0].dtype
     # NumPy would take the logarithm of an int8 in half precision.
@@ -129,6 +178,15 @@ def _unfused(fused: ps.Composite, node: Apply) -> Step:
             zip(step.outputs, Elemwise(step.op).make_node(*operands).outputs, strict=True)
         )
     return Interpreter(inputs, [arrays[each] for each in fused.outputs])
+
+
+@implement.register(Sum)
+def _sum(op: Sum, node: Apply) -> Step:
+    plain = implement.dispatch(object)(op, node)
+    axes = range(node.inputs[0].ndim) if op.axis is None else op.axis
+    if not axes or {node.inputs[0].dtype, node.outputs[0].dtype} != {"float64"}:
+        return plain
+    return lambda x: [arithmetic.total(x, axes)] if np.size(x) >= arithmetic.LARGE else plain(x)
 
 
 @implement.register(DimShuffle)

@@ -47,7 +47,8 @@ class _Compiled:
 
     def engine(self, name: str) -> Engine:
         if name not in self.engines:
-            with pytensor.config.change_flags(on_opt_error="ignore"):
+            # Noting where each new variable was made takes a sixth of the time.
+            with pytensor.config.change_flags(on_opt_error="ignore", traceback__limit=0):
                 looping = name == "loop"
                 engine = looping_engine(self.graph) if looping else batched_engine(self.graph, name)
             self.engines[name] = engine

@@ -65,8 +65,16 @@ def _common_tail(condition: Variable, left: Variable, right: Variable) -> Variab
     if inner is None:
         if kind not in (ps.Softplus, ps.Log, ps.Erfc, ps.Erfcx):
             return None
-        inner = pt.switch(condition, lefts[at], rights[at])
+        inner = _either(condition, lefts[at], rights[at])
     return left.owner.op(*lefts[:at], inner, *lefts[at + 1 :])
+
+
+def _either(condition: Variable, left: Variable, right: Variable) -> Variable:
+    """A choice between x and −x is a product, whose gradient has one branch and not two."""
+    for plain, negated, sign in ((left, right, 1), (right, left, -1)):
+        if _scalar_op(negated) is ps.Neg and negated.owner.inputs[0] is plain:
+            return pt.switch(condition, sign, -sign).astype(plain.dtype) * plain
+    return pt.switch(condition, left, right)
 
 
 def _same(left: Variable, right: Variable) -> bool:

@@ -24,10 +24,15 @@ _WIDE = 0.3
 
 def log_sum_exp(values: NDArray, axis: int = -1) -> NDArray:
     """``scipy.special.logsumexp`` without its overhead, which matters in the inner loops."""
+    axis %= values.ndim
+    if values.size > 4096 and 1 < math.prod(values.shape[axis + 1 :]) < 32 < values.shape[axis]:
+        # NumPy is slow when its innermost loop is short.
+        values, axis = np.moveaxis(values, axis, -1).copy(), -1
     top = np.max(values, axis=axis, keepdims=True)
     top = np.where(np.isfinite(top), top, 0.0)
+    shifted = values - top
     with np.errstate(divide="ignore"):
-        return np.log(np.exp(values - top).sum(axis=axis)) + top.squeeze(axis)
+        return np.log(np.exp(shifted, out=shifted).sum(axis=axis)) + top.squeeze(axis)
 
 
 def normalise(log_weights: NDArray) -> NDArray:

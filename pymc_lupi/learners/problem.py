@@ -76,9 +76,9 @@ def as_pair(pair: Any, **given: Any) -> Pair:
 
 
 def build_problem(
-    pair: Pair, backend: str | None, prior_potentials: tuple[str, ...] = ()
+    pair: Pair, backend: str | None, prior_potentials: tuple[str, ...] = (), fits: int | None = None
 ) -> Problem:
-    """Infer the target, the PI, the loss and the map, and compile both models."""
+    """Infer the target, the PI, the loss and the map, and compile both models for ``fits``."""
     if pair.posterior not in ("bayes", "gibbs"):
         raise LupiError(f'posterior must be "bayes" or "gibbs", not {pair.posterior!r}.')
     if pair.lam is not None:
@@ -86,7 +86,9 @@ def build_problem(
     models = [model_of(pair.never, "never"), model_of(pair.always, "always")]
     if unknown := _only(prior_potentials, [p.name for model in models for p in model.potentials]):
         raise LupiError(f"prior_potentials names {list(unknown)}, but no model has that Potential.")
-    compiled = [_compiled(side, backend, prior_potentials) for side in (pair.never, pair.always)]
+    compiled = [
+        _compiled(side, backend, prior_potentials, fits) for side in (pair.never, pair.always)
+    ]
     name = find_target(compiled[0], compiled[1], pair.target)
     check_same_rows(compiled[0], compiled[1], name)
     predictors = [ModelPredictor(c, describe_outcome(c, name, pair.predictive)) for c in compiled]
@@ -144,11 +146,13 @@ def model_of(given: Any, role: str) -> pm.Model:
     return given
 
 
-def _compiled(given: Any, backend: str | None, prior_potentials: tuple[str, ...]) -> CompiledModel:
+def _compiled(
+    given: Any, backend: str | None, prior_potentials: tuple[str, ...], fits: int | None
+) -> CompiledModel:
     if isinstance(given, Fitted) and given.live is not None:
         return given.live.compiled
     own = [potential.name for potential in given.potentials if potential.name in prior_potentials]
-    return compile_model(given, backend=backend, prior_potentials=tuple(own))
+    return compile_model(given, backend=backend, prior_potentials=tuple(own), fits=fits)
 
 
 def _only(ours: Any, theirs: Any) -> tuple[str, ...]:

@@ -138,7 +138,8 @@ class TableProgression:
             earlier = replace(earlier, groups=own)
         fits = constant(earlier)
         if len(np.unique(units.labels[block.train])) >= FEWEST_UNITS and np.ptp(earlier.y):
-            with suppress(LupiError):
+            # Few rows can defeat a learner in many ways, and the constant has a true bound too.
+            with suppress(LupiError, ArithmeticError, np.linalg.LinAlgError):
                 fits = self.learner(earlier, seed)
         losses = self._score(criterion, fits, earlier, block, seed)
         return replace(fits.lupi, weight=block.weight), losses

@@ -38,8 +38,9 @@ class LeaveOneOutKernel:
 
     def leave_one_out(self, index: np.ndarray, rng: np.random.Generator) -> Arrays:
         """One draw for each of the training rows ``index``."""
-        noise = rng.normal(size=self._mean[index].shape)
-        return {"x_star": self._mean[index] + np.einsum("ijk,ik->ij", self._root[index], noise)}
+        # Indexing copies short rows several times more slowly than ``take``.
+        mean, root = self._mean.take(index, axis=0), self._root.take(index, axis=0)
+        return {"x_star": mean + np.einsum("ijk,ik->ij", root, rng.standard_normal(mean.shape))}
 
 
 def fit_kernel(

@@ -25,7 +25,7 @@ from pymc_lupi.sampler.pooling import NOTHING_FINITE, Pool
 from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.settings import SETTINGS
-from pymc_lupi.sampler.target import Target
+from pymc_lupi.sampler.target import Target, is_smooth
 
 
 def _in_turn(function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:
@@ -52,7 +52,8 @@ def estimate_evidence(
     if start is not None:
         job = Job(target, effort, seed, mapper)
         start = start[:: max(1, len(start) // max(1024, 8 * target.space.dim))]
-        run = _finish(job, locate_near(job, target.space.spread_counts(start, job.rng)))
+        scouts = max(SETTINGS.scouts, 8 * target.space.dim) if is_smooth(target) else None
+        run = _finish(job, locate_near(job, target.space.spread_counts(start, job.rng), scouts))
         if not run.doubts:
             return run
     job = Job(target, effort, seed, mapper)

@@ -60,16 +60,25 @@ def run_pilot(bridge: Bridge[Reference], known: NDArray, rng: np.random.Generato
 
 
 def refine(
-    bridge: Bridge[Reference], known: NDArray, budget: float, rng: np.random.Generator
+    bridge: Bridge[Reference],
+    known: NDArray,
+    budget: float,
+    rng: np.random.Generator,
+    scouts: int | None = None,
 ) -> Pilot:
-    """Refit the reference on tempered pilots while that helps; return the best one's pilot."""
+    """Refit the reference on tempered pilots while that helps; return the best one's pilot.
+
+    The first refit tempers only ``scouts`` particles, which is enough for a mere shift.
+    """
     fitted, limit = bridge.reference, bridge.evaluations + budget
     best = pilot = run_pilot(bridge, known, rng)
     for refit in range(SETTINGS.most_refits):
         left = limit - bridge.evaluations
         if best.ess >= SETTINGS.good_ess or left <= 0 or not pilot.ess:
             break
-        draws = temper(pilot.bridge, pilot.particles, SETTINGS.refit_pace, left, rng)[0].particles
+        start = pilot.particles[: None if refit else scouts]
+        start = start if start.possible.sum() > SETTINGS.fewest_draws else pilot.particles
+        draws = temper(pilot.bridge, start, SETTINGS.refit_pace, left, rng)[0].particles
         fitted = fit_reference(bridge.target.space, draws, rng, start=fitted)
         blended = fitted.blend(bridge.reference.components, SETTINGS.defensive_share)
         pilot = run_pilot(bridge.starting_at(blended), draws.positions, rng)

@@ -80,6 +80,7 @@ class Settings(NamedTuple):
     usable_ess: float = 0.05  # Below it, one importance step is not enough.
     poor_ess: float = 0.02  # Below it, one component may cover many modes.
     most_refits: int = 4
+    scouts: int = 256  # Tempered first, when the reference came from a nearby posterior.
     refit_pace: Pace = Pace(0.5, 3)
     defensive_share: float = 0.05  # Of the first reference in a refitted one.
     bridge_spend: int = 8

@@ -61,7 +61,8 @@ def _disclosure(record: Any, groups: Collection[str]) -> str | None:
     """What a file with these groups gives away about single rows."""
     if "constant_data" in groups:
         return "every row of the data, privileged values included"
-    features = has_training_features(getattr(record, "table", None))
+    holders = (record, *getattr(record, "snapshots", ()))
+    features = any(has_training_features(getattr(each, "table", None)) for each in holders)
     if "log_likelihood" not in groups:
         return "each training row's features" if features else None
     return (

@@ -79,7 +79,8 @@ class CompiledModel:
     def with_data(self, values: Mapping[str, ArrayLike]) -> "CompiledModel":
         """The model with other values for containers or observed variables, and no row weights."""
         inputs = replace_inputs(self.model, self._programs.graph, self.target.inputs, values)
-        return replace(self, target=bind_target(self.model, self._programs, inputs))
+        target = bind_target(self.model, self._programs, inputs)
+        return replace(self, target=replace(target, fits=self.target.fits))
 
     def with_weights(self, weights: Mapping[str, ArrayLike]) -> "CompiledModel":
         """The model with each named term's rows weighted. A weight of 0 leaves a row out."""
@@ -181,19 +182,20 @@ def compile_model(
     backend: str | None = None,
     prior_potentials: Sequence[str] = (),
     likelihood: Mapping[str, Any] | None = None,
+    fits: int | None = None,
 ) -> CompiledModel:
     """Compile a model, or refuse it if it has no evidence.
 
     ``likelihood`` replaces terms by tensors written on the model's variables; None drops one.
+    ``fits`` is how often the model will be fitted, which guides the default back end.
     """
     model = refusals.as_model(model)
     with refusals.building():
         refusals.check_structure(model, prior_potentials)
         programs = programs_for(model, backend, tuple(prior_potentials), likelihood or {})
         refusals.check_terms(programs.graph)
-        compiled = CompiledModel(
-            model, bind_target(model, programs, read_inputs(model, programs.graph))
-        )
+        target = bind_target(model, programs, read_inputs(model, programs.graph))
+        compiled = CompiledModel(model, replace(target, fits=fits))
         measures.check_priors(compiled.target)
         measures.check_observations(model, compiled.target)
         refusals.check_densities(compiled.target, compiled.data | compiled.observed)

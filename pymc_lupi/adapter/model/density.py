@@ -26,6 +26,9 @@ EXTREME = 30
 """A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
 WORTH_COMPILING = 1000
 """With fewer elements per evaluation, NumPy ends a fit in a tenth of Numba's compile time."""
+WORTH_COMPILING_ONCE = 100_000
+"""Elements per evaluation at which one fit of a plain model just repays Numba's compile time."""
+PLAIN_COLUMNS = 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,8 @@ class ModelTarget:
     example: NDArray
     """One natural position, on which sizes are measured."""
     sites: tuple[NDArray, NDArray] | None = None
+    fits: int | None = None
+    """How many fits are planned, if that is known. Few may not repay compiling."""
 
     @cached_property
     def space(self) -> Space:
@@ -76,8 +81,17 @@ class ModelTarget:
 
     @property
     def _wanted_backend(self) -> str:
-        small = self._footprint.total < WORTH_COMPILING and not self._footprint.loops
+        least = WORTH_COMPILING
+        if self.fits and self._plain:
+            least = max(least, WORTH_COMPILING_ONCE // self.fits)
+        small = self._footprint.total < least and not self._footprint.loops
         return self.programs.backend or ("numpy" if small else "numba")
+
+    @property
+    def _plain(self) -> bool:
+        """Whether a fit is likely to need no more than some 40,000 evaluations."""
+        space = self.space
+        return space.continuous.size == space.dim <= PLAIN_COLUMNS and not space.hierarchical.size
 
     @cached_property
     def differentiable(self) -> bool:

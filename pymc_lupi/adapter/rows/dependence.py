@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from pytensor.graph import Constant, Variable
-from pytensor.graph.traversal import walk
+from pytensor.graph.traversal import ancestors, walk
 from pytensor.scalar.basic import Second
 from pytensor.tensor.basic import Nonzero
 from pytensor.tensor.shape import Shape, Shape_i
@@ -55,6 +55,19 @@ def prior_arrays(predictor: ModelPredictor) -> dict[str, list[RowArray]]:
 def output_arrays(predictor: ModelPredictor, outputs: Sequence[Variable]) -> list[RowArray]:
     """What tensors read that are written on the model's variables."""
     return _arrays(predictor, predictor.compiled.target.programs.graph.on_values(outputs))
+
+
+def arrays_behind(
+    predictor: ModelPredictor, names: Sequence[str]
+) -> list[tuple[str | None, np.ndarray]]:
+    """The containers and baked arrays that these variables come from, through their priors too."""
+    model = predictor.compiled.model
+    inputs = list(ancestors([model[name] for name in names]))
+    named = [
+        (each.name, predictor.data.get(each.name)) for each in model.data_vars if each in inputs
+    ]
+    baked = [(None, each.data) for each in inputs if isinstance(each, Constant)]
+    return [(name, a) for name, a in (*named, *baked) if isinstance(a, np.ndarray) and a.ndim]
 
 
 def prior_numbers(predictor: ModelPredictor) -> Arrays:

@@ -1,0 +1,99 @@
+"""Arithmetic on large arrays of floats, in as few passes over memory as NumPy allows.
+
+Each function is told which operands are ``spare``: nothing reads them later, so the result may
+take their place, which is still in the cache. A result shares memory with no other operand.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.scalar as ps
+from numpy.typing import NDArray
+
+LARGE = 4096
+"""With fewer elements, a plain call is over before these functions have chosen a way."""
+_SHORT = 4
+"""NumPy's inner loop takes longer to start than to run along an axis this short."""
+
+type Operands = Sequence[NDArray]
+type Spare = Sequence[bool]
+
+
+def pick(scalar_op: Any, plain: Any) -> Callable[[Operands, Spare], NDArray] | None:
+    """The function for an operation that ``plain`` computes, if there is one."""
+    if isinstance(scalar_op, ps.Add | ps.Mul):
+        return partial(_fold, np.add if isinstance(scalar_op, ps.Add) else np.multiply)
+    if isinstance(scalar_op, ps.Sigmoid):
+        return _sigmoid
+    if isinstance(scalar_op, ps.Softplus):
+        return _softplus
+    if isinstance(scalar_op, ps.Switch):
+        return _switch
+    return partial(_apply, plain) if isinstance(plain, np.ufunc) else None
+
+
+def total(x: NDArray, axes: Sequence[int]) -> NDArray:
+    """The sum over some axes. NumPy's own is several times slower along the last."""
+    if list(axes) == [x.ndim - 1] and 1 < x.shape[-1] <= _SHORT:
+        return _fold(np.add, list(np.moveaxis(x, -1, 0)), [False] * x.shape[-1])
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    if len(axes) == 1 and kept and x.shape[-1] <= _SHORT and axes[0] != x.ndim - 1:
+        return np.stack([total(x[..., at], axes) for at in range(x.shape[-1])], axis=-1)
+    return np.asarray(np.einsum(x, range(x.ndim), kept))
+
+
+def _room(operands: Operands, spare: Spare) -> NDArray:
+    shape = np.broadcast(*operands).shape
+    fitting = (x for x, free in zip(operands, spare, strict=True) if free and x.shape == shape)
+    return np.empty(shape) if (found := next(fitting, None)) is None else found
+
+
+def _apply(ufunc: np.ufunc, operands: Operands, spare: Spare) -> NDArray:
+    out = _room(operands, spare)
+    short = out.size >= LARGE and 1 < out.shape[-1] <= _SHORT
+    if not short or all(x.shape == out.shape or x.size == 1 for x in operands):
+        return ufunc(*operands, out=out)
+    for at in range(out.shape[-1]):
+        ufunc(*(x[..., min(at, x.shape[-1] - 1)] for x in operands), out=out[..., at])
+    return out
+
+
+def _fold(ufunc: np.ufunc, operands: Operands, spare: Spare) -> NDArray:
+    """Small operands first, since they combine for almost nothing."""
+    (result, free), *others = sorted(zip(operands, spare, strict=True), key=lambda x: x[0].size)
+    for operand, also_free in others:
+        result, free = _apply(ufunc, (result, operand), (free, also_free)), True
+    return result if free else result.copy()
+
+
+def _sigmoid(operands: Operands, spare: Spare) -> NDArray:
+    """SciPy's formula, with NumPy's vectorised exponential."""
+    out = _apply(np.negative, operands, spare)
+    with np.errstate(over="ignore"):
+        np.exp(out, out=out)
+    out += 1
+    return np.reciprocal(out, out=out)
+
+
+def _softplus(operands: Operands, spare: Spare) -> NDArray:
+    (x,) = operands
+    tail = np.abs(x)
+    np.log1p(np.exp(np.negative(tail, out=tail), out=tail), out=tail)
+    tail += np.maximum(x, 0, out=_room(operands, spare))
+    return tail
+
+
+def _switch(operands: Operands, spare: Spare) -> NDArray:
+    """Most switches are checks that nearly every element passes, so mend only the others."""
+    condition, *sides = operands
+    shape, true = np.broadcast(*operands).shape, np.count_nonzero(condition)
+    usual = int(2 * true < condition.size)
+    out, exceptions = sides[usual], min(true, condition.size - true)
+    if out.shape != shape or 4 * exceptions > condition.size:
+        return np.where(condition, *sides)
+    out = out if spare[1 + usual] else out.copy()
+    if exceptions:
+        np.copyto(out, sides[1 - usual], where=condition if usual else ~condition)
+    return out
