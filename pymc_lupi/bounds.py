@@ -243,4 +243,4 @@ def _curvature(rate: float) -> float:
 
 def _clip(bound: float) -> float:
     # A bound that could not be computed says nothing.
-    return 1.0 if math.isnan(bound) else min(max(bound, 0.0), 1.0)
+    return 1.0 if math.isnan(bound) else min(max(float(bound), 0.0), 1.0)

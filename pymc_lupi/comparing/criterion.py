@@ -42,9 +42,7 @@ class Criterion:
             return cls(loss, math.sqrt(loss.second_moment) * max(1.0, scored / 40) ** (1 / 3))
         if not isinstance(loss, WindowCrps):
             return cls(loss)
-        finite = aside[np.isfinite(aside)] if np.isfinite(aside).any() else np.zeros(1)
-        low, high = loss.window or np.quantile(finite, [0.01, 0.99]).tolist()
-        high = high if high > low else low + 1.0
+        low, high = loss.window or _usual_range(aside[np.isfinite(aside)])
         return cls(loss, high - low, (low, high))
 
     @property
@@ -163,6 +161,14 @@ def check_suits(loss: Loss, classes: int, *, counted: bool) -> None:
         ) from error
     if shape != y.shape:
         raise LupiError(f"The loss {loss.name} must give one value for each row.")
+
+
+def _usual_range(values: np.ndarray) -> tuple[float, float]:
+    """Rounded to two digits of its width, so that a shared result gives away no row's target."""
+    low, high = np.quantile(values, [0.01, 0.99]).tolist() if values.size else (0.0, 0.0)
+    high = high if high > low else low + max(1.0, abs(low))
+    digits = 1 - math.floor(math.log10(high - low))
+    return round(low, digits), round(high, digits)
 
 
 def _parameters(forecast: Forecast, y: np.ndarray) -> Arrays:

@@ -40,7 +40,8 @@ def start_process() -> ProcessPoolExecutor:
         timeout=IDLE_SECONDS,
         initializer=serve,
         initargs=(os.getpid(),),
-        env=dict.fromkeys(_THREAD_LIMITS, "1"),
+        # loky would take compiled models for a leak, restart the worker and warn the user.
+        env=dict.fromkeys(_THREAD_LIMITS, "1") | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
     )
 
 

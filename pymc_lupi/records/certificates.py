@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 import xarray as xr
+from pydantic import ConfigDict, with_config
 
 from pymc_lupi.records.strict_json import JsonRecord
 from pymc_lupi.records.table import TableRecord
@@ -20,6 +21,7 @@ class BoundCurves:
     lupi_upper: tuple[float, ...] | None
 
 
+@with_config(ConfigDict(arbitrary_types_allowed=True))
 @dataclass(frozen=True)
 class Snapshot:
     """One of the models whose average is the certified predictor."""

@@ -1,7 +1,7 @@
 """A record as strict JSON, in which a number that is not finite is null."""
 
-import dataclasses
 import json
+from dataclasses import replace
 from functools import cache
 from typing import Any, ClassVar
 
@@ -24,6 +24,7 @@ class JsonRecord:
 
     def to_dict(self) -> dict[str, Any]:
         """The record as JSON."""
-        names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
-        shown = [name for name in (*names, *self._derived) if name not in self._omitted]
-        return as_json({name: getattr(self, name) for name in shown})
+        # An omitted field may hold what JSON cannot.
+        shown = replace(self, **dict.fromkeys(self._omitted))  # type: ignore[type-var]
+        fields = {name: x for name, x in as_json(shown).items() if name not in self._omitted}
+        return fields | as_json({name: getattr(self, name) for name in self._derived})

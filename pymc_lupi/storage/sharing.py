@@ -130,8 +130,8 @@ def _comparison(record: ComparisonRecord) -> ComparisonRecord:
 
 
 def _bounds(bounds: Certificates | None) -> Certificates | None:
-    """Two snapshots differ by a few rows, and a window's ends are nearly two rows' targets."""
-    return bounds and replace(bounds, snapshots=(), window=None)
+    """Two snapshots differ by a few rows, which could be worked out from them."""
+    return bounds and replace(bounds, snapshots=())
 
 
 def _shareable(trace: xr.DataTree, rows: int | None) -> list[Any]:

@@ -137,7 +137,7 @@ def test_a_shared_file_keeps_the_bounds_and_no_snapshot(trained, tmp_path):
     trained.save(tmp_path / "run.nc", share=True)
     trained.certified.save(tmp_path / "model.nc", share=True)
     shared = lupi.load(tmp_path / "run.nc")
-    assert shared.certificates == replace(trained.certificates, snapshots=(), window=None)
+    assert shared.certificates == replace(trained.certificates, snapshots=())
     with pytest.raises(lupi.LupiError, match="share=True"):
         _ = shared.certified
     with pytest.raises(lupi.LupiError, match="share=True"):

@@ -38,11 +38,11 @@ def test_errors_are_in_the_units_of_the_target(result):
     assert plain.model == pytest.approx(np.sqrt((oracle**2).mean()), rel=0.01)
 
 
-def test_a_large_potential_is_no_gain_and_nothing_is_certified(result):
+def test_a_large_potential_is_no_gain_but_the_oracles_is_certified(result):
     assert result.delta_z.value > 50
     assert result.verdict == "no_detectable_gain"
     assert abs(result.gain.value) < 0.01
-    assert result.certificates is None
+    assert result.certificates.gain_lower < 0 < result.certificates.oracle_gain_lower
 
 
 def test_a_loaded_run_predicts_as_least_squares_does(result, tmp_path):

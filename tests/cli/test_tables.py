@@ -45,7 +45,7 @@ def test_a_comparison_says_what_it_inferred(compared):
         "levels": ["=yes", "no"],
     }
     assert compared["table"]["left_out_columns"][0]["name"] == "Unnamed: 0"
-    assert compared["certificates"] is None
+    assert compared["certificates"]["method"] == "progressive"
     assert "scaled" in compared["absent"]["certificates"]
 
 

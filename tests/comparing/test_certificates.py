@@ -26,7 +26,7 @@ LOSSES = {
 @pytest.fixture(scope="module")
 def fits():
     result = compare(linear_pair(ROWS))
-    assert "loss=" in result.absent["certificates"]
+    assert result.certificates.loss == "crps"
     return {"never": result.never, "always": result.always}
 
 

@@ -42,7 +42,7 @@ def test_a_row_with_great_leverage_is_refitted():
     assert result.row_scores.never[0] == pytest.approx(exact[0], abs=0.5)
 
 
-def test_whole_groups_are_left_out_and_certificates_withheld():
+def test_whole_groups_are_left_out_and_certified():
     once = linear_rows(4, rows=10)
     rows = {name: np.repeat(values, 4, axis=0) for name, values in once.items()}
     labels = np.repeat(list("abcdefghij"), 4)
@@ -50,8 +50,7 @@ def test_whole_groups_are_left_out_and_certificates_withheld():
     exact = held_out_scores(rows, labels, with_pi(rows), 0.5).mean()
     assert result.row_scores.lupi.mean() == pytest.approx(exact, abs=0.02)
     assert result.gain.method == "leave_group_out"
-    assert result.certificates is None
-    assert "groups" in result.absent["certificates"]
+    assert (result.certificates.unit, result.certificates.scored) == ("group", 5)
 
 
 @pytest.fixture(scope="module")
@@ -141,7 +140,8 @@ def test_a_first_stage_is_refitted_without_the_scored_rows():
     first = FirstStage({"residual": residual}, stage)
     pair = lupi.Pair(build(0 * residual), build(residual), first_stage=first, carried=("hint",))
     result = compare(pair, loss="clipped_squared:4", tolerance=0.1)
-    assert (result.gain.method, result.gain.refitted, result.certificates) == ("kfold", 20, None)
+    assert (result.gain.method, result.gain.refitted) == ("kfold", 20)
+    assert result.certificates.risks["lupi"] > result.certificates.risks["never"] / 2
     assert result.gain.plain.model == pytest.approx(np.sqrt(np.mean(residual**2)), abs=0.1)
     assert compare(replace(pair, first_stage=None)).gain.plain.model < 0.2
 

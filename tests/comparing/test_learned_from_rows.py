@@ -241,5 +241,6 @@ def test_copies_of_a_row_are_left_out_with_it():
         compare(linear_pair(rows), groups=groups, loss=LOSS)
         for groups in (None, np.repeat(np.arange(12), 3))
     )
-    assert (found.gain, found.certificates) == (declared.gain, None)
+    assert (found.gain, found.certificates) == (declared.gain, declared.certificates)
+    assert (found.certificates.unit, found.certificates.scored) == ("group", 7)
     assert any("24 rows are exact copies" in warning for warning in found.warnings)

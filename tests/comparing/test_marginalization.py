@@ -103,7 +103,7 @@ def test_a_learned_kernel_never_sees_the_row_that_it_scores(result):
     fits = {"never": result.never, "always": result.always}
     learned = compare(**fits, deploy=lupi.marginalize(fit=memorise), loss="clipped_squared:4")
     assert learned.gain.value == pytest.approx(result.gain.value, abs=0.03)
-    assert learned.certificates.lupi_upper is None
+    assert learned.certificates.risks["lupi"] > 2 * learned.certificates.risks["always"]
 
 
 @pytest.mark.slow

@@ -78,7 +78,7 @@ def test_only_an_exact_bound_on_a_bounded_loss_is_called_certified():
 def test_bounds_are_rounded_outwards_and_keep_their_assumptions():
     text = words(records.comparison())
     assert "Baseline 0.460 0.320 0.611" in text  # 0.3209 and 0.6101
-    assert "lower by at least 0.070, at 95% confidence" in text  # 0.0707
+    assert "a gap of 0.070, at 95% confidence" in text  # 0.0707
     assert "The rows are independent." in text
 
 
