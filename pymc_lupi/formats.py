@@ -81,7 +81,7 @@ def scaled(share: float, scale: float, rounding: Callable[[float], int] = round)
     """A share of a scale, to a thousandth of the scale or better."""
     decimals = 3 - math.floor(math.log10(scale))
     value = rounding(round(share * scale * 10.0**decimals, 9)) / 10.0**decimals
-    return f"{value:z.{max(decimals, 0)}f}"
+    return f"{value:z.{max(decimals, 0)}f}" if abs(decimals) < 9 else f"{value:z.5g}"
 
 
 def percent(share: float) -> str:

@@ -149,7 +149,7 @@ def crps(window: tuple[float, float] | None = None) -> Loss:
     if window is not None:
         ends = tuple(window) if np.ndim(window) == 1 else ()
         finite = all(isinstance(end, Real) and math.isfinite(end) for end in ends)
-        if not (finite and len(ends) == 2 and ends[0] < ends[1]):
+        if not (finite and len(ends) == 2 and 0 < ends[1] - ends[0] < math.inf):
             raise LupiError(
                 f"The window of the crps loss must be two numbers, the lower first, not {window!r}."
             )

@@ -7,13 +7,16 @@ from typing import Any
 import pymc as pm
 from pymc.data import MinibatchOp
 from pymc.distributions import transforms as plain
+from pymc.distributions.censored import CensoredRV
 from pymc.distributions.custom import CustomDistRV
 from pymc.distributions.distribution import PartialObservedRV, support_point
 from pymc.distributions.mixture import MixtureRV, _BaseMixtureRV
 from pymc.distributions.moments.means import mean
 from pymc.distributions.multivariate import PrecisionMvNormalRV, _LKJCholeskyCovRV
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.timeseries import RandomWalkRV
 from pymc.distributions.truncated import TruncatedRV
+from pymc.logprob.abstract import MeasurableOp
 from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import CheckParameterValue
 from pymc.model.fgraph import ModelFreeRV

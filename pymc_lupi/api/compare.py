@@ -9,6 +9,7 @@ import numpy as np
 from pymc_lupi.api.comparison import Comparison
 from pymc_lupi.comparing.pipeline import Pipeline
 from pymc_lupi.comparing.request import Request
+from pymc_lupi.comparing.saved_fits import compare_saved, loaded_role
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.learners.options import Options, resolve_seed
@@ -58,9 +59,10 @@ def compare(
     pair : Pair, optional
         Both models at once: from ``lupi.models``, from :func:`from_table`, or any object with
         ``.never`` and ``.always``. The other arguments overrule what it holds.
-    never, always : pymc.Model or Fit
-        The baseline, and the model of the same rows that also reads PI. Neither is changed.
-    never_trace, always_trace : xarray.DataTree, optional
+    never, always : pymc.Model, bambi.Model or Fit
+        The baseline, and the model of the same rows that also reads PI. Neither is changed. A fit
+        that was loaded has no model, and gives only the potential and the oracle's gain.
+    never_trace, always_trace : xarray.DataTree or Fit, optional
         Draws that you already have of each model, to start from.
     deploy : dict, callable or marginalize(...), optional
         The deployment map T: ``{never_name: always_name}``, a function from an ``xr.Dataset`` of
@@ -69,7 +71,8 @@ def compare(
     target : str, optional
         The predicted variable; by default the one that both models observe.
     privileged : sequence of str, optional
-        The ``pm.Data`` containers that hold PI; by default those that only ``always`` has.
+        The ``pm.Data`` containers that hold PI; by default those that only ``always`` has. In
+        Bambi, the PI is the columns that only its formula reads.
     loss : callable or str, optional
         The certificates' loss; see :mod:`pymc_lupi.losses`. By default, classes get zero-one, or
         the Brier score in a table, and any other target gets the CRPS.
@@ -89,7 +92,7 @@ def compare(
         Unseen rows to score, keyed by the names of the containers and of the target. By default
         each training row is left out in turn.
     groups : array or str, optional
-        One label for each row, or the container that holds them. Whole groups are left out, and
+        One label for each row, or their container or column. Whole groups are left out, and
         the certificates are for a new group.
     placebo : bool, default False
         Rerun with the PI's residuals permuted, and overrule a gain that the placebo matches.
@@ -152,6 +155,9 @@ def compare(
     )
     options = Options(draws, chains, tolerance, budget, backend)
     seed = resolve_seed(random_seed, checkpoint)
+    if loaded_role(pair):
+        with Workers(cores, executor, None, progressbar, None) as workers:
+            return Comparison(compare_saved(pair, request, options, seed, workers))
     pipeline = Pipeline.checked(pair, request, options)
     identity = checkpoint and (*pipeline.identity, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:

@@ -43,6 +43,7 @@ class Comparison(Result[ComparisonRecord]):
     gain = RecordField("The deployed model's gain over the baseline on unseen rows.")
     oracle_gain = RecordField("The always-PI model's gain, when it is given its PI.")
     placebo = RecordField("The gain with permuted PI.")
+    performance = RecordField("AUC, Brier score and calibration, or RMSE and coverage.")
     prior_sensitivity = RecordField("ΔZ under narrower and wider priors.")
     learning_curve = RecordField("How many more ordinary rows would bring the same gain.")
     lupi = RecordField("The deployed draws, as a DataTree with no privileged information.")
@@ -108,9 +109,26 @@ class Comparison(Result[ComparisonRecord]):
         record = PredictorRecord.certified(self.deployed.record, self.record)
         return Predictor(record, self._live.problem if self._live else None)
 
-    def predict(self, new_rows: Any, *, model: Any = None) -> pd.DataFrame:
+    def predict(self, new_rows: Any, *, model: Any = None, intervals: bool = False) -> pd.DataFrame:
         """Predict with the deployed model, whatever the verdict; see :meth:`Predictor.predict`."""
-        return self.deployed.predict(new_rows, model=model)
+        return self.deployed.predict(new_rows, model=model, intervals=intervals)
+
+    def loo(self) -> dict[str, Any]:
+        """The scores behind the gain, as ``arviz.compare`` takes them.
+
+        ``arviz.loo`` on the deployed draws would reweight them by the wrong likelihood.
+
+        Returns
+        -------
+        dict
+            An ``ELPDData`` for ``baseline``, and for ``deployed`` and ``oracle`` if they were
+            scored. Where groups were left out, each group is one point.
+        """
+        from pymc_lupi.comparing.elpd import as_elpd
+
+        if self._live is None:
+            raise LupiError("The rows' scores are not saved, so loo() needs a fresh comparison.")
+        return as_elpd(self.record, self._live.row_scores, self._live.plan.design)
 
     def _predictor(self, model: Use) -> Predictor:
         problem = self._live.problem if self._live else None

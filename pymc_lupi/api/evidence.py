@@ -37,7 +37,7 @@ def evidence(
 
     Parameters
     ----------
-    model : pymc.Model
+    model : pymc.Model or bambi.Model
         Any model with proper priors. It is left unchanged.
     trace : xarray.DataTree, optional
         Posterior draws that you already have, from ``pm.sample`` say. They seed the sampler,

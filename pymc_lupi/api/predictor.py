@@ -21,7 +21,7 @@ from pymc_lupi.methods.registry import restore
 from pymc_lupi.records.predictor import PredictorRecord
 
 if TYPE_CHECKING:
-    from collections.abc import Callable
+    from collections.abc import Callable, Sequence
 
     from pymc_lupi.deployment.base import Forecaster
     from pymc_lupi.learners.problem import Problem
@@ -50,21 +50,21 @@ class Predictor(Result[PredictorRecord]):
         super().__init__(record)
         self._problem = problem
 
-    def __reduce__(self) -> tuple[type, tuple[PredictorRecord]]:
-        """The models stay behind, since they hold the training rows and their PI."""
-        return Predictor, (self.record,)
-
     @in_turn()
-    def predict(self, rows: Any, *, model: Any = None) -> pd.DataFrame:
+    def predict(self, rows: Any, *, model: Any = None, intervals: bool = False) -> pd.DataFrame:
         """Predict the target of each row.
 
         Parameters
         ----------
         rows : DataFrame or dict
-            Keyed by the names of the ordinary ``pm.Data`` containers. For a pair from a table or
-            from ``lupi.models``, rows in the form that it was built from.
-        model : pymc.Model or Pair, optional
+            Keyed by the names of the ordinary ``pm.Data`` containers. For Bambi's models and for
+            a pair from a table or from ``lupi.models``, rows in the form that it was built from.
+            A group that the model has not seen, or −1, gets effects from their population.
+        model : pymc.Model, bambi.Model or Pair, optional
             After loading, unless it came from a table: the never-PI model, or the pair.
+        intervals : bool, default False
+            For classes, add ``"<class> lower"`` and ``"<class> upper"``: the ends of a 95%
+            interval for each probability.
 
         Returns
         -------
@@ -75,11 +75,20 @@ class Predictor(Result[PredictorRecord]):
         record = self.record
         forecaster, encode = self._forecaster(model)
         seed = child_seed(record.provenance.seed, "predict")
-        columns: dict[Any, np.ndarray] = forecaster.predict(encode(rows) if encode else rows, seed)
+        encoded = encode(rows) if encode else rows
+        columns: dict[Any, np.ndarray] = forecaster.predict(encoded, seed)
         target = record.table.target if record.table else None
         if (p := columns.get("p")) is not None:
-            labels = record.classes or (target and target.levels) or range(p.shape[-1])
+            labels = self._classes(p.shape[-1])
             columns = dict(zip(labels, np.moveaxis(p, -1, 0), strict=True))
+            if intervals:
+                lower, upper = forecaster.limits(encoded, seed)
+                ends = {"lower": np.minimum(lower, p), "upper": np.maximum(upper, p)}
+                columns |= {
+                    f"{label} {end}": ends[end][:, k]
+                    for k, label in enumerate(labels)
+                    for end in ends
+                }
         elif target and target.kind == "number":
             columns = {name: target.center + target.scale * a for name, a in columns.items()}
             warn_of_negatives(target, columns["mean"])
@@ -114,10 +123,37 @@ class Predictor(Result[PredictorRecord]):
             scores = np.full(len(known), np.nan)
             scores[known] = forecaster.log_score(encoded, seed)
         else:
+            encode = getattr(encode, "holdout", encode)
             scores = forecaster.log_score(encode(rows) if encode else rows, seed)
         if record.table and record.table.target.kind == "number":
             scores -= math.log(record.table.target.scale)
         return pd.Series(scores, _index(rows, len(scores)), name="log_score")
+
+    def effects(self) -> pd.DataFrame:
+        """How far each feature moves this predictor's own prediction, on average over the rows.
+
+        Returns
+        -------
+        DataFrame
+            By feature, the ``effect`` with the ``lower`` and ``upper`` ends of a 95% interval. It
+            is for one unit of a number, or for a level against the commonest: in the target's
+            units, or for classes in log odds. With more than two, each class has its own.
+        """
+        effects = self.record.effects
+        if effects.reason:
+            raise LupiError(f"There are no effects. {effects.reason}")
+        columns, found = ["effect", "lower", "upper"], effects.found
+        index = pd.Index([each.feature for each in found], name="feature")
+        if outcomes := [each.outcome for each in found if each.outcome is not None]:
+            labels = self._classes(max(outcomes) + 1)
+            levels = [index, [labels[k] for k in outcomes]]
+            index = pd.MultiIndex.from_arrays(levels, names=["feature", "class"])
+        rows = [[getattr(each, name) for name in columns] for each in found]
+        return pd.DataFrame(rows, index, columns, dtype=float)
+
+    def _classes(self, count: int) -> Sequence[Any]:
+        table = self.record.table
+        return self.record.classes or (table and table.target.levels) or range(count)
 
     @cached_property
     def _stack(self) -> Stack:

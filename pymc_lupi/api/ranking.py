@@ -70,7 +70,7 @@ def rank(
 
     Parameters
     ----------
-    models : mapping of str to pymc.Model or Fit
+    models : mapping of str to pymc.Model, bambi.Model or Fit
         Two or more models of the same data. A finished fit is not sampled again.
     prior_potentials : sequence of str
         The Potentials that belong to the prior, in whichever models have them.
@@ -118,14 +118,19 @@ random_seed, progressbar
 
 
 def _compile(models: Mapping[str, Any], backend: str | None, tilts: list[str]) -> dict[str, Any]:
+    from pymc_lupi.adapter.formulas.recognition import is_bambi
     from pymc_lupi.adapter.model.compiled import compile_model
+    from pymc_lupi.adapter.model.refusals import as_model
 
+    models = {name: as_model(model) if is_bambi(model) else model for name, model in models.items()}
     owned = {
         name: {each.name for each in getattr(model, "potentials", ())}
         for name, model in models.items()
     }
     if unknown := [tilt for tilt in tilts if not any(tilt in own for own in owned.values())]:
-        raise LupiError(f"prior_potentials names {unknown[0]!r}, which is a Potential of no model.")
+        raise LupiError(
+            f"prior_potentials= names {unknown[0]!r}, which is a Potential of no model."
+        )
     compiled = {}
     for name, model in models.items():
         own = [tilt for tilt in tilts if tilt in owned[name]]

@@ -12,7 +12,7 @@ from pymc_lupi.files import PathLike, as_path, check_report_name, check_writable
 from pymc_lupi.reporting.page import report_html
 
 
-def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
+def report(result: Result[Any] | PathLike, path: PathLike, *, title: str | None = None) -> Path:
     """Write one HTML file that works offline and holds no row of privileged data.
 
     Parameters
@@ -21,6 +21,8 @@ def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
         A result, or the file in which one is saved.
     path : str or path
         The report to write.
+    title : str, optional
+        The page's heading.
 
     Returns
     -------
@@ -38,6 +40,8 @@ def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
     'report.html'
     """
     check_report_name(path)
+    if not isinstance(title, str | None):
+        raise LupiError(f"title must be text, not {type(title).__name__}.")
     if isinstance(result, str | os.PathLike):
         result = load(result)
     if not isinstance(result, Result) or isinstance(result, Predictor):
@@ -46,7 +50,7 @@ def report(result: Result[Any] | PathLike, path: PathLike) -> Path:
             "rank, evidence or first_look returned."
         )
     check_writable(path)
-    page = report_html(result.record)
+    page = report_html(result.record, title)
     with replacing(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")
     return as_path(path)

@@ -1,6 +1,7 @@
 """What every result can do: print, show in a notebook, become JSON, and be saved."""
 
-from typing import Any
+from copy import copy, deepcopy
+from typing import Any, Self
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.files import PathLike
@@ -9,6 +10,7 @@ from pymc_lupi.reporting.summaries import summarise
 from pymc_lupi.reporting.text import plain_text
 from pymc_lupi.storage.netcdf import write_record
 from pymc_lupi.storage.sharing import for_sharing
+from pymc_lupi.storage.traces import without_data
 
 
 class Result[R]:
@@ -47,6 +49,21 @@ class Result[R]:
             )
         record = for_sharing(self.record) if share else self.record
         write_record(record, path, include_data=include_data)
+
+    def __reduce__(self) -> tuple[type, tuple[R]]:
+        """A pickle holds what a default file does. The models, with their PI, stay behind."""
+        return type(self), (without_data(self.record),)
+
+    def __copy__(self) -> Self:
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """A copy keeps its models, which never change."""
+        twin = copy(self)
+        twin.record = deepcopy(self.record, memo)
+        return twin
 
     def __repr__(self) -> str:
         return plain_text(summarise(self.record))

@@ -31,6 +31,7 @@ class Training(Result[TrainingRecord]):
     members = RecordField("Each model in the stack: ``name``, ``uses_privileged`` and ``weight``.")
     gain = RecordField("The recommended predictor's gain over the baseline on unseen rows.")
     placebo = RecordField("The gain with shuffled PI.")
+    performance = RecordField("AUC, Brier score and calibration, or RMSE and coverage.")
     worth = RecordField("The labelled ``rows`` that the baseline would need, with an interval.")
     certificates = RecordField("Bounds on the true risks of ``certified`` and of a baseline.")
     learning_curve = RecordField("Both predictors' scores when they are trained on fewer labels.")
@@ -44,9 +45,6 @@ class Training(Result[TrainingRecord]):
     def __init__(self, record: TrainingRecord, rows: Prepared | None = None) -> None:
         super().__init__(record)
         self._rows = rows
-
-    def __reduce__(self) -> tuple[type, tuple[TrainingRecord]]:
-        return Training, (self.record,)
 
     @property
     def warnings(self) -> list[str]:
@@ -73,9 +71,9 @@ class Training(Result[TrainingRecord]):
         """The predictor that the certificate is about: stacks of fewer rows, averaged."""
         return Predictor(PredictorRecord.certified(self.recommended.record, self.record))
 
-    def predict(self, rows: Any) -> pd.DataFrame:
+    def predict(self, rows: Any, *, intervals: bool = False) -> pd.DataFrame:
         """Predict with the recommended predictor; see :meth:`Predictor.predict`."""
-        return self.recommended.predict(rows)
+        return self.recommended.predict(rows, intervals=intervals)
 
     @cached_property
     def pair(self) -> Pair:

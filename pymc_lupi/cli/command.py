@@ -13,8 +13,11 @@ from typing import Any, cast, get_args
 import typer
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.reporting.wording import naming_flags, worded
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_FLAGS: set[str] = set()
+"""Those of every command, since a saved result speaks of the command that made it."""
 
 
 class ExitCode(IntEnum):
@@ -23,6 +26,11 @@ class ExitCode(IntEnum):
     BAD_INPUT = 2
     UNRELIABLE = 3
     INTERRUPTED = 130
+
+
+class _WithFlags(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        return worded(super().format(record))
 
 
 def command(function: Callable[..., None]) -> Callable[..., None]:
@@ -39,8 +47,10 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     }
 
     @functools.wraps(function)
+    @naming_flags(_FLAGS)
     def run(**values: Any) -> None:
         logger, to_stderr = logging.getLogger("pymc_lupi"), logging.StreamHandler()
+        to_stderr.setFormatter(_WithFlags())
         logger.addHandler(to_stderr)
         try:
             for name, group in groups.items():
@@ -69,6 +79,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
             inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
         )
     ]
+    for parameter in flat:
+        flag = parameter.name.replace("_", "-")
+        _FLAGS.update([f"--{flag}", *[f"--no-{flag}"] * (parameter.default is True)])
     cast(Any, run).__signature__ = inspect.Signature(flat)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run
@@ -77,7 +90,7 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
 def tell(line: str) -> None:
     """Write to standard error, which may itself be a file on a full disk."""
     with suppress(OSError):
-        typer.echo(line, err=True)
+        typer.echo(worded(line), err=True)
 
 
 def _as_option(parameter: inspect.Parameter) -> inspect.Parameter:

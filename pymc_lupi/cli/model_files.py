@@ -80,7 +80,8 @@ class ModelFiles:
         if not _is_model(value):
             raise LupiError(
                 f"`{name}` in '{path}' gives {type(value).__name__}, which is not a PyMC model. "
-                "Name a pm.Model, or a function without arguments that returns one."
+                "Name a pm.Model or a bambi.Model, or a function without arguments that "
+                "returns one."
             )
         return value
 
@@ -96,8 +97,9 @@ class ModelFiles:
 def _is_model(value: Any) -> bool:
     import pymc as pm
 
-    # Bambi's models are passed on too: the library knows what to say about them.
-    return isinstance(value, pm.Model) or type(value).__module__ == "bambi.models"
+    from pymc_lupi.adapter.formulas.recognition import is_bambi
+
+    return isinstance(value, pm.Model) or is_bambi(value)
 
 
 def _execute(path: Path) -> dict[str, Any]:

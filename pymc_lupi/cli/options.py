@@ -71,6 +71,7 @@ class Output:
         Path | None, _output(metavar="FILE", help="Save the result as netCDF (.nc).")
     ] = None
     report: Annotated[Path | None, _output(metavar="FILE", help="Write an HTML report.")] = None
+    title: Annotated[str | None, _output(metavar="TEXT", help="The report's heading.")] = None
     include_data: Annotated[
         bool, _output("--include-data", help="Keep the privileged rows in the saved file.")
     ] = False

@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pymc_lupi as lupi
+from pymc_lupi.cli.command import tell
 from pymc_lupi.cli.running import check_outputs, exit_if_unreliable
 from pymc_lupi.cli.tables import FileOptions, listed
 from pymc_lupi.errors import LupiError
@@ -30,6 +31,9 @@ def predict(
     keep: Annotated[
         str | None, typer.Option(metavar="NAMES", help="Columns to copy, such as an identifier.")
     ] = None,
+    intervals: Annotated[
+        bool, typer.Option("--intervals", help="Give each probability a 95% interval.")
+    ] = False,
     out: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Write the CSV here, and do not print it.")
     ] = None,
@@ -50,10 +54,10 @@ def predict(
     kept = rows.frame[[rows.find(name) for name in listed(keep)]].reset_index(drop=True)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
-        predictions = result.predict(rows).reset_index(drop=True)
+        predictions = result.predict(rows, intervals=intervals).reset_index(drop=True)
     lines = [*(str(w.message) for w in caught), result.record.caution]
     for line in filter(None, dict.fromkeys(lines)):
-        typer.echo(line, err=True)
+        tell(line)
     frame = pd.concat([kept, predictions], axis="columns")
     if frame.columns.has_duplicates:
         raise LupiError("A column in --keep has the name of a prediction. Rename it, or omit it.")

@@ -18,6 +18,7 @@ from pymc_lupi.cli.command import ExitCode, tell
 from pymc_lupi.cli.options import Output, Running
 from pymc_lupi.errors import LupiError
 from pymc_lupi.files import as_path, check_report_name, check_writable
+from pymc_lupi.reporting.wording import worded
 
 _STDOUT, _STDERR = 1, 2
 
@@ -40,16 +41,24 @@ def run(
         raise LupiError(f"{flag} is about the saved file. Add --out FILE, or leave it out.")
     if output.report is not None:
         check_report_name(output.report)
+    elif output.title is not None:
+        raise LupiError("--title is the report's heading. Add --report FILE, or leave it out.")
     check_outputs([output.out, output.report], inputs)
     with _kill_as_interrupt(), _stdout_to_stderr(), running.keywords() as keywords:
         result = compute(keywords)
     try:
-        typer.echo(json.dumps(result.to_dict(), indent=2) if output.as_json else str(result))
+        typer.echo(_json_text(result) if output.as_json else str(result))
     finally:  # A closed pipe or a full disk must not cost the files.
         with _kill_as_interrupt():
             _write_files(result, output)
     exit_if_unreliable(result)
     return result
+
+
+def _json_text(result: Any) -> str:
+    found = result.to_dict()
+    sentences = {key: worded(found[key]) for key in ("warnings", "notes", "absent") if key in found}
+    return json.dumps(found | sentences, indent=2)
 
 
 def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None]) -> None:
@@ -75,7 +84,10 @@ def _write_files(result: Any, output: Output) -> None:
     """Write each file that can be written, and only then fail for the others."""
     save = partial(result.save, include_data=output.include_data, share=output.share)
     # Looking up `lupi.report` imports the plots, so that waits until a report is wanted.
-    files = ("Saved", output.out, save), ("Report", output.report, lambda p: lupi.report(result, p))
+    files = (
+        ("Saved", output.out, save),
+        ("Report", output.report, lambda path: lupi.report(result, path, title=output.title)),
+    )
     failures = []
     for label, path, write in files:
         if path is None:

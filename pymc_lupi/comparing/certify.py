@@ -80,13 +80,13 @@ class Certifier:
 def _check_prior_split(problem: Problem, *, progressive: bool) -> None:
     if progressive:
         raise LupiError(
-            "prior_split is for the PAC-Bayes certificate. A table, groups and a first stage get "
-            "the progressive one, which has no prior to tune. Leave prior_split out."
+            "prior_split= is for the PAC-Bayes certificate. A table, groups and a first stage get "
+            "the progressive one, which has no prior to tune. Leave prior_split= out."
         )
     if tangled := _tangled(problem):
         raise LupiError(
-            f"prior_split fits the models to some of the rows, but {tangled!r} has no entry for "
-            "each row. Give it one, or leave prior_split out."
+            f"prior_split= fits the models to some of the rows, but {tangled!r} has no entry for "
+            "each row. Give it one, or leave prior_split= out."
         )
 
 
@@ -102,8 +102,8 @@ def _why_not(audit: Audit, loss: Loss | None, units: Units, *, refits: bool) -> 
         if problem.never.predictor.target.outcome and problem.always.predictor.target.outcome:
             return (
                 f"Certificates need a loss in [0, 1], and the default cannot score "
-                f"{problem.target!r}. Add one, such as loss=lupi.losses.clipped_squared(scale=...) "
-                "or --loss clipped_squared:SCALE, with a scale chosen beforehand."
+                f"{problem.target!r}. Add one, such as loss='clipped_squared:SCALE', with a "
+                "scale chosen beforehand."
             )
         return "Certificates need a loss in [0, 1]. Declare one in both models with lupi.Risk."
     for side in (problem.never, problem.always):

@@ -164,11 +164,12 @@ def check_suits(loss: Loss, classes: int, *, counted: bool) -> None:
 
 
 def _usual_range(values: np.ndarray) -> tuple[float, float]:
-    """Rounded to two digits of its width, so that a shared result gives away no row's target."""
+    """Widened to two digits of its width, so that a shared result gives away no row's target."""
     low, high = np.quantile(values, [0.01, 0.99]).tolist() if values.size else (0.0, 0.0)
     high = high if high > low else low + max(1.0, abs(low))
     digits = 1 - math.floor(math.log10(high - low))
-    return round(low, digits), round(high, digits)
+    ends = math.floor(low * 10.0**digits), math.ceil(high * 10.0**digits)
+    return round(ends[0] / 10.0**digits, digits), round(ends[1] / 10.0**digits, digits)
 
 
 def _parameters(forecast: Forecast, y: np.ndarray) -> Arrays:

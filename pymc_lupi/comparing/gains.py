@@ -8,9 +8,12 @@ from pymc_lupi.comparing.request import Request
 from pymc_lupi.comparing.scoring import Contender, Scorer
 from pymc_lupi.inference.draws import Draws
 from pymc_lupi.inference.learning_curve import extrapolate
+from pymc_lupi.inference.measures import performance
 from pymc_lupi.inference.scores import RowScores, Scores, paired_gain
 from pymc_lupi.records.checks import LearningCurve
 from pymc_lupi.records.gain import Gain, Placebo
+from pymc_lupi.records.performance import Performance
+from pymc_lupi.records.rows import RowSelection
 
 # Folds, and how many times the rows are dealt into them: a half and three quarters of the rows.
 # The halves decide the slope, and most of its error comes from how the rows happen to be dealt.
@@ -25,6 +28,7 @@ class Gains:
     oracle_gain: Gain | None = None
     placebo: Placebo | None = None
     learning_curve: LearningCurve | None = None
+    performance: Performance | None = None
     row_scores: RowScores | None = None
     reliable: bool = True
     absent: dict[str, str] = field(default_factory=dict)
@@ -62,6 +66,11 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
 
     found.gain = gain("lupi", "gain", plan.no_deployed)
     found.oracle_gain = gain("always", "oracle_gain", plan.no_oracle)
+    if scores["never"].errors is not None or scores["never"].covered is not None:
+        everything = RowSelection(np.flatnonzero(plan.rows.everything))
+        y, known = map(scorer.never.truth.outcomes, (plan.holdout or everything, everything))
+        deployed = scores["lupi"] if found.gain else None
+        found.performance = performance(deployed, scores["never"], y, known, plan.design)
     if found.gain:
         unsteady = int(np.count_nonzero(scores["lupi"].unsteady))  # type: ignore[arg-type]
         found.unsteady = unsteady if unsteady / found.gain.rows > found.gain.se else 0

@@ -21,7 +21,7 @@ def fresh_rows(
     if shared > 0.5:
         raise LupiError(
             "The holdout is the training data, or mostly so. Pass rows that neither model was "
-            "fitted on, or leave holdout out to score by leave-one-out."
+            "fitted on, or leave holdout= out to score by leave-one-out."
         )
     if shared > 0:
         index = index[~seen]
@@ -43,7 +43,7 @@ def fresh_rows(
     if grouped:
         warnings.append(
             "The holdout's interval treats its rows as independent. If they come in groups too, "
-            "it is too narrow: keep one row of each group, or leave holdout out."
+            "it is too narrow: keep one row of each group, or leave holdout= out."
         )
     return index, warnings
 

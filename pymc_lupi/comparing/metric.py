@@ -1,19 +1,21 @@
 """How the draws' predictions of a row become one score."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy.special import logit
 
 from pymc_lupi.inference.draws import Draws
-from pymc_lupi.inference.predictive import NOISE, RISK, TERM, Predictive
+from pymc_lupi.inference.measures import is_covered
+from pymc_lupi.inference.predictive import NOISE, RANK, RISK, TERM, Predictive
 from pymc_lupi.inference.scores import Scores
 from pymc_lupi.learners.base import Truth
 from pymc_lupi.records.rows import Arrays, RowSelection
 
 # When a few draws of the PI hold all of a row's likelihood, its log score can be a nat too low.
 _UNSTEADY = 0.5
+_RANK_DRAWS = 500
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,8 @@ class Metric:
     kind: Literal["log", "gibbs", "averaged"]
     name: str
     plain: Literal["error_rate", "rmse"] | None
+    ranks: bool = False
+    """Whether to find out which outcomes lie in their intervals."""
 
     def score(
         self,
@@ -55,9 +59,13 @@ class Metric:
         if self.kind == "averaged":
             values = -truth.losses({name: a[None] for name, a in average.items()}, selection)[0]
         noise = float((weighted.sum(axis=1) ** 2).sum()) * (1 + len(draws) / draws.ess)
-        return Scores(
-            values, self._errors(truth, average, selection), noise, unsteady=unsteady
-        ), sensitivity
+        scores = Scores(values, self._errors(truth, average, selection), noise, unsteady=unsteady)
+        if self.plain == "error_rate" and truth.outcomes(selection).ndim == 1:
+            p = average["p"]
+            scores = replace(scores, probabilities=p if p.ndim > 1 else np.column_stack([1 - p, p]))
+        elif self.ranks:
+            scores = replace(scores, covered=_covered(predictor, draws, selection, rng, weights))
+        return scores, sensitivity
 
     def _combine(self, per_draw: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.kind != "log":
@@ -84,6 +92,21 @@ class Metric:
             p = average["p"]
             errors = (p > 0.5 if p.ndim == y.ndim else p.argmax(axis=-1)) != y
         return errors.reshape(len(y), -1).mean(axis=1)
+
+
+def _covered(
+    predictor: Predictive,
+    draws: Draws,
+    selection: RowSelection,
+    rng: np.random.Generator,
+    weights: np.ndarray | None,
+) -> np.ndarray:
+    """From simulated outcomes, on a stream of their own, which leaves the gain's as it is."""
+    first = draws.head(_RANK_DRAWS)
+    ranks = predictor.read([RANK], first.values, selection, rng.spawn(1)[0])[RANK]
+    own = np.ones(ranks.shape[:2]) if weights is None else weights[: len(first)] + 1e-300
+    chances = np.einsum("sr,sr...->r...", own / own.sum(axis=0), ranks)
+    return is_covered(chances[..., 0], chances[..., 1]).reshape(len(chances), -1).mean(axis=1)
 
 
 def _average(outputs: Arrays, weights: np.ndarray) -> Arrays:

@@ -21,7 +21,7 @@ from pymc_lupi.records.rows import Arrays, Mask, RowSelection
 
 def certificate_loss(problem: Problem) -> Loss | None:
     """The user's, or the default. Raises for a loss that cannot score the models."""
-    sides, rng = (problem.never, problem.always), np.random.default_rng(0)
+    sides = problem.never, problem.always
     if problem.never.predictor.target.losses is not None:
         return Loss(problem.target, lambda *_: None)  # A Risk brings its own losses.
     if problem.pair.loss is None and problem.loss:
@@ -32,13 +32,14 @@ def certificate_loss(problem: Problem) -> Loss | None:
     for side in sides:
         if isinstance(loss, Unbounded):
             _unbounded(loss, side)
-        elif isinstance(loss, WindowCrps) and not _can_draw(side, rng):
+        elif isinstance(loss, WindowCrps) and not can_draw(side):
             return None
     return loss
 
 
-def _can_draw(side: Side, rng: Generator) -> bool:
-    predictor = side.predictor
+def can_draw(side: Side) -> bool:
+    """Whether outcomes can be simulated for each row."""
+    predictor, rng = side.predictor, np.random.default_rng(0)
     if predictor.target.separate is None or not (
         predictor.target.outcome and predictor.target.rows
     ):

@@ -91,15 +91,20 @@ class Contest:
     def scores(self, size: int = FOLDS - 1, deals: int | None = None) -> Scores:
         """Each row's mean log score and error, by the stacks of that many other folds."""
         x, y = self.sample.x[: self.sample.n], self.sample.y
-        total, count = np.zeros((2, len(y))), np.zeros(len(y))
+        total, count, parts_of_first = np.zeros((2, len(y))), np.zeros(len(y)), []
         for subset in (s for deal in range(deals or len(self.deals)) for s in subsets(deal, size)):
             variants, blend = self._blend([subset])
             chosen = zip(self.fits, variants, strict=True)
             parts = np.array([fits.held_out[subset][variant] for fits, variant in chosen])
             held = ~self.deals.mask(subset)
-            total[:, held] += blend.score(parts, x[held], y[held])
+            found = blend.score(parts, x[held], y[held])
+            total[:, held] += np.array([found.values, found.errors])
             count += held
-        return Scores(total[0] / count, total[1] / count, refitted=len(y))
+            parts_of_first += [(np.flatnonzero(held), found)] * (subset.deal == 0)
+        # One prediction of each row, since an average over the deals would be a better model.
+        places, blocks = zip(*parts_of_first, strict=True)
+        first = Scores.joined([*blocks]).taken(np.unique(np.concatenate(places), True)[1])
+        return replace(first, values=total[0] / count, errors=total[1] / count, refitted=len(y))
 
     def _blend(self, trains: Sequence[Subset]) -> tuple[list[int], Blend]:
         places, inner = [], []

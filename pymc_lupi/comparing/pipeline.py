@@ -7,12 +7,15 @@ from pymc_lupi.adapter.internals import OBSERVED, UNOBSERVED
 from pymc_lupi.adapter.traces.given import trace_digest, trace_positions
 from pymc_lupi.comparing.audit import Audit
 from pymc_lupi.comparing.certify import Certifier
+from pymc_lupi.comparing.describing import described
 from pymc_lupi.comparing.gains import Gains, measure_gains
 from pymc_lupi.comparing.plan import plan_scoring
 from pymc_lupi.comparing.potential import Rescaled, conditional_gap, prior_sensitivity, rescale
 from pymc_lupi.comparing.request import Request
+from pymc_lupi.comparing.scope import left_out_whole
 from pymc_lupi.comparing.scoring import Scorer, ScoringPlan
 from pymc_lupi.comparing.transfer import Transfer, measure_transfer
+from pymc_lupi.deployment.by_map import MapDeployment
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.draws import affordable
@@ -42,6 +45,7 @@ class LiveComparison:
     never: Fitted
     always: Fitted
     row_scores: RowScores | None
+    plan: ScoringPlan
 
 
 @dataclass(frozen=True)
@@ -107,7 +111,10 @@ class Pipeline:
         always = Fitted(_with_private_marks(problem, always.record), always.live)
         fits = (never.record, always.record)
         learners = learners_of(problem, self.plan.rows, self.options)
-        scorer = Scorer(self.plan, *learners, problem.deployment, self._draws, seed, workers)
+        scored = problem.deployment
+        if isinstance(scored, MapDeployment):
+            scored = replace(scored, unseen=left_out_whole(problem, self.plan.rows.units))
+        scorer = Scorer(self.plan, *learners, scored, self._draws, seed, workers)
         draws = (
             resample_run(problem.never.compiled, runs[0], scorer.draws, scorer.rng("never")),
             resample_run(problem.always.compiled, runs[1], scorer.draws, scorer.rng("always")),
@@ -117,6 +124,11 @@ class Pipeline:
             units, rng = self.plan.rows.units, scorer.rng("transfer")
             transfer = measure_transfer(problem, problem.deployment, fits, runs[1], units, rng)
         certificates, uncertified = self.certifier.run(fits, draws, transfer, scorer, self.options)
+        scope, bounds_scope = self.plan.scope
+        if certificates and bounds_scope:
+            certificates = replace(
+                certificates, assumptions=(*certificates.assumptions, bounds_scope)
+            )
         gains = measure_gains(scorer, draws, request)
         gap = conditional_gap(problem, fits, self.options, seed, workers)
         widths = prior_sensitivity(self.rescaled, fits, self.options, seed, workers)
@@ -124,7 +136,7 @@ class Pipeline:
         absent = {"certificates": uncertified, **_absent_transfer(problem, transfer)}
         record = ComparisonRecord(
             target=problem.target,
-            privileged=problem.privileged,
+            privileged=problem.formulas.privileged if problem.formulas else problem.privileged,
             classes=problem.pair.classes,
             n=problem.n,
             lam=problem.lam,
@@ -147,15 +159,19 @@ class Pipeline:
             prior_sensitivity=widths,
             learning_curve=gains.learning_curve,
             absent={part: reason for part, reason in absent.items() if reason} | gains.absent,
-            notes=(*problem.pair.notes, *gains.notes),
+            notes=(*problem.pair.notes, *gains.notes, *filter(None, [scope])),
             potential_notes=PotentialNote.among(problem.pair.notes),
             warnings=self._warnings(fits, transfer, widths, gains),
             provenance=Provenance(seed, self.settings, installed_versions()),
             table=problem.pair.table,
             lupi=deployed_tree(problem, always.record),
             refits_reliable=gains.reliable,
+            performance=gains.performance,
+            scope=scope,
         )
-        return LiveComparison(record, problem, never, always, gains.row_scores)
+        if not request.brief:
+            record = described(record, problem, self.plan.rows.units)
+        return LiveComparison(record, problem, never, always, gains.row_scores, self.plan)
 
     @property
     def _draws(self) -> int:
@@ -192,7 +208,7 @@ class Pipeline:
         warnings += [*self.problem.warnings, *self.plan.warnings, *gains.warnings]
         if gains.unsteady:
             table = self.problem.pair.table
-            remedy = "correct them" if table else "raise draws= in lupi.marginalize"
+            remedy = "correct them" if table else "raise lupi.marginalize(draws=...)"
             warnings.append(
                 f"The kernel rarely draws PI that explains {gains.unsteady} of the rows, so the "
                 f"gain may be too low. Look for outliers in the target and the PI, and {remedy}."

@@ -1,5 +1,6 @@
 """Which rows are unseen: a holdout, or rows and groups that are left out in turn."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -8,10 +9,12 @@ import pandas as pd
 from pymc_lupi.adapter.rows.new_rows import read_rows
 from pymc_lupi.adapter.rows.predictor import needs_containers
 from pymc_lupi.comparing.audit import Audit
-from pymc_lupi.comparing.group_audit import leaked_group_pi
+from pymc_lupi.comparing.group_audit import leaked_group_pi, other_rows_in_groups
 from pymc_lupi.comparing.holdout import FEWEST_UNITS, copies_warning, fresh_rows
 from pymc_lupi.comparing.metric import Metric
+from pymc_lupi.comparing.model_losses import can_draw
 from pymc_lupi.comparing.request import Request
+from pymc_lupi.comparing.scope import describe_scope, new_in
 from pymc_lupi.comparing.scoring import ScoringPlan
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.predictive import TERM
@@ -22,6 +25,12 @@ from pymc_lupi.learners.translation import rows_of
 from pymc_lupi.records.gain import LOG_SCORE
 from pymc_lupi.records.rows import RowSelection
 
+_GUESSED = (
+    "The features of {!r} do not show which of its entries are of the scored rows, so a row that "
+    "is left out may leave its PI behind, which would flatter the gain. If it holds any of those "
+    "rows, put them first and in the same order, or pass holdout=."
+)
+
 
 def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
     """Check the holdout and the groups, and find out whether there can be a gain."""
@@ -29,6 +38,8 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
     groups = problem.pair.groups if request.groups is None else request.groups
     units = _units(problem, groups)
     metric = _metric(problem, holdout=not leave_out)
+    if not request.brief and metric.plain != "error_rate" and not problem.gibbs_lam:
+        metric = replace(metric, ranks=all(map(can_draw, (problem.never, problem.always))))
     holdout, no_oracle, warnings, independent = None, None, [], False
     if groups is None and audit.copies is not None:
         units = Units(audit.copies)
@@ -41,11 +52,14 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
         no_deployed = audit.learned_map or leaked_group_pi(problem, units)
     if not leave_out and no_gain is None:
         holdout, no_oracle = _holdout(problem, request.holdout)
-        holdout, doubts = _checked_holdout(problem, holdout, grouped=groups is not None)
+        grouped = groups is not None or bool(new_in(problem, holdout))
+        holdout, doubts = _checked_holdout(problem, holdout, grouped=grouped)
         warnings += doubts
         method, independent = "holdout", not (doubts or audit.mixing_loss)
     elif problem.pair.first_stage:
         method = "kfold"
+    if leave_out and not no_gain:
+        warnings += [_GUESSED.format(name) for name in problem.always.terms.guessed]
     rows, note = rows_of(problem, units, placebo=request.placebo)
     table = problem.pair.table
     scored = units if holdout is None else Units(np.arange(len(holdout.index)))
@@ -61,6 +75,7 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
         no_oracle=no_oracle,
         placebo_note=note,
         warnings=tuple(warnings),
+        scope=describe_scope(problem, units, holdout),
     )
 
 
@@ -87,9 +102,11 @@ def _units(problem: Problem, groups: Any) -> Units:
         return Units(np.arange(rows))
     if isinstance(groups, str):
         data = problem.always.predictor.row_data | problem.never.predictor.row_data
+        kind = "columns" if problem.formulas else "containers"
+        data = problem.formulas.groups(data) if problem.formulas else data
         if groups not in data:
             raise LupiError(
-                f"groups={groups!r} is not one of the containers {list(data)}. Pass one label for "
+                f"groups={groups!r} is not one of the {kind} {list(data)}. Pass one label for "
                 "each row."
             )
         groups = data[groups]
@@ -118,8 +135,11 @@ def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | No
     if tangled := [name for side in sides for name in side.terms.tangled]:
         return (
             f"{tangled[0]!r} holds data of the rows but has no entry for each row, so a row "
-            "cannot be left out of it. Give it one entry per row, or pass holdout=."
+            "cannot be left out of it. Make it an observed variable whose entries read their own "
+            "rows' features, or pass holdout=."
         )
+    if units.grouped and (others := other_rows_in_groups(problem)):
+        return f"{others} To measure the gain, pass holdout= with rows of other groups."
     if units.count < FEWEST_UNITS:
         kind = "groups" if units.grouped else "rows"
         return f"{units.count} {kind} are too few to measure a gain; it takes {FEWEST_UNITS}."
@@ -132,7 +152,7 @@ def _holdout(problem: Problem, given: Any) -> tuple[RowSelection, str | None]:
     needed = never.row_inputs([TERM])
     optional: list[str] = []
     if needed is None:
-        raise needs_containers("holdout=", "never-PI")
+        raise needs_containers("holdout=", "never-PI", never)
     if never.target.outcome in never.row_data:
         needed = [*needed, str(never.target.outcome)]
     if problem.deployment:
@@ -142,14 +162,17 @@ def _holdout(problem: Problem, given: Any) -> tuple[RowSelection, str | None]:
     encode = getattr(problem.pair.encode, "holdout", problem.pair.encode)
     rows = encode(given) if encode else given
     needed = list(dict.fromkeys(needed))
-    selection = read_rows(rows, [never, always], needed, optional, "The holdout")
+    both, scored = [never, always], [never, problem.deployed.predictor]
+    selection = read_rows(rows, both, needed, optional, "The holdout", scored)
     if oracle is None or set(oracle) & set(problem.differing):
         return selection, "The always-PI model does not read its PI from containers of its own."
     try:
-        return read_rows(rows, [never, always], [*needed, *oracle], optional, "The holdout"), None
-    except LupiError:
+        return read_rows(rows, both, [*needed, *oracle], optional, "The holdout", both), None
+    except LupiError as error:
         table = problem.pair.table
         names = [c.name for c in table.privileged] if table else sorted(set(oracle) - set(needed))
+        if not (names := list(problem.formulas.privileged) if problem.formulas else names):
+            return selection, f"The oracle cannot be scored. {error}"
         return selection, (
             f"To score the oracle, the holdout needs {', '.join(names)} too, in the same form as "
             "in training and with no gaps."

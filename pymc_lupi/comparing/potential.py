@@ -55,7 +55,7 @@ def rescale(problem: Problem, scales: tuple[float, ...], backend: str | None) ->
         (never, ours), (always, theirs) = (scale_priors(c, scale) for c in compiled)
         if not ours and not theirs:
             raise LupiError(
-                "prior_scales found no prior with a fixed width, such as a Normal's sigma. Build "
+                "prior_scales= found no prior with a fixed width, such as a Normal's sigma. Build "
                 "the models with other priors yourself, and compare each pair."
             )
         scaled = build_problem(replace(problem.pair, never=never, always=always), backend, priors)

@@ -30,7 +30,8 @@ def certify_by_refits(
     problem: Problem, loss: Loss, scorer: Scorer, draws: tuple[Draws, Draws], epsilon: float
 ) -> Certificates:
     """``draws`` are the never-PI and the always-PI posterior's, which no snapshot reads."""
-    rows, rng, deployment = scorer.plan.rows, scorer.rng("certificates"), problem.deployment
+    rows, rng = scorer.plan.rows, scorer.rng("certificates")
+    deployment: Any = scorer.deployment
     schedule = Schedule.of(rows.units, scorer.seed)
     losses = ModelLosses.settle(problem, loss, schedule.warm_up, schedule.scored)
     cells = 3e5 if deployment and deployment.averages else 3e6
@@ -48,8 +49,7 @@ def certify_by_refits(
             "always": (problem.always, always.learner.predictor, always.draws),
         }
         if deployment:
-            own: Any = always.learner.predictor
-            deployed: Any = deployment.deploy(own, block.train)
+            deployed = deployment.deploy(always.learner.predictor, block.train)
             models["lupi"] = problem.deployed, deployed, always.draws
             values = always.draws.head(round(block.weight * count) or 1).values
             shipped.append(

@@ -35,12 +35,12 @@ class Request:
         check_epsilon(self.epsilon)
         if not (isinstance(self.prior_split, Real) and 0 <= float(self.prior_split) < 1):
             raise LupiError(
-                "prior_split is the share of the rows that shape the prior: it must be at least 0 "
+                "prior_split= is the share of the rows that shape the prior: it must be at least 0 "
                 f"and below 1, not {self.prior_split!r}. Try 0.5."
             )
         if not all(isinstance(s, Real) and 0 < float(s) < math.inf for s in self.scales):
             raise LupiError(
-                f"prior_scales must be positive numbers like (0.5, 2), not {self.prior_scales!r}."
+                f"prior_scales= must be positive numbers like (0.5, 2), not {self.prior_scales!r}."
             )
 
     @property

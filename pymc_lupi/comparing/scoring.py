@@ -32,6 +32,8 @@ class ScoringPlan:
     no_oracle: str | None = None
     placebo_note: str | None = None
     warnings: tuple[str, ...] = ()
+    scope: tuple[str, str] = ("", "")
+    """Whether the result, and the certificates alone, are for known groups or new ones."""
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,9 @@ class Forecaster(Protocol):
     def predict(self, rows: Arrays, seed: int) -> Arrays:
         """``p`` as (rows, classes), or ``mean`` with a 95% interval's ``lower`` and ``upper``."""
 
+    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
+        """The ends of each probability's 95% interval, as (2, rows, classes)."""
+
     def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
         """The log of each row's density, averaged over the draws."""
 

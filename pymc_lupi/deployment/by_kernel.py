@@ -163,7 +163,7 @@ class KernelDeployment:
         """The containers that new rows must fill, and those that the kernel may want too."""
         needed = self.model.row_inputs(names)
         if needed is None or self.movable is None:
-            raise needs_containers(feature, "always-PI")
+            raise needs_containers(feature, "always-PI", self.model)
         return [name for name in needed if name not in self.privileged], self._ordinary_rows
 
     @property

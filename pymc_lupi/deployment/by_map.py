@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_lupi.adapter.rows.groups import GroupIndex
 from pymc_lupi.adapter.rows.predictor import ModelPredictor, needs_containers
 from pymc_lupi.deployment.base import CrossFitted
 from pymc_lupi.deployment.black_box import approximate_contraction
@@ -34,6 +35,7 @@ class MappedPredictor:
 
     predictor: ModelPredictor
     draw_map: DrawMap
+    unseen: tuple[GroupIndex, ...] = ()
 
     def read(
         self,
@@ -45,7 +47,10 @@ class MappedPredictor:
         precise: bool = False,
     ) -> Arrays:
         """See :class:`~pymc_lupi.adapter.rows.predictor.Predictive`."""
-        return self.predictor.read(names, self.draw_map(values), selection, rng)
+        values = self.draw_map(values)
+        for index in self.unseen if selection.new is None else ():
+            values = index.redrawn(values, {}, rng)
+        return self.predictor.read(names, values, selection, rng)
 
 
 @dataclass(frozen=True)
@@ -74,7 +79,7 @@ class Shipped:
         """The containers that new rows must fill, and those that they may."""
         needed = self.model.row_inputs(names)
         if needed is None:
-            raise needs_containers(feature, "never-PI")
+            raise needs_containers(feature, "never-PI", self.model)
         return needed, []
 
 
@@ -84,6 +89,9 @@ class MapDeployment(Shipped):
 
     draw_map: DrawMap
     carried: tuple[str, ...]
+    unseen: tuple[GroupIndex, ...] = ()
+    """The indices whose groups are scored as new ones. Left as it is, a group's effect would come
+    from the always-PI prior, which may know the group's PI."""
     averages = False
     warnings = ()
 
@@ -120,7 +128,8 @@ class MapDeployment(Shipped):
         function: Any = self.draw_map.function
         function = function.refit(always.data, train) if self.learned else function
         model = self.model.with_data({name: always.data[name] for name in self.carried})
-        return MappedPredictor(model, replace(self.draw_map, function=function, always=always))
+        draw_map = replace(self.draw_map, function=function, always=always)
+        return MappedPredictor(model, draw_map, self.unseen)
 
     def out_of_sample(
         self, always: ModelPredictor, units: Units, rng: np.random.Generator

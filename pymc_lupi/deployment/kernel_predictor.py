@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import logit
 
 from pymc_lupi.adapter.rows.outcome import loss_only_containers
-from pymc_lupi.adapter.rows.predictor import GIVEN, ModelPredictor
+from pymc_lupi.adapter.rows.predictor import BLOCK_SIZES, GIVEN, ModelPredictor
 from pymc_lupi.deployment.marginalization import Kernel
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.draws import count_draws, take
@@ -22,6 +22,7 @@ _CELLS = 200_000
 _STORED = 20_000_000
 """The most numbers of drawn PI that are held at once."""
 _PARAMETER_DRAWS = 64
+_ROOM = 256
 _NOISY = 0.1
 """The relative error of a row's averaged likelihood past which the row gets more draws."""
 _SECOND_LOOKS = (8, 64)
@@ -55,6 +56,9 @@ class KernelPredictor:
         precise: bool = False,
     ) -> Arrays:
         """See :class:`~pymc_lupi.adapter.rows.predictor.Predictive`."""
+        # Spare places are not wasted here: they hold further draws of the PI.
+        if selection.new and (small := self._shrunk(max(len(selection.index), _ROOM))) is not self:
+            return small.read(names, values, selection, rng, precise=precise)
         if RISK in names and self._scores_a_prediction:
             others = ["mean", *(name for name in names if name != RISK)]
             found = self.read(others, values, selection, rng, precise=True)
@@ -75,6 +79,10 @@ class KernelPredictor:
         if "logit_p" in names:
             found["logit_p"] = logit(found["p"])
         return found
+
+    def _shrunk(self, count: int) -> "KernelPredictor":
+        small = self.predictor.shrunk(count)
+        return self if small is self.predictor else replace(self, predictor=small)
 
     @property
     def _scores_a_prediction(self) -> bool:
@@ -159,21 +167,22 @@ class KernelPredictor:
 
         Every row gets the same random numbers, so that its prediction is a function of it alone.
         """
-        draws, size = count_draws(values), self.predictor.size
+        draws, parts = count_draws(values), []
         width = sum(self.predictor.data[name][0].size for name in self.privileged)
-        parts = []
-        for block in selection.blocks(max(1, _STORED // (draws * width))):
+        most = max(1, _STORED // (draws * width))
+        for block in selection.blocks(max([1, *(n for n in BLOCK_SIZES if n <= most)])):
+            model = self.predictor.shrunk(len(block.index))
             by_row = [
                 self._draw(self._rows(block, copies)[0], copies, np.random.default_rng(seed))
                 for copies in np.repeat(block.index[:, None], draws, axis=1)
             ]
             pi = {name: np.stack([row[name] for row in by_row], axis=1) for name in self.privileged}
-            places, rng = np.arange(size) % len(by_row), np.random.default_rng([seed, 1])
+            places, rng = np.arange(model.size) % len(by_row), np.random.default_rng([seed, 1])
             inputs = self._rows(block, block.index[places])[1]
             found = []
-            for chunk in self.predictor.chunks(values | pi):
+            for chunk in model.chunks(values | pi):
                 chunk |= {name: chunk[name][:, places] for name in pi}
-                found.append(self.predictor.evaluate(names, chunk, inputs, rng, slice(len(by_row))))
+                found.append(model.evaluate(names, chunk, inputs, rng, slice(len(by_row))))
             parts.append({name: np.concatenate([part[name] for part in found]) for name in names})
         return {name: np.concatenate([part[name] for part in parts], axis=1) for name in names}
 
@@ -186,6 +195,9 @@ class KernelPredictor:
         """Made-up ordinary rows, in which each column is in an order of its own."""
         stays = set(self.predictor.data) - set(self.movable or ())
         names = [name for name in self.ordinary_rows if name not in stays]
+        if getattr(self.kernel, "reads_copies", False):  # A column must agree with its copy.
+            order = rng.permutation(self.predictor.size)
+            return {name: self.ordinary[name][order] for name in names}
         return {name: rng.permuted(self.ordinary[name], axis=0) for name in names}
 
     def _rows(self, selection: RowSelection, slots: np.ndarray) -> tuple[Arrays, Arrays]:
@@ -198,6 +210,7 @@ class KernelPredictor:
             elif name in source:
                 rows[name] = (selection.new or self.ordinary)[name][slots]
         moved = [n for n in self.movable or () if n in source and n not in self.privileged]
+        moved += [n for n in source if n not in self.predictor.data and self.predictor.takes(n)]
         return rows, {name: source[name][slots] for name in moved}
 
     def _draw(self, rows: Arrays, slots: np.ndarray, rng: np.random.Generator) -> Arrays:

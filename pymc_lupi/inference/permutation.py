@@ -7,11 +7,45 @@ References
 Freedman and Lane (1983), "A nonstochastic interpretation of reported significance levels".
 """
 
+from collections.abc import Sequence
+
 import numpy as np
+
+from pymc_lupi.inference.units import sum_by
+from pymc_lupi.records.rows import Arrays
 
 _BLOCK = 8
 _FEW_VALUES = 20
 _PENALTIES = 10.0 ** np.arange(-5, 2.1, 0.5)
+
+
+def permute_arrays(
+    privileged: Arrays,
+    ordinary: Sequence[np.ndarray],
+    groupings: Sequence[np.ndarray],
+    rng: np.random.Generator,
+) -> Arrays:
+    """Arrays with one entry for each row. One that is constant within groups moves among them."""
+    if not privileged:
+        return {}
+    rows, left, found = len(next(iter(privileged.values()))), dict(privileged), {}
+    kept = np.hstack([np.empty((rows, 0)), *(_columns(array) for array in ordinary)])
+    for codes in [*sorted(groupings, key=lambda codes: len(np.unique(codes))), np.arange(rows)]:
+        _, first, codes, sizes = np.unique(codes, True, True, True)
+        own = {n: a for n, a in left.items() if np.array_equal(a, a[first][codes], equal_nan=True)}
+        if not own:
+            continue
+        tables = [_columns(left.pop(name))[first] for name in own]
+        means = (sum_by(codes, kept.T, len(first)) / sizes).T
+        together = permute_residuals(np.hstack(tables), means, rng)[codes]
+        parts = np.split(together, np.cumsum([table.shape[1] for table in tables])[:-1], axis=1)
+        for (name, array), part in zip(own.items(), parts, strict=True):
+            found[name] = part.reshape(array.shape).astype(array.dtype)
+    return found
+
+
+def _columns(array: np.ndarray) -> np.ndarray:
+    return np.asarray(array, float).reshape(len(array), -1)
 
 
 def permute_residuals(

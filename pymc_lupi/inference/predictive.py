@@ -11,6 +11,10 @@ from pymc_lupi.records.rows import Arrays, RowSelection
 TERM, RISK, DRAW = "log density", "risk losses", "fresh draw"
 SEPARATE = "separate draws"
 """Unlike those of ``DRAW``, the rows' outcomes here share no random number."""
+UNCENSORED = "uncensored "
+"""Comes before the name of an output of the distribution that a censored target censors."""
+RANK = "outcome's rank"
+"""Whether a separate draw is below the row's outcome, and whether it is at most that."""
 NOISE = "log density's error"
 """Comes with a ``TERM`` that is a Monte Carlo average: each row's error, as (1, rows)."""
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pymc_lupi.inference.permutation import permute_residuals
+from pymc_lupi.inference.permutation import permute_arrays
 from pymc_lupi.inference.units import Units
 from pymc_lupi.records.rows import Arrays, Mask
 
@@ -31,15 +31,4 @@ class Rows:
         return replace(self, privileged=self.privileged | (self.permute or self._permuted)(rng))
 
     def _permuted(self, rng: np.random.Generator) -> Arrays:
-        size = len(self.units.labels)
-        tables, ordinary = (
-            [np.asarray(array, float).reshape(size, -1) for array in arrays]
-            for arrays in (list(self.privileged.values()), self.ordinary)
-        )
-        kept = np.hstack([np.empty((size, 0)), *ordinary])
-        together = permute_residuals(np.hstack(tables), kept, rng)
-        parts = np.split(together, np.cumsum([table.shape[1] for table in tables])[:-1], axis=1)
-        return {
-            name: part.reshape(array.shape).astype(array.dtype)
-            for (name, array), part in zip(self.privileged.items(), parts, strict=True)
-        }
+        return permute_arrays(self.privileged, self.ordinary, (), rng)

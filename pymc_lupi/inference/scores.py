@@ -21,6 +21,7 @@ type Scheme = Literal["loo", "leave_group_out", "kfold", "holdout"]
 
 LEVEL = 0.95
 _INFLUENCE_UNITS = 400
+_BY_ROW = ("values", "errors", "unsteady", "probabilities", "covered")
 
 
 @dataclass(frozen=True)
@@ -37,16 +38,21 @@ class Scores:
     refitted: int = 0
     unsteady: np.ndarray | None = None
     """The rows whose score is an average over PI that has not settled."""
+    probabilities: np.ndarray | None = None
+    """(rows, classes)."""
+    covered: np.ndarray | None = None
+    """Whether each row's outcome is in its 95% interval."""
 
     @classmethod
     def joined(cls, blocks: list["Scores"]) -> "Scores":
         """Blocks of rows that the same draws scored, whose Monte Carlo errors may all add up."""
-        return cls(
-            np.concatenate([block.values for block in blocks]),
-            _joined([block.errors for block in blocks]),
-            sum(math.sqrt(block.noise) for block in blocks) ** 2,
-            unsteady=_joined([block.unsteady for block in blocks]),
-        )
+        by_row: dict[str, Any] = {n: _joined([getattr(b, n) for b in blocks]) for n in _BY_ROW}
+        return cls(**by_row, noise=sum(math.sqrt(block.noise) for block in blocks) ** 2)
+
+    def taken(self, rows: np.ndarray) -> "Scores":
+        """Those of some rows."""
+        arrays = {name: getattr(self, name) for name in _BY_ROW}
+        return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
 
     def weighted(self, weights: np.ndarray) -> "Scores":
         """With each row counted as its weight. The weights' mean is 1."""
@@ -56,7 +62,7 @@ class Scores:
     def with_refit(self, rows: np.ndarray, refit: "Scores") -> "Scores":
         """These scores, with those of the masked rows replaced."""
         by_row: dict[str, Any] = {}
-        for name in ("values", "errors", "unsteady"):
+        for name in _BY_ROW:
             if (array := getattr(self, name)) is not None:
                 by_row[name] = array.copy()
                 by_row[name][rows] = getattr(refit, name)

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.adapter.formulas.recognition import backend_warning
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.limits import posterior_doubts
 from pymc_lupi.adapter.traces.building import build_trace
@@ -64,7 +65,7 @@ def fit_compiled(
     log_z = run.log_z.minus(mass)
     rng = np.random.default_rng(child_seed(seed, "limits"))
     doubts = [*posterior_doubts(compiled.target, run, rng), *run.doubts, *prior.doubts]
-    warnings = [*run.warnings, *prior.warnings]
+    warnings = [*run.warnings, *prior.warnings, *filter(None, [backend_warning(compiled.model)])]
     kl = run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0))
     if kl.is_below(0) and not compiled.target.programs.graph.gaps:
         doubts.append(

@@ -1,29 +1,33 @@
 """A PyMC model's predictions and log scores for new rows, from given draws."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from scipy.special import logsumexp
 
+from pymc_lupi.adapter.formulas.recognition import is_bambi
 from pymc_lupi.adapter.model.compiled import CompiledModel, compile_model
-from pymc_lupi.adapter.rows.new_rows import read_rows
-from pymc_lupi.adapter.rows.outcome import describe_outcome
-from pymc_lupi.adapter.rows.predictor import ModelPredictor
+from pymc_lupi.adapter.rows.new_rows import censoring, read_rows
+from pymc_lupi.adapter.rows.outcome import Outcome, describe_outcome
+from pymc_lupi.adapter.rows.predictor import BLOCK_SIZES, ModelPredictor
 from pymc_lupi.deployment.by_kernel import KernelDeployment
 from pymc_lupi.deployment.by_map import Shipped
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.draws import affordable, count_draws, counted, take
-from pymc_lupi.inference.predictive import DRAW, TERM
+from pymc_lupi.inference.predictive import DRAW, TERM, UNCENSORED, Predictive
 from pymc_lupi.learners.fitted import Fitted
+from pymc_lupi.learners.formulas import Formulas
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import Problem, as_pair, build_problem, model_of
 from pymc_lupi.records.predictor import PredictorRecord
 from pymc_lupi.records.rows import Arrays, RowSelection
 
 _OUTCOMES = 8000
-_BLOCK = 1000
+_LIMIT_DRAWS = 1000
 
 
 @dataclass(frozen=True)
@@ -52,7 +56,7 @@ class ModelForecaster:
     @classmethod
     def restored(cls, record: PredictorRecord, given: Any) -> "ModelForecaster":
         """From the model or the pair that the user passes."""
-        bare = isinstance(given, pm.Model | Fitted)
+        bare = isinstance(given, pm.Model | Fitted) or is_bambi(given)
         if given is None or (record.marginalized and bare):
             raise LupiError(
                 "A saved result holds no model. Pass "
@@ -63,27 +67,79 @@ class ModelForecaster:
                     else "the never-PI model, or the pair: result.predict(new_rows, model=never)."
                 )
             )
-        pair = Pair(given, given) if bare else as_pair(given)
+        pair = as_pair(Pair(given, given) if bare else given)
         deployment = _kernel(record, pair) if record.marginalized else _never(record, pair)
         _check_variables(record, deployment.model.compiled)
+        if isinstance(pair.encode, Formulas):
+            _check_centring(record, deployment.model.compiled)
         return cls(deployment, record.draws, pair)
+
+    @property
+    def target(self) -> Outcome:
+        """What is predicted."""
+        return self.deployment.model.target
+
+    @property
+    def expectation(self) -> str:
+        """The output that holds the probabilities or the mean, before any censoring."""
+        names = ["p"] if self.target.categorical else [UNCENSORED + "mean", "mean"]
+        if name := next((name for name in names if name in self.target.outputs), None):
+            return name
+        raise LupiError(f"The distribution of {self.target.name!r} has no mean that PyMC knows.")
+
+    def inputs(self, feature: str, *names: str) -> tuple[list[str], list[str]]:
+        """The containers that rows must fill for those outputs, and those that they may."""
+        observed = self.target.name in self.deployment.model.compiled.observed
+        # A draw cannot show that the rows were swapped, and a density can.
+        if names[0].startswith(UNCENSORED):
+            names = (UNCENSORED + "logp",)
+        elif observed:
+            names = (TERM,)
+        needed, optional = self.deployment.inputs(names, feature)
+        return [name for name in needed if not observed or name != self.target.name], optional
+
+    def expected(
+        self, predictor: Predictive, rows: Arrays, draws: int, seed: int, precise: bool
+    ) -> np.ndarray:
+        """Some draws' means or probabilities for checked rows, as (draws, rows, outputs)."""
+        order = np.random.default_rng(seed).permutation(count_draws(self.values))[:draws]
+        values, name = take(counted(self.values, 1), order), self.expectation
+        selection = RowSelection(np.arange(len(next(iter(rows.values())))), rows)
+        parts = [
+            predictor.read([name], values, block, np.random.default_rng(seed), precise=precise)
+            for block in selection.blocks(self._block)
+        ]
+        found = self._by_class(np.concatenate([part[name] for part in parts], axis=1))
+        if found.ndim > 2 + self.target.categorical:
+            raise LupiError(f"{self.target.name!r} has several outputs for each row.")
+        return np.atleast_3d(found)
+
+    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
+        """See :class:`~pymc_lupi.deployment.base.Forecaster`."""
+        parts, shipped = [], self.deployment.shipped
+        for block in self._blocks(rows, *self.inputs("predict", "p")):
+            own = take(block.new or {"": block.index}, block.index)
+            found = self.expected(shipped, own, _LIMIT_DRAWS, seed, precise=True)
+            parts.append(np.quantile(found, [0.025, 0.975], axis=0))
+        return np.concatenate(parts, axis=1)
 
     def predict(self, rows: Arrays, seed: int) -> Arrays:
         """See :class:`~pymc_lupi.deployment.base.Forecaster`."""
-        model = self.deployment.model
-        target = model.target
+        model, target = self.deployment.model, self.target
         if target.draw is None or not target.rows:
             raise LupiError(
                 f"{target.name!r} does not say what is predicted for each row. Use an observed "
                 "variable, or lupi.Risk(name, losses, prediction=...)."
             )
-        names = ["p"] if target.categorical else [DRAW, *({"mean"} & set(target.parameters))]
-        observed = target.name in model.compiled.observed
-        needed, optional = self.deployment.inputs([TERM] if observed else names, "predict")
-        needed = [name for name in needed if not observed or name != target.name]
-        # Each draw is used several times, which steadies the interval's ends.
+        prefix = UNCENSORED if self._lacks_bounds(rows) else ""
+        names = [prefix + name for name in (DRAW, "mean") if prefix + name in target.outputs]
+        names = ["p"] if target.categorical else names
+        needed, optional = self.inputs("predict", *names)
         order = np.random.default_rng(seed).permutation(count_draws(self.values))
-        order = np.resize(order, affordable(8e7, model.size, 500, _OUTCOMES))
+        # Where anything is drawn, each draw is used several times, which steadies the result.
+        if DRAW in names[0] or model.indices or isinstance(self.deployment, KernelDeployment):
+            size = model.shrunk(min(model.size, BLOCK_SIZES[-1])).size
+            order = np.resize(order, affordable(8e7, size, 500, _OUTCOMES))
         values = take(counted(self.values, 1), order)
         try:
             parts = [
@@ -113,17 +169,41 @@ class ModelForecaster:
             parts.append(logsumexp(terms, axis=0) - np.log(len(terms)))
         return np.concatenate(parts)
 
+    @property
+    def _block(self) -> int:
+        return min(self.deployment.model.size, BLOCK_SIZES[-1])
+
     def _blocks(self, rows: Arrays, needed: list[str], optional: list[str]) -> list[RowSelection]:
-        selection = read_rows(rows, self.deployment.known, needed, optional, "The new rows")
-        return list(selection.blocks(min(self.deployment.model.size, _BLOCK)))
+        known, scored = self.deployment.known, [self.deployment.model]
+        selection = read_rows(rows, known, needed, optional, "The new rows", scored)
+        return list(selection.blocks(self._block))
+
+    def _lacks_bounds(self, rows: Any) -> bool:
+        """Whether each training row had its own censoring bounds, and these rows have none."""
+        model = self.deployment.model
+        if UNCENSORED + DRAW not in model.target.extras:
+            return False
+        given = set(rows) if isinstance(rows, Mapping | pd.DataFrame) else set()
+        return not censoring(model) <= given or model.row_inputs([TERM]) is None
 
     def _summary(self, found: Arrays) -> Arrays:
-        if DRAW in found:
-            lower, upper = np.quantile(found[DRAW], [0.025, 0.975], 0, method="inverted_cdf")
-            mean = found.get("mean", found[DRAW]).mean(axis=0)
-            return {"mean": mean, "lower": lower, "upper": upper}
-        p, binary = found["p"].mean(axis=0), "logit_p" in self.deployment.model.target.parameters
-        return {"p": np.stack([1 - p, p], axis=-1) if binary else p}
+        found = {name.removeprefix(UNCENSORED): array for name, array in found.items()}
+        if DRAW not in found:
+            return {"p": self._by_class(found["p"].mean(axis=0))}
+        # Selecting along the last axis is several times faster.
+        outcomes = np.moveaxis(found[DRAW], 0, -1).copy()
+        ends = np.quantile(
+            outcomes, [0.025, 0.975], -1, method="inverted_cdf", overwrite_input=True
+        )
+        return {
+            "mean": found.get("mean", found[DRAW]).mean(axis=0),
+            "lower": ends[0],
+            "upper": ends[1],
+        }
+
+    def _by_class(self, p: np.ndarray) -> np.ndarray:
+        binary = self.target.categorical and "logit_p" in self.target.parameters
+        return np.stack([1 - p, p], axis=-1) if binary else p
 
 
 def _kernel(record: PredictorRecord, pair: Pair) -> KernelDeployment:
@@ -139,7 +219,8 @@ def _never(record: PredictorRecord, pair: Pair) -> Shipped:
     if record.target not in compiled.terms:
         raise LupiError(f"model= has no target {record.target!r}. Pass the never-PI model.")
     never = ModelPredictor(compiled, describe_outcome(compiled, record.target, pair.predictive))
-    if leaked := set(never.term_data(record.target)) & set(record.privileged):
+    read = pair.encode.never.columns if isinstance(pair.encode, Formulas) else []
+    if leaked := {*never.term_data(record.target), *read} & set(record.privileged):
         raise LupiError(f"model= reads the PI {sorted(leaked)}. Pass the never-PI model.")
     if (learned := record.trace["posterior"].attrs.get("carried")) and not pair.carried:
         raise LupiError(
@@ -155,11 +236,24 @@ def _check_variables(record: PredictorRecord, compiled: CompiledModel) -> None:
     saved = {name: array.shape[1:] for name, array in record.draws.items()}
     own = {variable.name: tuple(variable.shape) for variable in compiled.variables}
     if record.marginalized:
-        matches = saved.items() <= own.items()
-    else:  # A baseline's draws have its Deterministics among them.
+        computed = {each.name for each in compiled.model.deterministics}
+        matches = all(own.get(name) == saved[name] for name in saved.keys() - computed)
+    else:
         matches = own.items() <= saved.items() and compiled.dim == record.parameters
     if not matches:
         raise LupiError(
             f"model= has the free variables {own}, but the {record.model} draws are of {saved}. "
             "Pass the model that was compared."
         )
+
+
+def _check_centring(record: PredictorRecord, compiled: CompiledModel) -> None:
+    """The saved intercepts, centred and not, show the means of the rows that were trained on."""
+    first = take(record.draws, slice(2))
+    shared = [each for each in compiled.model.deterministics if each.name in first]
+    for each, found in zip(shared, compiled.function(shared)(first) if shared else (), strict=True):
+        if not np.allclose(found, first[each.name], 1e-6, 1e-9):
+            raise LupiError(
+                f"model= gives another {each.name!r} than was saved, so Bambi centred it on other "
+                "rows. Build it from the rows that were compared."
+            )

@@ -52,7 +52,7 @@ def resolve_seed(random_seed: Seed, checkpoint: Folder | None = None) -> int:
         return int(random_seed.integers(2**31))
     if not isinstance(random_seed, numbers.Integral) or random_seed < 0:
         raise LupiError(
-            f"random_seed must be a whole number of at least 0, or a Generator: {random_seed!r}."
+            f"random_seed= must be a whole number of at least 0, or a Generator: {random_seed!r}."
         )
     return int(random_seed)
 

@@ -16,6 +16,7 @@ from pymc_lupi.deployment.mapping import NoMapError
 from pymc_lupi.deployment.marginalization import Marginalization
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.fitted import Fitted
+from pymc_lupi.learners.formulas import Formulas, with_formulas
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.side import Side, build_side, choose_loss, risk_lambda
 
@@ -53,6 +54,11 @@ class Problem:
         return self.always if self.deployment and self.deployment.averages else self.never
 
     @property
+    def formulas(self) -> Formulas | None:
+        """Those of a pair of Bambi models."""
+        return self.pair.encode if isinstance(self.pair.encode, Formulas) else None
+
+    @property
     def observed_privileged(self) -> tuple[str, ...]:
         """The variables that only the always-PI model observes."""
         return _only(self.always.compiled.observed, self.never.compiled.terms)
@@ -64,7 +70,7 @@ def as_pair(pair: Any, **given: Any) -> Pair:
     if pair is None:
         if not {"never", "always"} <= set(given):
             raise LupiError("Give both models, as in compare(never=baseline, always=oracle).")
-        return Pair(**given)
+        return with_formulas(Pair(**given))
     if not (hasattr(pair, "never") and hasattr(pair, "always")):
         raise LupiError(
             f"A pair has .never and .always, but this {type(pair).__name__} does not. Pass two "
@@ -72,7 +78,8 @@ def as_pair(pair: Any, **given: Any) -> Pair:
         )
     if not isinstance(pair, Pair):
         pair = Pair(pair.never, pair.always, getattr(pair, "deploy", None))
-    return replace(pair, **{f.name: given[f.name] for f in fields(Pair) if f.name in given})
+    changes = {f.name: given[f.name] for f in fields(Pair) if f.name in given}
+    return with_formulas(replace(pair, **changes))
 
 
 def build_problem(
@@ -85,7 +92,9 @@ def build_problem(
         check_lambda(pair.lam)
     models = [model_of(pair.never, "never"), model_of(pair.always, "always")]
     if unknown := _only(prior_potentials, [p.name for model in models for p in model.potentials]):
-        raise LupiError(f"prior_potentials names {list(unknown)}, but no model has that Potential.")
+        raise LupiError(
+            f"prior_potentials= names {list(unknown)}, but no model has that Potential."
+        )
     compiled = [
         _compiled(side, backend, prior_potentials, fits) for side in (pair.never, pair.always)
     ]
@@ -134,14 +143,13 @@ def model_of(given: Any, role: str) -> pm.Model:
         if given.live is None:
             raise LupiError(
                 f"{role}= is a fit that was loaded from a file, so it has no model. Pass the "
-                f"model, with {role}_trace=fit.trace to start from its draws."
+                f"model, with {role}_trace=fit to start from its draws."
             )
         return given.live.compiled.model
     if not isinstance(given, pm.Model):
-        hint = " For a Bambi model, call .build() and pass .backend.model."
         raise LupiError(
-            f"{role}= must be a PyMC model or a fit from lupi.evidence, not {type(given).__name__}."
-            + (hint if hasattr(given, "formula") else "")
+            f"{role}= must be a PyMC model or a fit from lupi.evidence, or a Bambi model, not "
+            f"{type(given).__name__}."
         )
     return given
 

@@ -108,14 +108,13 @@ def choose_loss(pair: Pair, predictors: list[ModelPredictor]) -> Loss | None:
         if pair.posterior == "gibbs":
             raise LupiError(
                 f'The loss {loss.name} is for certificates alone, and posterior="gibbs" needs one '
-                "in [0, 1], such as loss=lupi.losses.clipped_squared(scale=...)."
+                "in [0, 1], such as loss='clipped_squared:SCALE'."
             )
     if observed and all(target.categorical and target.rows for target in targets):
         return zero_one()
     if pair.posterior == "gibbs":
         raise LupiError(
-            'posterior="gibbs" needs a loss in [0, 1], such as '
-            "loss=lupi.losses.clipped_squared(scale=...)."
+            "posterior=\"gibbs\" needs a loss in [0, 1], such as loss='clipped_squared:SCALE'."
         )
     return None
 

@@ -42,7 +42,7 @@ def prepare_all(
     if not measured.any():
         raise LupiError(
             f"No row has a value of {listing(roles.privileged)}, so there is no privileged "
-            "information to train with. Check --privileged (privileged= in Python)."
+            "information to train with. Check privileged=."
         )
     rows = prepare(table, roles, method, None, kind, positive, kept=measured)
     if labelled == "by_privileged" and len(rows.x) == len(rows.y):
@@ -72,12 +72,12 @@ def pointing_to_train(rows: Prepared, table: Table, roles: Roles) -> Prepared:
     if dropped.any():
         found.append(
             f"{dropped.sum()} of the rows that were left out have privileged values, and the "
-            "largest gains come from such rows. `pymc-lupi train` (lupi.train in Python) uses them."
+            "largest gains come from such rows. lupi.train uses them."
         )
     if finer := finer_columns(rows):
         found.append(
             f"{target} is all but a threshold of {finer[0][0]}. If that is the finer measurement "
-            "behind it, `pymc-lupi train` (lupi.train in Python) learns from its ranks."
+            "behind it, lupi.train learns from its ranks."
         )
     return replace(rows, record=replace(rows.record, warnings=(*rows.record.warnings, *found)))
 

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.forecasts import Forecast, Mixture, averaged
 from pymc_lupi.learners.stacking.stack import Stack
 from pymc_lupi.methods.registry import restore
@@ -66,6 +67,9 @@ class Certified:
             name: self._chosen([[each[name] for each in block] for block in found], seed)
             for name in found[0][0]
         }
+
+    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
+        raise LupiError("The certified predictor's probabilities have no intervals. Use another.")
 
     def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
         y, found = self.target.center + self.target.scale * rows["y"], []

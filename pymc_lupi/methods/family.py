@@ -63,7 +63,7 @@ def _other_kind(target: TargetColumn, columns: np.ndarray, y: np.ndarray) -> str
         other = "count" if far_ahead and not bent else None
     return other and (
         f"{target.name} was taken for a {target.kind}, but fits better as a {other}, and the "
-        f"verdict can depend on that. Run again with --kind {other} (kind= in Python)."
+        f"verdict can depend on that. Run again with kind={other!r}."
     )
 
 
@@ -81,5 +81,5 @@ def _below_zero(target: TargetColumn, x: np.ndarray, y: np.ndarray) -> str | Non
 def _remedy(target: TargetColumn) -> str:
     return (
         f"If {target.name} is skewed, make its logarithm the target (log1p if it has zeros), or "
-        "use --kind count if it counts something."
+        "use kind='count' if it counts something."
     )

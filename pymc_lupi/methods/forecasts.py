@@ -22,6 +22,7 @@ type Score = tuple[np.ndarray, np.ndarray | float]
 type Scoring = Callable[[np.ndarray, Arrays], Score]
 
 OUTCOMES, _CELLS, _COUNT_BLOCK = 8000, 500_000, 256
+_PI_DRAWS = 64
 
 
 def dot(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -89,6 +90,16 @@ class DrawForecaster:
         whole = self.target.kind == "count" and np.isfinite(found).all()
         lower, upper = found[:, 1:].T.astype(int if whole else float)
         return {"mean": found[:, 0], "lower": lower, "upper": upper}
+
+    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
+        """Over the draws, each of which is first averaged over the PI."""
+        draws, rng, parts = take(self.draws, slice(OUTCOMES)), np.random.default_rng(seed), []
+        closed = not self.sampled or len(self.target.levels) == 2
+        scores = [self.score] if closed else [self.sampled(rng) for _ in range(_PI_DRAWS)]  # type: ignore[misc]
+        for block in self._blocks(rows):
+            p = sum(np.exp(_log_p(*score(rows["x"][block], draws))) for score in scores)
+            parts.append(np.quantile(p / len(scores), [0.025, 0.975], axis=1))
+        return np.concatenate(parts, axis=1)
 
     def forecast(self, x: np.ndarray, seed: int) -> Forecast:
         """Each row's distribution, with one part for each draw, of which there must be few."""

@@ -102,23 +102,25 @@ def _by_laplace(method: Regression, rows: Prepared, seed: int) -> Snapshots:
     lupi = always[0][:, : 1 + width], always[1]
     if method.name != "drop":
         stretch = 1 + leverage(design[:, : 1 + width], kernel.uncertainty).mean()
-        lupi = _marginalised(target.kind, *always, replace(kernel, cov=stretch * kernel.cov))
+        lupi = _marginalised(target.kind, *always, replace(kernel, cov=stretch * kernel.cov), rng)
     return Snapshots(_linear(rows, *never), _linear(rows, *lupi), _linear(rows, *always), filled)
 
 
 def _marginalised(
-    kind: str, weights: np.ndarray, sigma: Any, kernel: LinearKernel
+    kind: str, weights: np.ndarray, sigma: Any, kernel: LinearKernel, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray | None]:
-    """The linear model that has the moments of the average over the kernel."""
+    """A linear model whose draws stand for the average over the kernel."""
     own, privileged = np.split(weights, [len(kernel.coefficients)], axis=1)
     own = own + np.einsum("jk,dk...->dj...", kernel.coefficients, privileged)
     variance = np.einsum("dj...,jk,dk...->d...", privileged, kernel.cov, privileged)
     if kind == "number":
         return own, np.sqrt(sigma**2 + variance)
-    if kind == "count":
-        own[:, 0] += variance / 2
-        return own, np.sqrt((1 + sigma**2) * np.exp(variance.clip(max=20)) - 1)
-    return own / np.sqrt(1 + np.pi * variance[:, None] / 8), None
+    if kind == "binary":
+        return own / np.sqrt(1 + np.pi * variance[:, None] / 8), None
+    # With no closed form, each draw takes one error of the kernel into its intercept.
+    errors = rng.normal(size=privileged.shape[:2]) @ np.linalg.cholesky(kernel.cov).T
+    own[:, 0] += np.einsum("dj,dj...->d...", errors, privileged)
+    return own, sigma
 
 
 def _by_smc(overruled: dict[str, Any], rows: Prepared, seed: int) -> Snapshots:

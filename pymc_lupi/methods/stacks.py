@@ -9,6 +9,7 @@ import numpy as np
 
 from pymc_lupi.comparing.outer_folds import Contest, Fits, fit_members, needed
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.inference.measures import performance
 from pymc_lupi.inference.scores import Design, Scores, paired_gain
 from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.options import child_seed
@@ -17,6 +18,7 @@ from pymc_lupi.learners.stacking.sample import Deals, Sample, Subset
 from pymc_lupi.learners.stacking.stack import Stack
 from pymc_lupi.methods.trainable import Plan, Trainable
 from pymc_lupi.records.gain import LOG_SCORE, Gain
+from pymc_lupi.records.performance import Performance
 from pymc_lupi.records.rows import Arrays
 
 
@@ -100,7 +102,7 @@ class Stacks:
         """A stack's scores on rows that it did not see."""
         if self.holdout is None:
             return self.contest(entries).scores()
-        return Scores(*self.stack(entries).score(self.holdout["x"], self.holdout["y"]))
+        return self.stack(entries).score(self.holdout["x"], self.holdout["y"])
 
     @cached_property
     def baseline_scores(self) -> Scores:
@@ -114,13 +116,27 @@ class Stacks:
 
     def gain(self, model: Scores, rival: Scores, entries: Sequence[Entry], scale: float) -> Gain:
         """Of one set of scores over another, for a target whose unit is ``scale``."""
-        plain: Any = "error_rate" if self.sample.classes else "rmse"
-        design = Design(LOG_SCORE, "kfold", self.sample.labelled, plain, scale)
-        if self.holdout is not None:
-            units = Units(np.arange(len(model.values)))
-            return paired_gain(model, rival, replace(design, method="holdout", units=units))
         weights = self.weights(entries)
-        return paired_gain(model.weighted(weights), rival.weighted(weights), design)
+        if self.holdout is None:
+            model, rival = model.weighted(weights), rival.weighted(weights)
+        return paired_gain(model, rival, self._design(scale))
+
+    def performance(
+        self, model: Scores, entries: Sequence[Entry], scale: float
+    ) -> Performance | None:
+        """That of a stack, beside the baseline's."""
+        y, weights = (
+            (self.holdout["y"], None) if self.holdout else (self.sample.y, self.weights(entries))
+        )
+        return performance(
+            model, self.baseline_scores, y, self.sample.y, self._design(scale), weights
+        )
+
+    def _design(self, scale: float) -> Design:
+        plain: Any = "error_rate" if self.sample.classes else "rmse"
+        if self.holdout is None:
+            return Design(LOG_SCORE, "kfold", self.sample.labelled, plain, scale)
+        return Design(LOG_SCORE, "holdout", Units(np.arange(len(self.holdout["y"]))), plain, scale)
 
 
 def _shared_out(odds: float, members: Sequence[Fits]) -> dict[Fits, float]:

@@ -93,7 +93,7 @@ def _check_tags(method: Method, record: TableRecord) -> None:
         suitable = ", ".join(other.name for other in all_methods() if kind in other.tags.kinds)
         raise LupiError(
             f"The method {method.name} cannot predict {record.target.name!r}, whose kind is "
-            f"{kind}. Use {suitable}, or change the kind with --kind or --positive."
+            f"{kind}. Use {suitable}, or change the kind with kind= or positive=."
         )
     if not method.tags.gaps and (gaps := [c.name for c in record.privileged if c.missing]):
         suitable = ", ".join(other.name for other in all_methods() if other.tags.gaps)

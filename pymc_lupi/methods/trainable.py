@@ -19,8 +19,7 @@ WEAK, STRONG = 0.2, 2.0
 """The prior odds against the baseline of a method that seldom gains, and one that mostly does."""
 DRIFT = (
     "That gap was treated as drift, so predictions are for rows like the labelled ones. If the "
-    "privileged values decided which rows got a target, pass --labelled by_privileged (labelled= "
-    "in Python)."
+    "privileged values decided which rows got a target, pass labelled='by_privileged'."
 )
 
 

@@ -16,6 +16,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.fingerprints import overlap_with_training
 from pymc_lupi.inference.learning_curve import rows_to_detect, worth
+from pymc_lupi.learners.stacking.effects import stack_effects
 from pymc_lupi.learners.stacking.sample import FOLDS, Sample
 from pymc_lupi.methods.all_rows import sample_of
 from pymc_lupi.methods.grouping import with_units
@@ -27,6 +28,7 @@ from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.checks import StackCurves, Worth
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.gain import Gain, Placebo
+from pymc_lupi.records.performance import Performance
 from pymc_lupi.records.provenance import Provenance, installed_versions
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TargetColumn
@@ -50,6 +52,7 @@ class _Assessment:
     learning_curve: StackCurves | None = None
     rows_to_detect: int | None = None
     certificates: Certificates | None = None
+    performance: Performance | None = None
     absent: dict[str, str] = field(default_factory=dict)
 
 
@@ -126,6 +129,11 @@ class TrainingRun:
         used = ", ".join(method.name for method in self.methods)
         if any(fits in stacks.plain for fits in members):
             used = f"the baseline with {used}" if used else "the baseline"
+        shipped = {
+            "baseline": stacks.stack(),
+            "deployed": stacks.stack([leader] if leader else [], alone=True),
+            "recommended": recommended,
+        }
         return TrainingRecord(
             table=with_limits(replace(table, method=f"a stack of {used}"), sample.x[: sample.n]),
             classes=table.target.classes,
@@ -142,9 +150,9 @@ class TrainingRun:
                 *(w for f in findings.values() for w in f.warnings),
             ),
             provenance=provenance(seed, self.settings),
-            baseline=stacks.stack().to_tree(),
-            deployed=stacks.stack([leader] if leader else [], alone=True).to_tree(),
-            recommended=recommended.to_tree(),
+            effects=stack_effects(shipped, sample, table),
+            events=tuple(np.bincount(sample.y).tolist()) if sample.classes else (),
+            **{name: stack.to_tree() for name, stack in shipped.items()},  # type: ignore[arg-type]
             **vars(found),
         )
 
@@ -167,6 +175,7 @@ class TrainingRun:
             return found
         scores, baseline = stacks.scores(entries), stacks.baseline_scores
         found.gain = stacks.gain(scores, baseline, entries, target.scale)
+        found.performance = stacks.performance(scores, entries, target.scale)
         found.rows_to_detect = rows_to_detect(found.gain)
         if self.placebo and entries:
             fake = stacks.scores([stacks.placebo(entry, workers) for entry in entries])

@@ -25,12 +25,15 @@ from pymc_lupi.plots.certificates import plot_bounds, plot_certificates
 from pymc_lupi.plots.evidence import plot_evidence, plot_transfer
 from pymc_lupi.plots.gain import plot_gain, plot_screening, plot_study
 from pymc_lupi.plots.posteriors import plot_posteriors
+from pymc_lupi.plots.predictions import plot_calibration, plot_effects
 from pymc_lupi.plots.sampler import plot_sampler
 from pymc_lupi.plots.training import plot_learning_curve, plot_members
 
 __all__ = [
     "plot_bounds",
+    "plot_calibration",
     "plot_certificates",
+    "plot_effects",
     "plot_evidence",
     "plot_gain",
     "plot_learning_curve",

@@ -37,7 +37,8 @@ def plot_posteriors(
     """Overlay a Comparison's never-PI, deployed and always-PI posteriors, one scalar a panel.
 
     Of the scalars in ``var_names``, it shows the ``limit`` that the PI moves most. The default
-    is every variable that does not have a value per row.
+    is every variable that does not have a value per row. A model that averages over the PI has
+    the oracle's parameters but does not predict as they suggest, so see :func:`plot_effects`.
     """
     record = record_of(result, ComparisonRecord)
     if limit < 1:
@@ -59,6 +60,8 @@ def _by_scalar(
 ) -> dict[str, dict[str, np.ndarray]]:
     """Each scalar's finite draws, in each of the models that have it."""
     traces = dict(zip(_LOOKS, (record.never.trace, record.lupi, record.always.trace), strict=True))
+    if record.marginalized:
+        del traces["Deployed"]
     posteriors = [t["posterior"] for t in traces.values() if t and "posterior" in t.children]
     known = {str(name) for posterior in posteriors for name in posterior.data_vars}
     shared = record.always.trace.attrs.get("shared")

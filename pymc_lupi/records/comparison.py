@@ -7,9 +7,11 @@ import xarray as xr
 
 from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
+from pymc_lupi.records.effects import Effects
 from pymc_lupi.records.estimate import SCHEMA, Estimate
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.gain import Gain, Placebo, Verdict, verdict_of
+from pymc_lupi.records.performance import Performance
 from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.records.strict_json import JsonRecord
 from pymc_lupi.records.table import TableRecord
@@ -108,11 +110,25 @@ class ComparisonRecord:
     """Whether every refit behind the gain and the placebo passed its diagnostics."""
     potential_notes: tuple[int, ...] = ()
     """The positions of the ``notes`` that qualify ΔZ."""
+    performance: Performance | None = None
+    effects: dict[str, Effects] = field(default_factory=dict)
+    """By the predictor's name."""
+    events: tuple[int, ...] = ()
+    """How many training rows each class has."""
+    features: tuple[str, ...] = ()
+    """The containers, or a formula's columns, that the baseline reads."""
+    scope: str = ""
+    """Whether the gain and the certificates are for known groups or new ones. It is a note too."""
 
     @property
     def reliable(self) -> bool:
         """Whether both evidences, and the refits that scored rows, can be trusted."""
         return self.never.reliable and self.always.reliable and self.refits_reliable
+
+    @property
+    def marginalized(self) -> bool:
+        """Whether the deployed model is the always-PI one, averaged over a kernel."""
+        return self.deployment is not None and self.deployment.kind == "marginalization"
 
     @property
     def users_names(self) -> tuple[str, tuple[str, ...]]:
@@ -162,6 +178,7 @@ _PARTS = (
     "gain",
     "oracle_gain",
     "placebo",
+    "performance",
     "prior_sensitivity",
     "learning_curve",
     "table",

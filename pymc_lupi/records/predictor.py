@@ -9,6 +9,7 @@ import xarray as xr
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.certificates import Snapshot
 from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.effects import NOT_SAVED, Effects
 from pymc_lupi.records.estimate import SCHEMA
 from pymc_lupi.records.gain import Verdict
 from pymc_lupi.records.provenance import Provenance
@@ -44,24 +45,25 @@ class PredictorRecord:
     """What a table's certified predictor has in place of a ``trace``."""
     convex: bool = True
     """Whether it averages those snapshots, and does not draw one for each row."""
+    effects: Effects = NOT_SAVED
 
     @classmethod
     def of(cls, record: ComparisonRecord, model: Use) -> "PredictorRecord":
         """That model of a comparison, without any variable that was computed from its rows."""
-        averaged = record.deployment is not None and record.deployment.kind == "marginalization"
-        marginalized = averaged and model == "deployed"
+        marginalized = record.marginalized and model == "deployed"
         source = _posterior((record.always if marginalized else record.never).trace)
         draws = source if model == "baseline" else _posterior(record.lupi)
-        marks = {name: source[name].attrs if name in source else {} for name in draws}
+        marks = {name: (source if name in source else draws)[name].attrs for name in draws}
         kept = {n: draws[n].assign_attrs(marks[n]) for n in draws if not marks[n].get("private")}
         trace = xr.DataTree.from_dict({"posterior": xr.Dataset(kept, attrs=draws.attrs)})
-        if record.lupi is not None and (record.table or marginalized == averaged):
+        if record.lupi is not None and (record.table or marginalized == record.marginalized):
             trace.attrs = dict(record.lupi.attrs)
         return cls(
             model=model,
             marginalized=marginalized,
             parameters=record.never.parameters,
             trace=trace,
+            effects=record.effects.get(model, NOT_SAVED),
             **{name: getattr(record, name) for name in _INHERITED},
         )
 
@@ -82,6 +84,7 @@ class PredictorRecord:
             table=replace(record.table, left_out_rows=(), notes=(), warnings=()),
             trace=getattr(record, model),
             stacked=True,
+            effects=record.effects.get(model, NOT_SAVED),
         )
 
     @classmethod
@@ -101,11 +104,13 @@ class PredictorRecord:
             )
         if not bounds.snapshots:
             if bounds.subject:
+                shared = deployed.table or deployed.trace.attrs.get("shared")
                 raise LupiError(
                     f"This result does not hold the certified predictor. {bounds.subject} "
-                    + (_NOT_SHARED if deployed.table else _NOT_KEPT)
+                    + (_NOT_SHARED if shared else _NOT_KEPT)
                 )
             return found
+        found = replace(found, effects=Effects(reason="The certified predictor has none."))
         if deployed.table is None:
             marginalized = deployed.marginalized and bounds.method == "progressive"
             return replace(found, trace=bounds.snapshots[0].trace, marginalized=marginalized)

@@ -7,8 +7,10 @@ import xarray as xr
 
 from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.checks import StackCurves, Worth
+from pymc_lupi.records.effects import Effects
 from pymc_lupi.records.estimate import SCHEMA, Estimate
 from pymc_lupi.records.gain import Gain, Placebo, Verdict, verdict_of
+from pymc_lupi.records.performance import Performance
 from pymc_lupi.records.provenance import Provenance
 from pymc_lupi.records.strict_json import JsonRecord
 from pymc_lupi.records.table import TableRecord
@@ -51,6 +53,11 @@ class TrainingRecord:
     recommended: xr.DataTree = field(compare=False, repr=False)
     """Each stack's arrays."""
     certificates: Certificates | None = None
+    performance: Performance | None = None
+    effects: dict[str, Effects] = field(default_factory=dict)
+    """By the predictor's name."""
+    events: tuple[int, ...] = ()
+    """How many training rows each class has."""
 
     @property
     def reliable(self) -> bool:
@@ -101,6 +108,7 @@ _BOUNDS = (
 _PARTS = (
     "gain",
     "placebo",
+    "performance",
     "worth",
     "learning_curve",
     "delta_z",

@@ -45,6 +45,8 @@ def _traces(record: Any) -> tuple[dict[str, xr.DataTree], int | None, str | None
     """The traces by name, with the number of rows and the target where those are known."""
     match record:
         case ComparisonRecord(never=never, lupi=lupi, always=always):
+            # Averaged over the PI, the oracle's parameters are not the deployed model's effects.
+            lupi = None if record.marginalized else lupi
             traces = {"Baseline": never.trace, "Deployed": lupi, "Oracle": always.trace}
             return {k: v for k, v in traces.items() if v is not None}, record.n, record.target
         case RankingRecord():

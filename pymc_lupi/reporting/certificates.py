@@ -55,14 +55,14 @@ def _against_trivial(bounds: Certificates, uppers: dict[str, float]) -> list[str
 
 def _gains(bounds: Certificates, uppers: dict[str, float]) -> list[str]:
     found, name = [], _NAMES["Certified" if "Certified" in uppers else "Deployed"].capitalize()
+    rival = _baseline(bounds)
     if (gain := bounds.gain_lower) is not None and gain > 0:
-        found.append(f"{name} beats the baseline by at least {rounded_down(gain, bounds.scale)}.")
+        found.append(f"{name} beats {rival} by at least {rounded_down(gain, bounds.scale)}.")
     elif gain is not None and -gain < (bounds.lupi_upper or 0):  # Past that it says nothing new.
         most = rounded_up(-gain, bounds.scale)
-        found.append(f"{name} is no worse than the baseline by more than {most}.")
+        found.append(f"{name} is no worse than {rival} by more than {most}.")
     if (gain := bounds.oracle_gain_lower) is not None and gain > 0:
-        least = rounded_down(gain, bounds.scale)
-        found.append(f"The oracle beats the baseline by at least {least}.")
+        found.append(f"The oracle beats {rival} by at least {rounded_down(gain, bounds.scale)}.")
     if bounds.envelope is not None:
         found.append(
             "The oracle is separated from the baseline: the two bounds leave a gap of "
@@ -73,12 +73,21 @@ def _gains(bounds: Certificates, uppers: dict[str, float]) -> list[str]:
     return found
 
 
+def _baseline(bounds: Certificates) -> str:
+    """The baseline that is fitted to all the rows may do better, so the gain over it is smaller."""
+    return (
+        "the baseline's snapshots" if bounds.method == "progressive" else "a draw of the baseline"
+    )
+
+
 def _subject(bounds: Certificates) -> list[str]:
     if not bounds.subject or bounds.lupi_upper is None:
         return []
     offered = bounds.snapshots and (bounds.convex or bounds.snapshots[0].table)
-    option = ", or --use certified" if offered and bounds.snapshots[0].table else ""
-    use = f" To predict with the certified one, use .certified{option}." if offered else ""
+    use = " To predict with the certified one, use .certified." if offered else ""
+    if offered and not bounds.snapshots[0].table:
+        new = ", with −1 for the group" * (bounds.unit == "group")
+        use = f" To predict with the certified one, use .certified in Python{new}."
     return [bounds.subject + use]
 
 
@@ -97,8 +106,9 @@ def _meaning(bounds: Certificates) -> str:
     if bounds.method == "progressive":
         return (
             f"Risk is the mean loss on {unit}. Each of {count(bounds.scored or 0, bounds.unit)} "
-            "was scored by a snapshot that had not seen it. The baseline has snapshots too, and "
-            f"gains are over their mean risk. {loss}{trivial}"
+            "was scored by a snapshot that had not seen it. The baseline has snapshots too: its "
+            "bound and the gains go by their mean risk, and the gain over the baseline of all the "
+            f"rows can be smaller. {loss}{trivial}"
         )
     averaged = "does at least as well" if bounds.convex else "usually does better"
     return (

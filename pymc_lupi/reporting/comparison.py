@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from pymc_lupi.formats import count, estimate, interval, listed, number
+from pymc_lupi.formats import count, estimate, gain_cells, gain_unit, interval, listed, number
 from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
 from pymc_lupi.records.comparison import ComparisonRecord, Contraction, DeploymentRecord
 from pymc_lupi.records.estimate import Estimate
@@ -11,7 +11,7 @@ from pymc_lupi.records.first_look import FirstLookRecord
 from pymc_lupi.reporting.certificates import certificate_section
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
 from pymc_lupi.reporting.evidence import ERRORS_NOTE
-from pymc_lupi.reporting.verdict import conclusion, gain_section
+from pymc_lupi.reporting.verdict import conclusion, gain_section, log_gain_note
 
 _MODELS = (
     "The baseline never sees the privileged information (PI). The oracle always has it. "
@@ -23,7 +23,6 @@ _KEEPS = {
     "spread over the PI, so under it less is shed.",
     "score_and_spread": "κ_T is for the deployed mean and variance, which the log score reads.",
 }
-_GAP_PER_ROW = "loss per row added by predicting without the PI"
 
 
 def summarise_comparison(record: ComparisonRecord) -> Summary:
@@ -31,8 +30,9 @@ def summarise_comparison(record: ComparisonRecord) -> Summary:
     headline, tone, advice = conclusion(record)
     rivals = {"Deployed": record.gain, "Placebo": record.placebo, "Oracle": record.oracle_gain}
     absences = [record.absent[part] for part in ("oracle_gain", "placebo") if part in record.absent]
+    absences += log_gain_note(record.performance)
     findings = [
-        gain_section(rivals, record.placebo, absences),
+        gain_section(rivals, record.placebo, absences) or _oracle_alone(record),
         _potential(record),
         _transfer(record),
         certificate_section(record),
@@ -46,7 +46,7 @@ def summarise_comparison(record: ComparisonRecord) -> Summary:
         sections.append(
             Section("How the table was read", notes=(*record.table.sentences(), _SCALED))
         )
-    said = {note for section in sections for note in section.notes}
+    said = {note for section in sections for note in section.notes} | {record.scope}
     if notes := tuple(note for note in record.notes if note not in said):
         sections.append(Section("Notes", notes=notes))
     title = "Is the privileged information worth training with?"
@@ -57,7 +57,19 @@ def _about(record: ComparisonRecord) -> tuple[Fact, ...]:
     target, names = record.users_names
     rows = f" ({count(record.n, 'row')})" if record.n else ""
     privileged = listed(names, most=40) or "built into the always-PI model"
-    return Fact("Target", target + rows), Fact("Privileged", privileged), Fact("Models", _MODELS)
+    facts = Fact("Target", target + rows), Fact("Privileged", privileged), Fact("Models", _MODELS)
+    return (*facts, Fact("Groups", record.scope)) if record.scope else facts
+
+
+def _oracle_alone(record: ComparisonRecord) -> Section | None:
+    if record.oracle_gain is None:
+        return None
+    value, ends = gain_cells(record.oracle_gain)
+    answer = (
+        f"With its PI, the oracle's gain over the baseline is {value} (95% interval: {ends}), in "
+        f"{gain_unit(record.oracle_gain)}."
+    )
+    return Section("Oracle", "what if the PI were always known?", answer)
 
 
 def _disowned(section: Section) -> Section:
@@ -72,9 +84,15 @@ def _potential(record: ComparisonRecord) -> Section:
     facts = [Fact("ΔZ", estimate(gap, signed=True), "the oracle's log Z minus the baseline's")]
     if record.delta_r and record.lam:
         fit = estimate(record.delta_r.scaled(record.lam), signed=True)
-        facts.append(Fact("Fit, λΔ_r", fit, "how much better the oracle fits the training rows"))
-    complexity = estimate(record.delta_kl, signed=True)
-    facts.append(Fact("Complexity, Δ_KL", complexity, "what it pays for that, taken off ΔZ"))
+        way = "worse" if record.delta_r.value < 0 else "better"
+        meaning = f"how much {way} the oracle fits the training rows"
+        if _unshared_observations(record):
+            meaning = "the difference in fit, to data that are not the same"
+        facts.append(Fact("Fit, λΔ_r", fit, meaning))
+    meaning = "how much further it moves from its prior, taken off ΔZ"
+    if record.delta_kl.value < 0:
+        meaning = "how much less it moves from its prior, which adds to ΔZ"
+    facts.append(Fact("Complexity, Δ_KL", estimate(record.delta_kl, signed=True), meaning))
     if record.conditional_gap:
         meaning = "compares the models on the target alone, so its sign does count"
         facts.append(Fact("Conditional ΔZ", estimate(record.conditional_gap, signed=True), meaning))
@@ -140,7 +158,9 @@ def _transfer(record: ComparisonRecord) -> Section:
             answer += (
                 " The deployed model still does better on unseen rows, which decide the verdict."
             )
-        meaning = f"{_GAP_PER_ROW}; times λ = {record.lam:g}, it is {estimate(cost)} nats"
+        meaning = (
+            f"{_gap_per_row(record.d_t)}; times λ = {record.lam:g}, it is {estimate(cost)} nats"
+        )
         facts.append(Fact("Gap, D_T", estimate(record.d_t), meaning))
     if record.kappa_t:
         facts.append(_contraction(record.kappa_t))
@@ -155,6 +175,10 @@ def _transfer(record: ComparisonRecord) -> Section:
     if record.margin:
         notes.append(_margin_note(record.margin, record.deployment))
     return Section(*title, answer, tuple(facts), notes=tuple(notes))
+
+
+def _gap_per_row(gap: Estimate) -> str:
+    return f"loss per row {'saved' if gap.value < 0 else 'added'} by predicting without the PI"
 
 
 def _map_in_words(deployment: DeploymentRecord) -> str:
@@ -250,7 +274,7 @@ def summarise_first_look(look: FirstLookRecord) -> Summary:
     """The estimates from prior draws, and whether enough of the draws counted."""
     facts = [Fact("ΔZ", estimate(look.delta_z, signed=True), "the potential, in nats")]
     if look.d_t:
-        facts.append(Fact("Gap, D_T", estimate(look.d_t), _GAP_PER_ROW))
+        facts.append(Fact("Gap, D_T", estimate(look.d_t), _gap_per_row(look.d_t)))
     for name, ess in (("Baseline", look.never_ess), ("Oracle", look.always_ess)):
         meaning = f"effective draws, of {look.draws:,}"
         facts.append(Fact(f"{name} ESS", number(ess, decimals=0), meaning))

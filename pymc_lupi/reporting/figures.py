@@ -17,6 +17,7 @@ from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.ranking import RankingRecord
 from pymc_lupi.records.screening import ScreeningRecord
 from pymc_lupi.records.training import TrainingRecord
+from pymc_lupi.reporting.overview import EFFECTS, MEASURES
 
 APPENDIX = "For the analyst"
 
@@ -73,8 +74,26 @@ _CERTIFICATES = _Plan(
     "scored. Further left is better. A bar that crosses the dashed line, the trivial predictor's "
     "risk, says little.",
 )
+_OVERVIEW = (
+    _Plan(
+        MEASURES,
+        plots.plot_calibration,
+        "Calibration",
+        "The unseen rows are sorted by their predicted probability, and each point is an equal "
+        "share of them. Points near the diagonal mean that the probabilities can be taken at face "
+        "value. With several classes, the probability is that of each row's likeliest.",
+    ),
+    _Plan(
+        EFFECTS,
+        plots.plot_effects,
+        "The strongest effects",
+        "Each has its own axis, in its own units. A line is a 95% interval, and one that crosses "
+        "the dashed zero leaves the direction unsure.",
+    ),
+)
 _PLANS: dict[type, tuple[_Plan, ...]] = {
     ComparisonRecord: (
+        *_OVERVIEW,
         _Plan(
             "Gain",
             plots.plot_gain,
@@ -88,8 +107,8 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             plots.plot_evidence,
             "The evidences, and their gap",
             "Above: the evidence is how probable each model makes the training rows; further "
-            "right is better. Below: each bar starts where the last ended. The oracle's better "
-            "fit, less the cost of its complexity, leaves ΔZ. Error bars are often too short to "
+            "right is better. Below: each bar starts where the last ended. The difference in "
+            "fit, less the difference in complexity, leaves ΔZ. Error bars are often too short to "
             "see.",
         ),
         _Plan(
@@ -97,16 +116,17 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             plots.plot_transfer,
             "From potential to margin",
             "Read from the top; each bar starts where the last ended. Deployment wins back the "
-            "complexity that it sheds, and loses the fit that needed the PI. What is left is the "
-            "margin. A black line shows how far a bar's end is uncertain.",
+            "complexity that it sheds, and changes the fit by doing without the PI. What is left "
+            "is the margin. A black line shows how far a bar's end is uncertain.",
         ),
         _Plan(
             "Transfer",
             plots.plot_posteriors,
             "What each model learned",
             "Each curve shows the plausible values of one parameter; narrower is more certain. "
-            "Up to eight are shown, first those that the PI moves most. Where the deployed and "
-            "oracle curves coincide, deployment keeps that parameter as it was learned.",
+            "Up to eight are shown, first those that the PI moves most. Where deployed and "
+            "oracle curves coincide, deployment keeps that parameter as it was learned. A model "
+            "that averages over the PI has no curve of its own: see its effects.",
         ),
         _CERTIFICATES,
         _Plan(
@@ -120,6 +140,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
         _SAMPLER,
     ),
     TrainingRecord: (
+        *_OVERVIEW,
         _Plan(
             "Gain",
             plots.plot_gain,

@@ -16,6 +16,7 @@ from pymc_lupi.reporting.evidence import summarise_fit, summarise_ranking
 from pymc_lupi.reporting.predictor import summarise_predictor
 from pymc_lupi.reporting.screening import summarise_screening
 from pymc_lupi.reporting.training import summarise_training
+from pymc_lupi.reporting.wording import worded
 
 _WRITERS: dict[type, Callable[[Any], Summary]] = {
     FitRecord: summarise_fit,
@@ -30,4 +31,4 @@ _WRITERS: dict[type, Callable[[Any], Summary]] = {
 
 def summarise(record: Any) -> Summary:
     """The record in words."""
-    return _WRITERS[type(record)](record)
+    return worded(_WRITERS[type(record)](record))

@@ -63,7 +63,7 @@ def _conclusion(record: TrainingRecord) -> tuple[str, Tone, str]:
                 "Training with privileged information made predictions worse on unseen rows.",
                 "bad",
                 "The recommended model is still trained with it. To do without the "
-                "privileged information, use the baseline (.baseline, or --use baseline).",
+                "privileged information, predict with .baseline.",
             )
     advice = f"{_SHIP} all the same: it holds the baseline, and gives little weight to what fails."
     if not _holds_baseline(record):

@@ -3,9 +3,10 @@
 from pymc_lupi.formats import MISSING, count, gain_cells, gain_unit, number, percent
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.gain import Gain, Placebo, PlainScore
+from pymc_lupi.records.performance import Performance
 from pymc_lupi.reporting.document import Section, TextTable, Tone
 
-_METHODS = {
+METHODS = {
     "loo": "each left out of the fit in turn",
     "leave_group_out": "each left out of the fit with its whole group",
     "kfold": "each left out of the fit with its fold",
@@ -59,7 +60,7 @@ def _after_a_gain(record: ComparisonRecord) -> str:
     keep = "Go on collecting that information for training; predictions will not need it."
     if record.placebo or "placebo" in record.absent:
         return keep
-    return f"{keep} To rule out a weak baseline, run the placebo (placebo=True, or --placebo)."
+    return f"{keep} To rule out a weak baseline, run the placebo (placebo=True)."
 
 
 def _if_always_measured(record: ComparisonRecord) -> str:
@@ -84,6 +85,18 @@ def gain_section(
         table=_gain_table({name: rival for name, rival in rivals.items() if rival}, gain.plain),
         notes=(_gain_method(gain), *_placebo_note(name.lower(), placebo), *absences),
     )
+
+
+def log_gain_note(found: Performance | None) -> list[str]:
+    """Where a holdout's verdict goes by a loss, which says little about a rare class."""
+    if not (found and found.log_gain and found.model):
+        return []
+    value, ends = gain_cells(found.log_gain)
+    ours, theirs = (number(each.log_score, decimals=3) for each in (found.model, found.baseline))
+    return [
+        f"The log score is {ours}, against the baseline's {theirs}: a difference of {value} (95% "
+        f"interval: {ends}). It can tell models apart where the error rate cannot."
+    ]
 
 
 def _gain_answer(gain: Gain) -> str:
@@ -115,7 +128,7 @@ def _plain(plain: PlainScore, value: float) -> str:
 
 
 def _gain_method(gain: Gain) -> str:
-    rows = f"{count(gain.rows, 'row')}, {_METHODS[gain.method]}"
+    rows = f"{count(gain.rows, 'row')}, {METHODS[gain.method]}"
     promise = " The interval is guaranteed for independent rows." if gain.guaranteed else ""
     return f"Gain over the baseline in {gain_unit(gain)}, on {rows}.{promise}"
 

@@ -52,9 +52,7 @@ def write_record(record: Any, path: PathLike, *, include_data: bool) -> None:
         scratch.write_bytes(bytes(tree.to_netcdf(engine="h5netcdf")))
     if disclosed := _disclosure(record, {PurePosixPath(name).name for name in groups}):
         # Logged, since a Python warning would stop a program that runs with warnings as errors.
-        _log.warning(
-            "'%s' holds %s. To pass it on, save with share=True (--share).", path, disclosed
-        )
+        _log.warning("'%s' holds %s. To pass it on, save with share=True.", path, disclosed)
 
 
 def _disclosure(record: Any, groups: Collection[str]) -> str | None:

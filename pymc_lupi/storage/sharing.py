@@ -112,8 +112,7 @@ def _comparison(record: ComparisonRecord) -> ComparisonRecord:
     never, always = _fit(record.never, record.n), _fit(record.always, record.n)
     lupi, redact = record.lupi, _redactor(record.table)
     if lupi is not None:
-        marginalized = record.deployment and record.deployment.kind == "marginalization"
-        lupi = _draws(lupi, (always if marginalized else never).trace["posterior"].data_vars)
+        lupi = _draws(lupi, (always if record.marginalized else never).trace["posterior"].data_vars)
         if secret := _recipe_secret(record.table):
             lupi.attrs["withheld"] = secret
     return replace(

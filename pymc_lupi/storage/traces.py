@@ -1,6 +1,7 @@
 """Preparing a trace for a file: no rows of privileged data, and only what netCDF can hold."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,24 @@ def storable_groups(trace: xr.DataTree, *, include_data: bool) -> dict[str, xr.D
         if dataset.data_vars or node.children or node is trace or node.name == "posterior":
             groups[path] = _storable(dataset)
     return groups
+
+
+def without_data(value: Any) -> Any:
+    """A record whose traces hold only what a file does by default."""
+    if isinstance(value, xr.DataTree):
+        nodes = [
+            (path, node) for path, node in value.subtree_with_keys if node.name not in _DATA_GROUPS
+        ]
+        return xr.DataTree.from_dict(
+            {path: _without_private(node.to_dataset()) for path, node in nodes}
+        )
+    if isinstance(value, tuple):
+        return tuple(map(without_data, value))
+    if is_dataclass(value) and not isinstance(value, type):
+        return replace(
+            value, **{f.name: without_data(getattr(value, f.name)) for f in fields(value)}
+        )
+    return value
 
 
 def _without_private(dataset: xr.Dataset) -> xr.Dataset:

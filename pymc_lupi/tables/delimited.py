@@ -23,7 +23,7 @@ _SAMPLE_LINES = 200
 
 def decode(data: bytes, source: str, encoding: str | None) -> tuple[str, tuple[str, ...]]:
     """The file's text, and a note if its encoding had to be assumed."""
-    advice = "Name its encoding with --encoding (encoding= in Python), or save it as UTF-8 CSV."
+    advice = "Name its encoding with encoding=, or save it as UTF-8 CSV."
     try:
         if encoding:
             return data.decode(encoding).removeprefix("\ufeff"), ()
@@ -36,7 +36,7 @@ def decode(data: bytes, source: str, encoding: str | None) -> tuple[str, tuple[s
         cause = f"cannot be read as {encoding} ({error})"
         problem = cause if encoding else "is binary, compressed, or in an unusual encoding"
         raise LupiError(f"{source} {problem}. {advice}") from error
-    note = "The file is not UTF-8, so it was read as Windows-1252; --encoding names another."
+    note = "The file is not UTF-8, so it was read as Windows-1252; encoding= names another."
     return str(best), (note,) if best.encoding == "cp1252" else ()
 
 

@@ -51,7 +51,7 @@ def learn_category(table: Table, name: str, *, privileged: bool) -> Column:
     if len(counts) > MAX_LEVELS:
         raise LupiError(
             f"Column {name!r} has {len(counts):,} different categories, and the limit is "
-            f"{MAX_LEVELS}. Merge them into fewer, or leave it out with --ignore."
+            f"{MAX_LEVELS}. Merge them into fewer, or leave it out with ignore=."
         )
     levels = sorted(counts, key=lambda level: (-counts[level], level.casefold(), level))
     # Once pooled, aa would be taken for a misspelling of AA.

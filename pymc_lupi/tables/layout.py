@@ -114,7 +114,7 @@ def _find_header(
     if numeric and not any(score(best)[1:3]):
         raise LupiError(
             f"{source} seems to have no header: line {best.line} holds {listing(best.filled)}. "
-            f"Name its {len(best.cells)} columns with --names (names= in Python)."
+            f"Name its {len(best.cells)} columns with names=."
         )
     return best
 

@@ -143,7 +143,7 @@ def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | 
         values = read_numbers(table, name)[0]
         present, identifies = values[~np.isnan(values)], suspects.numbers_identify(name, values)
         if len(present) and suspects.date_serials(name, present) and not (insisted or privileged):
-            return "it holds dates, as a spreadsheet's day numbers; --features includes it"
+            return "it holds dates, as a spreadsheet's day numbers; features= includes it"
         found.warnings += suspects.sentinels(name, values)
     else:
         labels = merge_cases(read_labels(table, name))[0]
@@ -161,7 +161,7 @@ def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | 
         if len(set(present)) <= len(present) / 2:
             found.warnings.append(
                 f"Values of {name} repeat. If they mark repeated measures, the rows are not "
-                f"independent and the gain is too sure of itself: pass --groups {name}."
+                f"independent and the gain is too sure of itself: pass groups={name!r}."
             )
         return "it looks like an identifier or free text"
     learn = encoding.learn_numbers if kind == "number" else encoding.learn_category
@@ -175,7 +175,7 @@ def _check_width(columns: Sequence[Column], table: Table) -> None:
     if width > MAX_ENCODED_COLUMNS:
         raise LupiError(
             f"{table.title} has {width:,} columns once its categories are encoded, and the limit "
-            f"is {MAX_ENCODED_COLUMNS:,}. Choose fewer with --features or --ignore."
+            f"is {MAX_ENCODED_COLUMNS:,}. Choose fewer with features= or ignore=."
         )
 
 
@@ -213,7 +213,7 @@ def _doubt_rows(
         if rare := [level for level, size in zip(target.levels, sizes, strict=True) if size < 5]:
             found.warnings.append(
                 f"Fewer than 5 rows have {target.name} = {listing(rare)}. Check the spelling, "
-                "or merge classes with --positive."
+                "or merge classes with positive=."
             )
     else:
         values = np.round(y * target.scale + target.center, 6)

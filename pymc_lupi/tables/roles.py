@@ -70,7 +70,7 @@ def assign_roles(
         return tuple(dict.fromkeys(table.find(name) for name in as_names(names)))
 
     if len(as_names(target)) != 1:
-        raise LupiError("Name one column to predict with --target (target= in Python).")
+        raise LupiError("Name one column to predict with target=.")
     named = {
         "the target": find(target),
         "privileged": find(privileged),
@@ -80,8 +80,7 @@ def assign_roles(
     }
     if not named["privileged"]:
         raise LupiError(
-            "Name the columns that will be missing at prediction time with --privileged "
-            "(privileged= in Python)."
+            "Name the columns that will be missing at prediction time with privileged=."
         )
     taken: dict[str, str] = {}
     for role, columns in named.items():

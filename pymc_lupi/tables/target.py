@@ -22,7 +22,7 @@ from pymc_lupi.tables.values import (
     read_numbers,
 )
 
-_OVERRIDE = "; --kind changes that"
+_OVERRIDE = "; kind= changes that"
 
 
 def has_target(table: Table, name: str) -> np.ndarray:
@@ -41,7 +41,7 @@ def describe_target(
     if holds == "date":
         raise LupiError(f"The target {name!r} holds dates. Turn it into a number, such as days.")
     if positive and kind not in (None, "binary"):
-        raise LupiError(f"--positive makes a binary target, so it cannot go with kind {kind!r}.")
+        raise LupiError(f"positive= makes a binary target, so it cannot go with kind {kind!r}.")
     numeric = kind in ("number", "count") or (holds == "number" and not categorical)
     # Numbers are read even as labels, so that a stray word is an error and not a class.
     values, mark = read_numbers(table, name) if numeric else (None, None)
@@ -77,7 +77,7 @@ def encode_target(table: Table, target: TargetColumn) -> np.ndarray:
             return (values - target.center) / target.scale
         if not _are_counts(values):
             problem = f"{table.title} has negative or fractional values of {name!r}"
-            raise LupiError(f"{problem}, so it is not a count. Use --kind number.")
+            raise LupiError(f"{problem}, so it is not a count. Use kind='number'.")
         return values.astype(np.int64)
     labels = read_labels(table, name)
     if target.positive:
@@ -124,13 +124,13 @@ def _classes(name: str, labels: np.ndarray, kind: str | None, hint: str) -> Targ
     if kind == "binary":
         raise LupiError(
             f"The target {name!r} has {len(levels)} values ({listing(levels)}), not two. "
-            "List those that count as 1 with --positive."
+            "List those that count as 1 with positive=."
         )
     if len(levels) > min(MAX_CLASSES, len(labels) / 2):
         raise LupiError(
             f"The target {name!r} has {len(levels)} classes in {len(labels)} rows "
             f"({listing(levels)}). The limit is {MAX_CLASSES}, with two rows each on average. "
-            "Merge some, or make it binary with --positive."
+            "Merge some, or make it binary with positive=."
         )
     reason = f"{len(levels)} classes ({listing(levels)}){hint}"
     return TargetColumn(name, "classes", reason, levels=levels)
@@ -143,13 +143,13 @@ def _split(name: str, labels: np.ndarray, positive: Sequence[object]) -> TargetC
     absent = [label for label, code in zip(wanted, codes, strict=True) if code < 0]
     if len(absent) == len(wanted):
         raise LupiError(
-            f"--positive lists {listing(absent)}, which the target {name!r} never takes. "
+            f"positive= lists {listing(absent)}, which the target {name!r} never takes. "
             f"Its values are {listing(levels)}."
         )
     ones = tuple(level for code, level in enumerate(levels) if code in codes)
     if len(ones) == len(levels):
         raise LupiError(
-            f"--positive lists every value of {name!r}, which leaves a constant target. "
+            f"positive= lists every value of {name!r}, which leaves a constant target. "
             "List only those that count as 1."
         )
     reason = f"binary, positive when it is {listing(ones)}"

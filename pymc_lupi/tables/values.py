@@ -153,7 +153,7 @@ def _decimal_mark(table: Table, cells: pd.Series, usual: str | None) -> str | No
     if table.delimiter == "," or (sign == "." and table.delimiter != ";"):
         return "."
     problem = f"is ambiguous: {sign!r} could be the decimal mark or separate thousands."
-    remedy = "Say which is the decimal mark with --decimal (decimal= in Python)."
+    remedy = "Say which is the decimal mark with decimal=."
     raise _refusal(table, cells.name, row, f"{problem} {remedy}")
 
 
@@ -165,7 +165,7 @@ def _not_a_number(cell: object, mark: str) -> str:
     return (
         "is not a number, and this column is read as numbers. Write one in its place (for a "
         "limit of detection, half of it is usual), empty the cell if nothing is known, or name "
-        "the column in --categorical or --ignore."
+        "the column in categorical= or ignore=."
     )
 
 

@@ -41,7 +41,7 @@ def sheet_rows(
 
     chosen = max(sheets, key=score)
     others = [name for name in sheets if name != chosen and sheets[name]]
-    notes = (f"Read sheet {chosen}, not {listing(others)}; --sheet chooses another.",)
+    notes = (f"Read sheet {chosen}, not {listing(others)}; sheet= chooses another.",)
     rows = [Row(line, cells) for line, cells in enumerate(sheets[chosen], start=1)]
     return rows, notes if others else ()
 

@@ -46,7 +46,6 @@ def test_a_comparison_says_what_it_inferred(compared):
     }
     assert compared["table"]["left_out_columns"][0]["name"] == "Unnamed: 0"
     assert compared["certificates"]["method"] == "progressive"
-    assert "scaled" in compared["absent"]["certificates"]
 
 
 def test_the_written_models_give_the_same_answer(folder, compared):

@@ -47,7 +47,8 @@ class Tally:
                 gain = risks["never"] - risks[role]
                 self.slack[name, bound].append(gain - getattr(bounds, bound))
 
-    def worst(self):
+    def worst(self, count):
+        assert min(map(len, self.slack.values())) >= 0.9 * count
         rates = {key: np.mean(np.array(slack) < 0) for key, slack in self.slack.items()}
         for key, slack in self.slack.items():
             print(*key, f"fails {rates[key]:.3f} of {len(slack)}, slack {np.mean(slack):.3f}")
@@ -102,7 +103,7 @@ def table_rates(route, worlds, count=SETS):
         bounds, kept = table_certificates(world.table(kind, rng), kind, route, seed)
         fresh = world.table(kind, rng, FRESH)
         tally.add(route, bounds, snapshot_risks(kept, fresh, bounds.window, rng))
-    return tally.worst()
+    return tally.worst(count)
 
 
 @pytest.mark.parametrize(
@@ -176,6 +177,8 @@ def model_rates(count, worlds=WORLDS, kinds=("crps", "squared", "prior_split", "
     for seed, world, rng in data_sets(worlds, count):
         rows, fresh = world.draw(rng), world.draw(rng, FRESH)
         first = quickly(linear_pair(rows, 1.4, 1.0), random_seed=seed)
+        if first.certificates is None:  # Among many columns, one can look standardised.
+            continue
         # The wide world's errors have a variance near 35, and the others' below 3.
         options = {
             "squared": {"loss": lupi.losses.squared(20_000 if world.columns > world.rows else 40)},
@@ -192,7 +195,7 @@ def model_rates(count, worlds=WORLDS, kinds=("crps", "squared", "prior_split", "
                 mean = (fresh["x"] * weights).sum(axis=1)
                 risks["lupi"] = gibbs_risk(bounds, mean, 1.4, fresh["y"], rng)
             tally.add(kind, bounds, risks)
-    return tally.worst()
+    return tally.worst(count)
 
 
 @pytest.mark.usefixtures("without_gains")
@@ -218,16 +221,20 @@ def group_rates(count, worlds=GROUPED):
             pipeline.Options(),
         )
         learners = pipeline.learners_of(job.problem, job.plan.rows, job.options)
-        scorer = pipeline.Scorer(job.plan, *learners, None, 0, seed, Workers.inline())
+        scorer = pipeline.Scorer(
+            job.plan, *learners, job.problem.deployment, 0, seed, Workers.inline()
+        )
         # No snapshot reads the fits to all the rows, so none is made.
         bounds = job.certifier.run((None, None), (None, None), None, scorer, job.options)[0]
+        if bounds is None:
+            continue
         draws = draws_of(bounds.snapshots[0].trace)
         chosen = rng.integers(len(draws["tau"]), size=(2, FRESH))
         outcomes = (fresh["x"] * draws["w"][chosen]).sum(axis=2)
         outcomes += np.hypot(draws["tau"][chosen], 1.2) * rng.normal(size=chosen.shape)
         risk = crps_by_pairs(*outcomes, fresh["y"], bounds.window).mean()
         tally.add("groups", bounds, {"lupi": risk})
-    return tally.worst()
+    return tally.worst(count)
 
 
 def test_a_new_groups_bound_holds():

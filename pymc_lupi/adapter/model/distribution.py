@@ -5,11 +5,13 @@ from typing import Any
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.exceptions import UndefinedMomentException
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar.math import Sigmoid
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.adapter import internals
+from pymc_lupi.graphs.rebuilding import rebuild
 
 _CHEAP_QUANTILES = (pm.Normal, pm.StudentT, pm.LogNormal, pm.Laplace, pm.Logistic, pm.Cauchy)
 
@@ -61,8 +63,20 @@ def row_parameters(
     if (expected := _mean(variable)) is not None:
         parameters["mean"] = pt.broadcast_to(expected, shape)
     if outcome is not None:
-        parameters["logp"] = pm.logp(fresh_copy(variable), outcome, warn_rvs=False)
+        parameters["logp"] = _log_density(variable, outcome)
     return parameters
+
+
+def _log_density(variable: pt.TensorVariable, outcome: pt.TensorVariable) -> pt.TensorVariable:
+    """PyMC derives some densities on a copy of the graph, which would draw the parents afresh."""
+    inputs = ancestors([*variable.owner.inputs, outcome])
+    named = [
+        x for x in inputs if x.name and isinstance(x.owner and x.owner.op, internals.MeasurableOp)
+    ]
+    hidden = {each: each.type() for each in named}
+    law, value = rebuild([fresh_copy(variable), outcome], hidden)
+    density = pm.logp(law, value, warn_rvs=False)
+    return rebuild([density], {stand_in: each for each, stand_in in hidden.items()})[0]
 
 
 def fresh_copy(variable: pt.TensorVariable) -> pt.TensorVariable:

@@ -11,6 +11,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorConstant
 
 from pymc_lupi.adapter import internals
+from pymc_lupi.adapter.formulas.recognition import is_bambi
+from pymc_lupi.adapter.formulas.translation import translate
 from pymc_lupi.adapter.model.density import ModelTarget
 from pymc_lupi.adapter.model.families import family_of
 from pymc_lupi.adapter.model.graph import ModelGraph, own_graph
@@ -61,15 +63,17 @@ def building() -> Iterator[None]:
 
 
 def as_model(model: Any) -> pm.Model:
-    """The argument, if it is a PyMC model."""
+    """The argument if it is a PyMC model, or a Bambi model's translation."""
+    if is_bambi(model):
+        return translate(model)
     if isinstance(model, pm.Model) or hasattr(model, "rvs_to_values"):
         return model
     hint = "Pass the object that `with pm.Model() as model:` made."
-    if type(model).__module__.startswith("bambi"):
-        hint = "For a Bambi model, call model.build() and pass model.backend.model."
-    elif callable(model):
+    if callable(model):
         hint = "If this function builds the model, call it and pass the result."
-    raise LupiError(f"Expected a PyMC model, but got {type(model).__name__}. {hint}")
+    raise LupiError(
+        f"Expected a PyMC model or a Bambi model, but got {type(model).__name__}. {hint}"
+    )
 
 
 def check_structure(model: pm.Model, prior_potentials: Sequence[str]) -> None:
@@ -77,7 +81,7 @@ def check_structure(model: pm.Model, prior_potentials: Sequence[str]) -> None:
     potentials = [each.name for each in model.potentials]
     if unknown := [name for name in prior_potentials if name not in potentials]:
         raise LupiError(
-            f"prior_potentials names {unknown[0]!r}, which is not a Potential of this model. "
+            f"prior_potentials= names {unknown[0]!r}, which is not a Potential of this model. "
             f"Its Potentials are: {', '.join(potentials) or 'none'}."
         )
     if slashed := [name for name in (*model.named_vars, *model.dim_lengths) if "/" in name]:

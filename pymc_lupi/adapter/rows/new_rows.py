@@ -1,18 +1,23 @@
 """Turn a user's new rows into container values, and check them."""
 
-from collections.abc import Mapping, Sequence
+import logging
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pymc_lupi.adapter.rows.groups import NEW_GROUP, GroupIndex, by_row
 from pymc_lupi.adapter.rows.outcome import containers_read
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.errors import LupiError
-from pymc_lupi.inference.predictive import TERM
-from pymc_lupi.records.rows import RowSelection
+from pymc_lupi.inference.predictive import DRAW, TERM, UNCENSORED
+from pymc_lupi.records.rows import Arrays, RowSelection
+from pymc_lupi.records.table import listing
 
 _PAST_ANY_GROUP = 10**7
+
+_log = logging.getLogger(__name__)
 
 
 def read_rows(
@@ -21,8 +26,12 @@ def read_rows(
     needed: Sequence[str],
     optional: Sequence[str],
     what: str,
+    scored: Sequence[ModelPredictor],
 ) -> RowSelection:
-    """The named containers' values from a DataFrame or a dict. Nothing else in it is read."""
+    """The named containers' values from a DataFrame or a dict. Nothing else in it is read.
+
+    ``models`` hold the containers, and the ``scored`` among them will read the rows.
+    """
     if not isinstance(given, pd.DataFrame | Mapping):
         raise LupiError(
             f"{what} must be a DataFrame or a dict with the keys {list(needed)}, not "
@@ -32,8 +41,7 @@ def read_rows(
     for name in dict.fromkeys([*needed, *optional]):
         model = next(model for model in models if name in model.data)
         if (column := _find(given, model, name)) is not None:
-            rows[name] = _numbers(column, model.data[name], f"{name!r} in {what}")
-            _check_index(rows[name], model, name, f"{name!r} in {what}")
+            rows[name] = _read(column, model, scored, name, f"{name!r} in {what}")
         elif name in needed:
             missing.append(name)
     if missing:
@@ -41,12 +49,32 @@ def read_rows(
             f"{what} lacks {missing}; it has {list(given)}. Key it by the names of the pm.Data "
             f"containers and of the target: {list(needed)}."
         )
+    rows |= dict(_covariates(given, scored, rows, what))
     lengths = {name: len(array) for name, array in rows.items()} or {what: _length(given)}
     if len(set(lengths.values())) > 1:
         raise LupiError(f"The columns of {what} have different lengths: {lengths}.")
     if not (count := next(iter(lengths.values()))):
         raise LupiError(f"{what} has no rows.")
     return RowSelection(np.arange(count), rows)
+
+
+def _read(
+    column: Any, holder: ModelPredictor, scored: Sequence[ModelPredictor], name: str, where: str
+) -> np.ndarray:
+    indices = [index for model in scored for index in model.indices if index.name == name]
+    if indices:
+        return _group_codes(column, max(indices, key=lambda index: bool(index.obstacle)), where)
+    array = _numbers(column, holder.data[name], where, bound=name in censoring(holder))
+    for model in (each for each in scored if name in each.data):
+        _check_index(array, model, name, where)
+    return array
+
+
+def censoring(model: ModelPredictor) -> set[str]:
+    """The containers that only say where a censored target is cut off."""
+    if UNCENSORED + DRAW not in model.target.extras:
+        return set()
+    return set(model.reads([DRAW])) - set(model.reads([UNCENSORED + DRAW]))
 
 
 def _length(given: Any) -> int:
@@ -70,7 +98,7 @@ def _find(given: Any, model: ModelPredictor, name: str) -> Any:
     return None
 
 
-def _numbers(column: Any, training: np.ndarray, where: str) -> np.ndarray:
+def _numbers(column: Any, training: np.ndarray, where: str, *, bound: bool = False) -> np.ndarray:
     try:
         array = np.asarray(column.tolist() if isinstance(column, pd.Series) else column, float)
     except (TypeError, ValueError) as error:
@@ -80,8 +108,9 @@ def _numbers(column: Any, training: np.ndarray, where: str) -> np.ndarray:
     if array.ndim == 0 or (array.size and array.shape[1:] != training.shape[1:]):
         shape = ", ".join(["rows", *map(str, training.shape[1:])])
         raise LupiError(f"{where} has the shape {array.shape}, but the model needs ({shape}).")
-    if not np.isfinite(array).all():
-        row = np.argwhere(~np.isfinite(array))[0][0]
+    endless = training.dtype.kind == "f" and (bound or np.isinf(training).any())
+    if (unusable := np.isnan(array) if endless else ~np.isfinite(array)).any():
+        row = np.argwhere(unusable)[0][0]
         raise LupiError(
             f"{where} is missing or infinite in row {row}. Fill it in, or drop the row."
         )
@@ -93,8 +122,44 @@ def _numbers(column: Any, training: np.ndarray, where: str) -> np.ndarray:
     return array.astype(np.int64 if training.dtype.kind in "iu" else training.dtype)
 
 
+def _group_codes(column: Any, index: GroupIndex, where: str) -> np.ndarray:
+    """Codes as in training, or the coords' labels. Any other group is a new one."""
+    cells = pd.Series(np.ravel(column) if np.ndim(column) < 2 else list(column)).infer_objects()
+    if index.labels and cells.notna().all() and all(isinstance(cell, str) for cell in cells):
+        known = {str(label): code for code, label in enumerate(index.labels)}
+        if unseen := sorted(set(cells) - set(known)):
+            _log.warning("%s has new groups: %s.", where, listing(unseen))
+        column = [known.get(cell, NEW_GROUP) for cell in cells]
+    codes = _numbers(column, index.codes, where)
+    new = (codes < 0) | (codes >= index.count)
+    if new.any() and index.obstacle:
+        raise LupiError(
+            f"{where} has the new group {cells[new.argmax()]}, which cannot be drawn from a "
+            f"population, because {index.obstacle}."
+        )
+    return np.where(new, NEW_GROUP, codes)
+
+
+def _covariates(
+    given: Any, models: Sequence[ModelPredictor], rows: Arrays, what: str
+) -> Iterator[tuple[str, np.ndarray]]:
+    """What each row says of its group, where a model needs that for a new one."""
+    for model in models:
+        for index in model.indices:
+            if index.name not in rows or NEW_GROUP not in rows[index.name]:
+                continue
+            for name, axis in index.covariates.items():
+                if name not in given:
+                    raise LupiError(
+                        f"{what} has a new group in {index.name!r}, so it needs {name!r} too: for "
+                        "each row, the value of its group."
+                    )
+                training = np.moveaxis(model.data[name], axis, 0)
+                yield by_row(name), _numbers(given[name], training, f"{name!r} in {what}")
+
+
 def _check_index(array: np.ndarray, model: ModelPredictor, name: str, where: str) -> None:
-    """Refuse an unknown group. Pandas codes one as −1, which NumPy would read as the last."""
+    """Refuse an unknown entry. Pandas codes one as −1, which NumPy would read as the last."""
     training = model.data[name]
     if array.dtype.kind != "i" or not array.size or name == model.target.outcome:
         return
@@ -112,5 +177,5 @@ def _check_index(array: np.ndarray, model: ModelPredictor, name: str, where: str
     if negative or (high > training.max() and overruns(high)):
         raise LupiError(
             f"{where} is an index, and the model has no entry {low if negative else high}. Code "
-            "the groups as in training. A new group needs a place in the model before it is fitted."
+            "it as in training. It picks no effects that could be drawn for a new group."
         )

@@ -1,7 +1,7 @@
 """The variable that both models predict, and the tensors that describe its prediction."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph.traversal import ancestors
 
+from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.distribution import (
     fresh_copy,
@@ -20,7 +21,7 @@ from pymc_lupi.adapter.model.distribution import (
 from pymc_lupi.adapter.rows.risk import PREDICTION_SUFFIX, declared_risk, scored_prediction
 from pymc_lupi.errors import LupiError
 from pymc_lupi.graphs.rebuilding import as_tensor
-from pymc_lupi.inference.predictive import DRAW, RISK, SEPARATE
+from pymc_lupi.inference.predictive import DRAW, RANK, RISK, SEPARATE, UNCENSORED
 
 type LawOf = Callable[[pm.Model], tuple[Any, Any]]
 
@@ -43,12 +44,26 @@ class Outcome:
     scored: pt.TensorVariable | None = None
     """A Risk's prediction, if its losses are computed from it."""
     separate: pt.TensorVariable | None = None
+    extras: dict[str, pt.TensorVariable] = field(default_factory=dict)
+    """The outcome's rank, and what a censored target would be without its bounds."""
 
     @property
     def outputs(self) -> dict[str, pt.TensorVariable]:
         """Every tensor that can be read, by name."""
         others = {DRAW: self.draw, SEPARATE: self.separate, RISK: self.losses}
-        return self.parameters | {name: out for name, out in others.items() if out is not None}
+        present = {name: out for name, out in others.items() if out is not None}
+        return self.parameters | self.extras | present
+
+    def resized(self, compiled: CompiledModel, rows: int) -> "Outcome":
+        """The same for another number of rows. Raises if the graph has fixed that number."""
+        if (law := self.separate) is None:
+            return replace(self, rows=rows)
+        data = compiled.data | compiled.observed
+        shape = (rows, *(data[self.outcome].shape[1:] if self.outcome else ()))
+        batch = shape[: len(shape) - (law.owner.op.ndim_supp or 0)]
+        outcome = self.outcome and compiled.model[self.outcome]
+        law = internals.change_dist_size(law, batch)
+        return _distributed(self.name, law, outcome, shape, self.alias)
 
 
 def find_target(never: CompiledModel, always: CompiledModel, given: str | None) -> str:
@@ -108,16 +123,25 @@ def _distributed(
     rows, holder = shape[0] if shape else None, None if outcome is None else outcome.name
     if (law := plain_law(law, shape)) is None:
         return Outcome(name, rows, holder, alias, {}, None, None, categorical=False)
+    outcome, separate = None if outcome is None else as_tensor(outcome), fresh_copy(law)
+    extras = {}
+    if outcome is not None:
+        extras[RANK] = pt.stack([separate < outcome, separate <= outcome], axis=-1)
+    if isinstance(law.owner.op, internals.CensoredRV):
+        latent = law.owner.inputs[0]
+        outputs = row_parameters(latent, outcome, shape) | {DRAW: outcome_draw(latent, shape)}
+        extras |= {UNCENSORED + name: output for name, output in outputs.items()}
     return Outcome(
         name=name,
         rows=rows,
         outcome=holder,
         alias=alias,
-        parameters=row_parameters(law, None if outcome is None else as_tensor(outcome), shape),
+        parameters=row_parameters(law, outcome, shape),
         draw=outcome_draw(law, shape),
         losses=None,
         categorical=is_categorical(law),
-        separate=fresh_copy(law),
+        separate=separate,
+        extras=extras,
     )
 
 

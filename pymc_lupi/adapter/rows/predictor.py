@@ -1,12 +1,21 @@
 """Read a model's prediction of its target, for draws of its variables and a choice of rows."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
+from pymc_lupi.adapter.formulas.recognition import PASS_THE_MODEL, ROWS, is_backend
 from pymc_lupi.adapter.model.compiled import CompiledModel
+from pymc_lupi.adapter.rows.groups import (
+    NEW_GROUP,
+    GroupIndex,
+    by_row,
+    find_indices,
+    with_new_groups,
+)
 from pymc_lupi.adapter.rows.outcome import Outcome, containers_read, data_names, term_inputs
 from pymc_lupi.adapter.rows.schema import RowSchema
 from pymc_lupi.errors import LupiError
@@ -17,21 +26,26 @@ from pymc_lupi.records.rows import Arrays, RowSelection
 GIVEN = "given prediction"
 _CHUNK = 500_000
 """Draws times rows in one evaluation."""
+BLOCK_SIZES = (16, 64, 256, 1024)
+"""The numbers of rows that a model is shrunk to. Each has its own graph, so there are few."""
 
 
 @dataclass(frozen=True)
 class ModelPredictor:
     """A model that predicts with its own variables.
 
-    New rows are put in the training rows' places, a block at a time, so no shape ever changes and
-    a raw ``observed=`` array cannot fall out of line.
+    New rows are put in the training rows' places, a block at a time, so a raw ``observed=`` array
+    cannot fall out of line. For a few new rows, the model is first shrunk if its graph allows.
     """
 
     compiled: CompiledModel
     target: Outcome
     changes: Arrays = field(default_factory=dict)
     """Containers whose values differ from the compiled model's."""
-    functions: dict[tuple, Callable] = field(default_factory=dict, repr=False)
+    functions: dict[tuple, Any] = field(default_factory=dict, repr=False)
+    """What has been worked out from the graph, which other values of the data share."""
+    whole: "ModelPredictor | None" = field(default=None, repr=False)
+    """The model that this one was shrunk from."""
 
     @cached_property
     def data(self) -> Arrays:
@@ -51,7 +65,16 @@ class ModelPredictor:
     @cached_property
     def schema(self) -> RowSchema:
         """What has one entry for each row."""
-        return RowSchema.of(self.compiled, self.target.rows)
+        return self.whole.schema if self.whole else RowSchema.of(self.compiled, self.target.rows)
+
+    @property
+    def indices(self) -> list[GroupIndex]:
+        """What says which group each row is in, for each set of varying effects."""
+        if self.whole:
+            return self.whole.indices
+        if ("indices",) not in self.functions:
+            self.functions["indices",] = find_indices(self.compiled, self.target.name, self.probe())
+        return self.functions["indices",]
 
     @cached_property
     def row_data(self) -> Arrays:
@@ -61,6 +84,34 @@ class ModelPredictor:
     def with_data(self, changes: Arrays) -> "ModelPredictor":
         """The same model with other values in some containers."""
         return replace(self, changes=self.changes | changes) if changes else self
+
+    def shrunk(self, count: int) -> "ModelPredictor":
+        """The model with room for ``count`` rows and not many more, or else as it is."""
+        rows = next((size for size in BLOCK_SIZES if size >= count), self.size)
+        if 2 * rows > self.size or self.whole:
+            return self
+        if ("shrunk", rows) not in self.functions:
+            self.functions["shrunk", rows] = self._shrink(rows)
+        if (small := self.functions["shrunk", rows]) is None:
+            return self
+        return replace(small, changes=self.changes | small.changes)
+
+    def _shrink(self, rows: int) -> "ModelPredictor | None":
+        if (names := self.row_inputs([TERM])) is None:
+            return None
+        outputs, values = [TERM, *self.target.parameters], self.probe()
+        first, rng = {name: self.data[name][:rows] for name in names}, np.random.default_rng(0)
+        expected = self.evaluate(outputs, values, {}, rng, slice(rows))
+        if self.target.alias and self.target.name in first:
+            first[self.target.alias] = first[self.target.name]
+        try:
+            target = self.target.resized(self.compiled, rows)
+            small = ModelPredictor(self.compiled, target, first, whole=self)
+            found = small.evaluate(outputs, values, self.changes | first, rng)
+            same = all(np.allclose(found[n], expected[n], 1e-9, equal_nan=True) for n in outputs)
+        except Exception:  # A graph can hold its number of rows in many ways.
+            return None
+        return small if same else None
 
     def outcomes(self, selection: RowSelection) -> np.ndarray:
         """The target's values in those rows."""
@@ -91,9 +142,15 @@ class ModelPredictor:
         """See :class:`Predictive`."""
         if selection.new is None:
             return self.evaluate(names, values, {}, rng, selection.index)
-        rows = {name: array for name, array in selection.new.items() if name in self.row_data}
-        slots = take(rows, np.resize(selection.index, self.size))
-        return self.evaluate(names, values, slots, rng, slice(len(selection.index)))
+        count = len(selection.index)
+        model = self if GIVEN in values else self.shrunk(count)
+        rows = {name: array for name, array in selection.new.items() if self.takes(name)}
+        slots = take(rows, np.resize(selection.index, model.size))
+        return model.evaluate(names, values, slots, rng, slice(count))
+
+    def takes(self, name: str) -> bool:
+        """Whether new rows can bring an array of this name."""
+        return name in self.row_data or name in map(by_row, self.data)
 
     def evaluate(
         self,
@@ -109,6 +166,11 @@ class ModelPredictor:
         ``GIVEN`` the prediction that a Risk is to score.
         """
         data = self.changes | data
+        marked = {n for n in data if n in self.row_data and (data[n] == NEW_GROUP).any()}
+        if marked and (new := [index for index in self.indices if index.name in marked]):
+            found = with_new_groups(new, partial(self.evaluate, names), values, data, rng)
+            return {name: array[:, columns] for name, array in found.items()}
+        data = {name: array for name, array in data.items() if name in self.data}
         if self.target.alias and self.target.name in data:
             data[self.target.alias] = data[self.target.name]
         key = tuple(names), tuple(name for name in values if name in self.data), GIVEN in values
@@ -119,8 +181,8 @@ class ModelPredictor:
             self.functions[key] = self.compiled.function(tensors, key[1], given)
         parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for chunk in self.chunks(values):
-            for name, found in zip(names, self.functions[key](chunk, data, rng), strict=True):
-                parts[name].append((row_sums(found) if name == TERM else found)[:, columns])
+            for name, part in zip(names, self.functions[key](chunk, data, rng), strict=True):
+                parts[name].append((row_sums(part) if name == TERM else part)[:, columns])
         return {name: p[0] if len(p) == 1 else np.concatenate(p) for name, p in parts.items()}
 
     def chunks(self, values: Arrays) -> Iterator[Arrays]:
@@ -189,8 +251,15 @@ def row_sums(term: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(sums), -np.inf, sums) if np.isnan(sums).any() else sums
 
 
-def needs_containers(feature: str, model: str) -> LupiError:
+def needs_containers(feature: str, model: str, predictor: ModelPredictor) -> LupiError:
     """The error for a feature that must swap a model's data."""
+    if is_backend(predictor.compiled.model):
+        return LupiError(f"{feature} needs Bambi's formulas. {PASS_THE_MODEL}")
+    if ROWS in predictor.compiled.model.coords:
+        return LupiError(
+            f"{feature} needs each term of the {model} formula to be computed from its row alone, "
+            "which a term such as hsgp(...) is not."
+        )
     return LupiError(
         f"{feature} needs the {model} model to read its rows from pm.Data containers, but its "
         "data are baked in, or a row's prediction depends on other rows or on a latent variable of "

@@ -6,6 +6,7 @@ import numpy as np
 
 from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.compiled import CompiledModel
+from pymc_lupi.adapter.rows.other_rows import OTHER_ROW, match_entries
 from pymc_lupi.adapter.rows.outcome import term_inputs
 from pymc_lupi.adapter.rows.predictor import ModelPredictor, row_sums
 from pymc_lupi.adapter.rows.schema import baked_rows
@@ -21,6 +22,13 @@ class RowTerms:
     rows: dict[str, np.ndarray]
     tangled: tuple[str, ...]
     """The terms that hold rows' data but cannot be split by row."""
+    guessed: tuple[str, ...] = ()
+    """The terms whose features do not say for sure which entries are of other rows."""
+
+    @property
+    def with_other_rows(self) -> list[str]:
+        """The terms that have entries of rows with no target, which are never left out."""
+        return [name for name, rows in self.rows.items() if OTHER_ROW in rows]
 
     def log_likelihood(self, values: Arrays, changes: Arrays) -> np.ndarray:
         """All of each row's terms, as (draws, rows)."""
@@ -28,9 +36,10 @@ class RowTerms:
         parts = []
         for chunk in predictor.chunks(values):
             terms = predictor.compiled.pointwise(chunk, changes)
-            by_row = [
-                sum_by(r, row_sums(terms[name]), predictor.size) for name, r in self.rows.items()
-            ]
+            by_row = []
+            for name, rows in self.rows.items():
+                ours = rows != OTHER_ROW if OTHER_ROW in rows else slice(None)
+                by_row.append(sum_by(rows[ours], row_sums(terms[name])[:, ours], predictor.size))
             parts.append(np.sum(by_row, axis=0))
         return np.concatenate(parts)
 
@@ -42,22 +51,26 @@ class RowTerms:
         if train.all():
             return compiled
         return compiled.with_weights(
-            {name: train[r].astype(float) for name, r in self.rows.items()}
+            {name: np.where(r == OTHER_ROW, 1.0, train[r]) for name, r in self.rows.items()}
         )
 
 
 def split_by_row(predictor: ModelPredictor, privileged: tuple[str, ...]) -> RowTerms:
     """Match every term with the rows. A term that reads no row is left in, like a prior."""
     compiled, count = predictor.compiled, predictor.size
-    rows, tangled = {}, []
+    rows, tangled, guessed = {}, [], []
     for name in compiled.terms:
         if name in predictor.schema.terms:
             rows[name] = np.arange(count)
         elif (observed := _observed_rows(predictor, name)) is not None:
             rows[name] = observed
         elif name == predictor.target.name or name in privileged or _reads_rows(predictor, name):
-            tangled.append(name)
-    return RowTerms(predictor, rows, tuple(tangled))
+            if name in compiled.observed and (match := match_entries(predictor, name)):
+                rows[name] = match[0]
+                guessed += [] if match[1] else [name]
+            else:
+                tangled.append(name)
+    return RowTerms(predictor, rows, tuple(tangled), tuple(guessed))
 
 
 def _reads_rows(predictor: ModelPredictor, name: str) -> bool:

@@ -1,6 +1,6 @@
 """Equally weighted draws as a DataTree, with the user's names, dims and coords."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,11 +33,9 @@ def build_trace(
     """The trace, and a sentence on each part that was cut to fit in memory."""
     chosen = _by_chain(run, draws, chains, rng)
     values = compiled.to_values(run.positions[chosen.ravel()])
-    derived, warnings = _deterministics(compiled, values, chosen.size, rng)
+    derived, warnings = _deterministics(compiled, compiled.model.deterministics, values, {}, rng)
     posterior = _dataset(compiled.model, values | derived, (chains, draws))
-    for each in compiled.model.deterministics:
-        if each.name in derived and _reads_data(compiled, each):
-            posterior[each.name].attrs["private"] = 1
+    _mark_private(compiled, posterior)
     per_row = row_variables(compiled, values, derived)
     for name, variable in posterior.items():
         variable.attrs["per_row"] = int(name in per_row)
@@ -74,10 +72,21 @@ def build_trace(
     return xr.DataTree.from_dict(groups), warnings
 
 
-def posterior_dataset(compiled: CompiledModel, values: Values, chains: int) -> xr.Dataset:
-    """Draws of the model's variables, cut into chains."""
+def posterior_dataset(
+    compiled: CompiledModel, values: Values, chains: int, wanted: Sequence[Any], data: Values
+) -> xr.Dataset:
+    """Draws of the model's variables, cut into chains, and those Deterministics on ``data``."""
     count = len(next(iter(values.values()))) if values else chains
-    return _dataset(compiled.model, values, (chains, count // chains))
+    derived = _deterministics(compiled, wanted, values, data, np.random.default_rng(0))[0]
+    posterior = _dataset(compiled.model, {**values, **derived}, (chains, count // chains))
+    _mark_private(compiled, posterior)
+    return posterior
+
+
+def _mark_private(compiled: CompiledModel, posterior: xr.Dataset) -> None:
+    for each in compiled.model.deterministics:
+        if each.name in posterior and _reads_data(compiled, each):
+            posterior[each.name].attrs["private"] = 1
 
 
 def _by_chain(run: Run, draws: int, chains: int, rng: np.random.Generator) -> NDArray:
@@ -91,14 +100,18 @@ def _by_chain(run: Run, draws: int, chains: int, rng: np.random.Generator) -> ND
 
 
 def _deterministics(
-    compiled: CompiledModel, values: Values, count: int, rng: np.random.Generator
+    compiled: CompiledModel,
+    wanted: Sequence[Any],
+    values: Values,
+    data: Values,
+    rng: np.random.Generator,
 ) -> tuple[dict[str, NDArray], list[str]]:
-    wanted = compiled.model.deterministics
     if not wanted or not values:
         return {}, []
-    one = compiled.function(wanted)({name: x[:1] for name, x in values.items()}, rng=rng)
+    count = len(next(iter(values.values())))
+    one = compiled.function(wanted)({name: x[:1] for name, x in values.items()}, data, rng)
     small = [each for each, x in zip(wanted, one, strict=True) if x.size * count <= MOST_CELLS]
-    arrays = compiled.function(small)(values, rng=rng) if small else []
+    arrays = compiled.function(small)(values, data, rng) if small else []
     warnings = [
         f"To save memory, the trace leaves out {each.name!r}; pm.compute_deterministics gives it."
         for each in wanted

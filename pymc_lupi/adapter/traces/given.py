@@ -7,6 +7,8 @@ import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
+from pymc_lupi.adapter.formulas.recognition import PASS_THE_MODEL, is_backend
+from pymc_lupi.adapter.formulas.translation import design_of, free_draws
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.layout import Variable
 from pymc_lupi.errors import LupiError
@@ -18,8 +20,13 @@ _WAY_OUT = "Pass a trace of this model and these data, or none."
 
 def trace_positions(compiled: CompiledModel, trace: Any) -> NDArray:
     """Some of the trace's draws, evenly spaced, as positions."""
+    trace = trace if isinstance(trace, xr.DataTree | xr.Dataset) else getattr(trace, "trace", trace)
     posterior = _posterior(trace)
+    if design := design_of(compiled.model):
+        posterior = free_draws(compiled.model, design, posterior)
     if missing := [each.name for each in compiled.variables if each.name not in posterior]:
+        if is_backend(compiled.model) and missing[0].endswith("_offset"):
+            raise LupiError(f"Bambi's fit leaves {missing[0]!r} out of its trace. {PASS_THE_MODEL}")
         raise LupiError(
             f"The trace is not of this model: it has no draws of {missing[0]!r}. {_WAY_OUT}"
         )

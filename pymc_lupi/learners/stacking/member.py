@@ -41,6 +41,13 @@ class Form:
             return respond(self.link, columns @ self.weights.T)
         return respond(self.link, columns @ self.weights.T, _variance(columns, self.covariance))
 
+    def doubt(self, x: np.ndarray) -> np.ndarray | None:
+        """The standard deviation of each row's log odds, as (rows, outputs), if that is known."""
+        if self.covariance is None:
+            return None
+        sd = np.sqrt(_variance(design(x, self.trees), self.covariance))
+        return sd * np.sqrt(8 / np.pi) if self.link == "probit" else sd
+
     def levelled(self, columns: np.ndarray, means: np.ndarray) -> "Form":
         """A log or logit form, shifted so that each output has that mean over these rows."""
         scores, weights = columns @ self.weights.T, self.weights.copy()

@@ -90,6 +90,13 @@ class Noise:
             return at.mean + scale * special.stdtrit(self.degrees, _ENDS)
         return stats.nbinom.ppf(_ENDS, 1 / scale, 1 / (1 + scale * at.mean)).astype(int)
 
+    def rank(self, at: Located, y: np.ndarray) -> np.ndarray:
+        """(2, rows): the chance of less than each row's target, and of no more."""
+        scale = np.exp(self._log_scale(at))
+        if self.degrees:
+            return np.array([special.stdtr(self.degrees, (y - at.mean) / scale)] * 2)
+        return stats.nbinom.cdf([y - 1, y], 1 / scale, 1 / (1 + scale * at.mean))
+
     def law(self, at: Located) -> Mixture:
         """Each row's distribution."""
         scale = np.exp(self._log_scale(at))[:, None]

@@ -10,9 +10,12 @@ from dataclasses import dataclass, fields
 
 import numpy as np
 import xarray as xr
-from scipy.special import logit
+from scipy.special import expit, logit, ndtri
 
+from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.forecasts import Forecast
+from pymc_lupi.inference.measures import is_covered
+from pymc_lupi.inference.scores import Scores
 from pymc_lupi.learners.stacking.member import Form
 from pymc_lupi.learners.stacking.noise import Located, Noise
 from pymc_lupi.records.rows import Arrays
@@ -69,13 +72,14 @@ class Blend:
             return self.predict(parts, x)["p"]
         return self.noise.law(self._located(parts, x))
 
-    def score(self, parts: np.ndarray, x: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """(2, rows): the log score, and the squared error or whether the class was missed."""
+    def score(self, parts: np.ndarray, x: np.ndarray, y: np.ndarray) -> Scores:
+        """The log scores, with what the plain measures need."""
         if self.noise is None:
             p = self.predict(parts, x)["p"]
-            return np.array([np.log(p[np.arange(len(y)), y]), p.argmax(axis=1) != y])
+            return Scores(np.log(p[np.arange(len(y)), y]), p.argmax(axis=1) != y, probabilities=p)
         at = self._located(parts, x)
-        return np.array([self.noise.log_density(at, y), (y - at.mean) ** 2])
+        covered = is_covered(*self.noise.rank(at, y))
+        return Scores(self.noise.log_density(at, y), (y - at.mean) ** 2, covered=covered)
 
     def _located(self, parts: np.ndarray, x: np.ndarray) -> Located:
         mean, variances = self.shares @ parts[..., 0].clip(max=self.ceiling), parts[..., 2]
@@ -147,13 +151,32 @@ class Stack:
         found = [self.blend.predict(self._parts(x), x) for x in _blocks(rows["x"])]
         return {name: np.concatenate([block[name] for block in found]) for name in found[0]}
 
-    def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
-        return self.score(rows["x"], rows["y"])[0]
+    def by_member(self, x: np.ndarray) -> np.ndarray:
+        """(members, rows, outputs): the probabilities, or the mean alone."""
+        parts = self._parts(x)
+        return parts if self.blend.noise is None else parts[..., :1].clip(max=self.blend.ceiling)
 
-    def score(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
+        """In log odds, from the members that have a posterior and from how far all disagree."""
+        return np.concatenate([self._limits(x) for x in _blocks(rows["x"])], axis=1)
+
+    def _limits(self, x: np.ndarray) -> np.ndarray:
+        parts, shares = self._parts(x), self.blend.shares
+        known = {k: sd for k, form in enumerate(self.forms) if (sd := form.doubt(x)) is not None}
+        if not known:
+            raise LupiError("No member of this stack has a posterior, so there are no intervals.")
+        centre = logit(np.tensordot(shares, parts, axes=1))
+        own = np.average([*known.values()], axis=0, weights=shares[[*known]])
+        sd = np.sqrt(own**2 + np.tensordot(shares, (logit(parts) - centre) ** 2, axes=1))
+        return expit(centre + np.multiply.outer(ndtri([0.025, 0.975]), sd))
+
+    def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
+        return self.score(rows["x"], rows["y"]).values
+
+    def score(self, x: np.ndarray, y: np.ndarray) -> Scores:
         """See :meth:`Blend.score`."""
         blocks = zip(_blocks(x), _blocks(y), strict=True)
-        return np.hstack([self.blend.score(self._parts(x), x, y) for x, y in blocks])
+        return Scores.joined([self.blend.score(self._parts(x), x, y) for x, y in blocks])
 
     def _parts(self, x: np.ndarray) -> np.ndarray:
         return np.array([form(x) for form in self.forms])

@@ -1,0 +1,1 @@
+"""Bambi's models. Nothing here imports Bambi until it is handed one."""

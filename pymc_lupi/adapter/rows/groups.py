@@ -1,0 +1,238 @@
+"""The indices of a model's varying effects, and the effects of a group that it has not seen."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from pytensor.graph import Constant, Variable
+from pytensor.tensor.subtensor import AdvancedSubtensor
+from pytensor.xtensor.indexing import Index
+
+from pymc_lupi.adapter.model.compiled import CompiledModel
+from pymc_lupi.adapter.model.distribution import fresh_copy
+from pymc_lupi.adapter.rows.outcome import direct_inputs, term_inputs
+from pymc_lupi.inference.draws import take
+from pymc_lupi.inference.units import Units
+from pymc_lupi.records.rows import Arrays
+
+NEW_GROUP = -1
+_TRIED = 3
+"""How many groups are moved, to see whether a variable has one entry for each."""
+
+
+@dataclass(frozen=True, eq=False)
+class GroupIndex:
+    """One code for each row, which picks its group's entries of some variables."""
+
+    name: str | None
+    """The container; None if the codes are baked in."""
+    codes: np.ndarray
+    count: int
+    effects: dict[str, int]
+    """The free variables with an entry for each group, parents first, and that axis."""
+    covariates: dict[str, int]
+    """The containers with an entry for each group, and that axis."""
+    labels: tuple[Any, ...] | None
+    obstacle: str | None
+    """Why the model has no population from which a new group could come."""
+    _draws: dict[str, Callable] = field(repr=False)
+
+    def redrawn(self, values: Arrays, data: Arrays, rng: np.random.Generator) -> Arrays:
+        """The draws, with each group's effects drawn afresh given the other variables."""
+        values, data = dict(values), {name: data[name] for name in self.covariates if name in data}
+        for name in self.effects:
+            values[name] = self._draws[name](values, data, rng)
+        return values
+
+    def lies_within(self, units: Units) -> bool:
+        """Whether leaving out a unit leaves out whole groups."""
+        pairs = np.unique(np.column_stack([self.codes, units.labels]), axis=0)
+        return len(pairs) == len(np.unique(self.codes))
+
+
+def by_row(covariate: str) -> str:
+    """The key of a group's covariate, where new rows each bring their own group's."""
+    return f"{covariate} of each row's group"
+
+
+def find_indices(compiled: CompiledModel, target: str, probe: Arrays) -> list[GroupIndex]:
+    """The graph suggests each index, and moving one group's entries confirms it."""
+    found: list[GroupIndex] = []
+    for name, codes in _candidates(compiled, target):
+        if name is None and any(np.array_equal(codes, index.codes) for index in found):
+            continue
+        term = partial(_term, compiled, target)
+        axes = {
+            variable.name: (axis, length)
+            for variable in compiled.variables
+            for axis, length in enumerate(variable.shape)
+            if length > codes.max() and _follows(term, codes, probe, variable.name, axis)
+        }
+        if axes:
+            count = min(length for _, length in axes.values())
+            effects = {n: axis for n, (axis, length) in axes.items() if length == count}
+            index = _described(compiled, target, name, codes, count, effects, probe)
+            found.append(replace(index, obstacle=_obstacle(compiled, target, index, probe)))
+    return found
+
+
+def _candidates(compiled: CompiledModel, target: str) -> Iterator[tuple[str | None, np.ndarray]]:
+    model, data, rows = compiled.model, compiled.data, compiled.terms[target][:1]
+    nodes = [each.owner for each in term_inputs(model, target) if each.owner]
+    selections = [node for node in nodes if isinstance(node.op, AdvancedSubtensor | Index)]
+    for root in direct_inputs(model, [x for node in selections for x in node.inputs[1:]]):
+        name = root.name if root in model.data_vars else None
+        codes = data.get(name) if name else root.data if isinstance(root, Constant) else None
+        if isinstance(codes, np.ndarray) and rows and codes.shape == rows:
+            whole = codes.dtype.kind in "iuf" and np.array_equal(codes, np.round(codes))
+            if whole and 0 <= codes.min() < codes.max():
+                yield name, codes.astype(np.int64)
+
+
+def _term(compiled: CompiledModel, target: str, values: Arrays, data: Any = None) -> np.ndarray:
+    return compiled.pointwise(values, data)[target][0]
+
+
+def _follows(
+    function: Callable[[Arrays], np.ndarray], codes: np.ndarray, probe: Arrays, name: str, axis: int
+) -> bool:
+    """Whether a variable's entry j moves the function's entries that have code j, and no other."""
+    first, moved = take(probe, slice(1)), False
+    expected, present = function(first), np.unique(codes)
+    for group in present[np.unique(np.linspace(0, len(present) - 1, _TRIED).astype(int))]:
+        entry, changed = (slice(None),) * (axis + 1) + (group,), first[name].copy()
+        others = probe[name][entry]
+        changed[entry] = others[(others != others[0]).reshape(len(others), -1).any(axis=1).argmax()]
+        same = np.isclose(function(first | {name: changed}), expected, 1e-10, 0, equal_nan=True)
+        same = same.reshape(len(codes), -1).all(axis=1)
+        if not same[codes != group].all():
+            return False
+        moved |= not same.all()
+    return moved
+
+
+def _described(
+    compiled: CompiledModel,
+    target: str,
+    name: str | None,
+    codes: np.ndarray,
+    count: int,
+    effects: dict[str, int],
+    probe: Arrays,
+) -> GroupIndex:
+    """With the variables that reach the rows only through the effects' priors."""
+    model, draws = compiled.model, {}
+    for child in reversed(compiled.variables):
+        if child.name not in effects:
+            continue
+        draws[child.name] = draw = _population(compiled, child.name, count)
+
+        def drawn(values: Arrays, draw: Callable = draw, axis: int = effects[child.name]) -> Any:
+            return np.moveaxis(draw(values, None, np.random.default_rng(0))[0], axis, 0)
+
+        parents = term_inputs(model, child.name)
+        for parent in (v for v in compiled.variables if model[v.name] in parents):
+            for axis in np.flatnonzero(np.array(parent.shape) == count).tolist():
+                if _follows(drawn, np.arange(count), probe, parent.name, axis):
+                    effects.setdefault(parent.name, axis)
+    effects = {v.name: effects[v.name] for v in compiled.variables if v.name in effects}
+    read = {*term_inputs(model, target), *(x for each in effects for x in term_inputs(model, each))}
+    covariates = {
+        each: array.shape.index(count)
+        for each, array in compiled.data.items()
+        if model[each] in read and count in array.shape and array.shape[0] != len(codes)
+    }
+    dims = (model.named_vars_to_dims.get(each) for each in effects)
+    labels = (model.coords.get(d[a]) for d, a in zip(dims, effects.values(), strict=True) if d)
+    return GroupIndex(
+        name, codes, count, effects, covariates, next(filter(None, labels), None), None, draws
+    )
+
+
+def _population(compiled: CompiledModel, name: str, count: int) -> Callable:
+    variable = compiled.model[name]
+    # Effects that sum to zero are a sample less its mean, which a new group did not help to set.
+    widening = np.sqrt((count + 1) / (count - 1)) if _sums_to_zero(variable) else 1
+    function = compiled.function([fresh_copy(variable)])
+    return lambda *arguments: widening * function(*arguments)[0]
+
+
+def _sums_to_zero(variable: Variable) -> bool:
+    op = variable.owner.op
+    return isinstance(op, pm.ZeroSumNormal.rv_type) and op.ndim_supp == 1
+
+
+def _obstacle(compiled: CompiledModel, target: str, index: GroupIndex, probe: Arrays) -> str | None:
+    model = compiled.model
+    penalties = direct_inputs(model, [each for each in model.potentials if each.name != target])
+    for name, axis in index.effects.items():
+        variable = model[name]
+        joint = axis >= variable.ndim - (getattr(variable.owner.op, "ndim_supp", 0) or 0)
+        if variable in penalties or (
+            not _sums_to_zero(variable) and (joint or name in compiled.unnormalised)
+        ):
+            return f"the prior of {name!r} ties the groups to one another"
+        if _has_baked_groups(term_inputs(model, name), index.count):
+            return (
+                f"the prior of {name!r} reads an array with an entry for each group. Put that in "
+                "a pm.Data"
+            )
+    if index.name is None:
+        return None
+    first, data = take(probe, slice(1)), compiled.data
+    moved = {name: np.roll(first[name], 1, axis + 1) for name, axis in index.effects.items()}
+    renamed = {name: np.roll(data[name], 1, axis) for name, axis in index.covariates.items()}
+    renamed[index.name] = (index.codes + 1) % index.count
+    found = _term(compiled, target, first | moved, renamed)
+    if np.allclose(found, _term(compiled, target, first), 1e-8, 1e-9, equal_nan=True):
+        return None
+    return (
+        "a group's prediction depends on its place among the others. If an array has an entry for "
+        "each group, put it in a pm.Data"
+    )
+
+
+def _has_baked_groups(inputs: Sequence[Variable], count: int) -> bool:
+    arrays = [np.asarray(each.data) for each in inputs if isinstance(each, Constant)]
+    return any(
+        np.ptp(array * 1.0, axis=array.shape.index(count)).any()
+        for array in arrays
+        # The sizes of a variable's axes are a constant too.
+        if count in array.shape and not (array.dtype.kind == "i" and count in array)
+    )
+
+
+def with_new_groups(
+    indices: Sequence[GroupIndex],
+    evaluate: Callable[[Arrays, Arrays, np.random.Generator], Arrays],
+    values: Arrays,
+    data: Arrays,
+    rng: np.random.Generator,
+) -> Arrays:
+    """Evaluate the rows of each kind of new group in the first group's place, as (draws, rows).
+
+    Every kind gets the same random numbers, so that no row depends on the others.
+    """
+    new = {index: data[str(index.name)] == NEW_GROUP for index in indices}
+    keys = [np.column_stack([*new.values()])]
+    for index, mask in new.items():
+        brought = (data[by_row(name)].reshape(len(mask), -1) for name in index.covariates)
+        keys += [np.where(mask[:, None], array, 0) for array in brought]
+    _, firsts, kinds = np.unique(np.hstack(keys), axis=0, return_index=True, return_inverse=True)
+    placed = data | {str(index.name): data[str(index.name)].clip(min=0) for index in indices}
+    start, found = rng.bit_generator.state, dict[str, np.ndarray]()
+    for kind, row in enumerate(firsts):
+        rng.bit_generator.state = start
+        own, drawn, apart = dict(placed), values, np.random.default_rng(rng.integers(2**62))
+        rng.bit_generator.state = start
+        for index in (index for index in indices if new[index][row]):
+            for name, axis in index.covariates.items():
+                own[name] = np.stack([data[by_row(name)][row]] * index.count, axis)
+            drawn = index.redrawn(drawn, own, apart)
+        for name, array in evaluate(drawn, own, rng).items():
+            found.setdefault(name, array.copy())[:, kinds == kind] = array[:, kinds == kind]
+    rng.random()  # The next draws get other effects, even if the outputs drew nothing.
+    return found

@@ -1,0 +1,57 @@
+"""A comparison's left-out scores in ArviZ's form."""
+
+import math
+
+import numpy as np
+import xarray as xr
+from arviz_stats.utils import ELPDDataLOO
+from scipy.special import logsumexp
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.scores import Design, RowScores
+from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.fit import FitRecord
+from pymc_lupi.records.gain import LOG_SCORE
+
+
+def as_elpd(
+    record: ComparisonRecord, scores: RowScores | None, design: Design
+) -> dict[str, ELPDDataLOO]:
+    """There are no Pareto k, since any row with a high one was refitted."""
+    if scores is None:
+        raise LupiError(f"No row was scored. {record.absent.get('gain', '')}")
+    if design.method == "holdout" or design.metric != LOG_SCORE:
+        scored = "a holdout" if design.method == "holdout" else f"by the loss {design.metric}"
+        raise LupiError(
+            f"loo() gives log scores of left-out rows, and this comparison scored {scored}. Its "
+            "own scores are in row_scores."
+        )
+    models = {
+        "baseline": (scores.never, record.never),
+        "deployed": (scores.lupi, None),
+        "oracle": (scores.always, record.always),
+    }
+    draws = math.prod(record.never.trace["posterior"].sizes[dim] for dim in ("chain", "draw"))
+    found = {}
+    for name, (rows, fit) in models.items():
+        if rows is not None:
+            points = design.units.total(rows - math.log(design.scale))
+            found[name] = ELPDDataLOO(
+                elpd=float(points.sum()),
+                se=float(points.std() * math.sqrt(len(points))),
+                p=_fitted(fit, record.target) - float(rows.sum()) if fit else math.nan,
+                n_samples=draws,
+                n_data_points=len(points),
+                scale="log",
+                warning=not record.reliable,
+                good_k=0.7,
+                elpd_i=xr.DataArray(points, dims="group" if design.units.grouped else "row"),
+            )
+    return found
+
+
+def _fitted(fit: FitRecord, target: str) -> float:
+    """The log score of the training rows."""
+    terms = fit.trace["log_likelihood"][target].to_numpy()
+    terms = terms.reshape(terms.shape[0] * terms.shape[1], terms.shape[2], -1).sum(axis=2)
+    return float((logsumexp(terms, axis=0) - np.log(len(terms))).sum())

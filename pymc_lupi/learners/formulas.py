@@ -1,0 +1,185 @@
+"""A pair of Bambi models: its PI, its new rows, its placebo and its kernel, all by column."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pymc_lupi.adapter.formulas.design import Block, Design, copy_name
+from pymc_lupi.adapter.formulas.recognition import is_bambi
+from pymc_lupi.adapter.formulas.translation import design_of, translate
+from pymc_lupi.deployment.marginalization import Kernel, Marginalization
+from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.permutation import permute_arrays
+from pymc_lupi.learners.fitted import Fitted
+from pymc_lupi.learners.pair import Pair
+from pymc_lupi.records.rows import Arrays
+
+
+def with_formulas(pair: Pair) -> Pair:
+    """The pair with any Bambi model translated, and with what the two formulas imply."""
+    never, always = (translate(x) if is_bambi(x) else x for x in (pair.never, pair.always))
+    ours, theirs = _design(never), _design(always)
+    if isinstance(pair.encode, Formulas) or not (ours or theirs):
+        return pair
+    if any(isinstance(side, Fitted) and not side.live for side in (never, always)):
+        return replace(pair, never=never, always=always)
+    if not (ours and theirs):
+        raise LupiError(
+            "One model is Bambi's and the other is not, so nothing says which of their data are "
+            "the same. Write both in Bambi, or both in PyMC."
+        )
+    formulas, deploy = Formulas(ours, theirs), pair.deploy
+    named = (pair.privileged,) if isinstance(pair.privileged, str) else pair.privileged
+    if named is not None and set(named) != set(formulas.privileged):
+        raise LupiError(
+            f"privileged names {list(named)}, but the columns that only the always-PI formula "
+            f"reads are {list(formulas.privileged)}. Leave privileged out, or change a formula."
+        )
+    if isinstance(deploy, Marginalization):
+        deploy = replace(
+            deploy,
+            kernel=deploy.kernel and _ColumnKernel(formulas, deploy.kernel),
+            fit=deploy.fit and partial(_fit_by_columns, formulas, deploy.fit),
+        )
+    learned = ours.learned_term or theirs.learned_term
+    uncertified = learned and (
+        f"The term {learned} is fitted to these rows, so no certificate holds. Compute it from "
+        "numbers that were chosen beforehand."
+    )
+    return replace(
+        pair,
+        never=never,
+        always=always,
+        deploy=deploy,
+        privileged=tuple(block.name for block in formulas.privileged_blocks),
+        classes=pair.classes or ours.response.classes,
+        encode=formulas,
+        permute=pair.permute or (formulas.placebo if formulas.privileged else None),
+        uncertified=pair.uncertified or uncertified,
+    )
+
+
+def _design(side: Any) -> Design | None:
+    return design_of(side.live.compiled.model if isinstance(side, Fitted) and side.live else side)
+
+
+@dataclass(frozen=True, eq=False)
+class Formulas:
+    """A :attr:`Pair.encode` that takes rows as the frame had them."""
+
+    never: Design
+    always: Design
+
+    @property
+    def privileged(self) -> tuple[str, ...]:
+        """The columns that only the always-PI formula reads."""
+        return tuple(name for name in self.always.columns if name not in self.never.columns)
+
+    @property
+    def privileged_blocks(self) -> list[Block]:
+        """The containers that are computed from them."""
+        return [x for x in self.always.blocks.values() if not x.columns.isdisjoint(self.privileged)]
+
+    def __call__(self, rows: Any) -> Arrays:
+        """Rows to predict. No PI is read."""
+        frame = self._frame(rows, self.never.columns, "The new rows lack")
+        return self._encoded(frame, self.never.columns) | self.never.response.to_predict(frame)
+
+    def holdout(self, rows: Any) -> Arrays:
+        """Rows to score, with their PI if it is complete."""
+        response = self.never.response
+        outcomes = [name for name in self.never.frame if name in response.columns]
+        frame = self._frame(rows, [*self.never.columns, *outcomes], "The rows to score lack")
+        known = [name for name in self.privileged if name in frame and frame[name].notna().all()]
+        return self._encoded(frame, [*self.never.columns, *known]) | response.scored(frame)
+
+    def groups(self, containers: Arrays) -> Arrays:
+        """What ``groups=`` can name: any column, or a grouping such as ``site:ward``."""
+        indices = {
+            n.removesuffix("_index"): a for n, a in containers.items() if n.endswith("_index")
+        }
+        return indices | {name: cells.to_numpy() for name, cells in self.never.frame.items()}
+
+    def placebo(self, rng: np.random.Generator) -> Arrays:
+        """The PI's terms, computed again from its permuted columns."""
+        design = self.always
+        copies = {name: block.values for name, block in design.blocks.items()}
+        ordinary = [x.values for x in self.never.blocks.values() if x.name.endswith("data")]
+        privileged = {name: copies[name] for name in map(copy_name, self.privileged)}
+        permuted = permute_arrays(privileged, ordinary, self.never.groupings, rng)
+        return self.terms(design.restored(copies | permuted))
+
+    def terms(self, columns: Mapping[str, Any]) -> Arrays:
+        """The PI's containers, from ordinary and privileged columns."""
+        frame = pd.DataFrame(columns)
+        return {block.name: block.of(frame) for block in self.privileged_blocks}
+
+    def _encoded(self, frame: pd.DataFrame, columns: Iterable[str]) -> Arrays:
+        blocks, columns = self.always.blocks | self.never.blocks, set(columns)
+        found = {name: x.of(frame) for name, x in blocks.items() if x.columns <= columns}
+        for name, array in found.items():
+            if not np.isfinite(array).all():
+                raise LupiError(
+                    f"A term of {sorted(blocks[name].columns)} is not finite in row "
+                    f"{np.argwhere(~np.isfinite(array))[0][0]} of the new rows. Check that value."
+                )
+        return found
+
+    def _frame(self, rows: Any, needed: list[str], lack: str) -> pd.DataFrame:
+        try:
+            frame = pd.DataFrame(rows) if isinstance(rows, Mapping) else rows
+        except ValueError as error:
+            raise LupiError(f"The new rows do not make a table: {error}.") from None
+        if not isinstance(frame, pd.DataFrame) or not len(frame):
+            raise LupiError(f"New rows must be a DataFrame or a dict with rows of {needed}.")
+        if missing := [name for name in needed if name not in frame]:
+            raise LupiError(f"{lack} {missing}; they have {list(frame)}.")
+        for name in needed:
+            if (gaps := frame[name].isna().to_numpy()).any():
+                raise LupiError(
+                    f"{name!r} is missing in row {gaps.argmax()} of the new rows. Fill it in, or "
+                    "drop the row."
+                )
+        return frame.assign(**{
+            name: _as_levels(frame[name], levels)
+            for name, levels in self.always.levels.items()
+            if name in frame
+        })  # fmt: skip
+
+
+def _as_levels(cells: pd.Series, levels: pd.Index) -> list[Any]:
+    """A file gives the group 308 as a number, though it was "308" in training, or the reverse."""
+    known = {str(level): level for level in levels}
+    return [known.get(str(cell), cell) for cell in cells]
+
+
+@dataclass(frozen=True, eq=False)
+class _ColumnKernel:
+    """Shows the user's kernel the ordinary columns, and turns the PI that it draws into terms."""
+
+    formulas: Formulas
+    kernel: Kernel
+    reads_copies = True
+
+    def __call__(self, rows: Arrays, rng: np.random.Generator) -> Arrays:
+        formulas = self.formulas
+        columns = formulas.never.restored(rows)
+        try:
+            drawn = self.kernel(dict(columns), rng)
+        except KeyError as error:
+            raise LupiError(
+                f"The kernel asked for {error}, but its rows hold only {list(columns)}: the "
+                "columns of the never-PI formula."
+            ) from error
+        if not isinstance(drawn, Mapping) or set(formulas.privileged) - set(drawn):
+            raise LupiError(f"The kernel must return a dict of {list(formulas.privileged)}.")
+        return formulas.terms(columns | {name: drawn[name] for name in formulas.privileged})
+
+
+def _fit_by_columns(formulas: Formulas, fit: Any, rows: Arrays, train: np.ndarray) -> Any:
+    kernel = fit(formulas.never.restored(rows) | formulas.always.restored(rows), train)
+    return _ColumnKernel(formulas, kernel) if callable(kernel) else None

@@ -1,0 +1,194 @@
+"""The first page of a report, for a reader who is not a statistician."""
+
+from collections.abc import Callable
+from functools import partial
+
+from pymc_lupi.formats import MISSING, alike, count, listed, number, percent
+from pymc_lupi.plots.predictions import effects_by_model
+from pymc_lupi.records.comparison import ComparisonRecord
+from pymc_lupi.records.effects import NOT_SAVED, Effect
+from pymc_lupi.records.gain import Gain
+from pymc_lupi.records.performance import Performance
+from pymc_lupi.records.training import TrainingRecord
+from pymc_lupi.reporting.document import Fact, Section, TextTable
+from pymc_lupi.reporting.verdict import METHODS, log_gain_note
+
+type Record = ComparisonRecord | TrainingRecord
+
+MEASURES, EFFECTS = "How well it predicts", "What moves the prediction"
+_MOST_EFFECTS, _FEW_EVENTS = 20, 20
+_PLACES = partial(number, decimals=3)
+_ROWS: dict[str, tuple[str, Callable[[float], str], str]] = {
+    "auc": (
+        "AUC",
+        _PLACES,
+        "AUC is the chance that a row with the outcome is ranked above one without: 0.5 is "
+        "guessing, and 1 is perfect.",
+    ),
+    "brier": (
+        "Brier score",
+        number,
+        "The Brier score is the mean squared error of the probabilities: lower is better.",
+    ),
+    "log_score": (
+        "Log score",
+        _PLACES,
+        "The log score rewards giving a high probability to what happened: nearer 0 is better.",
+    ),
+    "error_rate": ("Error rate", percent, "The error rate is that of naming the likeliest class."),
+    "rmse": (
+        "RMSE",
+        partial(number, digits=4),
+        "RMSE is the size of a typical miss, in the target's units: lower is better.",
+    ),
+    "coverage": (
+        "Coverage",
+        percent,
+        "Coverage is the share of outcomes inside their 95% interval, which should be near 95%.",
+    ),
+}
+
+
+def data_facts(record: Record) -> tuple[Fact, ...]:
+    """What was predicted, from what, and on how many rows."""
+    table, trained = record.table, isinstance(record, TrainingRecord)
+    target, privileged = _names(record)
+    rows = count(record.n, "row") if record.n else "A single value"
+    if isinstance(record, TrainingRecord) and record.n_unlabelled:
+        rows += f" with the target, and {record.n_unlabelled:,} without"
+    facts = [Fact("Target", target), Fact("Rows", rows)]
+    labels, events = _classes(record), record.events
+    if len(events) == 2:
+        positive = " or ".join(table.target.positive) if table else ""
+        share = percent(events[1] / sum(events))
+        facts.append(Fact("Positive", f"{target} = {positive or labels[1]}"))
+        facts.append(Fact("Events", f"{events[1]:,} positive, which is {share}"))
+    elif events:
+        counts = [f"{label} ({n:,})" for label, n in zip(labels, events, strict=False)]
+        facts.append(Fact("Classes", listed(counts, most=20)))
+    features = [each.name for each in table.features] if table else _features(record)
+    if features:
+        facts.append(Fact("Features", f"{len(features):,}: {listed(features, most=20)}"))
+    hidden = listed(privileged, most=40) or "Built into the always-PI model"
+    facts.append(Fact("Privileged", f"{hidden}: known in training, but not when predicting"))
+    model = "recommended" if trained else "deployed"
+    models = (
+        f"The {model} model is trained with the privileged information, and the baseline without. "
+        "Neither needs it to predict."
+    )
+    scope = (
+        [Fact("Groups", record.scope)]
+        if isinstance(record, ComparisonRecord) and record.scope
+        else []
+    )
+    return (*facts, Fact("Models", models), *scope)
+
+
+def overview(record: Record) -> tuple[Section, ...]:
+    """The familiar measures, then the effects. An unreliable result has no first page."""
+    if not record.reliable:
+        return ()
+    return tuple(filter(None, (_measures(record), _effects(record))))
+
+
+def _names(record: Record) -> tuple[str, tuple[str, ...]]:
+    if isinstance(record, ComparisonRecord):
+        return record.users_names
+    return record.table.target.name, tuple(column.name for column in record.table.privileged)
+
+
+def _classes(record: Record) -> list[str]:
+    known = record.classes or (record.table and record.table.target.levels)
+    return [str(label) for label in known or range(len(record.events))]
+
+
+def _features(record: Record) -> list[str]:
+    """A matrix's columns, where the effects name them."""
+    names = list(record.features) if isinstance(record, ComparisonRecord) else []
+    moved = dict.fromkeys(each.feature for each in record.effects.get("baseline", NOT_SAVED).found)
+    whole = all(any(f == n or f.startswith(f"{n}=") for n in names) for f in moved)
+    return names if whole else list(moved)
+
+
+def _measures(record: Record) -> Section | None:
+    if (found := record.performance) is None:
+        return None
+    shipped = "Recommended" if isinstance(record, TrainingRecord) else "Deployed"
+    named = ((shipped, found.model), ("Baseline", found.baseline), ("Trivial", found.trivial))
+    models = {name: measures for name, measures in named if measures}
+    shown = [key for key in _ROWS if getattr(found.baseline, key) is not None]
+    rows = tuple(
+        (_ROWS[key][0], *(_ROWS[key][1](getattr(each, key)) for each in models.values()))
+        for key in shown
+    )
+    gain = record.gain or getattr(record, "oracle_gain", None)
+    how = f", {METHODS[gain.method]}" if gain else ""
+    trivial = "the classes' shares" if found.events else "the mean"
+    notes = (
+        f"Measured on {count(found.rows, 'row')}{how}. The trivial predictor ignores the features, "
+        f"and always gives {trivial}.",
+        " ".join(_ROWS[key][2] for key in shown),
+        *_rare(found),
+        *log_gain_note(found),
+    )
+    table = TextTable(("Measure", *models), rows)
+    return Section(MEASURES, answer=_answer(record, record.gain), table=table, notes=notes)
+
+
+def _answer(record: Record, gain: Gain | None) -> str:
+    model = "recommended" if isinstance(record, TrainingRecord) else "deployed"
+    if gain is None:
+        return f"The {model} model could not be scored on rows that it had not seen."
+    if gain.lower > 0:
+        outcome = "does better than the baseline, by more than chance would explain"
+        outcome += ", but so does a placebo" * bool(record.placebo and record.placebo.matches)
+    elif gain.upper < 0:
+        outcome = "does worse than the baseline, by more than chance would explain"
+    else:
+        outcome = "and the baseline differ by no more than chance could explain"
+    measure = "log score" if gain.metric == "log_score" else f"loss {gain.metric}"
+    return (
+        f"On rows that neither had seen, the {model} model {outcome}. That goes by the {measure}."
+    )
+
+
+def _rare(found: Performance) -> list[str]:
+    if len(found.events) != 2 or min(found.events) > 0.15 * found.rows:
+        return []
+    rare = min(found.events)
+    few = f" With {count(rare, 'such row')}, every measure is rough." * (rare < _FEW_EVENTS)
+    return [f"One class is rare, so the error rate says little.{few}"]
+
+
+def _effects(record: Record) -> Section | None:
+    if not (effects := effects_by_model(record)):
+        return None
+    models = list(dict.fromkeys(model for each in effects.values() for model in each))
+    rows = tuple(
+        (label, *_cells(each.get(models[0])), *(_cells(each.get(m))[0] for m in models[1:]))
+        for label, each in list(effects.items())[:_MOST_EFFECTS]
+    )
+    unit = _names(record)[0]
+    if record.effects["baseline"].log_odds:
+        unit = "the log odds of " + ("being positive" if len(record.events) == 2 else "each class")
+    answer = (
+        f"The average change in {unit}, as predicted, for one more unit of a feature, or for a "
+        "level against the commonest one."
+    )
+    notes = [
+        "These describe the predictor, and not what causes the outcome. The strongest is first."
+    ]
+    if record.effects["baseline"].log_odds:
+        notes.append("A change of 0.7 in log odds doubles the odds, and one of −0.7 halves them.")
+    if len(effects) > _MOST_EFFECTS:
+        notes.append(f"These are {_MOST_EFFECTS} of {len(effects):,}; effects() gives them all.")
+    header = ("Feature", models[0], "95% interval", *models[1:])
+    return Section(EFFECTS, answer=answer, table=TextTable(header, rows), notes=tuple(notes))
+
+
+def _cells(effect: Effect | None) -> tuple[str, str]:
+    if effect is None:
+        return MISSING, MISSING
+    values = [effect.effect, effect.lower, effect.upper]
+    value, lower, upper = alike(values, spread=10 * (effect.upper - effect.lower))
+    return value, f"{lower} to {upper}"

@@ -1,0 +1,61 @@
+"""Messages are written with Python's keywords. On the command line, they name the flags."""
+
+import re
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import fields, is_dataclass, replace
+from typing import Any
+
+_flags: ContextVar[Collection[str]] = ContextVar("flags", default=())
+# A call stays as it is: it is Python that the user writes in a file of models.
+_MENTION = re.compile(
+    r"""\w\([^()]*\)|(?<![\w.=-])(?P<name>[a-z_]+)=(?P<value>True|False|"[^"]*"|'[^']*'|(?![\w{\[(=-]))"""
+    r"|\b(?:use|with) (?P<dot>\.)(?P<model>baseline|certified)(?! in Python)"
+    r"|(?P<command>\blupi\.train\b(?!\())"
+)
+_RENAMED = {"random_seed": "seed", "executor": "scheduler"}
+
+
+@contextmanager
+def naming_flags(flags: Collection[str]) -> Iterator[None]:
+    """Within this, a keyword is written as whichever of these flags stands for it."""
+    token = _flags.set(flags)
+    try:
+        yield
+    finally:
+        _flags.reset(token)
+
+
+def worded[T](value: T) -> T:
+    """A sentence, or all those of a summary, for the interface that is in use."""
+    found: Any = value
+    if not _flags.get():
+        return value
+    if isinstance(value, str):
+        found = _MENTION.sub(_flag, value)
+    elif isinstance(value, tuple):
+        found = tuple(map(worded, value))
+    elif isinstance(value, list):
+        found = list(map(worded, value))
+    elif isinstance(value, dict):
+        found = {key: worded(each) for key, each in value.items()}
+    elif is_dataclass(found):
+        # A table's cells are the user's names and numbers.
+        names = [field.name for field in fields(found) if field.name != "table"]
+        found = replace(found, **{name: worded(getattr(found, name)) for name in names})  # type: ignore[type-var]
+    return found
+
+
+def _flag(match: re.Match[str]) -> str:
+    if match["command"]:
+        return "`pymc-lupi train`"
+    if match["dot"]:
+        return match[0].replace(".", "--use ")
+    name, value = match["name"] or "", match["value"]
+    flag = "--" + "no-" * (value == "False") + _RENAMED.get(name, name).replace("_", "-")
+    if flag not in _flags.get():
+        return match[0]
+    if value in ("", "True", "False"):
+        return flag
+    return f"{flag} {value[1:-1] if re.fullmatch(r'.[\w.:,-]+.', value) else value}"
