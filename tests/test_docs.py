@@ -80,7 +80,6 @@ def reader_s_folder(tmp_path, monkeypatch):
         sys.modules.pop(written.stem, None)
 
 
-@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")  # Bambi's own use of xarray.
 @pytest.mark.parametrize(("page", "blocks"), [run for page in PAGES for run in runs_of(page)])
 def test_the_page_s_code_runs(page, blocks):
     namespace = {"__name__": "__main__"}

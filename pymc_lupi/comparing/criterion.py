@@ -164,10 +164,10 @@ def check_suits(loss: Loss, classes: int, *, counted: bool) -> None:
 
 
 def _usual_range(values: np.ndarray) -> tuple[float, float]:
-    """Widened to two digits of its width, so that a shared result gives away no row's target."""
+    """Rounded outwards by up to 3%, so that a shared result gives away no row's target."""
     low, high = np.quantile(values, [0.01, 0.99]).tolist() if values.size else (0.0, 0.0)
     high = high if high > low else low + max(1.0, abs(low))
-    digits = 1 - math.floor(math.log10(high - low))
+    digits = 1 - math.floor(math.log10((high - low) / 3))
     ends = math.floor(low * 10.0**digits), math.ceil(high * 10.0**digits)
     return round(ends[0] / 10.0**digits, digits), round(ends[1] / 10.0**digits, digits)
 

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from scipy.special import logit
 
-from pymc_lupi.inference.draws import Draws
+from pymc_lupi.inference.draws import Draws, affordable
 from pymc_lupi.inference.measures import is_covered
 from pymc_lupi.inference.predictive import NOISE, RANK, RISK, TERM, Predictive
 from pymc_lupi.inference.scores import Scores
@@ -15,7 +15,6 @@ from pymc_lupi.records.rows import Arrays, RowSelection
 
 # When a few draws of the PI hold all of a row's likelihood, its log score can be a nat too low.
 _UNSTEADY = 0.5
-_RANK_DRAWS = 500
 
 
 @dataclass(frozen=True)
@@ -102,7 +101,7 @@ def _covered(
     weights: np.ndarray | None,
 ) -> np.ndarray:
     """From simulated outcomes, on a stream of their own, which leaves the gain's as it is."""
-    first = draws.head(_RANK_DRAWS)
+    first = draws.head(affordable(1e6, len(selection.index), 500, 2000))
     ranks = predictor.read([RANK], first.values, selection, rng.spawn(1)[0])[RANK]
     own = np.ones(ranks.shape[:2]) if weights is None else weights[: len(first)] + 1e-300
     chances = np.einsum("sr,sr...->r...", own / own.sum(axis=0), ranks)

@@ -138,8 +138,7 @@ class ModelForecaster:
         order = np.random.default_rng(seed).permutation(count_draws(self.values))
         # Where anything is drawn, each draw is used several times, which steadies the result.
         if DRAW in names[0] or model.indices or isinstance(self.deployment, KernelDeployment):
-            size = model.shrunk(min(model.size, BLOCK_SIZES[-1])).size
-            order = np.resize(order, affordable(8e7, size, 500, _OUTCOMES))
+            order = np.resize(order, affordable(8e7, self._smallest.size, 500, _OUTCOMES))
         values = take(counted(self.values, 1), order)
         try:
             parts = [
@@ -171,7 +170,13 @@ class ModelForecaster:
 
     @property
     def _block(self) -> int:
-        return min(self.deployment.model.size, BLOCK_SIZES[-1])
+        """A model that cannot shrink costs the same for any number of rows, so it gets many."""
+        size = self._smallest.size
+        return max(min(size, BLOCK_SIZES[-1]), size // 4)
+
+    @property
+    def _smallest(self) -> ModelPredictor:
+        return self.deployment.model.shrunk(BLOCK_SIZES[-1])
 
     def _blocks(self, rows: Arrays, needed: list[str], optional: list[str]) -> list[RowSelection]:
         known, scored = self.deployment.known, [self.deployment.model]

@@ -161,7 +161,8 @@ def _draws(trace: xr.DataTree, names: Collection[Any]) -> xr.DataTree:
     kept = {name: x.assign_attrs(per_row=0) for name, x in posterior.items() if name in names}
     shared = xr.DataTree.from_dict({"posterior": xr.Dataset(kept, attrs=posterior.attrs)})
     shared.attrs["shared"] = 1
-    withheld = listing(repr(name) for name in posterior.data_vars if name not in kept)
+    needed = [name for name, x in posterior.items() if not x.attrs.get("deterministic")]
+    withheld = listing(repr(name) for name in needed if name not in kept)
     if withheld := trace.attrs.get("withheld", withheld):
         shared.attrs["withheld"] = withheld
     return shared

@@ -86,7 +86,6 @@ FAMILIES = {
     "offset": ("hits", "age + offset(np.log(trials))", {"family": "poisson"}),
     "censored": ("censored(time, status)", "age", {"family": "exponential"}),
     "truncated": ("truncated(time, lb=0, ub=50)", "age", {}),
-    "weighted": ("weighted(y, trials)", "age", {}),
 }
 
 
@@ -104,7 +103,12 @@ def test_rows_that_are_encoded_again_have_the_density_that_bambi_built(case):
     selection = read_rows(rows, [own], own.row_inputs([TERM]), [], "rows", [own])
     found = own.read([TERM], values, selection, np.random.default_rng(0))[TERM]
     np.testing.assert_allclose(found, theirs[problem.target][:, 40:27:-1], rtol=1e-9)
-    assert own.shrunk(13).size == 16 or case == "weighted"
+    assert own.shrunk(13).size == 16 or case == "censored"
+
+
+def test_weights_that_bambi_hides_in_a_density_refuse_new_rows():
+    with pytest.raises(lupi.LupiError, match=r"bakes the rows into weighted"):
+        compare(**models("weighted(y, trials)", "age"), holdout=NEW)
 
 
 def test_the_formulas_give_the_pi(result):

@@ -38,11 +38,12 @@ def test_errors_are_in_the_units_of_the_target(result):
     assert plain.model == pytest.approx(np.sqrt((oracle**2).mean()), rel=0.01)
 
 
-def test_a_large_potential_is_no_gain_but_the_oracles_is_certified(result):
+def test_a_large_potential_is_no_gain(result):
     assert result.delta_z.value > 50
     assert result.verdict == "no_detectable_gain"
     assert abs(result.gain.value) < 0.01
-    assert result.certificates.gain_lower < 0 < result.certificates.oracle_gain_lower
+    assert result.certificates.gain_lower < 0
+    assert result.certificates.always_upper < result.certificates.never_upper
 
 
 def test_a_loaded_run_predicts_as_least_squares_does(result, tmp_path):
@@ -109,8 +110,8 @@ def test_fifty_classes_are_taken():
     ("draw", "kind", "advice"),
     [
         (lambda s, rng: np.exp(5 + s + rng.normal(size=200)), None, "logarithm"),
-        (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), None, "--kind number"),
-        (lambda s, rng: rng.negative_binomial(3, 3 / (3 + np.exp(6 + s))), None, "--kind count ("),
+        (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), None, "kind='number'"),
+        (lambda s, rng: rng.negative_binomial(3, 3 / (3 + np.exp(6 + s))), None, "kind='count'."),
         (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), "count", None),
         (lambda s, rng: rng.negative_binomial(2, 2 / (2 + np.exp(1 + s))), None, None),
         (lambda s, rng: rng.normal(170 + 5 * s, 5).round(), None, None),

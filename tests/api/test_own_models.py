@@ -80,7 +80,9 @@ def test_arviz_compares_the_scores_behind_the_gain(result):
         compare(never=result.never, always=result.always, holdout=NEW).loo()
 
 
-def test_a_loaded_fit_gives_what_needs_no_model(pair, result, tmp_path):
+def test_a_loaded_fit_gives_what_needs_no_model(tmp_path):
+    pair = linear_pair(linear_rows(0, rows=200))  # Enough that no row must be refitted.
+    result = compare(pair)
     result.never.save(tmp_path / "never.nc")
     loaded = lupi.load(tmp_path / "never.nc")
     found = compare(never=loaded, always=pair.always)

@@ -199,7 +199,7 @@ def test_learned_features_are_not_replaced_by_the_baseline_s(tmp_path):
         loaded.predict(rows, model=pair.never)
 
 
-def test_an_index_must_be_of_a_group_that_the_model_has():
+def test_only_an_index_has_groups():
     def build(privileged):
         with pm.Model() as model:
             mean = pm.Normal("a", shape=3)[pm.Data("group", np.arange(30) % 2)]
@@ -213,5 +213,5 @@ def test_an_index_must_be_of_a_group_that_the_model_has():
     found = baseline.predict({"group": [2, 2], "visits": [-10, 20]})
     np.testing.assert_allclose(found["mean"], [-1, 2], atol=0.15)
     for group in (3, -1):
-        with pytest.raises(lupi.LupiError, match=f"no entry {group}"):
-            baseline.predict({"group": [0, group], "visits": [1, 1]})
+        new = baseline.predict({"group": [0, group], "visits": [1, 1]}).iloc[1]
+        np.testing.assert_allclose(new, 0.1 + 1.96 * np.sqrt(2) * np.array([0, -1, 1]), atol=0.15)

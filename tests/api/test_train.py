@@ -293,7 +293,7 @@ def test_the_report_shows_the_members_and_the_curve(result, tmp_path):
 def test_compare_points_to_train():
     for rows, reason in ((ROWS, "600 of the rows"), (cases.finer(1, 60), "threshold of lab")):
         warnings = lupi.from_table(rows, target="y", privileged="lab").table.warnings
-        assert any(reason in warning and "pymc-lupi train" in warning for warning in warnings)
+        assert any(reason in warning and "lupi.train" in warning for warning in warnings)
 
 
 def test_screening_finds_the_surrogate_among_candidates():

@@ -166,9 +166,10 @@ def test_a_target_that_cannot_be_drawn_needs_a_loss():
     [
         ("mean", None, None),
         ("mean", lambda draws: {"effect": 1 * draws["effect"]}, None),
-        ("prior", None, "computed from 'uranium', which has each group's PI"),
-        ("prior", lambda draws: {"effect": 1 * draws["effect"]}, "has each group's PI"),
-        ("baked prior", None, "computed from an array"),
+        ("prior", None, None),
+        ("tied prior", None, "computed from 'uranium', which has each group's PI"),
+        ("tied prior", lambda draws: {"effect": 1 * draws["effect"]}, "has each group's PI"),
+        ("baked, tied prior", None, "computed from an array"),
         ("observed", None, "'survey' seems to hold data of each group"),
     ],
 )
@@ -182,7 +183,10 @@ def test_a_group_that_is_left_out_takes_its_pi_with_it(where, deploy, reason):
                 shift = pm.Normal("v") * (
                     uranium if "baked" in where else pm.Data("uranium", uranium)
                 )
-            effect = pm.Normal("effect", shift if "prior" in where else 0, shape=20)
+            if "tied" in where:  # Then the baseline cannot draw a group's effect afresh.
+                effect = pm.MvNormal("effect", shift, np.eye(20) + 0.5)
+            else:
+                effect = pm.Normal("effect", shift if "prior" in where else 0, shape=20)
             if where == "observed":
                 pm.Normal("survey", effect, observed=ROWS["y"][:20] / 2)
             mean = effect if "prior" in where else effect + shift
@@ -206,7 +210,7 @@ def test_an_unreliable_baseline_certifies_no_gain(result):
     ("arguments", "message"),
     [
         ({"prior_split": 1}, "below 1"),
-        ({"prior_split": 0.5, "groups": np.arange(100) // 5}, "Leave prior_split out"),
+        ({"prior_split": 0.5, "groups": np.arange(100) // 5}, "Leave prior_split= out"),
         ({"loss": "crps", "posterior": "gibbs"}, "for certificates alone"),
         ({"loss": lupi.losses.unbounded(lambda p, y: p["nu"], 3)}, "needs the parameter 'nu'"),
     ],

@@ -67,8 +67,8 @@ def prose(path):
 
 
 def test_the_parts_come_in_the_reader_s_order(reports):
-    parts = ["Deploy the model", "Target", "Privileged</dt>", "<h2>Gain", "<h2>Potential"]
-    parts += ["<h2>Transfer", "<h2>Certificates", "The rows are independent.", "<h2>Warnings"]
+    parts = ["Deploy the model", "Target", "Privileged</dt>", "<h2>Warnings", "<details"]
+    parts += ["<h2>Gain", "<h2>Potential", "<h2>Transfer", "<h2>Certificates", "are independent."]
     parts += ["az.summary", "4242", "pymc 6.5.0"]
     places = [prose(reports["comparison"]).index(part) for part in parts]
     assert places == sorted(places)
@@ -151,13 +151,13 @@ def test_a_phone_draws_every_figure_offline_and_without_errors(name, figures, re
         page.on("console", lambda message: complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error.message))
         page.goto(address)
+        page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
         assert page.locator("figure").count() == figures
         for figure in page.locator("figure").all():
             assert len(figure.locator("figcaption").inner_text()) > 80
             assert figure.locator("img").evaluate("image => image.naturalWidth") > 0
             pixels = np.array(Image.open(io.BytesIO(figure.locator("img").screenshot())))
             assert (pixels < 200).mean() > 0.01
-        page.evaluate("document.querySelectorAll('details').forEach(part => part.open = true)")
         assert page.evaluate("document.documentElement.scrollWidth") <= 360
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert complaints == []

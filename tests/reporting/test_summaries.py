@@ -56,8 +56,8 @@ def test_a_matching_placebo_overrules_the_gain_and_says_why():
 
 
 def test_the_placebo_is_suggested_only_until_it_has_run():
-    assert "--placebo" in words(records.comparison())
-    assert "--placebo" not in words(records.checked_comparison())
+    assert "placebo=True" in words(records.comparison())
+    assert "placebo=True" not in words(records.checked_comparison())
 
 
 def test_an_unreliable_result_gives_its_reasons_first_and_concludes_nothing():

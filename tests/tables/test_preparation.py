@@ -92,7 +92,7 @@ def test_useless_columns_are_left_out_with_the_reason():
     assert [column.name for column in record.features] == ["age"]
     reasons = {left.name: left.reason for left in record.left_out_columns}
     assert all(reason in reasons[name] for name, (_, reason) in extra.items())
-    assert "--groups patient_id" in record.warnings[0]
+    assert "groups='patient_id'" in record.warnings[0]
     assert prepared({"number": np.arange(N)}, features="number").x.shape == (N, 1)
 
 
@@ -209,13 +209,13 @@ def test_candidates_may_be_groups():
         ({}, {"privileged": "labb"}, "no column 'labb'. Did you mean 'lab'"),
         ({}, {"privileged": ["lab", "Y"]}, "'y' has two roles"),
         ({}, {"features": ["age", "lab"]}, "'lab' has two roles"),
-        ({}, {"privileged": []}, "--privileged"),
+        ({}, {"privileged": []}, "privileged="),
         ({"y": [0.1] * N}, {}, "'y' is constant"),
         ({"y": [1, 2, 3] + [None] * (N - 3)}, {}, "too few rows: 3"),
         ({"y": [f"c{i}" for i in range(N)]}, {}, "200 classes"),
         ({"lab": [1] * N}, {}, "No privileged column.*'lab': it is constant"),
         ({}, {"kind": "count"}, "not a count"),
-        ({}, {"kind": "binary"}, "--positive"),
+        ({}, {"kind": "binary"}, "positive="),
         ({}, {"kind": "ordinal"}, "kind must be one of"),
         ({"y": Y > 0}, {"positive": ["maybe"]}, "maybe.*never takes"),
         ({"y": Y > 0}, {"positive": [True, False]}, "constant target"),

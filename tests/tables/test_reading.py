@@ -283,7 +283,7 @@ def test_short_labels_survive_each_encoding(tmp_path, encoding, label):
 def test_another_encoding_can_be_named(tmp_path):
     (tmp_path / "t.csv").write_bytes("город,b\nОмск,1\n".encode("cp1251"))
     assert read_table(tmp_path / "t.csv", encoding="cp1251").frame["город"].tolist() == ["Омск"]
-    assert "--encoding" in read_table(tmp_path / "t.csv").notes[0]
+    assert "encoding=" in read_table(tmp_path / "t.csv").notes[0]
     for wrong in ("utf-8", "klingon"):
         with pytest.raises(LupiError, match=f"cannot be read as {wrong}"):
             read_table(tmp_path / "t.csv", encoding=wrong)
@@ -333,7 +333,7 @@ def test_a_table_of_words_keeps_its_first_row(tmp_path):
         (b'a,b\n1,x\n2,"y\n3,z\n4,w\n', "line 3: a quote is never closed"),
         (b'a,b,c\n1,x,5\n2,",6\n3,y,7\n4,",8\n', "line 3: .*ditto mark"),
         (b'a,b\n1,x\n2,"\n3,"\n4,y\n', "line 3: .*ditto mark"),
-        (b"1,2,3\n4,5,6\n7,8,9\n", "no header.*3 columns.*--names"),
+        (b"1,2,3\n4,5,6\n7,8,9\n", "no header.*3 columns.*names="),
         ((",".join(f"c{i}" for i in range(5001)) + "\n").encode() * 2, "limit is 5,000"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

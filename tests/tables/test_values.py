@@ -66,7 +66,7 @@ def test_the_file_settles_an_ambiguous_number(tmp_path, content, decimal, values
 @pytest.mark.parametrize(
     ("cells", "cause"),
     [
-        (["980", "1.234"], "'1.234' is ambiguous.*--decimal"),
+        (["980", "1.234"], "'1.234' is ambiguous.*decimal="),
         (["1.5", "2,5", "3.5"], "'2,5' does not use the column's decimal mark"),
         (["5%", "15", "0.2"], "'15' has no % sign"),
         (["1", "inf"], "'inf' is infinite"),

@@ -1,4 +1,4 @@
-"""The left side of a Bambi formula: the outcome, and any trials, bounds or weights."""
+"""The left side of a Bambi formula: the outcome, and any trials or bounds."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -57,8 +57,6 @@ class Response:
         needed = self.training.keys() - {self.name}
         if not needed or self.term.is_censored:
             return {}
-        if self.term.is_weighted:
-            return dict.fromkeys(needed, np.ones(len(frame)))
         if self._has_trials:
             call = self.term.term.components[0]
             try:
@@ -99,8 +97,8 @@ class Response:
             others["upper"] = np.where(second == 1, outcome, np.inf)
         elif term.is_truncated or term.is_constrained:
             others = {"lower": second, "upper": data[:, 2]}
-        elif term.is_weighted or self._has_trials:
-            others = {"weights" if term.is_weighted else "trials": second}
-        else:
+        elif self._has_trials:
+            others = {"trials": second}
+        elif not term.is_weighted:
             outcome, others = data, {"trials": data.sum(axis=1)}
         return {self.name: outcome} | {f"{self.name}_{part}": x for part, x in others.items()}

@@ -61,9 +61,13 @@ class Outcome:
         data = compiled.data | compiled.observed
         shape = (rows, *(data[self.outcome].shape[1:] if self.outcome else ()))
         batch = shape[: len(shape) - (law.owner.op.ndim_supp or 0)]
-        outcome = self.outcome and compiled.model[self.outcome]
-        law = internals.change_dist_size(law, batch)
-        return _distributed(self.name, law, outcome, shape, self.alias)
+        # An observed variable has the training rows' shape, and the graph's input for it has none.
+        roots = compiled.target.programs.graph.observed
+        outcome = self.outcome and roots.get(self.outcome, compiled.model[self.outcome])
+        found = _distributed(
+            self.name, internals.change_dist_size(law, batch), outcome, shape, None
+        )
+        return replace(found, outcome=self.outcome, alias=self.alias)
 
 
 def find_target(never: CompiledModel, always: CompiledModel, given: str | None) -> str:

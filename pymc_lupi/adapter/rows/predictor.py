@@ -175,7 +175,9 @@ class ModelPredictor:
             data[self.target.alias] = data[self.target.name]
         key = tuple(names), tuple(name for name in values if name in self.data), GIVEN in values
         if key not in self.functions:
-            outputs = self.target.outputs | {TERM: self.target.name}
+            # The model's own term has the training rows' shape.
+            term = self.target.parameters.get("logp") if self.whole else None
+            outputs = self.target.outputs | {TERM: self.target.name if term is None else term}
             given = {GIVEN: self.target.scored} if GIVEN in values else {}
             tensors = [outputs[name] for name in names]
             self.functions[key] = self.compiled.function(tensors, key[1], given)
@@ -258,7 +260,7 @@ def needs_containers(feature: str, model: str, predictor: ModelPredictor) -> Lup
     if ROWS in predictor.compiled.model.coords:
         return LupiError(
             f"{feature} needs each term of the {model} formula to be computed from its row alone, "
-            "which a term such as hsgp(...) is not."
+            "and Bambi bakes the rows into weighted(...) and hsgp(...)."
         )
     return LupiError(
         f"{feature} needs the {model} model to read its rows from pm.Data containers, but its "

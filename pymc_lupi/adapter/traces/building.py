@@ -80,6 +80,8 @@ def posterior_dataset(
     derived = _deterministics(compiled, wanted, values, data, np.random.default_rng(0))[0]
     posterior = _dataset(compiled.model, {**values, **derived}, (chains, count // chains))
     _mark_private(compiled, posterior)
+    for name in derived:
+        posterior[name].attrs["deterministic"] = 1
     return posterior
 
 
