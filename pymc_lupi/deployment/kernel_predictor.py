@@ -172,16 +172,17 @@ class KernelPredictor:
         most = max(1, _STORED // (draws * width))
         for block in selection.blocks(max([1, *(n for n in BLOCK_SIZES if n <= most)])):
             model = self.predictor.shrunk(len(block.index))
-            by_row = [
-                self._draw(self._rows(block, copies)[0], copies, np.random.default_rng(seed))
-                for copies in np.repeat(block.index[:, None], draws, axis=1)
-            ]
-            pi = {name: np.stack([row[name] for row in by_row], axis=1) for name in self.privileged}
+            shown, by_row = self._rows(block, block.index)[0], []
+            own = [name for name in shown if name in self.ordinary_rows]
+            for at, row in enumerate(block.index):
+                copies = shown | {name: shown[name][at : at + 1].repeat(draws, 0) for name in own}
+                by_row.append(self._draw(copies, np.full(draws, row), np.random.default_rng(seed)))
+            pi = {n: np.array([row[n] for row in by_row]).swapaxes(0, 1) for n in self.privileged}
             places, rng = np.arange(model.size) % len(by_row), np.random.default_rng([seed, 1])
             inputs = self._rows(block, block.index[places])[1]
             found = []
             for chunk in model.chunks(values | pi):
-                chunk |= {name: chunk[name][:, places] for name in pi}
+                chunk |= {name: chunk[name].copy().take(places, axis=1) for name in pi}
                 found.append(model.evaluate(names, chunk, inputs, rng, slice(len(by_row))))
             parts.append({name: np.concatenate([part[name] for part in found]) for name in names})
         return {name: np.concatenate([part[name] for part in parts], axis=1) for name in names}

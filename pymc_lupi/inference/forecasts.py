@@ -14,6 +14,7 @@ from scipy.optimize.elementwise import find_root
 
 # NumPy draws no count whose rate is far past this.
 _LARGEST_RATE = 1e15
+_COLUMNS = 24
 
 
 @dataclass(frozen=True, eq=False)
@@ -118,6 +119,23 @@ def averaged(forecasts: Sequence[Forecast], weights: Sequence[float]) -> Forecas
         np.hstack([weight * each.weights for weight, each in zip(weights, mixtures, strict=True)]),
         mixtures[0].counted,
     )
+
+
+def central_interval(outcomes: np.ndarray) -> np.ndarray:
+    """The 2.5% and 97.5% quantiles of (draws, ...) outcomes, as outcomes themselves.
+
+    It is ``np.quantile`` by the inverted CDF. Selecting one rank at a time, in a few columns that
+    fit in the cache, is several times faster.
+    """
+    columns = outcomes.reshape(len(outcomes), -1)
+    ranks = np.quantile(np.arange(len(outcomes)), [0.025, 0.975], method="inverted_cdf")
+    ends = np.empty((2, columns.shape[1]), outcomes.dtype)
+    for start in range(0, columns.shape[1], _COLUMNS):
+        block = columns[:, start : start + _COLUMNS].copy().T.copy()
+        for end, rank in zip(ends, ranks, strict=True):
+            block.partition(rank, axis=1)
+            end[start : start + _COLUMNS] = block[:, rank]
+    return ends.reshape(2, *outcomes.shape[1:])
 
 
 def window_crps(

@@ -26,6 +26,7 @@ class Contrast:
     step: np.ndarray | float
     """How far apart they are, in the feature's own units."""
     spread: float
+    against: str | None = None
 
     def change(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
         """For one unit, from predictions as (..., rows, outputs). Probabilities go by log odds."""
@@ -37,7 +38,7 @@ class Contrast:
     def effects(self, value: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Iterator[Effect]:
         """One for each output."""
         for k, own in enumerate(zip(value.tolist(), lower.tolist(), upper.tolist(), strict=True)):
-            yield Effect(self.name, *own, self.spread, k if len(value) > 1 else None)
+            yield Effect(self.name, *own, self.spread, k if len(value) > 1 else None, self.against)
 
 
 def chosen_rows(rows: int, contrasts: int, budget: int) -> np.ndarray:
@@ -75,7 +76,8 @@ def table_contrasts(
         for code, level in enumerate(column.levels[1:], 1):
             commonest, own = (with_values(np.full(len(rows), each)) for each in (0, code))
             spread = float(x[:, start + code - 1].std())
-            yield Contrast(f"{column.name}={level}", commonest, own, 1.0, spread)
+            name, against = (f"{column.name}={each}" for each in (level, column.levels[0]))
+            yield Contrast(name, commonest, own, 1.0, spread, against)
         start += len(column.labels)
 
 

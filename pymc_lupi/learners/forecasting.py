@@ -18,6 +18,7 @@ from pymc_lupi.deployment.by_kernel import KernelDeployment
 from pymc_lupi.deployment.by_map import Shipped
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.draws import affordable, count_draws, counted, take
+from pymc_lupi.inference.forecasts import central_interval
 from pymc_lupi.inference.predictive import DRAW, TERM, UNCENSORED, Predictive
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.formulas import Formulas
@@ -195,16 +196,8 @@ class ModelForecaster:
         found = {name.removeprefix(UNCENSORED): array for name, array in found.items()}
         if DRAW not in found:
             return {"p": self._by_class(found["p"].mean(axis=0))}
-        # Selecting along the last axis is several times faster.
-        outcomes = np.moveaxis(found[DRAW], 0, -1).copy()
-        ends = np.quantile(
-            outcomes, [0.025, 0.975], -1, method="inverted_cdf", overwrite_input=True
-        )
-        return {
-            "mean": found.get("mean", found[DRAW]).mean(axis=0),
-            "lower": ends[0],
-            "upper": ends[1],
-        }
+        lower, upper = central_interval(found[DRAW])
+        return {"mean": found.get("mean", found[DRAW]).mean(axis=0), "lower": lower, "upper": upper}
 
     def _by_class(self, p: np.ndarray) -> np.ndarray:
         binary = self.target.categorical and "logit_p" in self.target.parameters

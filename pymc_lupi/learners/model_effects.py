@@ -119,7 +119,9 @@ def _of_container(
         for code in others if index.count <= _MOST_LEVELS else ():
             spread = float(np.sqrt(shares[code] * (1 - shares[code])))
             ends = with_values(commonest), with_values(code)
-            yield Contrast(f"{name}={labels[code]}", *ends, 1.0, spread)
+            yield Contrast(
+                f"{name}={labels[code]}", *ends, 1.0, spread, f"{name}={labels[commonest]}"
+            )
         return
     graph = model.compiled.model
     dims = list(graph.named_vars_to_dims.get(name) or ())
@@ -144,7 +146,8 @@ def _of_formulas(formulas: Formulas) -> Iterator[Contrast]:
             commonest, *others = design.levels[name]
             for level in others:
                 low, high = (formulas(chosen.assign(**{name: x})) for x in (commonest, level))
-                yield Contrast(f"{name}={level}", low, high, 1.0, float((cells == level).std()))
+                spread = float((cells == level).std())
+                yield Contrast(f"{name}={level}", low, high, 1.0, spread, f"{name}={commonest}")
         elif cells.nunique() > 1:
             ends = shifted(cells.to_numpy(), rows)
             low, high = (formulas(chosen.assign(**{name: x})) for x in ends)

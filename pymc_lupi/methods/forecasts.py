@@ -10,7 +10,7 @@ from scipy import special
 from scipy.optimize.elementwise import find_root
 
 from pymc_lupi.inference.draws import count_draws, take
-from pymc_lupi.inference.forecasts import Forecast, Mixture
+from pymc_lupi.inference.forecasts import Forecast, Mixture, central_interval
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TargetColumn
 from pymc_lupi.solvers import student
@@ -82,7 +82,7 @@ class DrawForecaster:
                     special.stdtrit(self.degrees, shares) if self.degrees else special.ndtri(shares)
                 )
                 outcomes = mean + np.sqrt(draws["sigma"] ** 2 + variance) * noise
-            ends = np.quantile(outcomes, [0.025, 0.975], axis=1, method="inverted_cdf")
+            ends = central_interval(outcomes.T)
             parts.append(np.column_stack([mean.mean(axis=1), *ends]))
         found = np.vstack(parts)
         if self.target.levels:

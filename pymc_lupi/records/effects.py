@@ -16,6 +16,8 @@ class Effect:
     """The feature's standard deviation, by which effects in different units are ranked."""
     outcome: int | None = None
     """The class whose log odds change, if there are more than two."""
+    against: str | None = None
+    """The commonest level, as ``column=level``."""
 
 
 @dataclass(frozen=True)

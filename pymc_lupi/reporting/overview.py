@@ -17,6 +17,7 @@ type Record = ComparisonRecord | TrainingRecord
 
 MEASURES, EFFECTS = "How well it predicts", "What moves the prediction"
 _MOST_EFFECTS, _FEW_EVENTS = 20, 20
+_METRICS = {"log_score": "log score", "zero_one": "error rate", "brier": "Brier score"}
 _PLACES = partial(number, decimals=3)
 _ROWS: dict[str, tuple[str, Callable[[float], str], str]] = {
     "auc": (
@@ -146,7 +147,7 @@ def _answer(record: Record, gain: Gain | None) -> str:
         outcome = "does worse than the baseline, by more than chance would explain"
     else:
         outcome = "and the baseline differ by no more than chance could explain"
-    measure = "log score" if gain.metric == "log_score" else f"loss {gain.metric}"
+    measure = _METRICS.get(gain.metric, f"loss {gain.metric}")
     return (
         f"On rows that neither had seen, the {model} model {outcome}. That goes by the {measure}."
     )
@@ -171,18 +172,21 @@ def _effects(record: Record) -> Section | None:
     unit = _names(record)[0]
     if record.effects["baseline"].log_odds:
         unit = "the log odds of " + ("being positive" if len(record.events) == 2 else "each class")
+    shown = [next(iter(each.values())) for each in effects.values()][:_MOST_EFFECTS]
+    against = list(dict.fromkeys(each.against for each in shown if each.against))
     answer = (
-        f"The average change in {unit}, as predicted, for one more unit of a feature, or for a "
-        "level against the commonest one."
+        f"The average change in {unit}, as the {models[0].lower()} model predicts it, for one more "
+        f"unit of a feature{', or for a level against the commonest one' * bool(against)}."
     )
     notes = [
         "These describe the predictor, and not what causes the outcome. The strongest is first."
     ]
+    notes += [f"The commonest levels: {listed(against, most=_MOST_EFFECTS)}."] * bool(against)
     if record.effects["baseline"].log_odds:
         notes.append("A change of 0.7 in log odds doubles the odds, and one of −0.7 halves them.")
     if len(effects) > _MOST_EFFECTS:
         notes.append(f"These are {_MOST_EFFECTS} of {len(effects):,}; effects() gives them all.")
-    header = ("Feature", models[0], "95% interval", *models[1:])
+    header = ("Feature", "Effect", "95% interval", *models[1:])
     return Section(EFFECTS, answer=answer, table=TextTable(header, rows), notes=tuple(notes))
 
 
@@ -190,5 +194,5 @@ def _cells(effect: Effect | None) -> tuple[str, str]:
     if effect is None:
         return MISSING, MISSING
     values = [effect.effect, effect.lower, effect.upper]
-    value, lower, upper = alike(values, spread=10 * (effect.upper - effect.lower))
+    value, lower, upper = alike(values, spread=4 * (effect.upper - effect.lower))
     return value, f"{lower} to {upper}"

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from pymc_lupi.inference.forecasts import Mixture, averaged, window_crps
+from pymc_lupi.inference.forecasts import Mixture, averaged, central_interval, window_crps
 
 LAWS = {
     "normal": (Mixture.even(np.array([[1.0]]), 2.0, np.inf, counted=False), stats.norm(1, 2)),
@@ -49,3 +49,10 @@ def test_the_crps_of_the_draws_own_distribution():
     # F is 0, then 1/2 from 1 to 3, and then 1.
     found = window_crps(np.array([[3.0], [1.0]]), np.array([2.0]), (0, 4), independent=False)
     assert found == pytest.approx(2 * 0.25 / 4)
+
+
+@pytest.mark.parametrize("shape", [(8000, 50), (41, 3, 2), (1, 2)])
+def test_the_central_interval_is_numpys(shape):
+    outcomes = np.random.default_rng(0).poisson(300, shape)
+    expected = np.quantile(outcomes, [0.025, 0.975], axis=0, method="inverted_cdf")
+    np.testing.assert_array_equal(central_interval(outcomes), expected, strict=True)

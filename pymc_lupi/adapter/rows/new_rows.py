@@ -41,7 +41,7 @@ def read_rows(
     for name in dict.fromkeys([*needed, *optional]):
         model = next(model for model in models if name in model.data)
         if (column := _find(given, model, name)) is not None:
-            rows[name] = _read(column, model, scored, name, f"{name!r} in {what}")
+            rows[name] = _read(column, model, scored, name, f"{name!r} in {what.lower()}")
         elif name in needed:
             missing.append(name)
     if missing:
@@ -52,7 +52,7 @@ def read_rows(
     rows |= dict(_covariates(given, scored, rows, what))
     lengths = {name: len(array) for name, array in rows.items()} or {what: _length(given)}
     if len(set(lengths.values())) > 1:
-        raise LupiError(f"The columns of {what} have different lengths: {lengths}.")
+        raise LupiError(f"The columns of {what.lower()} have different lengths: {lengths}.")
     if not (count := next(iter(lengths.values()))):
         raise LupiError(f"{what} has no rows.")
     return RowSelection(np.arange(count), rows)
@@ -155,7 +155,7 @@ def _covariates(
                         "each row, the value of its group."
                     )
                 training = np.moveaxis(model.data[name], axis, 0)
-                yield by_row(name), _numbers(given[name], training, f"{name!r} in {what}")
+                yield by_row(name), _numbers(given[name], training, f"{name!r} in {what.lower()}")
 
 
 def _check_index(array: np.ndarray, model: ModelPredictor, name: str, where: str) -> None:
