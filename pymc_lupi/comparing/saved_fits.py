@@ -127,9 +127,9 @@ def _target(never: FitRecord, always: FitRecord, given: str | None) -> str:
 
 
 def _terms(fit: FitRecord, target: str) -> np.ndarray | None:
-    """As (draws, rows). A shared file has none, and a Potential would not be left out."""
+    """As (draws, rows). None for a shared file, and if there is another term to leave out."""
     group = fit.trace.children.get("log_likelihood")
-    if group is None or group[target].ndim < 3:
+    if group is None or set(group.data_vars) != {target} or group[target].ndim < 3:
         return None
     terms = group[target].to_numpy()
     return terms.reshape(terms.shape[0] * terms.shape[1], terms.shape[2], -1).sum(axis=2)

@@ -1,6 +1,7 @@
 """A pair of Bambi models: its PI, its new rows, its placebo and its kernel, all by column."""
 
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -90,12 +91,15 @@ class Formulas:
         return self._encoded(frame, self.never.columns) | self.never.response.to_predict(frame)
 
     def holdout(self, rows: Any) -> Arrays:
-        """Rows to score, with their PI if it is complete."""
+        """Rows to score, with their PI if it can be read."""
         response = self.never.response
         outcomes = [name for name in self.never.frame if name in response.columns]
         frame = self._frame(rows, [*self.never.columns, *outcomes], "The rows to score lack")
+        found = self._encoded(frame, self.never.columns) | response.scored(frame)
         known = [name for name in self.privileged if name in frame and frame[name].notna().all()]
-        return self._encoded(frame, [*self.never.columns, *known]) | response.scored(frame)
+        with suppress(LupiError):  # Only the oracle needs it.
+            found |= self._encoded(frame, [*self.never.columns, *known])
+        return found
 
     def groups(self, containers: Arrays) -> Arrays:
         """What ``groups=`` can name: any column, or a grouping such as ``site:ward``."""

@@ -140,6 +140,7 @@ def test_a_holdout_is_a_frame(pair, result):
     np.testing.assert_allclose(held.row_scores.lupi, result.deployed.log_score(NEW), atol=0.1)
     assert held.oracle_gain is not None
     blind = compare(never=result.never, always=result.always, holdout=NEW.drop(columns="lab"))
+    result.deployed.log_score(NEW.assign(lab="not measured"))
     assert "needs lab too" in blind.absent["oracle_gain"]
 
 

@@ -25,7 +25,7 @@ from pymc_lupi.records.predictor import draws_of
 from pymc_lupi.tables.reading import read_table
 from pymc_lupi.tables.roles import assign_roles
 from tests.comparing.regressions import compare, linear_pair, posterior, with_pi
-from tests.comparing.worlds import GROUPED, WORLDS, World, crps_by_pairs, varying_intercepts
+from tests.comparing.worlds import GROUPED, WORLDS, crps_by_pairs, varying_intercepts
 
 pytestmark = pytest.mark.slow
 
@@ -207,7 +207,7 @@ def test_the_bounds_of_a_users_own_models_hold():
 def test_a_prior_that_saw_the_scored_rows_is_caught(monkeypatch):
     honest = pac_bayes.RiskAndKl.with_spread
     monkeypatch.setattr(pac_bayes.RiskAndKl, "with_spread", lambda losses, kl: honest(losses, 0.0))
-    assert model_rates(5, {"wide": World(120, 160, 1.0)}, ["prior_split"]) > 2 * EPSILON
+    assert model_rates(30, {"wide": WORLDS["wide"]}, ["prior_split"]) > 2 * EPSILON
 
 
 def group_rates(count, worlds=GROUPED):
