@@ -1,5 +1,7 @@
 """The first page of a report, for a reader who is not a statistician."""
 
+import re
+from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
@@ -69,7 +71,7 @@ def data_facts(record: Record) -> tuple[Fact, ...]:
         facts.append(Fact("Classes", listed(counts, most=20)))
     features = [each.name for each in table.features] if table else _features(record)
     if features:
-        facts.append(Fact("Features", f"{len(features):,}: {listed(features, most=20)}"))
+        facts.append(Fact("Features", f"{len(features):,}: {listed(_folded(features), most=20)}"))
     hidden = listed(privileged, most=40) or "Built into the always-PI model"
     facts.append(Fact("Privileged", f"{hidden}: known in training, but not when predicting"))
     model = "recommended" if trained else "deployed"
@@ -109,6 +111,12 @@ def _features(record: Record) -> list[str]:
     moved = dict.fromkeys(each.feature for each in record.effects.get("baseline", NOT_SAVED).found)
     whole = all(any(f == n or f.startswith(f"{n}=") for n in names) for f in moved)
     return names if whole else list(moved)
+
+
+def _folded(features: list[str]) -> list[str]:
+    """``x[0]``, ``x[1]``, ... as one entry."""
+    stems = Counter(re.sub(r"\[[\d, ]+\]$", "", name) for name in features)
+    return [f"{stem} ({n:,} columns)" if n > 1 else stem for stem, n in stems.items()]
 
 
 def _measures(record: Record) -> Section | None:
