@@ -20,6 +20,7 @@ def described(record: ComparisonRecord, problem: Problem, units: Units) -> Compa
     models: list[Use] = ["baseline", "deployed"] if problem.deployment else ["baseline"]
     forecasters = {m: ModelForecaster.live(PredictorRecord.of(record, m), problem) for m in models}
     features = [name for name in never.reads([TERM]) if name != never.target.outcome]
+    features += [name for index in never.indices for name in index.covariates]
     events = []
     if never.target.categorical and never.target.outcome and never.target.rows:
         events = np.bincount(

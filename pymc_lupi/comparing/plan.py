@@ -52,7 +52,7 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
         no_deployed = audit.learned_map or leaked_group_pi(problem, units)
     if not leave_out and no_gain is None:
         holdout, no_oracle = _holdout(problem, request.holdout)
-        grouped = groups is not None or bool(new_in(problem, holdout))
+        grouped = groups is not None or any(new_in(problem, holdout))
         holdout, doubts = _checked_holdout(problem, holdout, grouped=grouped)
         warnings += doubts
         method, independent = "holdout", not (doubts or audit.mixing_loss)

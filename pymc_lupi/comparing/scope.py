@@ -13,21 +13,22 @@ def left_out_whole(problem: Problem, units: Units) -> tuple[GroupIndex, ...]:
     return tuple(index for index in indices if index.lies_within(units) and not index.obstacle)
 
 
-def new_in(problem: Problem, holdout: RowSelection) -> dict[GroupIndex, int]:
-    """For each index that has any, how many rows of the holdout are of new groups."""
+def new_in(problem: Problem, holdout: RowSelection) -> list[int]:
+    """For each index that the holdout has, how many of its rows are of new groups."""
     rows = holdout.new or {}
-    counts = {
-        index: int((rows[index.name][holdout.index] == NEW_GROUP).sum())
-        for index in problem.never.predictor.indices
-        if index.name in rows
-    }
-    return {index: count for index, count in counts.items() if count}
+    names = {index.name for index in _indices(problem)}
+    return [int((a[holdout.index] == NEW_GROUP).sum()) for name, a in rows.items() if name in names]
+
+
+def _indices(problem: Problem) -> list[GroupIndex]:
+    return [*problem.never.predictor.indices, *problem.always.predictor.indices]
 
 
 def describe_scope(problem: Problem, units: Units, holdout: RowSelection | None) -> tuple[str, str]:
     """Sentences for the gain and the certificates together, and for the certificates alone."""
-    indices = [*problem.never.predictor.indices, *problem.always.predictor.indices]
-    named = {_name(problem, index): index for index in indices if index.count >= FEWEST_UNITS}
+    named = {
+        _name(problem, index): index for index in _indices(problem) if index.count >= FEWEST_UNITS
+    }
     if not named:
         return "", ""
     new = [name for name, index in named.items() if units.grouped and index.lies_within(units)]
@@ -42,12 +43,11 @@ def describe_scope(problem: Problem, units: Units, holdout: RowSelection | None)
     bounds = f"The certificates are for {rows}. {how}"
     if holdout is None:
         return f"The gain and any certificates are for {rows}. {how}", bounds
-    unseen = max(new_in(problem, holdout).values(), default=0)
-    share = "All" if unseen == len(holdout.index) else f"{unseen:,}" if unseen else "None"
-    return (
-        f"{share} of the holdout's rows, which give the gain, are of new groups. {bounds}",
-        bounds,
-    )
+    whose = ""
+    if counts := new_in(problem, holdout):
+        share = {0: "None", len(holdout.index): "All"}.get(max(counts), f"{max(counts):,}")
+        whose = f"{share} of the holdout's rows, which give the gain, are of new groups. "
+    return f"{whose}Any certificates are for {rows}. {how}", bounds
 
 
 def _name(problem: Problem, index: GroupIndex) -> str:

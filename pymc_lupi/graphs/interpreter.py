@@ -97,7 +97,8 @@ _UFUNCS: dict[type, Any] = {
     ps.Mul: lambda *factors: reduce(np.multiply, factors),
     ps.Cast: lambda x: x,
     ps.Identity: lambda x: x,
-    ps.Clip: lambda x, low, high: np.minimum(np.maximum(x, low), high),
+    # The lower end comes first, as in PyTensor: PyMC censors from below by clip(x, lower, x).
+    ps.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
     ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1].copy(),
     ps.Softplus: _softplus,
     ps.Log1mexp: _log1mexp,

@@ -82,11 +82,12 @@ class ModelForecaster:
 
     @property
     def expectation(self) -> str:
-        """The output that holds the probabilities or the mean, before any censoring."""
-        names = ["p"] if self.target.categorical else [UNCENSORED + "mean", "mean"]
+        """The output whose mean is the prediction of rows that bring no censoring bounds."""
+        prefix = UNCENSORED if self._lacks_bounds({}) else ""
+        names = ["p"] if self.target.categorical else [prefix + "mean", prefix + DRAW]
         if name := next((name for name in names if name in self.target.outputs), None):
             return name
-        raise LupiError(f"The distribution of {self.target.name!r} has no mean that PyMC knows.")
+        raise LupiError(f"{self.target.name!r} does not say what is predicted for each row.")
 
     def inputs(self, feature: str, *names: str) -> tuple[list[str], list[str]]:
         """The containers that rows must fill for those outputs, and those that they may."""

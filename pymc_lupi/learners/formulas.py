@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.adapter.formulas.design import Block, Design, copy_name
-from pymc_lupi.adapter.formulas.recognition import is_bambi
+from pymc_lupi.adapter.formulas.recognition import ROWS, is_bambi
 from pymc_lupi.adapter.formulas.translation import design_of, translate
+from pymc_lupi.adapter.rows.new_rows import log_new_groups
 from pymc_lupi.deployment.marginalization import Kernel, Marginalization
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.permutation import permute_arrays
@@ -125,6 +126,7 @@ class Formulas:
     def _encoded(self, frame: pd.DataFrame, columns: Iterable[str]) -> Arrays:
         blocks, columns = self.always.blocks | self.never.blocks, set(columns)
         found = {name: x.of(frame) for name, x in blocks.items() if x.columns <= columns}
+        found[ROWS] = np.zeros(len(frame))  # Their number, where a formula reads no column.
         for name, array in found.items():
             if not np.isfinite(array).all():
                 raise LupiError(
@@ -148,11 +150,16 @@ class Formulas:
                     f"{name!r} is missing in row {gaps.argmax()} of the new rows. Fill it in, or "
                     "drop the row."
                 )
-        return frame.assign(**{
+        frame = frame.assign(**{
             name: _as_levels(frame[name], levels)
             for name, levels in self.always.levels.items()
             if name in frame
         })  # fmt: skip
+        for name in self.never.factors & self.never.levels.keys():
+            log_new_groups(
+                f"{name!r} in the new rows", set(frame[name]) - set(self.never.levels[name])
+            )
+        return frame
 
 
 def _as_levels(cells: pd.Series, levels: pd.Index) -> list[Any]:

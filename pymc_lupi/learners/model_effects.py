@@ -36,7 +36,9 @@ _ENDS = [(1 - LEVEL) / 2, (1 + LEVEL) / 2]
 def model_effects(forecaster: ModelForecaster, units: Units, seed: int) -> Effects:
     """Never raises: a comparison must not be lost to rows that the user's code refuses."""
     try:
-        return Effects(tuple(_effects(forecaster, units, seed)), forecaster.target.categorical)
+        found, encode = tuple(_effects(forecaster, units, seed)), forecaster.pair.encode
+        trials = isinstance(encode, Formulas) and encode.never.response.has_trials
+        return Effects(found, forecaster.target.categorical, of_successes=trials)
     except LupiError as error:
         return Effects(reason=str(error))
     except Exception as error:
@@ -114,11 +116,14 @@ def _of_container(
         return chosen | {name: changed}
 
     if index := next((each for each in model.indices if each.name == name), None):
-        shares, labels = np.bincount(index.codes) / len(array), index.labels or range(index.count)
+        shares, labels = (
+            np.bincount(index.codes) / len(array),
+            index.labels or range(index.first, index.first + index.count),
+        )
         commonest, *others = np.argsort(-shares, kind="stable")[: np.count_nonzero(shares)]
         for code in others if index.count <= _MOST_LEVELS else ():
             spread = float(np.sqrt(shares[code] * (1 - shares[code])))
-            ends = with_values(commonest), with_values(code)
+            ends = with_values(commonest + index.first), with_values(code + index.first)
             yield Contrast(
                 f"{name}={labels[code]}", *ends, 1.0, spread, f"{name}={labels[commonest]}"
             )

@@ -27,6 +27,8 @@ class Effects:
     found: tuple[Effect, ...] = ()
     log_odds: bool = False
     reason: str | None = None
+    of_successes: bool = False
+    """Whether they are of a count, though Bambi names it as a proportion."""
 
 
 NOT_SAVED = Effects(reason="The file is from a version that did not work them out. Run it again.")

@@ -20,6 +20,10 @@ type Record = ComparisonRecord | TrainingRecord
 MEASURES, EFFECTS = "How well it predicts", "What moves the prediction"
 _MOST_EFFECTS, _FEW_EVENTS = 20, 20
 _METRICS = {"log_score": "log score", "zero_one": "error rate", "brier": "Brier score"}
+_LOW_AUC = (
+    "Leaving a row out moves its prediction away from its outcome, so a model that has learned "
+    "little gets an AUC below 0.5. Read that as guessing."
+)
 _PLACES = partial(number, decimals=3)
 _ROWS: dict[str, tuple[str, Callable[[float], str], str]] = {
     "auc": (
@@ -110,7 +114,10 @@ def _features(record: Record) -> list[str]:
     names = list(record.features) if isinstance(record, ComparisonRecord) else []
     moved = dict.fromkeys(each.feature for each in record.effects.get("baseline", NOT_SAVED).found)
     whole = all(any(f == n or f.startswith(f"{n}=") for n in names) for f in moved)
-    return names if whole else list(moved)
+    others = [n for n in names if not any(re.match(rf"{re.escape(n)}($|[=\[])", f) for f in moved)]
+    # Coords name a matrix's columns without the matrix, which then has no entry of its own.
+    labelled = any(not f.startswith(tuple(names)) for f in moved)
+    return names if whole else [*moved, *([] if labelled else others)]
 
 
 def _folded(features: list[str]) -> list[str]:
@@ -132,12 +139,15 @@ def _measures(record: Record) -> Section | None:
     )
     gain = record.gain or getattr(record, "oracle_gain", None)
     how = f", {METHODS[gain.method]}" if gain else ""
+    left_out = gain is not None and gain.method != "holdout"
+    low = left_out and any(x.auc is not None and x.auc < 0.47 for x in models.values())
     trivial = "the classes' shares" if found.events else "the mean"
     notes = (
         f"Measured on {count(found.rows, 'row')}{how}. The trivial predictor ignores the features, "
         f"and always gives {trivial}.",
         " ".join(_ROWS[key][2] for key in shown),
         *_rare(found),
+        *[_LOW_AUC] * low,
         *log_gain_note(found),
     )
     table = TextTable(("Measure", *models), rows)
@@ -177,7 +187,9 @@ def _effects(record: Record) -> Section | None:
         (label, *_cells(each.get(models[0])), *(_cells(each.get(m))[0] for m in models[1:]))
         for label, each in list(effects.items())[:_MOST_EFFECTS]
     )
-    unit = _names(record)[0]
+    unit = (
+        "the count of successes in " * record.effects["baseline"].of_successes + _names(record)[0]
+    )
     if record.effects["baseline"].log_odds:
         unit = "the log odds of " + ("being positive" if len(record.events) == 2 else "each class")
     shown = [next(iter(each.values())) for each in effects.values()][:_MOST_EFFECTS]

@@ -214,12 +214,13 @@ def test_a_built_model_warns_of_its_centring_and_says_what_to_pass(pair):
         found.predict(NEW)
 
 
-def test_a_new_site_has_the_populations_spread():
+def test_a_new_site_has_the_populations_spread(caplog):
     given = models("ill", "age + (1 | site)", family="bernoulli")
     found = compare(**given, tolerance=0.1)
     assert 'For new groups, pass groups="site".' in found.notes[-1]
     rows = pd.DataFrame({"age": 75.0, "site": ["p", "u", "elsewhere"]})
     p = found.predict(rows, intervals=True)
+    assert "new groups: elsewhere" in caplog.text
     # Bambi models the chance of the first level, which is "no".
     own = bambis_own(given["never"], found.lupi, rows[:2], "p")
     np.testing.assert_allclose(p["no"][:2], own.mean(["chain", "draw"]))
@@ -259,3 +260,17 @@ def test_the_command_line_takes_them(tmp_path, result):
     found = json.loads(ran.stdout)
     assert (found["privileged"], found["gain"]["method"]) == (["lab"], "holdout")
     assert found["delta_z"]["value"] == pytest.approx(result.delta_z.value, abs=0.1)
+
+
+def test_a_baseline_with_no_feature_against_groups_as_the_pi():
+    given, new = models(right="1", extra="(1 | site)"), NEW.assign(site="elsewhere")
+    found = compare(**given, holdout=new, prior_scales=[2], tolerance=0.2)
+    np.testing.assert_allclose(found.baseline.predict(NEW)["mean"], [FRAME["y"].mean()] * 12, 0.1)
+    assert found.notes[-1].startswith("All of the holdout's rows")
+    assert len(found.prior_sensitivity.delta_z) == 2
+
+
+def test_other_prior_widths_cost_what_occam_says(result):
+    found = compare(never=result.never, always=result.always, prior_scales=[2], tolerance=0.1)
+    narrow, wide = (each.value for each in found.prior_sensitivity.delta_z)
+    assert narrow - wide == pytest.approx(np.log(2), abs=0.25)  # The PI's one coefficient.

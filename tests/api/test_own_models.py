@@ -156,3 +156,20 @@ def test_a_few_new_rows_are_not_evaluated_at_the_size_of_the_training_rows(deplo
         design = np.column_stack([rows["x"], rows["x_star"]])
         exact = NEW["x"] @ posterior(design, rows["y"], 0.5)[0][:2]
         np.testing.assert_allclose(few["mean"], exact, atol=0.01)
+
+
+@pytest.mark.parametrize("side", ["lower", "upper"])
+def test_a_limit_of_detection_stays_in_the_predictions_and_the_effects(side):
+    cut = np.maximum if side == "lower" else np.minimum
+    with pm.Model() as model:
+        latent = pm.Normal.dist(pm.Data("x", ROWS["x"]) @ pm.Normal("w", shape=2), 1.1)
+        bounds = {"lower": None, "upper": None, side: 0}
+        pm.Censored("y", latent, **bounds, observed=cut(ROWS["y"], 0))
+    fit = lupi.evidence(model, random_seed=1, tolerance=0.1)
+    result = compare(never=fit, always=fit)
+    w = result.lupi["posterior"]["w"].to_numpy().reshape(-1, 2)
+    means, sign = w @ ROWS["x"].T, 1 if side == "lower" else -1
+    exact = means * stats.norm.cdf(sign * means / 1.1) + sign * 1.1 * stats.norm.pdf(means / 1.1)
+    np.testing.assert_allclose(result.predict(ROWS)["mean"], exact.mean(axis=0), atol=0.06)
+    slope = (w[:, :1] * stats.norm.cdf(sign * means / 1.1)).mean()
+    assert result.deployed.effects()["effect"]["x[0]"] == pytest.approx(slope, abs=0.03)

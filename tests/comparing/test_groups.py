@@ -210,3 +210,62 @@ def test_intervals_for_new_groups_cover():
         covered.append(np.mean((found["lower"] <= new["y"]) & (new["y"] <= found["upper"])))
     print(f"Coverage: {np.mean(covered):.3f}")
     assert 0.92 <= np.mean(covered) <= 0.98
+
+
+def fitted(built):
+    fit = lupi.evidence(built, random_seed=1, tolerance=0.2)
+    return compare(never=fit, always=fit, certify=False)
+
+
+def labelled(labels, first=0):
+    with pm.Model(coords={"place": labels}) as built:
+        own = centred(pm.Normal("level"))[pm.Data("site", ROWS["site"] + first) - first]
+        pm.Normal("y", own + pm.Normal("w") * pm.Data("x", ROWS["x"]), SD, observed=ROWS["y"])
+    return fitted(built)
+
+
+def means(result, sites):
+    return result.predict({"x": np.zeros(len(sites)), "site": sites})["mean"].tolist()
+
+
+def test_labels_that_are_numbers_are_never_taken_for_another_group(caplog):
+    apart, overlapping = labelled(range(308, 316)), labelled(range(1, 9))
+    assert means(apart, [308, 315, 400]) == means(apart, [0, 7, -1])
+    assert not caplog.text
+    assert means(overlapping, ["1", "8"]) == means(overlapping, [0, 7])
+    assert "write them as text" in caplog.text
+    with pytest.raises(lupi.LupiError, match="read as the codes 0 to 7"):
+        means(overlapping, [1, 8])
+
+
+def test_codes_may_start_at_one():
+    result = labelled(NAMES, first=1)
+    assert means(result, [8, 0, 9]) == means(result, ["site 7", "new", "new"])
+    assert_predicts(result.predict({"x": [1.0], "site": [8]}).iloc[0], law(*exact(), 1.0, 7))
+    assert "known groups of site" in result.notes[-1]
+
+
+def test_indices_that_share_effects_are_groups_with_no_slope_and_no_newcomer():
+    with pm.Model() as built:
+        a, away = pm.Normal("a", shape=12), pm.Data("away", np.arange(48) % 12)
+        pm.Normal(
+            "y", a[pm.Data("home", (np.arange(48) * 5 + 1) % 12)] - a[away], observed=ROWS["y"]
+        )
+    result = fitted(built)
+    assert "known groups" in result.notes[-1]
+    assert result.deployed.effects().empty
+    with pytest.raises(lupi.LupiError, match="no entry -1"):
+        result.predict({"home": [-1], "away": [0]})
+
+
+def test_a_new_group_must_lie_within_a_known_one():
+    def nested(level):
+        regions = pm.Normal("b", level, shape=2)
+        return pm.Normal("a", regions[pm.Data("region", np.arange(GROUPS) % 2)], TAU, dims="place")
+
+    result, row = fitted(model(nested)), {"x": [0.0], "site": [-1]}
+    found = result.predict(row | {"region": [1]})["mean"][0]
+    assert found == pytest.approx(float(result.lupi["posterior"]["b"][..., 1].mean()), abs=0.08)
+    for region in (-1, 2):
+        with pytest.raises(lupi.LupiError, match="within a known one"):
+            result.predict(row | {"region": [region]})

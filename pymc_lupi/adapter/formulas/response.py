@@ -57,7 +57,7 @@ class Response:
         needed = self.training.keys() - {self.name}
         if not needed or self.term.is_censored:
             return {}
-        if self._has_trials:
+        if self.has_trials:
             call = self.term.term.components[0]
             try:
                 trials = call.call.args[1].eval(frame, call.env)
@@ -75,7 +75,8 @@ class Response:
         )
 
     @property
-    def _has_trials(self) -> bool:
+    def has_trials(self) -> bool:
+        """Whether it counts successes, as ``p(hits, trials)`` does."""
         return self.term.term.kind == "proportion"
 
     def _codes(self, frame: pd.DataFrame) -> np.ndarray:
@@ -97,7 +98,7 @@ class Response:
             others["upper"] = np.where(second == 1, outcome, np.inf)
         elif term.is_truncated or term.is_constrained:
             others = {"lower": second, "upper": data[:, 2]}
-        elif self._has_trials:
+        elif self.has_trials:
             others = {"trials": second}
         elif not term.is_weighted:
             outcome, others = data, {"trials": data.sum(axis=1)}

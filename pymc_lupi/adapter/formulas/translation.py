@@ -125,7 +125,7 @@ def _containers(design: Design, old: pm.Model, model: pm.Model) -> dict[Variable
     """What stands for each array of rows in Bambi's graph."""
 
     def container(name: str, values: np.ndarray) -> Variable:
-        return pm.Data(name, values, dims=(ROWS, *[None] * (values.ndim - 1)))
+        return pm.Data(name, values, dims=(ROWS, f"{name}_dim")[: values.ndim])
 
     blocks = {name: container(name, block.values) for name, block in design.blocks.items()}
     terms = [(block.values, blocks[name]) for name, block in design.blocks.items()]

@@ -6,10 +6,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import pymc as pm
-import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.distributions.transforms import ChainedTransform, Ordered, Transform
-from pytensor.graph import Apply, Variable
+from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorType
@@ -20,7 +19,7 @@ from pymc_lupi.adapter.model.hierarchy import Hierarchy, find_hierarchy
 from pymc_lupi.adapter.model.spatial import missing_constant
 from pymc_lupi.adapter.model.transforms import better_transform, keeps_mass
 from pymc_lupi.adapter.model.validity import in_range
-from pymc_lupi.graphs.rebuilding import as_tensor, lower, rebuild
+from pymc_lupi.graphs.rebuilding import as_tensor, rebuild
 
 
 @dataclass(frozen=True)
@@ -131,7 +130,7 @@ class ModelGraph:
     def redraw(self, each: FreeGraph) -> Variable:
         """A new draw of one variable's value, given the others'."""
         others = {rv: value for rv, value in self._inputs.items() if rv is not each.rv}
-        return rebuild(lower([as_tensor(rebuild([each.rv], others)[0])]), {}, _clip_low_first)[0]
+        return as_tensor(rebuild([each.rv], others)[0])
 
     def _free(
         self, model: pm.Model, rv: Variable, value: Variable, density: Variable, law: Law
@@ -188,14 +187,6 @@ class ModelGraph:
             case pm.DiscreteUniform.rv_type, [low, high] if not self._is_unknown(low, high):
                 return pt.switch(low.min() >= 0, high.max(), -1)
         return None
-
-
-def _clip_low_first(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    """PyMC censors from below by clip(x, lower, x), which NumPy's order of tests leaves at x."""
-    if not isinstance(getattr(node.op, "scalar_op", None), ps.Clip):
-        return None
-    value, low, high = inputs
-    return [pt.switch(value < low, low, pt.minimum(value, high))]
 
 
 def _has_dims(variable: Variable) -> bool:

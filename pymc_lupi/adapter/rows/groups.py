@@ -30,15 +30,19 @@ class GroupIndex:
     name: str | None
     """The container; None if the codes are baked in."""
     codes: np.ndarray
+    """Counted from 0."""
     count: int
-    effects: dict[str, int]
-    """The free variables with an entry for each group, parents first, and that axis."""
-    covariates: dict[str, int]
+    effects: dict[str, int] = field(default_factory=dict)
+    """The free variables with an entry for each group, parents first, and that axis. There are
+    none if an entry also moves other groups' rows, as in ``a[home] - a[away]``."""
+    covariates: dict[str, int] = field(default_factory=dict)
     """The containers with an entry for each group, and that axis."""
-    labels: tuple[Any, ...] | None
-    obstacle: str | None
+    labels: tuple[Any, ...] | None = None
+    obstacle: str | None = "no variable has one entry for each group"
     """Why the model has no population from which a new group could come."""
-    _draws: dict[str, Callable] = field(repr=False)
+    _draws: dict[str, Callable] = field(default_factory=dict, repr=False)
+    first: int = 0
+    """What the container holds for the first group, as 1 in ``a[group - 1]``."""
 
     def redrawn(self, values: Arrays, data: Arrays, rng: np.random.Generator) -> Arrays:
         """The draws, with each group's effects drawn afresh given the other variables."""
@@ -61,35 +65,56 @@ def by_row(covariate: str) -> str:
 def find_indices(compiled: CompiledModel, target: str, probe: Arrays) -> list[GroupIndex]:
     """The graph suggests each index, and moving one group's entries confirms it."""
     found: list[GroupIndex] = []
-    for name, codes in _candidates(compiled, target):
-        if name is None and any(np.array_equal(codes, index.codes) for index in found):
+    for name, codes, alone in _candidates(compiled, target):
+        if name is None and any(np.array_equal(codes, x.codes + x.first) for x in found):
             continue
-        term = partial(_term, compiled, target)
-        axes = {
-            variable.name: (axis, length)
-            for variable in compiled.variables
-            for axis, length in enumerate(variable.shape)
-            if length > codes.max() and _follows(term, codes, probe, variable.name, axis)
-        }
-        if axes:
-            count = min(length for _, length in axes.values())
-            effects = {n: axis for n, (axis, length) in axes.items() if length == count}
-            index = _described(compiled, target, name, codes, count, effects, probe)
-            found.append(replace(index, obstacle=_obstacle(compiled, target, index, probe)))
+        firsts = sorted({0, min(1, codes.min()), codes.min()})
+        tried = (_confirmed(compiled, target, name, codes, int(x), probe) for x in firsts)
+        if index := next(filter(None, tried), None):
+            found.append(index)
+        elif alone and target in compiled.observed and 2 * len(np.unique(codes)) <= len(codes):
+            found.append(GroupIndex(name, codes, int(codes.max()) + 1))
     return found
 
 
-def _candidates(compiled: CompiledModel, target: str) -> Iterator[tuple[str | None, np.ndarray]]:
+def selecting(model: pm.Model, inputs: Sequence[Variable]) -> dict[Variable, bool]:
+    """What the inputs use as an index, and whether it alone picks from free variables."""
+    found: dict[Variable, bool] = {}
+    for node in (each.owner for each in inputs if each.owner):
+        if isinstance(node.op, AdvancedSubtensor | Index):
+            free = not set(model.free_RVs).isdisjoint(direct_inputs(model, node.inputs[:1]))
+            for root in direct_inputs(model, node.inputs[1:]):
+                found[root] = found.get(root, False) or (free and len(node.inputs) == 2)
+    return found
+
+
+def _candidates(compiled: CompiledModel, target: str) -> Iterator[tuple[Any, np.ndarray, bool]]:
     model, data, rows = compiled.model, compiled.data, compiled.terms[target][:1]
-    nodes = [each.owner for each in term_inputs(model, target) if each.owner]
-    selections = [node for node in nodes if isinstance(node.op, AdvancedSubtensor | Index)]
-    for root in direct_inputs(model, [x for node in selections for x in node.inputs[1:]]):
+    for root, alone in selecting(model, term_inputs(model, target)).items():
         name = root.name if root in model.data_vars else None
         codes = data.get(name) if name else root.data if isinstance(root, Constant) else None
         if isinstance(codes, np.ndarray) and rows and codes.shape == rows:
             whole = codes.dtype.kind in "iuf" and np.array_equal(codes, np.round(codes))
             if whole and 0 <= codes.min() < codes.max():
-                yield name, codes.astype(np.int64)
+                yield name, codes.astype(np.int64), alone
+
+
+def _confirmed(
+    compiled: CompiledModel, target: str, name: Any, values: np.ndarray, first: int, probe: Arrays
+) -> GroupIndex | None:
+    term, codes = partial(_term, compiled, target), values - first
+    axes = {
+        variable.name: (axis, length)
+        for variable in compiled.variables
+        for axis, length in enumerate(variable.shape)
+        if length > codes.max() and _follows(term, codes, probe, variable.name, axis)
+    }
+    if not axes:
+        return None
+    count = min(length for _, length in axes.values())
+    effects = {n: axis for n, (axis, length) in axes.items() if length == count}
+    index = replace(_described(compiled, target, name, codes, count, effects, probe), first=first)
+    return replace(index, obstacle=_obstacle(compiled, target, index, probe))
 
 
 def _term(compiled: CompiledModel, target: str, values: Arrays, data: Any = None) -> np.ndarray:
@@ -185,7 +210,7 @@ def _obstacle(compiled: CompiledModel, target: str, index: GroupIndex, probe: Ar
     first, data = take(probe, slice(1)), compiled.data
     moved = {name: np.roll(first[name], 1, axis + 1) for name, axis in index.effects.items()}
     renamed = {name: np.roll(data[name], 1, axis) for name, axis in index.covariates.items()}
-    renamed[index.name] = (index.codes + 1) % index.count
+    renamed[index.name] = (index.codes + 1) % index.count + index.first
     found = _term(compiled, target, first | moved, renamed)
     if np.allclose(found, _term(compiled, target, first), 1e-8, 1e-9, equal_nan=True):
         return None
@@ -222,7 +247,9 @@ def with_new_groups(
         brought = (data[by_row(name)].reshape(len(mask), -1) for name in index.covariates)
         keys += [np.where(mask[:, None], array, 0) for array in brought]
     _, firsts, kinds = np.unique(np.hstack(keys), axis=0, return_index=True, return_inverse=True)
-    placed = data | {str(index.name): data[str(index.name)].clip(min=0) for index in indices}
+    placed = data | {
+        str(index.name): data[str(index.name)].clip(min=index.first) for index in indices
+    }
     start, found = rng.bit_generator.state, dict[str, np.ndarray]()
     for kind, row in enumerate(firsts):
         rng.bit_generator.state = start

@@ -2,12 +2,14 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from pytensor.graph.traversal import ancestors
 
-from pymc_lupi.adapter.rows.groups import NEW_GROUP, GroupIndex, by_row
+from pymc_lupi.adapter.rows.groups import NEW_GROUP, GroupIndex, by_row, selecting
 from pymc_lupi.adapter.rows.outcome import containers_read
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.errors import LupiError
@@ -61,7 +63,9 @@ def read_rows(
 def _read(
     column: Any, holder: ModelPredictor, scored: Sequence[ModelPredictor], name: str, where: str
 ) -> np.ndarray:
-    indices = [index for model in scored for index in model.indices if index.name == name]
+    indices = [
+        index for model in scored for index in model.indices if index.name == name and index.effects
+    ]
     if indices:
         return _group_codes(column, max(indices, key=lambda index: bool(index.obstacle)), where)
     array = _numbers(column, holder.data[name], where, bound=name in censoring(holder))
@@ -125,19 +129,42 @@ def _numbers(column: Any, training: np.ndarray, where: str, *, bound: bool = Fal
 def _group_codes(column: Any, index: GroupIndex, where: str) -> np.ndarray:
     """Codes as in training, or the coords' labels. Any other group is a new one."""
     cells = pd.Series(np.ravel(column) if np.ndim(column) < 2 else list(column)).infer_objects()
-    if index.labels and cells.notna().all() and all(isinstance(cell, str) for cell in cells):
-        known = {str(label): code for code, label in enumerate(index.labels)}
-        if unseen := sorted(set(cells) - set(known)):
-            _log.warning("%s has new groups: %s.", where, listing(unseen))
+    valid = range(index.first, index.first + index.count)
+    known = dict(zip(index.labels or (), valid, strict=False))
+    if known and cells.notna().all() and all(isinstance(cell, str) for cell in cells):
+        known = {str(label): code for label, code in known.items()}
+        log_new_groups(where, set(cells) - set(known))
         column = [known.get(cell, NEW_GROUP) for cell in cells]
     codes = _numbers(column, index.codes, where)
-    new = (codes < 0) | (codes >= index.count)
+    if numbered := {x: code for x, code in known.items() if isinstance(x, Real) and x != code}:
+        codes = _by_number(codes, numbered, valid, where)
+    new = (codes < valid.start) | (codes >= valid.stop)
     if new.any() and index.obstacle:
         raise LupiError(
             f"{where} has the new group {cells[new.argmax()]}, which cannot be drawn from a "
             f"population, because {index.obstacle}."
         )
     return np.where(new, NEW_GROUP, codes)
+
+
+def _by_number(codes: np.ndarray, labels: dict[Any, int], valid: range, where: str) -> np.ndarray:
+    """Labels that are numbers, such as subject 308, are taken unless they could be codes."""
+    if not any(label in valid for label in labels):
+        return np.array([labels.get(code, code) for code in codes.tolist()])
+    doubt = (
+        f"{where} is read as the codes {valid[0]} to {valid[-1]}, as in training, and not as the "
+        "coords' labels, which are numbers too. To give labels, write them as text."
+    )
+    if any(code in labels and code not in valid for code in codes.tolist()):
+        raise LupiError(doubt)
+    _log.warning(doubt)
+    return codes
+
+
+def log_new_groups(where: str, groups: set[Any]) -> None:
+    """A misspelt label is a new group too."""
+    if groups:
+        _log.warning("%s has new groups: %s.", where, listing(sorted(map(str, groups))))
 
 
 def _covariates(
@@ -149,13 +176,21 @@ def _covariates(
             if index.name not in rows or NEW_GROUP not in rows[index.name]:
                 continue
             for name, axis in index.covariates.items():
-                if name not in given:
+                if name not in given or len(np.atleast_1d(given[name])) != len(rows[index.name]):
                     raise LupiError(
                         f"{what} has a new group in {index.name!r}, so it needs {name!r} too: for "
                         "each row, the value of its group."
                     )
                 training = np.moveaxis(model.data[name], axis, 0)
-                yield by_row(name), _numbers(given[name], training, f"{name!r} in {what.lower()}")
+                values = _numbers(given[name], training, where := f"{name!r} in {what.lower()}")
+                graph, new = model.compiled.model, values[rows[index.name] == NEW_GROUP]
+                selects = graph[name] in selecting(graph, list(ancestors(graph.observed_RVs)))
+                if selects and (unknown := np.setdiff1d(new, training)).size:
+                    raise LupiError(
+                        f"{where} is an index, and no known group has the value {unknown[0]}. A "
+                        "new group must lie within a known one."
+                    )
+                yield by_row(name), values
 
 
 def _check_index(array: np.ndarray, model: ModelPredictor, name: str, where: str) -> None:

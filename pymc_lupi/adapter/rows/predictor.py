@@ -167,7 +167,9 @@ class ModelPredictor:
         """
         data = self.changes | data
         marked = {n for n in data if n in self.row_data and (data[n] == NEW_GROUP).any()}
-        if marked and (new := [index for index in self.indices if index.name in marked]):
+        if marked and (
+            new := [index for index in self.indices if index.effects and index.name in marked]
+        ):
             found = with_new_groups(new, partial(self.evaluate, names), values, data, rng)
             return {name: array[:, columns] for name, array in found.items()}
         data = {name: array for name, array in data.items() if name in self.data}
