@@ -196,7 +196,7 @@ def test_a_group_that_is_left_out_takes_its_pi_with_it(where, deploy, reason):
     pair = lupi.Pair(build(False), build(True), deploy, target="y")
     job = Pipeline.checked(pair, Request(groups="group"), Options())
     assert job.certifier.reason is None if reason is None else reason in job.certifier.reason
-    assert (job.plan.no_deployed is not None) == ("prior" in where)
+    assert (job.plan.no_deployed is not None) == ("tied" in where)
 
 
 def test_an_unreliable_baseline_certifies_no_gain(result):
