@@ -72,9 +72,10 @@ def test_no_one_predicts_a_coin(name, seed):
         # Twenty coins can be predictable by chance, so this is held to honest cross-validation.
         groups = np.arange(200) // 10
         honest = compare(**COINS[name](seed), random_seed=seed, tolerance=0.05, groups=groups)
-        assert result.gain == honest.gain
-    else:
-        assert result.verdict != "deploy_lupi"
+        assert (result.gain, found) == (honest.gain, honest.certificates)
+        assert found.unit == "group"
+        return
+    assert result.verdict != "deploy_lupi"
     assert found is None or min(found.never_upper, found.always_upper, found.lupi_upper) >= 0.5
 
 

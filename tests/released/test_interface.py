@@ -45,4 +45,7 @@ def keys(value, where=""):
 def test_fresh_results_have_every_json_key():
     for name, result in make.results().items():
         then = json.loads((make.FOLDER / f"{name}.json").read_text())["json"]
-        assert keys(then) - keys(result.to_dict()) == set(), name
+        now = result.to_dict()
+        # A part that is no longer absent needs no reason.
+        gained = {f"/absent/{part}" for part in then.get("absent", ()) if now[part] is not None}
+        assert keys(then) - keys(now) == gained, name
