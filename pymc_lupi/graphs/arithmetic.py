@@ -4,6 +4,7 @@ Each function is told which operands are ``spare``: nothing reads them later, so
 take their place, which is still in the cache. A result shares memory with no other operand.
 """
 
+import math
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -42,6 +43,24 @@ def total(x: NDArray, axes: Sequence[int]) -> NDArray:
     if len(axes) == 1 and kept and x.shape[-1] <= _SHORT and axes[0] != x.ndim - 1:
         return np.stack([total(x[..., at], axes) for at in range(x.shape[-1])], axis=-1)
     return np.asarray(np.einsum(x, range(x.ndim), kept))
+
+
+def add_at(table: NDArray, index: NDArray, values: NDArray, axis: int) -> NDArray:
+    """A copy of the table with values added along an axis. ``np.add.at`` is ten times slower."""
+    before, length, after = table.shape[:axis], table.shape[axis], table.shape[axis + 1 :]
+    values = np.broadcast_to(values, before + index.shape + after)
+    if not values.size:
+        return table.copy()
+    if index.min() < 0:
+        index = np.where(index < 0, index + length, index)
+    places = index.ravel()
+    if (width := math.prod(after)) > 1:
+        places = (places[:, None].astype(int) * width + np.arange(width)).ravel()
+    rows, size = values.reshape(-1, places.size), length * width
+    if places.size < LARGE // 4:
+        places = (size * np.arange(len(rows))[:, None] + places).ravel()
+        rows, size = rows.reshape(1, -1), table.size
+    return table + np.reshape([np.bincount(places, row, size) for row in rows], table.shape)
 
 
 def _room(operands: Operands, spare: Spare) -> NDArray:

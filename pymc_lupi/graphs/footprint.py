@@ -27,6 +27,8 @@ class Footprint:
 
     total: int
     largest: int
+    data: int
+    """Read once for a chunk, so that wide data are worth a larger one."""
     python_calls: int
     """Operations from outside PyTensor, which run once per particle."""
     loops: bool
@@ -35,7 +37,7 @@ class Footprint:
     @property
     def chunk(self) -> int:
         """How many particles to evaluate at once."""
-        fast = max(16, CHUNK_ELEMENTS // self.largest)
+        fast = max(min(16, self.data // self.largest), CHUNK_ELEMENTS // self.largest)
         return max(1, min(fast, 4096, MEMORY_ELEMENTS // self.total))
 
 
@@ -55,7 +57,7 @@ def measure_footprint(graph: Graph, arrays: Sequence[NDArray], fixed: Sequence[A
     except Exception:  # The engines report it, if it is more than this one particle.
         sizes += [10 * np.size(value) for value in fixed]
     loops = any(isinstance(node.op, Scan) for node, _, _ in core.steps)
-    return Footprint(sum(sizes), max(sizes), calls, loops)
+    return Footprint(sum(sizes), max(sizes), max(map(np.size, fixed), default=0), calls, loops)
 
 
 def _runs_in_python(op: Op) -> bool:

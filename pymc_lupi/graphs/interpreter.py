@@ -24,6 +24,7 @@ from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot, Sum
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
@@ -119,11 +120,18 @@ def _unshared(nodes: Sequence[Apply]) -> set[Variable]:
     """The results whose memory is theirs alone: new arrays, of which nothing takes a view."""
     new, viewed = set(), set()
     for node in nodes:
-        if isinstance(node.op, Dot | BatchedDot | Sum) or _arithmetic(node):
+        if isinstance(node.op, Dot | BatchedDot | Sum) or _arithmetic(node) or _gathers(node):
             new.update(node.outputs)
         elif not isinstance(node.op, Shape | Shape_i):
             viewed.update(node.inputs)
     return new - viewed
+
+
+def _gathers(node: Apply) -> bool:
+    return (
+        isinstance(node.op, AdvancedSubtensor)
+        and _indexed_axis(node.op, node.inputs[-1]) is not None
+    )
 
 
 def _arithmetic(node: Apply) -> Callable[..., Any] | None:
@@ -196,6 +204,30 @@ def _reorder(op: DimShuffle, node: Apply) -> Step:
     dropped = [axis for axis in range(node.inputs[0].ndim) if axis not in kept]
     index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *[0] * len(dropped))
     return lambda x: [np.asarray(x).transpose(kept + dropped)[*index, ...]]
+
+
+def _indexed_axis(op: AdvancedSubtensor | AdvancedIncSubtensor, index: Variable) -> int | None:
+    """The axis, if one array of integers indexes one axis and the others are left whole."""
+    axes = [axis for axis, each in enumerate(op.idx_list) if each != slice(None)]
+    plain = len(axes) == 1 and not isinstance(op.idx_list[axes[0]], slice)
+    return axes[0] if plain and index.dtype.startswith("int") and index.ndim else None
+
+
+@implement.register(AdvancedSubtensor)
+def _gather(op: AdvancedSubtensor, node: Apply) -> Step:
+    """Plain indexing would put the indexed axis first in memory, which slows all that follows."""
+    if (axis := _indexed_axis(op, node.inputs[-1])) is None:
+        return implement.dispatch(object)(op, node)
+    return lambda table, index: [table.take(index, axis)]
+
+
+@implement.register(AdvancedIncSubtensor)
+def _scatter(op: AdvancedIncSubtensor, node: Apply) -> Step:
+    adds = not (op.set_instead_of_inc or op.ignore_duplicates)
+    axis = _indexed_axis(op, node.inputs[-1])
+    if axis is None or not adds or node.outputs[0].dtype != "float64":
+        return implement.dispatch(object)(op, node)
+    return lambda table, values, index: [arithmetic.add_at(table, index, values, axis)]
 
 
 @implement.register(RandomVariable)

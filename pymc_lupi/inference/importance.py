@@ -5,6 +5,8 @@ References
 Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance sampling".
 Vehtari, Gelman and Gabry (2017), "Practical Bayesian model evaluation using leave-one-out
 cross-validation and WAIC".
+Zhang and Stephens (2009), "A new and efficient estimation method for the generalized Pareto
+distribution".
 """
 
 import math
@@ -64,13 +66,23 @@ def resample_groups(log_weights: NDArray, rng: np.random.Generator) -> NDArray:
 
 
 def pareto_k(log_weights: NDArray) -> float | None:
-    """The shape of the weights' upper tail, or None if the tail is too short or too flat to fit."""
-    finite = log_weights[np.isfinite(log_weights)]
-    if finite.size < 100 or np.ptp(np.sort(finite)[-int(3 * np.sqrt(finite.size)) :]) < 1e-8:
+    """The shape of the weights' upper tail, or None if the tail is too short or too flat to fit.
+
+    This is Zhang and Stephens's estimate, shrunk towards 0.5 as in PSIS. ArviZ gives the same, but
+    importing it takes longer than most fits.
+    """
+    finite = np.sort(log_weights[np.isfinite(log_weights)])
+    size = int(min(3 * np.sqrt(finite.size), finite.size / 5))
+    if finite.size < 100 or np.ptp(finite[-size:]) < 1e-8:
         return None
     with np.errstate(all="ignore"):
-        shape = float(_psis(finite.max() - finite)[1])
-    return shape if np.isfinite(shape) else None
+        weights = np.exp(finite[-size - 1 :] - finite[-1])
+        excess, grid = weights[1:] - weights[0], np.arange(30 + math.isqrt(size)) + 0.5
+        rates = 1 / excess[-1] + (1 - np.sqrt(len(grid) / grid)) / (3 * excess[(size - 2) // 4])
+        shapes = np.log1p(-rates[:, None] * excess).mean(axis=1)
+        rate = softmax(size * (np.log(-rates / shapes) - shapes - 1)) @ rates
+        shape = (np.log1p(-rate * excess).sum() + 5) / (size + 10)
+    return float(shape) if np.isfinite(shape) else None
 
 
 def leave_out_weights(log_likelihood: NDArray) -> tuple[NDArray, NDArray]:

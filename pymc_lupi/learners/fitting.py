@@ -1,7 +1,7 @@
 """From a compiled model to a fit."""
 
 import hashlib
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.provenance import Provenance, installed_versions
 from pymc_lupi.sampler.evidence import estimate_evidence
-from pymc_lupi.sampler.job import Effort
+from pymc_lupi.sampler.job import Effort, Host
 from pymc_lupi.sampler.run import Run
 
 
@@ -43,7 +43,10 @@ def sample_compiled(
     effort = Effort(
         options.tolerance, options.draws * options.chains, options.chains, options.budget
     )
-    return estimate_evidence(compiled.target, effort, seed, mapper, trace=trace, start=start)
+    target = compiled.target.for_one_fit()
+    host = Host(mapper, target.expect)
+    run = estimate_evidence(target, effort, seed, host, trace=trace, start=start)
+    return replace(run, backend=target.backend)
 
 
 def fit_compiled(
@@ -88,7 +91,7 @@ def fit_compiled(
         health=run.health,
         cross_check=peer,
         provenance=Provenance(
-            seed, asdict(options) | {"backend": compiled.target.backend}, installed_versions()
+            seed, asdict(options) | {"backend": run.backend}, installed_versions()
         ),
         trace=tree,
     )

@@ -83,7 +83,7 @@ def as_pair(pair: Any, **given: Any) -> Pair:
 
 
 def build_problem(
-    pair: Pair, backend: str | None, prior_potentials: tuple[str, ...] = (), fits: int | None = None
+    pair: Pair, backend: str | None, prior_potentials: tuple[str, ...] = (), fits: int | None = 1
 ) -> Problem:
     """Infer the target, the PI, the loss and the map, and compile both models for ``fits``."""
     if pair.posterior not in ("bayes", "gibbs"):

@@ -166,5 +166,6 @@ def _gibbs(
         backend=backend,
         prior_potentials=tuple(p.name for p in model.potentials if p.name not in compiled.terms),
         likelihood={target.name: -lam / predictor.size * losses},
+        fits=compiled.target.fits,
     )
     return ModelPredictor(gibbs.with_data(compiled.data), target)

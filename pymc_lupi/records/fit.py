@@ -35,6 +35,10 @@ class SamplerHealth(JsonRecord):
     """The adaptive runs from the prior, one per chain."""
     bridge: Schedule | None
     """The frozen run from the reference, when one importance step was not enough."""
+    route: Literal["general", "latent", "subsample"] = "general"
+    """Whether the reference has the model's latent structure, or was found on some of the rows."""
+    latent: int = 0
+    """On the latent route, how many parameters were drawn given the others."""
 
     _omitted = ("largest_weights", "explorations", "bridge")
 

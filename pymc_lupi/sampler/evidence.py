@@ -4,10 +4,8 @@ Every size is counted in evaluations and every task has its own seed, so the res
 depend on the clock or on where the tasks run.
 """
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,21 +13,22 @@ from numpy.typing import NDArray
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.importance import resample
 from pymc_lupi.records.estimate import Estimate
-from pymc_lupi.records.fit import SamplerHealth
+from pymc_lupi.records.fit import SamplerHealth, Schedule
 from pymc_lupi.sampler.bridge import Bridge
-from pymc_lupi.sampler.job import Effort, Job, Mapper
-from pymc_lupi.sampler.locating import Located, locate, locate_near
+from pymc_lupi.sampler.centring import recentre
+from pymc_lupi.sampler.job import Effort, Host, Job
+from pymc_lupi.sampler.latent.detection import Structure, structures
+from pymc_lupi.sampler.latent.route import measure_by_structure
+from pymc_lupi.sampler.locating import Located, explore, locate, locate_near
 from pymc_lupi.sampler.measuring import measure
 from pymc_lupi.sampler.planning import freeze, unreached_share
 from pymc_lupi.sampler.pooling import NOTHING_FINITE, Pool
 from pymc_lupi.sampler.reference_fit import fit_reference
+from pymc_lupi.sampler.replicating import add_replicates
 from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.settings import SETTINGS
+from pymc_lupi.sampler.subsampling import locate_by_subsamples
 from pymc_lupi.sampler.target import Target, is_smooth
-
-
-def _in_turn(function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:
-    return [function(item) for item in items]
 
 
 @np.errstate(all="ignore")
@@ -37,7 +36,7 @@ def estimate_evidence(
     target: Target,
     effort: Effort,
     seed: int,
-    mapper: Mapper = _in_turn,
+    host: Host | None = None,
     *,
     trace: NDArray | None = None,
     start: NDArray | None = None,
@@ -50,22 +49,79 @@ def estimate_evidence(
     if target.space.dim == 0:
         return _exact(target)
     if start is not None:
-        job = Job(target, effort, seed, mapper)
-        start = start[:: max(1, len(start) // max(1024, 8 * target.space.dim))]
-        scouts = max(SETTINGS.scouts, 8 * target.space.dim) if is_smooth(target) else None
-        run = _finish(job, locate_near(job, target.space.spread_counts(start, job.rng), scouts))
+        run = _from_nearby(Job(target, effort, seed, host or Host()), start)
         if not run.doubts:
             return run
-    job = Job(target, effort, seed, mapper)
-    return _finish(job, locate(job, trace), trace)
+    job = Job(target, effort, seed, host or Host())
+    run = _from_the_prior(job, trace)
+    missed = 0.0 if trace is None else _missed_share(job.bridge, trace, run, job.rng)
+    if missed > SETTINGS.notable_share:
+        warning = (
+            f"The trace that you passed missed about {missed:.0%} of the posterior, which "
+            "exploration found. The evidence includes it; use fit.trace instead of yours."
+        )
+        run = replace(run, warnings=(*run.warnings, warning))
+    return run
 
 
-def _finish(job: Job, located: Located, trace: NDArray | None = None) -> Run:
+def _from_nearby(job: Job, start: NDArray) -> Run:
+    target = job.bridge.target
+    start = start[:: max(1, len(start) // max(1024, 8 * target.space.dim))]
+    for structure in filter(_goes_first, structures(job.bridge, job.rng)):
+        if pool := measure_by_structure(job, structure, start, nearby=True):
+            return _as_run(job, pool)
+    scouts = max(SETTINGS.scouts, 8 * target.space.dim) if is_smooth(target) else None
+    return _finish(job, locate_near(job, target.space.spread_counts(start, job.rng), scouts))
+
+
+def _from_the_prior(job: Job, trace: NDArray | None) -> Run:
+    """The latent route where it fits, and else the general one."""
+    doubted, located = None, None
+    for structure in structures(job.bridge, job.rng):
+        if _goes_first(structure):
+            known, schedules = _cross_check(job, trace)
+        else:
+            located = located or _locate(job, trace)
+            if located.pilot.ess >= SETTINGS.usable_ess:
+                break
+            known, schedules = located.explored, located.schedules
+        if pool := measure_by_structure(job, structure, known):
+            doubted = _as_run(job, pool, schedules)
+            if not doubted.doubts or job.left < job.budget / 4:
+                return doubted
+            break
+    run = _finish(job, located or _locate(job, trace))
+    return replace(run, unbiased=run.unbiased and not doubted)
+
+
+def _locate(job: Job, trace: NDArray | None) -> Located:
+    return locate_by_subsamples(job, trace) or locate(job, trace)
+
+
+def _goes_first(structure: Structure) -> bool:
+    """A small dense block is left to one importance step, unless it has many scales."""
+    return structure.sparse or structure.layout.size > 100 or structure.split.hyper.size > 12
+
+
+def _cross_check(job: Job, trace: NDArray | None) -> tuple[NDArray | None, tuple[Schedule, ...]]:
+    """Posterior draws that owe nothing to the structure: the user's, and chains' if affordable."""
+    target, chains = job.bridge.target, []
+    if target.space.dim <= SETTINGS.checked_columns and target.cost < 3e4:
+        count = max(job.effort.chains, 2)
+        task = partial(explore, target, job.left / (SETTINGS.chain_spend * count))
+        chains = job.run_tasks(task, count, "Exploring")
+    groups = [each.positions for each in chains] + ([] if trace is None else [trace])
+    return np.concatenate(groups) if groups else None, tuple(each.schedule for each in chains)
+
+
+def _finish(job: Job, located: Located) -> Run:
     """Measure. If that goes badly, learn from it and measure once more, with gentler steps."""
     explored = located.explored
+    job.foresee(SETTINGS.tempered_evaluations * (located.pilot.ess < SETTINGS.usable_ess))
     plan = freeze(located.pilot, job.left / SETTINGS.bridge_spend, job.rng, careful=False)
     pool = _measure(job, Pool(plan), explored, job.left / 2, SETTINGS.trial_blocks)
-    too_noisy = pool.log_z.mcse**2 * len(pool.blocks) > Effort.tolerance**2 * SETTINGS.most_blocks
+    blocks = len(pool.log_weights) / (SETTINGS.block_size * SETTINGS.replicate.most)
+    too_noisy = pool.log_z.mcse**2 * blocks > Effort.tolerance**2 * SETTINGS.most_blocks
     doubted = pool.doubts() or pool.unreached > SETTINGS.notable_unreached or too_noisy
     retry = bool(doubted) and job.left > job.budget / 4 and np.isfinite(pool.log_z.value)
     if retry:
@@ -74,58 +130,37 @@ def _finish(job: Job, located: Located, trace: NDArray | None = None) -> Run:
         pilot = locate_near(job, np.concatenate([explored, pool.column("positions")[chosen]])).pilot
         pool = Pool(freeze(pilot, job.left / SETTINGS.bridge_spend, job.rng, careful=True))
     pool = _measure(job, pool, explored, job.left, SETTINGS.most_blocks)
+    run = _as_run(job, pool, located.schedules)
+    health = replace(run.health, route="subsample") if located.subsampled else run.health
+    return replace(run, health=health, doubts=(*located.doubts, *run.doubts), unbiased=not retry)
+
+
+def _as_run(job: Job, pool: Pool, schedules: tuple[Schedule, ...] = ()) -> Run:
     if not np.isfinite(pool.log_z.value):
         raise LupiError(NOTHING_FINITE)
-    run = pool.as_run(located.schedules)
-    warnings = []
-    if job.effort.tolerance < (error := pool.log_z.mcse) <= SETTINGS.unreliable_error:
-        warnings.append(
-            f"The run stopped with a Monte Carlo error of {error:.2g} nats, above the tolerance of "
-            f"{job.effort.tolerance:g}, after {job.bridge.evaluations:,} of {job.budget:,} "
-            "evaluations. Raise budget= or tolerance=."
-        )
-    warnings += run.warnings
-    missed = 0.0 if trace is None else _missed_share(pool.plan.bridge.target, trace, run, job.rng)
-    if missed > SETTINGS.notable_share:
-        warnings.append(
-            f"The trace that you passed missed about {missed:.0%} of the posterior, which "
-            "exploration found. The evidence includes it; use fit.trace instead of yours."
-        )
-    doubts = (*located.doubts, *run.doubts)
-    return replace(run, doubts=doubts, warnings=tuple(warnings), unbiased=not retry)
+    run = pool.as_run(schedules)
+    if not job.effort.tolerance < (error := pool.log_z.mcse) <= SETTINGS.unreliable_error:
+        return run
+    warning = (
+        f"The run stopped with a Monte Carlo error of {error:.2g} nats, above the tolerance of "
+        f"{job.effort.tolerance:g}, after {job.bridge.evaluations:,} of {job.budget:,} "
+        "evaluations. Raise budget= or tolerance=."
+    )
+    return replace(run, warnings=(warning, *run.warnings))
 
 
 def _measure(job: Job, pool: Pool, explored: NDArray, budget: float, most: int) -> Pool:
-    """Add replicates until the aim is met or the budget is spent."""
-    plan, target, limit = pool.plan, pool.plan.bridge.target, job.bridge.evaluations + budget
-    most = min(most, SETTINGS.most_block_columns // target.space.dim + SETTINGS.fewest_blocks)
-    blocks = list(pool.blocks)
-    while (count := _blocks_wanted(job, Pool(plan, blocks), limit, most)) > 0:
-        blocks = blocks + job.run_tasks(partial(measure, plan), count, "Measuring")
-    if len(blocks) == len(pool.blocks):
+    plan, grown = pool.plan, add_replicates(job, pool, partial(measure, pool.plan), budget, most)
+    if grown is pool:
         return pool
-    known = target.from_natural(explored[:: 1 + len(explored) // 512])
-    largest = max(block.largest_log_ratio for block in blocks)
-    return Pool(plan, blocks, unreached_share(plan.bridge, known, largest, job.rng))
+    known = plan.bridge.target.from_natural(explored[:: 1 + len(explored) // 512])
+    largest = max(block.largest_log_ratio for block in grown.blocks)
+    return replace(grown, unreached=unreached_share(plan.bridge, known, largest, job.rng))
 
 
-def _blocks_wanted(job: Job, pool: Pool, limit: float, most: int) -> int:
-    if not (done := len(pool.blocks)):
-        return 2
-    shortfall = max(
-        SETTINGS.fewest_blocks / done,
-        (pool.log_z.mcse / min(job.effort.tolerance, 0.7 * SETTINGS.unreliable_error)) ** 2,
-        job.effort.effective_draws / max(pool.ess, 1),
-        2 * pool.degenerate,
-    )
-    # An even number keeps two workers busy.
-    wanted = np.ceil(done * (min(shortfall, 3) - 1) / 2) * 2
-    affordable = (limit - job.bridge.evaluations) // pool.blocks[0].evaluations
-    return int(min(wanted, affordable, most - done))
-
-
-def _missed_share(target: Target, trace: NDArray, run: Run, rng: np.random.Generator) -> float:
+def _missed_share(bridge: Bridge, trace: NDArray, run: Run, rng: np.random.Generator) -> float:
     """The share of the run's draws that lie where a trace of natural positions has none."""
+    target = recentre(bridge, trace, 1.0, rng).target
     space, draws = target.space, run.positions[run.resample(2000, rng)]
     trace, draws = (target.from_natural(space.spread_counts(x, rng)) for x in (trace, draws))
     own = Bridge(target, None).evaluate(trace, 1.0).without_impossible()

@@ -14,6 +14,19 @@ type Mapper = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
 """Given a task, its arguments and a label, returns the results in order."""
 
 
+def _in_turn(function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:
+    return [function(item) for item in items]
+
+
+@dataclass(frozen=True)
+class Host:
+    """What runs a job."""
+
+    mapper: Mapper = _in_turn
+    expect: Callable[[float], None] = lambda evaluations: None
+    """Hears between tasks how many evaluations the job needs at least, and may then compile."""
+
+
 @dataclass(frozen=True)
 class Effort:
     """What to aim for, and how much to spend on it."""
@@ -27,8 +40,8 @@ class Effort:
 class Job:
     """``bridge`` leads from the prior, in natural coordinates. Its tally includes the tasks'."""
 
-    def __init__(self, target: Target, effort: Effort, seed: int, mapper: Mapper) -> None:
-        self.bridge, self.effort, self.mapper = Bridge(target, None), effort, mapper
+    def __init__(self, target: Target, effort: Effort, seed: int, host: Host) -> None:
+        self.bridge, self.effort, self.host = Bridge(target, None), effort, host
         wanted = SETTINGS.budget.at(target.cost), SETTINGS.budget_per_column * target.space.dim
         self.budget = effort.budget or int(min(max(wanted), SETTINGS.budget.most))
         self.seeds = np.random.SeedSequence(seed)
@@ -39,8 +52,12 @@ class Job:
         """The evaluations that remain."""
         return max(self.budget - self.bridge.evaluations, 0)
 
+    def foresee(self, evaluations: float) -> None:
+        """Announce that about so many more evaluations are certain."""
+        self.host.expect(self.bridge.evaluations + min(evaluations, self.left))
+
     def run_tasks[T](self, task: Callable[[Any], T], count: int, label: str) -> list[T]:
         """Run a task once for each of ``count`` new seeds."""
-        results = self.mapper(task, self.seeds.spawn(count), label)
+        results = self.host.mapper(task, self.seeds.spawn(count), label)
         self.bridge.tally.evaluations += sum(each.evaluations for each in results)
         return results

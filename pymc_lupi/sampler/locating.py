@@ -37,6 +37,7 @@ class Located:
     explored: NDArray
     schedules: tuple[Schedule, ...] = ()
     doubts: tuple[str, ...] = ()
+    subsampled: bool = False
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,9 @@ class Exploration:
 
 
 @dataclass(frozen=True)
-class _Search:
+class Search:
+    """A reference's pilot, and where the climbs ended that completed it."""
+
     pilot: Pilot
     peaks: NDArray
     incomplete: bool  # The last climbs still found new mass.
@@ -71,6 +74,7 @@ def locate(job: Job, trace: NDArray | None) -> Located:
     chains, islands, count = [], [], max(job.effort.chains, 2)
     while True:
         task = partial(explore, target, job.left / (SETTINGS.chain_spend * count))
+        job.foresee(count * _chain_size(target) * (200 + 4 * target.space.dim))
         chains += job.run_tasks(task, count, "Exploring")
         groups = [each.positions for each in chains] + given
         bridge, draws = _recentre_on(job, np.concatenate(groups))
@@ -100,14 +104,18 @@ def explore(
     rng, bridge = np.random.default_rng(seed), Bridge(target, None)
     size, pace = islands * SETTINGS.island_size, SETTINGS.island_pace
     if islands == 1:
-        # Moves without a gradient need more particles.
-        wanted = SETTINGS.chain.at(target.cost) * (1 if is_smooth(target) else 2)
-        size, pace = int(max(wanted, min(2 * target.space.dim, 512))), SETTINGS.chain_pace
+        size, pace = _chain_size(target), SETTINGS.chain_pace
     state, stages = temper(bridge, draw_possible(bridge, size, rng), pace, budget, rng, islands)
     finished = bridge.evaluations <= budget or stages[-1].ess > 0.2
     state, _ = mix(replace(state, beta=1.0), rng)
     natural, _ = state.bridge.target.to_natural(state.particles.positions)
     return Exploration(natural, schedule(stages), bridge.evaluations, finished)
+
+
+def _chain_size(target: Target) -> int:
+    """Moves without a gradient need more particles."""
+    wanted = SETTINGS.chain.at(target.cost) * (1 if is_smooth(target) else 2)
+    return int(max(wanted, min(2 * target.space.dim, 512)))
 
 
 def _recentre_on(job: Job, natural: NDArray) -> tuple[Bridge, Particles]:
@@ -138,23 +146,24 @@ def _singleton_mass(pilot: Pilot, searches: list[NDArray]) -> float:
     return float(mass[sightings == 1].sum())
 
 
-def _fit_and_climb(job: Job, bridge: Bridge, settled: Particles, draws: Particles) -> _Search:
+def _fit_and_climb(job: Job, bridge: Bridge, settled: Particles, draws: Particles) -> Search:
     reference = fit_reference(bridge.target.space, settled, job.rng)
     log_z = float(np.median(draws.log_density(1.0) - reference.log_density(draws.positions)))
-    first = _search(job, bridge.starting_at(reference), log_z, settled.positions)
+    first = search_and_refine(job, bridge.starting_at(reference), log_z, settled.positions)
     if not (0 < (pilot := first.pilot).ess < SETTINGS.poor_ess and is_smooth(bridge.target)):
         return first
     # One blob over many modes overstates the mass that it covers, so that no peak looks missed.
     log_z = float(log_sum_exp(pilot.particles.log_ratio) - np.log(len(pilot.particles)))
-    second = _search(job, pilot.bridge, log_z, settled.positions)
+    second = search_and_refine(job, pilot.bridge, log_z, settled.positions)
     return max(first, second, key=lambda each: each.pilot.ess)
 
 
-def _search(job: Job, bridge: Bridge[Reference], log_z: float, known: NDArray) -> _Search:
+def search_and_refine(job: Job, bridge: Bridge[Reference], log_z: float, known: NDArray) -> Search:
     """Add the modes that climbing finds to a reference that covers exp(log_z), and refine it."""
     target, found, new = bridge.target, [np.empty((0, bridge.target.space.dim))], 0.0
     for search in range(SETTINGS.most_searches if is_smooth(target) else 0):
-        finalists = max(SETTINGS.finalists, 4 * len(bridge.reference.components) if search else 0)
+        least = 4 * len(bridge.reference.components) if search else 0
+        finalists = max(int(SETTINGS.finalists.at(target.cost)), least)
         (peaks,) = job.run_tasks(partial(modes.climb, target, finalists), 1, "Looking for modes")
         bridge, covered = modes.cover(bridge, log_z, peaks)
         log_z, new = covered, -np.expm1(log_z - covered)
@@ -163,4 +172,4 @@ def _search(job: Job, bridge: Bridge[Reference], log_z: float, known: NDArray) -
         if new < SETTINGS.unseen_mass / 8 or too_many or not job.left:
             break
     pilot = refine(bridge, known, job.left / SETTINGS.pilot_spend, job.rng)
-    return _Search(pilot, np.concatenate(found), new > SETTINGS.unseen_mass)
+    return Search(pilot, np.concatenate(found), new > SETTINGS.unseen_mass)

@@ -29,7 +29,7 @@ class Block:
 def measure(plan: Plan, seed: np.random.SeedSequence) -> Block:
     """Run one block of independent replicates, as a single batch."""
     rng, bridge = np.random.default_rng(seed), replace(plan.bridge, tally=Tally())
-    count, size = SETTINGS.block_size, SETTINGS.replicate_size
+    count, size = SETTINGS.block_size, plan.size
     particles = bridge.evaluate(bridge.reference.draw(count * size, rng))
     nan_count = int(np.isnan(particles.log_likelihood).sum())
     beta, log_z = 0.0, np.zeros((count, 1))

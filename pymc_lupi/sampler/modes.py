@@ -27,11 +27,17 @@ class Peaks:
 
 
 @np.errstate(all="ignore")
-def climb(target: Target, finalists: int, seed: np.random.SeedSequence) -> Peaks:
-    """L-BFGS on all starts at once, keeping the best quarter every other step."""
+def climb(
+    target: Target, finalists: int, seed: np.random.SeedSequence, starts: NDArray | None = None
+) -> Peaks:
+    """L-BFGS on all starts at once, keeping the best quarter every other step.
+
+    The starts are prior draws, unless they are given.
+    """
     rng, bridge = np.random.default_rng(seed), Bridge(target, None)
     count = int(SETTINGS.climbs.at(target.cost + 10 * target.space.dim))
-    starts = target.from_natural(target.draw(max(count, 2 * finalists), rng))
+    if starts is None:
+        starts = target.from_natural(target.draw(max(count, 2 * finalists), rng))
     here = bridge.evaluate(starts[np.isfinite(starts).all(axis=1)], 1.0).without_impossible()
     if len(here) < 2:
         return Peaks(here.positions, here.log_density(1.0), np.ones(0), bridge.evaluations)

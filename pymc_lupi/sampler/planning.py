@@ -20,6 +20,15 @@ class Plan:
 
     bridge: Bridge[Reference]
     stages: tuple[Stage, ...] = ()
+    cost: float = 0.0
+    """Of one particle, where that may limit their number."""
+    latent: int = 0
+    """On the latent route, the columns that the reference leaves to a conditional law."""
+
+    @property
+    def size(self) -> int:
+        """The particles in a replicate."""
+        return 2 ** int(np.log2(SETTINGS.replicate.at(max(self.cost, 1))))
 
 
 @dataclass(frozen=True)
@@ -35,6 +44,8 @@ def unreached_share(
     bridge: Bridge, known: NDArray, largest: float, rng: np.random.Generator
 ) -> float:
     """The share of known posterior draws whose log weight is above the ``largest`` one drawn."""
+    if not len(known):
+        return 0.0
     particles, state = bridge.evaluate(known).without_impossible(), None
     for _ in range(4):
         share = float(np.mean(particles.log_ratio > largest + 0.1)) if len(particles) else 1.0
@@ -49,7 +60,8 @@ def unreached_share(
 def run_pilot(bridge: Bridge[Reference], known: NDArray, rng: np.random.Generator) -> Pilot:
     """Measure the efficiency of the bridge's reference. ``known`` holds posterior draws."""
     wanted = max(12 * bridge.target.space.dim, 64 * len(bridge.reference.components))
-    size = int(np.clip(wanted, SETTINGS.pilot.at(bridge.target.cost), 8192))
+    least = min(each.at(bridge.target.cost) for each in (SETTINGS.pilot, SETTINGS.costly_pilot))
+    size = int(np.clip(wanted, least, 8192))
     particles = bridge.evaluate(bridge.reference.draw(size, rng))
     ess, largest = float(effective_size(particles.log_ratio)) / size, particles.log_ratio.max()
     known, usable = known[:: 2 + len(known) // 512], SETTINGS.usable_ess
@@ -94,7 +106,7 @@ def refine(
 def freeze(pilot: Pilot, budget: float, rng: np.random.Generator, *, careful: bool) -> Plan:
     """One importance step if that will do; else stages tuned on the pilot."""
     if not pilot.ess or (pilot.ess >= SETTINGS.usable_ess and not careful):
-        return Plan(pilot.bridge)
+        return Plan(pilot.bridge, cost=pilot.bridge.target.cost)
     pace = SETTINGS.careful_pace if careful else SETTINGS.bridge_pace
     start = pilot.particles[: max(512, 3 * pilot.bridge.target.space.dim)]
     start = start if start.possible.sum() > 32 else pilot.particles

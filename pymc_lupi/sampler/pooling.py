@@ -52,7 +52,7 @@ class Pool:
     @cached_property
     def replicates(self) -> NDArray:
         """Each replicate's log evidence."""
-        return log_sum_exp(self.log_weights.reshape(-1, SETTINGS.replicate_size))
+        return log_sum_exp(self.log_weights.reshape(-1, self.plan.size))
 
     @cached_property
     def log_z(self) -> Estimate:
@@ -114,13 +114,15 @@ class Pool:
             largest_weights=tuple(np.exp(np.sort(log_weights)[:-201:-1]).tolist()),
             explorations=explorations,
             bridge=schedule(self.plan.stages) if self.tempered else None,
+            route="latent" if self.plan.latent else "general",
+            latent=self.plan.latent,
         )
         return Run(
             positions=positions,
             log_weights=log_weights[kept],
             log_prior=self.column("log_prior")[kept],
             log_likelihood=self.column("log_likelihood")[kept],
-            replicate=kept // SETTINGS.replicate_size,
+            replicate=kept // self.plan.size,
             log_z=Estimate(self.log_z.value, float(np.hypot(self.log_z.mcse, unreached))),
             health=health,
             doubts=tuple(self.doubts()),

@@ -30,6 +30,8 @@ class Run:
     warnings: tuple[str, ...] = ()
     unbiased: bool = True
     """False if an earlier frozen run was doubted and thrown away."""
+    backend: str = "numpy"
+    """What ran the density in the end."""
 
     def mean(self, values: NDArray, *, log_z: float = 0.0) -> Estimate:
         """The posterior mean of ``values`` plus ``log_z`` times log Z, with its error.

@@ -46,7 +46,7 @@ class Settings(NamedTuple):
     climbs: Size = Size(3.5e6, 128, 2**15)
     climb_steps: int = 60
     lbfgs_memory: int = 6
-    finalists: int = 48
+    finalists: Size = Size(1e7, 12, 48)
     most_searches: int = 6
     most_components: int = 256
     missed_peak: float = 2.0  # Nats by which the reference is too low there.
@@ -75,6 +75,7 @@ class Settings(NamedTuple):
 
     # Pilots. An ESS is a share of the draws.
     pilot: Size = Size(4e6, 1024, 2048)
+    costly_pilot: Size = Size(2e8, 256, 2048)
     pilot_spend: int = 3
     good_ess: float = 0.15  # Not worth refitting.
     usable_ess: float = 0.05  # Below it, one importance step is not enough.
@@ -87,13 +88,38 @@ class Settings(NamedTuple):
     bridge_pace: Pace = Pace(0.75, 3)
     careful_pace: Pace = Pace(0.9, 6)
 
+    # Many rows
+    subsample: int = 1000
+    rows_per_column: int = 20
+    largest_subsample: float = 0.15  # As a share of the rows.
+
+    # The latent route
+    fewest_latent: int = 6
+    smallest_effect: int = 4
+    few_hyperparameters: int = 40  # With more, fixed effects count as latent too.
+    most_hyperparameters: int = 100
+    most_probes: int = 400  # Gradients for one precision.
+    latent_cells: float = 2**18  # In one array of a batch.
+    latent_climbs: Size = Size(4e6, 2, 16)
+    latent_variance: float = 0.2  # Of the log weights for fixed hyperparameters, to aim for.
+    usable_latent_variance: float = 1.5
+    latent_pilot: Size = Size(5e8, 256, 8192)
+    most_latent_refits: int = 9
+    good_latent_ess: float = 0.35
+    usable_latent_ess: float = 0.01
+    most_unresolved: float = 0.01
+    checked_columns: int = 64  # Up to here the general exploration runs as well, as a check.
+
     # Measuring
-    replicate_size: int = 256
+    replicate: Size = Size(6e6, 16, 256)
+    tempered_evaluations: float = 5e5  # What a tempered run usually takes.
+    fewest_particles: int = 512
+    trace_work: float = 2e9  # Spent on effective draws beyond those that the tolerance needs.
     block_size: int = 8  # Replicates in one task.
     fewest_blocks: int = 4
     trial_blocks: int = 24  # A first sampler that is still in doubt by then is replaced.
     most_blocks: int = 256
-    most_block_columns: int = 20_000  # Blocks times dimensions: about 330 MB of particles.
+    most_cells: int = 2**25  # Particles times dimensions: 256 MB.
 
     # Diagnostics
     most_pareto_k: float = 0.7

@@ -22,6 +22,18 @@ class Space:
     levels: NDArray
     hierarchical: NDArray
     """The continuous columns whose prior scale is itself unknown."""
+    effects: tuple[NDArray, ...] = ()
+    """The columns of each variable that looks like a random effect, in that variable's shape."""
+    vectors: tuple[NDArray, ...] = ()
+    """Those of the other variables that could be integrated out."""
+    rows: int = 0
+    """In the likelihood's longest term."""
+
+    @classmethod
+    def continuous_only(cls, dim: int) -> "Space":
+        """A space of real numbers with no hierarchy."""
+        none = np.empty(0, int)
+        return cls(np.arange(dim), none, none, none, none)
 
     @property
     def real(self) -> NDArray:
@@ -70,6 +82,12 @@ class Target(Protocol):
         self, positions: NDArray, beta: float | NDArray
     ) -> tuple[NDArray, NDArray, NDArray]:
         """As ``log_density``, with the gradient of prior + β likelihood in continuous columns."""
+
+    def summands(self, positions: NDArray) -> NDArray:
+        """Each natural position's log density, in as many terms as it can be written in."""
+
+    def subsampled(self, share: float, rng: np.random.Generator) -> "Target":
+        """The target with a random share of the rows in each long term of its likelihood."""
 
     def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "Target":
         """The target with its hierarchical columns standardised; in natural ones for None.

@@ -6,6 +6,7 @@ import pytest
 from scipy import stats
 
 import pymc_lupi as lupi
+from pymc_lupi.adapter.model import density
 from pymc_lupi.graphs import program
 from tests.cases.hard_cases import idle_truncation
 
@@ -32,7 +33,13 @@ def checked_engine():
     return fit.to_dict()["provenance"]["settings"]["backend"]
 
 
-def test_a_whole_fit_runs_on_numba_by_default(caplog):
+def test_a_short_fit_compiles_nothing():
+    assert checked_engine() == "numpy"
+    assert not any("numba" in each.engines for each in program._cache.values())
+
+
+def test_a_fit_compiles_once_its_counted_work_repays_that(monkeypatch, caplog):
+    monkeypatch.setattr(density, "WORTH_COMPILING", 1e8)
     assert checked_engine() == "numba"
     assert not caplog.messages
     [compiled] = {each for each in program._cache.values() if "numba" in each.proven}
@@ -54,6 +61,7 @@ def test_an_engine_that_fails_is_named_once(monkeypatch, caplog):
             raise ImportError("llvmlite is broken")
         return build(graph, backend)
 
+    monkeypatch.setenv("PYMC_LUPI_BACKEND", "numba")
     monkeypatch.setattr(program, "batched_engine", without_numba)
     assert [checked_engine(), checked_engine()] == ["numpy", "numpy"]
     [warning] = caplog.messages

@@ -182,12 +182,12 @@ def compile_model(
     backend: str | None = None,
     prior_potentials: Sequence[str] = (),
     likelihood: Mapping[str, Any] | None = None,
-    fits: int | None = None,
+    fits: int | None = 1,
 ) -> CompiledModel:
     """Compile a model, or refuse it if it has no evidence.
 
     ``likelihood`` replaces terms by tensors written on the model's variables; None drops one.
-    ``fits`` is how often the model will be fitted, which guides the default back end.
+    ``fits`` is the number of planned fits, or None for many. It guides the default back end.
     """
     model = refusals.as_model(model)
     with refusals.building():

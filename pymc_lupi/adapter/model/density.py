@@ -1,7 +1,7 @@
 """A compiled model as the sampler sees it: arrays and callables."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -9,13 +9,14 @@ import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
 
+from pymc_lupi.adapter.model.effects import find_effects
 from pymc_lupi.adapter.model.families import family_of
 from pymc_lupi.adapter.model.layout import Variable, join, split
 from pymc_lupi.adapter.model.programs import ModelPrograms
 from pymc_lupi.errors import LupiError
 from pymc_lupi.graphs.footprint import Footprint
 from pymc_lupi.graphs.program import BoundProgram, Program
-from pymc_lupi.sampler.target import Space
+from pymc_lupi.sampler.target import Space, is_smooth
 
 MOST_LABELS = 32
 """An integer with more possible values than this is treated as a count."""
@@ -24,11 +25,17 @@ NEGLIGIBLE_LOSS = 0.02
 """A share of the prior's draws that may have no density."""
 EXTREME = 30
 """A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
-WORTH_COMPILING = 1000
-"""With fewer elements per evaluation, NumPy ends a fit in a tenth of Numba's compile time."""
-WORTH_COMPILING_ONCE = 100_000
-"""Elements per evaluation at which one fit of a plain model just repays Numba's compile time."""
-PLAIN_COLUMNS = 100
+WORTH_COMPILING = 1.5e10
+"""The array elements, over all planned fits, on which Numba just repays its compile time."""
+MANY_FITS = 50
+LONG_TERM = 1000
+
+
+@dataclass
+class Workload:
+    """The evaluations that one fit is known to need. Copies of a target share it."""
+
+    evaluations: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +52,9 @@ class ModelTarget:
     example: NDArray
     """One natural position, on which sizes are measured."""
     sites: tuple[NDArray, NDArray] | None = None
-    fits: int | None = None
-    """How many fits are planned, if that is known. Few may not repay compiling."""
+    fits: int | None = 1
+    """How many fits are planned, or None for many."""
+    workload: Workload = field(default_factory=Workload)
 
     @cached_property
     def space(self) -> Space:
@@ -61,12 +69,22 @@ class ModelTarget:
                 classes = type(family_of(own.rv)[0]) is pm.Categorical.rv_type
                 discrete[each.columns] = each.discrete
                 levels[each.columns] = top + 1 if top < MOST_LABELS or classes else 0
+        arrays = {
+            each.name: np.arange(dim)[each.columns].reshape(each.position_shape)
+            for each in self.variables
+        }
+        effects, scales = find_effects(self.programs.graph, {k: x.size for k, x in arrays.items()})
         return Space(
             continuous=np.flatnonzero(~discrete),
             counts=np.flatnonzero(discrete & (levels == 0)),
             labels=np.flatnonzero(levels),
             levels=levels[levels > 0],
             hierarchical=np.sort(self.columns_of(self.programs.sites)),
+            effects=tuple(x for name, x in arrays.items() if name in effects),
+            vectors=tuple(x for name, x in arrays.items() if name not in effects | scales),
+            rows=max(
+                (self.inputs[each].size for each in self.programs.weights.values()), default=0
+            ),
         )
 
     @cached_property
@@ -81,17 +99,18 @@ class ModelTarget:
 
     @property
     def _wanted_backend(self) -> str:
-        least = WORTH_COMPILING
-        if self.fits and self._plain:
-            least = max(least, WORTH_COMPILING_ONCE // self.fits)
-        small = self._footprint.total < least and not self._footprint.loops
-        return self.programs.backend or ("numpy" if small else "numba")
+        work = self._footprint.total * self.workload.evaluations * (self.fits or MANY_FITS)
+        pays = work > WORTH_COMPILING or self._footprint.loops
+        return self.programs.backend or ("numba" if pays else "numpy")
 
-    @property
-    def _plain(self) -> bool:
-        """Whether a fit is likely to need no more than some 40,000 evaluations."""
-        space = self.space
-        return space.continuous.size == space.dim <= PLAIN_COLUMNS and not space.hierarchical.size
+    def for_one_fit(self) -> "ModelTarget":
+        """A copy that has compiled nothing, whatever earlier fits have asked for."""
+        _ = self.space, self.cost, self.doubtful, self.differentiable
+        return self._copy(workload=Workload())
+
+    def expect(self, evaluations: float) -> None:
+        """Compile from now on, if so many evaluations repay it."""
+        self.workload.evaluations = max(self.workload.evaluations, evaluations)
 
     @cached_property
     def differentiable(self) -> bool:
@@ -176,13 +195,15 @@ class ModelTarget:
         """The back end that really runs the density."""
         return self.bound(self._main).engine
 
-    @cached_property
+    @property
     def _main(self) -> Program:
         # Compiling a second function takes far longer than computing some unwanted gradients.
-        smooth = self.space.continuous.size == self.space.dim and self.differentiable
-        gradient = self.programs.gradient(self._wanted_backend)
-        compiled = smooth and self.bound(gradient).engine in ("numba", "jax")
-        return gradient if compiled else self.programs.density(self._wanted_backend)
+        backend = self._wanted_backend
+        if backend != "numpy" and is_smooth(self):
+            gradient = self.programs.gradient(backend)
+            if self.bound(gradient).engine in ("numba", "jax"):
+                return gradient
+        return self.programs.density(backend)
 
     def gradient(
         self, positions: NDArray, beta: float | NDArray
@@ -195,10 +216,35 @@ class ModelTarget:
         )
         return prior, likelihood, join(count, gradients)
 
+    def summands(self, positions: NDArray) -> NDArray:
+        """Each natural position's log density, element by element."""
+        return join(len(positions), self.run(self.programs.summands, positions))
+
     def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "ModelTarget":
         """The same posterior in other coordinates; natural ones for None."""
-        other = replace(self, sites=sites)
-        known = ("space", "cost", "doubtful", "differentiable", "_footprint", "_main")
+        return self if sites is self.sites else self._copy(sites=sites)
+
+    def subsampled(self, share: float, rng: np.random.Generator) -> "ModelTarget":
+        """The target with a random share of the rows in each long term of its likelihood."""
+        weights = {name: self.inputs[root] for name, root in self.programs.weights.items()}
+        long = tuple(name for name, each in weights.items() if each.size > LONG_TERM)
+        programs, indices = self.programs.on_some_rows(long)
+        inputs, chosen = dict(self.inputs), dict[int, NDArray]()
+        for name, each in weights.items():
+            if name in long:
+                # Terms of one length are most likely about the same rows.
+                drawn = np.sort(rng.permutation(len(each))[: 1 + int(share * len(each))])
+                inputs[indices[name]] = rows = chosen.setdefault(len(each), drawn)
+                each = each[rows]
+            inputs[programs.weights[name]] = each
+        few = replace(self, programs=programs, inputs=inputs, workload=Workload())
+        vars(few).update(space=self.space, doubtful=self.doubtful)
+        return few
+
+    def _copy(self, **changes: Any) -> "ModelTarget":
+        """With the same model and data, and so with what is known of them."""
+        other = replace(self, **changes)
+        known = ("space", "cost", "doubtful", "differentiable", "_footprint")
         vars(other).update({name: vars(self)[name] for name in known if name in vars(self)})
         return other
 

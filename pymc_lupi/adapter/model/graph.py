@@ -81,6 +81,8 @@ class ModelGraph:
             rv.name: densities[rv] for rv in model.observed_RVs if rv.name not in written
         } | dict(zip(kept, self.on_values(kept.values()), strict=True))
         observed = [rv for rv in model.observed_RVs if rv.name not in written]
+        self.written = [*observed, *kept.values()]
+        """The likelihood terms on the model's own variables."""
         self.observed_laws = {rv.name: laws[rv] for rv in observed}
         self.sharpening = {name: [self.terms[name]] for name in kept} | {
             rv.name: self.on_values(sharpening(rv, frozenset(rvs) - {rv})) for rv in observed

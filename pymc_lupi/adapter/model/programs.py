@@ -1,17 +1,21 @@
 """The few programs that serve one model, whatever its data."""
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from functools import cached_property
 
+import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.tensor.math import Sum
 
 from pymc_lupi.adapter.model.graph import FreeGraph, ModelGraph
 from pymc_lupi.adapter.model.hierarchy import Hierarchy
 from pymc_lupi.adapter.model.validity import in_range
 from pymc_lupi.graphs.program import Program
 from pymc_lupi.graphs.rebuilding import rebuild
+from pymc_lupi.graphs.row_subsets import take_rows
 
 
 class ModelPrograms:
@@ -42,6 +46,7 @@ class ModelPrograms:
         self._draws: dict[frozenset[str], Program] = {}
         self._compiled: dict[tuple[str, str], Program] = {}
         self._priors: dict[tuple[frozenset[str], frozenset[str]], ModelPrograms] = {}
+        self._subsets: dict[tuple[str, ...], tuple[ModelPrograms, dict[str, Variable]]] = {}
         self._trials: dict[tuple[str, frozenset[str]], Program] = {}
 
     def draws(self, undrawable: frozenset[str]) -> Program:
@@ -59,6 +64,16 @@ class ModelPrograms:
             tilts, terms = (self.tilts, ()) if undrawable else ((), self.tilts)
             self._priors[key] = ModelPrograms(part, tilts=tilts, terms=terms, backend="numpy")
         return self._priors[key]
+
+    def on_some_rows(self, names: tuple[str, ...]) -> tuple["ModelPrograms", dict[str, Variable]]:
+        """The programs with only some rows of these terms, and the inputs that say which."""
+        if names not in self._subsets:
+            graph, indices = copy(self.graph), {name: pt.lvector() for name in names}
+            graph.terms = graph.terms | {x: take_rows(graph.terms[x], indices[x]) for x in names}
+            few = ModelPrograms(graph, tilts=self.tilts, terms=list(self.terms), backend="numpy")
+            few._draws = self._draws
+            self._subsets[names] = few, indices
+        return self._subsets[names]
 
     def range_trial(self, each: FreeGraph, undrawable: frozenset[str]) -> Program:
         """Whether a draw of a variable's parents puts its parameters out of range."""
@@ -102,6 +117,16 @@ class ModelPrograms:
         """From positions to each variable's log prior density."""
         densities = [each.log_density for each in self.graph.free]
         return Program(self.positions, rebuild(densities, self._natural))
+
+    @cached_property
+    def summands(self) -> Program:
+        """From positions to arrays whose elements add up to the log density."""
+        parts = [x for each in self.graph.free for x in _unsummed(each.log_density)]
+        parts += [self.graph.terms[name] for name in self.tilts]
+        for name, term in self.terms.items():
+            weights = pt.shape_padright(self.weights[name], max(term.ndim - 1, 0))
+            parts.append(pt.switch(weights > 0, weights * term, 0))
+        return Program(self.positions, rebuild(parts, self._natural))
 
     @cached_property
     def largest_labels(self) -> Program:
@@ -187,3 +212,13 @@ class ModelPrograms:
         totals = [sum(each, pt.zeros((), "float64")) for each in (priors, likelihoods)]
         prior, likelihood = rebuild(totals, known)
         return [prior + log_jacobian, likelihood]
+
+
+def _unsummed(total: Variable) -> list[Variable]:
+    """The arrays that were summed to give this one."""
+    op = total.owner and total.owner.op
+    if isinstance(op, Sum) or (
+        isinstance(getattr(op, "scalar_op", None), ps.Add) and not total.ndim
+    ):
+        return [part for each in total.owner.inputs for part in _unsummed(each)]
+    return [total]

@@ -1,0 +1,103 @@
+"""Find the peaks of the hyperparameters' marginal density, as Laplace's method gives it."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.sampler.latent.conditional import Gaussians, approximate
+from pymc_lupi.sampler.latent.detection import Structure
+from pymc_lupi.sampler.newton import Peak, find_peak
+
+FINENESS = 0.1
+_BENDS = 1e-3
+"""A curvature of the log volume, relative to the whole, below which its cross terms are skipped."""
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """A peak, with the latent variables' law there and the change of their mode around it."""
+
+    peak: Peak
+    central: Gaussians
+    drift: NDArray
+    """For each hyperparameter, the derivative of the latent mode."""
+
+
+class Marginal:
+    """A ``newton.Surface``. Each search for the latent mode starts from the last one found."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self.central: Gaussians | None = None
+        self.drift = np.zeros((structure.split.hyper.size, structure.layout.size))
+
+    def heights(self, points: NDArray) -> NDArray:
+        """Laplace's log marginal density."""
+        return self._evaluate(points, tolerance=1e-2)[0]
+
+    def derivatives(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray, NDArray]:
+        """At the latent mode, the joint's gradient is that of the height.
+
+        So only the log volume needs a point for each pair, and few hyperparameters change that.
+        """
+        self.central = central = self.approximate(point[None], tolerance=1e-7)
+        height, moves = float(central.log_marginal[0]), np.diag(nudge)
+        if not (np.isfinite(height) and point.size):
+            return height, 0 * point, 0 * moves
+        values, volumes, gradients, modes = (
+            np.split(each, 2) for each in self._evaluate(point + np.vstack([moves, -moves]), 1e-7)
+        )
+        self.drift = (modes[0] - modes[1]) / (2 * nudge[:, None])
+        precision = (gradients[1] - gradients[0]) * nudge / 4
+        up, down = (each - central.log_volume for each in volumes)
+        precision += precision.T - np.diag(up + down)
+        bent = np.flatnonzero(np.abs(up + down) > _BENDS * np.abs(np.diag(precision)))
+        if bent.size > 1:
+            left, right = np.transpose(list(combinations(bent, 2)))
+            both = self._evaluate(point + moves[left] + moves[right], 1e-7)[1] - central.log_volume
+            precision[left, right] -= both - up[left] - up[right]
+            precision[right, left] = precision[left, right]
+        return height, (values[0] - values[1]) / 2, precision
+
+    def approximate(self, points: NDArray, tolerance: float) -> Gaussians:
+        """The latent variables' laws, for few enough points to hold at once."""
+        split, layout, last = self.structure.split, self.structure.layout, self.central
+        start, width = (last.mode, last.width) if last else (self.structure.start, None)
+        return approximate(split, layout, points, start, width, tolerance=tolerance, steps=40)
+
+    def _evaluate(self, points: NDArray, tolerance: float) -> list[NDArray]:
+        parts = []
+        for batch in self.structure.batches(len(points)):
+            each = self.approximate(points[batch], tolerance)
+            parts.append((each.log_marginal, each.log_volume, each.hyper_gradient, each.mode))
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def climb_from(structure: Structure, point: NDArray, known: list[Anchor]) -> Anchor | None:
+    """The anchor above these hyperparameters, which may be a known one."""
+    surface, peaks = Marginal(structure), [each.peak for each in known]
+    peak = find_peak(surface, point, np.full(point.size, 0.1), peaks, FINENESS)
+    for each in known:
+        if each.peak is peak:
+            return each
+    if peak is None or not (surface.central and surface.central.settled[0]):
+        return None
+    return Anchor(peak, surface.central, surface.drift)
+
+
+def has_rival_mode(structure: Structure, anchor: Anchor, starts: NDArray) -> bool:
+    """Whether the latent variables, climbing from any of these, reach another mode that matters.
+
+    A rival that differs in many places stands for as many rivals that differ in one.
+    """
+    central, (split, layout) = anchor.central, (structure.split, structure.layout)
+    for batch in structure.batches(len(starts)):
+        hyper = central.hyper.repeat(len(starts[batch]), axis=0)
+        ends = approximate(split, layout, hyper, starts[batch], None, tolerance=1e-4, steps=40)
+        places = (np.abs(ends.mode - central.mode) > 0.3 * central.width).sum(axis=1)
+        each = (ends.log_marginal - central.log_marginal) / places.clip(min=1)
+        if np.any(ends.settled & (places > 0) & (places * np.exp(each) > 0.005)):
+            return True
+    return False

@@ -1,0 +1,115 @@
+"""The latent route from start to end. It gives way to the general one wherever it does not fit."""
+
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.sampler import modes
+from pymc_lupi.sampler.job import Job
+from pymc_lupi.sampler.latent.detection import Structure
+from pymc_lupi.sampler.latent.peaks import Anchor, Marginal, climb_from, has_rival_mode
+from pymc_lupi.sampler.latent.tuning import choose_way, fit_hyperparameters
+from pymc_lupi.sampler.latent.weighing import Weigher, measure
+from pymc_lupi.sampler.planning import Plan
+from pymc_lupi.sampler.pooling import Pool
+from pymc_lupi.sampler.reference import Reference
+from pymc_lupi.sampler.replicating import add_replicates
+from pymc_lupi.sampler.settings import SETTINGS
+
+
+def measure_by_structure(
+    job: Job, structure: Structure, known: NDArray | None, *, nearby: bool = False
+) -> Pool | None:
+    """The replicates, or None if the structure does not describe this posterior.
+
+    ``known`` holds posterior draws that were found another way, which the result must cover.
+    If they are of a ``nearby`` posterior, they replace the search for peaks instead.
+    """
+    split, rng = structure.split, job.rng
+    hyper, latent = (None, None) if known is None else split.part(_few(known, 512))
+    anchors = _anchors(job, structure, hyper, nearby)
+    if not anchors or any(
+        has_rival_mode(structure, x, _astray(job, structure, x, latent)) for x in anchors
+    ):
+        return None
+    if (weigher := choose_way(job, structure, anchors)) is None:
+        return None
+    per_draw = 2 * structure.layout.probes + weigher.way.evaluations + 3
+    job.foresee(2 * SETTINGS.fewest_particles * per_draw)
+    tuned = fit_hyperparameters(job, weigher, hyper)
+    if tuned.ess < SETTINGS.usable_latent_ess or tuned.unresolved > SETTINGS.most_unresolved:
+        return None
+    plan = Plan(job.bridge.starting_at(tuned.reference), cost=tuned.cost, latent=split.latent.size)
+    task = partial(measure, weigher, tuned.reference, plan.size)
+    pool = add_replicates(job, Pool(plan), task, job.left, SETTINGS.most_blocks)
+    if hyper is None or nearby:
+        return pool
+    return replace(
+        pool, unreached=_unreached(weigher, tuned.reference, pool, _few(hyper, 128), rng)
+    )
+
+
+def _anchors(
+    job: Job, structure: Structure, known: NDArray | None, nearby: bool
+) -> tuple[Anchor, ...]:
+    """The peaks that matter, heaviest first. None at all if there may be others."""
+    found: list[Anchor] = []
+    if not structure.split.hyper.size or (nearby and known is not None):
+        start = np.empty(0) if known is None else np.median(known, axis=0)
+        return tuple(filter(None, [climb_from(structure, start, found)]))
+    visits, cost = list[Anchor](), job.bridge.target.cost * (structure.layout.probes + 2)
+    for _ in range(SETTINGS.most_searches):
+        starts = _starts(job, structure, known, cost)
+        for start in starts:
+            if job.left < job.budget / 2:
+                break
+            if anchor := climb_from(structure, start, found):
+                visits.append(anchor)
+                found += [] if anchor in found else [anchor]
+        if not found:
+            break
+        found.sort(key=lambda each: -each.peak.log_mass)
+        least = found[0].peak.log_mass + np.log(SETTINGS.negligible_mode) - 3
+        heavy = [each for each in found if each.peak.log_mass > least]
+        # Where a peak was found only once, the next climb may well find another.
+        if all(visits.count(each) > 1 for each in heavy):
+            return tuple(heavy)
+    return ()
+
+
+def _starts(job: Job, structure: Structure, known: NDArray | None, cost: float) -> NDArray:
+    """Prior draws, the best and others; the ends of the general search; and known draws."""
+    target, split, rng = job.bridge.target, structure.split, job.rng
+    count = int(SETTINGS.latent_climbs.at(cost * split.hyper.size**1.5))
+    drawn = split.part(target.draw(4 * count, rng))[0]
+    drawn = drawn[np.isfinite(drawn).all(axis=1)]
+    (peaks,) = job.run_tasks(partial(modes.climb, target, 2 * count), 1, "Looking for modes")
+    heights = Marginal(structure).heights(drawn) if len(drawn) else np.empty(0)
+    best, others = np.split(np.argsort(-heights)[: np.isfinite(heights).sum()], [count // 2])
+    groups = [] if known is None else [known[rng.choice(len(known), count)]]
+    groups += [drawn[best], split.part(peaks.positions[: count // 2])[0]]
+    return np.concatenate([*groups, drawn[rng.permutation(others)[: count // 2]]])
+
+
+def _astray(job: Job, structure: Structure, anchor: Anchor, known: NDArray | None) -> NDArray:
+    """Latent values from which another mode would be reached, if there is one."""
+    central, rng = anchor.central, job.rng
+    noise = rng.standard_normal((1, 6, structure.layout.size)) * np.geomspace(2, 12, 6)[:, None]
+    drawn = structure.split.part(job.bridge.target.draw(4, rng))[1]
+    starts = [central.at(noise)[1], drawn, -central.mode, 0 * central.mode]
+    starts += [] if known is None else [known[rng.choice(len(known), 16)]]
+    return np.nan_to_num(np.concatenate(starts), posinf=0.0, neginf=0.0)
+
+
+def _unreached(
+    weigher: Weigher, reference: Reference, pool: Pool, hyper: NDArray, rng: np.random.Generator
+) -> float:
+    """The share of known hyperparameters that would outweigh every particle."""
+    log_ratio = weigher.weigh(hyper, rng).log_marginal - reference.log_density(hyper)
+    return float(np.mean(log_ratio > max(each.largest_log_ratio for each in pool.blocks) + 0.1))
+
+
+def _few(draws: NDArray, most: int) -> NDArray:
+    return draws[:: 1 + (len(draws) - 1) // most]

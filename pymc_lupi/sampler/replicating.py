@@ -1,0 +1,42 @@
+"""Add blocks of replicates until the aim is met or the budget is spent."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_lupi.sampler.job import Job
+from pymc_lupi.sampler.measuring import Block
+from pymc_lupi.sampler.pooling import Pool
+from pymc_lupi.sampler.settings import SETTINGS
+
+
+def add_replicates(
+    job: Job, pool: Pool, task: Callable[[np.random.SeedSequence], Block], budget: float, most: int
+) -> Pool:
+    """The pool with more blocks from ``task``, up to ``most``; the same pool if it needs none."""
+    plan, limit = pool.plan, job.bridge.evaluations + budget
+    cells = SETTINGS.block_size * plan.size * plan.bridge.target.space.dim
+    most = most * int(SETTINGS.replicate.most) // plan.size
+    most = min(most, SETTINGS.most_cells // cells + SETTINGS.fewest_blocks)
+    while (count := _blocks_wanted(job, pool, limit, most)) > 0:
+        job.foresee(count * pool.blocks[0].evaluations if pool.blocks else 0)
+        pool = Pool(plan, [*pool.blocks, *job.run_tasks(task, count, "Measuring")])
+    return pool
+
+
+def _blocks_wanted(job: Job, pool: Pool, limit: float, most: int) -> int:
+    if not (done := len(pool.blocks)):
+        return 2
+    # Costly particles are taken for the evidence's sake, and only some for the trace's.
+    draws = job.effort.effective_draws
+    draws = np.clip(SETTINGS.trace_work / max(pool.plan.cost, 1), draws / 4, draws)
+    shortfall = max(
+        SETTINGS.fewest_blocks / done,
+        (pool.log_z.mcse / min(job.effort.tolerance, 0.7 * SETTINGS.unreliable_error)) ** 2,
+        draws / max(pool.ess, 1),
+        2 * pool.degenerate,
+    )
+    # An even number keeps two workers busy.
+    wanted = np.ceil(done * (min(shortfall, 3) - 1) / 2) * 2
+    affordable = (limit - job.bridge.evaluations) // pool.blocks[0].evaluations
+    return int(min(wanted, affordable, most - done))
