@@ -16,12 +16,13 @@ from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import SamplerHealth, Schedule
 from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.centring import recentre
+from pymc_lupi.sampler.drift import measure_drift
 from pymc_lupi.sampler.job import Effort, Host, Job
 from pymc_lupi.sampler.latent.detection import Structure, structures
 from pymc_lupi.sampler.latent.route import measure_by_structure
 from pymc_lupi.sampler.locating import Located, explore, locate, locate_near
 from pymc_lupi.sampler.measuring import measure
-from pymc_lupi.sampler.planning import freeze, unreached_share
+from pymc_lupi.sampler.planning import Plan, freeze, freeze_from_prior, unreached_share
 from pymc_lupi.sampler.pooling import NOTHING_FINITE, Pool
 from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.replicating import add_replicates
@@ -115,24 +116,35 @@ def _cross_check(job: Job, trace: NDArray | None) -> tuple[NDArray | None, tuple
 
 
 def _finish(job: Job, located: Located) -> Run:
-    """Measure. If that goes badly, learn from it and measure once more, with gentler steps."""
-    explored = located.explored
+    """Measure. If that goes badly, learn from it and measure once more, another way."""
     job.foresee(SETTINGS.tempered_evaluations * (located.pilot.ess < SETTINGS.usable_ess))
     plan = freeze(located.pilot, job.left / SETTINGS.bridge_spend, job.rng, careful=False)
-    pool = _measure(job, Pool(plan), explored, job.left / 2, SETTINGS.trial_blocks)
+    pool, explored = _measure(
+        job, Pool(plan), located.explored, job.left / 3, SETTINGS.trial_blocks
+    )
     blocks = len(pool.log_weights) / (SETTINGS.block_size * SETTINGS.replicate.most)
     too_noisy = pool.log_z.mcse**2 * blocks > Effort.tolerance**2 * SETTINGS.most_blocks
-    doubted = pool.doubts() or pool.unreached > SETTINGS.notable_unreached or too_noisy
+    missed = max(pool.unreached, pool.drift) > SETTINGS.notable_unreached
+    doubted = pool.doubts() or missed or too_noisy
     retry = bool(doubted) and job.left > job.budget / 4 and np.isfinite(pool.log_z.value)
     if retry:
-        # Flattened weights keep both the bulk and the heavy particles that it lacked.
-        chosen = resample(pool.log_weights / 2, max(1024, len(explored)), job.rng)
-        pilot = locate_near(job, np.concatenate([explored, pool.column("positions")[chosen]])).pilot
-        pool = Pool(freeze(pilot, job.left / SETTINGS.bridge_spend, job.rng, careful=True))
-    pool = _measure(job, pool, explored, job.left, SETTINGS.most_blocks)
+        pool = Pool(_second_plan(job, pool, explored, located.schedules))
+    pool, _ = _measure(job, pool, explored, job.left * 0.85, SETTINGS.most_blocks)
     run = _as_run(job, pool, located.schedules)
     health = replace(run.health, route="subsample") if located.subsampled else run.health
     return replace(run, health=health, doubts=(*located.doubts, *run.doubts), unbiased=not retry)
+
+
+def _second_plan(job: Job, pool: Pool, explored: NDArray, schedules: tuple[Schedule, ...]) -> Plan:
+    """From the prior if that is near; else from a reference that has seen what was missed."""
+    job.foresee(SETTINGS.tempered_evaluations)
+    stages = max((len(each.temperatures) for each in schedules), default=np.inf)
+    if stages <= SETTINGS.short_schedule and job.bridge.target.draws_exactly:
+        return freeze_from_prior(job.bridge, job.left / SETTINGS.bridge_spend, job.rng)
+    # Flattened weights keep both the bulk and the heavy particles that it lacked.
+    chosen = resample(pool.log_weights / 2, max(1024, len(explored)), job.rng)
+    pilot = locate_near(job, np.concatenate([explored, pool.column("positions")[chosen]])).pilot
+    return freeze(pilot, job.left / SETTINGS.bridge_spend, job.rng, careful=True)
 
 
 def _as_run(job: Job, pool: Pool, schedules: tuple[Schedule, ...] = ()) -> Run:
@@ -149,13 +161,21 @@ def _as_run(job: Job, pool: Pool, schedules: tuple[Schedule, ...] = ()) -> Run:
     return replace(run, warnings=(warning, *run.warnings))
 
 
-def _measure(job: Job, pool: Pool, explored: NDArray, budget: float, most: int) -> Pool:
+def _measure(
+    job: Job, pool: Pool, explored: NDArray, budget: float, most: int
+) -> tuple[Pool, NDArray]:
+    """The pool with more replicates and with what they missed, and draws that include that."""
     plan, grown = pool.plan, add_replicates(job, pool, partial(measure, pool.plan), budget, most)
     if grown is pool:
-        return pool
-    known = plan.bridge.target.from_natural(explored[:: 1 + len(explored) // 512])
-    largest = max(block.largest_log_ratio for block in grown.blocks)
-    return replace(grown, unreached=unreached_share(plan.bridge, known, largest, job.rng))
+        return pool, explored
+    target, log_ratio = plan.bridge.target, grown.column("log_ratio")
+    known = target.from_natural(explored[:: 1 + len(explored) // 512])
+    grown = replace(grown, unreached=unreached_share(plan.bridge, known, log_ratio.max(), job.rng))
+    strained = target.space.effects and grown.ess < SETTINGS.watched_ess * len(log_ratio)
+    if not ((grown.tempered or strained) and np.isfinite(grown.log_z.value)):
+        return grown, explored
+    drift = measure_drift(job, grown, explored)
+    return replace(grown, drift=drift.share), drift.positions
 
 
 def _missed_share(bridge: Bridge, trace: NDArray, run: Run, rng: np.random.Generator) -> float:

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from pymc_lupi.inference.importance import effective_size
 from pymc_lupi.sampler.bridge import Bridge, Particles
+from pymc_lupi.sampler.prior import draw_possible
 from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.settings import SETTINGS
@@ -16,9 +17,9 @@ from pymc_lupi.sampler.tuning import initial_state, mix
 
 @dataclass(frozen=True)
 class Plan:
-    """A frozen sampler: a bridge from a reference, and the stages on the way."""
+    """A frozen sampler: a bridge from a reference or the prior, and the stages on the way."""
 
-    bridge: Bridge[Reference]
+    bridge: Bridge
     stages: tuple[Stage, ...] = ()
     cost: float = 0.0
     """Of one particle, where that may limit their number."""
@@ -111,3 +112,10 @@ def freeze(pilot: Pilot, budget: float, rng: np.random.Generator, *, careful: bo
     start = pilot.particles[: max(512, 3 * pilot.bridge.target.space.dim)]
     start = start if start.possible.sum() > 32 else pilot.particles
     return Plan(pilot.bridge, tuple(temper(pilot.bridge, start, pace, budget, rng)[1]))
+
+
+def freeze_from_prior(bridge: Bridge, budget: float, rng: np.random.Generator) -> Plan:
+    """A longer way, whose start has all the prior's funnels and spikes, which no reference has."""
+    start = draw_possible(bridge, max(512, 3 * bridge.target.space.dim), rng)
+    state, stages = temper(bridge, start, SETTINGS.bridge_pace, budget, rng)
+    return Plan(state.bridge, tuple(stages))

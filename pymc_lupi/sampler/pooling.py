@@ -34,6 +34,8 @@ class Pool:
     blocks: Sequence[Block] = ()
     unreached: float = 0.0
     """The share of the explored draws that would outweigh every particle here."""
+    drift: float = 0.0
+    """The share of the posterior that long chains found and the particles did not."""
 
     @property
     def tempered(self) -> bool:
@@ -89,7 +91,7 @@ class Pool:
             )
         if (mcse := self.log_z.mcse) > (limit := SETTINGS.unreliable_error):
             doubts.append(f"The Monte Carlo error is {mcse:.2g} nats, above {limit}. {WHAT_TO_TRY}")
-        if self.unreached > SETTINGS.unreliable_unreached:
+        if max(self.unreached, self.drift) > SETTINGS.unreliable_unreached:
             doubts.append(
                 "The exploration found a region that the final run did not reach, so the evidence "
                 f"may be too low. {WHAT_TO_TRY}"
@@ -104,6 +106,7 @@ class Pool:
         positions = self.column("positions")[kept]
         positions[:, counts] = positions[:, counts].round()
         unreached = self.unreached if self.unreached > SETTINGS.notable_unreached else 0.0
+        unreached = max(unreached, self.drift)
         health = SamplerHealth(
             method="tempered" if self.tempered else "importance",
             evaluations=int(bridge.evaluations),
@@ -136,7 +139,7 @@ class Pool:
                 f"The likelihood is NaN at {share:.0%} of the draws near the posterior, and was "
                 "counted as zero there. Check for a root or logarithm of a negative number."
             )
-        if 0 < unreached <= SETTINGS.unreliable_unreached:
+        if SETTINGS.notable_unreached < unreached <= SETTINGS.unreliable_unreached:
             yield (
                 f"The error was widened by {unreached:.2g} nats for a small region that the "
                 f"exploration found and the final run did not reach. {WHAT_TO_TRY}"

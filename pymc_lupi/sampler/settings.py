@@ -122,6 +122,10 @@ class Settings(NamedTuple):
     most_cells: int = 2**25  # Particles times dimensions: 256 MB.
 
     # Diagnostics
+    drift_chains: int = 256
+    drift_sweeps: int = 150
+    watched_ess: float = 0.3  # Below it, a hierarchical importance step is checked for drift.
+    short_schedule: int = 5  # Stages from the prior within which a second run starts there.
     most_pareto_k: float = 0.7
     heavy_weight: float = 0.01
     heavy_replicate: float = 0.15

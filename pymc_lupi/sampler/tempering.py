@@ -16,6 +16,7 @@ from pymc_lupi.sampler.bridge import Bridge, Particles
 from pymc_lupi.sampler.centring import recentre
 from pymc_lupi.sampler.moves import MoveSettings, State
 from pymc_lupi.sampler.settings import SETTINGS, Pace
+from pymc_lupi.sampler.target import Target
 from pymc_lupi.sampler.tuning import Mixing, initial_state, mix
 
 
@@ -27,6 +28,8 @@ class Stage:
     ess: float
     settings: MoveSettings
     mixing: Mixing
+    target: Target
+    """In the coordinates that the moves were tuned in."""
 
 
 def temper(
@@ -59,7 +62,7 @@ def temper(
             bridge, particles = _recentred(bridge, particles, beta, islands, rng)
             recentred_at = beta
         state, mixing = mix(State(bridge, particles, beta, state.settings), rng, pace.sweeps)
-        stages.append(Stage(beta, ess, state.settings, mixing))
+        stages.append(Stage(beta, ess, state.settings, mixing, bridge.target))
     return state, stages
 
 

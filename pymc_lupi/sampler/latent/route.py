@@ -108,7 +108,7 @@ def _unreached(
 ) -> float:
     """The share of known hyperparameters that would outweigh every particle."""
     log_ratio = weigher.weigh(hyper, rng).log_marginal - reference.log_density(hyper)
-    return float(np.mean(log_ratio > max(each.largest_log_ratio for each in pool.blocks) + 0.1))
+    return float(np.mean(log_ratio > pool.column("log_ratio").max() + 0.1))
 
 
 def _few(draws: NDArray, most: int) -> NDArray:

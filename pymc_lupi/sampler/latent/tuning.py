@@ -85,7 +85,7 @@ def fit_hyperparameters(job: Job, weigher: Weigher, known: NDArray | None) -> Tu
             best = Tuned(reference, ess, cost, 1 - drawn.resolved.mean())
         tried.append((reference, hyper, drawn.log_marginal))
         most = int(min(SETTINGS.latent_pilot.at(cost), 512 * size))
-        enough = ess > (SETTINGS.good_latent_ess if count >= most else 0.8)
+        enough = ess > SETTINGS.good_latent_ess and (count >= most or (ess > 0.8 and refit))
         count = max(count, min(4 * count, most), 8 * size)
         if enough or not (ess and size) or stalls > 1:
             break
@@ -97,6 +97,8 @@ def fit_hyperparameters(job: Job, weigher: Weigher, known: NDArray | None) -> Tu
             draws = _particles(known, weigher.weigh(known, rng).log_marginal).without_impossible()
         if len(draws) < 2 * SETTINGS.fewest_draws:
             break
+        if ess > 0.8 and not refit:
+            continue
         fitted = fit_reference(space, draws, rng, start=fitted)
         reference = fitted.blend(first.components, SETTINGS.defensive_share)
     assert best is not None

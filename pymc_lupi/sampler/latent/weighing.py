@@ -77,14 +77,14 @@ def measure(
     rng, structure = np.random.default_rng(seed), weigher.structure.with_own_tally()
     hyper = reference.draw(SETTINGS.block_size * size, rng)
     drawn = replace(weigher, structure=structure).weigh(hyper, rng)
-    log_ratio = np.nan_to_num(drawn.log_marginal - reference.log_density(hyper), nan=-np.inf)
-    log_ratio[~np.isfinite(drawn.log_marginal)] = -np.inf
+    log_ratio = drawn.log_marginal - reference.log_density(hyper)
+    log_ratio[~np.isfinite(log_ratio)] = -np.inf
     return Block(
         positions=drawn.positions,
         log_weights=log_ratio - np.log(size),
         log_prior=drawn.log_prior,
         log_likelihood=drawn.log_likelihood,
-        largest_log_ratio=float(log_ratio.max()),
+        log_ratio=log_ratio,
         nan_count=int((np.isnan(drawn.log_likelihood) & np.isfinite(drawn.log_prior)).sum()),
         evaluations=structure.split.bridge.evaluations,
     )
