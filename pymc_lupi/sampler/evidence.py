@@ -27,6 +27,7 @@ from pymc_lupi.sampler.pooling import NOTHING_FINITE, Pool
 from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.replicating import add_replicates
 from pymc_lupi.sampler.run import Run
+from pymc_lupi.sampler.searching import Climber
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.subsampling import locate_by_subsamples
 from pymc_lupi.sampler.target import Target, is_smooth
@@ -69,7 +70,7 @@ def _from_nearby(job: Job, start: NDArray) -> Run:
     target = job.bridge.target
     start = start[:: max(1, len(start) // max(1024, 8 * target.space.dim))]
     for structure in filter(_goes_first, structures(job.bridge, job.rng)):
-        if pool := measure_by_structure(job, structure, start, nearby=True):
+        if pool := measure_by_structure(job, Climber(job), structure, start, nearby=True):
             return _as_run(job, pool)
     scouts = max(SETTINGS.scouts, 8 * target.space.dim) if is_smooth(target) else None
     return _finish(job, locate_near(job, target.space.spread_counts(start, job.rng), scouts))
@@ -77,26 +78,26 @@ def _from_nearby(job: Job, start: NDArray) -> Run:
 
 def _from_the_prior(job: Job, trace: NDArray | None) -> Run:
     """The latent route where it fits, and else the general one."""
-    doubted, located = None, None
+    doubted, located, climber = None, None, Climber(job)
     for structure in structures(job.bridge, job.rng):
         if _goes_first(structure):
             known, schedules = _cross_check(job, trace)
         else:
-            located = located or _locate(job, trace)
+            located = located or _locate(job, climber, trace)
             if located.pilot.ess >= SETTINGS.usable_ess:
                 break
             known, schedules = located.explored, located.schedules
-        if pool := measure_by_structure(job, structure, known):
+        if pool := measure_by_structure(job, climber, structure, known):
             doubted = _as_run(job, pool, schedules)
             if not doubted.doubts or job.left < job.budget / 4:
                 return doubted
             break
-    run = _finish(job, located or _locate(job, trace))
+    run = _finish(job, located or _locate(job, climber, trace))
     return replace(run, unbiased=run.unbiased and not doubted)
 
 
-def _locate(job: Job, trace: NDArray | None) -> Located:
-    return locate_by_subsamples(job, trace) or locate(job, trace)
+def _locate(job: Job, climber: Climber, trace: NDArray | None) -> Located:
+    return locate_by_subsamples(job, climber, trace) or locate(job, climber, trace)
 
 
 def _goes_first(structure: Structure) -> bool:
@@ -139,8 +140,9 @@ def _second_plan(job: Job, pool: Pool, explored: NDArray, schedules: tuple[Sched
     """From the prior if that is near; else from a reference that has seen what was missed."""
     job.foresee(SETTINGS.tempered_evaluations)
     stages = max((len(each.temperatures) for each in schedules), default=np.inf)
-    if stages <= SETTINGS.short_schedule and job.bridge.target.draws_exactly:
-        return freeze_from_prior(job.bridge, job.left / SETTINGS.bridge_spend, job.rng)
+    near, budget = stages <= SETTINGS.short_schedule, job.left / SETTINGS.bridge_spend
+    if near and (plan := freeze_from_prior(job.bridge, budget, job.rng)):
+        return plan
     # Flattened weights keep both the bulk and the heavy particles that it lacked.
     chosen = resample(pool.log_weights / 2, max(1024, len(explored)), job.rng)
     pilot = locate_near(job, np.concatenate([explored, pool.column("positions")[chosen]])).pilot

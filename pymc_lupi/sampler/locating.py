@@ -18,6 +18,7 @@ from pymc_lupi.sampler.pooling import NOTHING_FINITE, WHAT_TO_TRY
 from pymc_lupi.sampler.prior import draw_possible
 from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.reference_fit import fit_reference
+from pymc_lupi.sampler.searching import Climber
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.target import Target, is_smooth
 from pymc_lupi.sampler.tempering import schedule, temper
@@ -67,7 +68,7 @@ def locate_near(job: Job, natural: NDArray, scouts: int | None = None) -> Locate
     return Located(pilot, bridge.target.to_natural(draws.positions)[0])
 
 
-def locate(job: Job, trace: NDArray | None) -> Located:
+def locate(job: Job, climber: Climber, trace: NDArray | None) -> Located:
     """Explore from the prior, with more chains for as long as they find different modes."""
     target, unseen = job.bridge.target, SETTINGS.unseen_mass
     given = [] if trace is None else [target.space.spread_counts(trace, job.rng)]
@@ -83,7 +84,7 @@ def locate(job: Job, trace: NDArray | None) -> Located:
             for each in job.run_tasks(task, count // 2, "Looking for modes"):
                 islands += _converged_islands(bridge, each.positions, draws)
         settled = Particles.concatenate([draws, *islands])
-        search = _fit_and_climb(job, bridge, settled, draws)
+        search = _fit_and_climb(job, climber, bridge, settled, draws)
         visits = [*map(bridge.target.from_natural, groups), *(x.positions for x in islands)]
         # The climbs go on until they find nothing new, so their peaks count as seen twice.
         once, count = _singleton_mass(search.pilot, visits + 2 * [search.peaks]), len(chains)
@@ -146,30 +147,34 @@ def _singleton_mass(pilot: Pilot, searches: list[NDArray]) -> float:
     return float(mass[sightings == 1].sum())
 
 
-def _fit_and_climb(job: Job, bridge: Bridge, settled: Particles, draws: Particles) -> Search:
+def _fit_and_climb(
+    job: Job, climber: Climber, bridge: Bridge, settled: Particles, draws: Particles
+) -> Search:
     reference = fit_reference(bridge.target.space, settled, job.rng)
     log_z = float(np.median(draws.log_density(1.0) - reference.log_density(draws.positions)))
-    first = search_and_refine(job, bridge.starting_at(reference), log_z, settled.positions)
+    first = search_and_refine(job, climber, bridge.starting_at(reference), log_z, settled.positions)
     if not (0 < (pilot := first.pilot).ess < SETTINGS.poor_ess and is_smooth(bridge.target)):
         return first
     # One blob over many modes overstates the mass that it covers, so that no peak looks missed.
     log_z = float(log_sum_exp(pilot.particles.log_ratio) - np.log(len(pilot.particles)))
-    second = search_and_refine(job, pilot.bridge, log_z, settled.positions)
+    second = search_and_refine(job, climber, pilot.bridge, log_z, settled.positions)
     return max(first, second, key=lambda each: each.pilot.ess)
 
 
-def search_and_refine(job: Job, bridge: Bridge[Reference], log_z: float, known: NDArray) -> Search:
+def search_and_refine(
+    job: Job, climber: Climber, bridge: Bridge[Reference], log_z: float, known: NDArray
+) -> Search:
     """Add the modes that climbing finds to a reference that covers exp(log_z), and refine it."""
     target, found, new = bridge.target, [np.empty((0, bridge.target.space.dim))], 0.0
     for search in range(SETTINGS.most_searches if is_smooth(target) else 0):
         least = 4 * len(bridge.reference.components) if search else 0
         finalists = max(int(SETTINGS.finalists.at(target.cost)), least)
-        (peaks,) = job.run_tasks(partial(modes.climb, target, finalists), 1, "Looking for modes")
-        bridge, covered = modes.cover(bridge, log_z, peaks)
+        peaks = climber.find(target, finalists)
+        bridge, covered = modes.cover(bridge, log_z, peaks, job.rng)
         log_z, new = covered, -np.expm1(log_z - covered)
         found.append(peaks.positions)
         too_many = len(bridge.reference.components) > SETTINGS.most_components
         if new < SETTINGS.unseen_mass / 8 or too_many or not job.left:
             break
     pilot = refine(bridge, known, job.left / SETTINGS.pilot_spend, job.rng)
-    return Search(pilot, np.concatenate(found), new > SETTINGS.unseen_mass)
+    return Search(pilot, np.concatenate(found), climber.unsure or new > SETTINGS.unseen_mass)

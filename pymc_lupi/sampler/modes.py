@@ -28,11 +28,15 @@ class Peaks:
 
 @np.errstate(all="ignore")
 def climb(
-    target: Target, finalists: int, seed: np.random.SeedSequence, starts: NDArray | None = None
+    target: Target,
+    finalists: int,
+    seed: np.random.SeedSequence,
+    starts: NDArray | None = None,
+    scale: NDArray | None = None,
 ) -> Peaks:
     """L-BFGS on all starts at once, keeping the best quarter every other step.
 
-    The starts are prior draws, unless they are given.
+    By default the starts are prior draws, and each column is scaled by their spread.
     """
     rng, bridge = np.random.default_rng(seed), Bridge(target, None)
     count = int(SETTINGS.climbs.at(target.cost + 10 * target.space.dim))
@@ -41,7 +45,8 @@ def climb(
     here = bridge.evaluate(starts[np.isfinite(starts).all(axis=1)], 1.0).without_impossible()
     if len(here) < 2:
         return Peaks(here.positions, here.log_density(1.0), np.ones(0), bridge.evaluations)
-    scale = winsorise(here.positions).std(axis=0).clip(min=1e-140)
+    if scale is None:
+        scale = winsorise(here.positions).std(axis=0).clip(min=1e-140)
     # The first step is short: it only measures the curvature, and must not leave a small basin.
     gamma = 0.01 / np.linalg.norm(here.gradient * scale, axis=1).clip(min=1e-300)
     stride = np.ones(len(here))
@@ -85,16 +90,22 @@ def _direction(slope: NDArray, history: list[tuple[NDArray, ...]], gamma: NDArra
     return np.nan_to_num(direction)
 
 
-def cover(bridge: Bridge[Reference], log_z: float, peaks: Peaks) -> tuple[Bridge, float]:
+def cover(
+    bridge: Bridge[Reference], log_z: float, peaks: Peaks, rng: np.random.Generator
+) -> tuple[Bridge, float]:
     """Add a component at each peak that the reference misses, and its mass to ``log_z``."""
     reference = bridge.reference
     for position, height in zip(peaks.positions, peaks.heights, strict=True):
         if height - reference.log_density(position[None])[0] < log_z + SETTINGS.missed_peak:
             continue
-        if (peak := _laplace(bridge, position, peaks.scale)) is None:
+        if (peak := laplace(bridge, position, peaks.scale)) is None:
             continue
         log_volume = np.log(np.diag(peak.factor)).sum()
         log_mass = height + log_volume + len(position) / 2 * np.log(2 * np.pi)
+        if log_mass - log_z > np.log(SETTINGS.negligible_mode):
+            # Hard constraints may cut off most of the Gaussian.
+            around = peak.mean + rng.standard_normal((32, len(position))) @ peak.factor.T
+            log_mass += np.log(bridge.evaluate(around).possible.mean())
         if log_mass - log_z > np.log(SETTINGS.negligible_mode):
             log_z = float(np.logaddexp(log_z, log_mass))
             # Laplace's mass is a guess, so neither side may starve the other.
@@ -103,7 +114,7 @@ def cover(bridge: Bridge[Reference], log_z: float, peaks: Peaks) -> tuple[Bridge
     return bridge.starting_at(reference), log_z
 
 
-def _laplace(bridge: Bridge, position: NDArray, scale: NDArray) -> Component | None:
+def laplace(bridge: Bridge, position: NDArray, scale: NDArray) -> Component | None:
     """The Gaussian with the peak's curvature, unless the climb had not reached a peak."""
     width = 1e-5 * scale
     for _ in range(2):

@@ -7,7 +7,6 @@ from numpy.typing import NDArray
 
 from pymc_lupi.inference.importance import effective_size
 from pymc_lupi.sampler.bridge import Bridge, Particles
-from pymc_lupi.sampler.prior import draw_possible
 from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.reference_fit import fit_reference
 from pymc_lupi.sampler.settings import SETTINGS
@@ -114,8 +113,12 @@ def freeze(pilot: Pilot, budget: float, rng: np.random.Generator, *, careful: bo
     return Plan(pilot.bridge, tuple(temper(pilot.bridge, start, pace, budget, rng)[1]))
 
 
-def freeze_from_prior(bridge: Bridge, budget: float, rng: np.random.Generator) -> Plan:
+def freeze_from_prior(bridge: Bridge, budget: float, rng: np.random.Generator) -> Plan | None:
     """A longer way, whose start has all the prior's funnels and spikes, which no reference has."""
-    start = draw_possible(bridge, max(512, 3 * bridge.target.space.dim), rng)
-    state, stages = temper(bridge, start, SETTINGS.bridge_pace, budget, rng)
+    target = bridge.target
+    drawn = target.draw(max(512, 3 * target.space.dim), rng)
+    start = bridge.evaluate(target.space.spread_counts(drawn, rng))
+    if not target.draws_exactly or start.possible.mean() < 0.5:
+        return None
+    state, stages = temper(bridge, start.without_impossible(), SETTINGS.bridge_pace, budget, rng)
     return Plan(state.bridge, tuple(stages))

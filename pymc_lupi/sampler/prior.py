@@ -7,6 +7,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.sampler.bridge import Bridge, Particles
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.target import Target
+from pymc_lupi.sampler.tempering import temper
 from pymc_lupi.sampler.tuning import initial_state, mix
 
 
@@ -24,6 +25,10 @@ def draw_possible(bridge: Bridge, count: int, rng: np.random.Generator) -> Parti
         particles = bridge.evaluate(target.space.spread_counts(target.draw(size, rng), rng))
         found.append(particles[particles.possible & np.isfinite(particles.positions).all(axis=1)])
         size = min(2 * size, 2**16)
+        rare = len(found) == 4 and sum(map(len, found)) < count / 8
+        if rare and (inside := temper_inside(bridge, count, rng)):
+            found = [inside]
+            break
     particles = Particles.concatenate(found)
     if not len(particles):
         raise LupiError(
@@ -32,6 +37,17 @@ def draw_possible(bridge: Bridge, count: int, rng: np.random.Generator) -> Parti
         )
     particles = particles[np.arange(count) % len(particles)]
     return particles if target.draws_exactly else _burn_in(bridge, particles, rng)
+
+
+def temper_inside(bridge: Bridge, count: int, rng: np.random.Generator) -> Particles | None:
+    """Draws inside hard constraints that hold on too little of the prior to be met by chance."""
+    if (relaxed := bridge.target.relaxed()) is None:
+        return None
+    soft, size = Bridge(relaxed, None, bridge.tally), max(count, 256)
+    state, _ = temper(soft, draw_possible(soft, size, rng), SETTINGS.chain_pace, 1000 * size, rng)
+    natural, _ = state.bridge.target.to_natural(state.particles.positions)
+    inside = bridge.evaluate(rng.permutation(natural)).without_impossible()
+    return inside if len(inside) >= SETTINGS.fewest_draws else None
 
 
 def draw_prior(target: Target, count: int, rng: np.random.Generator) -> NDArray:

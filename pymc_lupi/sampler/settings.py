@@ -48,6 +48,9 @@ class Settings(NamedTuple):
     lbfgs_memory: int = 6
     finalists: Size = Size(1e7, 12, 48)
     most_searches: int = 6
+    rugged_sightings: int = 6  # Of the highest peak, where most climbs end on one of their own.
+    rugged_columns: int = 64
+    rugged_work: float = 3e9
     most_components: int = 256
     missed_peak: float = 2.0  # Nats by which the reference is too low there.
     negligible_mode: float = 1e-3

@@ -13,6 +13,7 @@ from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.job import Job
 from pymc_lupi.sampler.locating import Located, explore, search_and_refine
 from pymc_lupi.sampler.newton import Peak, find_peak, mixture_of
+from pymc_lupi.sampler.searching import Climber, distinct
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.target import Target, is_smooth
 
@@ -51,7 +52,7 @@ class _Joint:
         )
 
 
-def locate_by_subsamples(job: Job, trace: NDArray | None) -> Located | None:
+def locate_by_subsamples(job: Job, climber: Climber, trace: NDArray | None) -> Located | None:
     """None if there are too few rows to gain by it, or the modes do not describe the posterior."""
     target, space = job.bridge.target, job.bridge.target.space
     share = max(SETTINGS.subsample, SETTINGS.rows_per_column * space.dim) / max(space.rows, 1)
@@ -76,7 +77,7 @@ def locate_by_subsamples(job: Job, trace: NDArray | None) -> Located | None:
         return None
     bridge = job.bridge.starting_at(mixture_of(space, peaks))
     search = search_and_refine(
-        job, bridge, log_z, np.empty((0, space.dim)) if trace is None else trace
+        job, climber, bridge, log_z, np.empty((0, space.dim)) if trace is None else trace
     )
     if search.incomplete or (pilot := search.pilot).ess < SETTINGS.usable_ess:
         return None
@@ -95,16 +96,8 @@ def _scout(target: Target, share: float, budget: float, seed: np.random.SeedSequ
         modes.climb(few, int(SETTINGS.finalists.at(few.cost)), for_climbs, starts)
         for starts in (chain.positions[::4], None)
     ]
-    ends = bridge.evaluate(np.concatenate([each.positions for each in found])).without_impossible()
-    ends, distinct = ends[np.argsort(-ends.log_density(1.0))], []
-    while len(ends):
-        # With no valley on the way to the highest, a climb has merely not arrived yet.
-        distinct.append(top := ends.positions[0])
-        paths = [bridge.evaluate(top + x * (ends.positions - top)) for x in (0.3, 0.6, 0.85)]
-        lowest = np.min([each.log_density(1.0) for each in paths], axis=0)
-        ends = ends[lowest < ends.log_density(1.0) - 0.5]
+    positions = distinct(bridge, np.concatenate([each.positions for each in found]))
     spent = chain.evaluations + bridge.evaluations + sum(each.evaluations for each in found)
-    positions = np.reshape(distinct, (-1, few.space.dim))
     return _Scouting(positions, chain.positions.std(axis=0), chain.schedule, int(share * spent))
 
 

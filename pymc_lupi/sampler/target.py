@@ -89,6 +89,9 @@ class Target(Protocol):
     def subsampled(self, share: float, rng: np.random.Generator) -> "Target":
         """The target with a random share of the rows in each long term of its likelihood."""
 
+    def relaxed(self) -> "Target | None":
+        """The prior, with a steep penalty for breaking hard constraints, if it has any."""
+
     def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "Target":
         """The target with its hierarchical columns standardised; in natural ones for None.
 

@@ -241,6 +241,13 @@ class ModelTarget:
         vars(few).update(space=self.space, doubtful=self.doubtful)
         return few
 
+    def relaxed(self) -> "ModelTarget | None":
+        """The prior, with a steep penalty for breaking hard constraints, if it has any."""
+        if (programs := self.programs.relaxed) is None:
+            return None
+        inputs = {**self.inputs, **dict.fromkeys(programs.weights.values(), np.ones(()))}
+        return replace(self, programs=programs, inputs=inputs, sites=None, workload=Workload())
+
     def _copy(self, **changes: Any) -> "ModelTarget":
         """With the same model and data, and so with what is known of them."""
         other = replace(self, **changes)

@@ -15,7 +15,11 @@ from pymc_lupi.adapter.model.hierarchy import Hierarchy
 from pymc_lupi.adapter.model.validity import in_range
 from pymc_lupi.graphs.program import Program
 from pymc_lupi.graphs.rebuilding import rebuild
+from pymc_lupi.graphs.relaxing import violation
 from pymc_lupi.graphs.row_subsets import take_rows
+
+STEEP = 1e30
+"""Tempering ends once no particle violates a constraint, so this need only be large."""
 
 
 class ModelPrograms:
@@ -85,6 +89,17 @@ class ModelPrograms:
             drawn = dict(zip(self.positions, self.draws(undrawable).outputs, strict=True))
             self._trials[key] = Program([], rebuild([finite & ~valid], drawn))
         return self._trials[key]
+
+    @cached_property
+    def relaxed(self) -> "ModelPrograms | None":
+        """Programs whose likelihood only falls steeply with the violation of the Potentials."""
+        graph = copy(self.graph)
+        names = [name for name in (*self.tilts, *self.terms) if name not in graph.observed]
+        found = {name: violation(graph.terms[name]) for name in names}
+        if not (hard := {name: -STEEP * x for name, x in found.items() if x is not None}):
+            return None
+        graph.terms, soft = graph.terms | hard, [name for name in self.tilts if name not in hard]
+        return ModelPrograms(graph, tilts=soft, terms=list(hard), backend="numpy")
 
     @cached_property
     def terms_in_range(self) -> tuple[list[str], Program]:

@@ -20,7 +20,8 @@ from pymc_lupi.adapter.model.layout import Variable
 from pymc_lupi.adapter.model.spatial import has_islands
 from pymc_lupi.errors import LupiError
 from pymc_lupi.graphs.program import Program
-from pymc_lupi.sampler.prior import draw_limit
+from pymc_lupi.sampler.bridge import Bridge
+from pymc_lupi.sampler.prior import draw_limit, temper_inside
 
 _IMPROPER = (
     "has an improper prior, so the model has no evidence. "
@@ -142,6 +143,9 @@ def check_densities(target: ModelTarget, data: Mapping[str, NDArray]) -> None:
         spent, count = spent + count, min(4 * count, max(16, int(2e7 / target.cost)))
     if not drawn.any():
         _refuse_prior(target, positions)
+    with np.errstate(all="ignore"):
+        if temper_inside(Bridge(target, None), count=256, rng=rng):
+            return
     _refuse_data(possible, spent)
 
 

@@ -6,7 +6,6 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.sampler import modes
 from pymc_lupi.sampler.job import Job
 from pymc_lupi.sampler.latent.detection import Structure
 from pymc_lupi.sampler.latent.peaks import Anchor, Marginal, climb_from, has_rival_mode
@@ -16,11 +15,12 @@ from pymc_lupi.sampler.planning import Plan
 from pymc_lupi.sampler.pooling import Pool
 from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.replicating import add_replicates
+from pymc_lupi.sampler.searching import Climber
 from pymc_lupi.sampler.settings import SETTINGS
 
 
 def measure_by_structure(
-    job: Job, structure: Structure, known: NDArray | None, *, nearby: bool = False
+    job: Job, climber: Climber, structure: Structure, known: NDArray | None, *, nearby: bool = False
 ) -> Pool | None:
     """The replicates, or None if the structure does not describe this posterior.
 
@@ -29,7 +29,7 @@ def measure_by_structure(
     """
     split, rng = structure.split, job.rng
     hyper, latent = (None, None) if known is None else split.part(_few(known, 512))
-    anchors = _anchors(job, structure, hyper, nearby)
+    anchors = _anchors(job, climber, structure, hyper, nearby)
     if not anchors or any(
         has_rival_mode(structure, x, _astray(job, structure, x, latent)) for x in anchors
     ):
@@ -52,7 +52,7 @@ def measure_by_structure(
 
 
 def _anchors(
-    job: Job, structure: Structure, known: NDArray | None, nearby: bool
+    job: Job, climber: Climber, structure: Structure, known: NDArray | None, nearby: bool
 ) -> tuple[Anchor, ...]:
     """The peaks that matter, heaviest first. None at all if there may be others."""
     found: list[Anchor] = []
@@ -61,14 +61,14 @@ def _anchors(
         return tuple(filter(None, [climb_from(structure, start, found)]))
     visits, cost = list[Anchor](), job.bridge.target.cost * (structure.layout.probes + 2)
     for _ in range(SETTINGS.most_searches):
-        starts = _starts(job, structure, known, cost)
+        starts = _starts(job, climber, structure, known, cost)
         for start in starts:
             if job.left < job.budget / 2:
                 break
             if anchor := climb_from(structure, start, found):
                 visits.append(anchor)
                 found += [] if anchor in found else [anchor]
-        if not found:
+        if not (found and len(starts)):
             break
         found.sort(key=lambda each: -each.peak.log_mass)
         least = found[0].peak.log_mass + np.log(SETTINGS.negligible_mode) - 3
@@ -79,13 +79,17 @@ def _anchors(
     return ()
 
 
-def _starts(job: Job, structure: Structure, known: NDArray | None, cost: float) -> NDArray:
+def _starts(
+    job: Job, climber: Climber, structure: Structure, known: NDArray | None, cost: float
+) -> NDArray:
     """Prior draws, the best and others; the ends of the general search; and known draws."""
     target, split, rng = job.bridge.target, structure.split, job.rng
     count = int(SETTINGS.latent_climbs.at(cost * split.hyper.size**1.5))
     drawn = split.part(target.draw(4 * count, rng))[0]
     drawn = drawn[np.isfinite(drawn).all(axis=1)]
-    (peaks,) = job.run_tasks(partial(modes.climb, target, 2 * count), 1, "Looking for modes")
+    peaks = climber.find(target, max(2 * count, 12))
+    if climber.unsure:
+        return drawn[:0]
     heights = Marginal(structure).heights(drawn) if len(drawn) else np.empty(0)
     best, others = np.split(np.argsort(-heights)[: np.isfinite(heights).sum()], [count // 2])
     groups = [] if known is None else [known[rng.choice(len(known), count)]]
