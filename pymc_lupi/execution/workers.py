@@ -49,7 +49,7 @@ class Workers:
         self._executor = None if executor is None else as_executor(executor)
         self._checkpoint = None if checkpoint is None else Checkpoint(checkpoint, identity)
         self._progress = _progress_display() if progressbar else None
-        self._batches, self._seconds = 0, 0.0
+        self._batches, self._seconds, self._evaluations = 0, 0.0, 0
         self._open = ExitStack()
 
     @classmethod
@@ -73,6 +73,13 @@ class Workers:
         with self._open:
             if self.cores > 1:
                 stop_helpers(idle_too=isinstance(error, KeyboardInterrupt))
+
+    def count(self, evaluations: int) -> None:
+        """Show that a long task is moving."""
+        self._evaluations += evaluations
+        if self._progress and self._progress.task_ids:
+            text = f"Working: {self._evaluations:,} evaluations"
+            self._progress.update(self._progress.task_ids[0], description=text)
 
     def map(
         self, function: Callable[[Any], Any], items: Iterable[Any], label: str = ""

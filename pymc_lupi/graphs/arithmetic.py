@@ -35,10 +35,22 @@ def pick(scalar_op: Any, plain: Any) -> Callable[[Operands, Spare], NDArray] | N
     return partial(_apply, plain) if isinstance(plain, np.ufunc) else None
 
 
+def is_short(x: NDArray) -> bool:
+    """Whether the array is large and its last axis is not."""
+    return x.size >= LARGE and 1 < x.shape[-1] <= _SHORT
+
+
+def along_last(ufunc: np.ufunc, x: NDArray) -> NDArray:
+    """The reduction of a short last axis."""
+    return _fold(ufunc, list(np.moveaxis(x, -1, 0)), [False] * x.shape[-1])
+
+
 def total(x: NDArray, axes: Sequence[int]) -> NDArray:
     """The sum over some axes. NumPy's own is several times slower along the last."""
     if list(axes) == [x.ndim - 1] and 1 < x.shape[-1] <= _SHORT:
-        return _fold(np.add, list(np.moveaxis(x, -1, 0)), [False] * x.shape[-1])
+        return along_last(np.add, x)
+    if len(axes) > 1 and x.ndim - 1 in axes and 1 < x.shape[-1] <= _SHORT:
+        return total(along_last(np.add, x), [axis for axis in axes if axis < x.ndim - 1])
     kept = [axis for axis in range(x.ndim) if axis not in axes]
     if len(axes) == 1 and kept and x.shape[-1] <= _SHORT and axes[0] != x.ndim - 1:
         return np.stack([total(x[..., at], axes) for at in range(x.shape[-1])], axis=-1)
@@ -71,8 +83,7 @@ def _room(operands: Operands, spare: Spare) -> NDArray:
 
 def _apply(ufunc: np.ufunc, operands: Operands, spare: Spare) -> NDArray:
     out = _room(operands, spare)
-    short = out.size >= LARGE and 1 < out.shape[-1] <= _SHORT
-    if not short or all(x.shape == out.shape or x.size == 1 for x in operands):
+    if not is_short(out) or all(x.shape == out.shape or x.size == 1 for x in operands):
         return ufunc(*operands, out=out)
     for at in range(out.shape[-1]):
         ufunc(*(x[..., min(at, x.shape[-1] - 1)] for x in operands), out=out[..., at])

@@ -17,7 +17,8 @@ from pytensor.tensor.basic import Alloc
 from pytensor.tensor.type import TensorType
 
 from pymc_lupi.graphs.batching import batch, batched_like
-from pymc_lupi.graphs.internals import FAST_REWRITES, OBJECT_MODE_WARNING
+from pymc_lupi.graphs.factoring import factored
+from pymc_lupi.graphs.internals import C_REWRITES, FAST_REWRITES, OBJECT_MODE_WARNING
 from pymc_lupi.graphs.interpreter import Interpreter
 from pymc_lupi.graphs.rebuilding import rebuild
 from pymc_lupi.graphs.shortcuts import simplify
@@ -58,8 +59,9 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
     prepared, inputs, outputs = _hoist(outputs, moving)
     prepare = Interpreter(graph.fixed, prepared)
     if backend == "numpy":
-        outputs = rewrite_graph(outputs, include=FAST_REWRITES, clone=True)
-        return Engine(backend, prepare, Interpreter([*moving, *inputs], outputs))
+        if graph.differentiate:  # All else has been rewritten, and a second pass gains little.
+            outputs = rewrite_graph(outputs, include=FAST_REWRITES, exclude=C_REWRITES, clone=True)
+        return Engine(backend, prepare, Interpreter([*moving, *inputs], factored(outputs)))
     if backend == "numba":
         from pymc_lupi.graphs.logistic import with_series  # Importing Numba is slow.
 

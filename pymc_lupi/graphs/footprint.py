@@ -37,7 +37,8 @@ class Footprint:
     @property
     def chunk(self) -> int:
         """How many particles to evaluate at once."""
-        fast = max(min(16, self.data // self.largest), CHUNK_ELEMENTS // self.largest)
+        least = max(self.data, 4 * CHUNK_ELEMENTS) // self.largest
+        fast = max(min(16, least), CHUNK_ELEMENTS // self.largest)
         return max(1, min(fast, 4096, MEMORY_ELEMENTS // self.total))
 
 
@@ -56,7 +57,7 @@ def measure_footprint(graph: Graph, arrays: Sequence[NDArray], fixed: Sequence[A
                     calls += _runs_in_python(node.op)
     except Exception:  # The engines report it, if it is more than this one particle.
         sizes += [10 * np.size(value) for value in fixed]
-    loops = any(isinstance(node.op, Scan) for node, _, _ in core.steps)
+    loops = any(isinstance(node.op, Scan) for node in core.nodes)
     return Footprint(sum(sizes), max(sizes), max(map(np.size, fixed), default=0), calls, loops)
 
 

@@ -8,6 +8,8 @@ from pytensor.graph.replace import _vectorize_node
 OBJECT_MODE_WARNING = "Numba will use object mode"
 LOWERING_REWRITES = ("lower_xtensor",)
 FAST_REWRITES = ("canonicalize", "stabilize", "specialize")
+C_REWRITES = ("cxx_only",)
+"""To decide whether they apply, these run a C compiler."""
 LIBRARY_MODULES = ("pytensor.", "pymc.distributions", "pymc.logprob")
 
 

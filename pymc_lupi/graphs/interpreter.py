@@ -21,7 +21,7 @@ from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
-from pytensor.tensor.math import Dot, Sum
+from pytensor.tensor.math import Dot, Max, Sum
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
@@ -42,35 +42,49 @@ class Interpreter:
         self.inputs, self.outputs = list(inputs), list(outputs)
         nodes = list(toposort(outputs, blockers=inputs))
         used = [*(each for node in nodes for each in node.inputs), *outputs]
-        self.constants = {each: each.data for each in used if isinstance(each, Constant)}
+        known = dict.fromkeys([*inputs, *used, *(each for node in nodes for each in node.outputs)])
+        # Values stand in a list, since hashing a variable costs as much as a small operation.
+        place = {each: at for at, each in enumerate(known)}
+        self._initial = [each.data if isinstance(each, Constant) else None for each in known]
+        self._given, self._wanted = [place[x] for x in inputs], [place[x] for x in outputs]
         last_use = {each: node for node in nodes for each in node.inputs}
         last_use.update(dict.fromkeys(outputs))
-        self.steps: list[tuple[Apply, Step, set[Variable]]] = []
-        unshared = _unshared(nodes)
+        self.nodes, unshared = nodes, _unshared(nodes)
+        self._steps: list[tuple[Step, list[int], list[int], list[int]]] = []
         for node in nodes:
             step, spent = implement(node.op, node), {v for v in node.inputs if last_use[v] is node}
-            self.steps.append((node, _thrifty(node, step, spent & unshared), spent))
+            reads, writes, freed = (
+                [place[x] for x in y] for y in (node.inputs, node.outputs, spent)
+            )
+            self._steps.append((_thrifty(node, step, spent & unshared), reads, writes, freed))
 
     def __call__(self, *arguments: Any) -> list[Any]:
         values = self._start(arguments)
         for _ in self._walk(values):
             pass
-        return [values[output] for output in self.outputs]
+        return [values[at] for at in self._wanted]
 
     def trace(self, *arguments: Any) -> Iterator[tuple[Apply, Sequence[Any]]]:
         """Each node with its results, in order. A later node may write over those."""
-        return self._walk(self._start(arguments))
+        return zip(self.nodes, self._walk(self._start(arguments)), strict=True)
 
-    def _start(self, arguments: Sequence[Any]) -> dict[Variable, Any]:
-        return self.constants | dict(zip(self.inputs, arguments, strict=True))
+    def _start(self, arguments: Sequence[Any]) -> list[Any]:
+        values = self._initial.copy()
+        for at, argument in zip(self._given, arguments, strict=True):
+            values[at] = argument
+        return values
 
-    def _walk(self, values: dict[Variable, Any]) -> Iterator[tuple[Apply, Sequence[Any]]]:
-        for node, step, spent in self.steps:
-            results = step(*[values[each] for each in node.inputs])
-            values.update(zip(node.outputs, results, strict=True))
-            for each in spent:
-                del values[each]
-            yield node, results
+    def _walk(self, values: list[Any]) -> Iterator[Sequence[Any]]:
+        for step, reads, writes, spent in self._steps:
+            results = step(*[values[at] for at in reads])
+            if len(writes) == 1:
+                values[writes[0]] = results[0]
+            else:
+                for at, result in zip(writes, results, strict=True):
+                    values[at] = result
+            for at in spent:
+                values[at] = None
+            yield results
 
 
 @singledispatch
@@ -196,6 +210,14 @@ def _sum(op: Sum, node: Apply) -> Step:
     if not axes or {node.inputs[0].dtype, node.outputs[0].dtype} != {"float64"}:
         return plain
     return lambda x: [arithmetic.total(x, axes)] if np.size(x) >= arithmetic.LARGE else plain(x)
+
+
+@implement.register(Max)
+def _largest(op: Max, node: Apply) -> Step:
+    plain, last = implement.dispatch(object)(op, node), (node.inputs[0].ndim - 1,)
+    if op.axis != last or node.inputs[0].dtype != "float64":
+        return plain
+    return lambda x: [arithmetic.along_last(np.maximum, x)] if arithmetic.is_short(x) else plain(x)
 
 
 @implement.register(DimShuffle)

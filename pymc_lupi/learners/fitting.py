@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pymc_lupi.adapter.formulas.recognition import backend_warning
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.limits import posterior_doubts
+from pymc_lupi.adapter.model.workload import Workload
 from pymc_lupi.adapter.traces.building import build_trace
 from pymc_lupi.adapter.traces.cross_check import pymc_evidence
 from pymc_lupi.adapter.traces.given import trace_positions
@@ -43,8 +44,8 @@ def sample_compiled(
     effort = Effort(
         options.tolerance, options.draws * options.chains, options.chains, options.budget
     )
-    target = compiled.target.for_one_fit()
-    host = Host(mapper, target.expect)
+    workload = Workload(listener=workers.count)
+    target, host = compiled.target.for_one_fit(workload), Host(mapper, workload.expect)
     run = estimate_evidence(target, effort, seed, host, trace=trace, start=start)
     return replace(run, backend=target.backend)
 
@@ -62,7 +63,7 @@ def fit_compiled(
 ) -> Fitted:
     """Sample, divide by the prior's integral where that is not 1, and build the trace."""
     given = None if trace is None else trace_positions(compiled, trace)
-    prior = prior_mass(compiled, options, child_seed(seed, "prior"))
+    prior = prior_mass(compiled, options, child_seed(seed, "prior"), workers.count)
     run = sample_compiled(compiled, options, seed, workers, start=start, trace=given, label=label)
     mass = prior.log_mass or Estimate(0.0, 0.0)
     log_z = run.log_z.minus(mass)

@@ -1,5 +1,6 @@
 """The integral of a prior that is not known to be 1, and what the user must be told of it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -7,6 +8,7 @@ import numpy as np
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.density import NEGLIGIBLE_LOSS, ModelTarget
 from pymc_lupi.adapter.model.limits import edge_doubts, is_improper
+from pymc_lupi.adapter.model.workload import Workload
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.options import Options
 from pymc_lupi.records.estimate import Estimate
@@ -33,12 +35,18 @@ class PriorMass:
     warnings: tuple[str, ...] = ()
 
 
-def prior_mass(compiled: CompiledModel, options: Options, seed: int) -> PriorMass:
+def prior_mass(
+    compiled: CompiledModel,
+    options: Options,
+    seed: int,
+    listener: Callable[[int], None] | None = None,
+) -> PriorMass:
     """Measure the prior's integral if need be, or refuse a prior that has none."""
     target, rng = compiled.prior_integral(), np.random.default_rng(seed)
     if target is None:
         known = None if compiled.target.draws_exactly else Estimate(0.0, 0.0)
         return PriorMass(known, False, (), _remarks(compiled, rng))
+    target = target.for_one_fit(Workload(listener=listener))
     names = _listed([*sorted(compiled.target.doubtful), *compiled.target.programs.tilts])
     improper = LupiError(
         f"The prior of {names} does not seem to have a finite integral, so the model has no "

@@ -55,7 +55,13 @@ def _fit_facts(fit: FitRecord) -> tuple[Fact, ...]:
     effort = count(fit.parameters, "parameter")
     if fit.health.method != "exact":
         effort += f"; effective sample size {number(fit.health.ess, decimals=0)}"
-    return (*facts, Fact("Method", _METHODS[fit.health.method], effort))
+    facts.append(Fact("Method", _METHODS[fit.health.method], effort))
+    if fit.health.route == "latent":
+        meaning = f"{fit.health.latent:,} latent variables drawn given the other parameters"
+        facts.append(Fact("Route", "latent", meaning))
+    elif fit.health.route == "subsample":
+        facts.append(Fact("Route", "subsample", "modes found on some rows; the evidence uses all"))
+    return tuple(facts)
 
 
 def summarise_ranking(ranking: RankingRecord) -> Summary:

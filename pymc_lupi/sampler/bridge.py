@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.sampler.reference import Reference
-from pymc_lupi.sampler.target import Target
+from pymc_lupi.sampler.target import Target, dense_cost
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,12 @@ class Bridge[R: Reference | None]:
     def evaluations(self) -> int:
         """On this bridge and on all that share its tally."""
         return self.tally.evaluations
+
+    def count_factorisations(self, count: int) -> None:
+        """Charge for so many dense matrices, which outweigh the model in many dimensions."""
+        self.tally.evaluations += int(
+            count * self.target.space.dim**3 / dense_cost(self.target) / 4
+        )
 
     def starting_at(self, reference: Reference) -> "Bridge[Reference]":
         """The bridge from another reference, with the same tally."""

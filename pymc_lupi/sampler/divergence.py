@@ -56,7 +56,7 @@ class _Rays:
 
 @np.errstate(all="ignore")
 def diverging_column(
-    target: Target, run: Run, columns: NDArray, rng: np.random.Generator
+    target: Target, run: Run, columns: NDArray, rng: np.random.Generator, *, ties: bool
 ) -> int | None:
     """One of these columns along which the mass does not fall. The first are tried first."""
     size = target.space.continuous.size
@@ -72,7 +72,7 @@ def diverging_column(
     plan = np.array([(column, *kind) for column in columns for kind in _KINDS])
     plan = plan[: max(count, 2 * len(_KINDS))]
     found, funnels = _follow(target, draws, _start(target, draws, plan, 0, rng))
-    if found is not None or not (len(funnels) and count):
+    if found is not None or not (ties and len(funnels) and count):
         return found
     # A component that collapsed on a lone point may find ties if it starts from elsewhere.
     plan = np.resize(funnels, (count, 3))

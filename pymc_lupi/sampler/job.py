@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.settings import SETTINGS
-from pymc_lupi.sampler.target import Target
+from pymc_lupi.sampler.target import Target, dense_cost
 
 type Mapper = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
 """Given a task, its arguments and a label, returns the results in order."""
@@ -42,7 +42,9 @@ class Job:
 
     def __init__(self, target: Target, effort: Effort, seed: int, host: Host) -> None:
         self.bridge, self.effort, self.host = Bridge(target, None), effort, host
-        wanted = SETTINGS.budget.at(target.cost), SETTINGS.budget_per_column * target.space.dim
+        cost, dim = dense_cost(target), target.space.dim
+        for_columns = min(SETTINGS.budget_per_column * dim, 10 * SETTINGS.budget.work / cost)
+        wanted = SETTINGS.budget.at(cost), for_columns
         self.budget = effort.budget or int(min(max(wanted), SETTINGS.budget.most))
         self.seeds = np.random.SeedSequence(seed)
         self.rng = np.random.default_rng(self.seeds.spawn(1)[0])

@@ -151,6 +151,7 @@ def _fit_and_climb(
     job: Job, climber: Climber, bridge: Bridge, settled: Particles, draws: Particles
 ) -> Search:
     reference = fit_reference(bridge.target.space, settled, job.rng)
+    bridge.count_factorisations(SETTINGS.fit_factorisations * len(reference.components))
     log_z = float(np.median(draws.log_density(1.0) - reference.log_density(draws.positions)))
     first = search_and_refine(job, climber, bridge.starting_at(reference), log_z, settled.positions)
     if not (0 < (pilot := first.pilot).ess < SETTINGS.poor_ess and is_smooth(bridge.target)):

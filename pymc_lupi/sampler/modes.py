@@ -117,6 +117,7 @@ def cover(
 def laplace(bridge: Bridge, position: NDArray, scale: NDArray) -> Component | None:
     """The Gaussian with the peak's curvature, unless the climb had not reached a peak."""
     width = 1e-5 * scale
+    bridge.count_factorisations(2)
     for _ in range(2):
         nudges = np.vstack([np.diag(width), -np.diag(width)])
         above, below = np.split(np.asarray(bridge.evaluate(position + nudges, 1.0).gradient), 2)

@@ -92,6 +92,7 @@ def refine(
         start = start if start.possible.sum() > SETTINGS.fewest_draws else pilot.particles
         draws = temper(pilot.bridge, start, SETTINGS.refit_pace, left, rng)[0].particles
         fitted = fit_reference(bridge.target.space, draws, rng, start=fitted)
+        bridge.count_factorisations(SETTINGS.fit_factorisations * len(fitted.components))
         blended = fitted.blend(bridge.reference.components, SETTINGS.defensive_share)
         pilot = run_pilot(bridge.starting_at(blended), draws.positions, rng)
         stalled = refit and pilot.ess < 1.3 * best.ess

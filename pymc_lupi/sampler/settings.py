@@ -71,6 +71,7 @@ class Settings(NamedTuple):
     slice_counts: tuple[int, ...] = (3, 6, 12)
     degrees_of_freedom: tuple[float, ...] = (4.0, 10.0, 30.0, 300.0)
     variances: tuple[float, ...] = (0.8, 1.0, 1.2, 1.5, 2.0)
+    fit_factorisations: int = 30  # About, for each component.
     em_steps: int = 8
     close_enough: float = 0.3  # A variance of the log weights that needs no larger mixture.
     least_improvement: float = 0.03  # In the held-out score, for a more complex reference.
@@ -103,7 +104,7 @@ class Settings(NamedTuple):
     most_hyperparameters: int = 100
     most_probes: int = 400  # Gradients for one precision.
     latent_cells: float = 2**18  # In one array of a batch.
-    latent_climbs: Size = Size(4e6, 2, 16)
+    latent_climbs: Size = Size(4e6, 2, 8)
     latent_variance: float = 0.2  # Of the log weights for fixed hyperparameters, to aim for.
     usable_latent_variance: float = 1.5
     latent_pilot: Size = Size(5e8, 256, 8192)

@@ -109,3 +109,8 @@ class Target(Protocol):
 def is_smooth(target: Target) -> bool:
     """Whether every column has a gradient."""
     return target.differentiable and target.space.continuous.size == target.space.dim
+
+
+def dense_cost(target: Target) -> float:
+    """One evaluation's cost, with that of the dense matrices by which it is drawn or moved."""
+    return target.cost + target.space.dim**2 / 16

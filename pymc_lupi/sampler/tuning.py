@@ -62,6 +62,7 @@ def _refit(state: State) -> State:
     """Fit the moves' shapes to the particles, whose gradients are taken at this temperature."""
     target, settings, particles = state.bridge.target, state.settings, state.particles
     space, positions = target.space, particles.positions
+    state.bridge.count_factorisations(3)
     if target.differentiable:
         particles = state.bridge.evaluate(positions, state.beta)
         factor = refit_factor(settings.factor, positions[:, space.continuous], particles.gradient)

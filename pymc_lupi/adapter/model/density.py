@@ -13,6 +13,7 @@ from pymc_lupi.adapter.model.effects import find_effects
 from pymc_lupi.adapter.model.families import family_of
 from pymc_lupi.adapter.model.layout import Variable, join, split
 from pymc_lupi.adapter.model.programs import ModelPrograms
+from pymc_lupi.adapter.model.workload import Workload
 from pymc_lupi.errors import LupiError
 from pymc_lupi.graphs.footprint import Footprint
 from pymc_lupi.graphs.program import BoundProgram, Program
@@ -29,13 +30,6 @@ WORTH_COMPILING = 1.5e10
 """The array elements, over all planned fits, on which Numba just repays its compile time."""
 MANY_FITS = 50
 LONG_TERM = 1000
-
-
-@dataclass
-class Workload:
-    """The evaluations that one fit is known to need. Copies of a target share it."""
-
-    evaluations: float = 0.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,18 +93,14 @@ class ModelTarget:
 
     @property
     def _wanted_backend(self) -> str:
-        work = self._footprint.total * self.workload.evaluations * (self.fits or MANY_FITS)
+        work = self._footprint.total * self.workload.expected * (self.fits or MANY_FITS)
         pays = work > WORTH_COMPILING or self._footprint.loops
         return self.programs.backend or ("numba" if pays else "numpy")
 
-    def for_one_fit(self) -> "ModelTarget":
-        """A copy that has compiled nothing, whatever earlier fits have asked for."""
+    def for_one_fit(self, workload: Workload) -> "ModelTarget":
+        """A copy that compiles once this workload repays it, whatever earlier fits have done."""
         _ = self.space, self.cost, self.doubtful, self.differentiable
-        return self._copy(workload=Workload())
-
-    def expect(self, evaluations: float) -> None:
-        """Compile from now on, if so many evaluations repay it."""
-        self.workload.evaluations = max(self.workload.evaluations, evaluations)
+        return self._copy(workload=workload)
 
     @cached_property
     def differentiable(self) -> bool:
@@ -187,6 +177,7 @@ class ModelTarget:
         """The log prior and the log likelihood."""
         if self._main.differentiate:
             return self.gradient(positions, 1.0)[:2]
+        self.workload.count(len(positions))
         prior, likelihood = self.run(self._main, positions)
         return prior, likelihood
 
@@ -209,7 +200,7 @@ class ModelTarget:
         self, positions: NDArray, beta: float | NDArray
     ) -> tuple[NDArray, NDArray, NDArray]:
         """As ``log_density``, with the gradient of prior + β likelihood in continuous columns."""
-        count = len(positions)
+        self.workload.count(count := len(positions))
         arrays = [*split(self.variables, positions), np.full(count, beta)]
         prior, likelihood, *gradients = self.bound(self.programs.gradient(self._wanted_backend))(
             count, arrays
@@ -218,6 +209,7 @@ class ModelTarget:
 
     def summands(self, positions: NDArray) -> NDArray:
         """Each natural position's log density, element by element."""
+        self.workload.count(len(positions))
         return join(len(positions), self.run(self.programs.summands, positions))
 
     def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "ModelTarget":

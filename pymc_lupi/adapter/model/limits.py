@@ -7,6 +7,7 @@ from pymc.distributions.transforms import Ordered
 from pymc_lupi.adapter.model.density import EXTREME, ModelTarget
 from pymc_lupi.sampler.divergence import RESOLUTION, diverging_column
 from pymc_lupi.sampler.run import Run
+from pymc_lupi.sampler.settings import SETTINGS
 
 AT_THE_EDGE = 0.015
 """A share of the posterior at an edge, beyond which as much again may be lost."""
@@ -26,7 +27,9 @@ def posterior_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) ->
     columns = target.columns_of(graph.parents(tensors))
     if columns.size and _rests_on_rounding(target, run.positions[run.resample(128, rng)], rng):
         return [_INFINITE.format("the likelihood is so sharp that rounding errors decide it")]
-    if name := _diverging(target, run, columns, rng):
+    # The latent route has followed the tails itself, and this search would cost more than it did.
+    followed = run.health.latent > SETTINGS.checked_columns
+    if not followed and (name := _diverging(target, run, columns, rng)):
         return [_INFINITE.format(f"the posterior does not die out as {name!r} goes to its limit")]
     return edge_doubts(target, run, rng)
 
@@ -42,10 +45,17 @@ def is_improper(prior: ModelTarget, run: Run, rng: np.random.Generator) -> bool:
 def _diverging(
     target: ModelTarget, run: Run, columns: NDArray, rng: np.random.Generator
 ) -> str | None:
-    column = diverging_column(target, run, columns, rng)
+    column = diverging_column(target, run, columns, rng, ties=_may_have_ties(target))
     if column is None:
         return None
     return next(each.name for each in target.variables if column < each.columns.stop)
+
+
+def _may_have_ties(target: ModelTarget) -> bool:
+    """Whether two observed values are equal, as far as can be told."""
+    observed = target.programs.graph.observed
+    values = [target.inputs[observed[x]] if x in observed else None for x in target.programs.terms]
+    return any(each is None or np.unique(each).size < each.size for each in values)
 
 
 def _rests_on_rounding(target: ModelTarget, draws: NDArray, rng: np.random.Generator) -> bool:

@@ -4,7 +4,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pytensor.graph import Variable
-from pytensor.sparse import SparseTensorType, dense_from_sparse
 from scipy.sparse.csgraph import connected_components, laplacian
 
 from pymc_lupi.adapter.model.families import fixed_value
@@ -15,6 +14,8 @@ _LOG_2PI = np.log(2 * np.pi)
 def missing_constant(op: object, parameters: list[Variable]) -> Variable | None:
     """What one row's log density lacks, if that is known."""
     if type(op) is pm.CAR.rv_type:
+        from pytensor.sparse import SparseTensorType, dense_from_sparse  # It is slow to import.
+
         neighbours = parameters[1]
         if isinstance(neighbours.type, SparseTensorType):
             neighbours = dense_from_sparse(neighbours)

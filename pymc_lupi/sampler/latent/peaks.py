@@ -11,6 +11,7 @@ from pymc_lupi.sampler.latent.detection import Structure
 from pymc_lupi.sampler.newton import Peak, find_peak
 
 FINENESS = 0.1
+_DEPTHS = (6, 8, 10)
 _BENDS = 1e-3
 """A curvature of the log volume, relative to the whole, below which its cross terms are skipped."""
 
@@ -61,11 +62,11 @@ class Marginal:
             precision[right, left] = precision[left, right]
         return height, (values[0] - values[1]) / 2, precision
 
-    def approximate(self, points: NDArray, tolerance: float) -> Gaussians:
+    def approximate(self, points: NDArray, tolerance: float, steps: int = 40) -> Gaussians:
         """The latent variables' laws, for few enough points to hold at once."""
         split, layout, last = self.structure.split, self.structure.layout, self.central
         start, width = (last.mode, last.width) if last else (self.structure.start, None)
-        return approximate(split, layout, points, start, width, tolerance=tolerance, steps=40)
+        return approximate(split, layout, points, start, width, tolerance=tolerance, steps=steps)
 
     def _evaluate(self, points: NDArray, tolerance: float) -> list[NDArray]:
         parts = []
@@ -85,6 +86,25 @@ def climb_from(structure: Structure, point: NDArray, known: list[Anchor]) -> Anc
     if peak is None or not (surface.central and surface.central.settled[0]):
         return None
     return Anchor(peak, surface.central, surface.drift)
+
+
+def has_rising_tail(structure: Structure, anchor: Anchor) -> bool:
+    """Whether the marginal density fails to fall far out along some hyperparameter.
+
+    The evidence may then be infinite, as when a scale can shrink on ties. The general route checks.
+    """
+    peak, surface = anchor.peak, Marginal(structure)
+    strides = np.diag(np.linalg.norm(peak.factor, axis=1).clip(min=1.5))
+    surface.central, heights = anchor.central, []
+    if not len(rays := np.vstack([strides, -strides])):
+        return False
+    for depth in _DEPTHS:
+        points = peak.position + depth * rays
+        ends = [surface.approximate(points[x], 1e-2, 8) for x in structure.batches(len(rays))]
+        heights.append(np.concatenate([np.where(x.settled, x.log_marginal, np.nan) for x in ends]))
+    level = np.diff(heights, axis=0) > -0.05
+    # Between this peak and another one the density rises too, but from far below, and then falls.
+    return bool(np.any(level.all(axis=0) & (heights[-1] > peak.height - 30)))
 
 
 def has_rival_mode(structure: Structure, anchor: Anchor, starts: NDArray) -> bool:

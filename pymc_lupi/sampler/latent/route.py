@@ -8,7 +8,13 @@ from numpy.typing import NDArray
 
 from pymc_lupi.sampler.job import Job
 from pymc_lupi.sampler.latent.detection import Structure
-from pymc_lupi.sampler.latent.peaks import Anchor, Marginal, climb_from, has_rival_mode
+from pymc_lupi.sampler.latent.peaks import (
+    Anchor,
+    Marginal,
+    climb_from,
+    has_rising_tail,
+    has_rival_mode,
+)
 from pymc_lupi.sampler.latent.tuning import choose_way, fit_hyperparameters
 from pymc_lupi.sampler.latent.weighing import Weigher, measure
 from pymc_lupi.sampler.planning import Plan
@@ -30,9 +36,9 @@ def measure_by_structure(
     split, rng = structure.split, job.rng
     hyper, latent = (None, None) if known is None else split.part(_few(known, 512))
     anchors = _anchors(job, climber, structure, hyper, nearby)
-    if not anchors or any(
-        has_rival_mode(structure, x, _astray(job, structure, x, latent)) for x in anchors
-    ):
+    if not anchors or has_rising_tail(structure, anchors[0]):
+        return None
+    if any(has_rival_mode(structure, x, _astray(job, structure, x, latent)) for x in anchors):
         return None
     if (weigher := choose_way(job, structure, anchors)) is None:
         return None
