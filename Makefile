@@ -35,6 +35,7 @@ docs: .venv/with-docs
 
 benchmarks: .venv/with-benchmarks
 	$(BIN)/python -m benchmarks.evidence
+	$(BIN)/python -m benchmarks.posteriors
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.gains
 

@@ -1,33 +1,55 @@
-"""Whether the error bars are honest, over 100 seeds: `python -m benchmarks.calibration`."""
+"""Whether the error bars are honest: `python -m benchmarks.calibration [--runs N] [MODEL ...]`."""
+
+import argparse
+from typing import NamedTuple
 
 import numpy as np
 
 import pymc_lupi as lupi
+from tests.cases.latent_cases import LATENT
 from tests.cases.speed_cases import BENCHMARKS
+from tests.cases.wild_cases import OPTIONS, WILD
 
-REFERENCE_ERROR = {"classifier_50": 0.003}
-"""This exact value is itself a Monte Carlo estimate."""
+MODELS = BENCHMARKS | WILD | LATENT
+REFERENCE_ERROR = {"classifier_50": 0.003, "horseshoe": 0.007, "galaxy_mixture": 0.0014}
+"""These exact values are themselves Monte Carlo estimates."""
+
+
+class Calibration(NamedTuple):
+    mean: float
+    rmse: float
+    ratio: float
+    """The RMS of true error over reported error."""
+    reliable: int
 
 
 def calibrate(name, runs=100):
-    """The RMSE, the RMS of true error over reported error, and the number of reliable runs."""
-    model, exact = BENCHMARKS[name]()
+    model, exact = MODELS[name]()
     errors, reported, reliable = [], [], 0
     for seed in range(runs):
-        fit = lupi.evidence(model, random_seed=seed, cores=1, progressbar=False)
+        options = OPTIONS.get(name, {})
+        fit = lupi.evidence(model, random_seed=seed, cores=1, progressbar=False, **options)
         errors.append(fit.log_z.value - exact)
         reported.append(np.hypot(fit.log_z.mcse, REFERENCE_ERROR.get(name, 0.0)))
         reliable += fit.reliable
-    return _rms(errors), _rms(np.divide(errors, reported)), reliable
+    return Calibration(np.mean(errors), _rms(errors), _rms(np.divide(errors, reported)), reliable)
 
 
 def _rms(values):
     return float(np.sqrt(np.mean(np.square(values))))
 
 
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", default=list(BENCHMARKS), help=", ".join(MODELS))
+    parser.add_argument("--runs", type=int, default=100)
+    options = parser.parse_args()
+    print("| Model | Mean error, nats | RMSE | RMS of true ÷ reported error | Reliable runs |")
+    print("|---|--:|--:|--:|--:|")
+    for name in options.models:
+        row = calibrate(name, options.runs)
+        print("| `{}` | {:+.4f} | {:.4f} | {:.2f} | {} |".format(name, *row), flush=True)
+
+
 if __name__ == "__main__":
-    print(
-        "| Model | RMSE, nats | RMS of true ÷ reported error | Reliable runs |\n|---|--:|--:|--:|"
-    )
-    for name in BENCHMARKS:
-        print("| `{}` | {:.4f} | {:.2f} | {} |".format(name, *calibrate(name)), flush=True)
+    main()

@@ -9,7 +9,7 @@ from benchmarks.isolation import report, run_alone, use_one_core
 from benchmarks.samplers import SAMPLERS
 from tests.cases.speed_cases import BENCHMARKS
 
-OURS, BASELINE = "pymc-lupi", "pm.sample_smc"
+OURS, COMPILED, BASELINE = "pymc-lupi", "pymc-lupi, Numba", "pm.sample_smc"
 
 
 class Row(NamedTuple):
@@ -59,9 +59,11 @@ def print_ratios(table):
         return
     print("\nGeometric means over the models:\n")
     show(f"Warm time, {BASELINE} over ours", [r[BASELINE].warm / r[OURS].warm for r in both])
+    if all(rows.get(COMPILED) for rows in both):
+        show("The same, on Numba", [r[BASELINE].warm / r[COMPILED].warm for r in both])
     show(f"First call, ours over {BASELINE}", [r[OURS].first / r[BASELINE].first for r in both])
     costs = [{name: row.warm * row.rmse**2 for name, row in r.items() if row} for r in both]
-    best = [min(cost for name, cost in each.items() if name != OURS) / each[OURS] for each in costs]
+    best = [min(c[name] for name in c.keys() - {OURS, COMPILED}) / c[OURS] for c in costs]
     show("Time × mean squared error, best peer over ours", best)
 
 

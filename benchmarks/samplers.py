@@ -3,15 +3,17 @@
 A sampler takes a model, and returns a function from a seed to a log evidence.
 """
 
+from functools import partial
+
 import numpy as np
 
 
-def lupi(model):
+def lupi(model, **options):
     """Our defaults, on one core. The time includes building the trace."""
     import pymc_lupi
 
     def run(seed):
-        fit = pymc_lupi.evidence(model, cores=1, random_seed=seed, progressbar=False)
+        fit = pymc_lupi.evidence(model, cores=1, random_seed=seed, progressbar=False, **options)
         return fit.log_z.value
 
     return run
@@ -131,6 +133,7 @@ def _unit_cube_transform(model):
 
 SAMPLERS = {
     "pymc-lupi": lupi,
+    "pymc-lupi, Numba": partial(lupi, backend="numba"),
     "pm.sample_smc": pymc_smc,
     "BlackJAX": blackjax_smc,
     "dynesty": dynesty_nested,

@@ -16,6 +16,8 @@ def violation(term: Variable) -> Variable | None:
         return _shortfall(inputs[0], wanted=_is_impossible(inputs[2])).sum()
     if isinstance(op, ps.Log) and _is_test(inputs[0]):
         return _shortfall(inputs[0], wanted=True).sum()
+    if isinstance(op, ps.Sub):
+        return violation(inputs[0])
     if isinstance(op, ps.Add | Sum | DimShuffle | Alloc):
         found = [each for each in map(violation, inputs) if each is not None]
         return sum(found[1:], found[0]) if found else None

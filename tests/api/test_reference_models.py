@@ -50,10 +50,17 @@ def test_the_evidence_is_right_at_default_settings(name, seed, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_the_evidence_is_right_on_jax(name):
+    pytest.importorskip("jax")
+    check(name, seed=0, backend="jax")
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BENCHMARKS)
 def test_the_error_bars_are_honest(name, monkeypatch):
     monkeypatch.delenv("PYMC_LUPI_BACKEND")
-    rmse, ratio, reliable = calibrate(name)
+    _, rmse, ratio, reliable = calibrate(name)
     assert rmse <= 0.02
     assert 0.5 <= ratio <= 1.3
     assert reliable == 100

@@ -64,3 +64,13 @@ def test_tails_keep_their_relative_precision(function):
     interpreter = Interpreter([x], [function(x)])
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(interpreter(values)[0][:9], interpreter(values[:9])[0], 1e-14)
+
+
+@pytest.mark.parametrize("length", [7, 3000])
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_adding_at_repeated_and_negative_indices_is_numpys(axis, length):
+    rng = np.random.default_rng(0)
+    table, index = rng.normal(size=(3, 4, 5)), rng.integers(-3, 3, length)
+    values, expected = rng.normal(size=table.take(index, axis).shape), table.copy()
+    np.add.at(expected, (*[slice(None)] * axis, index), values)
+    np.testing.assert_allclose(arithmetic.add_at(table, index, values, axis), expected)
