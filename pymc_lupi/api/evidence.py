@@ -55,8 +55,8 @@ def evidence(
         About how many evaluations of the density to allow. The default is between 300,000 and
         10 million, and is lower for a costlier model.
     backend : {"numba", "numpy", "jax"}, optional
-        How to run the density. The default is ``$PYMC_LUPI_BACKEND``, or else Numba,
-        except that a model too small to repay compiling runs on NumPy.
+        How to run the density. The default is ``$PYMC_LUPI_BACKEND``, or else NumPy until the
+        work repays compiling with Numba.
     cores : int, optional
         How many local processes may work; by default all cores. It never changes the result.
     executor : concurrent.futures.Executor or distributed.Client, optional

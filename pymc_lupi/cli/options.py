@@ -16,7 +16,7 @@ _output = partial(typer.Option, rich_help_panel="Output")
 Seed = Annotated[int | None, _running(help="The same seed gives the same result.")]
 Backend = Annotated[
     Literal["numba", "numpy", "jax"] | None,
-    _sampling(metavar="NAME", help="numba (the default), numpy or jax."),
+    _sampling(metavar="NAME", help="numba, numpy or jax. Default: numpy, until compiling pays."),
 ]
 
 
