@@ -59,8 +59,7 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
     prepared, inputs, outputs = _hoist(outputs, moving)
     prepare = Interpreter(graph.fixed, prepared)
     if backend == "numpy":
-        if graph.differentiate:  # All else has been rewritten, and a second pass gains little.
-            outputs = rewrite_graph(outputs, include=FAST_REWRITES, exclude=C_REWRITES, clone=True)
+        outputs = rewrite_graph(outputs, include=FAST_REWRITES, exclude=C_REWRITES, clone=True)
         return Engine(backend, prepare, Interpreter([*moving, *inputs], factored(outputs)))
     if backend == "numba":
         from pymc_lupi.graphs.logistic import with_series  # Importing Numba is slow.

@@ -56,7 +56,7 @@ class _Rays:
 
 @np.errstate(all="ignore")
 def diverging_column(
-    target: Target, run: Run, columns: NDArray, rng: np.random.Generator, *, ties: bool
+    target: Target, run: Run, columns: NDArray, rng: np.random.Generator, *, ties: bool = True
 ) -> int | None:
     """One of these columns along which the mass does not fall. The first are tried first."""
     size = target.space.continuous.size
