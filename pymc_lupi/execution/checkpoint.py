@@ -16,6 +16,8 @@ from pymc_lupi.files import replacing
 from pymc_lupi.records.provenance import installed_versions
 
 MANIFEST = "checkpoint.json"
+TASKS = "2"
+"""Changes whenever a run's batches, or what their tasks return, do."""
 
 _log = logging.getLogger(__name__)
 
@@ -34,7 +36,7 @@ class Checkpoint:
         self.folder, self._warned = Path(folder), False
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()
         for key, value, other in (
-            ("versions", installed_versions(), "other versions of the libraries"),
+            ("versions", installed_versions() | {"tasks": TASKS}, "other versions of the libraries"),
             ("run", digest, "other data, models, settings or seed"),
         ):
             if _settle(self.folder, key, value) != value:

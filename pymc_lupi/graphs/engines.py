@@ -79,7 +79,7 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
     return Engine(
         backend,
         lambda *fixed: [np.array(each, order="C") for each in prepare(*fixed)],
-        _in_round_batches(function, len(varying)) if backend == "jax" else function,
+        function,
     )
 
 
@@ -154,15 +154,3 @@ def _stays_inside(variable: Variable) -> bool:
     short = all(length is not None and length < 8 for length in variable.type.shape)
     filled = isinstance(getattr(op, "scalar_op", None), Second)
     return filled or (short and variable.dtype == "int64")
-
-
-def _in_round_batches(function: Callable[..., Any], varying: int) -> Callable[..., list[Any]]:
-    """JAX compiles for each batch size, so pad every batch to a power of two."""
-
-    def run(count: int, *arguments: Any) -> list[Any]:
-        size = max(64, 1 << int(count - 1).bit_length())
-        padded = [x[np.arange(size) % count] for x in arguments[:varying]]
-        results = function(np.asarray(size), *padded, *arguments[varying:])
-        return [x[:count] if x.shape[:1] == (size,) else x for x in map(np.asarray, results)]
-
-    return run

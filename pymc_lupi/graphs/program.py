@@ -10,7 +10,7 @@ import uuid
 import warnings
 from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -175,8 +175,12 @@ class BoundProgram:
         arrays = [np.require(array, each.dtype, ["C", "W"]) for array, each in pairs]
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
             size = self.footprint(arrays).chunk
+            run: Callable[..., list[NDArray]] = self._chunk
+            if self.program.backend == "jax":
+                size = 1 << (size.bit_length() - 1)
+                run = partial(self._round_chunk, min(size, 64))
             chunks = [
-                self._chunk(min(size, count - at), [x[at : at + size] for x in arrays], generators)
+                run(min(size, count - at), [x[at : at + size] for x in arrays], generators)
                 for at in range(0, count, size)
             ]
         return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
@@ -204,6 +208,14 @@ class BoundProgram:
         for value in (*constants, *self.fixed):
             digest.update(np.asarray(value).tobytes() if isinstance(value, np.ndarray) else b"")
         return digest.hexdigest()
+
+    def _round_chunk(
+        self, least: int, count: int, arrays: list[NDArray], generators: list[Any]
+    ) -> list[NDArray]:
+        """JAX compiles for each batch size, so pad every batch to a power of two."""
+        size = max(least, 1 << int(count - 1).bit_length())
+        padded = [x[np.arange(size) % count] for x in arrays]
+        return [x[:count] for x in self._chunk(size, padded, generators)]
 
     def _chunk(self, count: int, arrays: list[NDArray], generators: list[Any]) -> list[NDArray]:
         def call(engine: Engine) -> list[Any]:
