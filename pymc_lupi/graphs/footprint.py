@@ -14,10 +14,11 @@ from pytensor.tensor.random.op import RandomVariable
 from pymc_lupi.graphs.engines import Graph
 from pymc_lupi.graphs.internals import LIBRARY_MODULES
 from pymc_lupi.graphs.interpreter import Interpreter
+from pymc_lupi.inference.memory import BUDGET
 
 CHUNK_ELEMENTS = 2**16
 """The size of a chunk's largest array, which should fit in the processor's cache."""
-MEMORY_ELEMENTS = 2**25
+MEMORY_ELEMENTS = BUDGET
 """All of a chunk's arrays together hold at most this many numbers: 256 MB."""
 
 

@@ -15,10 +15,11 @@ from pytensor.tensor.variable import TensorConstant
 from pymc_lupi.adapter.model.compiled import CompiledModel, Values
 from pymc_lupi.adapter.traces.row_variables import row_variables
 from pymc_lupi.inference.importance import resample
+from pymc_lupi.inference.memory import BUDGET
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.sampler.run import Run
 
-MOST_CELLS = 25_000_000
+MOST_CELLS = 3 * BUDGET // 4
 """The numbers that the log likelihood may hold, and each Deterministic: 200 MB."""
 
 
