@@ -8,6 +8,7 @@ from scipy import stats
 
 import pymc_lupi as lupi
 from pymc_lupi.comparing.pipeline import Options, Pipeline, Request
+from pymc_lupi.learners.problem import build_problem
 from tests.comparing.regressions import compare, posterior
 
 TAU, SD, GROUPS = 1.5, 0.5, 8
@@ -269,3 +270,18 @@ def test_a_new_group_must_lie_within_a_known_one():
     for region in (-1, 2):
         with pytest.raises(lupi.LupiError, match="within a known one"):
             result.predict(row | {"region": [region]})
+
+
+@pytest.mark.parametrize("largest", [GROUPS, GROUPS + 1])
+def test_a_baked_count_for_each_group_is_not_taken_for_a_shape(largest):
+    beds = np.r_[largest, np.arange(1, GROUPS)]
+    built = model(lambda level: pm.Normal("a", level * beds, dims="place"))
+    [index] = build_problem(lupi.Pair(built, built), None).never.predictor.indices
+    assert "Put that in a pm.Data" in index.obstacle
+
+
+def test_a_shape_with_as_many_axes_as_groups_is_not_taken_for_their_data():
+    built = model(lambda level: pm.Normal("a", level, shape=(2, 3)).sum(axis=1), simulate(0, 2))
+    [index] = build_problem(lupi.Pair(built, built), None).never.predictor.indices
+    assert index.effects == {"a": 0}
+    assert index.obstacle is None

@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import walk
+from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 from pytensor.xtensor.indexing import Index
 
@@ -200,7 +202,7 @@ def _obstacle(compiled: CompiledModel, target: str, index: GroupIndex, probe: Ar
             not _sums_to_zero(variable) and (joint or name in compiled.unnormalised)
         ):
             return f"the prior of {name!r} ties the groups to one another"
-        if _has_baked_groups(term_inputs(model, name), index.count):
+        if _has_baked_groups(model, variable, index.count):
             return (
                 f"the prior of {name!r} reads an array with an entry for each group. Put that in "
                 "a pm.Data"
@@ -220,14 +222,26 @@ def _obstacle(compiled: CompiledModel, target: str, index: GroupIndex, probe: Ar
     )
 
 
-def _has_baked_groups(inputs: Sequence[Variable], count: int) -> bool:
-    arrays = [np.asarray(each.data) for each in inputs if isinstance(each, Constant)]
+def _has_baked_groups(model: pm.Model, variable: Variable, count: int) -> bool:
+    def behind(each: Variable) -> Sequence[Variable]:
+        return () if each is not variable and each in model.basic_RVs else _but_sizes(each)
+
+    arrays = [np.asarray(x.data) for x in walk([variable], behind) if isinstance(x, Constant)]
     return any(
         np.ptp(array * 1.0, axis=array.shape.index(count)).any()
         for array in arrays
-        # The sizes of a variable's axes are a constant too.
-        if count in array.shape and not (array.dtype.kind == "i" and count in array)
+        if count in array.shape
     )
+
+
+def _but_sizes(variable: Variable) -> Sequence[Variable]:
+    """Its inputs but for the sizes of its axes, which may be as many as the groups by chance."""
+    if (node := variable.owner) is None:
+        return ()
+    if isinstance(node.op, Reshape):
+        return node.inputs[:1]
+    size = node.op.size_param(node) if hasattr(node.op, "size_param") else None
+    return [each for each in node.inputs if each is not size]
 
 
 def with_new_groups(
@@ -260,6 +274,8 @@ def with_new_groups(
                 own[name] = np.stack([data[by_row(name)][row]] * index.count, axis)
             drawn = index.redrawn(drawn, own, apart)
         for name, array in evaluate(drawn, own, rng).items():
-            found.setdefault(name, array.copy())[:, kinds == kind] = array[:, kinds == kind]
+            if name not in found:
+                found[name] = np.empty_like(array)
+            found[name][:, kinds == kind] = array[:, kinds == kind]
     rng.random()  # The next draws get other effects, even if the outputs drew nothing.
     return found
