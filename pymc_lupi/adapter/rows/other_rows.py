@@ -25,7 +25,7 @@ def match_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, boo
     if (chosen := _selection(predictor, target, length, count)) is not None:
         rows = np.full(length, OTHER_ROW)
         rows[chosen] = np.arange(count)
-        return (rows, True) if len(np.unique(chosen)) == count else None
+        return rows, True
     if (chosen := _selection(predictor, name, count, length)) is not None:
         return chosen, True
     ours, theirs = _features(predictor, target, count), _features(predictor, name, length)
@@ -44,7 +44,7 @@ def match_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, boo
 
 
 def _selection(predictor: ModelPredictor, term: str, source: int, size: int) -> np.ndarray | None:
-    """The entries that the term picks, as in ``x[labelled]``, out of ``source``."""
+    """The distinct entries that the term picks, as in ``x[labelled]``, out of ``source``."""
     compiled, values = predictor.compiled, predictor.probe(1)
     for node in (each.owner for each in term_inputs(compiled.model, term) if each.owner):
         if isinstance(node.op, Subtensor | AdvancedSubtensor) and node.outputs[0].ndim:
