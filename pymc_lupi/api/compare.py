@@ -9,7 +9,7 @@ import numpy as np
 from pymc_lupi.api.comparison import Comparison
 from pymc_lupi.comparing.pipeline import Pipeline
 from pymc_lupi.comparing.request import Request
-from pymc_lupi.comparing.saved_fits import compare_saved, loaded_role
+from pymc_lupi.comparing.saved_fits import SavedPair, compare_saved, loaded_role
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.learners.options import Options, resolve_seed
@@ -156,8 +156,10 @@ def compare(
     options = Options(draws, chains, tolerance, budget, backend)
     seed = resolve_seed(random_seed, checkpoint)
     if loaded_role(pair):
-        with Workers(cores, executor, None, progressbar, None) as workers:
-            return Comparison(compare_saved(pair, request, options, seed, workers))
+        saved = SavedPair.checked(pair, request, options)
+        identity = checkpoint and (*saved.identity, seed)
+        with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
+            return Comparison(compare_saved(saved, seed, workers))
     pipeline = Pipeline.checked(pair, request, options)
     identity = checkpoint and (*pipeline.identity, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:

@@ -82,7 +82,7 @@ class Comparison(Result[ComparisonRecord]):
 
     @property
     def row_scores(self) -> RowScores | None:
-        """Each unseen row's score under each model. They are not saved."""
+        """Each unseen row's score under each model, or NaN if it was not sampled. Not saved."""
         return self._live.row_scores if self._live else None
 
     @property
@@ -122,13 +122,14 @@ class Comparison(Result[ComparisonRecord]):
         -------
         dict
             An ``ELPDData`` for ``baseline``, and for ``deployed`` and ``oracle`` if they were
-            scored. Where groups were left out, each group is one point.
+            scored. Where groups were left out, each group is one point. Where only a sample
+            of the rows was scored, as ``gain.sampled_from`` says, the sums are over that sample.
         """
         from pymc_lupi.comparing.elpd import as_elpd
 
         if self._live is None:
             raise LupiError("The rows' scores are not saved, so loo() needs a fresh comparison.")
-        return as_elpd(self.record, self._live.row_scores, self._live.plan.design)
+        return as_elpd(self.record, self._live.row_scores, self._live.plan)
 
     def _predictor(self, model: Use) -> Predictor:
         problem = self._live.problem if self._live else None

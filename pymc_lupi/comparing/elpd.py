@@ -7,17 +7,21 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 from scipy.special import logsumexp
 
+from pymc_lupi.adapter.traces.given import stored_terms
+from pymc_lupi.comparing.scoring import ScoringPlan
 from pymc_lupi.errors import LupiError
-from pymc_lupi.inference.scores import Design, RowScores
+from pymc_lupi.inference.scores import RowScores
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.gain import LOG_SCORE
+from pymc_lupi.records.rows import Mask
 
 
 def as_elpd(
-    record: ComparisonRecord, scores: RowScores | None, design: Design
+    record: ComparisonRecord, scores: RowScores | None, plan: ScoringPlan
 ) -> dict[str, ELPDDataLOO]:
     """There are no Pareto k, since any row with a high one was refitted."""
+    design = plan.design
     if scores is None:
         raise LupiError(f"No row was scored. {record.absent.get('gain', '')}")
     if design.method == "holdout" or design.metric != LOG_SCORE:
@@ -35,23 +39,23 @@ def as_elpd(
     found = {}
     for name, (rows, fit) in models.items():
         if rows is not None:
+            rows = rows[plan.scored]
             points = design.units.total(rows - math.log(design.scale))
             found[name] = ELPDDataLOO(
                 elpd=float(points.sum()),
                 se=float(points.std() * math.sqrt(len(points))),
-                p=_fitted(fit, record.target) - float(rows.sum()) if fit else math.nan,
+                p=_fitted(fit, record.target, plan.scored) - float(rows.sum()) if fit else math.nan,
                 n_samples=draws,
                 n_data_points=len(points),
                 scale="log",
                 warning=not record.reliable,
                 good_k=0.7,
-                elpd_i=xr.DataArray(points, dims="group" if design.units.grouped else "row"),
+                elpd_i=xr.DataArray(points, dims="group" if plan.rows.units.grouped else "row"),
             )
     return found
 
 
-def _fitted(fit: FitRecord, target: str) -> float:
-    """The log score of the training rows."""
-    terms = fit.trace["log_likelihood"][target].to_numpy()
-    terms = terms.reshape(terms.shape[0] * terms.shape[1], terms.shape[2], -1).sum(axis=2)
+def _fitted(fit: FitRecord, target: str, rows: Mask) -> float:
+    """The log score of those training rows."""
+    terms = stored_terms(fit.trace, target)[:, rows].astype(float)
     return float((logsumexp(terms, axis=0) - np.log(len(terms))).sum())

@@ -13,11 +13,15 @@ from pymc_lupi.inference.scores import RowScores, Scores, paired_gain
 from pymc_lupi.records.checks import LearningCurve
 from pymc_lupi.records.gain import Gain, Placebo
 from pymc_lupi.records.performance import Performance
-from pymc_lupi.records.rows import RowSelection
+from pymc_lupi.records.rows import Mask, RowSelection
 
 # Folds, and how many times the rows are dealt into them: a half and three quarters of the rows.
 # The halves decide the slope, and most of its error comes from how the rows happen to be dealt.
 _CURVE = ((2, 6), (4, 1))
+_SAMPLED = (
+    "To stay within the memory budget, the gain was measured on a random {:,} of the {:,} rows, "
+    "and its interval is wider for that. The models were fitted to all the rows."
+)
 
 
 @dataclass
@@ -59,7 +63,7 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
     scores, found.warnings = scorer.score([never, always], "Refitting")
 
     def gain(name: str, part: str, missing: str | None) -> Gain | None:
-        if reason := missing or _impossible(scores, name):
+        if reason := missing or _impossible(scores, name, plan.sample):
             found.absent[part] = reason
             return None
         return paired_gain(scores[name], scores["never"], plan.design)
@@ -67,8 +71,8 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
     found.gain = gain("lupi", "gain", plan.no_deployed)
     found.oracle_gain = gain("always", "oracle_gain", plan.no_oracle)
     if scores["never"].errors is not None or scores["never"].covered is not None:
-        everything = RowSelection(np.flatnonzero(plan.rows.everything))
-        y, known = map(scorer.never.truth.outcomes, (plan.holdout or everything, everything))
+        training = RowSelection(np.flatnonzero(plan.scored))
+        y, known = map(scorer.never.truth.outcomes, (plan.holdout or training, training))
         deployed = scores["lupi"] if found.gain else None
         found.performance = performance(deployed, scores["never"], y, known, plan.design)
     if found.gain:
@@ -86,7 +90,18 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
     if found.gain and request.learning_curve:
         found.learning_curve, doubts = _learning_curve(scorer, never, scores["never"], found.gain)
         found.warnings += doubts
-    found.row_scores = RowScores(**{name: part.values for name, part in scores.items()})
+    found.row_scores = RowScores(**{n: _in_place(s.values, plan.sample) for n, s in scores.items()})
+    if plan.design.sampled_from:
+        found.notes.append(_SAMPLED.format(len(scores["never"].values), plan.design.sampled_from))
+
+
+def _in_place(values: np.ndarray, sample: Mask | None) -> np.ndarray:
+    """A sample's scores in their rows' places, so that they still line up with the data."""
+    if sample is None:
+        return values
+    placed = np.full(len(sample), np.nan)
+    placed[sample] = values
+    return placed
 
 
 def _score_placebo(scorer: Scorer, real: Contender) -> tuple[Scores, list[str]]:
@@ -98,11 +113,12 @@ def _score_placebo(scorer: Scorer, real: Contender) -> tuple[Scores, list[str]]:
     return scores["placebo"], doubts + more
 
 
-def _impossible(scores: dict[str, Scores], name: str) -> str | None:
+def _impossible(scores: dict[str, Scores], name: str, sample: Mask | None) -> str | None:
     for model in ("never", name):
         if not (possible := np.isfinite(scores[model].values)).all():
+            row = possible.argmin() if sample is None else np.flatnonzero(sample)[possible.argmin()]
             return (
-                f"Unseen row {possible.argmin()} is impossible under one of the models, so its log "
+                f"Unseen row {row} is impossible under one of the models, so its log "
                 "score is infinite. Check that row, or use a likelihood that allows it."
             )
     return None
@@ -115,7 +131,7 @@ def _learning_curve(
     rows = len(units.labels)
     sizes, means, warnings = [], [], []
     for count, repeats in _CURVE:
-        trains = [~fold for _ in range(repeats) for fold in units.folds(rng, count=count)]
+        trains = [~fold for _ in range(repeats) for fold in scorer.folds(rng, count=count)]
         jobs = [(never, train) for train in trains]
         fits, doubts = scorer.refit(jobs, f"Learning curve, {count} folds")
         warnings += doubts

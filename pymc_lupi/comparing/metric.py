@@ -1,5 +1,6 @@
 """How the draws' predictions of a row become one score."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -7,9 +8,10 @@ import numpy as np
 from scipy.special import logit
 
 from pymc_lupi.inference.draws import Draws, affordable
+from pymc_lupi.inference.left_out import LeftOut
 from pymc_lupi.inference.measures import is_covered
 from pymc_lupi.inference.predictive import NOISE, RANK, RISK, TERM, Predictive
-from pymc_lupi.inference.scores import Scores
+from pymc_lupi.inference.scores import Scores, influence
 from pymc_lupi.learners.base import Truth
 from pymc_lupi.records.rows import Arrays, RowSelection
 
@@ -34,11 +36,45 @@ class Metric:
         draws: Draws,
         selection: RowSelection,
         rng: np.random.Generator,
-        weights: np.ndarray | None = None,
-    ) -> tuple[Scores, np.ndarray]:
-        """Score some rows under (draws, rows) weights, equal by default.
+    ) -> Scores:
+        """Score rows that the draws have not seen."""
+        scores, _, pull = self._weighted(predictor, truth, draws, selection, rng, None)
+        return replace(scores, noise=_noise(pull, draws))
 
-        Also returns each score's derivative by each draw's log weight, at equal weights.
+    def score_left_out(
+        self,
+        predictor: Predictive,
+        truth: Truth,
+        draws: Draws,
+        left_out: LeftOut,
+        parts: Iterable[slice],
+        rng: np.random.Generator,
+    ) -> Scores:
+        """Score training rows under weights that remove each, one of the ``parts`` at a time."""
+        found, pull, effect = [], np.zeros(len(draws)), np.zeros(left_out.causes.shape)
+        for part in parts:
+            rows, weights = RowSelection(left_out.rows[part]), left_out.weights_of(part)
+            scores, sensitivity, own = self._weighted(predictor, truth, draws, rows, rng, weights)
+            found.append(scores)
+            pull += own
+            effect += left_out.measured(sensitivity, part)
+            del sensitivity, weights  # Or they would be held while the next part's are made.
+        linked = influence(effect, left_out.causes)
+        return replace(Scores.joined(found), noise=_noise(pull, draws), influence=linked)
+
+    def _weighted(
+        self,
+        predictor: Predictive,
+        truth: Truth,
+        draws: Draws,
+        selection: RowSelection,
+        rng: np.random.Generator,
+        weights: np.ndarray | None,
+    ) -> tuple[Scores, np.ndarray, np.ndarray]:
+        """The scores under (draws, rows) weights, or equal ones.
+
+        Also the derivatives by each draw's log weight: each score's at equal weights, and their
+        sum's at these.
         """
         names = [TERM] if self.kind == "log" else list(truth.loss_inputs)
         names += {"error_rate": ["p"], "rmse": ["mean"], None: []}[self.plain]
@@ -57,14 +93,13 @@ class Metric:
         average = _average(outputs, equal if weights is None else weights)
         if self.kind == "averaged":
             values = -truth.losses({name: a[None] for name, a in average.items()}, selection)[0]
-        noise = float((weighted.sum(axis=1) ** 2).sum()) * (1 + len(draws) / draws.ess)
-        scores = Scores(values, self._errors(truth, average, selection), noise, unsteady=unsteady)
+        scores = Scores(values, self._errors(truth, average, selection), unsteady=unsteady)
         if self.plain == "error_rate" and truth.outcomes(selection).ndim == 1:
             p = average["p"]
             scores = replace(scores, probabilities=p if p.ndim > 1 else np.column_stack([1 - p, p]))
         elif self.ranks:
             scores = replace(scores, covered=_covered(predictor, draws, selection, rng, weights))
-        return scores, sensitivity
+        return scores, sensitivity, weighted.sum(axis=1)
 
     def _combine(self, per_draw: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self.kind != "log":
@@ -91,6 +126,10 @@ class Metric:
             p = average["p"]
             errors = (p > 0.5 if p.ndim == y.ndim else p.argmax(axis=-1)) != y
         return errors.reshape(len(y), -1).mean(axis=1)
+
+
+def _noise(pull: np.ndarray, draws: Draws) -> float:
+    return float((pull**2).sum()) * (1 + len(draws) / draws.ess)
 
 
 def _covered(

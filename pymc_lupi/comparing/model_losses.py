@@ -9,7 +9,7 @@ from numpy.random import Generator
 from pymc_lupi.adapter.rows.bounded_loss import BoundedLoss, prepare_loss
 from pymc_lupi.comparing.criterion import Criterion
 from pymc_lupi.deployment.kernel_predictor import KernelPredictor
-from pymc_lupi.inference.draws import count_draws
+from pymc_lupi.inference.draws import blocks, count_draws
 from pymc_lupi.inference.forecasts import window_crps
 from pymc_lupi.inference.predictive import SEPARATE, Predictive
 from pymc_lupi.inference.units import Units
@@ -94,12 +94,18 @@ class ModelLosses:
         self, side: Side, predictor: Predictive, values: Arrays, rows: Mask, rng: Generator
     ) -> np.ndarray:
         """The CRPS of the posterior predictive, or any other loss's mean over the draws."""
-        if not (window := self.criterion.window):
-            return self.by_draw(side, predictor, values, rows, rng).mean(axis=0)
-        selection = RowSelection(np.flatnonzero(rows))
-        drawn = _drawn(predictor, values, selection, rng)
-        found = window_crps(drawn, side.outcomes(selection), window, independent=False)
-        return found.reshape(len(found), -1).mean(axis=1)
+        count, index = count_draws(values), np.flatnonzero(rows)
+        found = []
+        for part in blocks(len(index), count, self.problem.width):
+            if window := self.criterion.window:
+                selection = RowSelection(index[part])
+                drawn = _drawn(predictor, values, selection, rng)
+                own = window_crps(drawn, side.outcomes(selection), window, independent=False)
+                found.append(own.reshape(len(own), -1).mean(axis=1))
+            else:
+                mask = np.isin(np.arange(len(rows)), index[part])
+                found.append(self.by_draw(side, predictor, values, mask, rng).mean(axis=0))
+        return np.concatenate(found)
 
     def description(self, units: Units) -> dict[str, Any]:
         """The trivial predictor's loss, and whether the loss is convex."""

@@ -21,7 +21,8 @@ from pymc_lupi.comparing.transfer import Transfer
 from pymc_lupi.formats import count, rounded_up
 from pymc_lupi.inference.certificates import RiskAndKl, certify
 from pymc_lupi.inference.contraction import ERRORS
-from pymc_lupi.inference.draws import Draws, affordable
+from pymc_lupi.inference.draws import Draws, affordable, blocks, take
+from pymc_lupi.inference.memory import fitting
 from pymc_lupi.inference.predictive import Predictive
 from pymc_lupi.learners.fitting import sample_compiled
 from pymc_lupi.learners.options import Options, child_seed
@@ -94,16 +95,7 @@ class PacBayes:
             if priors:
                 given = sides[k].terms.fitted_on(aside, {}).log_density(draws.positions)[1]
                 log_ratios = log_ratios - given + _log_z(priors[k], fit)
-            found = losses.by_draw(side, predictor, draws.values, ~aside, rng)
-            found = losses.criterion.capped(found)
-            # Only Monte Carlo noise is clipped here, which can only loosen a bound.
-            kl = max(float(log_ratios.mean()), 0.0)
-            sharp = only_certifies(self.loss)
-            whole = (
-                RiskAndKl.with_spread(found, kl) if sharp else RiskAndKl(float(found.mean()), kl)
-            )
-            head = affordable(1e6, n, 64, 1000)
-            return _Scored(whole, found[:head].copy(), log_ratios[:head])
+            return self._scored(losses, side, predictor, draws, ~aside, log_ratios, rng)
 
         never, always = (scored(k, s, s.predictor, self.draws[k]) for k, s in enumerate(sides))
         lupi = None
@@ -137,6 +129,33 @@ class PacBayes:
             # For Gibbs endpoints the two bounds can tie, and noise must not break the tie.
             return replace(found, corollary_1=margin.value > ERRORS * margin.mcse)
         return found
+
+    def _scored(
+        self,
+        losses: ModelLosses,
+        side: Side,
+        predictor: Predictive,
+        draws: Draws,
+        rows: Mask,
+        log_ratios: np.ndarray,
+        rng: np.random.Generator,
+    ) -> _Scored:
+        """Every draw on every one of the rows, a block of draws at a time."""
+        # Only Monte Carlo noise is clipped here, which can only loosen a bound.
+        kl, n = max(float(log_ratios.mean()), 0.0), int(np.count_nonzero(rows))
+        # Three models' first losses are kept, and two of them are then compared.
+        head = min(affordable(1e6, n, 64, 1000), fitting(n, 5))
+        parts, risks, first = blocks(len(draws), len(rows), self.problem.width), [], []
+        for part in self.scorer.workers.steps(parts, "Certifying"):
+            found = losses.by_draw(side, predictor, take(draws.values, part), rows, rng)
+            found = losses.criterion.capped(found)
+            sharp = only_certifies(self.loss)
+            risks.append(
+                RiskAndKl.with_spread(found, kl) if sharp else RiskAndKl(float(found.mean()), kl)
+            )
+            first.append(found[: max(head - part.start, 0)].copy())
+        whole = RiskAndKl.pooled(risks, [part.stop - part.start for part in parts])
+        return _Scored(whole, np.concatenate(first), log_ratios[:head])
 
     def _bounds(
         self,

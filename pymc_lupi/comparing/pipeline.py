@@ -3,6 +3,8 @@
 import hashlib
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from pymc_lupi.adapter.internals import OBSERVED, UNOBSERVED
 from pymc_lupi.adapter.traces.given import trace_digest, trace_positions
 from pymc_lupi.comparing.audit import Audit
@@ -12,13 +14,14 @@ from pymc_lupi.comparing.gains import Gains, measure_gains
 from pymc_lupi.comparing.plan import plan_scoring
 from pymc_lupi.comparing.potential import Rescaled, conditional_gap, prior_sensitivity, rescale
 from pymc_lupi.comparing.request import Request
+from pymc_lupi.comparing.saved_fits import not_cross_checked
 from pymc_lupi.comparing.scope import left_out_whole
 from pymc_lupi.comparing.scoring import Scorer, ScoringPlan
 from pymc_lupi.comparing.transfer import Transfer, measure_transfer
 from pymc_lupi.deployment.by_map import MapDeployment
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.draws import affordable
+from pymc_lupi.inference.draws import FEWEST_DRAWS, affordable
 from pymc_lupi.inference.scores import RowScores
 from pymc_lupi.inference.units import FOLDS
 from pymc_lupi.learners.fitted import Fitted
@@ -114,7 +117,9 @@ class Pipeline:
         scored = problem.deployment
         if isinstance(scored, MapDeployment):
             scored = replace(scored, unseen=left_out_whole(problem, self.plan.rows.units))
-        scorer = Scorer(self.plan, *learners, scored, self._draws, seed, workers)
+        rng = np.random.default_rng(child_seed(seed, "scored rows"))
+        plan = self.plan.within_budget(self._draws, rng)
+        scorer = Scorer(plan, *learners, scored, self._draws, seed, workers)
         draws = (
             resample_run(problem.never.compiled, runs[0], scorer.draws, scorer.rng("never")),
             resample_run(problem.always.compiled, runs[1], scorer.draws, scorer.rng("always")),
@@ -122,7 +127,8 @@ class Pipeline:
         transfer = None
         if problem.deployment and not request.brief:
             units, rng = self.plan.rows.units, scorer.rng("transfer")
-            transfer = measure_transfer(problem, problem.deployment, fits, runs[1], units, rng)
+            with workers.stage("Measuring the transfer"):
+                transfer = measure_transfer(problem, problem.deployment, fits, runs[1], units, rng)
         certificates, uncertified = self.certifier.run(fits, draws, transfer, scorer, self.options)
         scope, bounds_scope = self.plan.scope
         if certificates and bounds_scope:
@@ -170,16 +176,17 @@ class Pipeline:
             scope=scope,
         )
         if not request.brief:
-            record = described(record, problem, self.plan.rows.units)
-        return LiveComparison(record, problem, never, always, gains.row_scores, self.plan)
+            with workers.stage("Measuring the features' effects"):
+                record = described(record, problem, self.plan.rows.units)
+        return LiveComparison(record, problem, never, always, gains.row_scores, plan)
 
     @property
     def _draws(self) -> int:
-        """How many draws score each row: enough for PSIS, within about 64 MB an array."""
+        """How many draws score each row: enough for PSIS, and fewer as the rows are more."""
         problem = self.problem
         if problem.gibbs_lam and problem.deployment and problem.deployment.averages:
             return affordable(3e5, problem.n or 1, 400, 2000)
-        return affordable(6e6, problem.n or 1, 500, 4000)
+        return affordable(6e6, problem.n or 1, FEWEST_DRAWS, 4000)
 
     def _fit(self, role: str, seed: int, workers: Workers) -> Fitted:
         side = getattr(self.problem, role)
@@ -206,6 +213,8 @@ class Pipeline:
             for warning in fit.warnings
         ]
         warnings += [*self.problem.warnings, *self.plan.warnings, *gains.warnings]
+        if self.problem.never.fit or self.problem.always.fit:
+            warnings += not_cross_checked(self.problem.pair, self.request)
         if gains.unsteady:
             table = self.problem.pair.table
             remedy = "correct them" if table else "raise lupi.marginalize(draws=...)"

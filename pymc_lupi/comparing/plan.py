@@ -76,6 +76,7 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
         placebo_note=note,
         warnings=tuple(warnings),
         scope=describe_scope(problem, units, holdout),
+        width=1 if no_gain else problem.width,
     )
 
 

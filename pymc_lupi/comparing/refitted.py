@@ -43,7 +43,8 @@ def certify_by_refits(
     ]
     fits = replace(scorer, draws=count).refit(jobs, "Certifying", nearby=False)[0]
     found, shipped = [], []
-    for block, never, always in zip(schedule.blocks, fits[::2], fits[1::2], strict=True):
+    snapshots = list(zip(schedule.blocks, fits[::2], fits[1::2], strict=True))
+    for block, never, always in scorer.workers.steps(snapshots, "Scoring the snapshots"):
         models = {
             "never": (problem.never, never.learner.predictor, never.draws),
             "always": (problem.always, always.learner.predictor, always.draws),

@@ -6,22 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from pymc_lupi.adapter.model.compiled import compile_model
-from pymc_lupi.comparing.holdout import FEWEST_UNITS
+from pymc_lupi.adapter.model.compiled import CompiledModel, compile_model
+from pymc_lupi.adapter.traces.given import stored_terms, trace_digest
+from pymc_lupi.comparing.audit import Audit
+from pymc_lupi.comparing.holdout import FEWEST_UNITS, copies_warning
 from pymc_lupi.comparing.metric import Metric
 from pymc_lupi.comparing.request import Request
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.draws import Draws
-from pymc_lupi.inference.importance import leave_out_weights
+from pymc_lupi.inference.draws import Draws, blocks
+from pymc_lupi.inference.left_out import LeftOut
 from pymc_lupi.inference.predictive import TERM
-from pymc_lupi.inference.scores import Design, Scores, influence, paired_gain
+from pymc_lupi.inference.scores import Design, Scores, paired_gain
 from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.fitting import fit_compiled
 from pymc_lupi.learners.options import Options, child_seed
 from pymc_lupi.learners.pair import Pair
-from pymc_lupi.learners.problem import model_of
+from pymc_lupi.learners.problem import build_problem, model_of
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.gain import LOG_SCORE, Gain
@@ -30,6 +32,10 @@ from pymc_lupi.records.rows import Arrays, RowSelection
 
 _ROLES = ("never", "always")
 _NEED_MODELS = ("holdout", "groups", "placebo", "prior_scales", "learning_curve", "prior_split")
+_UNAUDITED = (
+    "A loaded fit has no model to inspect, so the oracle's gain assumes that it learned nothing "
+    "from the rows outside its posterior, as a prior that is computed from them would."
+)
 
 
 def loaded_role(pair: Pair) -> str | None:
@@ -40,25 +46,104 @@ def loaded_role(pair: Pair) -> str | None:
     )
 
 
-def compare_saved(
-    pair: Pair, request: Request, options: Options, seed: int, workers: Workers
-) -> ComparisonRecord:
-    """The potential and the oracle's gain, which the two records are enough for."""
-    role = str(loaded_role(pair))
-    way_out = f"Pass the model as {role}=, with {role}_trace=fit to start from the saved draws."
+def not_cross_checked(pair: Pair, request: Request) -> list[str]:
+    """A warning for each finished fit that ``cross_check`` comes too late for."""
+    return [
+        f"cross_check=True did not check the {role}-PI fit, which was already finished. Ask for "
+        "it when that fit is made, or pass the model."
+        for role, side in zip(_ROLES, (pair.never, pair.always), strict=True)
+        if request.cross_check and isinstance(side, Fitted) and side.record.cross_check is None
+    ]
+
+
+@dataclass(frozen=True)
+class SavedPair:
+    """A pair with a loaded fit, whose input has been checked."""
+
+    pair: Pair
+    request: Request
+    options: Options
+    compiled: dict[str, CompiledModel]
+    """The side that has its model, if one has."""
+
+    @classmethod
+    def checked(cls, pair: Pair, request: Request, options: Options) -> "SavedPair":
+        """Raise for any argument that needs both models."""
+        _refuse_what_needs_models(pair, request)
+        compiled = {}
+        for role in _ROLES:
+            if not isinstance(side := getattr(pair, role), Fitted):
+                compiled[role] = compile_model(
+                    model_of(side, role),
+                    backend=options.backend,
+                    prior_potentials=request.prior_potentials,
+                )
+            elif side.live:
+                compiled[role] = side.live.compiled
+        return cls(pair, request, options, compiled)
+
+    @property
+    def identity(self) -> tuple:
+        """What a checkpoint must match. Only the side with a model has any tasks."""
+        models = [
+            (role, each.digest, trace_digest(each, getattr(self.request, f"{role}_trace")))
+            for role, each in self.compiled.items()
+        ]
+        return "saved", models, sorted(vars(self.options).items())
+
+    def record(self, role: str, seed: int, workers: Workers) -> FitRecord:
+        """That side's fit, which is made now if it is a model."""
+        if isinstance(side := getattr(self.pair, role), Fitted):
+            return side.record
+        return fit_compiled(
+            self.compiled[role],
+            self.options,
+            child_seed(seed, role),
+            workers,
+            trace=getattr(self.request, f"{role}_trace"),
+            label=f"{role.capitalize()}-PI model",
+            cross_check=self.request.cross_check,
+        ).record
+
+    def audit(self, target: str) -> str | None:
+        """Why a row cannot be left out of the side that has its model."""
+        for role in self.compiled:
+            side = getattr(self.pair, role)
+            twice = Pair(side, side, target=target)
+            alone = Audit(build_problem(twice, "numpy", self.request.prior_potentials))
+            if reason := alone.unscorable or alone.learned_model:
+                return reason.replace("In the never-PI model", f"In the {role}-PI model")
+            if alone.copies is not None:
+                return f"{copies_warning(alone.copies)} Leaving groups out takes both models."
+        return None
+
+
+def _way_out(role: str | None) -> str:
+    return f"Pass the model as {role}=, with {role}_trace=fit to start from the saved draws."
+
+
+def _refuse_what_needs_models(pair: Pair, request: Request) -> None:
+    role = loaded_role(pair)
     asked = [n for n in _NEED_MODELS if np.ndim(x := getattr(request, n)) or x]
     asked += [n for n in ("deploy", "loss", "lam") if getattr(pair, n) is not None]
     if asked := asked + ["posterior"] * (pair.posterior != "bayes"):
         raise LupiError(
             f"{role}= is a fit that was loaded from a file, so it has no model, and {asked[0]}= "
-            f"needs one. {way_out}"
+            f"needs one. {_way_out(role)}"
         )
-    never, always = (_record(pair, each, request, options, seed, workers) for each in _ROLES)
+
+
+def compare_saved(saved: SavedPair, seed: int, workers: Workers) -> ComparisonRecord:
+    """The potential and the oracle's gain, which the two records are enough for."""
+    pair, role = saved.pair, loaded_role(saved.pair)
+    never, always = (saved.record(each, seed, workers) for each in _ROLES)
     target = _target(never, always, pair.target)
     terms = [_terms(fit, target) for fit in (never, always)]
     n = next((each.shape[1] for each in terms if each is not None), None)
-    gain = _oracle_gain(terms) if {*never.observed, *always.observed} == {target} else None
-    reason = f"The {role}-PI fit was loaded from a file, which holds no model. {way_out}"
+    scorable = {*never.observed, *always.observed} == {target}
+    learned = saved.audit(target) if scorable else None
+    gain = _oracle_gain(terms) if scorable and not learned else None
+    reason = f"The {role}-PI fit was loaded from a file, which holds no model. {_way_out(role)}"
     absent = ["gain", "d_t", "certificates", *["oracle_gain"] * (gain is None)]
     fit_gap = always.mean_log_likelihood.minus(never.mean_log_likelihood)
     extra = tuple(name for name in always.observed if name not in never.observed)
@@ -81,29 +166,17 @@ def compare_saved(
         delta_kl=always.kl.minus(never.kl),
         observed_privileged=extra,
         oracle_gain=gain,
-        absent=dict.fromkeys(absent, reason),
-        notes=pair.notes,
+        absent=dict.fromkeys(absent, reason) | ({"oracle_gain": learned} if learned else {}),
+        notes=(*pair.notes, *[_UNAUDITED] * (gain is not None)),
         warnings=(
             *(f"Never-PI model: {warning}" for warning in never.warnings),
             *(f"Always-PI model: {warning}" for warning in always.warnings),
+            *filter(None, [learned]),
+            *not_cross_checked(pair, saved.request),
         ),
-        provenance=Provenance(seed, vars(options), installed_versions()),
+        provenance=Provenance(seed, vars(saved.options), installed_versions()),
         **nothing,
     )
-
-
-def _record(
-    pair: Pair, role: str, request: Request, options: Options, seed: int, workers: Workers
-) -> FitRecord:
-    if isinstance(side := getattr(pair, role), Fitted):
-        return side.record
-    compiled = compile_model(
-        model_of(side, role), backend=options.backend, prior_potentials=request.prior_potentials
-    )
-    trace, label = getattr(request, f"{role}_trace"), f"{role.capitalize()}-PI model"
-    return fit_compiled(
-        compiled, options, child_seed(seed, role), workers, trace=trace, label=label
-    ).record
 
 
 def _target(never: FitRecord, always: FitRecord, given: str | None) -> str:
@@ -131,8 +204,7 @@ def _terms(fit: FitRecord, target: str) -> np.ndarray | None:
     group = fit.trace.children.get("log_likelihood")
     if group is None or set(group.data_vars) != {target} or group[target].ndim < 3:
         return None
-    terms = group[target].to_numpy()
-    return terms.reshape(terms.shape[0] * terms.shape[1], terms.shape[2], -1).sum(axis=2)
+    return stored_terms(fit.trace, target)
 
 
 @dataclass(frozen=True)
@@ -141,8 +213,10 @@ class _Stored:
 
     terms: np.ndarray
 
-    def read(self, names: Sequence[str], *_: Any, precise: bool = False) -> Arrays:
-        return {TERM: self.terms}
+    def read(
+        self, names: Sequence[str], values: Arrays, selection: RowSelection, *_: Any, **__: Any
+    ) -> Arrays:
+        return {TERM: self.terms[:, selection.index].astype(float)}
 
 
 def _oracle_gain(terms: list[Any]) -> Gain | None:
@@ -151,13 +225,12 @@ def _oracle_gain(terms: list[Any]) -> Gain | None:
     for each in terms:
         if each is None or each.shape[1] < FEWEST_UNITS:
             return None
-        weights, failed = leave_out_weights(each)
-        if failed.any():
+        rows = np.arange(each.shape[1])
+        left_out = LeftOut.of(each, rows, Units(rows))
+        if left_out.failed.any():
             return None
         stored: Any = _Stored(each)
-        draws, rows = Draws(each, {}, each, len(each)), RowSelection(np.arange(each.shape[1]))
-        found, sensitivity = Metric("log", LOG_SCORE, None).score(
-            stored, stored, draws, rows, np.random.default_rng(0), weights
-        )
-        scores.append(Scores(found.values, None, found.noise, influence(sensitivity, each)))
-    return paired_gain(scores[1], scores[0], Design(LOG_SCORE, "loo", Units(rows.index)))
+        draws, parts = Draws(each, {}, each, len(each)), blocks(len(rows), len(each))
+        metric, rng = Metric("log", LOG_SCORE, None), np.random.default_rng(0)
+        scores.append(metric.score_left_out(stored, stored, draws, left_out, parts, rng))
+    return paired_gain(scores[1], scores[0], Design(LOG_SCORE, "loo", Units(rows)))

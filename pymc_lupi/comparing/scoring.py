@@ -6,14 +6,17 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from pymc_lupi.comparing.holdout import FEWEST_UNITS
 from pymc_lupi.comparing.metric import Metric
 from pymc_lupi.deployment.base import Deployment
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.draws import Draws
-from pymc_lupi.inference.importance import leave_out_weights
+from pymc_lupi.inference.draws import Draws, blocks, take
+from pymc_lupi.inference.left_out import LeftOut
+from pymc_lupi.inference.memory import fitting
 from pymc_lupi.inference.predictive import Predictive
 from pymc_lupi.inference.rows import Rows
-from pymc_lupi.inference.scores import Design, Scores, influence
+from pymc_lupi.inference.scores import Design, Scores
+from pymc_lupi.inference.units import FOLDS
 from pymc_lupi.learners.base import Learner, Truth
 from pymc_lupi.learners.options import child_seed
 from pymc_lupi.records.rows import Mask, RowSelection
@@ -34,6 +37,30 @@ class ScoringPlan:
     warnings: tuple[str, ...] = ()
     scope: tuple[str, str] = ("", "")
     """Whether the result, and the certificates alone, are for known groups or new ones."""
+    width: int = 1
+    """The most numbers that one draw predicts for one row."""
+    sample: Mask | None = None
+    """The training rows that are scored, if not all are."""
+
+    @property
+    def scored(self) -> Mask:
+        """The training rows that are left out and scored."""
+        return self.rows.everything if self.sample is None else self.sample
+
+    def within_budget(self, draws: int, rng: np.random.Generator) -> "ScoringPlan":
+        """Score a random sample of the rows, if their likelihoods and weights would not fit.
+
+        A sampled row's whole group is still left out, and every row still trains the models.
+        """
+        rows, most = len(self.rows.units.labels), fitting(draws, 2)
+        if self.holdout is not None or rows <= most:
+            return self
+        sample = rng.permutation(rows) < most
+        units = self.rows.units.among(sample)[0]
+        if units.count < FEWEST_UNITS:  # A few huge groups, whose weights take no room.
+            return self
+        design = replace(self.design, units=units, sampled_from=rows)
+        return replace(self, design=design, sample=sample)
 
 
 @dataclass(frozen=True)
@@ -79,22 +106,29 @@ class Scorer:
             views, failed = self._reweighted(contender, rng)
             scores |= views
             failures.append(failed)
-        jobs = self._folds(contenders, failures, rng)
+        jobs = self._jobs(contenders, failures, rng)
         refits, doubts = self.refit(jobs, label)
-        for refit, (_, train) in zip(refits, jobs, strict=True):
-            fold = self.on_unseen(refit, train, rng)
-            scores |= {name: scores[name].with_refit(~train, fold[name]) for name in fold}
+        folds = list(zip(refits, jobs, strict=True))
+        for refit, (_, train) in self.workers.steps(folds, "Scoring the refits"):
+            fold, unseen = self.on_unseen(refit, train, rng), ~train[self.plan.scored]
+            scores |= {name: scores[name].with_refit(unseen, fold[name]) for name in fold}
         return scores, doubts
 
     def on_unseen(
         self, contender: Contender, train: Mask, rng: np.random.Generator
     ) -> dict[str, Scores]:
-        """Score the holdout, or else the rows outside ``train``, on which it was fitted."""
-        unseen = self.plan.holdout or RowSelection(np.flatnonzero(~train))
+        """Score the holdout, or else the scored rows outside ``train``, on which it was fitted."""
+        plan, draws = self.plan, contender.draws
+        unseen = plan.holdout or RowSelection(np.flatnonzero(plan.scored & ~train))
+        parts = [
+            RowSelection(rows.index[part], rows.new)
+            for rows in unseen.blocks(len(train))
+            for part in blocks(len(rows.index), len(draws), plan.width)
+        ]
         return {
             name: Scores.joined([
-                self.plan.metric.score(*view, contender.draws, block, rng)[0]
-                for block in unseen.blocks(len(train))
+                plan.metric.score(*view, draws, part, rng)
+                for part in self.workers.steps(parts, _scoring(name))
             ])
             for name, view in self._views(contender, train, rng).items()
         }  # fmt: skip
@@ -139,29 +173,48 @@ class Scorer:
         self, contender: Contender, rng: np.random.Generator
     ) -> tuple[dict[str, Scores], np.ndarray]:
         """Scores by importance weights, and the units for which those cannot be trusted."""
-        units, draws = self.plan.rows.units, contender.draws
-        by_unit = units.total(contender.learner.log_likelihood(draws.values))
-        if self.plan.design.method == "kfold":
-            weights, failed = None, np.ones(units.count, dtype=bool)
-        else:
-            weights, failed = leave_out_weights(by_unit)
-            # Even weights keep the rows that will be refitted out of the Monte Carlo error.
-            weights[:, failed] = 1 / len(weights)
-            weights = weights[:, units.labels] if units.grouped else weights
-        scores, rows = {}, RowSelection(np.arange(len(units.labels)))
+        plan, draws = self.plan, contender.draws
+        rows = np.flatnonzero(plan.scored)
+        units, kept = plan.rows.units.among(rows)
+        reweight = plan.design.method != "kfold"
+        left_out = LeftOut.of(self._by_unit(contender, kept), rows, units, reweight=reweight)
+        scores, parts = {}, blocks(len(rows), len(draws), plan.width)
         for name, view in self._views(contender, None, rng).items():
-            found, sensitivity = self.plan.metric.score(*view, draws, rows, rng, weights)
-            scores[name] = replace(found, influence=influence(units.total(sensitivity), by_unit))
+            shown = self.workers.steps(parts, _scoring(name))
+            scores[name] = plan.metric.score_left_out(*view, draws, left_out, shown, rng)
+        failed = np.full(plan.rows.units.count, not reweight)
+        failed[kept] = left_out.failed
         return scores, failed
 
-    def _folds(
+    def _by_unit(self, contender: Contender, kept: np.ndarray) -> np.ndarray:
+        """Those units' log likelihoods, as (draws, units)."""
+        units, draws = self.plan.rows.units, contender.draws
+        found = np.empty((len(draws), len(kept)))
+        for part in self.workers.steps(blocks(len(draws), len(units.labels)), "Leaving rows out"):
+            by_row = contender.learner.log_likelihood(take(draws.values, part))
+            found[part] = units.total(by_row).take(kept, axis=1)
+        return found
+
+    def folds(
+        self, rng: np.random.Generator, chosen: np.ndarray | None = None, count: int = FOLDS
+    ) -> list[Mask]:
+        """Folds of the chosen units, or of all, without any fold that has no row to score."""
+        dealt, scored = self.plan.rows.units.folds(rng, chosen, count), self.plan.scored
+        return [fold for fold in dealt if scored[fold].any()]
+
+    def _jobs(
         self, contenders: Sequence[Contender], failures: list[np.ndarray], rng: np.random.Generator
     ) -> list[tuple[Contender, Mask]]:
         """A fold of several units is refitted in every model, so that all lose the same rows."""
         units, failed = self.plan.rows.units, np.any(failures, axis=0)
         return [
             (contender, ~fold)
-            for fold in units.folds(rng, failed)
+            for fold in self.folds(rng, failed)
             for contender, own in zip(contenders, failures, strict=True)
             if len(np.unique(units.labels[fold])) > 1 or own[units.labels[fold][0]]
         ]
+
+
+def _scoring(name: str) -> str:
+    models = {"never": "baseline", "always": "oracle", "lupi": "deployed model"}
+    return f"Scoring the {models.get(name, name)}"

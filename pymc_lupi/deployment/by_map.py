@@ -17,7 +17,7 @@ from pymc_lupi.deployment.mapping import CopyMap, DrawMap, build_map
 from pymc_lupi.deployment.projection import find_projection, prior_mismatch
 from pymc_lupi.deployment.rescaling import Rescaling
 from pymc_lupi.inference.contraction import Ends
-from pymc_lupi.inference.draws import Draws, affordable, take
+from pymc_lupi.inference.draws import Draws, affordable, blocks, count_draws, take
 from pymc_lupi.inference.predictive import TERM, Predictive
 from pymc_lupi.inference.units import Units
 from pymc_lupi.records.comparison import DeploymentRecord, MapKind
@@ -155,7 +155,11 @@ class MapDeployment(Shipped):
             return self.model.log_likelihood(self.draw_map(values)), 0.0
         first = take(values, slice(affordable(1e6, self.model.size, 200, 4000)))
         predictor = self.out_of_sample(self.draw_map.always, units, rng)
-        return predictor.read([TERM], first, self.model.training, rng)[TERM].sum(axis=1), 0.0
+        sums = [
+            predictor.read([TERM], take(first, block), self.model.training, rng)[TERM].sum(axis=1)
+            for block in blocks(count_draws(first), self.model.size)
+        ]
+        return np.concatenate(sums), 0.0
 
     def contraction(
         self, run: Run, draws: Draws, rng: np.random.Generator

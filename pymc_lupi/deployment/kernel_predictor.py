@@ -11,7 +11,7 @@ from pymc_lupi.adapter.rows.outcome import loss_only_containers
 from pymc_lupi.adapter.rows.predictor import BLOCK_SIZES, GIVEN, ModelPredictor
 from pymc_lupi.deployment.marginalization import Kernel
 from pymc_lupi.errors import LupiError
-from pymc_lupi.inference.draws import count_draws, take
+from pymc_lupi.inference.draws import count_draws, side_by_side, take
 from pymc_lupi.inference.importance import log_sum_exp
 from pymc_lupi.inference.predictive import NOISE, RISK, TERM
 from pymc_lupi.records.rows import Arrays, RowSelection
@@ -56,6 +56,9 @@ class KernelPredictor:
         precise: bool = False,
     ) -> Arrays:
         """See :class:`~pymc_lupi.adapter.rows.predictor.Predictive`."""
+        if pieces := self._pieces(selection):
+            parts = (self.read(names, values, each, rng, precise=precise) for each in pieces)
+            return side_by_side(parts, len(selection.index))
         # Spare places are not wasted here: they hold further draws of the PI.
         if selection.new and (small := self._shrunk(max(len(selection.index), _ROOM))) is not self:
             return small.read(names, values, selection, rng, precise=precise)
@@ -79,6 +82,12 @@ class KernelPredictor:
         if "logit_p" in names:
             found["logit_p"] = logit(found["p"])
         return found
+
+    def _pieces(self, selection: RowSelection) -> list[RowSelection]:
+        """Training rows bring along what only the kernel reads."""
+        pieces = [] if self.movable is None else self.predictor.pieces(selection)
+        shown = {} if selection.new else {name: self.ordinary[name] for name in self.ordinary_rows}
+        return [RowSelection(each.index, (each.new or {}) | shown) for each in pieces]
 
     def _shrunk(self, count: int) -> "KernelPredictor":
         small = self.predictor.shrunk(count)
@@ -142,7 +151,7 @@ class KernelPredictor:
         repeats = math.ceil(calls / len(blocks))
         together = max(1, _CELLS // (each * size))
         rows, inputs = self._rows(selection, slots)
-        parts, likelihoods = [], []
+        parts, likelihoods = [], _Spread()
         for batch in np.array_split(blocks, math.ceil(len(blocks) / together)):
             total, step = _Average(), min(repeats, max(1, together // len(batch)))
             chosen = take(values, np.tile(batch.ravel(), step))
@@ -154,11 +163,10 @@ class KernelPredictor:
                 total.add({n: a.reshape(*shape, *a.shape[2:]) for n, a in found.items()})
                 if TERM in found:
                     by_call = found[TERM].reshape(len(drawn), each, copies, count)
-                    likelihoods.append(_log_mean(by_call, axis=1).reshape(-1, count))
+                    likelihoods.add(_log_mean(by_call, axis=1).reshape(-1, count))
             parts.append(total.result())
         averaged = {name: np.concatenate([part[name] for part in parts])[:draws] for name in names}
-        noise = _relative_error(np.concatenate(likelihoods)) if likelihoods else np.zeros(count)
-        return averaged, noise
+        return averaged, likelihoods.relative_error() if TERM in names else np.zeros(count)
 
     def forecast(
         self, names: Sequence[str], values: Arrays, selection: RowSelection, seed: int
@@ -268,14 +276,25 @@ class _Average:
         }
 
 
+class _Spread:
+    """Running sums of each column's values and of their squares, from their logs."""
+
+    def __init__(self) -> None:
+        self.count, self.sums, self.squares = 0, np.array(-np.inf), np.array(-np.inf)
+
+    def add(self, logs: np.ndarray) -> None:
+        self.count += len(logs)
+        with np.errstate(invalid="ignore"):
+            self.sums = np.logaddexp(self.sums, log_sum_exp(logs, 0))
+            self.squares = np.logaddexp(self.squares, log_sum_exp(2 * logs, 0))
+
+    def relative_error(self) -> np.ndarray:
+        """Of each column's mean; 1 when a single draw, or none, holds all of it."""
+        with np.errstate(invalid="ignore"):
+            variance = np.exp(self.squares - 2 * self.sums) - 1 / self.count
+        return np.sqrt(np.nan_to_num(variance, nan=1.0).clip(min=0))
+
+
 def _log_mean(logs: np.ndarray, axis: int) -> np.ndarray:
     count = logs.shape[axis]
     return logs.squeeze(axis) if count == 1 else log_sum_exp(logs, axis) - math.log(count)
-
-
-def _relative_error(log_values: np.ndarray) -> np.ndarray:
-    """Of each column's mean; 1 when a single draw, or none, holds all of it."""
-    with np.errstate(invalid="ignore"):
-        shares = np.exp(log_values - log_sum_exp(log_values, 0))
-    variance = (shares**2).sum(axis=0) - 1 / len(shares)
-    return np.sqrt(np.nan_to_num(variance, nan=1.0).clip(min=0))

@@ -2,8 +2,8 @@
 
 import numbers
 import time
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from types import TracebackType
 from typing import Any, Self
 
@@ -80,6 +80,25 @@ class Workers:
         if self._progress and self._progress.task_ids:
             text = f"Working: {self._evaluations:,} evaluations"
             self._progress.update(self._progress.task_ids[0], description=text)
+
+    @contextmanager
+    def stage(self, label: str, total: int | None = None) -> Iterator[Callable[[], None]]:
+        """Show work that is done in this process. It gives what to call after each step."""
+        if not (progress := self._progress):
+            yield lambda: None
+            return
+        bar = progress.add_task(label, total=total)
+        try:
+            yield lambda: progress.advance(bar)
+        finally:
+            progress.remove_task(bar)
+
+    def steps[T](self, items: Sequence[T], label: str) -> Iterator[T]:
+        """The items, with a bar. Unlike :meth:`map`, this leaves checkpoints as they are."""
+        with self.stage(label, len(items)) as advance:
+            for item in items:
+                yield item
+                advance()
 
     def map(
         self, function: Callable[[Any], Any], items: Iterable[Any], label: str = ""

@@ -33,6 +33,13 @@ class RiskAndKl:
         counts = np.bincount(below, minlength=_STEPS + 1) - above + np.roll(above, 1)
         return cls(float(losses.mean()), kl, counts / losses.size)
 
+    @classmethod
+    def pooled(cls, parts: Sequence["RiskAndKl"], draws: Sequence[int]) -> "RiskAndKl":
+        """Of one posterior, from blocks of that many of its draws on the same rows."""
+        risk = float(np.average([part.risk for part in parts], weights=draws))
+        spreads = [part.spread for part in parts if part.spread is not None]
+        return cls(risk, parts[0].kl, np.average(spreads, 0, draws) if spreads else None)
+
     def effective_risk(self, rate: float, *, upper: bool) -> float:
         """The mean of Catoni's Φ(loss), which may stand for the risk in Theorem 1 and Lemma 2.
 

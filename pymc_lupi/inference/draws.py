@@ -1,14 +1,20 @@
 """Equally weighted draws from a fit."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
+from pymc_lupi.inference.memory import fitting
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.rows import Arrays
 
 NO_VARIABLE = "no variable"
+FEWEST_DRAWS = 500
+"""The fewest draws that score a row, however many rows there are."""
+_ARRAYS = 5
+"""About how many arrays of draws by rows are held while a block is scored."""
 
 
 @dataclass(frozen=True)
@@ -39,8 +45,45 @@ class Draws:
 
 
 def affordable(cells: float, rows: int, least: int, most: int) -> int:
-    """How many draws make about ``cells`` evaluations on that many rows."""
+    """How many draws make about ``cells`` evaluations on that many rows.
+
+    That sizes the work. With many rows ``least`` prevails, and :func:`blocks` bounds the memory.
+    """
     return int(np.clip(cells // rows, least, most))
+
+
+def blocks(count: int, across: int, width: int = 1) -> list[slice]:
+    """Even blocks of ``count`` rows under ``across`` draws, or of draws on rows, within budget.
+
+    One of the arrays, such as the classes' probabilities, has ``width`` numbers for each pair.
+    """
+    if count <= min(fitting(across, _ARRAYS), fitting(across * width)):
+        return [slice(0, count)]
+    return even_slices(count, fitting(across * width, _ARRAYS))
+
+
+def even_slices(count: int, most: int) -> list[slice]:
+    """The fewest consecutive slices of at most ``most`` items, as alike in length as can be."""
+    parts = math.ceil(count / most)
+    return [slice(k * count // parts, (k + 1) * count // parts) for k in range(parts)]
+
+
+def is_large(rows: int) -> bool:
+    """Whether that many rows are too many for one block, even under the fewest draws."""
+    return rows > fitting(FEWEST_DRAWS, _ARRAYS)
+
+
+def side_by_side(parts: Iterable[Arrays], rows: int) -> Arrays:
+    """Outputs for consecutive blocks of rows as one array each, without holding them twice."""
+    found: Arrays = {}
+    start = 0
+    for part in parts:
+        for name, array in part.items():
+            if name not in found:
+                found[name] = np.empty((len(array), rows, *array.shape[2:]), array.dtype)
+            found[name][:, start : start + array.shape[1]] = array
+        start += array.shape[1]
+    return found
 
 
 def count_draws(values: Arrays) -> int:

@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from pymc_lupi.inference.draws import blocks
+
 # Weights this even have no tail to smooth, and fitting one for each of many rows is slow.
 _EVEN_SHARE = 0.8
 # Pareto k cannot see the danger when a few draws already hold all the weight.
@@ -90,6 +92,14 @@ def leave_out_weights(log_likelihood: NDArray) -> tuple[NDArray, NDArray]:
 
     Returns the weights, which sum to one over the draws, and which columns they fail for.
     """
+    draws, count = log_likelihood.shape
+    weights, failed = np.empty((draws, count)), np.empty(count, dtype=bool)
+    for block in blocks(count, draws):
+        weights[:, block], failed[block] = _leave_out(np.asarray(log_likelihood[:, block], float))
+    return weights, failed
+
+
+def _leave_out(log_likelihood: NDArray) -> tuple[NDArray, NDArray]:
     draws = len(log_likelihood)
     weights, sizes = softmax(-log_likelihood, axis=0), effective_size(-log_likelihood.T)
     failed, limit = np.zeros(len(sizes), dtype=bool), min(1 - 1 / math.log10(draws), 0.7)

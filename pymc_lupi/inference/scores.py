@@ -80,7 +80,10 @@ def _joined(parts: list[Any]) -> np.ndarray | None:
 
 @dataclass(frozen=True)
 class RowScores:
-    """Each unseen row's score under each model. Higher is better, so a loss is negated."""
+    """Each unseen row's score under each model. Higher is better, so a loss is negated.
+
+    Where only a sample of the rows was scored, the others have NaN.
+    """
 
     never: np.ndarray
     lupi: np.ndarray | None = None
@@ -100,6 +103,9 @@ class Design:
     """The target's unit, by which the RMSE is multiplied."""
     independent: bool = True
     """Whether a holdout's rows are fresh and independent, as far as can be seen."""
+    sampled_from: int | None = None
+    """The number of rows, if only a random sample of them is scored. ``units`` are the sample's,
+    so the interval has the error of sampling twice: the rows, and some of those."""
 
 
 def influence(sensitivity: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:
@@ -109,7 +115,7 @@ def influence(sensitivity: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray
     draw's log weight. The two halves of the draws give one estimate each, so that a product of
     the two is free of their Monte Carlo variance.
     """
-    chosen = _spread(sensitivity.shape[1])
+    chosen = measured_units(sensitivity.shape[1])
     effect, cause = sensitivity[:, chosen], log_likelihood[:, chosen]
     halves = [(effect[k::2], cause[k::2]) for k in range(2)]
     return np.stack([2 * a.T @ (b - b.mean(axis=0)) for a, b in halves])
@@ -142,6 +148,7 @@ def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
         rows=len(differences),
         refitted=max(model.refitted, baseline.refitted),
         guaranteed=bounded and design.independent,
+        sampled_from=design.sampled_from,
     )
 
 
@@ -171,14 +178,14 @@ def _variance_slopes(
     centred = units.total(differences - differences.mean())
     parts = [float((centred**3).sum())]
     if model.influence is not None and baseline.influence is not None:
-        chosen = centred[_spread(units.count)]
+        chosen = centred[measured_units(units.count)]
         effect = (model.influence - baseline.influence).mean(axis=0)
         parts.append(2 * _over_pairs(effect * np.outer(chosen, chosen), units.count))
     scale = float((centred**2).sum()) * len(differences) or math.inf
     return sum(max(-part, 0) for part in parts) / scale, sum(max(part, 0) for part in parts) / scale
 
 
-def _spread(units: int) -> np.ndarray:
+def measured_units(units: int) -> np.ndarray:
     """The units whose influence on one another is measured."""
     return np.linspace(0, units - 1, min(units, _INFLUENCE_UNITS)).astype(int)
 

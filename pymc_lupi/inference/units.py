@@ -24,6 +24,11 @@ class Units:
         """Whether any unit has several rows."""
         return self.count < len(self.labels)
 
+    def among(self, rows: np.ndarray) -> tuple["Units", np.ndarray]:
+        """The units of some rows, numbered afresh, and the number that each had here."""
+        kept, labels = np.unique(self.labels[rows], return_inverse=True)
+        return Units(labels), kept
+
     def total(self, values: np.ndarray) -> np.ndarray:
         """Sum the last axis, which is the rows, within each unit."""
         return sum_by(self.labels, values, self.count)

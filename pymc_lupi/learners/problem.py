@@ -54,6 +54,11 @@ class Problem:
         return self.always if self.deployment and self.deployment.averages else self.never
 
     @property
+    def width(self) -> int:
+        """The most numbers that one draw of either model predicts for one row."""
+        return max(self.never.predictor.width, self.always.predictor.width)
+
+    @property
     def formulas(self) -> Formulas | None:
         """Those of a pair of Bambi models."""
         return self.pair.encode if isinstance(self.pair.encode, Formulas) else None

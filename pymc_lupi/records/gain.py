@@ -1,6 +1,6 @@
 """What a model gains over the baseline on rows that neither fit saw."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from pymc_lupi.records.strict_json import JsonRecord
@@ -37,6 +37,8 @@ class Gain(JsonRecord):
     """How many of them were scored by a refit and not by importance weights."""
     guaranteed: bool
     """Whether the interval is the finite-sample paired bound and not an approximation."""
+    sampled_from: int | None = field(default=None, kw_only=True)
+    """The number of training rows, if they were so many that ``rows`` are a random sample."""
 
 
 @dataclass(frozen=True)

@@ -128,7 +128,10 @@ def _plain(plain: PlainScore, value: float) -> str:
 
 
 def _gain_method(gain: Gain) -> str:
-    rows = f"{count(gain.rows, 'row')}, {METHODS[gain.method]}"
+    rows = count(gain.rows, "row")
+    if gain.sampled_from:
+        rows = f"a random {gain.rows:,} of {count(gain.sampled_from, 'row')}"
+    rows += f", {METHODS[gain.method]}"
     promise = " The interval is guaranteed for independent rows." if gain.guaranteed else ""
     return f"Gain over the baseline in {gain_unit(gain)}, on {rows}.{promise}"
 

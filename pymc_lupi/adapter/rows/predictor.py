@@ -19,7 +19,14 @@ from pymc_lupi.adapter.rows.groups import (
 from pymc_lupi.adapter.rows.outcome import Outcome, containers_read, data_names, term_inputs
 from pymc_lupi.adapter.rows.schema import RowSchema
 from pymc_lupi.errors import LupiError
-from pymc_lupi.inference.draws import count_draws, counted, take
+from pymc_lupi.inference.draws import (
+    count_draws,
+    counted,
+    even_slices,
+    is_large,
+    side_by_side,
+    take,
+)
 from pymc_lupi.inference.predictive import DRAW, TERM
 from pymc_lupi.records.rows import Arrays, RowSelection
 
@@ -62,6 +69,16 @@ class ModelPredictor:
         """All the training rows."""
         return RowSelection(np.arange(self.size))
 
+    @property
+    def width(self) -> int:
+        """The most numbers that one draw predicts for one row, such as the number of classes."""
+        if ("width",) not in self.functions:
+            names = [name for name in ("p", "mean") if name in self.target.parameters]
+            rng = np.random.default_rng(0)
+            found = self.evaluate(names, self.probe(1), {}, rng) if names and self.size > 1 else {}
+            self.functions["width",] = max([1, *(a.size // self.size for a in found.values())])
+        return self.functions["width",]
+
     @cached_property
     def schema(self) -> RowSchema:
         """What has one entry for each row."""
@@ -95,6 +112,21 @@ class ModelPredictor:
         if (small := self.functions["shrunk", rows]) is None:
             return self
         return replace(small, changes=self.changes | small.changes)
+
+    def pieces(self, selection: RowSelection) -> list[RowSelection]:
+        """The rows as new ones, in pieces that a large model can shrink to; none if it cannot.
+
+        A block of rows then costs its own size, and not that of all the training rows.
+        """
+        most = max((size for size in BLOCK_SIZES if 2 * size <= self.size), default=0)
+        if self.whole or not (most and is_large(self.size) and len(selection.index)):
+            return []
+        if (selection.new and len(selection.index) <= most) or self.shrunk(most) is self:
+            return []
+        swapped = self.functions["shrunk", most].changes
+        new = selection.new or {name: self.data[name] for name in swapped}
+        parts = even_slices(len(selection.index), most)
+        return [RowSelection(selection.index[part], new) for part in parts]
 
     def _shrink(self, rows: int) -> "ModelPredictor | None":
         if (names := self.row_inputs([TERM])) is None:
@@ -140,9 +172,11 @@ class ModelPredictor:
         precise: bool = False,
     ) -> Arrays:
         """See :class:`Predictive`."""
+        count = len(selection.index)
+        if GIVEN not in values and 2 * count <= self.size and (pieces := self.pieces(selection)):
+            return side_by_side((self.read(names, values, each, rng) for each in pieces), count)
         if selection.new is None:
             return self.evaluate(names, values, {}, rng, selection.index)
-        count = len(selection.index)
         model = self if GIVEN in values else self.shrunk(count)
         rows = {name: array for name, array in selection.new.items() if self.takes(name)}
         slots = take(rows, np.resize(selection.index, model.size))
@@ -186,7 +220,11 @@ class ModelPredictor:
         parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for chunk in self.chunks(values):
             for name, part in zip(names, self.functions[key](chunk, data, rng), strict=True):
-                parts[name].append((row_sums(part) if name == TERM else part)[:, columns])
+                whole = row_sums(part) if name == TERM else part
+                kept = whole[:, columns]
+                # A view of a few rows would keep them all in memory.
+                few = isinstance(columns, slice) and 2 * kept.size <= whole.size
+                parts[name].append(kept.copy() if few else kept)
         return {name: p[0] if len(p) == 1 else np.concatenate(p) for name, p in parts.items()}
 
     def chunks(self, values: Arrays) -> Iterator[Arrays]:

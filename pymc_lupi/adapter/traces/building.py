@@ -14,13 +14,15 @@ from pytensor.tensor.variable import TensorConstant
 
 from pymc_lupi.adapter.model.compiled import CompiledModel, Values
 from pymc_lupi.adapter.traces.row_variables import row_variables
+from pymc_lupi.inference.draws import take
 from pymc_lupi.inference.importance import resample
-from pymc_lupi.inference.memory import BUDGET
+from pymc_lupi.inference.memory import BUDGET, chunks
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.sampler.run import Run
 
 MOST_CELLS = 3 * BUDGET // 4
-"""The numbers that the log likelihood may hold, and each Deterministic: 200 MB."""
+"""The numbers that the log likelihood may hold: 200 MB. So may each Deterministic, and all of
+them together twice as many."""
 
 
 def build_trace(
@@ -51,13 +53,11 @@ def build_trace(
             "each chain. The evidence is not affected."
         )
     first = np.tile(np.arange(draws) < kept, chains)
-    terms = compiled.pointwise({name: x[first] for name, x in values.items()})
-    terms = {
-        name: np.broadcast_to(terms[name], (chains * kept, *compiled.terms[name]))
-        if not values
-        else terms[name]
-        for name in names or terms
-    }
+    # A trace that has lost draws loses nothing more in single precision.
+    dtype = np.float32 if kept < draws else np.float64
+    terms = _pointwise(
+        compiled, take(values, first), names or [*compiled.terms], chains * kept, dtype
+    )
     log_prior, log_likelihood = run.log_prior[chosen.ravel()], run.log_likelihood[chosen.ravel()]
     stats = {"lp": log_prior + log_likelihood, "total_log_likelihood": log_likelihood}
     groups = {
@@ -84,6 +84,21 @@ def posterior_dataset(
     for name in derived:
         posterior[name].attrs["deterministic"] = 1
     return posterior
+
+
+def _pointwise(
+    compiled: CompiledModel, values: Values, names: Sequence[str], count: int, dtype: type
+) -> dict[str, NDArray]:
+    """A few draws at a time, so that the terms are never held twice."""
+    terms: dict[str, NDArray] = {
+        name: np.empty((count, *compiled.terms[name]), dtype) for name in names
+    }
+    for part in chunks(count, sum(term[0].size for term in terms.values()), 8):
+        found = compiled.pointwise({name: x[part] for name, x in values.items()})
+        for name, term in terms.items():
+            with np.errstate(over="ignore"):
+                term[part] = found[name]
+    return terms
 
 
 def _mark_private(compiled: CompiledModel, posterior: xr.Dataset) -> None:
@@ -113,7 +128,12 @@ def _deterministics(
         return {}, []
     count = len(next(iter(values.values())))
     one = compiled.function(wanted)({name: x[:1] for name, x in values.items()}, data, rng)
-    small = [each for each, x in zip(wanted, one, strict=True) if x.size * count <= MOST_CELLS]
+    places, room = [], 2 * MOST_CELLS
+    for size, at in sorted((x.size * count, at) for at, x in enumerate(one)):
+        if size <= min(MOST_CELLS, room):
+            places.append(at)
+            room -= size
+    small = [wanted[at] for at in sorted(places)]
     arrays = compiled.function(small)(values, data, rng) if small else []
     warnings = [
         f"To save memory, the trace leaves out {each.name!r}; pm.compute_deterministics gives it."

@@ -11,6 +11,7 @@ from pymc_lupi.adapter.formulas.recognition import PASS_THE_MODEL, is_backend
 from pymc_lupi.adapter.formulas.translation import design_of, free_draws
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.layout import Variable
+from pymc_lupi.adapter.rows.predictor import row_sums
 from pymc_lupi.errors import LupiError
 
 MOST_DRAWS = 1024
@@ -58,6 +59,12 @@ def trace_digest(compiled: CompiledModel, trace: Any) -> str | None:
     if trace is None:
         return None
     return hashlib.sha256(trace_positions(compiled, trace).tobytes()).hexdigest()
+
+
+def stored_terms(trace: xr.DataTree, name: str) -> NDArray:
+    """One of a trace's log likelihoods, as (draws, rows)."""
+    terms = trace["log_likelihood"][name].to_numpy()
+    return row_sums(terms.reshape(-1, *terms.shape[2:]))
 
 
 def _posterior(trace: Any) -> xr.Dataset:
