@@ -21,8 +21,8 @@ from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.sampler.run import Run
 
 MOST_CELLS = 3 * BUDGET // 4
-"""The numbers that the log likelihood may hold: 200 MB. So may each Deterministic, and all of
-them together twice as many."""
+"""The numbers that the log likelihood may hold, and each Deterministic: 25 million. All the
+Deterministics together may hold twice as many."""
 
 
 def build_trace(
@@ -53,8 +53,8 @@ def build_trace(
             "each chain. The evidence is not affected."
         )
     first = np.tile(np.arange(draws) < kept, chains)
-    # A trace that has lost draws loses nothing more in single precision.
-    dtype = np.float32 if kept < draws else np.float64
+    # Precision goes before draws do, since its loss is far below their Monte Carlo error.
+    dtype = np.float32 if 2 * cells * chains * draws > MOST_CELLS else np.float64
     terms = _pointwise(
         compiled, take(values, first), names or [*compiled.terms], chains * kept, dtype
     )
