@@ -12,7 +12,7 @@ from pymc_lupi.deployment.base import Deployment
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.draws import Draws, blocks, take
 from pymc_lupi.inference.left_out import LeftOut
-from pymc_lupi.inference.memory import fitting
+from pymc_lupi.inference.memory import chunks, fitting
 from pymc_lupi.inference.predictive import Predictive
 from pymc_lupi.inference.rows import Rows
 from pymc_lupi.inference.scores import Design, Scores
@@ -107,11 +107,14 @@ class Scorer:
             scores |= views
             failures.append(failed)
         jobs = self._jobs(contenders, failures, rng)
-        refits, doubts = self.refit(jobs, label)
-        folds = list(zip(refits, jobs, strict=True))
-        for refit, (_, train) in self.workers.steps(folds, "Scoring the refits"):
-            fold, unseen = self.on_unseen(refit, train, rng), ~train[self.plan.scored]
-            scores |= {name: scores[name].with_refit(unseen, fold[name]) for name in fold}
+        # A model of many groups has large draws, so only some refits are held at once.
+        size, doubts = max(contender.draws.positions.size for contender in contenders), []
+        for batch in chunks(len(jobs), size, 2):
+            refits, more = self.refit(jobs[batch], label, first=batch.start)
+            doubts += more
+            for _, train in self.workers.steps(jobs[batch], "Scoring the refits"):
+                fold, unseen = self.on_unseen(refits.pop(0), train, rng), ~train[self.plan.scored]
+                scores |= {name: scores[name].with_refit(unseen, fold[name]) for name in fold}
         return scores, doubts
 
     def on_unseen(
@@ -134,11 +137,19 @@ class Scorer:
         }  # fmt: skip
 
     def refit(
-        self, jobs: Sequence[tuple[Contender, Mask]], label: str, *, nearby: bool = True
+        self,
+        jobs: Sequence[tuple[Contender, Mask]],
+        label: str,
+        *,
+        nearby: bool = True,
+        first: int = 0,
     ) -> tuple[list[Contender], list[str]]:
-        """Fit each contender again on its masked rows, and warn if any fit is in doubt."""
+        """Fit each contender again on its masked rows, and warn if any fit is in doubt.
+
+        The jobs' seeds are numbered from ``first``.
+        """
         prepared, tasks = [], []
-        for index, (contender, train) in enumerate(jobs):
+        for index, (contender, train) in enumerate(jobs, first):
             rng, near = self.rng("stage", label, index), contender.draws if nearby else None
             learner = contender.learner.prepared(contender.rows, train, rng)
             prepared.append(replace(contender, learner=learner))
