@@ -19,11 +19,11 @@ from pymc_lupi.adapter.rows.outcome import term_inputs
 from pymc_lupi.deployment.fibres import MOST_COLUMNS
 from pymc_lupi.deployment.kernel_predictor import KernelPredictor
 from pymc_lupi.inference.charts import Chart, Shear, WidenedShear, null_space, spread_of
+from pymc_lupi.inference.memory import chunks, share
 from pymc_lupi.inference.predictive import TERM
 from pymc_lupi.records.rows import Arrays
 
 _TOLERANCE = 1e-6
-_MOST_CELLS = 30_000_000
 _CHECKS = 6
 _REACH = 10
 """Linearity is checked this many times further out than the posterior goes."""
@@ -154,8 +154,11 @@ class _Probe:
 
     def mirrored(self, positions: np.ndarray, rows: Arrays, seed: int) -> list[np.ndarray]:
         """The scores under one draw of the PI, and under its mirror image."""
+        return [self.scores(positions, data) for data in self._mirror_images(rows, seed)]
+
+    def _mirror_images(self, rows: Arrays, seed: int) -> list[Arrays]:
         generators = (kind(np.random.PCG64(seed)) for kind in (np.random.Generator, _Mirrored))
-        return [self.scores(positions, self.kernel.filled(rows, rng)) for rng in generators]
+        return [self.kernel.filled(rows, rng) for rng in generators]
 
     def is_linear(self, positions: np.ndarray) -> bool:
         """Whether mirror images average to one score, and that is linear along some lines."""
@@ -172,13 +175,13 @@ class _Probe:
         """The directions that the averaged score ignores, and the noise around it."""
         model, compiled = self.kernel.predictor, self.kernel.predictor.compiled
         steps = self.centre + np.vstack([np.zeros(compiled.dim), np.diag(self.scale)])
-        if len(steps) * self.scores(steps[:1], {}).size > _MOST_CELLS:
+        if len(steps) * self.scores(steps[:1], {}).size > share(1):
             return None
-        plain, mirrored = (found[1:] - found[0] for found in self.mirrored(steps, {}, 0))
-        design = (plain + mirrored) / 2
-        least = _TOLERANCE * np.abs(design).max()
-        noisy = np.abs(plain - mirrored).max(axis=(1, 2)) > least
-        feeds = (np.abs(design).max(axis=1) > least).T
+        design, gaps = self._design(steps, {}, 0)
+        low, high = design.min(axis=1), design.max(axis=1)
+        reach = np.maximum(-low, high)
+        least = _TOLERANCE * reach.max()
+        noisy, feeds = gaps > least, (reach > least).T
         read = set(term_inputs(compiled.model, model.target.name))
         shared = {variable.name for variable in never.variables}
         # What the target reads outside its score, such as a noise scale, is kept.
@@ -191,28 +194,45 @@ class _Probe:
             return None
         null = np.zeros((len(free), compiled.dim))
         null[:, ~kept] = free
-        constant = np.abs(design - self.scale[:, None, None]).max(axis=(1, 2)) <= least
+        constant = np.abs(np.hstack([low, high]) - self.scale[:, None]).max(axis=1) <= least
         shear, noise = Shear.along(null, self.scale, preference), partial(self._noise, noisy)
         log_sigma = self._log_sigma(positions, kept) if self.link.kind == "identity" else None
         return LinearScore(self.link.kind, shear, feeds, constant, noisy, noise, log_sigma)
+
+    def _design(self, steps: np.ndarray, rows: Arrays, seed: int) -> tuple[np.ndarray, np.ndarray]:
+        """What each step from the first adds to the averaged scores, as (steps, rows, scores).
+
+        Also the most by which that differs between a draw of the PI and its mirror image.
+        """
+        data = self._mirror_images(rows, seed)
+        origins = [self.scores(steps[:1], each) for each in data]
+        design, gaps = np.empty((len(steps) - 1, *origins[0].shape[1:])), np.empty(len(steps) - 1)
+        for part in chunks(len(design), origins[0].size, 32):
+            plain, mirrored = (
+                self.scores(steps[1:][part], each) - origin
+                for each, origin in zip(data, origins, strict=True)
+            )
+            design[part] = (plain + mirrored) / 2
+            gaps[part] = np.abs(plain - mirrored).max(axis=(1, 2))
+        return design, gaps
 
     def _ignored(
         self, steps: np.ndarray, design: np.ndarray, free: np.ndarray, privileged: np.ndarray
     ) -> np.ndarray | None:
         """The directions of the ``free`` columns that change no row's score."""
         rows, rng = self.kernel.predictor.size, np.random.default_rng(0)
-        blocks = [design[free].reshape(free.sum(), design[0].size).T]
-        own = _null_unless_saturated(blocks[0])
+        blocks = [_condensed(design, free)]
+        own = _null_unless_saturated(blocks[0], design[0].size)
         if not self.kernel.movable or (own is not None and not len(own)):
             return own
         # Few rows, or columns that add up to 1, hide directions that new rows would show.
         try:
             for seed in range(math.ceil(2 * len(steps) / rows)):
-                found = np.mean(self.mirrored(steps, self.kernel.shuffled(rng), seed), axis=0)
-                blocks.append((found[1:] - found[0])[free].reshape(blocks[0].T.shape).T)
+                shuffled = self.kernel.shuffled(rng)
+                blocks.append(_condensed(self._design(steps, shuffled, seed)[0], free))
         except Exception:  # The user's kernel or model may refuse rows that it has not met.
             return own
-        wider = _null_unless_saturated(np.vstack(blocks))
+        wider = _null_unless_saturated(np.vstack(blocks), len(blocks) * design[0].size)
         if own is None or wider is None:
             return wider if own is None else own
         # A kernel in x² is linear in the columns x and x², but only until they are shuffled.
@@ -245,10 +265,18 @@ class _Probe:
         return int(kept.argmax()) if same else None
 
 
-def _null_unless_saturated(design: np.ndarray) -> np.ndarray | None:
+def _condensed(design: np.ndarray, free: np.ndarray) -> np.ndarray:
+    """The ``free`` steps as columns. Many rows become a few with the same inner products."""
+    columns = design.reshape(len(design), -1)
+    if len(parts := chunks(columns.shape[1], len(design), 32)) == 1:
+        return columns[free].T
+    return np.vstack([np.linalg.qr(columns[free, part].T, mode="r") for part in parts])
+
+
+def _null_unless_saturated(design: np.ndarray, rows: int) -> np.ndarray | None:
     """With as many independent columns as rows, any kernel would pass for a linear one."""
     null = null_space(design) if design.size and np.isfinite(design).all() else None
-    return None if null is None or design.shape[1] - len(null) == len(design) else null
+    return None if null is None or design.shape[1] - len(null) == rows else null
 
 
 def _rank(matrix: np.ndarray) -> int:

@@ -14,6 +14,7 @@ from pymc_lupi.comparing.metric import Metric
 from pymc_lupi.comparing.pipeline import Pipeline
 from pymc_lupi.comparing.request import Request
 from pymc_lupi.comparing.scoring import Scorer, ScoringPlan
+from pymc_lupi.deployment.linear_score import find_linear_score
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference import memory
 from pymc_lupi.inference.draws import Draws, blocks
@@ -217,6 +218,15 @@ def test_a_kernel_is_shown_each_pieces_own_rows(monkeypatch):
     mean = ROWS["x"].sum(axis=1) + 0.4 * ROWS["x"][:, 0]
     errors = found[TERM][0] - stats.norm.logpdf(ROWS["y"], mean, np.hypot(0.5, 0.8))
     assert np.sqrt(np.mean(errors**2)) < 0.05
+
+
+def test_a_kernels_linear_score_is_the_same_in_blocks(monkeypatch):
+    problem = build_problem(linear_pair(ROWS, deploy=lupi.marginalize(kernel)), None)
+    positions = np.random.default_rng(0).normal(size=(20, 3))
+    allow(monkeypatch, 2)
+    score = find_linear_score(problem.deployment.shipped, problem.never.compiled, positions)
+    assert score.shear.dropped.tolist() == score.noisy.tolist() == [False, False, True]
+    np.testing.assert_allclose(score.shear.slopes[0, :2], [0.5, 0], atol=1e-9)
 
 
 def test_a_trace_past_the_budget_keeps_its_first_draws(monkeypatch):
