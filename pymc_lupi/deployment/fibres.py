@@ -12,6 +12,7 @@ from pymc_lupi.inference.charts import Chart
 from pymc_lupi.inference.conditional_prior import conditional_log_priors
 from pymc_lupi.inference.contraction import ConditionalProposal, Ends, conditional_log_densities
 from pymc_lupi.inference.draws import Draws, affordable
+from pymc_lupi.inference.memory import fitting
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.sampler.run import Run
 
@@ -83,7 +84,8 @@ def estimate_ends(
     weights, shaping = np.exp(run.log_weights), run.replicate % 4 == 0
     if not 0 < weights[shaping].sum() < weights.sum():
         return None
-    few = np.flatnonzero(shaping)[:: math.ceil(shaping.sum() / max(4000, 100 * always.dim))]
+    most = max(4000, min(100 * always.dim, fitting(always.dim, 2)))
+    few = np.flatnonzero(shaping)[:: math.ceil(shaping.sum() / most)]
     proposal = ConditionalProposal.fit(
         chart.points(run.positions[few]), weights[few], chart.dropped
     )

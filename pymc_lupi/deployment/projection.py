@@ -18,6 +18,7 @@ from pymc_lupi.deployment.mapping import CopyMap, DrawMap
 from pymc_lupi.inference.charts import Shear
 from pymc_lupi.inference.contraction import Ends
 from pymc_lupi.inference.draws import Draws, affordable, count_draws
+from pymc_lupi.inference.memory import fitting
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.sampler.run import Run
 
@@ -156,7 +157,8 @@ def prior_mismatch(draw_map: DrawMap, rng: np.random.Generator) -> tuple[str, ..
     never, always = draw_map.never, draw_map.always.compiled
     if not (never.dim and always.dim):
         return ()
-    count = int(np.clip(400_000 // max(never.dim, 1), 2_000, 20_000))
+    least = int(np.clip(fitting(always.dim + never.dim, 4), 200, 2_000))
+    count = int(np.clip(400_000 // never.dim, least, 20_000))
     with np.errstate(all="ignore"):
         # Direct draws even of a tilted prior: those by MCMC are slow, and too alike for the test.
         source = always.to_values(always.target.draw(count, rng))

@@ -23,6 +23,8 @@ from pymc_lupi.records.estimate import Estimate
 ERRORS = 3
 """How many Monte Carlo errors widen each end of a bracket."""
 _WIDEST_ESTIMATE = 1.0
+# Past the first number of kept columns, a run has too few draws for a regression on them all.
+_MOST_KEPT, _CLOSEST = 1000, 30
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,8 @@ class ConditionalProposal:
     """A Student-t law for the dropped columns, centred on their regression on the kept ones."""
 
     dropped: np.ndarray
+    given: np.ndarray
+    """The kept columns that the regression reads."""
     centre: np.ndarray
     scale: np.ndarray
     slopes: np.ndarray
@@ -62,11 +66,16 @@ class ConditionalProposal:
         scale = np.sqrt(np.average((positions - centre) ** 2, axis=0, weights=weights))
         scale = np.where(scale > 0, scale, 1.0)
         standard = (positions - centre) / scale
-        cov = (standard.T * weights) @ standard / weights.sum() + 1e-9 * np.eye(len(centre))
-        kept = ~dropped
-        slopes = np.linalg.solve(cov[np.ix_(kept, kept)], cov[np.ix_(kept, dropped)])
-        residual = cov[np.ix_(dropped, dropped)] - cov[np.ix_(dropped, kept)] @ slopes
-        return cls(dropped, centre, scale, slopes, np.linalg.cholesky(residual))
+        given = ~dropped
+        if given.sum() > _MOST_KEPT:
+            links = np.abs((standard[:, dropped].T * weights) @ standard).max(axis=0)
+            given[np.argsort(np.where(dropped, -1, links))[:-_CLOSEST]] = False
+        used = given | dropped
+        standard, kept, own = standard[:, used], given[used], dropped[used]
+        cov = (standard.T * weights) @ standard / weights.sum() + 1e-9 * np.eye(used.sum())
+        slopes = np.linalg.solve(cov[np.ix_(kept, kept)], cov[np.ix_(kept, own)])
+        residual = cov[np.ix_(own, own)] - cov[np.ix_(own, kept)] @ slopes
+        return cls(dropped, given, centre, scale, slopes, np.linalg.cholesky(residual))
 
     @property
     def _noise(self) -> "stats.rv_continuous":
@@ -74,8 +83,10 @@ class ConditionalProposal:
         return stats.multivariate_t(np.zeros(size), df=10 + 3 * size)
 
     def _mean(self, positions: np.ndarray) -> np.ndarray:
-        standard = (positions - self.centre) / self.scale
-        return standard[:, ~self.dropped] @ self.slopes
+        return self._standard(positions, self.given) @ self.slopes
+
+    def _standard(self, positions: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        return (positions[:, columns] - self.centre[columns]) / self.scale[columns]
 
     def redraw(self, positions: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """The positions with their dropped columns drawn afresh."""
@@ -87,7 +98,7 @@ class ConditionalProposal:
 
     def log_density(self, positions: np.ndarray) -> np.ndarray:
         """log q(v | w)."""
-        standard = ((positions - self.centre) / self.scale)[:, self.dropped]
+        standard = self._standard(positions, self.dropped)
         noise = np.linalg.solve(self.residual, (standard - self._mean(positions)).T).T
         volume = np.log(np.diag(self.residual) * self.scale[self.dropped]).sum()
         return np.reshape(self._noise.logpdf(noise), -1) - volume

@@ -17,6 +17,7 @@ from pymc_lupi.comparing.scoring import Scorer, ScoringPlan
 from pymc_lupi.deployment.linear_score import find_linear_score
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference import memory
+from pymc_lupi.inference.contraction import ConditionalProposal
 from pymc_lupi.inference.draws import Draws, blocks
 from pymc_lupi.inference.predictive import TERM
 from pymc_lupi.inference.rows import Rows
@@ -227,6 +228,15 @@ def test_a_kernels_linear_score_is_the_same_in_blocks(monkeypatch):
     score = find_linear_score(problem.deployment.shipped, problem.never.compiled, positions)
     assert score.shear.dropped.tolist() == score.noisy.tolist() == [False, False, True]
     np.testing.assert_allclose(score.shear.slopes[0, :2], [0.5, 0], atol=1e-9)
+
+
+def test_a_proposal_among_more_columns_than_draws_finds_the_one_that_matters():
+    rng, dropped = np.random.default_rng(0), np.arange(1500) == 3
+    fitted, fresh = positions = rng.normal(size=(2, 600, 1500))
+    positions[..., 3] = 2 * positions[..., 700] + 0.5 * positions[..., 3]
+    proposal = ConditionalProposal.fit(fitted, np.ones(600), dropped)
+    exact = stats.norm.logpdf(fresh[:, 3], 2 * fresh[:, 700], 0.5)
+    assert np.mean(exact - proposal.log_density(fresh)) < 0.1
 
 
 def test_a_trace_past_the_budget_keeps_its_first_draws(monkeypatch):
