@@ -25,6 +25,7 @@ CASES = (
     "map-number-baked",
     "map-class",
     "map-number-groups",
+    "map-number-effects",
     "kernel-number",
     "kernel-class-holdout",
     "table-number",
@@ -42,6 +43,8 @@ def simulate(rows, words, seed):
     x = rng.normal(size=(rows, 3))
     lab = 0.5 * x[:, 0] + rng.normal(size=rows)
     score = x @ [0.6, -0.4, 0.2] + 0.7 * lab
+    if "effects" in words:
+        score += rng.normal(0, 0.5, rows // 20).repeat(20)
     if "class" in words:
         y = 1 * (rng.random(rows) < special.expit(score))
     elif "classes" in words:
@@ -51,13 +54,17 @@ def simulate(rows, words, seed):
     return pd.DataFrame(x, columns=FEATURES).assign(lab=lab, y=y, site=np.arange(rows) // 20)
 
 
-def regression(frame, classes, baked, privileged):
-    data = (lambda name, values: values) if baked else pm.Data
+def regression(frame, words, privileged):
+    data = (lambda name, values: values) if "baked" in words else pm.Data
     with pm.Model() as model:
         score = pm.Normal("a") + data("x", frame[FEATURES].to_numpy()) @ pm.Normal("w", shape=3)
         if privileged:
             score += pm.Normal("v") * data("lab", frame["lab"].to_numpy())
-        if classes:
+        if "effects" in words:
+            site = frame["site"].to_numpy()
+            effects = pm.Normal("u", 0, pm.HalfNormal("tau"), shape=int(site.max()) + 1)
+            score += effects[data("site", site)]
+        if "class" in words:
             pm.Bernoulli("y", logit_p=score, observed=frame["y"].to_numpy())
         else:
             pm.Normal("y", score, pm.HalfNormal("sigma", 2), observed=frame["y"].to_numpy())
@@ -84,7 +91,7 @@ def arguments(case, rows, folder):
             groups="site" if "groups" in words else None,
         )
         return {"pair": pair, "holdout": new if "holdout" in words else None}
-    never, always = (regression(frame, "class" in words, "baked" in words, k) for k in (0, 1))
+    never, always = (regression(frame, words, k) for k in (0, 1))
     holdout = {"x": new[FEATURES].to_numpy(), "lab": new["lab"], "y": new["y"]}
     return {
         "never": never,
