@@ -36,7 +36,11 @@ class Checkpoint:
         self.folder, self._warned = Path(folder), False
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()
         for key, value, other in (
-            ("versions", installed_versions() | {"tasks": TASKS}, "other versions of the libraries"),
+            (
+                "versions",
+                installed_versions() | {"tasks": TASKS},
+                "other versions of the libraries",
+            ),
             ("run", digest, "other data, models, settings or seed"),
         ):
             if _settle(self.folder, key, value) != value:

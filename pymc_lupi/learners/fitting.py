@@ -35,6 +35,7 @@ def sample_compiled(
     start: NDArray | None = None,
     trace: NDArray | None = None,
     label: str = "",
+    draws_only: bool = False,
 ) -> Run:
     """The sampler's own result, with the prior as it is written."""
 
@@ -42,7 +43,11 @@ def sample_compiled(
         return workers.map(function, items, f"{label}: {stage.lower()}" if label else stage)
 
     effort = Effort(
-        options.tolerance, options.draws * options.chains, options.chains, options.budget
+        options.tolerance,
+        options.draws * options.chains,
+        options.chains,
+        options.budget,
+        draws_only,
     )
     workload = Workload(listener=workers.count)
     target, host = compiled.target.for_one_fit(workload), Host(mapper, workload.expect)

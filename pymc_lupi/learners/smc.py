@@ -64,7 +64,7 @@ class SmcLearner:
 def _refit(
     compiled: CompiledModel, options: Options, seed: int, count: int, start: np.ndarray | None
 ) -> tuple[Draws, tuple[str, ...]]:
-    run = sample_compiled(compiled, options, seed, Workers.inline(), start=start)
+    run = sample_compiled(compiled, options, seed, Workers.inline(), start=start, draws_only=True)
     return resample_run(compiled, run, count, np.random.default_rng(seed)), run.doubts
 
 

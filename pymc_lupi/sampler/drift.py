@@ -20,7 +20,7 @@ from pymc_lupi.sampler.pooling import Pool
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.tuning import initial_state, mix
 
-_TAIL = 0.05
+_TAIL, _STILL = 0.05, 0.057
 
 
 @dataclass(frozen=True)
@@ -66,5 +66,7 @@ def _follow(
         if len(shares) % (SETTINGS.drift_sweeps // 6) == 0:
             kept.append(state.particles.positions)
         shares.append(float(np.mean(state.particles.log_ratio > cut)))
+        if len(shares) == SETTINGS.drift_glance and np.mean(shares[len(shares) // 2 :]) < _STILL:
+            break
     natural, _ = bridge.target.to_natural(np.concatenate([*kept[-2:], state.particles.positions]))
     return Drift(natural, float(np.mean(shares[len(shares) // 2 :])), bridge.evaluations)

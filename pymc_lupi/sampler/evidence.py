@@ -18,7 +18,8 @@ from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.centring import recentre
 from pymc_lupi.sampler.drift import measure_drift
 from pymc_lupi.sampler.job import Effort, Host, Job
-from pymc_lupi.sampler.latent.detection import Structure, structures
+from pymc_lupi.sampler.latent.detection import structures
+from pymc_lupi.sampler.latent.rivals import Rivals
 from pymc_lupi.sampler.latent.route import measure_by_structure
 from pymc_lupi.sampler.locating import Located, explore, locate, locate_near
 from pymc_lupi.sampler.measuring import measure
@@ -31,6 +32,11 @@ from pymc_lupi.sampler.searching import Climber
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.subsampling import locate_by_subsamples
 from pymc_lupi.sampler.target import Target, is_smooth
+
+_OTHER_MODES = (
+    "Some latent variables have a second mode that the run did not reach, so the evidence may be "
+    "too low. Fix any sign or label that the data leave open, or use a lighter-tailed likelihood."
+)
 
 
 @np.errstate(all="ignore")
@@ -69,8 +75,8 @@ def estimate_evidence(
 def _from_nearby(job: Job, start: NDArray) -> Run:
     target = job.bridge.target
     start = start[:: max(1, len(start) // max(1024, 8 * target.space.dim))]
-    for structure in filter(_goes_first, structures(job.bridge, job.rng)):
-        if pool := measure_by_structure(job, Climber(job), structure, start, nearby=True):
+    for structure in filter(lambda each: each.promising, structures(job.bridge, job.rng)):
+        if pool := measure_by_structure(job, Climber(job), structure, start, [], nearby=True):
             return _as_run(job, pool)
     scouts = max(SETTINGS.scouts, 8 * target.space.dim) if is_smooth(target) else None
     return _finish(job, locate_near(job, target.space.spread_counts(start, job.rng), scouts))
@@ -78,31 +84,41 @@ def _from_nearby(job: Job, start: NDArray) -> Run:
 
 def _from_the_prior(job: Job, trace: NDArray | None) -> Run:
     """The latent route where it fits, and else the general one."""
-    doubted, located, climber = None, None, Climber(job)
+    doubted, located, climber, rivals = None, None, Climber(job), list[Rivals]()
     for structure in structures(job.bridge, job.rng):
-        if _goes_first(structure):
+        if structure.promising:
             known, schedules = _cross_check(job, trace)
+        elif not (structure.has_effects or structure.gaussian):
+            continue
         else:
             located = located or _locate(job, climber, trace)
             if located.pilot.ess >= SETTINGS.usable_ess:
                 break
             known, schedules = located.explored, located.schedules
-        if pool := measure_by_structure(job, climber, structure, known):
+        if pool := measure_by_structure(job, climber, structure, known, rivals):
             doubted = _as_run(job, pool, schedules)
             if not doubted.doubts or job.left < job.budget / 4:
                 return doubted
             break
     run = _finish(job, located or _locate(job, climber, trace))
+    # An unbiased estimate is seldom far too high, whatever its tail, so the higher one stands.
+    if doubted and run.log_z.minus(doubted.log_z).is_below(0):
+        return doubted
+    if rivals:
+        draws = run.positions[run.resample(2000, job.rng)]
+        run = _lacking(run, max(each.missed_by(draws) for each in rivals))
     return replace(run, unbiased=run.unbiased and not doubted)
+
+
+def _lacking(run: Run, share: float) -> Run:
+    """The run, given that it lacks modes that hold about this share of the posterior."""
+    log_z = Estimate(run.log_z.value, float(np.hypot(run.log_z.mcse, share)))
+    doubts = (_OTHER_MODES,) if share > SETTINGS.notable_unreached else ()
+    return replace(run, log_z=log_z, doubts=(*run.doubts, *doubts))
 
 
 def _locate(job: Job, climber: Climber, trace: NDArray | None) -> Located:
     return locate_by_subsamples(job, climber, trace) or locate(job, climber, trace)
-
-
-def _goes_first(structure: Structure) -> bool:
-    """A small dense block is left to one importance step, unless it has many scales."""
-    return structure.sparse or structure.layout.size > 100 or structure.split.hyper.size > 12
 
 
 def _cross_check(job: Job, trace: NDArray | None) -> tuple[NDArray | None, tuple[Schedule, ...]]:
@@ -173,8 +189,12 @@ def _measure(
     target, log_ratio = plan.bridge.target, grown.column("log_ratio")
     known = target.from_natural(explored[:: 1 + len(explored) // 512])
     grown = replace(grown, unreached=unreached_share(plan.bridge, known, log_ratio.max(), job.rng))
-    strained = target.space.effects and grown.ess < SETTINGS.watched_ess * len(log_ratio)
-    if not ((grown.tempered or strained) and np.isfinite(grown.log_z.value)):
+    space = target.space
+    funnel = space.effects or (space.bounded and space.dim >= SETTINGS.funnel_columns)
+    strained = funnel and grown.ess < SETTINGS.watched_ess * len(log_ratio)
+    if job.effort.draws_only or not (
+        (grown.tempered or strained) and np.isfinite(grown.log_z.value)
+    ):
         return grown, explored
     drift = measure_drift(job, grown, explored)
     return replace(grown, drift=drift.share), drift.positions

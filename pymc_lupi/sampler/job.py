@@ -35,6 +35,8 @@ class Effort:
     effective_draws: int = 2000
     chains: int = 2
     budget: int | None = None
+    draws_only: bool = False
+    """The evidence will not be used, so its error need not be known well."""
 
 
 class Job:

@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
+from pymc_lupi.inference import memory
 from pymc_lupi.sampler.job import Job
 from pymc_lupi.sampler.measuring import Block
 from pymc_lupi.sampler.pooling import Pool
@@ -17,7 +18,7 @@ def add_replicates(
     plan, limit = pool.plan, job.bridge.evaluations + budget
     cells = SETTINGS.block_size * plan.size * plan.bridge.target.space.dim
     most = most * int(SETTINGS.replicate.most) // plan.size
-    most = min(most, SETTINGS.most_cells // cells + SETTINGS.fewest_blocks)
+    most = min(most, memory.BUDGET // cells + SETTINGS.fewest_blocks)
     while (count := _blocks_wanted(job, pool, limit, most)) > 0:
         job.foresee(count * pool.blocks[0].evaluations if pool.blocks else 0)
         pool = Pool(plan, [*pool.blocks, *job.run_tasks(task, count, "Measuring")])
@@ -31,7 +32,7 @@ def _blocks_wanted(job: Job, pool: Pool, limit: float, most: int) -> int:
     draws = job.effort.effective_draws
     draws = np.clip(SETTINGS.trace_work / max(pool.plan.cost, 1), draws / 4, draws)
     shortfall = max(
-        SETTINGS.fewest_blocks / done,
+        0 if job.effort.draws_only else SETTINGS.fewest_blocks / done,
         (pool.log_z.mcse / min(job.effort.tolerance, 0.7 * SETTINGS.unreliable_error)) ** 2,
         draws / max(pool.ess, 1),
         2 * pool.degenerate,

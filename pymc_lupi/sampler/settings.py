@@ -109,7 +109,8 @@ class Settings(NamedTuple):
     usable_latent_variance: float = 1.5
     latent_pilot: Size = Size(5e8, 256, 8192)
     most_latent_refits: int = 9
-    good_latent_ess: float = 0.35
+    good_latent_ess: float = 0.4
+    latent_defensive_share: float = 0.15
     usable_latent_ess: float = 0.01
     most_unresolved: float = 0.01
     checked_columns: int = 64  # Up to here the general exploration runs as well, as a check.
@@ -123,12 +124,13 @@ class Settings(NamedTuple):
     fewest_blocks: int = 4
     trial_blocks: int = 24  # A first sampler that is still in doubt by then is replaced.
     most_blocks: int = 256
-    most_cells: int = 2**25  # Particles times dimensions: 256 MB.
 
     # Diagnostics
     drift_chains: int = 256
     drift_sweeps: int = 150
-    watched_ess: float = 0.3  # Below it, a hierarchical importance step is checked for drift.
+    drift_glance: int = 50  # Sweeps after which chains that show no drift stop.
+    watched_ess: float = 0.55  # Below it, an importance step that may have a funnel is checked.
+    funnel_columns: int = 20  # With fewer and no hierarchy, a funnel is too shallow to hide.
     short_schedule: int = 5  # Stages from the prior within which a second run starts there.
     most_pareto_k: float = 0.7
     heavy_weight: float = 0.01

@@ -26,6 +26,8 @@ class Space:
     """The columns of each variable that looks like a random effect, in that variable's shape."""
     vectors: tuple[NDArray, ...] = ()
     """Those of the other variables that could be integrated out."""
+    bounded: bool = False
+    """Whether some variable has limits, as a scale does."""
     rows: int = 0
     """In the likelihood's longest term."""
 

@@ -76,6 +76,7 @@ class ModelTarget:
             hierarchical=np.sort(self.columns_of(self.programs.sites)),
             effects=tuple(x for name, x in arrays.items() if name in effects),
             vectors=tuple(x for name, x in arrays.items() if name not in effects | scales),
+            bounded=any(each.transform is not None for each in self.programs.graph.free),
             rows=max(
                 (self.inputs[each].size for each in self.programs.weights.values()), default=0
             ),

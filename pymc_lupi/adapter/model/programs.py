@@ -17,6 +17,7 @@ from pymc_lupi.graphs.program import Program
 from pymc_lupi.graphs.rebuilding import rebuild
 from pymc_lupi.graphs.relaxing import violation
 from pymc_lupi.graphs.row_subsets import take_rows
+from pymc_lupi.graphs.widening import in_double
 
 STEEP = 1e30
 """Tempering ends once no particle violates a constraint, so this need only be large."""
@@ -141,7 +142,7 @@ class ModelPrograms:
         for name, term in self.terms.items():
             weights = pt.shape_padright(self.weights[name], max(term.ndim - 1, 0))
             parts.append(pt.switch(weights > 0, weights * term, 0))
-        return Program(self.positions, rebuild(parts, self._natural))
+        return Program(*in_double(self.positions, rebuild(parts, self._natural)))
 
     @cached_property
     def largest_labels(self) -> Program:
@@ -152,16 +153,17 @@ class ModelPrograms:
     def density(self, backend: str) -> Program:
         """From recentred positions to the log prior and the log likelihood."""
         if ("density", backend) not in self._compiled:
-            program = Program(self.positions, self._densities, backend=backend)
+            program = Program(*in_double(self.positions, self._densities), backend=backend)
             self._compiled["density", backend] = program
         return self._compiled["density", backend]
 
     def gradient(self, backend: str) -> Program:
         """As ``density``, and then the gradient at the temperature given last."""
         if ("gradient", backend) not in self._compiled:
-            beta, (prior, likelihood) = pt.dscalar("beta"), self._densities
+            positions, (prior, likelihood) = in_double(self.positions, self._densities)
+            beta = pt.dscalar("beta")
             self._compiled["gradient", backend] = Program(
-                [*self.positions, beta],
+                [*positions, beta],
                 [prior, likelihood, prior + beta * likelihood],
                 backend=backend,
                 differentiate=[at for at, x in enumerate(self.positions) if "float" in x.dtype],

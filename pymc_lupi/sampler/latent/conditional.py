@@ -93,7 +93,7 @@ def approximate(
         moved = _advance(split, hyper, mode, here, active, latest.spread(white)[:, 0])
         before = np.square(white).sum(axis=(1, 2))
         after = np.square(latest.whiten(here.gradient[active, None])).sum(axis=(1, 2))
-        close = ((before < tolerance) & (after < 0.1)) | (after < 1e-15 * before.clip(max=1e9))
+        close = ((before < tolerance) & (after < 0.1)) | (after < 1e-14 * before.clip(max=1e9))
         settled[active] = close & ~latest.damped
         if not (active := active[moved & ~close]).size:
             break

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.sampler.bridge import Bridge
+from pymc_lupi.sampler.latent.conditional import approximate
 from pymc_lupi.sampler.latent.sparsity import Layout, Probe, find_pattern, lay_out
 from pymc_lupi.sampler.latent.split import Split
 from pymc_lupi.sampler.settings import SETTINGS
@@ -19,16 +21,41 @@ _NOISE = 1e-11
 
 @dataclass(frozen=True)
 class Structure:
-    """A split, its precision's layout, and ordinary values of the latent variables."""
+    """A split, its precision's layout, and ordinary values of both parts."""
 
     split: Split
     layout: Layout
+    hyper: NDArray
     start: NDArray
 
     @property
     def sparse(self) -> bool:
         """Whether a precision takes far fewer gradients than there are latent variables."""
         return 3 * self.layout.probes <= self.layout.size
+
+    @cached_property
+    def gaussian(self) -> bool:
+        """Whether the latent variables are exactly Gaussian given the rest."""
+        split, hyper = self.split, self.hyper[None]
+        laws = approximate(split, self.layout, hyper, self.start, None, tolerance=0, steps=1)
+        return bool(laws.settled[0])
+
+    @property
+    def promising(self) -> bool:
+        """Whether to try it before the general route, which does well on a small dense block.
+
+        It does not if that has many scales, or is large or underdetermined.
+        """
+        size, rows = self.layout.size, self.split.bridge.target.space.rows
+        if self.sparse or (self.split.hyper.size > 12 and self.has_effects):
+            return True
+        return (size > 100 or rows < 2 * size) and self.gaussian
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether some latent variable's prior depends on the hyperparameters."""
+        effects = self.split.bridge.target.space.effects
+        return any(each.flat[0] in self.split.latent for each in effects)
 
     def batches(self, count: int, copies: int = 0) -> list[slice]:
         """Slices of so many hyperparameters, each with ``copies`` of its latent variables."""
@@ -57,7 +84,7 @@ def structures(bridge: Bridge, rng: np.random.Generator) -> Iterator[Structure]:
         layout = lay_out(pattern)
         if layout.probes <= SETTINGS.most_probes:
             split = replace(split, latent=split.latent[layout.order])
-            yield Structure(split, layout, split.part(point)[1][0])
+            yield Structure(split, layout, *(each[0] for each in split.part(point)))
 
 
 def _choices(space: Space) -> list[list[NDArray]]:

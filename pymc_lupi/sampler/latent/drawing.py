@@ -97,7 +97,7 @@ class Quadrature:
     """For each group, the summands of the density that read it."""
     evaluations: int
     """The number of nodes."""
-    scale: float
+    scale: NDArray | float
     """Of the logistic law that the nodes follow, in whitened coordinates."""
 
     def draw(
@@ -148,19 +148,33 @@ def korobov_lattice(nodes: int, dim: int) -> NDArray:
 
 
 def ways(
-    split: Split, layout: Layout, central: Gaussians, rng: np.random.Generator
+    split: Split,
+    layout: Layout,
+    central: Gaussians,
+    reach: NDArray | None,
+    rng: np.random.Generator,
 ) -> Iterator[Way]:
-    """Ways to try at one set of hyperparameters, the cheapest first."""
-    yield Annealing(np.zeros(layout.size))
-    shift = _mean_shift(split, central, rng)
-    yield Annealing(shift)
-    others: list[Way] = [Annealing(shift, stages) for stages in _STAGES]
+    """Ways to try at one set of hyperparameters, the cheapest first.
+
+    ``reach`` says how far off other modes are, in widths, if the variables have any.
+    """
+    others: list[Way] = []
+    if reach is None:
+        yield Annealing(np.zeros(layout.size))
+        shift, spread, fewest = _mean_shift(split, central, rng), np.zeros(1), 0.0
+        yield Annealing(shift)
+        others += [Annealing(shift, stages) for stages in _STAGES]
+    else:
+        reach = np.where(np.arange(layout.size) < len(layout.groups), reach, 0)
+        shift, spread = reach / 2, np.abs(reach[: len(layout.groups)]) / 3
+        fewest = 1.5 * np.abs(reach).max()
     if np.bincount(layout.groups).max() <= LARGEST_GROUP:
-        owners = _owners(split, layout, central, rng)
+        owners = find_owners(split, layout, central, rng)
         others += [
-            Quadrature(shift, layout.groups, owners, nodes, scale)
+            Quadrature(shift, layout.groups, owners, nodes, np.hypot(scale, spread))
             for nodes in _LATTICE_SIZES
             for scale in _LATTICE_SCALES
+            if nodes >= fewest
         ]
     yield from sorted(others, key=lambda each: each.evaluations)
 
@@ -178,7 +192,7 @@ def _mean_shift(split: Split, central: Gaussians, rng: np.random.Generator) -> N
     return shift
 
 
-def _owners(
+def find_owners(
     split: Split, layout: Layout, central: Gaussians, rng: np.random.Generator
 ) -> sparse.csr_array:
     """Move the groups whose number has each binary digit, and see which summands respond."""

@@ -105,19 +105,3 @@ def has_rising_tail(structure: Structure, anchor: Anchor) -> bool:
     level = np.diff(heights, axis=0) > -0.05
     # Between this peak and another one the density rises too, but from far below, and then falls.
     return bool(np.any(level.all(axis=0) & (heights[-1] > peak.height - 30)))
-
-
-def has_rival_mode(structure: Structure, anchor: Anchor, starts: NDArray) -> bool:
-    """Whether the latent variables, climbing from any of these, reach another mode that matters.
-
-    A rival that differs in many places stands for as many rivals that differ in one.
-    """
-    central, (split, layout) = anchor.central, (structure.split, structure.layout)
-    for batch in structure.batches(len(starts)):
-        hyper = central.hyper.repeat(len(starts[batch]), axis=0)
-        ends = approximate(split, layout, hyper, starts[batch], None, tolerance=1e-4, steps=40)
-        places = (np.abs(ends.mode - central.mode) > 0.3 * central.width).sum(axis=1)
-        each = (ends.log_marginal - central.log_marginal) / places.clip(min=1)
-        if np.any(ends.settled & (places > 0) & (places * np.exp(each) > 0.005)):
-            return True
-    return False

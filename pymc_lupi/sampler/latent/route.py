@@ -13,8 +13,8 @@ from pymc_lupi.sampler.latent.peaks import (
     Marginal,
     climb_from,
     has_rising_tail,
-    has_rival_mode,
 )
+from pymc_lupi.sampler.latent.rivals import Rivals, find_rivals
 from pymc_lupi.sampler.latent.tuning import choose_way, fit_hyperparameters
 from pymc_lupi.sampler.latent.weighing import Weigher, measure
 from pymc_lupi.sampler.planning import Plan
@@ -26,21 +26,33 @@ from pymc_lupi.sampler.settings import SETTINGS
 
 
 def measure_by_structure(
-    job: Job, climber: Climber, structure: Structure, known: NDArray | None, *, nearby: bool = False
+    job: Job,
+    climber: Climber,
+    structure: Structure,
+    known: NDArray | None,
+    seen: list[Rivals],
+    *,
+    nearby: bool = False,
 ) -> Pool | None:
     """The replicates, or None if the structure does not describe this posterior.
 
     ``known`` holds posterior draws that were found another way, which the result must cover.
-    If they are of a ``nearby`` posterior, they replace the search for peaks instead.
+    If they are of a ``nearby`` posterior, they replace the search for peaks instead. Other modes of
+    the latent variables are added to ``seen``, for any route that takes over to answer for.
     """
     split, rng = structure.split, job.rng
     hyper, latent = (None, None) if known is None else split.part(_few(known, 512))
     anchors = _anchors(job, climber, structure, hyper, nearby)
     if not anchors or has_rising_tail(structure, anchors[0]):
         return None
-    if any(has_rival_mode(structure, x, _astray(job, structure, x, latent)) for x in anchors):
+    rivals = [
+        find_rivals(structure, x.central, _astray(job, structure, x, latent), rng) for x in anchors
+    ]
+    seen += filter(None, rivals[:1])
+    # A wide lattice covers one variable's other modes. Nothing here covers those of several.
+    if any(rivals) and (structure.layout.band or len(rivals) > 1 or rivals[0].narrow):
         return None
-    if (weigher := choose_way(job, structure, anchors)) is None:
+    if (weigher := choose_way(job, structure, anchors, rivals[0])) is None:
         return None
     per_draw = 2 * structure.layout.probes + weigher.way.evaluations + 3
     job.foresee(2 * SETTINGS.fewest_particles * per_draw)
@@ -99,6 +111,8 @@ def _starts(
     heights = Marginal(structure).heights(drawn) if len(drawn) else np.empty(0)
     best, others = np.split(np.argsort(-heights)[: np.isfinite(heights).sum()], [count // 2])
     groups = [] if known is None else [known[rng.choice(len(known), count)]]
+    # A vague prior's draws may all be absurd.
+    groups.append(structure.hyper + rng.standard_normal((2, split.hyper.size)) / 2)
     groups += [drawn[best], split.part(peaks.positions[: count // 2])[0]]
     return np.concatenate([*groups, drawn[rng.permutation(others)[: count // 2]]])
 

@@ -5,12 +5,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.inference.importance import effective_size, log_sum_exp, normalise, resample
+from pymc_lupi.inference.importance import effective_size, log_sum_exp, resample
 from pymc_lupi.sampler.bridge import Particles
 from pymc_lupi.sampler.job import Job
 from pymc_lupi.sampler.latent.detection import Structure
 from pymc_lupi.sampler.latent.drawing import Annealing, ways
 from pymc_lupi.sampler.latent.peaks import Anchor
+from pymc_lupi.sampler.latent.rivals import Rivals
 from pymc_lupi.sampler.latent.weighing import Weigher
 from pymc_lupi.sampler.newton import mixture_of
 from pymc_lupi.sampler.reference import Reference
@@ -34,7 +35,9 @@ class Tuned:
     """The share of its draws whose latent variables were lost in rounding."""
 
 
-def choose_way(job: Job, structure: Structure, anchors: tuple[Anchor, ...]) -> Weigher | None:
+def choose_way(
+    job: Job, structure: Structure, anchors: tuple[Anchor, ...], rivals: Rivals
+) -> Weigher | None:
     """The cheapest way whose weights vary little between two draws for the same hyperparameters."""
     peak, rng, best = anchors[0].peak, job.rng, (SETTINGS.usable_latent_variance, None)
     hyper = peak.position + rng.standard_normal((_PAIRS, len(peak.position))) @ peak.factor.T
@@ -42,7 +45,9 @@ def choose_way(job: Job, structure: Structure, anchors: tuple[Anchor, ...]) -> W
     laws = weigher.approximate(hyper)
     # A Gaussian that fits the peak may reach places that the posterior does not.
     laws = laws[laws.log_marginal >= min(peak.height - hyper.shape[1] - 8, laws.log_marginal.max())]
-    for way in ways(structure.split, structure.layout, anchors[0].central, rng):
+    central = anchors[0].central
+    reach = (rivals.other - rivals.main) / central.width[0] if rivals else None
+    for way in ways(structure.split, structure.layout, central, reach, rng):
         stages = way.stages if isinstance(way, Annealing) else None
         if way.evaluations * SETTINGS.fewest_particles > job.left / 2:
             break
@@ -70,54 +75,72 @@ def fit_hyperparameters(job: Job, weigher: Weigher, known: NDArray | None) -> Tu
     """
     size, rng = weigher.structure.split.hyper.size, job.rng
     space, count = Space.continuous_only(size), SETTINGS.fewest_particles // 4
-    first = reference = mixture_of(space, [each.peak for each in weigher.anchors])
-    tried: list[tuple[Reference, NDArray, NDArray]] = []
-    best, fitted, stalls, limit = None, None, 0, job.bridge.evaluations + job.left / 2
+    reference = mixture_of(space, [each.peak for each in weigher.anchors])
+    pilots, fitted, limit = _Pilots(), None, job.bridge.evaluations + job.left / 2
     for refit in range(SETTINGS.most_latent_refits):
         before, hyper = job.bridge.evaluations, reference.draw(count, rng)
         drawn = weigher.weigh(hyper, rng)
         evaluations = (job.bridge.evaluations - before) / count
         cost = evaluations * job.bridge.target.cost + 10 * weigher.structure.layout.cells
-        ess = float(effective_size(drawn.log_marginal - reference.log_density(hyper))) / count
-        stalls += bool(best and refit > 2 and ess < 1.2 * best.ess)
+        pilots.add(reference, hyper, drawn.log_marginal)
+        ess, most = pilots.efficiencies(), int(min(SETTINGS.latent_pilot.at(cost), 512 * size))
+        good = ess.max() > (SETTINGS.good_latent_ess if count >= most else 0.8)
+        stalled = refit > 3 and ess[-2:].max() < 1.2 * ess[:-2].max()
         # The first pilot is too small to show a heavy tail.
-        if not best or refit == 1 or ess > 0.7 * best.ess:
-            best = Tuned(reference, ess, cost, 1 - drawn.resolved.mean())
-        tried.append((reference, hyper, drawn.log_marginal))
-        most = int(min(SETTINGS.latent_pilot.at(cost), 512 * size))
-        enough = ess > SETTINGS.good_latent_ess and (count >= most or (ess > 0.8 and refit))
-        count = max(count, min(4 * count, most), 8 * size)
-        if enough or not (ess and size) or stalls > 1:
+        if (good and (refit or count >= most)) or stalled or not (ess.max() and size):
             break
+        count = max(count, min(4 * count, most), 8 * size)
         if job.bridge.evaluations + count * evaluations > limit:
             break
-        draws = _pooled(tried, rng)
+        if good:
+            continue
+        draws = pilots.resampled(rng)
         if known is not None and not refit:
             known = known[:: 1 + len(known) // count]
             draws = _particles(known, weigher.weigh(known, rng).log_marginal).without_impossible()
         if len(draws) < 2 * SETTINGS.fewest_draws:
             break
-        if ess > 0.8 and not refit:
-            continue
+        earlier = pilots.laws[0].components + (fitted.components if fitted else ())
         fitted = fit_reference(space, draws, rng, start=fitted)
-        reference = fitted.blend(first.components, SETTINGS.defensive_share)
-    assert best is not None
-    return best
+        reference = fitted.blend(earlier, SETTINGS.latent_defensive_share)
+    return Tuned(pilots.laws[ess.argmax()], float(ess.max()), cost, 1 - drawn.resolved.mean())
 
 
-def _pooled(tried: list[tuple[Reference, NDArray, NDArray]], rng: np.random.Generator) -> Particles:
-    """Equally weighted draws, by weights that are flattened until enough of them count."""
-    hyper, log_marginal = (np.concatenate([each[at] for each in tried]) for at in (1, 2))
-    parts = [law.log_density(hyper) + np.log(len(own)) for law, own, _ in tried]
-    log_weights = np.nan_to_num(log_marginal - log_sum_exp(np.array(parts), axis=0), nan=-np.inf)
-    log_weights[~np.isfinite(log_marginal)] = -np.inf
-    wanted = min(0.3, (32 + 8 * hyper.shape[1]) / len(hyper))
-    log_weights *= next_step(log_weights, 1.0, wanted)
-    count = int(np.clip(3 / np.square(normalise(log_weights)).sum(), 256, 4096))
-    # Copies must be neighbours, but the pilots' draws must not be.
-    order = rng.permutation(len(hyper))
-    chosen = order[resample(log_weights[order], count, rng)]
-    return _particles(hyper[chosen], log_marginal[chosen])
+class _Pilots:
+    """All the pilots' draws, weighted as draws from the mixture of their laws."""
+
+    def __init__(self) -> None:
+        self.laws: list[Reference] = []
+        self._hyper: list[NDArray] = []
+        self._log_marginal: list[NDArray] = []
+
+    def add(self, law: Reference, hyper: NDArray, log_marginal: NDArray) -> None:
+        self.laws.append(law)
+        self._hyper.append(hyper)
+        self._log_marginal.append(log_marginal)
+        usable = np.isfinite(np.concatenate(self._log_marginal))
+        self.hyper = np.concatenate(self._hyper)[usable]
+        self.log_marginal = np.concatenate(self._log_marginal)[usable]
+        self.log_laws = np.array([each.log_density(self.hyper) for each in self.laws])
+        log_counts = np.log([[len(each)] for each in self._hyper])
+        self.log_weights = self.log_marginal - log_sum_exp(self.log_laws + log_counts, axis=0)
+
+    def efficiencies(self) -> NDArray:
+        """Each law's ESS as a share. Its own draws would not show where it has a hole."""
+        if not len(self.hyper):
+            return np.zeros(len(self.laws))
+        squares = log_sum_exp(self.log_weights + self.log_marginal - self.log_laws)
+        return np.exp(2 * log_sum_exp(self.log_weights) - squares)
+
+    def resampled(self, rng: np.random.Generator) -> Particles:
+        """Equally weighted draws, by weights that are flattened until enough of them count."""
+        wanted = min(0.3, (32 + 8 * self.hyper.shape[1]) / len(self.hyper))
+        log_weights = self.log_weights * next_step(self.log_weights, 1.0, wanted)
+        count = int(np.clip(3 * effective_size(log_weights), 256, 4096))
+        # Copies must be neighbours, but the pilots' draws must not be.
+        order = rng.permutation(len(log_weights))
+        chosen = order[resample(log_weights[order], count, rng)]
+        return _particles(self.hyper[chosen], self.log_marginal[chosen])
 
 
 def _particles(hyper: NDArray, log_marginal: NDArray) -> Particles:
