@@ -57,6 +57,18 @@ def total(x: NDArray, axes: Sequence[int]) -> NDArray:
     return np.asarray(np.einsum(x, range(x.ndim), kept))
 
 
+def softmax(x: NDArray, *, log: bool) -> NDArray:
+    """Over a last axis of a few classes, which is put first so that each pass is long."""
+    out = np.moveaxis(x, -1, 0).copy()
+    out -= out.max(axis=0)
+    if log:
+        out -= np.log(np.exp(out).sum(axis=0))
+    else:
+        np.exp(out, out=out)
+        out /= out.sum(axis=0)
+    return np.moveaxis(out, 0, -1).copy()
+
+
 def add_at(table: NDArray, index: NDArray, values: NDArray, axis: int) -> NDArray:
     """A copy of the table with values added along an axis. ``np.add.at`` is ten times slower."""
     before, length, after = table.shape[:axis], table.shape[axis], table.shape[axis + 1 :]

@@ -12,6 +12,7 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph import Apply, Variable
 from pytensor.scan.op import Scan
+from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
@@ -63,6 +64,8 @@ def _batch_node(node: Apply, inputs: list[Variable], count: Variable) -> Sequenc
         return [pt.as_tensor(tuple(inputs[0].shape)[1:], dtype="int64", ndim=1)]
     if isinstance(op, Shape_i):
         return [inputs[0].shape[op.i + 1]]
+    if isinstance(op, CAReduce) and not node.inputs[0].ndim:  # As in a CAR; PyTensor's rule fails.
+        return [inputs[0].astype(node.outputs[0].dtype)]
     if isinstance(op, LogSumExp):
         return [pt.logsumexp(inputs[0], axis=[axis + 1 for axis in op.axis])]
     if isinstance(op, XLogY | XLog1PY | LogAddExp):

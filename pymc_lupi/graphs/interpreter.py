@@ -24,6 +24,7 @@ from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import Dot, Max, Sum
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.special import LogSoftmax, Softmax
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
@@ -218,6 +219,15 @@ def _largest(op: Max, node: Apply) -> Step:
     if op.axis != last or node.inputs[0].dtype != "float64":
         return plain
     return lambda x: [arithmetic.along_last(np.maximum, x)] if arithmetic.is_short(x) else plain(x)
+
+
+@implement.register(Softmax)
+@implement.register(LogSoftmax)
+def _softmax(op: Softmax | LogSoftmax, node: Apply) -> Step:
+    plain, log = _nested(op, node), isinstance(op, LogSoftmax)
+    if op.axis != (node.inputs[0].ndim - 1,) or node.inputs[0].dtype != "float64":
+        return plain
+    return lambda x: [arithmetic.softmax(x, log=log)] if 0 < x.shape[-1] ** 2 < x.size else plain(x)
 
 
 @implement.register(DimShuffle)

@@ -145,19 +145,19 @@ def _finish(job: Job, located: Located) -> Run:
     doubted = pool.doubts() or missed or too_noisy
     retry = bool(doubted) and job.left > job.budget / 4 and np.isfinite(pool.log_z.value)
     if retry:
-        pool = Pool(_second_plan(job, pool, explored, located.schedules))
+        pool = Pool(_second_plan(job, pool, explored, located))
     pool, _ = _measure(job, pool, explored, job.left * 0.85, SETTINGS.most_blocks)
     run = _as_run(job, pool, located.schedules)
     health = replace(run.health, route="subsample") if located.subsampled else run.health
     return replace(run, health=health, doubts=(*located.doubts, *run.doubts), unbiased=not retry)
 
 
-def _second_plan(job: Job, pool: Pool, explored: NDArray, schedules: tuple[Schedule, ...]) -> Plan:
+def _second_plan(job: Job, pool: Pool, explored: NDArray, located: Located) -> Plan:
     """From the prior if that is near; else from a reference that has seen what was missed."""
     job.foresee(SETTINGS.tempered_evaluations)
-    stages = max((len(each.temperatures) for each in schedules), default=np.inf)
+    stages = max((len(each.temperatures) for each in located.schedules), default=np.inf)
     near, budget = stages <= SETTINGS.short_schedule, job.left / SETTINGS.bridge_spend
-    if near and (plan := freeze_from_prior(job.bridge, budget, job.rng)):
+    if near and not located.subsampled and (plan := freeze_from_prior(job.bridge, budget, job.rng)):
         return plan
     # Flattened weights keep both the bulk and the heavy particles that it lacked.
     chosen = resample(pool.log_weights / 2, max(1024, len(explored)), job.rng)

@@ -108,7 +108,9 @@ class Settings(NamedTuple):
     latent_variance: float = 0.2  # Of the log weights for fixed hyperparameters, to aim for.
     usable_latent_variance: float = 1.5
     latent_pilot: Size = Size(5e8, 256, 8192)
-    most_latent_refits: int = 9
+    latent_scouts: int = 3  # Pilots of a flattened posterior.
+    most_latent_pilots: int = 10
+    close_latent_ess: float = 0.8
     good_latent_ess: float = 0.4
     latent_defensive_share: float = 0.15
     usable_latent_ess: float = 0.01

@@ -8,10 +8,15 @@ import pytest
 import pymc_lupi as lupi
 from benchmarks.calibration import calibrate
 from pymc_lupi.sampler import evidence
+from pymc_lupi.sampler.bridge import Bridge
+from pymc_lupi.sampler.latent.rivals import Rivals
+from pymc_lupi.sampler.latent.split import Split
 from tests.cases import latent_cases, wild_cases
 from tests.cases.latent_cases import LATENT
 from tests.cases.trap_cases import TRAPS, tied_groups
 from tests.cases.wild_cases import OPTIONS, WILD
+from tests.marks import mostly_slow
+from tests.sampler.targets import GaussianTarget
 
 MODELS = WILD | LATENT | TRAPS
 SMALL = {
@@ -19,7 +24,9 @@ SMALL = {
     "counts": (lambda: latent_cases.sparse_counts(200), "latent"),
     "summed_walk": (lambda: latent_cases.summed_walk(120), "latent"),
     "two_signs": (latent_cases.signed_loading, "latent"),
-    "two_modes_each": (lambda: latent_cases.squared_effects(6), "general"),
+    "two_classes": (TRAPS["two_classes"], "latent"),
+    "float32": (TRAPS["single_precision_groups"], "latent"),
+    "wide": (TRAPS["wide_regression"], "latent"),
     "rows": (lambda: wild_cases.many_rows(10_000), "subsample"),
     "rare_level": (TRAPS["rare_level"], "subsample"),
     "two_modes": (TRAPS["mixture_of_many_rows"], "subsample"),
@@ -37,7 +44,9 @@ def checked(case, seed, **options):
     return fit
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize(
+    "name", mostly_slow(SMALL, SMALL.keys() - {"groups", "two_modes", "float32"})
+)
 def test_each_route_is_right_and_is_named(name):
     case, route = SMALL[name]
     fit = checked(case, seed=0, draws=200)
@@ -46,9 +55,9 @@ def test_each_route_is_right_and_is_named(name):
 
 
 def test_the_latent_route_draws_from_the_posterior(tmp_path):
-    model, _ = latent_cases.beta_rates(60)
+    model, _ = latent_cases.beta_rates(66)
     fit = lupi.evidence(model, random_seed=0, cores=1)
-    assert fit.record.health.latent == 60
+    assert fit.record.health.latent == 66
     draws, (trials,) = fit.trace["posterior"], model["y"].owner.inputs[2:3]
     a, b = (draws[name].values.reshape(-1, 1) for name in "ab")
     conditional = (a + fit.trace["observed_data/y"].values) / (a + b + trials.eval())
@@ -57,6 +66,15 @@ def test_the_latent_route_draws_from_the_posterior(tmp_path):
     fit.save(tmp_path / "fit.nc")
     assert lupi.load(tmp_path / "fit.nc").record.health == fit.record.health
     assert lupi.evidence(model, random_seed=0, cores=1).log_z == fit.log_z
+
+
+def test_a_rival_mode_counts_as_missed_unless_the_draws_visit_it():
+    main, other = np.zeros(3), np.array([0.0, 8.0, 0.0])
+    split = Split(Bridge(GaussianTarget(main, 1 + main), None), np.arange(3))
+    rivals, draws = Rivals(split, main, other, np.array([0, 0.2, 0]), False), np.zeros((100, 3))
+    assert rivals.missed_by(draws) == pytest.approx(0.2, abs=0.02)
+    draws[:20] = other
+    assert rivals.missed_by(draws) == 0
 
 
 @pytest.mark.slow

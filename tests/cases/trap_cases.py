@@ -2,6 +2,7 @@
 
 import numpy as np
 import pymc as pm
+import pytensor
 import pytensor.tensor as pt
 from scipy import special
 
@@ -50,6 +51,49 @@ def ordered_means(size=11):
     return model, float(np.log(below[-1]))
 
 
+def two_classes(groups=70):
+    """Effects near −1 or 1. One group's datum lies between, so that it alone has two modes."""
+    y = np.append(normal_sample(4, np.resize([-1.0, 1.0], groups - 1), groups - 1, 0.3), 0.0)
+    with pm.Model() as model:
+        effect = pm.NormalMixture("u", [0.5, 0.5], [-1, 1], pm.HalfNormal("tau", 0.2), shape=groups)
+        pm.Normal("y", effect, 0.25, observed=y)
+
+    def log_joint(tau):
+        sides = (norm.logpdf(y[:, None], side, np.hypot(tau, 0.25)) for side in (-1, 1))
+        return (np.logaddexp(*sides) - np.log(2)).sum(axis=0) + norm.logpdf(tau, 0, 0.2) + np.log(2)
+
+    return model, log_integral(log_joint, (0, 1))
+
+
+def single_precision_groups(groups=70):
+    """Centred groups far from zero, under floatX=float32."""
+    y = normal_sample(5, normal_sample(6, 100, groups), groups, 0.5).astype("float32")
+    with pytensor.config.change_flags(floatX="float32"), pm.Model() as model:
+        pm.Normal("y", pm.Normal("u", 100, pm.HalfNormal("tau"), shape=groups), 0.5, observed=y)
+
+    def log_joint(tau):
+        fit = norm.logpdf(y.astype(float)[:, None], 100, np.hypot(tau, 0.5)).sum(axis=0)
+        return fit + norm.logpdf(tau) + np.log(2)
+
+    return model, log_integral(log_joint, (0.2, 2.5))
+
+
+def wide_regression(rows=20, width=45):
+    """More coefficients than rows, so that much of the posterior has almost no noise."""
+    x = normal_sample(7, 0, (rows, width))
+    y = normal_sample(8, x @ normal_sample(9, 0, width, 0.3), rows, 0.5)
+    with pm.Model() as model:
+        mean = pm.Normal("a") + x @ pm.Normal("w", 0, 0.3, shape=width)
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=y)
+    values, vectors = np.linalg.eigh(1 + 0.09 * x @ x.T)
+
+    def log_joint(sigma):
+        fit = norm.logpdf((y @ vectors)[:, None], 0, np.sqrt(values[:, None] + sigma**2))
+        return fit.sum(axis=0) + norm.logpdf(sigma) + np.log(2)
+
+    return model, log_integral(log_joint, (0, 5))
+
+
 def tied_groups(groups=80):
     """Each group's rows are equal, so the evidence is infinite: the noise can shrink to 0."""
     with pm.Model() as model:
@@ -59,4 +103,14 @@ def tied_groups(groups=80):
     return model, np.inf
 
 
-TRAPS = {case.__name__: case for case in (mixture_of_many_rows, rare_level, ordered_means)}
+TRAPS = {
+    case.__name__: case
+    for case in (
+        mixture_of_many_rows,
+        rare_level,
+        ordered_means,
+        two_classes,
+        single_precision_groups,
+        wide_regression,
+    )
+}

@@ -46,15 +46,15 @@ class Gaussians:
         return -np.log(self.factors.diagonal).sum(axis=1)
 
     @property
-    def resolved(self) -> NDArray:
-        """Whether draws would differ from the mode by more than rounding."""
-        return (self.width > RESOLUTION * np.abs(self.mode)).all(axis=1)
+    def sharpness(self) -> NDArray:
+        """At 1, draws would differ from the mode by little more than rounding."""
+        return RESOLUTION * (np.abs(self.mode) / self.width).max(axis=1)
 
     @property
     def log_marginal(self) -> NDArray:
         """Laplace's value for the log density of the hyperparameters alone."""
         value = self.height + self.log_volume + self.mode.shape[1] * LOG_2PI / 2
-        return np.where(np.isfinite(value) & self.resolved, value, -np.inf)
+        return np.where(np.isfinite(value) & (self.sharpness < 1), value, -np.inf)
 
     def at(self, noise: NDArray) -> tuple[NDArray, NDArray]:
         """The hyperparameters and latent variables, in rows, for noise of (batch, any, size)."""

@@ -76,15 +76,28 @@ def structures(bridge: Bridge, rng: np.random.Generator) -> Iterator[Structure]:
     if (point := _ordinary_point(bridge, rng)) is None:
         return
     for arrays in choices:
-        sums = tuple(each for columns in arrays for each in _sums(bridge, columns, point, rng))
-        split = Split(bridge, np.concatenate([each.ravel() for each in arrays]), sums)
-        pattern = find_pattern(_probe(split, arrays, point, rng), split.latent.size)
-        if pattern is None:
+        if (found := _structure(bridge, arrays, point, rng)) is None:
             continue
-        layout = lay_out(pattern)
-        if layout.probes <= SETTINGS.most_probes:
-            split = replace(split, latent=split.latent[layout.order])
-            yield Structure(split, layout, *(each[0] for each in split.part(point)))
+        # A dense block gains little by leaving out an intercept, whose own funnel is hard to fit.
+        absorbs = not found.sparse and found.promising and found.gaussian
+        for columns in bridge.target.space.vectors[: 8 * absorbs]:
+            if columns.flat[0] not in found.split.latent:
+                larger = _structure(bridge, [*arrays, columns], point, rng)
+                if larger and larger.gaussian:
+                    found, arrays = larger, [*arrays, columns]
+        yield found
+
+
+def _structure(
+    bridge: Bridge, arrays: list[NDArray], point: NDArray, rng: np.random.Generator
+) -> Structure | None:
+    sums = tuple(each for columns in arrays for each in _sums(bridge, columns, point, rng))
+    split = Split(bridge, np.concatenate([each.ravel() for each in arrays]), sums)
+    pattern = find_pattern(_probe(split, arrays, point, rng), split.latent.size)
+    if pattern is None or (layout := lay_out(pattern)).probes > SETTINGS.most_probes:
+        return None
+    split = replace(split, latent=split.latent[layout.order])
+    return Structure(split, layout, *(each[0] for each in split.part(point)))
 
 
 def _choices(space: Space) -> list[list[NDArray]]:
@@ -101,8 +114,9 @@ def _choices(space: Space) -> list[list[NDArray]]:
 
 def _ordinary_point(bridge: Bridge, rng: np.random.Generator) -> NDArray | None:
     """A position at which no term vanishes or saturates. A vague prior's middle may not do."""
-    low, middle, high = np.nanquantile(bridge.target.draw(32, rng), [0.25, 0.5, 0.75], axis=0)
-    noise = 0.1 * np.fmin(high - low, 1) * rng.standard_normal(len(middle))
+    drawn = np.nan_to_num(bridge.target.draw(32, rng)).clip(-1e100, 1e100)
+    low, middle, high = np.quantile(drawn, [0.25, 0.5, 0.75], axis=0)
+    noise = 0.1 * np.where(high > low, np.fmin(high - low, 1), 1) * rng.standard_normal(len(middle))
     middle = np.where(np.abs(middle) < (high - low) / 2, 0, middle)
     points = bridge.evaluate(np.stack([middle, middle.clip(-1, 1), 0 * middle]) + noise)
     if not points.possible.any():

@@ -174,7 +174,7 @@ def ways(
             Quadrature(shift, layout.groups, owners, nodes, np.hypot(scale, spread))
             for nodes in _LATTICE_SIZES
             for scale in _LATTICE_SCALES
-            if nodes >= fewest
+            if nodes >= fewest and owners.nnz
         ]
     yield from sorted(others, key=lambda each: each.evaluations)
 
@@ -195,13 +195,17 @@ def _mean_shift(split: Split, central: Gaussians, rng: np.random.Generator) -> N
 def find_owners(
     split: Split, layout: Layout, central: Gaussians, rng: np.random.Generator
 ) -> sparse.csr_array:
-    """Move the groups whose number has each binary digit, and see which summands respond."""
+    """Move the groups whose number has each binary digit, and see which summands respond.
+
+    If a summand responds to the other groups too, they cannot be told apart, and none owns any.
+    """
     count = int(layout.groups.max()) + 1
     digits = 1 << np.arange(count.bit_length())
-    numbers = np.concatenate([layout.groups + 1, np.zeros(layout.border, int)])
-    moved = (numbers & np.append(digits, 0)[:, None]) > 0
-    noise = 0.3 + moved * rng.uniform(0.5, 1, layout.size)
-    terms = split.summands(*central.at(noise[None]))
-    owner = digits @ (np.abs(terms[:-1] - terms[-1]) > 1e-12 * np.abs(terms[-1]))
+    moved = np.zeros((2 * len(digits) + 1, layout.size), bool)
+    has_digit = (layout.groups + 1 & digits[:, None]) > 0
+    moved[:-1, : len(layout.groups)] = np.vstack([has_digit, ~has_digit])
+    terms = split.summands(*central.at((0.3 + moved * rng.uniform(0.5, 1, layout.size))[None]))
+    own, other = np.split(np.abs(terms[:-1] - terms[-1]) > 1e-11 * (1 + np.abs(terms[-1])), 2)
+    owner = digits @ own * (not np.any(own & other))
     owned = np.flatnonzero((owner > 0) & (owner <= count))
     return sparse.csr_array((np.ones(len(owned)), (owner[owned] - 1, owned)), (count, len(owner)))

@@ -11,6 +11,7 @@ from pymc_lupi.sampler.latent.detection import Structure
 from pymc_lupi.sampler.newton import Peak, find_peak
 
 FINENESS = 0.1
+_PATIENCE = 2
 _DEPTHS = (6, 8, 10)
 _BENDS = 1e-3
 """A curvature of the log volume, relative to the whole, below which its cross terms are skipped."""
@@ -32,6 +33,7 @@ class Marginal:
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
         self.central: Gaussians | None = None
+        self.failures = 0
         self.drift = np.zeros((structure.split.hyper.size, structure.layout.size))
 
     def heights(self, points: NDArray) -> NDArray:
@@ -45,6 +47,9 @@ class Marginal:
         """
         self.central = central = self.approximate(point[None], tolerance=1e-7)
         height, moves = float(central.log_marginal[0]), np.diag(nudge)
+        self.failures += not central.settled[0]
+        if self.failures > _PATIENCE:  # As at a kink, where Newton's method never settles.
+            height = -np.inf
         if not (np.isfinite(height) and point.size):
             return height, 0 * point, 0 * moves
         values, volumes, gradients, modes = (

@@ -73,7 +73,7 @@ def _shares(
 ) -> NDArray:
     """For each variable, the part of its mass that lies where a climb ended, if that is a mode."""
     split, groups, shares = structure.split, structure.layout.groups, np.zeros(len(apart))
-    if groups.max() == 0 or apart[len(groups) :].any():
+    if groups.max() == 0 or not owners.nnz or apart[len(groups) :].any():
         # A rival that differs in many places stands for as many rivals that differ in one.
         gain = (end.log_marginal - central.log_marginal)[0] / apart.sum()
         return shares + end.settled * special.expit(gain)

@@ -80,8 +80,8 @@ def _anchors(
     visits, cost = list[Anchor](), job.bridge.target.cost * (structure.layout.probes + 2)
     for _ in range(SETTINGS.most_searches):
         starts = _starts(job, climber, structure, known, cost)
-        for start in starts:
-            if job.left < job.budget / 2:
+        for at, start in enumerate(starts):
+            if job.left < job.budget / 2 or (at > len(starts) / 2 + 2 and not found):
                 break
             if anchor := climb_from(structure, start, found):
                 visits.append(anchor)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.inference.importance import effective_size, log_sum_exp, resample
+from pymc_lupi.inference.importance import effective_size, log_sum_exp, normalise, resample
 from pymc_lupi.sampler.bridge import Particles
 from pymc_lupi.sampler.job import Job
 from pymc_lupi.sampler.latent.detection import Structure
@@ -32,7 +32,7 @@ class Tuned:
     cost: float
     """Of one particle, in array elements."""
     unresolved: float
-    """The share of its draws whose latent variables were lost in rounding."""
+    """The share of the posterior whose latent variables are nearly lost in rounding."""
 
 
 def choose_way(
@@ -71,39 +71,45 @@ def choose_way(
 def fit_hyperparameters(job: Job, weigher: Weigher, known: NDArray | None) -> Tuned:
     """Refit the law on all the weighted draws so far while that helps.
 
-    It starts from the peaks' Gaussians, and from ``known`` posterior draws if there are any.
+    It starts from the peaks' Gaussians. If those fit badly, the posterior may have a thin arm, so
+    the next pilots are of a flattened one. With many hyperparameters those would find nothing, and
+    the first refit is on ``known`` posterior draws, if there are any.
     """
     size, rng = weigher.structure.split.hyper.size, job.rng
     space, count = Space.continuous_only(size), SETTINGS.fewest_particles // 4
     reference = mixture_of(space, [each.peak for each in weigher.anchors])
     pilots, fitted, limit = _Pilots(), None, job.bridge.evaluations + job.left / 2
-    for refit in range(SETTINGS.most_latent_refits):
+    scouts, refits = 0 if job.effort.draws_only or size > 12 else SETTINGS.latent_scouts, 0
+    for pilot in range(SETTINGS.most_latent_pilots):
         before, hyper = job.bridge.evaluations, reference.draw(count, rng)
         drawn = weigher.weigh(hyper, rng)
         evaluations = (job.bridge.evaluations - before) / count
         cost = evaluations * job.bridge.target.cost + 10 * weigher.structure.layout.cells
         pilots.add(reference, hyper, drawn.log_marginal)
         ess, most = pilots.efficiencies(), int(min(SETTINGS.latent_pilot.at(cost), 512 * size))
-        good = ess.max() > (SETTINGS.good_latent_ess if count >= most else 0.8)
-        stalled = refit > 3 and ess[-2:].max() < 1.2 * ess[:-2].max()
-        # The first pilot is too small to show a heavy tail.
-        if (good and (refit or count >= most)) or stalled or not (ess.max() and size):
+        full, count = count >= most, max(count, min(4 * count, most), 8 * size)
+        if not (ess.max() and size) or job.bridge.evaluations + count * evaluations > limit:
             break
-        count = max(count, min(4 * count, most), 8 * size)
-        if job.bridge.evaluations + count * evaluations > limit:
+        if not refits and ess.max() > SETTINGS.close_latent_ess:
+            if pilot or full:
+                break
+            continue  # The first pilot is too small to show a heavy tail.
+        good = ess.max() > (SETTINGS.good_latent_ess if full else SETTINGS.close_latent_ess)
+        stalled = refits > scouts + 3 and ess[-2:].max() < 1.2 * ess[:-2].max()
+        if (good and (refits > scouts or not scouts)) or stalled:
             break
-        if good:
-            continue
-        draws = pilots.resampled(rng)
-        if known is not None and not refit:
+        draws = pilots.resampled(0.4 if refits < scouts else 1.0, rng)
+        if known is not None and not (refits or scouts):
             known = known[:: 1 + len(known) // count]
             draws = _particles(known, weigher.weigh(known, rng).log_marginal).without_impossible()
         if len(draws) < 2 * SETTINGS.fewest_draws:
             break
         earlier = pilots.laws[0].components + (fitted.components if fitted else ())
-        fitted = fit_reference(space, draws, rng, start=fitted)
+        fitted, refits = fit_reference(space, draws, rng, start=fitted), refits + 1
         reference = fitted.blend(earlier, SETTINGS.latent_defensive_share)
-    return Tuned(pilots.laws[ess.argmax()], float(ess.max()), cost, 1 - drawn.resolved.mean())
+    log_weights = drawn.log_marginal - pilots.laws[-1].log_density(hyper)
+    unresolved = normalise(np.nan_to_num(log_weights, nan=-np.inf)) @ (drawn.sharpness > 1e-3)
+    return Tuned(pilots.laws[ess.argmax()], float(ess.max()), cost, float(unresolved))
 
 
 class _Pilots:
@@ -132,15 +138,16 @@ class _Pilots:
         squares = log_sum_exp(self.log_weights + self.log_marginal - self.log_laws)
         return np.exp(2 * log_sum_exp(self.log_weights) - squares)
 
-    def resampled(self, rng: np.random.Generator) -> Particles:
-        """Equally weighted draws, by weights that are flattened until enough of them count."""
+    def resampled(self, power: float, rng: np.random.Generator) -> Particles:
+        """Draws from a power of the density, by weights flattened until enough of them count."""
         wanted = min(0.3, (32 + 8 * self.hyper.shape[1]) / len(self.hyper))
-        log_weights = self.log_weights * next_step(self.log_weights, 1.0, wanted)
+        log_weights = self.log_weights + (power - 1) * self.log_marginal
+        log_weights *= next_step(log_weights, 1.0, wanted)
         count = int(np.clip(3 * effective_size(log_weights), 256, 4096))
         # Copies must be neighbours, but the pilots' draws must not be.
         order = rng.permutation(len(log_weights))
         chosen = order[resample(log_weights[order], count, rng)]
-        return _particles(self.hyper[chosen], self.log_marginal[chosen])
+        return _particles(self.hyper[chosen], power * self.log_marginal[chosen])
 
 
 def _particles(hyper: NDArray, log_marginal: NDArray) -> Particles:

@@ -25,7 +25,7 @@ class Weighed:
     log_marginal: NDArray
     log_prior: NDArray
     log_likelihood: NDArray
-    resolved: NDArray
+    sharpness: NDArray
 
 
 @dataclass(frozen=True)
@@ -59,14 +59,14 @@ class Weigher:
 
     def draw(self, gaussians: Gaussians, rng: np.random.Generator) -> Weighed:
         """One draw for each approximation."""
-        split, resolved = self.structure.split, gaussians.resolved
+        split, sharpness = self.structure.split, gaussians.sharpness
         latent, log_factor = self.way.draw(split, gaussians, rng)
         positions = split.join(gaussians.hyper, latent)
         split.bridge.tally.evaluations += len(positions)
         prior, likelihood = split.bridge.target.log_density(positions)
         estimate = prior + likelihood + log_factor
-        estimate = np.where(np.isfinite(estimate) & resolved, estimate, -np.inf)
-        return Weighed(positions, estimate, prior, likelihood, resolved)
+        estimate = np.where(np.isfinite(estimate) & (sharpness < 1), estimate, -np.inf)
+        return Weighed(positions, estimate, prior, likelihood, sharpness)
 
 
 @np.errstate(all="ignore")
