@@ -30,14 +30,17 @@ def plot_sampler(
     """Plot temperatures, effective sample size and acceptance by step, and the weights' tail.
 
     ``result`` is a Fit, a Comparison, or a Ranking, whose best four models are shown. Lines are
-    the explorations from the prior; markers are the final tempered run, if one was needed.
+    the explorations from the prior; markers are the final tempered run, if one was needed. With
+    neither, as on the latent route, only the weights are shown.
     """
     record = record_of(result, FitRecord, ComparisonRecord, RankingRecord)
     fits = [entry for entry in _fits(record) if entry[1].method != "exact"]
     if not fits:
         raise LupiError("The evidence was computed exactly, so there is no sampler to plot.")
-    canvas = Canvas([2.1] * 4, backend, visuals, pc_kwargs, columns=2)
-    temperature, ess, acceptance, tail = canvas.panels
+    tempered = any(health.explorations or health.bridge for _, health, _ in fits)
+    count, columns = (4, 2) if tempered else (1, 1)
+    canvas = Canvas([2.1] * count, backend, visuals, pc_kwargs, columns=columns)
+    tail = canvas.panels[-1]
     for _, health, look in fits:
         for schedule in health.explorations:
             for panel, series in zip(canvas.panels, _series(schedule), strict=False):
@@ -46,9 +49,10 @@ def plot_sampler(
             panel.points(*series, look, size=10)
         weights = np.multiply(health.largest_weights, health.particles)
         tail.line(np.arange(1, len(weights) + 1), weights, look)
-    temperature.label(title="Temperature", xlabel="step", ylabel="log₁₀")
-    _share_axes(ess, "Effective size")
-    _share_axes(acceptance, "Acceptance")
+    if tempered:
+        canvas.panels[0].label(title="Temperature", xlabel="step", ylabel="log₁₀")
+        _share_axes(canvas.panels[1], "Effective size")
+        _share_axes(canvas.panels[2], "Acceptance")
     tail.reference(1, "hline")
     tail.label(title="Largest weights", xlabel="rank", ylabel="× the average")
     if len(fits) > 1:

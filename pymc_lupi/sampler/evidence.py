@@ -1,4 +1,4 @@
-"""The whole method: locate the posterior, freeze a sampler, measure, doubt.
+"""The whole method: choose a route, locate the posterior, freeze a sampler, measure, doubt.
 
 Every size is counted in evaluations and every task has its own seed, so the result does not
 depend on the clock or on where the tasks run.
@@ -10,23 +10,18 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.errors import LupiError
-from pymc_lupi.inference.importance import resample
 from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import SamplerHealth, Schedule
 from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.centring import recentre
-from pymc_lupi.sampler.drift import measure_drift
+from pymc_lupi.sampler.finishing import finish
 from pymc_lupi.sampler.job import Effort, Host, Job
 from pymc_lupi.sampler.latent.detection import structures
 from pymc_lupi.sampler.latent.rivals import Rivals
 from pymc_lupi.sampler.latent.route import measure_by_structure
 from pymc_lupi.sampler.locating import Located, explore, locate, locate_near
-from pymc_lupi.sampler.measuring import measure
-from pymc_lupi.sampler.planning import Plan, freeze, freeze_from_prior, unreached_share
-from pymc_lupi.sampler.pooling import NOTHING_FINITE, Pool
 from pymc_lupi.sampler.reference_fit import fit_reference
-from pymc_lupi.sampler.replicating import add_replicates
+from pymc_lupi.sampler.replicating import conclude
 from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.searching import Climber
 from pymc_lupi.sampler.settings import SETTINGS
@@ -62,7 +57,10 @@ def estimate_evidence(
             return run
     job = Job(target, effort, seed, host or Host())
     run = _from_the_prior(job, trace)
-    missed = 0.0 if trace is None else _missed_share(job.bridge, trace, run, job.rng)
+    # The comparison fits dense matrices, which the latent route exists to avoid.
+    if trace is None or run.health.latent > SETTINGS.most_compared_columns:
+        return run
+    missed = _missed_share(job.bridge, trace, run, job.rng)
     if missed > SETTINGS.notable_share:
         warning = (
             f"The trace that you passed missed about {missed:.0%} of the posterior, which "
@@ -77,9 +75,9 @@ def _from_nearby(job: Job, start: NDArray) -> Run:
     start = start[:: max(1, len(start) // max(1024, 8 * target.space.dim))]
     for structure in filter(lambda each: each.promising, structures(job.bridge, job.rng)):
         if pool := measure_by_structure(job, Climber(job), structure, start, [], nearby=True):
-            return _as_run(job, pool)
+            return conclude(job, pool)
     scouts = max(SETTINGS.scouts, 8 * target.space.dim) if is_smooth(target) else None
-    return _finish(job, locate_near(job, target.space.spread_counts(start, job.rng), scouts))
+    return finish(job, locate_near(job, target.space.spread_counts(start, job.rng), scouts))
 
 
 def _from_the_prior(job: Job, trace: NDArray | None) -> Run:
@@ -96,11 +94,11 @@ def _from_the_prior(job: Job, trace: NDArray | None) -> Run:
                 break
             known, schedules = located.explored, located.schedules
         if pool := measure_by_structure(job, climber, structure, known, rivals):
-            doubted = _as_run(job, pool, schedules)
+            doubted = conclude(job, pool, schedules)
             if not doubted.doubts or job.left < job.budget / 4:
                 return doubted
             break
-    run = _finish(job, located or _locate(job, climber, trace))
+    run = finish(job, located or _locate(job, climber, trace))
     # An unbiased estimate is seldom far too high, whatever its tail, so the higher one stands.
     if doubted and run.log_z.minus(doubted.log_z).is_below(0):
         return doubted
@@ -130,74 +128,6 @@ def _cross_check(job: Job, trace: NDArray | None) -> tuple[NDArray | None, tuple
         chains = job.run_tasks(task, count, "Exploring")
     groups = [each.positions for each in chains] + ([] if trace is None else [trace])
     return np.concatenate(groups) if groups else None, tuple(each.schedule for each in chains)
-
-
-def _finish(job: Job, located: Located) -> Run:
-    """Measure. If that goes badly, learn from it and measure once more, another way."""
-    job.foresee(SETTINGS.tempered_evaluations * (located.pilot.ess < SETTINGS.usable_ess))
-    plan = freeze(located.pilot, job.left / SETTINGS.bridge_spend, job.rng, careful=False)
-    pool, explored = _measure(
-        job, Pool(plan), located.explored, job.left / 3, SETTINGS.trial_blocks
-    )
-    blocks = len(pool.log_weights) / (SETTINGS.block_size * SETTINGS.replicate.most)
-    too_noisy = pool.log_z.mcse**2 * blocks > Effort.tolerance**2 * SETTINGS.most_blocks
-    missed = max(pool.unreached, pool.drift) > SETTINGS.notable_unreached
-    doubted = pool.doubts() or missed or too_noisy
-    retry = bool(doubted) and job.left > job.budget / 4 and np.isfinite(pool.log_z.value)
-    if retry:
-        pool = Pool(_second_plan(job, pool, explored, located))
-    pool, _ = _measure(job, pool, explored, job.left * 0.85, SETTINGS.most_blocks)
-    run = _as_run(job, pool, located.schedules)
-    health = replace(run.health, route="subsample") if located.subsampled else run.health
-    return replace(run, health=health, doubts=(*located.doubts, *run.doubts), unbiased=not retry)
-
-
-def _second_plan(job: Job, pool: Pool, explored: NDArray, located: Located) -> Plan:
-    """From the prior if that is near; else from a reference that has seen what was missed."""
-    job.foresee(SETTINGS.tempered_evaluations)
-    stages = max((len(each.temperatures) for each in located.schedules), default=np.inf)
-    near, budget = stages <= SETTINGS.short_schedule, job.left / SETTINGS.bridge_spend
-    if near and not located.subsampled and (plan := freeze_from_prior(job.bridge, budget, job.rng)):
-        return plan
-    # Flattened weights keep both the bulk and the heavy particles that it lacked.
-    chosen = resample(pool.log_weights / 2, max(1024, len(explored)), job.rng)
-    pilot = locate_near(job, np.concatenate([explored, pool.column("positions")[chosen]])).pilot
-    return freeze(pilot, job.left / SETTINGS.bridge_spend, job.rng, careful=True)
-
-
-def _as_run(job: Job, pool: Pool, schedules: tuple[Schedule, ...] = ()) -> Run:
-    if not np.isfinite(pool.log_z.value):
-        raise LupiError(NOTHING_FINITE)
-    run = pool.as_run(schedules)
-    if not job.effort.tolerance < (error := pool.log_z.mcse) <= SETTINGS.unreliable_error:
-        return run
-    warning = (
-        f"The run stopped with a Monte Carlo error of {error:.2g} nats, above the tolerance of "
-        f"{job.effort.tolerance:g}, after {job.bridge.evaluations:,} of {job.budget:,} "
-        "evaluations. Raise budget= or tolerance=."
-    )
-    return replace(run, warnings=(warning, *run.warnings))
-
-
-def _measure(
-    job: Job, pool: Pool, explored: NDArray, budget: float, most: int
-) -> tuple[Pool, NDArray]:
-    """The pool with more replicates and with what they missed, and draws that include that."""
-    plan, grown = pool.plan, add_replicates(job, pool, partial(measure, pool.plan), budget, most)
-    if grown is pool:
-        return pool, explored
-    target, log_ratio = plan.bridge.target, grown.column("log_ratio")
-    known = target.from_natural(explored[:: 1 + len(explored) // 512])
-    grown = replace(grown, unreached=unreached_share(plan.bridge, known, log_ratio.max(), job.rng))
-    space = target.space
-    funnel = space.effects or (space.bounded and space.dim >= SETTINGS.funnel_columns)
-    strained = funnel and grown.ess < SETTINGS.watched_ess * len(log_ratio)
-    if job.effort.draws_only or not (
-        (grown.tempered or strained) and np.isfinite(grown.log_z.value)
-    ):
-        return grown, explored
-    drift = measure_drift(job, grown, explored)
-    return replace(grown, drift=drift.share), drift.positions
 
 
 def _missed_share(bridge: Bridge, trace: NDArray, run: Run, rng: np.random.Generator) -> float:

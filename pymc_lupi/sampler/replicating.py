@@ -1,13 +1,17 @@
 """Add blocks of replicates until the aim is met or the budget is spent."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
+from pymc_lupi.errors import LupiError
 from pymc_lupi.inference import memory
+from pymc_lupi.records.fit import Schedule
 from pymc_lupi.sampler.job import Job
 from pymc_lupi.sampler.measuring import Block
-from pymc_lupi.sampler.pooling import Pool
+from pymc_lupi.sampler.pooling import NOTHING_FINITE, Pool
+from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.settings import SETTINGS
 
 
@@ -23,6 +27,21 @@ def add_replicates(
         job.foresee(count * pool.blocks[0].evaluations if pool.blocks else 0)
         pool = Pool(plan, [*pool.blocks, *job.run_tasks(task, count, "Measuring")])
     return pool
+
+
+def conclude(job: Job, pool: Pool, schedules: tuple[Schedule, ...] = ()) -> Run:
+    """The pool as a run, which warns if it stopped short of the aim."""
+    if not np.isfinite(pool.log_z.value):
+        raise LupiError(NOTHING_FINITE)
+    run = pool.as_run(schedules)
+    if not job.effort.tolerance < (error := pool.log_z.mcse) <= SETTINGS.unreliable_error:
+        return run
+    warning = (
+        f"The run stopped with a Monte Carlo error of {error:.2g} nats, above the tolerance of "
+        f"{job.effort.tolerance:g}, after {job.bridge.evaluations:,} of {job.budget:,} "
+        "evaluations. Raise budget= or tolerance=."
+    )
+    return replace(run, warnings=(warning, *run.warnings))
 
 
 def _blocks_wanted(job: Job, pool: Pool, limit: float, most: int) -> int:

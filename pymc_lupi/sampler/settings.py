@@ -140,6 +140,7 @@ class Settings(NamedTuple):
     unreliable_error: float = 0.1
     notable_unreached: float = 0.03
     unreliable_unreached: float = 0.07
+    most_compared_columns: int = 500  # Latent ones, for a trace to be checked against the run.
     notable_share: float = 0.05  # Of NaN likelihoods, or of the mass that a trace missed.
 
 

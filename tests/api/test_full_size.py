@@ -63,6 +63,7 @@ def test_the_latent_route_draws_from_the_posterior(tmp_path):
     conditional = (a + fit.trace["observed_data/y"].values) / (a + b + trials.eval())
     error = draws["rate"].mean(["chain", "draw"]) - conditional.mean(axis=0)
     assert np.abs(error / draws["rate"].std(["chain", "draw"])).max() < 0.12
+    assert len(lupi.plots.plot_sampler(fit, backend="none").viz["plot"].values.ravel()) == 1
     fit.save(tmp_path / "fit.nc")
     assert lupi.load(tmp_path / "fit.nc").record.health == fit.record.health
     assert lupi.evidence(model, random_seed=0, cores=1).log_z == fit.log_z
