@@ -61,9 +61,9 @@ _SAMPLER = _Plan(
     APPENDIX,
     plots.plot_sampler,
     "The sampler's health",
-    "The sampler moves from the prior to the posterior in steps: the temperature should rise "
+    "Where the sampler moves from the prior to the posterior in steps, the temperature should rise "
     "steadily to 1 (0 on the log scale), while effective sample size and acceptance stay well "
-    "above zero. Markers show the final run, if it needed steps too. At the lower right, a few "
+    "above zero. Markers show the final run, if it needed steps too. In the last panel, a few "
     "weights hundreds of times the average would mean that a few draws decide the result.",
 )
 _CERTIFICATES = _Plan(

@@ -39,7 +39,8 @@ def climb(
     By default the starts are prior draws, and each column is scaled by their spread.
     """
     rng, bridge = np.random.default_rng(seed), Bridge(target, None)
-    count = int(SETTINGS.climbs.at(target.cost + 10 * target.space.dim))
+    cost = target.cost + 10 * target.space.dim
+    count = int(min(SETTINGS.climbs.at(cost), SETTINGS.costly_climbs.at(cost)))
     if starts is None:
         starts = target.from_natural(target.draw(max(count, 2 * finalists), rng))
     here = bridge.evaluate(starts[np.isfinite(starts).all(axis=1)], 1.0).without_impossible()

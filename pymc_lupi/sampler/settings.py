@@ -44,6 +44,7 @@ class Settings(NamedTuple):
 
     # Climbing
     climbs: Size = Size(3.5e6, 128, 2**15)
+    costly_climbs: Size = Size(3e8, 24, 2**15)  # Fewer still, at millions of elements.
     climb_steps: int = 60
     lbfgs_memory: int = 6
     finalists: Size = Size(1e7, 12, 48)
