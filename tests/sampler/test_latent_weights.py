@@ -35,6 +35,7 @@ WAYS = {
     "annealed": Annealing(np.full(SIZE, -0.2), 8),
     "lattice": Quadrature(np.zeros(SIZE), GROUPS, OWN, 5, 1.2),
     "two_nodes": Quadrature(np.full(SIZE, 0.1), GROUPS, OWN, 2, 0.75),
+    "widened": Quadrature(np.zeros(SIZE), GROUPS, OWN, 13, 1.2, np.linspace(-2, 2, SIZE)),
     "no_owners": Quadrature(np.zeros(SIZE), GROUPS, 0 * OWN, 3, 0.4),
     "pairs": Quadrature(
         np.zeros(SIZE), GROUPS // 2, sparse.csr_array(np.eye(3).repeat(2, 1)), 8, 1

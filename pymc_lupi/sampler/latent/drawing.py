@@ -97,8 +97,10 @@ class Quadrature:
     """For each group, the summands of the density that read it."""
     evaluations: int
     """The number of nodes."""
-    scale: NDArray | float
+    scale: float
     """Of the logistic law that the nodes follow, in whitened coordinates."""
+    reach: NDArray | None = None
+    """From each variable's mode to its other one. The nodes span both, however narrow they get."""
 
     def draw(
         self, split: Split, gaussians: Gaussians, rng: np.random.Generator
@@ -109,9 +111,13 @@ class Quadrature:
         unit = (unit - (unit >= 1)).clip(1e-16, 1 - 1e-16)
         below, above = np.log(unit), np.log1p(-unit)
         border = rng.standard_normal((count, 1, len(self.shift) - inner))
-        noise = np.concatenate([self.scale * (below - above), border.repeat(nodes, axis=1)], axis=2)
+        apart = 0.0 if self.reach is None else (self.reach / gaussians.width)[:, None, :inner]
+        scale = np.hypot(self.scale, apart / 3)
+        noise = np.concatenate(
+            [apart / 2 + scale * (below - above), border.repeat(nodes, axis=1)], axis=2
+        )
         hyper, latent = gaussians.at(noise + self.shift)
-        log_nodes = below + above - np.log(self.scale)
+        log_nodes = below + above - np.log(scale)
         if len(self._starts) < inner:
             log_nodes = np.add.reduceat(log_nodes, self._starts, axis=2)
         own = (self.owners @ split.summands(hyper, latent).T).T.reshape(log_nodes.shape)
@@ -156,22 +162,20 @@ def ways(
 ) -> Iterator[Way]:
     """Ways to try at one set of hyperparameters, the cheapest first.
 
-    ``reach`` says how far off other modes are, in widths, if the variables have any.
+    ``reach`` says how far off other modes are, if the variables have any.
     """
     others: list[Way] = []
     if reach is None:
         yield Annealing(np.zeros(layout.size))
-        shift, spread, fewest = _mean_shift(split, central, rng), np.zeros(1), 0.0
+        shift, fewest = _mean_shift(split, central, rng), 0.0
         yield Annealing(shift)
         others += [Annealing(shift, stages) for stages in _STAGES]
     else:
-        reach = np.where(np.arange(layout.size) < len(layout.groups), reach, 0)
-        shift, spread = reach / 2, np.abs(reach[: len(layout.groups)]) / 3
-        fewest = 1.5 * np.abs(reach).max()
+        shift, fewest = np.zeros(layout.size), 1.5 * np.abs(reach / central.width).max()
     if np.bincount(layout.groups).max() <= LARGEST_GROUP:
         owners = find_owners(split, layout, central, rng)
         others += [
-            Quadrature(shift, layout.groups, owners, nodes, np.hypot(scale, spread))
+            Quadrature(shift, layout.groups, owners, nodes, scale, reach)
             for nodes in _LATTICE_SIZES
             for scale in _LATTICE_SCALES
             if nodes >= fewest and owners.nnz
