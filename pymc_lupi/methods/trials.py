@@ -67,7 +67,9 @@ def _try(prepared: Prepared, baseline: Fitted, options: Options, seed: int, task
     except LupiError as error:
         return Outcome(None, (f"It could not be tried. {error}",))
     matches = result.placebo.matches if result.placebo else None
-    placebo = result.placebo and Gain(*(getattr(result.placebo, f.name) for f in fields(Gain)))
+    placebo = result.placebo and Gain(
+        **{f.name: getattr(result.placebo, f.name) for f in fields(Gain)}
+    )
     gains = result.oracle_gain, result.gain, placebo
     return Outcome(
         Trial(task.role, result.delta_z, *gains, matches, result.reliable), result.warnings
