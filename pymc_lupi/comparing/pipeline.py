@@ -17,6 +17,7 @@ from pymc_lupi.comparing.request import Request
 from pymc_lupi.comparing.saved_fits import not_cross_checked
 from pymc_lupi.comparing.scope import left_out_whole
 from pymc_lupi.comparing.scoring import Scorer, ScoringPlan
+from pymc_lupi.comparing.side_fit import fit_side
 from pymc_lupi.comparing.transfer import Transfer, measure_transfer
 from pymc_lupi.deployment.by_map import MapDeployment
 from pymc_lupi.errors import LupiError
@@ -25,7 +26,6 @@ from pymc_lupi.inference.draws import FEWEST_DRAWS, affordable
 from pymc_lupi.inference.scores import RowScores
 from pymc_lupi.inference.units import FOLDS
 from pymc_lupi.learners.fitted import Fitted
-from pymc_lupi.learners.fitting import fit_compiled
 from pymc_lupi.learners.options import Options, child_seed
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import Problem, build_problem
@@ -190,15 +190,7 @@ class Pipeline:
 
     def _fit(self, role: str, seed: int, workers: Workers) -> Fitted:
         side = getattr(self.problem, role)
-        return side.fit or fit_compiled(
-            side.compiled,
-            self.options,
-            child_seed(seed, role),
-            workers,
-            trace=getattr(self.request, f"{role}_trace"),
-            label=f"{role.capitalize()}-PI model",
-            cross_check=self.request.cross_check,
-        )
+        return side.fit or fit_side(side.compiled, role, self.request, self.options, seed, workers)
 
     def _warnings(
         self,

@@ -12,6 +12,7 @@ from pymc_lupi.comparing.audit import Audit
 from pymc_lupi.comparing.holdout import FEWEST_UNITS, copies_warning
 from pymc_lupi.comparing.metric import Metric
 from pymc_lupi.comparing.request import Request
+from pymc_lupi.comparing.side_fit import fit_side
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.draws import Draws, blocks
@@ -20,8 +21,7 @@ from pymc_lupi.inference.predictive import TERM
 from pymc_lupi.inference.scores import Design, Scores, paired_gain
 from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.fitted import Fitted
-from pymc_lupi.learners.fitting import fit_compiled
-from pymc_lupi.learners.options import Options, child_seed
+from pymc_lupi.learners.options import Options
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import build_problem, model_of
 from pymc_lupi.records.comparison import ComparisonRecord
@@ -95,15 +95,7 @@ class SavedPair:
         """That side's fit, which is made now if it is a model."""
         if isinstance(side := getattr(self.pair, role), Fitted):
             return side.record
-        return fit_compiled(
-            self.compiled[role],
-            self.options,
-            child_seed(seed, role),
-            workers,
-            trace=getattr(self.request, f"{role}_trace"),
-            label=f"{role.capitalize()}-PI model",
-            cross_check=self.request.cross_check,
-        ).record
+        return fit_side(self.compiled[role], role, self.request, self.options, seed, workers).record
 
     def audit(self, target: str) -> str | None:
         """Why a row cannot be left out of the side that has its model."""
