@@ -146,10 +146,10 @@ class PacBayes:
         # Three models' first losses are kept, and two of them are then compared.
         head = min(affordable(1e6, n, 64, 1000), fitting(n, 5))
         parts, risks, first = blocks(len(draws), len(rows), self.problem.width), [], []
+        sharp = only_certifies(self.loss)
         for part in self.scorer.workers.steps(parts, "Certifying"):
             found = losses.by_draw(side, predictor, take(draws.values, part), rows, rng)
             found = losses.criterion.capped(found)
-            sharp = only_certifies(self.loss)
             risks.append(
                 RiskAndKl.with_spread(found, kl) if sharp else RiskAndKl(float(found.mean()), kl)
             )

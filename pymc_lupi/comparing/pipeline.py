@@ -14,10 +14,9 @@ from pymc_lupi.comparing.gains import Gains, measure_gains
 from pymc_lupi.comparing.plan import plan_scoring
 from pymc_lupi.comparing.potential import Rescaled, conditional_gap, prior_sensitivity, rescale
 from pymc_lupi.comparing.request import Request
-from pymc_lupi.comparing.saved_fits import not_cross_checked
 from pymc_lupi.comparing.scope import left_out_whole
 from pymc_lupi.comparing.scoring import Scorer, ScoringPlan
-from pymc_lupi.comparing.side_fit import fit_side
+from pymc_lupi.comparing.side_fit import fit_side, not_cross_checked
 from pymc_lupi.comparing.transfer import Transfer, measure_transfer
 from pymc_lupi.deployment.by_map import MapDeployment
 from pymc_lupi.errors import LupiError
@@ -224,7 +223,7 @@ class Pipeline:
 
 
 def _planned_fits(pair: Pair, request: Request) -> int | None:
-    """About how often a model is fitted, or None if other comparisons will share it."""
+    """How often a model is sure to be fitted, or None if other comparisons will share it."""
     if request.brief:
         return None
     grouped = request.groups is not None or pair.groups is not None

@@ -12,7 +12,7 @@ from pymc_lupi.comparing.audit import Audit
 from pymc_lupi.comparing.holdout import FEWEST_UNITS, copies_warning
 from pymc_lupi.comparing.metric import Metric
 from pymc_lupi.comparing.request import Request
-from pymc_lupi.comparing.side_fit import fit_side
+from pymc_lupi.comparing.side_fit import fit_side, not_cross_checked
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.draws import Draws, blocks
@@ -44,16 +44,6 @@ def loaded_role(pair: Pair) -> str | None:
     return next(
         (r for r, side in sides.items() if isinstance(side, Fitted) and not side.live), None
     )
-
-
-def not_cross_checked(pair: Pair, request: Request) -> list[str]:
-    """A warning for each finished fit that ``cross_check`` comes too late for."""
-    return [
-        f"cross_check=True did not check the {role}-PI fit, which was already finished. Ask for "
-        "it when that fit is made, or pass the model."
-        for role, side in zip(_ROLES, (pair.never, pair.always), strict=True)
-        if request.cross_check and isinstance(side, Fitted) and side.record.cross_check is None
-    ]
 
 
 @dataclass(frozen=True)

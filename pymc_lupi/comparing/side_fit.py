@@ -6,6 +6,7 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.fitting import fit_compiled
 from pymc_lupi.learners.options import Options, child_seed
+from pymc_lupi.learners.pair import Pair
 
 
 def fit_side(
@@ -26,3 +27,13 @@ def fit_side(
         label=f"{role.capitalize()}-PI model",
         cross_check=request.cross_check,
     )
+
+
+def not_cross_checked(pair: Pair, request: Request) -> list[str]:
+    """A warning for each finished fit that ``cross_check`` comes too late for."""
+    return [
+        f"cross_check=True did not check the {role}-PI fit, which was already finished. Ask for "
+        "it when that fit is made, or pass the model."
+        for role, side in (("never", pair.never), ("always", pair.always))
+        if request.cross_check and isinstance(side, Fitted) and side.record.cross_check is None
+    ]

@@ -4,6 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
+from scipy import sparse
 
 import pymc_lupi as lupi
 from benchmarks.calibration import calibrate
@@ -72,7 +73,8 @@ def test_the_latent_route_draws_from_the_posterior(tmp_path):
 def test_a_rival_mode_counts_as_missed_unless_the_draws_visit_it():
     main, other = np.zeros(3), np.array([0.0, 8.0, 0.0])
     split = Split(Bridge(GaussianTarget(main, 1 + main), None), np.arange(3))
-    rivals, draws = Rivals(split, main, other, np.array([0, 0.2, 0]), False), np.zeros((100, 3))
+    rivals = Rivals(split, main, other, np.array([0, 0.2, 0]), False, sparse.eye_array(3))
+    draws = np.zeros((100, 3))
     assert rivals.missed_by(draws) == pytest.approx(0.2, abs=0.02)
     draws[:20] = other
     assert rivals.missed_by(draws) == 0

@@ -5,12 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
-from tests.cases.evidence_cases import (
-    gamma_poisson_evidence,
-    linear_evidence,
-    log_integral,
-    normal_sample,
-)
+from tests.cases.exact import gamma_poisson_evidence, linear_evidence, log_integral, normal_sample
 
 norm = stats.norm
 

@@ -5,8 +5,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
-from tests.cases.evidence_cases import (
-    BlackBoxRegression,
+from tests.cases.evidence_cases import BlackBoxRegression
+from tests.cases.exact import (
     gamma_poisson_evidence,
     linear_evidence,
     log_integral,

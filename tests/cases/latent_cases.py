@@ -5,16 +5,16 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
-from tests.cases.wild_cases import (
+from tests.cases.exact import (
     LOG_2PI,
     columns,
-    linear_evidence,
+    linear_evidences,
     log_integral,
     log_integral_near,
-    norm,
     normal_sample,
     on_log_scale,
 )
+from tests.cases.wild_cases import norm
 
 GRID = np.linspace(-7, 7, 281)
 LOG_GRID = norm.logpdf(GRID) + np.log(GRID[1] - GRID[0])
@@ -104,7 +104,7 @@ def _two_factors(first, second, seed):
 
     def log_joint(*log_scales):
         a, b, sigma = np.exp(log_scales)
-        fit = linear_evidence(y, design, columns((5.0, 1), (a, sizes[0]), (b, sizes[1])), sigma)
+        fit = linear_evidences(y, design, columns((5.0, 1), (a, sizes[0]), (b, sizes[1])), sigma)
         return fit + on_log_scale(HALF_NORMAL, np.array(log_scales)).sum(axis=0)
 
     return model, log_integral_near(log_joint, [-0.5, 0, 0], 10)
@@ -255,7 +255,7 @@ def zero_sum_groups(groups=250):
     design = np.column_stack([np.ones(y.size), (np.eye(groups) - 1 / groups)[group]])
 
     def log_joint(log_tau, log_sigma):
-        fit = linear_evidence(
+        fit = linear_evidences(
             y, design, columns((5.0, 1), (np.exp(log_tau), groups)), np.exp(log_sigma)
         )
         return fit + on_log_scale(HALF_NORMAL, np.array([log_tau, log_sigma])).sum(axis=0)
@@ -275,7 +275,7 @@ def many_covariates(groups=200, width=25):
     design = np.column_stack([x, np.eye(groups)[group]])
 
     def log_joint(log_tau, log_sigma):
-        fit = linear_evidence(
+        fit = linear_evidences(
             y, design, columns((100.0, width), (np.exp(log_tau), groups)), np.exp(log_sigma)
         )
         return fit + on_log_scale(HALF_NORMAL, np.array([log_tau, log_sigma])).sum(axis=0)

@@ -14,7 +14,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy import special, stats
 
-from tests.cases.evidence_cases import linear_evidence
+from tests.cases.exact import linear_evidence
 
 
 class Pair(NamedTuple):

@@ -6,7 +6,8 @@ import pytensor
 import pytensor.tensor as pt
 from scipy import special
 
-from tests.cases.wild_cases import log_integral, log_integral_near, norm, normal_sample
+from tests.cases.exact import log_integral, log_integral_near, normal_sample
+from tests.cases.wild_cases import norm
 
 
 def mixture_of_many_rows(rows=8000):

@@ -153,14 +153,14 @@ class ModelPrograms:
     def density(self, backend: str) -> Program:
         """From recentred positions to the log prior and the log likelihood."""
         if ("density", backend) not in self._compiled:
-            program = Program(*in_double(self.positions, self._densities), backend=backend)
+            program = Program(*self._densities, backend=backend)
             self._compiled["density", backend] = program
         return self._compiled["density", backend]
 
     def gradient(self, backend: str) -> Program:
         """As ``density``, and then the gradient at the temperature given last."""
         if ("gradient", backend) not in self._compiled:
-            positions, (prior, likelihood) = in_double(self.positions, self._densities)
+            positions, (prior, likelihood) = self._densities
             beta = pt.dscalar("beta")
             self._compiled["gradient", backend] = Program(
                 [*positions, beta],
@@ -218,7 +218,8 @@ class ModelPrograms:
         return variance * centre, variance * offset, pt.sqrt(variance)
 
     @cached_property
-    def _densities(self) -> list[Variable]:
+    def _densities(self) -> tuple[list[Variable], list[Variable]]:
+        """The positions, and the log prior and log likelihood there."""
         known, log_jacobian = self._recentred
         priors = [(each.hierarchy or each).log_density for each in self.graph.free]
         priors += [self.graph.terms[name].sum() for name in self.tilts]
@@ -228,7 +229,7 @@ class ModelPrograms:
             likelihoods.append(pt.switch(weights > 0, weights * rows, 0).sum())
         totals = [sum(each, pt.zeros((), "float64")) for each in (priors, likelihoods)]
         prior, likelihood = rebuild(totals, known)
-        return [prior + log_jacobian, likelihood]
+        return in_double(self.positions, [prior + log_jacobian, likelihood])
 
 
 def _unsummed(total: Variable) -> list[Variable]:

@@ -14,6 +14,7 @@ from scipy import sparse
 
 from pymc_lupi.inference.importance import log_sum_exp
 from pymc_lupi.sampler.latent.conditional import LOG_2PI, Gaussians
+from pymc_lupi.sampler.latent.rivals import Rivals
 from pymc_lupi.sampler.latent.sparsity import Layout
 from pymc_lupi.sampler.latent.split import Split
 
@@ -154,26 +155,19 @@ def korobov_lattice(nodes: int, dim: int) -> NDArray:
 
 
 def ways(
-    split: Split,
-    layout: Layout,
-    central: Gaussians,
-    reach: NDArray | None,
-    rng: np.random.Generator,
+    layout: Layout, central: Gaussians, rivals: Rivals, rng: np.random.Generator
 ) -> Iterator[Way]:
-    """Ways to try at one set of hyperparameters, the cheapest first.
-
-    ``reach`` says how far off other modes are, if the variables have any.
-    """
+    """Ways to try at one set of hyperparameters, the cheapest first."""
+    owners, reach = rivals.owners, rivals.other - rivals.main if rivals else None
     others: list[Way] = []
     if reach is None:
         yield Annealing(np.zeros(layout.size))
-        shift, fewest = _mean_shift(split, central, rng), 0.0
+        shift, fewest = _mean_shift(rivals.split, central, rng), 0.0
         yield Annealing(shift)
         others += [Annealing(shift, stages) for stages in _STAGES]
     else:
         shift, fewest = np.zeros(layout.size), 1.5 * np.abs(reach / central.width).max()
     if np.bincount(layout.groups).max() <= LARGEST_GROUP:
-        owners = find_owners(split, layout, central, rng)
         others += [
             Quadrature(shift, layout.groups, owners, nodes, scale, reach)
             for nodes in _LATTICE_SIZES
@@ -194,22 +188,3 @@ def _mean_shift(split: Split, central: Gaussians, rng: np.random.Generator) -> N
         # One variable with a wall beside its mode must not be thrown far from it.
         shift += slope.clip(-0.5, 0.5) if size < 2 * (np.abs(slope) > 0.5).sum() else slope
     return shift
-
-
-def find_owners(
-    split: Split, layout: Layout, central: Gaussians, rng: np.random.Generator
-) -> sparse.csr_array:
-    """Move the groups whose number has each binary digit, and see which summands respond.
-
-    If a summand responds to the other groups too, they cannot be told apart, and none owns any.
-    """
-    count = int(layout.groups.max()) + 1
-    digits = 1 << np.arange(count.bit_length())
-    moved = np.zeros((2 * len(digits) + 1, layout.size), bool)
-    has_digit = (layout.groups + 1 & digits[:, None]) > 0
-    moved[:-1, : len(layout.groups)] = np.vstack([has_digit, ~has_digit])
-    terms = split.summands(*central.at((0.3 + moved * rng.uniform(0.5, 1, layout.size))[None]))
-    own, other = np.split(np.abs(terms[:-1] - terms[-1]) > 1e-11 * (1 + np.abs(terms[-1])), 2)
-    owner = digits @ own * (not np.any(own & other))
-    owned = np.flatnonzero((owner > 0) & (owner <= count))
-    return sparse.csr_array((np.ones(len(owned)), (owner[owned] - 1, owned)), (count, len(owner)))

@@ -8,7 +8,7 @@ from scipy import sparse, special
 
 from pymc_lupi.sampler.latent.conditional import Gaussians, approximate
 from pymc_lupi.sampler.latent.detection import Structure
-from pymc_lupi.sampler.latent.drawing import find_owners
+from pymc_lupi.sampler.latent.sparsity import Layout
 from pymc_lupi.sampler.latent.split import Split
 
 _NEGLIGIBLE = 0.003
@@ -28,6 +28,8 @@ class Rivals:
     share: NDArray
     """A guess at the other mode's part of the variable's mass."""
     narrow: bool
+    owners: sparse.csr_array
+    """For each group, the summands of the density that read it."""
 
     def __bool__(self) -> bool:
         return bool(self.share.sum() > _NEGLIGIBLE)
@@ -45,7 +47,7 @@ def find_rivals(
     """Scan each variable if they are independent, and climb from these latent values."""
     split, layout, main = structure.split, structure.layout, central.mode[0]
     other, share, narrow = main.copy(), np.zeros(len(main)), False
-    owners = find_owners(split, layout, central, rng)
+    owners = _owners(split, layout, central, rng)
     if not layout.band:
         distance, share[: len(layout.groups)] = _scan(structure, central, owners)
         other[: len(distance)] += distance * central.width[0, : len(distance)]
@@ -61,7 +63,26 @@ def find_rivals(
             narrow |= bool(np.any(np.abs(np.log(end.width / central.width))[0, apart] > _NARROWER))
             farther = apart & (np.abs(end.mode[0] - main) > 0.99 * np.abs(other - main))
             other[farther], share[farther] = end.mode[0, farther], np.fmax(share, shares)[farther]
-    return Rivals(split, main, other, share, narrow)
+    return Rivals(split, main, other, share, narrow, owners)
+
+
+def _owners(
+    split: Split, layout: Layout, central: Gaussians, rng: np.random.Generator
+) -> sparse.csr_array:
+    """Move the groups whose number has each binary digit, and see which summands respond.
+
+    If a summand responds to the other groups too, they cannot be told apart, and none owns any.
+    """
+    count = int(layout.groups.max()) + 1
+    digits = 1 << np.arange(count.bit_length())
+    moved = np.zeros((2 * len(digits) + 1, layout.size), bool)
+    has_digit = (layout.groups + 1 & digits[:, None]) > 0
+    moved[:-1, : len(layout.groups)] = np.vstack([has_digit, ~has_digit])
+    terms = split.summands(*central.at((0.3 + moved * rng.uniform(0.5, 1, layout.size))[None]))
+    own, other = np.split(np.abs(terms[:-1] - terms[-1]) > 1e-11 * (1 + np.abs(terms[-1])), 2)
+    owner = digits @ own * (not np.any(own & other))
+    owned = np.flatnonzero((owner > 0) & (owner <= count))
+    return sparse.csr_array((np.ones(len(owned)), (owner[owned] - 1, owned)), (count, len(owner)))
 
 
 def _shares(

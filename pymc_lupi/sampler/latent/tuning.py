@@ -45,9 +45,7 @@ def choose_way(
     laws = weigher.approximate(hyper)
     # A Gaussian that fits the peak may reach places that the posterior does not.
     laws = laws[laws.log_marginal >= min(peak.height - hyper.shape[1] - 8, laws.log_marginal.max())]
-    central = anchors[0].central
-    reach = rivals.other - rivals.main if rivals else None
-    for way in ways(structure.split, structure.layout, central, reach, rng):
+    for way in ways(structure.layout, anchors[0].central, rivals, rng):
         stages = way.stages if isinstance(way, Annealing) else None
         if way.evaluations * SETTINGS.fewest_particles > job.left / 2:
             break
