@@ -154,7 +154,8 @@ class Scorer:
             learner = contender.learner.prepared(contender.rows, train, rng)
             prepared.append(replace(contender, learner=learner))
             seed = child_seed(self.seed, "refit", label, index)
-            tasks.append(learner.fit(train, self.draws, seed, near))
+            fits = sum(other.learner is contender.learner for other, _ in jobs)
+            tasks.append(learner.fit(train, self.draws, seed, near, fits))
         results = self.workers.map(operator.call, tasks, label=label) if tasks else []
         refits = [replace(c, draws=draws) for c, (draws, _) in zip(prepared, results, strict=True)]
         if not (doubts := [doubt for _, doubts in results for doubt in doubts[:1]]):

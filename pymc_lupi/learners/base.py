@@ -42,8 +42,11 @@ class Learner(Protocol):
     def prepared(self, rows: Rows, train: Mask, rng: np.random.Generator) -> Self:
         """The learner of these rows, with its first stage, if any, learned from ``train``."""
 
-    def fit(self, train: Mask, count: int, seed: int, near: Draws | None) -> Refit:
-        """The task that draws from the masked rows' posterior, which may start from ``near``."""
+    def fit(self, train: Mask, count: int, seed: int, near: Draws | None, fits: int) -> Refit:
+        """The task that draws from the masked rows' posterior, which may start from ``near``.
+
+        It is one of so many ``fits`` of this learner, which together may repay compiling.
+        """
 
     def log_likelihood(self, values: Arrays) -> np.ndarray:
         """Each training row's, as (draws, rows)."""

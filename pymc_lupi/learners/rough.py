@@ -34,7 +34,7 @@ def rough_draws(compiled: CompiledModel, count: int, seed: int) -> Draws:
 class RoughLearner(SmcLearner):
     """The same learner, fitted roughly."""
 
-    def fit(self, train: Mask, count: int, seed: int, near: Draws | None) -> Refit:
+    def fit(self, train: Mask, count: int, seed: int, near: Draws | None, fits: int) -> Refit:
         """``near`` is ignored, since its draws have seen other rows."""
         compiled = self.truth.terms.fitted_on(train, self.predictor.changes)
         return partial(_fit, compiled, count, seed)

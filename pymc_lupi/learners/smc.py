@@ -12,7 +12,6 @@ from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.inference.draws import Draws, counted
-from pymc_lupi.inference.importance import effective_size
 from pymc_lupi.inference.rows import Rows
 from pymc_lupi.learners.base import Refit
 from pymc_lupi.learners.fitting import sample_compiled
@@ -49,9 +48,9 @@ class SmcLearner:
         changes |= self.stage(rows.privileged, train, rng) if self.stage else {}
         return replace(self, predictor=self.predictor.with_data(changes))
 
-    def fit(self, train: Mask, count: int, seed: int, near: Draws | None) -> Refit:
+    def fit(self, train: Mask, count: int, seed: int, near: Draws | None, fits: int) -> Refit:
         """A first stage can move the posterior anywhere, so its refits start from the prior."""
-        compiled = self.truth.terms.fitted_on(train, self.predictor.changes)
+        compiled = self.truth.terms.fitted_on(train, self.predictor.changes).one_of(fits)
         options = replace(self.options, tolerance=max(self.options.tolerance, _REFIT_TOLERANCE))
         start = None if near is None or self.stage else near.positions[:_START_DRAWS]
         return partial(_refit, compiled, options, seed, count, start)
@@ -71,7 +70,7 @@ def _refit(
 def resample_run(compiled: CompiledModel, run: Run, count: int, rng: np.random.Generator) -> Draws:
     """Resample a run by its raw weights."""
     index = run.resample(count, rng)
-    ess = float(effective_size(run.log_weights)) if run.log_z.mcse else math.inf
+    ess = run.health.ess if run.log_z.mcse else math.inf
     positions = run.positions[index]
     values = counted(compiled.to_values(positions), count)
     return Draws(positions, values, run.log_likelihood[index], ess)

@@ -14,6 +14,7 @@ from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.records.fit import SamplerHealth, Schedule
 from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.centring import recentre
+from pymc_lupi.sampler.chains import draw_by_chains
 from pymc_lupi.sampler.finishing import finish
 from pymc_lupi.sampler.job import Effort, Host, Job
 from pymc_lupi.sampler.latent.detection import structures
@@ -76,8 +77,16 @@ def _from_nearby(job: Job, start: NDArray) -> Run:
     for structure in filter(lambda each: each.promising, structures(job.bridge, job.rng)):
         if pool := measure_by_structure(job, Climber(job), structure, start, [], nearby=True):
             return conclude(job, pool)
-    scouts = max(SETTINGS.scouts, 8 * target.space.dim) if is_smooth(target) else None
-    return finish(job, locate_near(job, target.space.spread_counts(start, job.rng), scouts))
+    if not is_smooth(target):
+        return finish(job, locate_near(job, target.space.spread_counts(start, job.rng)))
+    scouts = max(SETTINGS.scouts, 8 * target.space.dim)
+    if job.effort.draws_only:
+        located = locate_near(job, start, scouts, refits=1)
+        if located.pilot.ess >= SETTINGS.usable_ess:
+            return finish(job, located)
+        if run := draw_by_chains(job, located.pilot):
+            return run
+    return finish(job, locate_near(job, start, scouts))
 
 
 def _from_the_prior(job: Job, trace: NDArray | None) -> Run:

@@ -36,7 +36,7 @@ class Effort:
     chains: int = 2
     budget: int | None = None
     draws_only: bool = False
-    """The evidence will not be used, so its error need not be known well."""
+    """The evidence will not be used, so its error need not be known well, and it may be NaN."""
 
 
 class Job:

@@ -60,11 +60,14 @@ class Search:
     incomplete: bool  # The last climbs still found new mass.
 
 
-def locate_near(job: Job, natural: NDArray, scouts: int | None = None) -> Located:
+def locate_near(
+    job: Job, natural: NDArray, scouts: int | None = None, refits: int = SETTINGS.most_refits
+) -> Located:
     """Start from draws of this posterior or a nearby one, and do not explore."""
     bridge, draws = _recentre_on(job, natural)
     bridge = bridge.starting_at(fit_reference(bridge.target.space, draws, job.rng))
-    pilot = refine(bridge, draws.positions, job.left / SETTINGS.pilot_spend, job.rng, scouts)
+    budget = job.left / SETTINGS.pilot_spend
+    pilot = refine(bridge, draws.positions, budget, job.rng, scouts, refits)
     return Located(pilot, bridge.target.to_natural(draws.positions)[0])
 
 

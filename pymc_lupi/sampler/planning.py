@@ -77,6 +77,7 @@ def refine(
     budget: float,
     rng: np.random.Generator,
     scouts: int | None = None,
+    refits: int = SETTINGS.most_refits,
 ) -> Pilot:
     """Refit the reference on tempered pilots while that helps; return the best one's pilot.
 
@@ -84,7 +85,7 @@ def refine(
     """
     fitted, limit = bridge.reference, bridge.evaluations + budget
     best = pilot = run_pilot(bridge, known, rng)
-    for refit in range(SETTINGS.most_refits):
+    for refit in range(refits):
         left = limit - bridge.evaluations
         if best.ess >= SETTINGS.good_ess or left <= 0 or not pilot.ess:
             break

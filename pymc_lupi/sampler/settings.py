@@ -93,6 +93,10 @@ class Settings(NamedTuple):
     bridge_pace: Pace = Pace(0.75, 3)
     careful_pace: Pace = Pace(0.9, 6)
 
+    # Refits by Markov chains
+    chain_ess: float = 0.08  # The least that a sweep must add, for each chain.
+    chain_evaluations: float = 12  # What an effective draw usually takes.
+
     # Many rows
     subsample: int = 1000
     rows_per_column: int = 20

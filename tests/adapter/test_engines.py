@@ -8,6 +8,7 @@ from scipy import stats
 import pymc_lupi as lupi
 from pymc_lupi.adapter.model import density
 from pymc_lupi.graphs import program
+from pymc_lupi.learners import smc
 from tests.cases.hard_cases import idle_truncation
 
 X, NOISE = np.random.default_rng(0).normal(size=(2, 600))
@@ -44,6 +45,25 @@ def test_a_fit_compiles_once_its_counted_work_repays_that(monkeypatch, caplog):
     assert not caplog.messages
     [compiled] = {each for each in program._cache.values() if "numba" in each.proven}
     assert type(compiled.engines["numba"].run.maker.linker).__name__ == "NumbaLinker"
+
+
+def test_refits_after_failed_weights_are_counted_together(monkeypatch):
+    planned, sample = [], smc.sample_compiled
+
+    def spy(compiled, *arguments, **options):
+        planned.append(compiled.target.fits)
+        return sample(compiled, *arguments, **options)
+
+    def model(privileged):
+        with pm.Model() as built:
+            mean = pm.Data("x", X[:240].reshape(12, 20)) @ pm.Normal("w", shape=20)
+            mean += pm.Data("lab", NOISE[:12]) if privileged else 0
+            pm.Normal("y", mean, 0.05, observed=Y[:12])
+        return built
+
+    monkeypatch.setattr(smc, "sample_compiled", spy)
+    lupi.compare(never=model(False), always=model(True), random_seed=1, cores=1, certify=False)
+    assert planned == [10] * 20
 
 
 @pytest.mark.slow

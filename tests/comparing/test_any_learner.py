@@ -42,7 +42,7 @@ class Regression:
     def prepared(self, rows, train, rng):
         return self if self.sd is TYPICAL else replace(self, sd=np.abs(rows.privileged["sd"]))
 
-    def fit(self, train, count, seed, near):
+    def fit(self, train, count, seed, near, fits):
         return partial(self.draw, train, count, seed)
 
     def draw(self, train, count, seed):

@@ -169,7 +169,7 @@ class Mean:
     def prepared(self, rows, train, rng):
         return self
 
-    def fit(self, train, count, seed, near):
+    def fit(self, train, count, seed, near, fits):
         mean = np.full((count, 1), ROWS["y"][train].mean())
         self.trained.append(train)
         return lambda: (Draws(mean, {"mean": mean}, np.zeros(count), np.inf), ())

@@ -82,6 +82,11 @@ class CompiledModel:
         target = bind_target(self.model, self._programs, inputs)
         return replace(self, target=replace(target, fits=self.target.fits))
 
+    def one_of(self, fits: int) -> "CompiledModel":
+        """The model with at least so many fits planned."""
+        planned = self.target.fits and max(self.target.fits, fits)
+        return replace(self, target=replace(self.target, fits=planned))
+
     def with_weights(self, weights: Mapping[str, ArrayLike]) -> "CompiledModel":
         """The model with each named term's rows weighted. A weight of 0 leaves a row out."""
         inputs = dict(self.target.inputs)
