@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pymc_lupi as lupi
+from pymc_lupi.sampler import evidence
 from tests.cases.latent_cases import LATENT
 from tests.cases.speed_cases import BENCHMARKS
 from tests.cases.wild_cases import OPTIONS, WILD
@@ -43,7 +44,10 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=list(BENCHMARKS), help=", ".join(MODELS))
     parser.add_argument("--runs", type=int, default=100)
+    parser.add_argument("--general", action="store_true", help="switch the latent route off")
     options = parser.parse_args()
+    if options.general:
+        evidence.structures = lambda bridge, rng: iter(())
     print("| Model | Mean error, nats | RMSE | RMS of true ÷ reported error | Reliable runs |")
     print("|---|--:|--:|--:|--:|")
     for name in options.models:

@@ -38,7 +38,7 @@ def measure_drift(job: Job, pool: Pool, explored: NDArray) -> Drift:
     weights = normalise(pool.log_weights)
     cut = np.quantile(log_ratio, 1 - _TAIL, weights=weights, method="inverted_cdf")
     expected, count = weights[log_ratio > cut].sum(), SETTINGS.drift_chains
-    own = pool.column("positions")[resample(pool.log_weights, count, rng)]
+    own = pool.positions(resample(pool.log_weights, count, rng))
     budget = max(job.left / 8, job.budget / 32)
     found = [
         drift

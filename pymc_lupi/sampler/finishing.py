@@ -47,7 +47,7 @@ def _second_plan(job: Job, pool: Pool, explored: NDArray, located: Located) -> P
         return plan
     # Flattened weights keep both the bulk and the heavy particles that it lacked.
     chosen = resample(pool.log_weights / 2, max(1024, len(explored)), job.rng)
-    pilot = locate_near(job, np.concatenate([explored, pool.column("positions")[chosen]])).pilot
+    pilot = locate_near(job, np.concatenate([explored, pool.positions(chosen)])).pilot
     return freeze(pilot, job.left / SETTINGS.bridge_spend, job.rng, careful=True)
 
 

@@ -46,6 +46,14 @@ class Pool:
         """One of the blocks' arrays, for all the particles."""
         return np.concatenate([getattr(block, name) for block in self.blocks])
 
+    def positions(self, index: NDArray) -> NDArray:
+        """Those of some particles, without a copy of all, which may be very large."""
+        owner, own = np.divmod(index, len(self.blocks[0].positions))
+        found = np.empty((len(index), self.plan.bridge.target.space.dim))
+        for at, block in enumerate(self.blocks):
+            found[owner == at] = block.positions[own[owner == at]]
+        return found
+
     @cached_property
     def log_weights(self) -> NDArray:
         """All the weights; each replicate's sum to its evidence."""
@@ -103,7 +111,7 @@ class Pool:
         bridge, counts = self.plan.bridge, self.plan.bridge.target.space.counts
         log_weights = self.log_weights - log_sum_exp(self.log_weights)
         kept = np.flatnonzero(log_weights > -60)
-        positions = self.column("positions")[kept]
+        positions = self.positions(kept)
         positions[:, counts] = positions[:, counts].round()
         unreached = self.unreached if self.unreached > SETTINGS.notable_unreached else 0.0
         unreached = max(unreached, self.drift)

@@ -186,7 +186,7 @@ def test_refits_score_the_sampled_rows_of_their_own_folds(monkeypatch):
     units, learner = Units(np.arange(SIZE) // 3), Mean()
     plan = ScoringPlan(LOG, Design(LOG_SCORE, "kfold", units), Rows(units), no_deployed="None.")
     plan, learner.trained = plan.within_budget(DRAWS, np.random.default_rng(0)), []
-    draws = learner.fit(plan.rows.everything, DRAWS, 0, None)()[0]
+    draws = learner.fit(plan.rows.everything, DRAWS, 0, None, 1)()[0]
     scorer = Scorer(plan, learner, learner, None, DRAWS, 1, Workers.inline())
     found = measure_gains(scorer, (draws, draws), Request()).row_scores.never
     expected = np.full(SIZE, np.nan)

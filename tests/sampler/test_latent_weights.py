@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse, special
 
+from pymc_lupi.inference import memory
 from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.latent.conditional import approximate
 from pymc_lupi.sampler.latent.drawing import Annealing, Quadrature
@@ -51,6 +52,19 @@ def weighted(way):
     latent, log_factor = way.draw(split, laws, rng)
     u = split.join(hyper, latent)
     return u, np.exp(LogGammas().summands(u).sum(1) + log_factor - special.gammaln(SHAPES).sum())
+
+
+def test_a_lattice_holds_no_more_summands_than_the_memory_budget(monkeypatch):
+    whole, sizes, summands = weighted(WAYS["lattice"]), [], Split.summands
+
+    def spy(self, hyper, latent):
+        sizes.append(latent.size)
+        return summands(self, hyper, latent)
+
+    monkeypatch.setattr(Split, "summands", spy)
+    monkeypatch.setattr(memory, "BUDGET", 2**16)
+    np.testing.assert_array_equal(weighted(WAYS["lattice"])[1], whole[1])
+    assert 0 < max(sizes) < 2**16
 
 
 @pytest.mark.parametrize("name", WAYS)

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 from pymc.distributions.transforms import Ordered
 
 from pymc_lupi.adapter.model.density import EXTREME, ModelTarget
+from pymc_lupi.inference.memory import fitting
 from pymc_lupi.sampler.divergence import RESOLUTION, diverging_column
 from pymc_lupi.sampler.run import Run
 from pymc_lupi.sampler.settings import SETTINGS
@@ -69,7 +70,7 @@ def _rests_on_rounding(target: ModelTarget, draws: NDArray, rng: np.random.Gener
 @np.errstate(all="ignore")
 def edge_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
     """Spread each variable's draws a little, and see whether they fall off an edge."""
-    draws = run.positions[run.resample(1000, rng)]
+    draws = run.positions[run.resample(np.clip(fitting(target.space.dim, 4), 200, 1000), rng)]
     doubts, centre = [], np.median(draws, axis=0)
     for each, variable in zip(target.programs.graph.free, target.variables, strict=True):
         own = draws[:, variable.columns]

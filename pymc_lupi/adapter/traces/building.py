@@ -1,6 +1,7 @@
 """Equally weighted draws as a DataTree, with the user's names, dims and coords."""
 
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,7 @@ from pymc_lupi.inference.draws import take
 from pymc_lupi.inference.importance import resample
 from pymc_lupi.inference.memory import BUDGET, chunks
 from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.rows import Arrays
 from pymc_lupi.sampler.run import Run
 
 MOST_CELLS = 3 * BUDGET // 4
@@ -35,7 +37,9 @@ def build_trace(
 ) -> tuple[xr.DataTree, list[str]]:
     """The trace, and a sentence on each part that was cut to fit in memory."""
     chosen = _by_chain(run, draws, chains, rng)
-    values = compiled.to_values(run.positions[chosen.ravel()])
+    values = _in_chunks(
+        lambda part: compiled.to_values(run.positions[chosen.flat[part]]), chosen.size, compiled.dim
+    )
     derived, warnings = _deterministics(compiled, compiled.model.deterministics, values, {}, rng)
     posterior = _dataset(compiled.model, values | derived, (chains, draws))
     _mark_private(compiled, posterior)
@@ -87,18 +91,25 @@ def posterior_dataset(
 
 
 def _pointwise(
-    compiled: CompiledModel, values: Values, names: Sequence[str], count: int, dtype: type
+    compiled: CompiledModel, values: Arrays, names: Sequence[str], count: int, dtype: type
 ) -> dict[str, NDArray]:
-    """A few draws at a time, so that the terms are never held twice."""
-    terms: dict[str, NDArray] = {
-        name: np.empty((count, *compiled.terms[name]), dtype) for name in names
-    }
-    for part in chunks(count, sum(term[0].size for term in terms.values()), 8):
-        found = compiled.pointwise({name: x[part] for name, x in values.items()})
-        for name, term in terms.items():
-            with np.errstate(over="ignore"):
-                term[part] = found[name]
-    return terms
+    @np.errstate(over="ignore")
+    def terms(part: slice) -> Values:
+        found = compiled.pointwise(take(values, part))
+        return {name: np.asarray(found[name], dtype) for name in names}
+
+    return _in_chunks(terms, count, sum(math.prod(shape) for shape in compiled.terms.values()))
+
+
+def _in_chunks(compute: Callable[[slice], Values], count: int, width: int) -> dict[str, NDArray]:
+    """A few draws of ``width`` numbers at a time, so that the whole is never held twice."""
+    whole: dict[str, NDArray] = {}
+    for part in chunks(count, width, 8):
+        for name, array in compute(part).items():
+            if name not in whole:
+                whole[name] = np.empty((count, *array.shape[1:]), array.dtype)
+            whole[name][part] = array
+    return whole
 
 
 def _mark_private(compiled: CompiledModel, posterior: xr.Dataset) -> None:

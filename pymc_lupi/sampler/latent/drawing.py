@@ -121,7 +121,7 @@ class Quadrature:
         log_nodes = below + above - np.log(scale)
         if len(self._starts) < inner:
             log_nodes = np.add.reduceat(log_nodes, self._starts, axis=2)
-        own = (self.owners @ split.summands(hyper, latent).T).T.reshape(log_nodes.shape)
+        own = split.by_group(self.owners, hyper, latent).reshape(log_nodes.shape)
         shares = np.where(np.isfinite(own), own - log_nodes, -1e100)
         shares -= shares.max(axis=1, keepdims=True)
         shares -= log_sum_exp(shares, axis=1)[:, None]

@@ -116,8 +116,8 @@ def _scan(
     sides = []
     for sign in (-1, 1):
         noise = (sign * _STEPS[:, None] * inner)[None]
-        terms = (split.summands(*central.at(noise[:, x])) for x in structure.batches(len(_STEPS)))
-        heights = np.concatenate([(owners @ each.T).T for each in terms])
+        points = (central.at(noise[:, each]) for each in structure.batches(len(_STEPS)))
+        heights = np.concatenate([split.by_group(owners, *each) for each in points])
         heights = np.nan_to_num(heights - heights[0], nan=-np.inf).clip(max=50)
         rising = np.diff(heights, axis=0, prepend=np.inf) > 0
         masses = np.exp(heights) * np.gradient(_STEPS)[:, None] / np.sqrt(2 * np.pi)

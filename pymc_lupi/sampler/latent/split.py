@@ -5,7 +5,9 @@ from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
+from pymc_lupi.inference.memory import chunks
 from pymc_lupi.sampler.bridge import Bridge, Tally
 
 
@@ -68,6 +70,11 @@ class Split:
         """The joint density term by term."""
         self.bridge.tally.evaluations += len(hyper)
         return self.bridge.target.summands(self.join(hyper, latent))
+
+    def by_group(self, owners: sparse.csr_array, hyper: NDArray, latent: NDArray) -> NDArray:
+        """The total of the summands that each group owns. There may be one for every row."""
+        parts = chunks(len(hyper), owners.shape[1], 16)
+        return np.concatenate([self.summands(hyper[x], latent[x]) @ owners.T for x in parts])
 
     @cached_property
     def _places(self) -> NDArray:
