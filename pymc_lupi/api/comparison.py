@@ -123,7 +123,8 @@ class Comparison(Result[ComparisonRecord]):
         dict
             An ``ELPDData`` for ``baseline``, and for ``deployed`` and ``oracle`` if they were
             scored. Where groups were left out, each group is one point. Where only a sample
-            of the rows was scored, as ``gain.sampled_from`` says, the sums are over that sample.
+            of the rows was scored, as ``gain.sampled_from`` says, the sums are for as many rows
+            as it has, and each point is weighted about their mean.
         """
         from pymc_lupi.comparing.elpd import as_elpd
 

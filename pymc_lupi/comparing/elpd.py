@@ -40,11 +40,12 @@ def as_elpd(
     for name, (rows, fit) in models.items():
         if rows is not None:
             rows = rows[plan.scored]
-            points = design.units.total(rows - math.log(design.scale))
+            points = _points(rows - math.log(design.scale), plan)
+            optimism = _fitted(fit, record.target, plan.scored) - rows if fit else np.nan * rows
             found[name] = ELPDDataLOO(
                 elpd=float(points.sum()),
                 se=float(points.std() * math.sqrt(len(points))),
-                p=_fitted(fit, record.target, plan.scored) - float(rows.sum()) if fit else math.nan,
+                p=float(len(rows) * np.average(optimism, weights=plan.weights)),
                 n_samples=draws,
                 n_data_points=len(points),
                 scale="log",
@@ -55,7 +56,16 @@ def as_elpd(
     return found
 
 
-def _fitted(fit: FitRecord, target: str, rows: Mask) -> float:
-    """The log score of those training rows."""
+def _points(scores: np.ndarray, plan: ScoringPlan) -> np.ndarray:
+    """Each unit's. In a sample, neither a weight nor a unit's share of it may add to the spread."""
+    units = plan.design.units
+    if plan.weights is None:
+        return units.total(scores)
+    mean = np.average(scores, weights=plan.weights)
+    return units.total(plan.weights * (scores - mean)) + mean * len(scores) / units.count
+
+
+def _fitted(fit: FitRecord, target: str, rows: Mask) -> np.ndarray:
+    """The log scores of those training rows."""
     terms = stored_terms(fit.trace, target)[:, rows].astype(float)
-    return float((logsumexp(terms, axis=0) - np.log(len(terms))).sum())
+    return logsumexp(terms, axis=0) - np.log(len(terms))

@@ -9,7 +9,7 @@ from pymc_lupi.comparing.scoring import Contender, Scorer
 from pymc_lupi.inference.draws import Draws
 from pymc_lupi.inference.learning_curve import extrapolate
 from pymc_lupi.inference.measures import performance
-from pymc_lupi.inference.scores import RowScores, Scores, paired_gain
+from pymc_lupi.inference.scores import RowScores, Scores
 from pymc_lupi.records.checks import LearningCurve
 from pymc_lupi.records.gain import Gain, Placebo
 from pymc_lupi.records.performance import Performance
@@ -19,8 +19,9 @@ from pymc_lupi.records.rows import Mask, RowSelection
 # The halves decide the slope, and most of its error comes from how the rows happen to be dealt.
 _CURVE = ((2, 6), (4, 1))
 _SAMPLED = (
-    "To stay within the memory budget, the gain was measured on a random {:,} of the {:,} rows, "
-    "and its interval is wider for that. The models were fitted to all the rows."
+    "To stay within the memory budget, the gain was measured on {:,} of the {:,} rows: the most "
+    "extreme ones, and a random sample that is weighted to stand for the rest. Its interval is "
+    "wider for that. The models were fitted to all the rows."
 )
 
 
@@ -66,7 +67,7 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
         if reason := missing or _impossible(scores, name, plan.sample):
             found.absent[part] = reason
             return None
-        return paired_gain(scores[name], scores["never"], plan.design)
+        return plan.gain(scores[name], scores["never"])
 
     found.gain = gain("lupi", "gain", plan.no_deployed)
     found.oracle_gain = gain("always", "oracle_gain", plan.no_oracle)
@@ -74,7 +75,9 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
         training = RowSelection(np.flatnonzero(plan.scored))
         y, known = map(scorer.never.truth.outcomes, (plan.holdout or training, training))
         deployed = scores["lupi"] if found.gain else None
-        found.performance = performance(deployed, scores["never"], y, known, plan.design)
+        found.performance = performance(
+            deployed, scores["never"], y, known, plan.design, plan.weights
+        )
     if found.gain:
         unsteady = int(np.count_nonzero(scores["lupi"].unsteady))  # type: ignore[arg-type]
         found.unsteady = unsteady if unsteady / found.gain.rows > found.gain.se else 0
@@ -83,7 +86,7 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
         found.warnings += doubts
         found.notes += [plan.placebo_note] if plan.placebo_note else []
         if fake := gain("placebo", "placebo", None):
-            advantage = paired_gain(scores["lupi"], scores["placebo"], plan.design)
+            advantage = plan.gain(scores["lupi"], scores["placebo"])
             found.placebo = Placebo(**vars(fake), advantage=advantage)
     # The learning curve's refits come later, and do not bear on the verdict.
     found.reliable = not found.warnings
@@ -128,7 +131,7 @@ def _learning_curve(
     scorer: Scorer, never: Contender, full: Scores, gain: Gain
 ) -> tuple[LearningCurve, list[str]]:
     units, rng = scorer.plan.rows.units, scorer.rng("learning curve")
-    rows = len(units.labels)
+    rows, scored, weights = len(units.labels), scorer.plan.scored, scorer.plan.weights
     sizes, means, warnings = [], [], []
     for count, repeats in _CURVE:
         trains = [~fold for _ in range(repeats) for fold in scorer.folds(rng, count=count)]
@@ -137,7 +140,8 @@ def _learning_curve(
         warnings += doubts
         parts = [scorer.on_unseen(f, t, rng)["never"] for f, t in zip(fits, trains, strict=True)]
         sizes.append(float(np.mean([train.sum() for train in trains])))
-        means.append(float(Scores.joined(parts).values.mean()))
+        own = None if weights is None else np.concatenate([weights[~t[scored]] for t in trains])
+        means.append(float(np.average(Scores.joined(parts).values, weights=own)))
     left_out = {"holdout": 0.0, "kfold": rows / 10}.get(gain.method, rows / units.count)
-    means.append(float(full.values.mean()))
+    means.append(float(np.average(full.values, weights=weights)))
     return extrapolate([*sizes, rows - left_out], means, gain.value), warnings

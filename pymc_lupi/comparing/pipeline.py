@@ -3,8 +3,6 @@
 import hashlib
 from dataclasses import dataclass, replace
 
-import numpy as np
-
 from pymc_lupi.adapter.internals import OBSERVED, UNOBSERVED
 from pymc_lupi.adapter.traces.given import trace_digest, trace_positions
 from pymc_lupi.comparing.audit import Audit
@@ -25,7 +23,7 @@ from pymc_lupi.inference.draws import FEWEST_DRAWS, affordable
 from pymc_lupi.inference.scores import RowScores
 from pymc_lupi.inference.units import FOLDS
 from pymc_lupi.learners.fitted import Fitted
-from pymc_lupi.learners.options import Options, child_seed
+from pymc_lupi.learners.options import Options
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import Problem, build_problem
 from pymc_lupi.learners.shipping import deployed_tree
@@ -116,14 +114,12 @@ class Pipeline:
         scored = problem.deployment
         if isinstance(scored, MapDeployment):
             scored = replace(scored, unseen=left_out_whole(problem, self.plan.rows.units))
-        rng = np.random.default_rng(child_seed(seed, "scored rows"))
-        plan = self.plan.within_budget(self._draws, rng)
-        scorer = Scorer(plan, *learners, scored, self._draws, seed, workers)
+        scorer = Scorer(self.plan, *learners, scored, self._draws, seed, workers)
         draws = (
             resample_run(problem.never.compiled, runs[0], scorer.draws, scorer.rng("never")),
             resample_run(problem.always.compiled, runs[1], scorer.draws, scorer.rng("always")),
         )
-        transfer = None
+        scorer, transfer = scorer.within_budget(draws), None
         if problem.deployment and not request.brief:
             units, rng = self.plan.rows.units, scorer.rng("transfer")
             with workers.stage("Measuring the transfer"):
@@ -177,7 +173,7 @@ class Pipeline:
         if not request.brief:
             with workers.stage("Measuring the features' effects"):
                 record = described(record, problem, self.plan.rows.units)
-        return LiveComparison(record, problem, never, always, gains.row_scores, plan)
+        return LiveComparison(record, problem, never, always, gains.row_scores, scorer.plan)
 
     @property
     def _draws(self) -> int:

@@ -1,7 +1,7 @@
 """Score any learners on rows that they did not see."""
 
 import operator
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -14,12 +14,16 @@ from pymc_lupi.inference.draws import Draws, blocks, take
 from pymc_lupi.inference.left_out import LeftOut
 from pymc_lupi.inference.memory import chunks, fitting
 from pymc_lupi.inference.predictive import Predictive
+from pymc_lupi.inference.row_sample import sample_rows
 from pymc_lupi.inference.rows import Rows
-from pymc_lupi.inference.scores import Design, Scores
+from pymc_lupi.inference.scores import Design, Scores, paired_gain
 from pymc_lupi.inference.units import FOLDS
 from pymc_lupi.learners.base import Learner, Truth
 from pymc_lupi.learners.options import child_seed
+from pymc_lupi.records.gain import Gain
 from pymc_lupi.records.rows import Mask, RowSelection
+
+_FEW_DRAWS = 4
 
 
 @dataclass(frozen=True)
@@ -41,26 +45,38 @@ class ScoringPlan:
     """The most numbers that one draw predicts for one row."""
     sample: Mask | None = None
     """The training rows that are scored, if not all are."""
+    weights: np.ndarray | None = None
+    """Of the sample's rows."""
 
     @property
     def scored(self) -> Mask:
         """The training rows that are left out and scored."""
         return self.rows.everything if self.sample is None else self.sample
 
-    def within_budget(self, draws: int, rng: np.random.Generator) -> "ScoringPlan":
-        """Score a random sample of the rows, if their likelihoods and weights would not fit.
+    def within_budget(
+        self, draws: int, fitted: Callable[[], Sequence[np.ndarray]], rng: np.random.Generator
+    ) -> "ScoringPlan":
+        """Score a sample of the rows, if their likelihoods and weights would not fit.
 
-        A sampled row's whole group is still left out, and every row still trains the models.
+        ``fitted`` gives each row's log likelihood under each model. A sampled row's whole group is
+        still left out, and every row still trains the models.
         """
         rows, most = len(self.rows.units.labels), fitting(draws, 2)
-        if self.holdout is not None or rows <= most:
+        if self.no_gain or self.holdout is not None or rows <= most:
             return self
-        sample = rng.permutation(rows) < most
+        never, always = fitted()
+        sample, weights = sample_rows(never, always, most, rng)
         units = self.rows.units.among(sample)[0]
         if units.count < FEWEST_UNITS:  # A few huge groups, whose weights take no room.
             return self
         design = replace(self.design, units=units, sampled_from=rows)
-        return replace(self, design=design, sample=sample)
+        return replace(self, design=design, sample=sample, weights=weights)
+
+    def gain(self, model: Scores, baseline: Scores) -> Gain:
+        """From the scored rows, for all the rows."""
+        if self.weights is not None:
+            model, baseline = (each.weighted(self.weights) for each in (model, baseline))
+        return paired_gain(model, baseline, self.design)
 
 
 @dataclass(frozen=True)
@@ -90,6 +106,16 @@ class Scorer:
     def rng(self, *path: str | int) -> np.random.Generator:
         """The stream of one named step."""
         return np.random.default_rng(child_seed(self.seed, *path))
+
+    def within_budget(self, draws: tuple[Draws, Draws]) -> "Scorer":
+        """The scorer of as many rows as fit. ``draws`` are the two learners' own."""
+
+        def fitted() -> list[np.ndarray]:
+            pairs = zip((self.never, self.always), draws, strict=True)
+            return [x.log_likelihood(own.head(_FEW_DRAWS).values).mean(axis=0) for x, own in pairs]
+
+        plan = self.plan.within_budget(self.draws, fitted, self.rng("scored rows"))
+        return replace(self, plan=plan)
 
     def score(
         self, contenders: Sequence[Contender], label: str

@@ -29,12 +29,16 @@ def performance(
 ) -> Performance | None:
     """``y`` holds the scored rows' outcomes. Each row counts as its weight."""
     weights = np.ones(len(y)) if weights is None else weights
-    if baseline.probabilities is not None:
-        return _for_classes(model, baseline.probabilities, y.astype(int), training, design, weights)
+    # Training rows that are scored have the same weights when they make the trivial prediction.
+    own = None if design.method == "holdout" else weights
+    if (p := baseline.probabilities) is not None:
+        counts = np.bincount(training.astype(int), own, p.shape[1])
+        return _for_classes(model, p, y.astype(int), counts, design, weights)
     if design.plain == "error_rate":
         return None
-    errors = (y - training.mean(axis=0)).reshape(len(y), -1)
-    reach = t_quantile(LEVEL, max(len(training), 2)) * training.std(axis=0).ravel()
+    mean = np.average(training, 0, own)
+    errors, variance = (y - mean).reshape(len(y), -1), np.average((training - mean) ** 2, 0, own)
+    reach = t_quantile(LEVEL, max(len(training), 2)) * np.sqrt(variance).ravel()
     constant = Scores(
         y,
         None if baseline.errors is None else (errors**2).mean(axis=1),
@@ -50,15 +54,11 @@ def _for_classes(
     model: Scores | None,
     baseline: np.ndarray,
     y: np.ndarray,
-    training: np.ndarray,
+    counts: np.ndarray,
     design: Design,
     weights: np.ndarray,
 ) -> Performance:
     classes, p = baseline.shape[1], model.probabilities if model else None
-    # Training rows that are scored have the same weights when they make the trivial prediction.
-    counts = np.bincount(
-        training.astype(int), None if design.method == "holdout" else weights, classes
-    )
     trivial = _of_classes(np.tile(counts / counts.sum(), (len(y), 1)), y, weights)
     gain = None
     if p is not None and design.method == "holdout" and design.metric != LOG_SCORE:

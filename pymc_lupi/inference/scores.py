@@ -104,7 +104,7 @@ class Design:
     independent: bool = True
     """Whether a holdout's rows are fresh and independent, as far as can be seen."""
     sampled_from: int | None = None
-    """The number of rows, if only a random sample of them is scored. ``units`` are the sample's,
+    """The number of rows, if only a sample of them is scored. ``units`` are the sample's,
     so the interval has the error of sampling twice: the rows, and some of those."""
 
 

@@ -67,7 +67,8 @@ def _if_always_measured(record: ComparisonRecord) -> str:
     if record.oracle_gain and record.oracle_gain.lower > 0:
         return " The privileged information would help if you could have it at prediction time."
     if record.verdict == "no_detectable_gain":
-        return " A gain inside the interval is not ruled out; more rows would narrow it."
+        more = "a large holdout" if record.gain and record.gain.sampled_from else "more rows"
+        return f" A gain inside the interval is not ruled out; {more} would narrow it."
     return ""
 
 
@@ -130,7 +131,7 @@ def _plain(plain: PlainScore, value: float) -> str:
 def _gain_method(gain: Gain) -> str:
     rows = count(gain.rows, "row")
     if gain.sampled_from:
-        rows = f"a random {gain.rows:,} of {count(gain.sampled_from, 'row')}"
+        rows = f"a sample of {gain.rows:,} of {count(gain.sampled_from, 'row')}"
     rows += f", {METHODS[gain.method]}"
     promise = " The interval is guaranteed for independent rows." if gain.guaranteed else ""
     return f"Gain over the baseline in {gain_unit(gain)}, on {rows}.{promise}"

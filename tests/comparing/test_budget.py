@@ -21,7 +21,7 @@ from pymc_lupi.inference.contraction import ConditionalProposal
 from pymc_lupi.inference.draws import Draws, blocks
 from pymc_lupi.inference.predictive import TERM
 from pymc_lupi.inference.rows import Rows
-from pymc_lupi.inference.scores import Design, Scores, paired_gain
+from pymc_lupi.inference.scores import Design, Scores
 from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.problem import build_problem
 from pymc_lupi.records.gain import LOG_SCORE
@@ -48,6 +48,11 @@ def fits():
 def allow(monkeypatch, rows):
     """The budget under which that many rows are scored."""
     monkeypatch.setattr(memory, "BUDGET", 2 * DRAWS * rows)
+
+
+def alike(plan):
+    """Log likelihoods in which no row stands out."""
+    return lambda: np.zeros((2, len(plan.rows.units.labels)))
 
 
 def kernel(rows, rng):
@@ -116,9 +121,14 @@ def test_sampled_rows_have_their_left_out_scores(fits, monkeypatch, together):
     assert (scored.sum(), found.gain.rows, found.gain.sampled_from) == (100, 100, SIZE)
     never, always = exact_scores(ROWS["x"], 1.1, labels), exact_scores(with_pi(ROWS), 0.5, labels)
     np.testing.assert_allclose(found.row_scores.never[scored], never[scored], atol=0.05)
-    assert found.oracle_gain.value == pytest.approx((always - never)[scored].mean(), abs=0.005)
-    table = found.loo()
-    assert table["baseline"].elpd == pytest.approx(found.row_scores.never[scored].sum())
+    weights, table = found._live.plan.weights, found.loo()
+    assert found.oracle_gain.value == pytest.approx(
+        weights @ (always - never)[scored] / 100, abs=0.005
+    )
+    assert table["baseline"].elpd == pytest.approx(weights @ found.row_scores.never[scored])
+    assert table["oracle"].elpd - table["baseline"].elpd == pytest.approx(
+        100 * found.oracle_gain.value
+    )
     assert table["baseline"].n_data_points == len(np.unique(labels[scored]))
     assert 0 < table["baseline"].p < 3
 
@@ -133,8 +143,8 @@ def test_a_sampled_result_says_so_wherever_it_is_shown(fits, monkeypatch, tmp_pa
     loaded = lupi.load(tmp_path / "run.nc")
     assert loaded.to_dict() == found.to_dict()
     assert loaded.to_dict()["gain"]["sampled_from"] == SIZE
-    assert "on a random 75 of 300 rows" in " ".join(str(loaded).split())
-    assert any("random 75 of the 300 rows" in note for note in loaded.notes)
+    assert "on a sample of 75 of 300 rows" in " ".join(str(loaded).split())
+    assert any("on 75 of the 300 rows" in note for note in loaded.notes)
 
 
 @pytest.mark.parametrize("together", [1, 20])
@@ -145,20 +155,42 @@ def test_a_samples_interval_covers_the_true_gain_and_that_of_all_rows(monkeypatc
     covered = np.zeros(2)
     for _ in range(trials):
         differences = 0.3 + rng.normal(size=1000) + rng.normal(size=units.count)[units.labels]
-        own = plan.within_budget(DRAWS, rng)
+        own = plan.within_budget(DRAWS, lambda d=differences: (0 * d, d), rng)
         sample = differences[own.scored]
-        gain = paired_gain(Scores(sample, None), Scores(0 * sample, None), own.design)
+        gain = own.gain(Scores(sample, None), Scores(0 * sample, None))
         covered += [gain.lower < value < gain.upper for value in (0.3, differences.mean())]
     low, high = stats.binom.interval(0.999, trials, 0.95)
     assert low <= covered[0] <= high
     assert covered[1] >= 0.95 * trials
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_a_sample_holds_every_rare_event(monkeypatch, seed):
+    lab = np.random.default_rng(0).normal(size=4000)
+    y = np.isin(np.arange(4000), np.argsort(-lab)[:60:10]).astype(int)
+
+    def model(privileged):
+        with pm.Model() as built:
+            slope = pm.Normal("v", 0, 2) * pm.Data("lab", lab) if privileged else 0
+            pm.Bernoulli("y", logit_p=pm.Normal("a", -5, 5) + slope, observed=y)
+        return built
+
+    allow(monkeypatch, 400)
+    found = lupi.compare(
+        never=model(False), always=model(True), random_seed=seed, cores=1, certify=False
+    )
+    assert np.isfinite(found.row_scores.never[y == 1]).all()
+    assert found.performance.baseline.error_rate == pytest.approx(y.mean())
+    # Without the PI, a left-out row's chance is close to the other rows' share of events.
+    exact = np.log(np.where(y, 5, 3993) / 3999).mean()
+    assert found.loo()["baseline"].elpd / 400 == pytest.approx(exact, rel=0.02)
+
+
 def test_a_few_huge_groups_are_not_sampled_away(monkeypatch):
     allow(monkeypatch, 20)
     units = Units(np.arange(5000).clip(max=5))
     plan = ScoringPlan(LOG, Design(LOG_SCORE, "leave_group_out", units), Rows(units))
-    assert plan.within_budget(DRAWS, np.random.default_rng(0)).sample is None
+    assert plan.within_budget(DRAWS, alike(plan), np.random.default_rng(0)).sample is None
 
 
 class Mean:
@@ -185,7 +217,7 @@ def test_refits_score_the_sampled_rows_of_their_own_folds(monkeypatch):
     allow(monkeypatch, 100)
     units, learner = Units(np.arange(SIZE) // 3), Mean()
     plan = ScoringPlan(LOG, Design(LOG_SCORE, "kfold", units), Rows(units), no_deployed="None.")
-    plan, learner.trained = plan.within_budget(DRAWS, np.random.default_rng(0)), []
+    plan, learner.trained = plan.within_budget(DRAWS, alike(plan), np.random.default_rng(0)), []
     draws = learner.fit(plan.rows.everything, DRAWS, 0, None, 1)()[0]
     scorer = Scorer(plan, learner, learner, None, DRAWS, 1, Workers.inline())
     found = measure_gains(scorer, (draws, draws), Request()).row_scores.never
