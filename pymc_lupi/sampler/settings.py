@@ -101,6 +101,9 @@ class Settings(NamedTuple):
     subsample: int = 1000
     rows_per_column: int = 20
     largest_subsample: float = 0.15  # As a share of the rows.
+    gaussian_ess: float = 0.7  # Below it, the peaks' reference is refitted to Markov chains.
+    wanderers: int = 128
+    wandering_rounds: int = 12
 
     # The latent route
     fewest_latent: int = 6

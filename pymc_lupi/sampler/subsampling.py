@@ -11,11 +11,13 @@ from pymc_lupi.records.fit import Schedule
 from pymc_lupi.sampler import modes
 from pymc_lupi.sampler.bridge import Bridge
 from pymc_lupi.sampler.job import Job
-from pymc_lupi.sampler.locating import Located, explore, search_and_refine
+from pymc_lupi.sampler.locating import Located, explore, locate_near, search_and_refine
 from pymc_lupi.sampler.newton import Peak, find_peak, mixture_of
+from pymc_lupi.sampler.planning import Pilot
 from pymc_lupi.sampler.searching import Climber, distinct
 from pymc_lupi.sampler.settings import SETTINGS
 from pymc_lupi.sampler.target import Target, is_smooth
+from pymc_lupi.sampler.tuning import initial_state, mix
 
 _FINENESS = 0.1
 
@@ -82,8 +84,22 @@ def locate_by_subsamples(job: Job, climber: Climber, trace: NDArray | None) -> L
     if search.incomplete or (pilot := search.pilot).ess < SETTINGS.usable_ess:
         return None
     explored = pilot.particles.positions[resample(pilot.particles.log_ratio, 64, job.rng)]
+    if pilot.ess < SETTINGS.gaussian_ess:
+        located = locate_near(job, _wander(job, pilot))
+        pilot, explored = located.pilot, located.explored
     explored = explored if trace is None else np.concatenate([explored, trace])
     return Located(pilot, explored, tuple(each.schedule for each in scouts), subsampled=True)
+
+
+def _wander(job: Job, pilot: Pilot) -> NDArray:
+    """Draws of Markov chains. A parameter that few rows inform has tails that its peak hides."""
+    starts = pilot.particles[resample(pilot.particles.log_ratio, SETTINGS.wanderers, job.rng)]
+    state, kept = initial_state(pilot.bridge, starts, 1.0), []
+    for _ in range(SETTINGS.wandering_rounds):
+        state, _ = mix(state, job.rng)
+        kept.append(state.particles.positions)
+    # Each chain's draws are neighbours, as copies of a particle are.
+    return np.concatenate(np.stack(kept[len(kept) // 3 :], axis=1))
 
 
 @np.errstate(all="ignore")
