@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from pymc_lupi.inference.importance import resample
 from pymc_lupi.sampler.drift import measure_drift
+from pymc_lupi.sampler.funnels import missed_in_funnels
 from pymc_lupi.sampler.job import Effort, Job
 from pymc_lupi.sampler.locating import Located, locate_near
 from pymc_lupi.sampler.measuring import measure
@@ -62,10 +63,13 @@ def _measure(
     known = target.from_natural(explored[:: 1 + len(explored) // 512])
     grown = replace(grown, unreached=unreached_share(plan.bridge, known, log_ratio.max(), job.rng))
     space = target.space
-    funnel = space.effects or (space.bounded and space.dim >= SETTINGS.funnel_columns)
-    strained = funnel and grown.ess < SETTINGS.watched_ess * len(log_ratio)
-    watched = (grown.tempered or strained) and np.isfinite(grown.log_z.value)
-    if job.effort.draws_only or not watched:
+    strained = grown.tempered or grown.ess < SETTINGS.watched_ess * len(log_ratio)
+    if job.effort.draws_only or not (strained and np.isfinite(grown.log_z.value)):
         return grown, explored
-    drift = measure_drift(job, grown, explored)
-    return replace(grown, drift=drift.share), drift.positions
+    draws = target.from_natural(grown.positions(resample(grown.log_weights, 4096, job.rng)))
+    missed = missed_in_funnels(plan.bridge, draws, job.rng)
+    funnel = space.effects or (space.bounded and space.dim >= SETTINGS.funnel_columns)
+    if grown.tempered or funnel:
+        drift = measure_drift(job, grown, explored)
+        missed, explored = max(missed, drift.share), drift.positions
+    return replace(grown, drift=missed), explored

@@ -35,7 +35,7 @@ class Pool:
     unreached: float = 0.0
     """The share of the explored draws that would outweigh every particle here."""
     drift: float = 0.0
-    """The share of the posterior that long chains found and the particles did not."""
+    """The share of the posterior that chains or a funnel's profile found, and no particle."""
 
     @property
     def tempered(self) -> bool:

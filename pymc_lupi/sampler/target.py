@@ -1,6 +1,6 @@
 """What the sampler needs to know of a model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -26,6 +26,8 @@ class Space:
     """The columns of each variable that looks like a random effect, in that variable's shape."""
     vectors: tuple[NDArray, ...] = ()
     """Those of the other variables that could be integrated out."""
+    sharpening: NDArray = field(default_factory=lambda: np.empty(0, int))
+    """The columns that can make the likelihood sharper, those of the smallest variable first."""
     bounded: bool = False
     """Whether some variable has limits, as a scale does."""
     rows: int = 0

@@ -14,7 +14,7 @@ from pymc_lupi.sampler.latent.rivals import Rivals
 from pymc_lupi.sampler.latent.split import Split
 from tests.cases import latent_cases, wild_cases
 from tests.cases.latent_cases import LATENT
-from tests.cases.trap_cases import TRAPS, tied_groups
+from tests.cases.trap_cases import TRAPS, tied_groups, wide_lasso, wide_regression
 from tests.cases.wild_cases import OPTIONS, WILD
 from tests.marks import mostly_slow
 from tests.sampler.targets import GaussianTarget
@@ -28,6 +28,9 @@ SMALL = {
     "two_classes": (TRAPS["two_classes"], "latent"),
     "float32": (TRAPS["single_precision_groups"], "latent"),
     "wide": (TRAPS["wide_regression"], "latent"),
+    "small_and_wide": (TRAPS["small_wide_regression"], "latent"),
+    "very_wide": (lambda: wide_regression(20, 70), "latent"),
+    "separated": (TRAPS["separated_levels"], "subsample"),
     "rows": (lambda: wild_cases.many_rows(10_000), "subsample"),
     "rare_level": (TRAPS["rare_level"], "subsample"),
     "two_modes": (TRAPS["mixture_of_many_rows"], "subsample"),
@@ -46,7 +49,7 @@ def checked(case, seed, **options):
 
 
 @pytest.mark.parametrize(
-    "name", mostly_slow(SMALL, SMALL.keys() - {"groups", "two_modes", "float32"})
+    "name", mostly_slow(SMALL, SMALL.keys() - {"groups", "two_modes", "float32", "small_and_wide"})
 )
 def test_each_route_is_right_and_is_named(name):
     case, route = SMALL[name]
@@ -78,6 +81,8 @@ def test_a_rival_mode_counts_as_missed_unless_the_draws_visit_it():
     assert rivals.missed_by(draws) == pytest.approx(0.2, abs=0.02)
     draws[:20] = other
     assert rivals.missed_by(draws) == 0
+    draws[:] = other
+    assert rivals.missed_by(draws) > 0.5
 
 
 @pytest.mark.slow
@@ -114,3 +119,11 @@ def test_the_general_route_owns_up_to_a_funnel_that_it_misses(monkeypatch):
     model, exact = latent_cases.latent_predictors()
     fit = lupi.evidence(model, random_seed=1, cores=1)
     assert not fit.reliable or fit.log_z.value == pytest.approx(exact, abs=3 * fit.log_z.mcse)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", [1, 2, 3])
+def test_a_lasso_with_more_coefficients_than_rows_owns_up_to_its_funnel(seed):
+    model, exact = wide_lasso()
+    fit = lupi.evidence(model, random_seed=seed, cores=1)
+    assert fit.log_z.value == pytest.approx(exact, abs=3 * fit.log_z.mcse)

@@ -4,7 +4,7 @@ import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
-from scipy import special
+from scipy import special, stats
 
 from tests.cases.exact import log_integral, log_integral_near, normal_sample
 from tests.cases.wild_cases import norm
@@ -95,6 +95,38 @@ def wide_regression(rows=20, width=45):
     return model, log_integral(log_joint, (0, 5))
 
 
+def small_wide_regression():
+    """The same funnel, with few enough parameters for the general route to look adequate."""
+    return wide_regression(rows=5, width=8)
+
+
+def wide_lasso(rows=10, width=30, draws=2**17):
+    """The same funnel under a prior with a kink. A Laplace law is a mixture of normal ones."""
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=(rows, width))
+    y = rng.normal(x[:, :3] @ [2, -1, 1], 0.5)
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.Laplace("w", 0, 0.7, shape=width), pm.HalfNormal("s"), observed=y)
+    variances, noise = rng.exponential(2 * 0.7**2, (draws, width)), rng.normal(size=(draws, 1, 1))
+    cov = (variances @ (x[:, None] * x).reshape(-1, width).T).reshape(draws, rows, rows)
+    cov += noise**2 * np.eye(rows)
+    log_fits = -(np.linalg.inv(cov) @ y @ y + np.linalg.slogdet(2 * np.pi * cov)[1]) / 2
+    return model, float(special.logsumexp(log_fits) - np.log(draws))
+
+
+def separated_levels(rows=10_000):
+    """Levels of three rows and one outcome, whose Cauchy logits have tails that no peak shows."""
+    level, y = np.zeros(rows, int), 1 * (np.random.default_rng(0).random(rows) < 0.2)
+    level[: 2 * rows // 5], level[-12:] = 1, np.repeat([2, 3, 4, 5], 3)
+    y[-12:] = [0, 0, 0, 1, 1, 1, 0, 0, 0, 0, 1, 0]
+    with pm.Model() as model:
+        pm.Bernoulli("y", logit_p=pm.Cauchy("b", 0, 2.5, shape=6)[level], observed=y)
+    logits = stats.cauchy.ppf((np.arange(400_000) + 0.5) / 400_000, 0, 2.5)
+    counts = np.column_stack([np.bincount(level, y), np.bincount(level, 1 - y)])
+    log_fits = counts @ special.log_expit([logits, -logits])
+    return model, float((special.logsumexp(log_fits, axis=1) - np.log(logits.size)).sum())
+
+
 def tied_groups(groups=80):
     """Each group's rows are equal, so the evidence is infinite: the noise can shrink to 0."""
     with pm.Model() as model:
@@ -113,5 +145,7 @@ TRAPS = {
         two_classes,
         single_precision_groups,
         wide_regression,
+        small_wide_regression,
+        separated_levels,
     )
 }

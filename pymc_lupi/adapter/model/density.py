@@ -68,6 +68,8 @@ class ModelTarget:
             for each in self.variables
         }
         effects, scales = find_effects(self.programs.graph, {k: x.size for k, x in arrays.items()})
+        graph = self.programs.graph
+        sharpening = [each for name in self.programs.terms for each in graph.sharpening[name]]
         return Space(
             continuous=np.flatnonzero(~discrete),
             counts=np.flatnonzero(discrete & (levels == 0)),
@@ -76,7 +78,8 @@ class ModelTarget:
             hierarchical=np.sort(self.columns_of(self.programs.sites)),
             effects=tuple(x for name, x in arrays.items() if name in effects),
             vectors=tuple(x for name, x in arrays.items() if name not in effects | scales),
-            bounded=any(each.transform is not None for each in self.programs.graph.free),
+            sharpening=self.columns_of(graph.parents(sharpening)),
+            bounded=any(each.transform is not None for each in graph.free),
             rows=max(
                 (self.inputs[each].size for each in self.programs.weights.values()), default=0
             ),

@@ -23,9 +23,7 @@ _INFINITE = (
 @np.errstate(all="ignore")
 def posterior_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
     """Why there may be mass, perhaps infinite, that no run can count."""
-    graph = target.programs.graph
-    tensors = [each for name in target.programs.terms for each in graph.sharpening[name]]
-    columns = target.columns_of(graph.parents(tensors))
+    columns = target.space.sharpening
     if columns.size and _rests_on_rounding(target, run.positions[run.resample(128, rng)], rng):
         return [_INFINITE.format("the likelihood is so sharp that rounding errors decide it")]
     # The latent route has followed the tails itself, and this search would cost more than it did.

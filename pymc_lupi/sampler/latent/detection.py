@@ -104,7 +104,10 @@ def _choices(space: Space) -> list[list[NDArray]]:
     """Random effects, and what else must be latent for the rest to be few; then the largest."""
     arrays = [each for each in space.effects if each.size >= SETTINGS.smallest_effect]
     for columns in sorted(space.vectors, key=np.size, reverse=True):
-        if space.dim - sum(map(np.size, arrays)) > SETTINGS.few_hyperparameters < 4 * columns.size:
+        left = space.dim - sum(map(np.size, arrays))
+        # Coefficients that can fit the rows exactly make a funnel with the noise's scale.
+        exact = space.sharpening.size and left > space.rows and 4 * columns.size > left
+        if exact or left > SETTINGS.few_hyperparameters < 4 * columns.size:
             arrays.append(columns)
     choices = [arrays, [max(arrays, key=np.size)]] if len(arrays) > 1 else [arrays]
     sizes = [sum(map(np.size, each)) for each in choices]

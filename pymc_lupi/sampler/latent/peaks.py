@@ -90,6 +90,10 @@ def climb_from(structure: Structure, point: NDArray, known: list[Anchor]) -> Anc
             return each
     if peak is None or not (surface.central and surface.central.settled[0]):
         return None
+    # Deep in a funnel, rounding makes ripples on a slope.
+    around = peak.position + 2 * np.vstack([peak.factor.T, -peak.factor.T])
+    if around.size and surface.heights(around).max() > peak.height:
+        return None
     return Anchor(peak, surface.central, surface.drift)
 
 

@@ -35,10 +35,11 @@ class Rivals:
         return bool(self.share.sum() > _NEGLIGIBLE)
 
     def missed_by(self, draws: NDArray) -> float:
-        """The mass of the rivals that these posterior draws hardly visit."""
+        """The mass of the modes, ``main`` or other, that these posterior draws hardly visit."""
         latent = self.split.part(draws)[1]
         visits = np.mean(np.abs(latent - self.other) < np.abs(latent - self.main), axis=0)
-        return float(-np.expm1(-np.sum((self.share - visits)[visits < self.share / 5])))
+        shares, visits = np.r_[self.share, 1 - self.share], np.r_[visits, 1 - visits]
+        return float(-np.expm1(-np.sum((shares - visits)[visits < shares / 5])))
 
 
 def find_rivals(
