@@ -22,7 +22,7 @@ from pymc_lupi.inference.scores import Design, Scores, paired_gain
 from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.options import Options
-from pymc_lupi.learners.pair import Pair
+from pymc_lupi.learners.pair import Pair, named_privileged
 from pymc_lupi.learners.problem import build_problem, model_of
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
@@ -129,7 +129,7 @@ def compare_saved(saved: SavedPair, seed: int, workers: Workers) -> ComparisonRe
     absent = ["gain", "d_t", "certificates", *["oracle_gain"] * (gain is None)]
     fit_gap = always.mean_log_likelihood.minus(never.mean_log_likelihood)
     extra = tuple(name for name in always.observed if name not in never.observed)
-    named = (pair.privileged,) if isinstance(pair.privileged, str) else pair.privileged
+    named = named_privileged(pair)
     lacking = "conditional_gap deployment d_t kappa_t margin certificates gain placebo"
     nothing: dict[str, Any] = dict.fromkeys(
         [*lacking.split(), "prior_sensitivity", "learning_curve", "table", "lupi"]

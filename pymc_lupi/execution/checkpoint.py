@@ -16,7 +16,7 @@ from pymc_lupi.files import replacing
 from pymc_lupi.records.provenance import installed_versions
 
 MANIFEST = "checkpoint.json"
-TASKS = "2"
+TASKS = "3"
 """Changes whenever a run's batches, or what their tasks return, do."""
 
 _log = logging.getLogger(__name__)

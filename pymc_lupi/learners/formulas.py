@@ -17,7 +17,7 @@ from pymc_lupi.deployment.marginalization import Kernel, Marginalization
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.permutation import permute_arrays
 from pymc_lupi.learners.fitted import Fitted
-from pymc_lupi.learners.pair import Pair
+from pymc_lupi.learners.pair import Pair, named_privileged
 from pymc_lupi.records.rows import Arrays
 
 
@@ -35,7 +35,7 @@ def with_formulas(pair: Pair) -> Pair:
             "the same. Write both in Bambi, or both in PyMC."
         )
     formulas, deploy = Formulas(ours, theirs), pair.deploy
-    named = (pair.privileged,) if isinstance(pair.privileged, str) else pair.privileged
+    named = named_privileged(pair)
     if named is not None and set(named) != set(formulas.privileged):
         raise LupiError(
             f"privileged names {list(named)}, but the columns that only the always-PI formula "

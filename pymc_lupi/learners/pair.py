@@ -119,3 +119,9 @@ class Pair:
     def __repr__(self) -> str:
         lines = ["A never-PI and an always-PI model; pass the pair to lupi.compare."]
         return "\n".join([*lines, *self.notes, *self.warnings])
+
+
+def named_privileged(pair: Pair) -> tuple[str, ...] | None:
+    """The PI that the user named, if any. One name may stand alone."""
+    named = pair.privileged
+    return (named,) if isinstance(named, str) else None if named is None else tuple(named)

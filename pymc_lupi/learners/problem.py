@@ -17,7 +17,7 @@ from pymc_lupi.deployment.marginalization import Marginalization
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.formulas import Formulas, with_formulas
-from pymc_lupi.learners.pair import Pair
+from pymc_lupi.learners.pair import Pair, named_privileged
 from pymc_lupi.learners.side import Side, build_side, choose_loss, risk_lambda
 
 type ModelDeployment = MapDeployment | KernelDeployment
@@ -175,10 +175,9 @@ def _only(ours: Any, theirs: Any) -> tuple[str, ...]:
 def _privileged(pair: Pair, never: ModelPredictor, always: ModelPredictor) -> tuple[str, ...]:
     ours = {*never.data, *never.compiled.terms}
     observed = _only(always.compiled.observed, ours)
-    if pair.privileged is None:
+    if (named := named_privileged(pair)) is None:
         outcome = (always.target.alias, always.target.outcome)
         return (*_only(always.compiled.data, {*ours, *outcome}), *observed)
-    named = (pair.privileged,) if isinstance(pair.privileged, str) else tuple(pair.privileged)
     staged = pair.first_stage.privileged if pair.first_stage else {}
     if unknown := _only(named, {*always.data, *staged}):
         raise LupiError(

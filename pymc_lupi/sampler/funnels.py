@@ -66,7 +66,10 @@ def missed_in_funnels(bridge: Bridge, draws: NDArray, rng: np.random.Generator) 
     size = space.continuous.size
     if not (1 < size <= MOST_COLUMNS and bridge.target.differentiable):
         return 0.0
+    limit = 1.25 * bridge.evaluations  # A small part of what the run took, but one scale at least.
     for column in space.sharpening[: int(np.clip(3e6 / size**3, 1, _MOST_SCALES))]:
+        if bridge.evaluations > limit:
+            break
         middle = float(np.median(draws[:, column]))
         start = _start(bridge, draws, column, middle, rng)
         for sign in (-1, 1) if np.isfinite(start.bound) else ():

@@ -106,7 +106,8 @@ def _choices(space: Space) -> list[list[NDArray]]:
     for columns in sorted(space.vectors, key=np.size, reverse=True):
         left = space.dim - sum(map(np.size, arrays))
         # Coefficients that can fit the rows exactly make a funnel with the noise's scale.
-        exact = space.sharpening.size and left > space.rows and 4 * columns.size > left
+        noisy = space.sharpening.size and columns.flat[0] not in space.sharpening
+        exact = noisy and space.rows < left < 4 * columns.size
         if exact or left > SETTINGS.few_hyperparameters < 4 * columns.size:
             arrays.append(columns)
     choices = [arrays, [max(arrays, key=np.size)]] if len(arrays) > 1 else [arrays]
