@@ -57,10 +57,7 @@ def measure_gains(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) 
 
 
 def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> None:
-    plan = scorer.plan
-    names = None if plan.no_oracle else "always", None if plan.no_deployed else "lupi"
-    never = Contender(scorer.never, plan.rows, draws[0], "never")
-    always = Contender(scorer.always, plan.rows, draws[1], *names)
+    plan, (never, always) = scorer.plan, scorer.contenders(*draws)
     scores, found.warnings = scorer.score([never, always], "Refitting")
 
     def gain(name: str, part: str, missing: str | None) -> Gain | None:

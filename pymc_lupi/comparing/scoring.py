@@ -54,18 +54,17 @@ class ScoringPlan:
         return self.rows.everything if self.sample is None else self.sample
 
     def within_budget(
-        self, draws: int, fitted: Callable[[], Sequence[np.ndarray]], rng: np.random.Generator
+        self, draws: int, rough: Callable[[], np.ndarray], rng: np.random.Generator
     ) -> "ScoringPlan":
         """Score a sample of the rows, if their likelihoods and weights would not fit.
 
-        ``fitted`` gives each row's log likelihood under each model. A sampled row's whole group is
+        ``rough`` gives each model's in-sample score of each row. A sampled row's whole group is
         still left out, and every row still trains the models.
         """
         rows, most = len(self.rows.units.labels), fitting(draws, 2)
         if self.no_gain or self.holdout is not None or rows <= most:
             return self
-        never, always = fitted()
-        sample, weights = sample_rows(never, always, most, rng)
+        sample, weights = sample_rows(rough(), most, rng)
         units = self.rows.units.among(sample)[0]
         if units.count < FEWEST_UNITS:  # A few huge groups, whose weights take no room.
             return self
@@ -107,15 +106,28 @@ class Scorer:
         """The stream of one named step."""
         return np.random.default_rng(child_seed(self.seed, *path))
 
+    def contenders(self, never: Draws, always: Draws) -> tuple[Contender, Contender]:
+        """The two learners with their own draws, under the names that the plan can score."""
+        plan = self.plan
+        names = None if plan.no_oracle else "always", None if plan.no_deployed else "lupi"
+        return (
+            Contender(self.never, plan.rows, never, "never"),
+            Contender(self.always, plan.rows, always, *names),
+        )
+
     def within_budget(self, draws: tuple[Draws, Draws]) -> "Scorer":
-        """The scorer of as many rows as fit. ``draws`` are the two learners' own."""
+        """The scorer of as many rows as fit."""
+        rng, everything = self.rng("scored rows"), self.plan.rows.everything
 
-        def fitted() -> list[np.ndarray]:
-            pairs = zip((self.never, self.always), draws, strict=True)
-            return [x.log_likelihood(own.head(_FEW_DRAWS).values).mean(axis=0) for x, own in pairs]
+        def rough() -> np.ndarray:
+            rows, few = (
+                RowSelection(np.flatnonzero(everything)),
+                [x.head(_FEW_DRAWS) for x in draws],
+            )
+            views = [self._on(each, everything, rows, rng) for each in self.contenders(*few)]
+            return np.array([scores.values for own in views for scores in own.values()])
 
-        plan = self.plan.within_budget(self.draws, fitted, self.rng("scored rows"))
-        return replace(self, plan=plan)
+        return replace(self, plan=self.plan.within_budget(self.draws, rough, rng))
 
     def score(
         self, contenders: Sequence[Contender], label: str
@@ -147,12 +159,17 @@ class Scorer:
         self, contender: Contender, train: Mask, rng: np.random.Generator
     ) -> dict[str, Scores]:
         """Score the holdout, or else the scored rows outside ``train``, on which it was fitted."""
+        unseen = self.plan.holdout or RowSelection(np.flatnonzero(self.plan.scored & ~train))
+        return self._on(contender, train, unseen, rng)
+
+    def _on(
+        self, contender: Contender, train: Mask, selection: RowSelection, rng: np.random.Generator
+    ) -> dict[str, Scores]:
         plan, draws = self.plan, contender.draws
-        unseen = plan.holdout or RowSelection(np.flatnonzero(plan.scored & ~train))
         parts = [
             RowSelection(rows.index[part], rows.new)
-            for rows in unseen.blocks(len(train))
-            for part in blocks(len(rows.index), len(draws), plan.width)
+            for rows in selection.blocks(len(train))
+            for part in blocks(len(rows.index), self.draws, plan.width)
         ]
         return {
             name: Scores.joined([

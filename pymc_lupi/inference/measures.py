@@ -69,7 +69,7 @@ def _for_classes(
         _of_classes(baseline, y, weights),
         replace(trivial, calibration=()),
         len(y),
-        tuple(np.bincount(y, minlength=classes).tolist()),
+        tuple(map(round, counts if design.sampled_from else np.bincount(y, minlength=classes))),
         gain,
     )
 

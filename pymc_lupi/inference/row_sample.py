@@ -18,18 +18,20 @@ _CERTAIN = 0.125
 
 
 def sample_rows(
-    never: np.ndarray, always: np.ndarray, count: int, rng: np.random.Generator
+    scores: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[Mask, np.ndarray]:
-    """The sample, and its rows' weights, whose mean is 1. Given each row's two log likelihoods.
+    """The sample, and its rows' weights, whose mean is 1.
 
-    A row is extreme if either model fits it badly, or if the two differ on it.
+    ``scores`` are rough ones, as (models, rows) with the baseline first. A row is extreme if a
+    model fits it badly, or differs from the baseline on it.
     """
-    order, certain = rng.permutation(len(never)), int(_CERTAIN * count)
-    surprises = np.nan_to_num([-never, -always, np.abs(always - never)], nan=np.inf)[:, order]
+    rows, certain, scores = scores.shape[1], int(_CERTAIN * count), scores.clip(min=-1e300)
+    order = rng.permutation(rows)
+    surprises = np.vstack([-scores, np.abs(scores[1:] - scores[0])])[:, order]
     ranks = np.argsort(-surprises, axis=1, kind="stable").argsort(axis=1).min(axis=0)
     extreme, others = np.split(order[np.argsort(ranks, kind="stable")], [certain])
-    stands_for = np.zeros(len(never))
+    stands_for = np.zeros(rows)
     stands_for[extreme] = 1
     stands_for[rng.permutation(others)[: count - certain]] = len(others) / (count - certain)
     sample = stands_for > 0
-    return sample, stands_for[sample] * count / len(never)
+    return sample, stands_for[sample] * count / rows

@@ -40,6 +40,6 @@ class Performance(JsonRecord):
     """The prediction that ignores the features: the training rows' shares, or their mean."""
     rows: int
     events: tuple[int, ...] = ()
-    """How many of those rows each class has."""
+    """How many of those rows each class has; in a weighted sample, by their weights."""
     log_gain: Gain | None = None
     """The gain in log score, where a holdout's verdict goes by a loss."""

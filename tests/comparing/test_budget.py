@@ -51,7 +51,7 @@ def allow(monkeypatch, rows):
 
 
 def alike(plan):
-    """Log likelihoods in which no row stands out."""
+    """Scores in which no row stands out."""
     return lambda: np.zeros((2, len(plan.rows.units.labels)))
 
 
@@ -155,7 +155,7 @@ def test_a_samples_interval_covers_the_true_gain_and_that_of_all_rows(monkeypatc
     covered = np.zeros(2)
     for _ in range(trials):
         differences = 0.3 + rng.normal(size=1000) + rng.normal(size=units.count)[units.labels]
-        own = plan.within_budget(DRAWS, lambda d=differences: (0 * d, d), rng)
+        own = plan.within_budget(DRAWS, lambda d=differences: np.array([0 * d, d]), rng)
         sample = differences[own.scored]
         gain = own.gain(Scores(sample, None), Scores(0 * sample, None))
         covered += [gain.lower < value < gain.upper for value in (0.3, differences.mean())]
@@ -180,9 +180,31 @@ def test_a_sample_holds_every_rare_event(monkeypatch):
     )
     assert np.isfinite(found.row_scores.never[y == 1]).all()
     assert found.performance.baseline.error_rate == pytest.approx(y.mean())
+    assert found.performance.events[1] == round(400 * y.mean())
     # Without the PI, a left-out row's chance is close to the other rows' share of events.
     exact = np.log(np.where(y, 5, 3993) / 3999).mean()
     assert found.loo()["baseline"].elpd / 400 == pytest.approx(exact, rel=0.02)
+
+
+def test_a_sample_holds_the_rows_on_which_only_the_deployed_model_fails(monkeypatch):
+    rng, rare = np.random.default_rng(0), 1.0 * (np.arange(3000) < 5)
+    lab = rng.normal(0, 0.1, 3000) + 8 * rare
+    y = rng.normal(lab)
+
+    def model(privileged):
+        with pm.Model() as built:
+            mean = pm.Normal("w", 0, 10 - 9.9 * privileged) * pm.Data("rare", rare)
+            mean += pm.Normal("v") * pm.Data("lab", lab) if privileged else 0
+            pm.Normal("y", mean, 1, observed=y)
+        return built
+
+    pair = {"never": model(False), "always": model(True), "certify": False}
+    whole = compare(**pair).gain
+    allow(monkeypatch, 400)
+    found = compare(**pair)
+    assert np.isfinite(found.row_scores.lupi[:5]).all()
+    assert whole.upper < 0
+    assert found.gain.lower < whole.value < found.gain.upper
 
 
 def test_a_few_huge_groups_are_not_sampled_away(monkeypatch):
