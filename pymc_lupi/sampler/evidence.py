@@ -54,7 +54,7 @@ def estimate_evidence(
         return _exact(target)
     if start is not None:
         run = _from_nearby(Job(target, effort, seed, host or Host()), start)
-        if not run.doubts:
+        if run and not run.doubts:
             return run
     job = Job(target, effort, seed, host or Host())
     run = _from_the_prior(job, trace)
@@ -71,22 +71,24 @@ def estimate_evidence(
     return run
 
 
-def _from_nearby(job: Job, start: NDArray) -> Run:
+def _from_nearby(job: Job, start: NDArray) -> Run | None:
+    """None if the reference loses a mode, which may be small there and large here."""
     target = job.bridge.target
     start = start[:: max(1, len(start) // max(1024, 8 * target.space.dim))]
     for structure in filter(lambda each: each.promising, structures(job.bridge, job.rng)):
         if pool := measure_by_structure(job, Climber(job), structure, start, [], nearby=True):
-            return conclude(job, pool)
-    if not is_smooth(target):
-        return finish(job, locate_near(job, target.space.spread_counts(start, job.rng)))
-    scouts = max(SETTINGS.scouts, 8 * target.space.dim)
-    if job.effort.draws_only:
-        located = locate_near(job, start, scouts, refits=1)
-        if located.pilot.ess >= SETTINGS.usable_ess:
-            return finish(job, located)
-        if run := draw_by_chains(job, located.pilot):
-            return run
-    return finish(job, locate_near(job, start, scouts))
+            return None if pool.unreached else conclude(job, pool)
+    start, smooth = target.space.spread_counts(start, job.rng), is_smooth(target)
+    scouts = max(SETTINGS.scouts, 8 * target.space.dim) if smooth else None
+    hasty = smooth and job.effort.draws_only
+    located = locate_near(job, start, scouts, 1 if hasty else SETTINGS.most_refits)
+    bridge, drawn = located.pilot.bridge, located.pilot.particles
+    known = bridge.evaluate(bridge.target.from_natural(located.explored))
+    if known.log_ratio.max() > drawn.log_ratio.max() + SETTINGS.lost_mode:
+        return None
+    if hasty and located.pilot.ess < SETTINGS.usable_ess:
+        return draw_by_chains(job, located.pilot) or finish(job, locate_near(job, start, scouts))
+    return finish(job, located)
 
 
 def _from_the_prior(job: Job, trace: NDArray | None) -> Run:

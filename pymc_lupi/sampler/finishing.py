@@ -64,12 +64,13 @@ def _measure(
     grown = replace(grown, unreached=unreached_share(plan.bridge, known, log_ratio.max(), job.rng))
     space = target.space
     strained = grown.tempered or grown.ess < SETTINGS.watched_ess * len(log_ratio)
-    if job.effort.draws_only or not (strained and np.isfinite(grown.log_z.value)):
+    watched = strained or (space.sharpening.size and space.rows < space.dim)
+    if job.effort.draws_only or not (watched and np.isfinite(grown.log_z.value)):
         return grown, explored
     draws = target.from_natural(grown.positions(resample(grown.log_weights, 4096, job.rng)))
     missed = missed_in_funnels(plan.bridge, draws, job.rng)
     funnel = space.effects or (space.bounded and space.dim >= SETTINGS.funnel_columns)
-    if grown.tempered or funnel:
+    if grown.tempered or (strained and funnel):
         drift = measure_drift(job, grown, explored)
         missed, explored = max(missed, drift.share), drift.positions
     return replace(grown, drift=missed), explored

@@ -93,7 +93,8 @@ class Settings(NamedTuple):
     bridge_pace: Pace = Pace(0.75, 3)
     careful_pace: Pace = Pace(0.9, 6)
 
-    # Refits by Markov chains
+    # Refits
+    lost_mode: float = 10.0  # Nats by which an earlier draw outweighs every new one.
     chain_ess: float = 0.08  # The least that a sweep must add, for each chain.
     chain_evaluations: float = 12  # What an effective draw usually takes.
 
@@ -114,6 +115,8 @@ class Settings(NamedTuple):
     latent_cells: float = 2**18  # In one array of a batch.
     latent_climbs: Size = Size(4e6, 2, 8)
     latent_variance: float = 0.2  # Of the log weights for fixed hyperparameters, to aim for.
+    exact_latent_variance: float = 1e-4
+    spare_nodes: Size = Size(2e4, 0, 34)  # Of a lattice that is finer than that aim needs.
     usable_latent_variance: float = 1.5
     latent_pilot: Size = Size(5e8, 256, 8192)
     latent_scouts: int = 3  # Pilots of a flattened posterior.

@@ -114,6 +114,21 @@ def wide_lasso(rows=10, width=30, draws=2**17):
     return model, float(special.logsumexp(log_fits) - np.log(draws))
 
 
+def robust_measurements(rows=6):
+    """A latent value for each row. Under Student t noise, each has tails beyond its Gaussian."""
+    y = normal_sample(6, 0, rows, 1.1)
+    with pm.Model() as model:
+        level = pm.Normal("level", shape=rows)
+        pm.StudentT("y", nu=3, mu=level, sigma=pm.HalfNormal("sigma"), observed=y)
+    noise = stats.t.ppf((np.arange(20_000)[:, None] + 0.5) / 20_000, 3)
+
+    @np.vectorize
+    def log_joint(sigma):
+        return np.log(norm.pdf(y - sigma * noise).mean(axis=0)).sum() + stats.halfnorm.logpdf(sigma)
+
+    return model, log_integral(log_joint, (0, 5), nodes=60)
+
+
 def separated_levels(rows=10_000):
     """Levels of three rows and one outcome, whose Cauchy logits have tails that no peak shows."""
     level, y = np.zeros(rows, int), 1 * (np.random.default_rng(0).random(rows) < 0.2)
@@ -147,5 +162,6 @@ TRAPS = {
         wide_regression,
         small_wide_regression,
         separated_levels,
+        robust_measurements,
     )
 }

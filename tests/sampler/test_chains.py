@@ -31,13 +31,16 @@ class Logistics(GaussianTarget):
 
 @dataclass
 class TwoModes(GaussianTarget):
-    """Unit Gaussians at 8 and at −8."""
+    """Unit Gaussians, whose first column is at 8 or at −8."""
+
+    def offsets(self, x):
+        return x - 8 * np.sign(x) * (np.arange(x.shape[1]) == 0)
 
     def log_density(self, x):
-        return np.zeros(len(x)), stats.norm.logpdf(np.abs(x) - 8).sum(axis=1)
+        return np.zeros(len(x)), stats.norm.logpdf(self.offsets(x)).sum(axis=1)
 
     def gradient(self, x, beta):
-        return *self.log_density(x), beta * (8 * np.sign(x) - x)
+        return *self.log_density(x), -beta * self.offsets(x)
 
 
 def test_a_refit_has_the_moments_that_its_effective_size_promises():
@@ -51,6 +54,15 @@ def test_a_refit_has_the_moments_that_its_effective_size_promises():
     assert 0.3 < np.sqrt(np.mean(errors**2)) < 1.2
     assert run.positions.var() == pytest.approx(variance, rel=0.02)
     np.testing.assert_allclose(run.log_likelihood, target.log_density(run.positions)[1])
+
+
+def test_a_refit_keeps_a_mode_that_few_of_its_starting_draws_are_in():
+    dim, rng = 30, np.random.default_rng(0)
+    nearby = rng.standard_normal((1024, dim))
+    nearby[:, 0] += np.where(np.arange(1024) % 200 == 50, -8, 8)
+    target = TwoModes(np.zeros(dim), np.ones(dim))
+    run = estimate_evidence(target, Effort(0.05, draws_only=True), 1, start=nearby)
+    assert np.exp(run.log_weights) @ (run.positions[:, 0] < 0) == pytest.approx(0.5, abs=0.05)
 
 
 def test_chains_that_stay_in_their_modes_are_given_up():

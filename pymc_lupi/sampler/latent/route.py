@@ -16,10 +16,9 @@ from pymc_lupi.sampler.latent.peaks import (
 )
 from pymc_lupi.sampler.latent.rivals import Rivals, find_rivals
 from pymc_lupi.sampler.latent.tuning import choose_way, fit_hyperparameters
-from pymc_lupi.sampler.latent.weighing import Weigher, measure
+from pymc_lupi.sampler.latent.weighing import measure
 from pymc_lupi.sampler.planning import Plan
 from pymc_lupi.sampler.pooling import Pool
-from pymc_lupi.sampler.reference import Reference
 from pymc_lupi.sampler.replicating import add_replicates
 from pymc_lupi.sampler.searching import Climber
 from pymc_lupi.sampler.settings import SETTINGS
@@ -62,11 +61,12 @@ def measure_by_structure(
     plan = Plan(job.bridge.starting_at(tuned.reference), cost=tuned.cost, latent=split.latent.size)
     task = partial(measure, weigher, tuned.reference, plan.size)
     pool = add_replicates(job, Pool(plan), task, job.left, SETTINGS.most_blocks)
-    if hyper is None or nearby:
+    if hyper is None:
         return pool
-    return replace(
-        pool, unreached=_unreached(weigher, tuned.reference, pool, _few(hyper, 128), rng)
-    )
+    hyper, margin = (_few(hyper, 256), SETTINGS.lost_mode) if nearby else (_few(hyper, 128), 0.1)
+    log_ratio = weigher.weigh(hyper, rng).log_marginal - tuned.reference.log_density(hyper)
+    outweigh = log_ratio > pool.column("log_ratio").max() + margin
+    return replace(pool, unreached=float(outweigh.mean()))
 
 
 def _anchors(
@@ -125,14 +125,6 @@ def _astray(job: Job, structure: Structure, anchor: Anchor, known: NDArray | Non
     starts = [central.at(noise)[1], drawn, -central.mode, 0 * central.mode]
     starts += [] if known is None else [known[rng.choice(len(known), 16)]]
     return np.nan_to_num(np.concatenate(starts), posinf=0.0, neginf=0.0)
-
-
-def _unreached(
-    weigher: Weigher, reference: Reference, pool: Pool, hyper: NDArray, rng: np.random.Generator
-) -> float:
-    """The share of known hyperparameters that would outweigh every particle."""
-    log_ratio = weigher.weigh(hyper, rng).log_marginal - reference.log_density(hyper)
-    return float(np.mean(log_ratio > pool.column("log_ratio").max() + 0.1))
 
 
 def _few(draws: NDArray, most: int) -> NDArray:

@@ -38,7 +38,10 @@ class Tuned:
 def choose_way(
     job: Job, structure: Structure, anchors: tuple[Anchor, ...], rivals: Rivals
 ) -> Weigher | None:
-    """The cheapest way whose weights vary little between two draws for the same hyperparameters."""
+    """The cheapest way whose weights vary little between two draws for the same hyperparameters.
+
+    A heavy tail hardly shows in that, so a cheap model takes the best lattice that it can afford.
+    """
     peak, rng, best = anchors[0].peak, job.rng, (SETTINGS.usable_latent_variance, None)
     hyper = peak.position + rng.standard_normal((_PAIRS, len(peak.position))) @ peak.factor.T
     weigher, single = Weigher(structure, anchors, Annealing(np.zeros(0))), 0.0
@@ -49,6 +52,11 @@ def choose_way(
         stages = way.stages if isinstance(way, Annealing) else None
         if way.evaluations * SETTINGS.fewest_particles > job.left / 2:
             break
+        if best[0] < SETTINGS.latent_variance:
+            if way.evaluations > SETTINGS.spare_nodes.at(job.bridge.target.cost):
+                break
+            if stages:
+                continue
         if stages and stages > 1 and single / stages > 2 * SETTINGS.latent_variance:
             continue
         trial = replace(weigher, way=way)
@@ -61,7 +69,7 @@ def choose_way(
         single = variance if stages == 1 else single
         if variance < best[0]:
             best = variance, trial  # type: ignore[assignment]
-        if variance < SETTINGS.latent_variance:
+        if variance < SETTINGS.exact_latent_variance:
             break
     return best[1]
 
