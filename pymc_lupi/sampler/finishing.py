@@ -67,8 +67,10 @@ def _measure(
     watched = strained or (space.sharpening.size and space.rows < space.dim)
     if job.effort.draws_only or not (watched and np.isfinite(grown.log_z.value)):
         return grown, explored
-    draws = target.from_natural(grown.positions(resample(grown.log_weights, 4096, job.rng)))
-    missed = missed_in_funnels(plan.bridge, draws, job.rng)
+    missed = 0.0
+    if space.sharpening.size:
+        draws = target.from_natural(grown.positions(resample(grown.log_weights, 4096, job.rng)))
+        missed = missed_in_funnels(plan.bridge, draws, grown.log_z.value, job.rng)
     funnel = space.effects or (space.bounded and space.dim >= SETTINGS.funnel_columns)
     if grown.tempered or (strained and funnel):
         drift = measure_drift(job, grown, explored)

@@ -25,8 +25,10 @@ def bridge():
 def test_the_missed_share_is_the_part_that_was_cut_off(bridge, cut):
     rng, sigma = np.random.default_rng(1), np.exp(LOG_SIGMA)
     fits = stats.norm.logpdf(Y[:, None], 0, np.hypot(1, sigma)).sum(axis=0)
-    below = special.softmax(fits + stats.halfnorm.logpdf(sigma) + LOG_SIGMA).cumsum()
+    log_marginal = fits + stats.halfnorm.logpdf(sigma) + LOG_SIGMA
+    log_z = np.log((1 - cut) * np.trapezoid(np.exp(log_marginal), LOG_SIGMA))
+    below = special.softmax(log_marginal).cumsum()
     log_sigma = np.interp(rng.uniform(cut, 1, (4096, 1)), below, LOG_SIGMA)
     shrinkage = special.expit(2 * log_sigma)
     draws = np.hstack([log_sigma, rng.normal((1 - shrinkage) * Y, np.sqrt(shrinkage))])
-    assert missed_in_funnels(bridge, draws, rng) == pytest.approx(cut, abs=0.01 + 0.15 * cut)
+    assert missed_in_funnels(bridge, draws, log_z, rng) == pytest.approx(cut, abs=0.01 + 0.15 * cut)
