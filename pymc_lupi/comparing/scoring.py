@@ -120,11 +120,9 @@ class Scorer:
         rng, everything = self.rng("scored rows"), self.plan.rows.everything
 
         def rough() -> np.ndarray:
-            rows, few = (
-                RowSelection(np.flatnonzero(everything)),
-                [x.head(_FEW_DRAWS) for x in draws],
-            )
-            views = [self._on(each, everything, rows, rng) for each in self.contenders(*few)]
+            rows = RowSelection(np.flatnonzero(everything))
+            hasty = self.contenders(*(each.head(_FEW_DRAWS) for each in draws))
+            views = [self._on(each, everything, rows, rng) for each in hasty]
             return np.array([scores.values for own in views for scores in own.values()])
 
         return replace(self, plan=self.plan.within_budget(self.draws, rough, rng))
