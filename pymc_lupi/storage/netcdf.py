@@ -46,10 +46,14 @@ def write_record(record: Any, path: PathLike, *, include_data: bool) -> None:
         _checksum(text),
     )
     tree.attrs |= dict(zip(_HEADER, header, strict=True))
-    # Built in memory: HDF5 crashes when it has to close a file on a full disk. And copied, since
+    # Built in memory: HDF5 crashes when it has to close a file on a full disk. And released, since
     # Python crashes when it collects a view of a BytesIO that an error's traceback has kept.
-    with replacing(path) as scratch:
-        scratch.write_bytes(bytes(tree.to_netcdf(engine="h5netcdf")))
+    with (
+        replacing(path) as scratch,
+        memoryview(tree.to_netcdf(engine="h5netcdf")) as view,
+        scratch.open("wb") as file,
+    ):
+        file.write(view)
     if disclosed := _disclosure(record, {PurePosixPath(name).name for name in groups}):
         # Logged, since a Python warning would stop a program that runs with warnings as errors.
         _log.warning("'%s' holds %s. To pass it on, save with share=True.", path, disclosed)

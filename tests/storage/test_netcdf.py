@@ -5,7 +5,6 @@ import json
 import os
 import zlib
 from dataclasses import replace
-from pathlib import Path
 
 import h5netcdf
 import numpy as np
@@ -113,13 +112,13 @@ def test_any_settings_survive_encoding(chosen):
 
 @pytest.mark.parametrize("failure", [OSError(errno.ENOSPC, "full"), KeyboardInterrupt()])
 def test_a_failed_save_leaves_the_old_file_and_nothing_else(failure, saved, monkeypatch):
-    before, write = saved.read_bytes(), Path.write_bytes
+    before = saved.read_bytes()
 
-    def write_half(path, content):
-        write(path, content[: len(content) // 2])
+    def keep_half(descriptor):
+        os.ftruncate(descriptor, os.fstat(descriptor).st_size // 2)
         raise failure
 
-    monkeypatch.setattr(Path, "write_bytes", write_half)
+    monkeypatch.setattr(os, "fsync", keep_half)
     with pytest.raises(lupi.LupiError if isinstance(failure, OSError) else KeyboardInterrupt):
         Result(records.comparison()).save(saved)
     assert saved.read_bytes() == before
