@@ -1,4 +1,4 @@
-"""Files that release 0.1 saved must open whole, for ever."""
+"""Files that the releases numbered 0.1.0 saved must open whole, for ever."""
 
 import json
 import subprocess
@@ -8,7 +8,7 @@ import pytest
 
 import pymc_lupi as lupi
 from tests.marks import mostly_slow
-from tests.storage.format_1 import make_methods
+from tests.storage.format_1 import make_methods, make_predictors
 from tests.storage.format_1.make import FOLDER, facts_of
 
 NAMES = ("fit", "ranking", "comparison", "table", "screening", "first_look")
@@ -39,6 +39,12 @@ def test_a_table_run_of_each_method_predicts_as_it_did(method):
     with pytest.warns(UserWarning, match="the average stands in"):
         predicted = make_methods.predictions_of(result)
     assert_still_says({"json": result.to_dict(), "predicted": predicted}, then)
+
+
+@pytest.mark.parametrize("path", sorted(make_predictors.FOLDER.glob("*.nc")), ids=lambda p: p.stem)
+def test_trainings_predictors_and_snapshots_predict_as_they_did(path):
+    then = json.loads(path.with_suffix(".json").read_text())
+    assert_still_says(make_predictors.facts_of(lupi.load(path), path.stem), then)
 
 
 def test_the_runs_predict_without_pymc_and_only_tram_s_baseline_was_not_stored():
