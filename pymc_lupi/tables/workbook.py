@@ -24,10 +24,10 @@ def sheet_rows(
         if zipfile.is_zipfile(io.BytesIO(data)):
             _check_size(data, source)
         book = CalamineWorkbook.from_filelike(io.BytesIO(data))
-        sheets = {
-            name: book.get_sheet_by_name(name).to_python(skip_empty_area=False)
-            for name in _candidates(book, sheet, source)
-        }
+        sheets = {}
+        for name in _candidates(book, sheet, source):
+            found = book.get_sheet_by_name(name, load_merged_cells=False)
+            sheets[name] = found.to_python(skip_empty_area=False)
     except (CalamineError, zipfile.BadZipFile) as error:
         raise LupiError(
             f"{source} is a binary file that cannot be read as a workbook ({error}). "
