@@ -4,8 +4,11 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14 python; do \
 	$$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+TESTED := ".[distributed,examples,jax,parquet,tests]"
+# Exact versions, also for the build back end, so that no new release can break a target.
+PINNED := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt
 
-.PHONY: demo test test-all test-lowest lint docs benchmarks
+.PHONY: demo test test-all test-lowest test-newest constraints lint docs benchmarks
 
 demo: .venv/with-examples
 	$(BIN)/python examples/flights.py
@@ -20,9 +23,20 @@ test-all: .venv/with-dev
 # Old libraries call what their own newest dependencies deprecate.
 test-lowest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-lowest
-	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct \
-		--editable ".[distributed,examples,jax,parquet,tests]"
+	$(BIN)/uv pip install --python .venv-lowest --resolution lowest-direct --editable $(TESTED)
 	.venv-lowest/bin/python -m pytest -m "not slow" -W ignore::DeprecationWarning
+
+# The quick tests, with every dependency at the newest version that pyproject.toml allows.
+test-newest: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-newest
+	$(BIN)/uv pip install --python .venv-newest --upgrade --editable $(TESTED) pytest-xdist
+	.venv-newest/bin/python -m pytest -n 2 --dist loadfile -m "not slow"
+
+# Adds what pyproject.toml newly needs. With UPGRADE=--upgrade, moves every pin to the newest.
+constraints: | $(BIN)/uv
+	printf 'hatchling\neditables\nuv\n' | $(BIN)/uv pip compile --quiet $(UPGRADE) --universal \
+		--python-version 3.12 --all-extras --no-annotate --no-header \
+		--output-file constraints.txt pyproject.toml -
 
 lint: .venv/with-dev
 	$(BIN)/ruff check .
@@ -39,12 +53,12 @@ benchmarks: .venv/with-benchmarks
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.gains
 
-.venv/with-%: pyproject.toml | $(BIN)/python
-	$(BIN)/python -m pip install --quiet --editable ".[$*]"
+.venv/with-%: pyproject.toml constraints.txt | $(BIN)/python
+	$(PINNED) $(BIN)/python -m pip install --quiet --editable ".[$*]"
 	@touch $@
 
 $(BIN)/uv: | $(BIN)/python
-	$(BIN)/python -m pip install --quiet uv
+	$(PINNED) $(BIN)/python -m pip install --quiet uv
 
 $(BIN)/python:
 	@$(or $(PYTHON),false) $(NEW_ENOUGH) 2>/dev/null || { \
