@@ -26,6 +26,7 @@ from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import Problem, as_pair, build_problem, model_of
 from pymc_lupi.records.predictor import PredictorRecord
 from pymc_lupi.records.rows import Arrays, RowSelection
+from pymc_lupi.tables.frames import as_pandas
 
 _OUTCOMES = 8000
 _LIMIT_DRAWS = 1000
@@ -133,6 +134,7 @@ class ModelForecaster:
                 f"{target.name!r} does not say what is predicted for each row. Use an observed "
                 "variable, or lupi.Risk(name, losses, prediction=...)."
             )
+        rows = as_pandas(rows)
         prefix = UNCENSORED if self._lacks_bounds(rows) else ""
         names = [prefix + name for name in (DRAW, "mean") if prefix + name in target.outputs]
         names = ["p"] if target.categorical else names

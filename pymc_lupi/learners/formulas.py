@@ -19,6 +19,7 @@ from pymc_lupi.inference.permutation import permute_arrays
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.pair import Pair, named_privileged
 from pymc_lupi.records.rows import Arrays
+from pymc_lupi.tables.frames import as_pandas
 
 
 def with_formulas(pair: Pair) -> Pair:
@@ -136,6 +137,7 @@ class Formulas:
         return found
 
     def _frame(self, rows: Any, needed: list[str], lack: str) -> pd.DataFrame:
+        rows = as_pandas(rows)
         try:
             frame = pd.DataFrame(rows) if isinstance(rows, Mapping) else rows
         except ValueError as error:

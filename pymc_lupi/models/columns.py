@@ -11,6 +11,7 @@ from pymc_lupi.records.table import Column
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.labels import MAX_CLASSES
 from pymc_lupi.tables.encoding import encode_column
+from pymc_lupi.tables.frames import as_pandas
 
 
 @dataclass(frozen=True)
@@ -71,6 +72,7 @@ class Columns:
 
 def as_frame(values: Any, block: str) -> pd.DataFrame:
     """Rows as a DataFrame; a vector is one column."""
+    values = as_pandas(values)
     if isinstance(values, pd.DataFrame | pd.Series):
         return pd.DataFrame(values).infer_objects()
     array = values if isinstance(values, np.ndarray) else np.array(values, dtype=object)

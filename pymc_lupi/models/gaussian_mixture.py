@@ -17,6 +17,7 @@ from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.labels import binary_labels
 from pymc_lupi.solvers.mixture import MixturePrior
+from pymc_lupi.tables.frames import as_pandas
 
 
 def mixture(
@@ -51,6 +52,7 @@ def mixture(
     checks.one_of("loss", loss, ("joint", "conditional"))
     if not isinstance(prior, MixturePrior | None):
         raise LupiError("`prior` must be a `lupi.solvers.MixturePrior`.")
+    labels = as_pandas(labels)
     components, features = binary_labels(labels, "labels"), Columns.learn(x, "x")
     points, codes = features.complete(x), components.codes
     checks.same_rows(x=points, labels=codes)

@@ -16,6 +16,7 @@ from pymc_lupi.models.outcomes import Likelihood, Tensor
 from pymc_lupi.models.training import MIN_ROWS, Training
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.ridge import Scales
+from pymc_lupi.tables.frames import as_pandas
 
 
 def grid_priors(**priors: Scales | float | tuple[float, ...]) -> SimpleNamespace:
@@ -42,6 +43,7 @@ def read_with_gaps(
     x: Any, x_star: Any, y: ArrayLike, family: str | None, allowed: tuple[str, ...]
 ) -> tuple[Training, np.ndarray]:
     """Every row, and which have a target. The others get a stand-in, which no model may read."""
+    y = as_pandas(y)
     if (values := np.asarray(y, dtype=object)).ndim != 1:
         raise LupiError(f"`y` must hold one value for each row, but has the shape {values.shape}.")
     labelled = ~pd.isna(values)

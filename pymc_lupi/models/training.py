@@ -17,6 +17,7 @@ from pymc_lupi.models.columns import Columns
 from pymc_lupi.models.outcomes import Likelihood
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
+from pymc_lupi.tables.frames import as_pandas
 
 type Blanks = Literal["refuse", "keep", "zero", "flag"]
 
@@ -42,6 +43,7 @@ class Encoder:
 
         Arrays to predict often have blanks there. A holdout without its target is refused later.
         """
+        rows = as_pandas(rows)
         if not isinstance(rows, Mapping | pd.DataFrame):
             rows = {"x": rows}
         x = self._find(rows, self.features)
@@ -102,6 +104,7 @@ class Training:
         known: ArrayLike | None = None,
     ) -> "Training":
         """Check and encode a builder's arguments."""
+        x, x_star, y = as_pandas(x), as_pandas(x_star), as_pandas(y)
         features, privileged = Columns.learn(x, "x"), Columns.learn(x_star, "x_star")
         inputs, extra, target = features.complete(x), privileged.read(x_star), outcome.read(y)
         checks.same_rows(x=inputs, x_star=extra, y=target)

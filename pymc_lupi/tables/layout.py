@@ -15,7 +15,6 @@ from pymc_lupi.records.table import listing
 from pymc_lupi.tables.cells import fold, is_gap, tidy
 from pymc_lupi.tables.limits import check_shape
 from pymc_lupi.tables.numerals import MARKS, is_number, is_quantity, parse_number
-from pymc_lupi.tables.suspects import adds_up
 from pymc_lupi.tables.table import UNNAMED, column_names
 
 _SEARCHED_ROWS = 200
@@ -183,8 +182,13 @@ def _may_be_footer(row: Row, above: Sequence[Row], width: int) -> bool:
 def _adds_up(rows: Sequence[Row], numeric: Sequence[int]) -> bool:
     """Whether most of the last row's numbers are the sums or means of those above, if rounded."""
     cells = pd.DataFrame([row.cells for row in rows])[numeric]
-    readings = (cells.map(parse_number, mark=mark).astype(float) for mark in MARKS)
-    return any(adds_up(numbers, within=0.1).iloc[-1] > 0.5 for numbers in readings)
+    for mark in MARKS:
+        numbers = cells.map(parse_number, mark=mark).astype(float)
+        above, last = numbers.iloc[:-1], numbers.iloc[-1]
+        misses = np.minimum(abs(last - above.sum()), abs(last - above.mean()))
+        if (misses <= 0.1 * above.std()).sum() > last.count() / 2:
+            return True
+    return False
 
 
 def _blank_rows(rows: Sequence[Row], width: int) -> list[Row]:

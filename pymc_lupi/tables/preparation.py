@@ -99,7 +99,6 @@ def prepare(
     lacking = f"{target.name} or privileged value" if np.any(kept) else target.name
     _doubt_rows(target, y, skipped.tolist(), f"{len(used)} rows have no {lacking}", found)
     levels = {target.name: target.levels} | {c.name: c.levels for c in (*privileged, *features)}
-    found.warnings += suspects.summary_rows(known, [n for n in levels if not levels[n]])
     for name in filter(levels.get, levels):
         if respelled := merge_cases(read_labels(known, name))[1]:
             found.notes.append(f"In {name}, letter case was ignored in {listing(respelled)}.")

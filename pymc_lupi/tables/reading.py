@@ -8,17 +8,19 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
+from narwhals.typing import IntoFrame
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.tables.cells import fold
 from pymc_lupi.tables.delimited import decode, split_rows
+from pymc_lupi.tables.frames import as_pandas
 from pymc_lupi.tables.layout import arrange
 from pymc_lupi.tables.limits import MAX_FILE_BYTES, check_shape
 from pymc_lupi.tables.numerals import MARKS
 from pymc_lupi.tables.table import Table, column_names
 from pymc_lupi.tables.workbook import sheet_rows
 
-type TableLike = pd.DataFrame | Mapping[str, Any] | str | os.PathLike[str] | Table
+type TableLike = IntoFrame | Mapping[str, Any] | str | os.PathLike[str] | Table
 
 
 def read_table(
@@ -95,7 +97,7 @@ def _from_frame(
     """The frame's columns, and those levels of its index whose names are ``wanted``."""
     title = source or "The table"
     try:
-        frame = pd.DataFrame(data)
+        frame = pd.DataFrame(as_pandas(data))
     except (TypeError, ValueError) as error:
         raise LupiError(
             f"A table is a DataFrame, a dict of equally long columns, or a file's path: {error}"

@@ -1,15 +1,12 @@
-"""Columns that are not what they seem: identifiers, leaks, codes for a missing value, totals."""
+"""Columns that are not what they seem: identifiers, leaks, codes for a missing value."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 import numpy as np
-import pandas as pd
 from scipy.stats import rankdata
 
 from pymc_lupi.records.table import TargetKind
-from pymc_lupi.tables.table import Table
-from pymc_lupi.tables.values import read_numbers
 
 _IDENTIFIER_NAME = re.compile(
     r"(?i:(.*[ _.-])?(id|uuid|key|mrn)|id[ _.-].*|index|row|rownames?|no\.?|nr\.?|#)|.*[a-z]I[dD]"
@@ -63,24 +60,6 @@ def sentinels(name: str, values: np.ndarray) -> Iterator[str]:
                 f"Column {name} has the value {code:g}, far from all its others. It was read as "
                 "a number; if it stands for a missing value, empty those cells."
             )
-
-
-def adds_up(numbers: pd.DataFrame, *, within: float) -> pd.Series:
-    """The share of each row's numbers that are the sums or means above them, ``within`` an SD."""
-    above = numbers.shift().expanding()
-    misses = np.minimum(abs(numbers - above.sum()), abs(numbers - above.mean()))
-    return (misses <= within * above.std()).sum(axis=1) / numbers.count(axis=1)
-
-
-def summary_rows(table: Table, names: Sequence[str]) -> Iterator[str]:
-    """A warning if one of the last rows sums up these columns, whatever its label."""
-    numbers = pd.DataFrame({n: read_numbers(table, n)[0] for n in names[:5]}, table.frame.index)
-    found = ((adds_up(numbers, within=0.02) == 1) & (numbers.count(axis=1) > 1)).tail(6)
-    if found.any():
-        yield (
-            f"{'Line' if table.source else 'Row'} {found.idxmax()} was used as data, but holds the "
-            "sums or means of the rows above. If it is a summary, delete it and any others."
-        )
 
 
 def leaks(block: np.ndarray, y: np.ndarray, kind: TargetKind, x: np.ndarray | None = None) -> bool:

@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import islice
 from typing import Literal
 
@@ -89,6 +89,16 @@ def read_labels(table: Table, name: str) -> np.ndarray:
     """The column as text, with "" for gaps. Codes such as 3 and 3.0 get one spelling."""
     cells, codes = _distinct(table, name)
     return np.array(["" if is_gap(cell) else label_of(cell) for cell in cells], dtype=object)[codes]
+
+
+def in_declared_order(table: Table, name: str, levels: Iterable[str]) -> tuple[str, ...]:
+    """The levels in the order of an ordered categorical column. Empty if it is not one."""
+    dtype = table.frame[name].dtype
+    if not (isinstance(dtype, pd.CategoricalDtype) and dtype.ordered):
+        return ()
+    declared = [label_of(category) for category in dtype.categories]
+    places = {label: place for place, label in enumerate(declared)}
+    return tuple(sorted(levels, key=lambda level: places.get(level, len(places))))
 
 
 def label_of(cell: object) -> str:

@@ -235,15 +235,6 @@ def test_too_many_levels_are_refused():
         prepared(columns)
 
 
-@pytest.mark.parametrize("summaries", [["sum"], ["mean"], ["mean", "std", "var", "max"], ["max"]])
-def test_a_summary_row_is_noticed_without_its_label(summaries):
-    rows = pd.DataFrame({"age": AGE, "lab": LAB, "y": Y})
-    rows = pd.concat([rows, rows.agg(summaries).round(2)])
-    warnings = prepared({name: column.to_numpy() for name, column in rows.items()}).record.warnings
-    expected = [] if summaries == ["max"] else [f"Row {N + 1} was used as data"]
-    assert [warning.partition(",")[0] for warning in warnings] == expected
-
-
 def test_classes_that_were_merged_are_named():
     record = prepared({"y": np.array(["mPa", "MPa", "kPa"])[np.digitize(Y, [-2, 1])]}).record
     assert record.notes == ("In y, letter case was ignored in mPa.",)

@@ -16,6 +16,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.predictive import DRAW, TERM, UNCENSORED
 from pymc_lupi.records.rows import Arrays, RowSelection
 from pymc_lupi.records.table import listing
+from pymc_lupi.tables.frames import as_pandas
 
 _PAST_ANY_GROUP = 10**7
 
@@ -34,6 +35,7 @@ def read_rows(
 
     ``models`` hold the containers, and the ``scored`` among them will read the rows.
     """
+    given = as_pandas(given)
     if not isinstance(given, pd.DataFrame | Mapping):
         raise LupiError(
             f"{what} must be a DataFrame or a dict with the keys {list(needed)}, not "
