@@ -13,9 +13,11 @@ from pymc_lupi.cli.app import app
 def main() -> None:
     """Run ``pymc-lupi``."""
     for stream in (sys.stdout, sys.stderr):
-        # A console or pipe that lacks Δ must not cost the user a finished run.
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            # Windows gives a pipe a code page that lacks most letters, so a pipe gets UTF-8 as a
+            # file does. A terminal that lacks Δ must not cost the user a finished run.
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     try:
         app(prog_name="pymc-lupi")
     finally:

@@ -16,8 +16,8 @@ from pymc_lupi.methods.candidates import Baseline, Outcome, Task, restricted, sc
 from pymc_lupi.methods.grouping import with_units
 from pymc_lupi.methods.stacks import Stacks
 from pymc_lupi.methods.trainable import Trainable
-from pymc_lupi.methods.training import provenance
 from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.records.provenance import Provenance, installed_versions
 from pymc_lupi.records.screening import ScreeningRecord, Trial
 from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.roles import Group
@@ -42,7 +42,8 @@ def run_stack_trials(
         Estimate(fit.log_z if sample.classes <= 2 else math.nan, 0.0), True, (*warnings,)
     )
     settings = {"methods": [method.name for method in methods]}
-    return screening_record(rows, candidates, outcomes, baseline, provenance(seed, settings))
+    provenance = Provenance(seed, settings, installed_versions())
+    return screening_record(rows, candidates, outcomes, baseline, provenance)
 
 
 def _try(

@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -149,7 +148,7 @@ class TrainingRun:
                 *self.warnings,
                 *(w for f in findings.values() for w in f.warnings),
             ),
-            provenance=provenance(seed, self.settings),
+            provenance=Provenance(seed, self.settings, installed_versions()),
             effects=stack_effects(shipped, sample, table),
             events=tuple(np.bincount(sample.y).tolist()) if sample.classes else (),
             **{name: stack.to_tree() for name, stack in shipped.items()},  # type: ignore[arg-type]
@@ -195,13 +194,6 @@ class TrainingRun:
                 f"A learning curve takes {_FEWEST_FOR_CURVE} labelled rows or groups."
             )
         return found
-
-
-def provenance(seed: int, settings: dict[str, Any]) -> Provenance:
-    """With the version of the library that grows the trees."""
-    return Provenance(
-        seed, settings, installed_versions() | {"scikit-learn": version("scikit-learn")}
-    )
 
 
 def _holdout(rows: Prepared, given: Any) -> tuple[Arrays, list[str]]:

@@ -1,10 +1,19 @@
 """What is needed to repeat a result."""
 
 import platform
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import cache
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from typing import Any
+
+# By line: those that build and run models, that compute, that read tables, and that keep tasks.
+_LIBRARIES = """
+    pymc-lupi pymc pymc-extras pytensor bambi formulae numba llvmlite jax jaxlib
+    numpy scipy scikit-learn arviz arviz-base arviz-stats xarray
+    pandas narwhals polars pyarrow python-calamine clevercsv charset-normalizer
+    cloudpickle
+"""
 
 
 @dataclass(frozen=True)
@@ -22,6 +31,9 @@ class Provenance:
 
 @cache
 def installed_versions() -> dict[str, str]:
-    """The versions of Python and of the libraries that decide the numbers."""
-    libraries = ("pymc-lupi", "pymc", "pytensor", "arviz", "numpy", "scipy", "numba")
-    return {"python": platform.python_version()} | {name: version(name) for name in libraries}
+    """The versions of Python and of the installed libraries that can change a result."""
+    versions = {"python": platform.python_version()}
+    for name in _LIBRARIES.split():
+        with suppress(PackageNotFoundError):  # Some are optional.
+            versions[name] = version(name)
+    return versions

@@ -85,13 +85,6 @@ def test_json_stays_clean_however_the_file_prints(tmp_path):
 
 
 @pytest.mark.slow
-def test_a_pipe_without_unicode_still_gets_the_summary():
-    outcome = run("demo", "--cores", "1", PYTHONIOENCODING="cp1252")
-    assert outcome.returncode == 0
-    assert b"Potential" in outcome.stdout
-
-
-@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs process groups")
 @pytest.mark.parametrize("how", ["Ctrl-C", "kill"])
 def test_an_interrupt_stops_the_workers_and_writes_nothing(how, tmp_path):
