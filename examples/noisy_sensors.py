@@ -55,7 +55,7 @@ if __name__ == "__main__":
     baseline = result.never.trace["posterior"]["effect"].mean(("chain", "draw")).to_numpy()
     predictions = {
         "baseline": future @ baseline,
-        "deployed": result.predict({"settings": future})["mean"].to_numpy(),
+        "deployed": result.deployed.predict({"settings": future})["mean"].to_numpy(),
     }
     print("\nRMSE against the true yields of 1,000 new batches:")
     for name, predicted in predictions.items():

@@ -9,6 +9,7 @@ from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.record_field import RecordField
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
+from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.predictor import PredictorRecord
 
@@ -73,12 +74,12 @@ class Comparison(Result[ComparisonRecord]):
     @property
     def never(self) -> Fit:
         """The never-PI model's fit."""
-        return Fit._of(self._live.never) if self._live else Fit(self.record.never)
+        return _side(self._live.never if self._live else Fitted(self.record.never))
 
     @property
     def always(self) -> Fit:
         """The always-PI model's fit."""
-        return Fit._of(self._live.always) if self._live else Fit(self.record.always)
+        return _side(self._live.always if self._live else Fitted(self.record.always))
 
     @property
     def row_scores(self) -> RowScores | None:
@@ -110,8 +111,8 @@ class Comparison(Result[ComparisonRecord]):
         return Predictor(record, self._live.problem if self._live else None)
 
     def predict(self, new_rows: Any, *, model: Any = None, intervals: bool = False) -> pd.DataFrame:
-        """Predict with the deployed model, whatever the verdict; see :meth:`Predictor.predict`."""
-        return self.deployed.predict(new_rows, model=model, intervals=intervals)
+        """Predict with the recommended model; see :meth:`Predictor.predict`."""
+        return self.recommended.predict(new_rows, model=model, intervals=intervals)
 
     def loo(self) -> dict[str, Any]:
         """The scores behind the gain, as ``arviz.compare`` takes them.
@@ -135,3 +136,10 @@ class Comparison(Result[ComparisonRecord]):
     def _predictor(self, model: Use) -> Predictor:
         problem = self._live.problem if self._live else None
         return Predictor(PredictorRecord.of(self.record, model), problem)
+
+
+def _side(fitted: Fitted) -> Fit:
+    """A comparison's rows are known to hold PI, so unlike a lone fit it is saved without them."""
+    fit = Fit(fitted.record, fitted.live)
+    fit._shared_by_default = True
+    return fit

@@ -11,6 +11,8 @@ from pymc_lupi.records.fit import FitRecord
 class Fit(Fitted, Result[FitRecord]):
     """One model's log evidence and posterior, from :func:`~pymc_lupi.evidence`."""
 
+    _shared_by_default = False
+
     @classmethod
     def _of(cls, fitted: Fitted) -> "Fit":
         return fitted if isinstance(fitted, cls) else cls(fitted.record, fitted.live)

@@ -170,7 +170,7 @@ class Predictor(Result[PredictorRecord]):
         if withheld := record.trace.attrs.get("withheld"):
             raise LupiError(
                 f"This result was saved with share=True, which left out {withheld}, so it cannot "
-                "predict. Use a file that was saved without it."
+                "predict. Use a file that was saved with share=False."
             )
         if table and record.snapshots:
             return self._certified, TableEncoder(table, with_cells=True)

@@ -18,6 +18,8 @@ from pymc_lupi.records.ranking import RankingRecord
 class Ranking(Result[RankingRecord]):
     """Models in order of their evidence, from :func:`~pymc_lupi.rank`. Mappings go best first."""
 
+    _shared_by_default = False
+
     @property
     def best(self) -> str:
         """The name of the model with the highest evidence."""

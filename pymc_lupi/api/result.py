@@ -1,16 +1,22 @@
 """What every result can do: print, show in a notebook, become JSON, and be saved."""
 
+import logging
 from copy import copy, deepcopy
 from typing import Any, Self
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.files import PathLike
+from pymc_lupi.records.predictor import PredictorRecord
 from pymc_lupi.reporting.html import notebook_html
 from pymc_lupi.reporting.summaries import summarise
 from pymc_lupi.reporting.text import plain_text
 from pymc_lupi.storage.netcdf import write_record
-from pymc_lupi.storage.sharing import for_sharing
+from pymc_lupi.storage.sharing import for_sharing, lost_in_sharing
 from pymc_lupi.storage.traces import without_data
+
+_WAY_OUT = "To keep them, save with share=False, and protect the file like the data."
+
+_log = logging.getLogger(__name__)
 
 
 class Result[R]:
@@ -18,6 +24,8 @@ class Result[R]:
 
     Subclass it as ``Result[TheRecord]``.
     """
+
+    _shared_by_default = True
 
     def __init__(self, record: R) -> None:
         self.record = record
@@ -27,11 +35,12 @@ class Result[R]:
         record: Any = self.record
         return record.to_dict()
 
-    def save(self, path: PathLike, *, include_data: bool = False, share: bool = False) -> None:
+    def save(
+        self, path: PathLike, *, include_data: bool = False, share: bool | None = None
+    ) -> None:
         """Write one netCDF file, which :func:`~pymc_lupi.load` opens.
 
-        By default the file holds each row's log likelihood, from which the privileged values can
-        be computed. A save that fails leaves the old file whole.
+        A save that fails leaves the old file whole.
 
         Parameters
         ----------
@@ -39,20 +48,46 @@ class Result[R]:
             The file to write, by convention ending in ``.nc``.
         include_data : bool, default False
             Also keep the rows of privileged information, the other data containers, and the
-            Deterministics that are computed from them.
-        share : bool, default False
-            Write no value for any single row, for a file that is to be passed on.
+            Deterministics that are computed from them. It implies ``share=False``.
+        share : bool, optional
+            True writes nothing from which a single row can be recovered. That is the default,
+            except for a lone fit or a ranking. False keeps each row's target and log likelihood,
+            from which the privileged values can be computed.
         """
         if share and include_data:
             raise LupiError(
                 "share=True leaves out the rows that include_data=True keeps. Pass one."
             )
-        record = for_sharing(self.record) if share else self.record
+        record = self.record
+        if share or (share is None and self._shared_by_default and not include_data):
+            record = self._shared(f"'{path}'", asked=bool(share))
         write_record(record, path, include_data=include_data)
+
+    def _shared(self, holder: str, *, asked: bool = False) -> R:
+        """The record without its rows, for the file or the pickle that ``holder`` names."""
+        shared = for_sharing(self.record)
+        lost = " and ".join(lost_in_sharing(self.record, shared))
+        if not lost:
+            return shared
+        if isinstance(self.record, PredictorRecord) and not asked:
+            raise LupiError(
+                f"This predictor needs {lost}, which can reveal single rows, so {holder} was not "
+                f"written. {_WAY_OUT}"
+            )
+        # Logged, since a Python warning would stop a program that runs with warnings as errors.
+        _log.warning(
+            "No row is saved, so %s leaves out %s, and cannot make the predictions that need "
+            "them. %s",
+            holder,
+            lost,
+            _WAY_OUT,
+        )
+        return shared
 
     def __reduce__(self) -> tuple[type, tuple[R]]:
         """A pickle holds what a default file does. The models, with their PI, stay behind."""
-        return type(self), (without_data(self.record),)
+        record = self._shared("the pickle") if self._shared_by_default else self.record
+        return type(self), (without_data(record),)
 
     def __copy__(self) -> Self:
         twin = object.__new__(type(self))

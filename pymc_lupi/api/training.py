@@ -63,7 +63,7 @@ class Training(Result[TrainingRecord]):
 
     @cached_property
     def recommended(self) -> Predictor:
-        """The stack of every member, which is the one to ship."""
+        """The one to ship: the stack of every member, or after ``deploy_never`` the baseline."""
         return Predictor(PredictorRecord.of_training(self.record, "recommended"))
 
     @cached_property

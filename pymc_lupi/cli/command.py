@@ -81,7 +81,9 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     ]
     for parameter in flat:
         flag = parameter.name.replace("_", "-")
-        _FLAGS.update([f"--{flag}", *[f"--no-{flag}"] * (parameter.default is True)])
+        _FLAGS.add(f"--{flag}")
+        if parameter.default is True or get_args(parameter.annotation)[:1] == (bool | None,):
+            _FLAGS.add(f"--no-{flag}")
     cast(Any, run).__signature__ = inspect.Signature(flat)
     run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
     return run

@@ -76,8 +76,14 @@ class Output:
         bool, _output("--include-data", help="Keep the privileged rows in the saved file.")
     ] = False
     share: Annotated[
-        bool, _output("--share", help="Keep no value for any single row in the saved file.")
-    ] = False
+        bool | None,
+        _output(
+            "--share/--no-share",
+            metavar="",
+            show_default=False,
+            help="Save nothing from which a row can be recovered. Default, except for evidence.",
+        ),
+    ] = None
 
 
 def given(group: Any) -> dict[str, Any]:

@@ -23,9 +23,7 @@ def predict(
     use: Annotated[
         Literal["recommended", "deployed", "baseline", "certified"] | None,
         typer.Option(
-            metavar="MODEL",
-            help="recommended (the default of a training), deployed (that of a "
-            "comparison), baseline or certified.",
+            metavar="MODEL", help="recommended (the default), deployed, baseline or certified."
         ),
     ] = None,
     keep: Annotated[
@@ -83,9 +81,7 @@ def _predictor(path: Path, use: str | None) -> Any:
             f"'{path}' came from your own models, which a saved file does not hold. In Python, "
             "use lupi.load(path).predict(rows, model=...)."
         )
-    if isinstance(result, lupi.Comparison):
-        return getattr(result, use or "deployed")
-    if isinstance(result, lupi.Training):
+    if not isinstance(result, lupi.Predictor):
         return getattr(result, use or "recommended")
     record = result.record
     recommended = "deployed" if record.verdict == "deploy_lupi" else "baseline"

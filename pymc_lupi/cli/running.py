@@ -36,8 +36,8 @@ def run(
     """
     if output.share and output.include_data:
         raise LupiError("--share leaves out the rows that --include-data keeps. Give one of them.")
-    if (output.share or output.include_data) and output.out is None:
-        flag = "--share" if output.share else "--include-data"
+    if (output.share is not None or output.include_data) and output.out is None:
+        flag = {True: "--share", False: "--no-share", None: "--include-data"}[output.share]
         raise LupiError(f"{flag} is about the saved file. Add --out FILE, or leave it out.")
     if output.report is not None:
         check_report_name(output.report)

@@ -21,8 +21,8 @@ class Tram(Builder):
     def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
         if not (layer := self.stored(table).get("carried" if deployed else "baseline")):
             raise LupiError(
-                "This run was saved by version 0.1, which did not store the features of a TRAM "
-                "baseline. Its deployed model still predicts. For the baseline, compare again."
+                "This run was saved by the first release, which did not store the features of a "
+                "TRAM baseline. For that, compare again, or else predict with .deployed."
             )
         return DrawForecaster(table.target, draws, partial(_score, layer))
 

@@ -56,7 +56,12 @@ class PredictorRecord:
         marks = {name: (source if name in source else draws)[name].attrs for name in draws}
         kept = {n: draws[n].assign_attrs(marks[n]) for n in draws if not marks[n].get("private")}
         trace = xr.DataTree.from_dict({"posterior": xr.Dataset(kept, attrs=draws.attrs)})
-        if record.lupi is not None and (record.table or marginalized == record.marginalized):
+        # What was withheld from the deployed model is missing for the baseline too, if the two
+        # are one model or the table has lost its whole recipe.
+        shares_fate = marginalized == record.marginalized
+        if record.table and model == "baseline":
+            shares_fate = record.table.recipe is None
+        if record.lupi is not None and shares_fate:
             trace.attrs = dict(record.lupi.attrs)
         return cls(
             model=model,
@@ -70,6 +75,8 @@ class PredictorRecord:
     @classmethod
     def of_training(cls, record: TrainingRecord, model: Use) -> "PredictorRecord":
         """That stack of a training, without the sentences that quote its table's cells."""
+        lost = model == "recommended" and record.verdict == "deploy_never"
+        stack = "baseline" if lost else model
         return cls(
             model=model,
             target="y",
@@ -82,9 +89,9 @@ class PredictorRecord:
             verdict=record.verdict,
             provenance=record.provenance,
             table=replace(record.table, left_out_rows=(), notes=(), warnings=()),
-            trace=getattr(record, model),
+            trace=getattr(record, stack),
             stacked=True,
-            effects=record.effects.get(model, NOT_SAVED),
+            effects=record.effects.get(stack, NOT_SAVED),
         )
 
     @classmethod
@@ -113,7 +120,8 @@ class PredictorRecord:
         found = replace(found, effects=Effects(reason="The certified predictor has none."))
         if deployed.table is None:
             marginalized = deployed.marginalized and bounds.method == "progressive"
-            return replace(found, trace=bounds.snapshots[0].trace, marginalized=marginalized)
+            trace = _marked_as(bounds.snapshots[0].trace, deployed.trace)
+            return replace(found, trace=trace, marginalized=marginalized)
         table = replace(deployed.table, recipe=None)
         parts = {"snapshots": bounds.snapshots, "convex": bounds.convex}
         return replace(found, trace=xr.DataTree(), table=table, **parts)  # type: ignore[arg-type]
@@ -133,7 +141,7 @@ class PredictorRecord:
         if self.model == "baseline" and self.verdict == "deploy_lupi":
             other = "recommended" if self.stacked else "deployed"
             return f"The saved run found this model worse than the {other} one."
-        if self.model != "baseline" and self.verdict == "deploy_never":
+        if self.model in ("deployed", "certified") and self.verdict == "deploy_never":
             return "The saved run found this model worse than the baseline."
         return None
 
@@ -156,7 +164,7 @@ class PredictorRecord:
         }
 
 
-_NOT_SHARED = "A file that is saved with share=True leaves the snapshots out."
+_NOT_SHARED = "Its snapshots were not saved, as they could reveal rows; share=False keeps them."
 _NOT_KEPT = "What it learned outside the posterior is not kept. Learn that on a separate split."
 _INHERITED = ("target", "privileged", "classes", "n", "posterior", "verdict", "provenance", "table")
 
@@ -164,6 +172,14 @@ _INHERITED = ("target", "privileged", "classes", "n", "posterior", "verdict", "p
 def draws_of(trace: xr.DataTree) -> Arrays:
     """Each variable of the posterior, with its chains joined."""
     return {str(n): np.concatenate(a.to_numpy()) for n, a in _posterior(trace).data_vars.items()}
+
+
+def _marked_as(trace: xr.DataTree, other: xr.DataTree) -> xr.DataTree:
+    """A copy whose variables have the marks, such as ``per_row``, of their namesakes."""
+    marked, source = trace.copy(), _posterior(other)
+    for name in _posterior(marked).keys() & source.keys():
+        marked[f"posterior/{name}"].attrs.update(source[name].attrs)
+    return marked
 
 
 def _posterior(trace: xr.DataTree | None) -> xr.Dataset:

@@ -66,7 +66,7 @@ class TrainingRecord:
 
     @property
     def verdict(self) -> Verdict:
-        """What may be claimed. It does not choose the model."""
+        """What may be claimed. Only ``deploy_never`` changes which model is recommended."""
         return verdict_of(self.gain, self.placebo)
 
     def to_dict(self) -> dict[str, Any]:

@@ -34,7 +34,7 @@ def arviz_tables(record: Any) -> list[Section]:
         if isinstance(record, ComparisonRecord) and record.posterior == "gibbs":
             note += " These posteriors are Gibbs, so the scores are of −λ/N times the loss."
         if any(trace.attrs.get("shared") for trace in traces.values()):
-            note += " A file saved with share=True lacks the rows that these scores need."
+            note += " These scores need the rows, which a file keeps only with share=False."
         tables.append(
             Section("Leave-one-out", table=TextTable(header, tuple(scores)), notes=(note,))
         )

@@ -60,10 +60,10 @@ def _conclusion(record: TrainingRecord) -> tuple[str, Tone, str]:
             return headline, "good", _worth_in_words(record, record.worth) if record.worth else ""
         case "deploy_never":
             return (
-                "Training with privileged information made predictions worse on unseen rows.",
+                "Keep the baseline: training with privileged information made predictions worse.",
                 "bad",
-                "The recommended model is still trained with it. To do without the "
-                "privileged information, predict with .baseline.",
+                "So the recommended model is the baseline. The gain and the members below are "
+                "those of the stack that lost.",
             )
     advice = f"{_SHIP} all the same: it holds the baseline, and gives little weight to what fails."
     if not _holds_baseline(record):

@@ -11,7 +11,7 @@ _flags: ContextVar[Collection[str]] = ContextVar("flags", default=())
 # A call stays as it is: it is Python that the user writes in a file of models.
 _MENTION = re.compile(
     r"""\w\([^()]*\)|(?<![\w.=-])(?P<name>[a-z_]+)=(?P<value>True|False|"[^"]*"|'[^']*'|(?![\w{\[(=-]))"""
-    r"|\b(?:use|with) (?P<dot>\.)(?:baseline|certified)(?! in Python)"
+    r"|\b(?:use|with) (?P<dot>\.)(?:baseline|deployed|certified)(?! in Python)"
     r"|(?P<command>\blupi\.train\b(?!\())"
 )
 _RENAMED = {"random_seed": "seed", "executor": "scheduler"}

@@ -1,6 +1,8 @@
 """One result in one netCDF file. Reading it runs no code."""
 
 import logging
+import mmap
+import struct
 import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
@@ -23,6 +25,8 @@ from pymc_lupi.storage.traces import storable_groups
 _FORMAT = "pymc-lupi"
 _HEADER = ("format", "schema", "kind", "written_by", "record", "record_crc32")
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
+_HEAP_ENTRY = struct.Struct("<H6xQ")
 _WAY_OUT = "Give a file written by `save` or `--out`."
 
 _log = logging.getLogger(__name__)
@@ -77,14 +81,36 @@ def read_record(path: PathLike, record_types: Mapping[str, type]) -> Any:
     """The record in a saved file, as the one of ``record_types`` that its kind names."""
     # Given a name and not an open file, HDF5 would lock it, which network disks often refuse.
     with _open(path) as file:
-        with _blaming_damage(path), h5py.File(file) as root:
-            header = {name: _text(root.attrs.get(name)) for name in _HEADER}
+        with _blaming_damage(path):
+            check_string_heaps(file)
+            with h5py.File(file) as root:
+                header = {name: _text(root.attrs.get(name)) for name in _HEADER}
         _check_header(header, record_types, path)
         with _blaming_damage(path):
             file.seek(0)
             tree = xr.load_datatree(file, engine="h5netcdf", phony_dims="access")
             tree.attrs = {name: value for name, value in tree.attrs.items() if name not in _HEADER}
             return decode(header["record"], record_types[header["kind"]], partial(_detach, tree))
+
+
+def check_string_heaps(file: BinaryIO) -> None:
+    """Raise a ValueError for a damaged heap of strings, which HDF5 would walk for ever.
+
+    A heap has a header with its size, and then objects. Each has a header with its number and its
+    size, and is padded to eight bytes. Object 0 is the free space, whose size counts its header.
+    """
+    with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        start = data.find(_HEAP_SIGNATURE)
+        while start >= 0:
+            end = start + _HEAP_ENTRY.unpack_from(data, start)[1]
+            place = start + _HEAP_ENTRY.size
+            while place + _HEAP_ENTRY.size <= end:
+                number, size = _HEAP_ENTRY.unpack_from(data, place)
+                step = _HEAP_ENTRY.size + 8 * ((size + 7) // 8) if number else size
+                if not 0 < step <= end - place:
+                    raise ValueError("A heap of strings is damaged.")
+                place += step
+            start = data.find(_HEAP_SIGNATURE, place)
 
 
 def _open(path: PathLike) -> BinaryIO:

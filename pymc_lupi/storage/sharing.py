@@ -7,14 +7,15 @@ a few thousand such equations can be solved for the rows of a small table.
 import hashlib
 import math
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
-from pymc_lupi.records.certificates import Certificates
+from pymc_lupi.records.certificates import Certificates, Snapshot
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.predictor import PredictorRecord
@@ -24,6 +25,8 @@ from pymc_lupi.records.table import Column, TableRecord, listing
 from pymc_lupi.records.training import TrainingRecord
 
 _NOTE = "Saved with share=True, so notes on single lines and cells are left out."
+_SNAPSHOTS = "the certified predictor's snapshots"
+_FEWEST_IN_BLOCK = 10
 _PLACES = re.compile(r"\b(rows?|lines?) \d+(, \d+)*( and \d+( more)?)?", re.IGNORECASE)
 _VALUES = r"""(?<!\w)('[^']*'|"[^"]*"|[-−+]?\d+([.,]\d+)*(e[-+]?\d+)?)"""
 
@@ -39,25 +42,32 @@ def for_sharing(record: Any) -> Any:
         case ComparisonRecord():
             return _comparison(record)
         case TrainingRecord():
-            redact = _redactor(record.table)
             return replace(
-                record,
-                table=_table(record.table),
-                warnings=(*map(redact, record.warnings),),
-                certificates=_bounds(record.certificates),
+                _without_cells(record),
+                certificates=_bounds(record.certificates, record.n),
             )
-        case PredictorRecord(snapshots=(_, *_), table=TableRecord() as table):
-            trace = xr.DataTree(xr.Dataset(attrs={"shared": 1, "withheld": "the snapshots"}))
-            return replace(record, trace=trace, table=_table(table), snapshots=())
-        case PredictorRecord(stacked=False):
-            trace = _draws(record.trace, _shareable(record.trace, record.n))
-            if secret := _recipe_secret(record.table):
-                trace.attrs["withheld"] = secret
-            return replace(record, trace=trace, table=record.table and _table(record.table))
+        case PredictorRecord():
+            return _predictor(record)
         case ScreeningRecord():
             warnings = tuple(map(_redactor(record.table), record.warnings))
             return replace(record, table=_table(record.table), warnings=warnings)
     return record
+
+
+def lost_in_sharing(record: Any, shared: Any) -> Iterator[str]:
+    """Each thing that a predictor needs, and that ``record`` has and its shared form has not."""
+    withheld = _withheld(shared)
+    if withheld and not _withheld(record):
+        yield withheld
+    bounds = getattr(record, "certificates", None)
+    if bounds and bounds.snapshots and not shared.certificates.snapshots:
+        yield _SNAPSHOTS
+
+
+def _withheld(record: Any) -> str | None:
+    if isinstance(record, ComparisonRecord) and record.lupi is not None:
+        return record.lupi.attrs.get("withheld")
+    return record.trace.attrs.get("withheld") if isinstance(record, PredictorRecord) else None
 
 
 def has_training_features(table: TableRecord | None) -> bool:
@@ -75,7 +85,7 @@ def _recipe_secret(table: TableRecord | None) -> str | None:
         return "the training rows' features"
     if not (table and table.recipe and "kernel" in table.recipe):
         return None
-    measured = table.rows_used - min(column.missing for column in table.privileged)
+    measured = table.rows_used - min((column.missing for column in table.privileged), default=0)
     if measured <= 1 + sum(len(column.labels) for column in table.features):
         return "sums over so few rows that they give each row away"
     for column in (*table.features, *table.privileged):
@@ -110,27 +120,72 @@ def _digests(fit: FitRecord) -> dict[str, str]:
 
 def _comparison(record: ComparisonRecord) -> ComparisonRecord:
     never, always = _fit(record.never, record.n), _fit(record.always, record.n)
-    lupi, redact = record.lupi, _redactor(record.table)
+    lupi = record.lupi
     if lupi is not None:
-        lupi = _draws(lupi, (always if record.marginalized else never).trace["posterior"].data_vars)
+        lupi = _draws(lupi, _posterior((always if record.marginalized else never).trace).data_vars)
         if secret := _recipe_secret(record.table):
             lupi.attrs["withheld"] = secret
+    parameters = {*_posterior(never.trace).data_vars, *_posterior(always.trace).data_vars}
     return replace(
-        record,
+        _without_cells(record),
         never=never,
         always=always,
         lupi=lupi,
-        certificates=_bounds(record.certificates),
+        certificates=_bounds(record.certificates, record.n, parameters),
+    )
+
+
+def _predictor(record: PredictorRecord) -> PredictorRecord:
+    shared = replace(record, table=record.table and _table(record.table))
+    if _reveal_rows(record.snapshots, record.n):
+        attrs = {"shared": 1, "withheld": _SNAPSHOTS}
+        return replace(shared, trace=xr.DataTree(xr.Dataset(attrs=attrs)), snapshots=())
+    if record.stacked or record.snapshots:
+        return shared
+    trace = _draws(record.trace, _shareable(record.trace, record.n))
+    secret = _recipe_secret(record.table)
+    # A baseline needs no kernel.
+    if secret and (record.model != "baseline" or has_training_features(record.table)):
+        trace.attrs["withheld"] = secret
+    return replace(shared, trace=trace)
+
+
+def _bounds(
+    bounds: Certificates | None, rows: int | None, parameters: Collection[Any] = ()
+) -> Certificates | None:
+    """Without snapshots that reveal rows. Those of a user's model keep only ``parameters``."""
+    if bounds is None or _reveal_rows(bounds.snapshots, rows):
+        return bounds and replace(bounds, snapshots=())
+    snapshots = tuple(
+        each if each.table else replace(each, trace=_draws(each.trace, parameters))
+        for each in bounds.snapshots
+    )
+    return replace(bounds, snapshots=snapshots)
+
+
+def _reveal_rows(snapshots: Collection[Snapshot], rows: int | None) -> bool:
+    """Whether single rows can be worked out from a table's snapshots.
+
+    Each has the column means of its own rows, as the result has those of all the rows. So two
+    neighbours give the sums over the block of rows between them.
+    """
+    tables = [each.table for each in snapshots if each.table]
+    if not tables:
+        return False
+    blocks = np.diff([0, *(table.rows_used for table in tables), rows or 0])
+    return blocks.min() < _FEWEST_IN_BLOCK or any(map(_recipe_secret, tables))
+
+
+def _without_cells[R: (ComparisonRecord, TrainingRecord)](record: R) -> R:
+    """The record with no line number or cell in its sentences."""
+    redact = _redactor(record.table)
+    return replace(
+        record,
         table=record.table and _table(record.table),
         absent={part: redact(reason) for part, reason in record.absent.items()},
         notes=tuple(map(redact, record.notes)),
         warnings=tuple(map(redact, record.warnings)),
     )
-
-
-def _bounds(bounds: Certificates | None) -> Certificates | None:
-    """Two snapshots differ by a few rows, which could be worked out from them."""
-    return bounds and replace(bounds, snapshots=())
 
 
 def _shareable(trace: xr.DataTree, rows: int | None) -> list[Any]:
@@ -182,6 +237,10 @@ def _table(table: TableRecord) -> TableRecord:
     mask = partial(_masked, table)
     counts = (f"Left out {len(x.rows)} of the rows: {mask(x.reason)}." for x in table.left_out_rows)
     warnings = tuple(map(mask, table.warnings))
+    recipe = table.recipe
+    if _recipe_secret(table):
+        # Without a kernel the baseline still predicts. Without the rows' features, nothing does.
+        recipe = None if has_training_features(table) else {}
     cut = table.notes or table.left_out_rows or warnings != table.warnings
     return replace(
         table,
@@ -189,7 +248,7 @@ def _table(table: TableRecord) -> TableRecord:
         left_out_rows=(),
         notes=(*counts, _NOTE) if cut else (),
         warnings=warnings,
-        recipe=None if _recipe_secret(table) else table.recipe,
+        recipe=recipe,
     )
 
 

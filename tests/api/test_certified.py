@@ -1,6 +1,5 @@
 """A table's progressive certificate, and the predictor that it is about."""
 
-import pickle
 from dataclasses import replace
 
 import numpy as np
@@ -130,17 +129,17 @@ def test_the_certified_predictor_is_the_snapshots_mixture(trained, tmp_path):
     grid = pd.DataFrame({"x0": fresh["x0"][0], "y": np.linspace(*found.iloc[0, 1:], 400)})
     mass = np.trapezoid(np.exp(trained.certified.log_score(grid)), grid["y"])
     assert mass == pytest.approx(0.95, abs=1e-4)
-    trained.certified.save(tmp_path / "model.nc")
-    for copy in (lupi.load(tmp_path / "model.nc"), pickle.loads(pickle.dumps(trained)).certified):
-        pd.testing.assert_frame_equal(copy.predict(fresh.tail(3)), found.tail(3))
+    trained.certified.save(tmp_path / "model.nc", share=False)
+    loaded = lupi.load(tmp_path / "model.nc")
+    pd.testing.assert_frame_equal(loaded.predict(fresh.tail(3)), found.tail(3))
 
 
-def test_a_shared_file_keeps_the_bounds_and_no_snapshot(trained, tmp_path):
+def test_a_small_table_s_shared_file_keeps_the_bounds_and_no_snapshot(trained, tmp_path):
     trained.save(tmp_path / "run.nc", share=True)
     trained.certified.save(tmp_path / "model.nc", share=True)
     shared = lupi.load(tmp_path / "run.nc")
     assert shared.certificates == replace(trained.certificates, snapshots=())
-    with pytest.raises(lupi.LupiError, match="share=True"):
+    with pytest.raises(lupi.LupiError, match="share=False"):
         _ = shared.certified
     with pytest.raises(lupi.LupiError, match="share=True"):
         lupi.load(tmp_path / "model.nc").predict({"x0": [1.0]})

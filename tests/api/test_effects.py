@@ -41,7 +41,7 @@ def assert_like_least_squares(effects):
 
 def test_a_model_that_averages_over_the_pi_has_the_effects_that_it_predicts(tmp_path):
     result = compare(lupi.from_table(FRAME, target="y", privileged="lab"), certify=False)
-    found, means = result.deployed.effects(), result.predict(ROWS)["mean"].to_numpy()
+    found, means = result.deployed.effects(), result.deployed.predict(ROWS)["mean"].to_numpy()
     implied = (means[1:] - means[0]) / [10, 1, 1]
     np.testing.assert_allclose(found["effect"][["age", "arm=a", "arm=c"]], implied, atol=0.05)
     assert_like_least_squares(found)
@@ -90,9 +90,9 @@ def test_classes_have_log_odds_and_intervals(route):
     assert found["effect"]["smoker"] == pytest.approx(odds[1] - odds[0], abs=0.03)
     assert (found["lower"] < [0.05, 1]).all()
     assert (found["upper"] > [0.05, 1]).all()
-    p = result.predict(new, intervals=True)
+    p = result.deployed.predict(new, intervals=True)
     assert list(p) == [0, 1, "0 lower", "0 upper", "1 lower", "1 upper"]
-    pd.testing.assert_frame_equal(p[[0, 1]], result.predict(new), check_column_type=False)
+    pd.testing.assert_frame_equal(p[[0, 1]], result.deployed.predict(new), check_column_type=False)
     np.testing.assert_allclose(p["0 lower"], 1 - p["1 upper"], atol=1e-9)
     design = np.column_stack([np.ones(300), frame["dose"], frame["smoker"]])
     fitted = predictor.predict(frame)[1].to_numpy()

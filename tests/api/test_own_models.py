@@ -65,8 +65,12 @@ def test_a_pickle_holds_what_a_file_does(pair, result, tmp_path):
     assert again.always.trace.identical(saved.always.trace)
     for text in (pickled, pickle.dumps(result.always)):
         assert not any(value.tobytes() in text for value in ROWS["x_star"])
-    pd.testing.assert_frame_equal(again.predict(NEW, model=pair), result.predict(NEW))
-    pd.testing.assert_frame_equal(copy.deepcopy(result).predict(NEW), result.predict(NEW))
+    pd.testing.assert_frame_equal(
+        again.deployed.predict(NEW, model=pair), result.deployed.predict(NEW)
+    )
+    pd.testing.assert_frame_equal(
+        copy.deepcopy(result).deployed.predict(NEW), result.deployed.predict(NEW)
+    )
 
 
 def test_arviz_compares_the_scores_behind_the_gain(result):
@@ -83,7 +87,7 @@ def test_arviz_compares_the_scores_behind_the_gain(result):
 def test_a_loaded_fit_gives_what_needs_no_model(tmp_path):
     pair = linear_pair(linear_rows(0, rows=200))  # Enough that no row must be refitted.
     result = compare(pair)
-    result.never.save(tmp_path / "never.nc")
+    result.never.save(tmp_path / "never.nc", share=False)
     loaded = lupi.load(tmp_path / "never.nc")
     found = compare(never=loaded, always=pair.always)
     assert found.delta_z.value == pytest.approx(result.delta_z.value, abs=1e-9)
@@ -120,14 +124,14 @@ BOUNDS = {
 def test_a_censored_outcome_is_predicted_without_its_bounds(case):
     result = censored(BOUNDS[case])
     means = result.lupi["posterior"]["w"].to_numpy().reshape(-1, 2) @ NEW["x"].T
-    found = result.predict({"x": NEW["x"]})
+    found = result.deployed.predict({"x": NEW["x"]})
     np.testing.assert_allclose(found["mean"], means.mean(axis=0))
     np.testing.assert_allclose(
         stats.norm.cdf(found["upper"], means, 1.1).mean(0), 0.975, atol=0.006
     )
     if case == "container":
         limit = np.r_[np.inf, np.full(7, -9.0)]
-        cut = result.predict({"x": NEW["x"], "limit": limit})
+        cut = result.deployed.predict({"x": NEW["x"], "limit": limit})
         assert cut["upper"][0] == pytest.approx(found["upper"][0], abs=0.15)
         assert (cut["upper"][1:] == -9).all()
         y = np.minimum(NEW["y"], limit)
@@ -148,9 +152,9 @@ def test_a_few_new_rows_are_not_evaluated_at_the_size_of_the_training_rows(deplo
         return found
 
     monkeypatch.setattr(CompiledModel, "_call", recording)
-    few = result.predict(NEW)
+    few = result.deployed.predict(NEW)
     assert max(widest) == 16
-    many = result.predict({"x": np.vstack([NEW["x"], rows["x"]])})
+    many = result.deployed.predict({"x": np.vstack([NEW["x"], rows["x"]])})
     np.testing.assert_allclose(few, many[:8], rtol=1e-9)
     if deploy is None:
         design = np.column_stack([rows["x"], rows["x_star"]])
@@ -170,6 +174,6 @@ def test_a_limit_of_detection_stays_in_the_predictions_and_the_effects(side):
     w = result.lupi["posterior"]["w"].to_numpy().reshape(-1, 2)
     means, sign = w @ ROWS["x"].T, 1 if side == "lower" else -1
     exact = means * stats.norm.cdf(sign * means / 1.1) + sign * 1.1 * stats.norm.pdf(means / 1.1)
-    np.testing.assert_allclose(result.predict(ROWS)["mean"], exact.mean(axis=0), atol=0.06)
+    np.testing.assert_allclose(result.deployed.predict(ROWS)["mean"], exact.mean(axis=0), atol=0.06)
     slope = (w[:, :1] * stats.norm.cdf(sign * means / 1.1)).mean()
     assert result.deployed.effects()["effect"]["x[0]"] == pytest.approx(slope, abs=0.03)

@@ -193,10 +193,10 @@ def test_learned_features_are_not_replaced_by_the_baseline_s(tmp_path):
     found = compare(pair, holdout=NEW, tolerance=0.1)
     found.save(tmp_path / "run.nc", share=True)
     loaded, rows = lupi.load(tmp_path / "run.nc"), {"x": NEW["x"]}
-    assert loaded.predict(rows, model=pair).equals(found.predict(rows))
+    assert loaded.deployed.predict(rows, model=pair).equals(found.deployed.predict(rows))
     assert loaded.baseline.predict(rows, model=pair.never).equals(found.baseline.predict(rows))
     with pytest.raises(lupi.LupiError, match="must be the pair"):
-        loaded.predict(rows, model=pair.never)
+        loaded.deployed.predict(rows, model=pair.never)
 
 
 def test_only_an_index_has_groups():

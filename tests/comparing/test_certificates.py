@@ -70,7 +70,7 @@ def test_a_risk_is_scored_by_its_own_loss_at_the_same_rate():
     np.testing.assert_allclose(-result.row_scores.never, (without_row * losses).sum(0), atol=0.01)
     assert (result.lam, result.record.posterior, result.gain.metric) == (40, "gibbs", "risk")
     slope = result.lupi["posterior"]["w"].mean().item()
-    assert result.predict({"x": [2.0]})["mean"][0] == pytest.approx(2 * slope)
+    assert result.deployed.predict({"x": [2.0]})["mean"][0] == pytest.approx(2 * slope)
 
 
 @pytest.mark.slow
@@ -92,7 +92,7 @@ def test_several_classes_get_zero_one_certificates_and_probabilities():
     assert result.gain.plain.baseline == pytest.approx(np.mean(y != 2 * (x > 0)))
     slopes = result.lupi["posterior"]["w"].to_numpy().reshape(-1, 1)
     expected = special.softmax(0.3 * slopes * [-1, 0, 1], axis=1).mean(axis=0)
-    found = result.predict({"x": [0.3]})
+    found = result.deployed.predict({"x": [0.3]})
     assert found.iloc[0].to_dict() == pytest.approx(dict(zip(found, expected, strict=True)))
     assert list(found) == ["low", "mid", "high"]
     with pytest.raises(lupi.LupiError, match="classes 0 to 2"):

@@ -75,7 +75,7 @@ def test_known_noise_wins_on_a_holdout_and_beats_its_placebo(noisy):
 def test_predictions_match_the_deployed_posterior(noisy):
     rows, x = noise_rows(1), noise_rows(1, 300)["x"]
     mean, sd = predictive(x, *posterior(rows["x"], rows["y"], rows["noise_sd"]), 1.9)
-    found = noisy.predict(pd.DataFrame({"x": list(x)}, index=np.arange(300) + 7))
+    found = noisy.deployed.predict(pd.DataFrame({"x": list(x)}, index=np.arange(300) + 7))
     assert list(found) == ["mean", "lower", "upper"]
     assert found.index[0] == 7
     np.testing.assert_allclose(found["mean"], mean, atol=0.03)
@@ -88,12 +88,14 @@ def test_a_loaded_result_predicts_with_the_baseline_and_holds_no_pi(noisy, tmp_p
     noisy.save(tmp_path / "run.nc")
     loaded = lupi.load(tmp_path / "run.nc")
     assert loaded.to_dict() == noisy.to_dict()
-    assert loaded.predict(new, model=pair.never).equals(noisy.predict({"x": new["x"]}))
+    assert loaded.deployed.predict(new, model=pair.never).equals(
+        noisy.deployed.predict({"x": new["x"]})
+    )
     assert list(noisy.lupi.children) == ["posterior"]
     assert not any("noise_sd" in group.data_vars for group in loaded.always.trace.subtree)
     for model, message in ((None, "model="), (pair.always, "reads the PI")):
         with pytest.raises(lupi.LupiError, match=message):
-            loaded.predict(new, model=model)
+            loaded.deployed.predict(new, model=model)
 
 
 def test_the_placebo_catches_a_gain_from_a_weak_baseline():

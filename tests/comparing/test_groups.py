@@ -79,8 +79,10 @@ def test_a_known_group_has_its_own_effect_and_any_other_the_populations(result):
 
 
 def test_groups_can_be_named_by_their_coords(result, caplog):
-    named = result.predict({"x": [0.0, 0.0], "site": ["site 3", "Site 3"]})
-    pd.testing.assert_frame_equal(named, result.predict({"x": [0.0, 0.0], "site": [3, -1]}))
+    named = result.deployed.predict({"x": [0.0, 0.0], "site": ["site 3", "Site 3"]})
+    pd.testing.assert_frame_equal(
+        named, result.deployed.predict({"x": [0.0, 0.0], "site": [3, -1]})
+    )
     assert "new groups: Site 3" in caplog.text
 
 
@@ -171,14 +173,18 @@ SAME_POPULATION = {
 @pytest.mark.parametrize("case", SAME_POPULATION)
 def test_any_way_of_writing_the_population_gives_the_same_prediction(case):
     fit = lupi.evidence(model(SAME_POPULATION[case]), random_seed=1, tolerance=0.1)
-    found = compare(never=fit, always=fit, certify=False).predict({"x": [1.0], "site": [-1]})
+    found = compare(never=fit, always=fit, certify=False).deployed.predict(
+        {"x": [1.0], "site": [-1]}
+    )
     assert_predicts(found.iloc[0], law(*exact(), 1.0))
 
 
 def test_effects_that_sum_to_zero_stand_for_a_sample_of_groups():
     built = model(lambda level: 100 * level + pm.ZeroSumNormal("a", TAU, dims="place"))
     fit = lupi.evidence(built, random_seed=1, tolerance=0.1)
-    found = compare(never=fit, always=fit, certify=False).predict({"x": [0.0], "site": [-1]})
+    found = compare(never=fit, always=fit, certify=False).deployed.predict(
+        {"x": [0.0], "site": [-1]}
+    )
     design = np.column_stack([ROWS["x"], np.full(48, 100), TAU * np.eye(GROUPS)[ROWS["site"]]])
     mean, cov = posterior(design, ROWS["y"], SD)
     sd = np.sqrt(1e4 * cov[1, 1] + TAU**2 + SD**2)
@@ -197,7 +203,7 @@ NO_POPULATION = {
 def test_a_new_group_is_refused_where_the_groups_are_not_alike(message):
     fit = lupi.evidence(model(NO_POPULATION[message]), random_seed=1, tolerance=0.2)
     with pytest.raises(lupi.LupiError, match=message):
-        compare(never=fit, always=fit, certify=False).predict({"x": [1.0], "site": [-1]})
+        compare(never=fit, always=fit, certify=False).deployed.predict({"x": [1.0], "site": [-1]})
 
 
 @pytest.mark.slow
@@ -207,7 +213,9 @@ def test_intervals_for_new_groups_cover():
         rows, new = simulate(seed, groups=25, each=4), simulate(1000 + seed, groups=400, each=1)
         built = model(lambda m: m + pm.HalfNormal("t", 3) * pm.Normal("z", dims="place"), rows)
         fit = lupi.evidence(built, random_seed=seed, tolerance=0.2, cores=1)
-        found = compare(never=fit, always=fit, certify=False).predict(new | {"site": [-1] * 400})
+        found = compare(never=fit, always=fit, certify=False).deployed.predict(
+            new | {"site": [-1] * 400}
+        )
         covered.append(np.mean((found["lower"] <= new["y"]) & (new["y"] <= found["upper"])))
     print(f"Coverage: {np.mean(covered):.3f}")
     assert 0.92 <= np.mean(covered) <= 0.98
@@ -226,7 +234,7 @@ def labelled(labels, first=0):
 
 
 def means(result, sites):
-    return result.predict({"x": np.zeros(len(sites)), "site": sites})["mean"].tolist()
+    return result.deployed.predict({"x": np.zeros(len(sites)), "site": sites})["mean"].tolist()
 
 
 def test_labels_that_are_numbers_are_never_taken_for_another_group(caplog):
@@ -242,7 +250,9 @@ def test_labels_that_are_numbers_are_never_taken_for_another_group(caplog):
 def test_codes_may_start_at_one():
     result = labelled(NAMES, first=1)
     assert means(result, [8, 0, 9]) == means(result, ["site 7", "new", "new"])
-    assert_predicts(result.predict({"x": [1.0], "site": [8]}).iloc[0], law(*exact(), 1.0, 7))
+    assert_predicts(
+        result.deployed.predict({"x": [1.0], "site": [8]}).iloc[0], law(*exact(), 1.0, 7)
+    )
     assert "known groups of site" in result.notes[-1]
 
 
@@ -256,7 +266,7 @@ def test_indices_that_share_effects_are_groups_with_no_slope_and_no_newcomer():
     assert "known groups" in result.notes[-1]
     assert result.deployed.effects().empty
     with pytest.raises(lupi.LupiError, match="no entry -1"):
-        result.predict({"home": [-1], "away": [0]})
+        result.deployed.predict({"home": [-1], "away": [0]})
 
 
 def test_a_new_group_must_lie_within_a_known_one():
@@ -265,11 +275,11 @@ def test_a_new_group_must_lie_within_a_known_one():
         return pm.Normal("a", regions[pm.Data("region", np.arange(GROUPS) % 2)], TAU, dims="place")
 
     result, row = fitted(model(nested)), {"x": [0.0], "site": [-1]}
-    found = result.predict(row | {"region": [1]})["mean"][0]
+    found = result.deployed.predict(row | {"region": [1]})["mean"][0]
     assert found == pytest.approx(float(result.lupi["posterior"]["b"][..., 1].mean()), abs=0.08)
     for region in (-1, 2):
         with pytest.raises(lupi.LupiError, match="within a known one"):
-            result.predict(row | {"region": [region]})
+            result.deployed.predict(row | {"region": [region]})
 
 
 @pytest.mark.parametrize("largest", [GROUPS, GROUPS + 1])

@@ -120,7 +120,7 @@ def test_without_a_map_there_is_still_a_gap_and_the_map_to_write(fits):
     assert result.oracle_gain.lower > 0
     assert any("deploy={'slope': 'w'}" in warning for warning in result.warnings)
     with pytest.raises(lupi.LupiError, match="no deployed model"):
-        result.predict(ROWS)
+        result.deployed.predict(ROWS)
 
 
 @pytest.mark.parametrize(

@@ -64,21 +64,21 @@ def test_the_loss_is_applied_to_the_averaged_prediction(result):
 
 
 def test_predictions_include_the_kernels_spread_and_ignore_the_pi(result, tmp_path):
-    found = result.predict({"x": NEW["x"][:20]})
+    found = result.deployed.predict({"x": NEW["x"][:20]})
     law = averaged(NEW["x"][:20], slice(None), np.random.default_rng(0), 5000)
     np.testing.assert_allclose(found["mean"], law.mean().mean(axis=0), atol=0.08)
     np.testing.assert_allclose(law.cdf(found["upper"]).mean(axis=0), 0.975, atol=0.012)
     with_pi_given = {"x": NEW["x"][:20], "x_star": np.full(20, np.nan)}
-    assert result.predict(with_pi_given).equals(found)
-    np.testing.assert_allclose(result.predict({"x": NEW["x"][[3, 3]]}), found.iloc[[3, 3]])
+    assert result.deployed.predict(with_pi_given).equals(found)
+    np.testing.assert_allclose(result.deployed.predict({"x": NEW["x"][[3, 3]]}), found.iloc[[3, 3]])
     result.save(tmp_path / "run.nc")
     loaded, pair = (
         lupi.load(tmp_path / "run.nc"),
         linear_pair(ROWS, deploy=lupi.marginalize(kernel)),
     )
-    assert loaded.predict(with_pi_given, model=pair).equals(found)
+    assert loaded.deployed.predict(with_pi_given, model=pair).equals(found)
     with pytest.raises(lupi.LupiError, match="kernel"):
-        loaded.predict(NEW, model=pair.never)
+        loaded.deployed.predict(NEW, model=pair.never)
 
 
 def test_a_holdout_is_scored_without_its_pi(result):

@@ -48,7 +48,7 @@ def test_a_regression_gets_the_crps_and_keeps_its_gain_in_log_score(result, fits
     assert (found.method, found.loss, found.scored) == ("pac_bayes", "crps", 80)
     assert found.scale == pytest.approx(np.ptp(found.window))
     assert ROWS["y"].min() <= found.window[0] < found.window[1] <= ROWS["y"].max()
-    assert result.certified.predict(ROWS).equals(result.predict(ROWS))
+    assert result.certified.predict(ROWS).equals(result.deployed.predict(ROWS))
     assert compare(**fits, holdout=linear_rows(1)).gain.metric == result.gain.metric == "log_score"
 
 
@@ -114,7 +114,9 @@ def test_a_learned_map_is_certified_through_a_gaussian_stand_in(method, tmp_path
     assert found.kls["lupi"] == pytest.approx(exact, abs=0.1)
     assert "stand-in" in found.subject
     new = ROWS["x"][:5]
-    np.testing.assert_allclose(result.certified.predict(new), result.predict(new), atol=0.1)
+    np.testing.assert_allclose(
+        result.certified.predict(new), result.deployed.predict(new), atol=0.1
+    )
     result.save(tmp_path / "run.nc")
     loaded = lupi.load(tmp_path / "run.nc").certified.predict(new, model=pair)
     assert loaded.equals(result.certified.predict(new))

@@ -77,7 +77,7 @@ def test_a_builder_gives_a_reliable_verdict_and_predicts(name):
         sep="\n  ",
     )
     assert result.verdict in ("deploy_never", "no_detectable_gain")
-    predicted, truth = result.predict(x[80:]), y[80:].to_numpy()
+    predicted, truth = result.deployed.predict(x[80:]), y[80:].to_numpy()
     if pair.classes:
         commonest = y[80:].value_counts(normalize=True).max()
         assert (

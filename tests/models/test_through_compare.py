@@ -26,7 +26,9 @@ def test_a_marginalised_regression_predicts_as_least_squares_does():
     line = np.polynomial.Polynomial.fit(TRAIN["a"], TRAIN["score"], 1)
     assert result.oracle_gain.lower > 0.3
     assert abs(result.gain.value) < 0.01
-    np.testing.assert_allclose(result.predict(NEW[["a"]])["mean"], line(NEW["a"]), atol=0.1)
+    np.testing.assert_allclose(
+        result.deployed.predict(NEW[["a"]])["mean"], line(NEW["a"]), atol=0.1
+    )
 
 
 @pytest.mark.slow
@@ -45,7 +47,7 @@ def test_partly_known_pi_uses_every_row_and_has_a_placebo():
 def test_a_split_first_stage_is_certified_and_has_a_placebo(build):
     pair = build(TRAIN[["a"]], TRAIN[["lab"]], TRAIN["state"], split=0.3)
     result = compare(pair, holdout=NEW, placebo=True)
-    predicted = result.predict(NEW[["a"]])
+    predicted = result.deployed.predict(NEW[["a"]])
     assert result.n == 42
     assert np.mean(predicted.idxmax(axis=1).to_numpy() == NEW["state"]) > 0.7
     assert 0.1 < result.certificates.lupi_upper < 1

@@ -34,7 +34,7 @@ def result(request):
 def test_the_measures_of_classes_are_those_of_the_predictions(result):
     found, y = result.performance, HOLDOUT["ill"] == "yes"
     for measures, p in (
-        (found.model, result.predict(HOLDOUT)["yes"]),
+        (found.model, result.deployed.predict(HOLDOUT)["yes"]),
         (found.baseline, result.baseline.predict(HOLDOUT)["yes"]),
         (found.trivial, np.full(500, np.mean(TRAIN["ill"] == "yes"))),
     ):

@@ -44,6 +44,8 @@ def test_a_table_run_of_each_method_predicts_as_it_did(method):
 @pytest.mark.parametrize("path", sorted(make_predictors.FOLDER.glob("*.nc")), ids=lambda p: p.stem)
 def test_trainings_predictors_and_snapshots_predict_as_they_did(path):
     then = json.loads(path.with_suffix(".json").read_text())
+    if path.stem == "training_lost":  # That release recommended the stack that had lost.
+        then["recommended"] = then["baseline"]
     assert_still_says(make_predictors.facts_of(lupi.load(path), path.stem), then)
 
 
@@ -61,7 +63,7 @@ assert not {{"pymc", "pytensor"}} & set(sys.modules)
 """
     said = subprocess.check_output([sys.executable, "-c", code], cwd=make_methods.FOLDER, text=True)
     [line] = said.splitlines()
-    assert line.startswith("tram baseline This run was saved by version 0.1")
+    assert line.startswith("tram baseline This run was saved by the first release")
 
 
 def test_a_builder_s_note_still_stands_beside_the_potential():

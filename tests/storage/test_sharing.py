@@ -1,4 +1,4 @@
-"""What a saved file gives away about single rows, by default and with ``share=True``."""
+"""What a saved file gives away about single rows, by default and with ``share=False``."""
 
 import json
 import shutil
@@ -54,10 +54,10 @@ def record_in(path):
     return xr.load_datatree(path).attrs["record"]
 
 
-def test_least_squares_finds_the_pi_in_a_default_file_and_saving_says_so(
+def test_least_squares_finds_the_pi_in_an_unshared_file_and_saving_says_so(
     comparison, tmp_path, caplog, capsys
 ):
-    comparison.save(tmp_path / "run.nc")
+    comparison.save(tmp_path / "run.nc", share=False)
     oracle = xr.load_datatree(tmp_path / "run.nc")["always"]
     w, v = (oracle["posterior"][name].to_numpy().ravel() for name in "wv")
     # −(y − w x − v lab)² / 2 is linear in these products, and the coefficient of v is y · lab.
@@ -90,7 +90,7 @@ def test_a_shared_result_is_reported_with_what_it_lacks(comparison, tmp_path):
     loaded = shared(comparison, tmp_path)
     page = lupi.report(loaded, tmp_path / "report.html").read_text(encoding="utf-8")
     assert "What each model learned" in page
-    assert "share=True lacks the rows" in page
+    assert "keeps only with share=False" in page
     with pytest.raises(lupi.LupiError, match="share=True"):
         lupi.plots.plot_posteriors(loaded, var_names="mean")
 
@@ -200,11 +200,13 @@ def test_lines_and_cells_are_left_out_of_the_words(make, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_gaussian_process_predicts_from_features_that_only_a_default_file_holds(tmp_path, caplog):
+def test_a_gaussian_process_predicts_from_features_that_only_an_unshared_file_holds(
+    tmp_path, caplog
+):
     rows = {"x": X[:12], "lab": LAB[:12], "y": Y[:12]}
     pair = lupi.from_table(rows, target="y", privileged="lab", method="gp_regression")
     result, new = lupi.compare(pair, **SMALL), {"x": [0.1, 0.7]}
-    result.save(tmp_path / "run.nc")
+    result.save(tmp_path / "run.nc", share=False)
     assert "each row's features" in caplog.text
     pd.testing.assert_frame_equal(lupi.load(tmp_path / "run.nc").predict(new), result.predict(new))
     loaded, feature = shared(result, tmp_path), json.dumps(pair.x[3, 0])
@@ -234,7 +236,7 @@ def test_sums_are_withheld_if_they_give_away_a_row(alone, levels, tmp_path):
 def test_the_sums_of_a_table_as_wide_as_it_is_long_are_withheld(tmp_path):
     rows = pd.DataFrame(np.random.default_rng(1).normal(size=(12, 14))).add_prefix("c")
     pair = lupi.from_table(rows, target="c0", privileged="c1")
-    assert shared(Result(records.comparison(table=pair.table)), tmp_path).table.recipe is None
+    assert shared(Result(records.comparison(table=pair.table)), tmp_path).table.recipe == {}
 
 
 def test_share_cannot_go_with_include_data(tmp_path):

@@ -46,6 +46,8 @@ def build_trace(
     per_row = row_variables(compiled, values, derived)
     for name, variable in posterior.items():
         variable.attrs["per_row"] = int(name in per_row)
+    for name in derived:
+        posterior[name].attrs["deterministic"] = 1
 
     observed = compiled.observed
     names = [name for name, shape in compiled.terms.items() if shape or name in observed]

@@ -67,7 +67,7 @@ def facts_of(result):
     ]
     facts = {"json": result.to_dict(), "sums": sums}
     if isinstance(result, lupi.Comparison) and result.table:
-        facts["predicted"] = result.predict(pd.DataFrame(NEW_ROWS))["mean"].tolist()
+        facts["predicted"] = result.deployed.predict(pd.DataFrame(NEW_ROWS))["mean"].tolist()
     return facts
 
 

@@ -47,7 +47,7 @@ def table():
 
 
 def predictions_of(result):
-    return result.predict(pd.DataFrame(NEW_ROWS)).to_dict("list")
+    return result.deployed.predict(pd.DataFrame(NEW_ROWS)).to_dict("list")
 
 
 if __name__ == "__main__":
