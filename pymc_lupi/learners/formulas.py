@@ -1,6 +1,6 @@
 """A pair of Bambi models: its PI, its new rows, its placebo and its kernel, all by column."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
@@ -11,6 +11,7 @@ import pandas as pd
 
 from pymc_lupi.adapter.formulas.design import Block, Design, copy_name
 from pymc_lupi.adapter.formulas.recognition import ROWS, is_bambi
+from pymc_lupi.adapter.formulas.terms import Read, as_a_whole
 from pymc_lupi.adapter.formulas.translation import design_of, translate
 from pymc_lupi.adapter.rows.new_rows import log_new_groups
 from pymc_lupi.deployment.marginalization import Kernel, Marginalization
@@ -48,10 +49,10 @@ def with_formulas(pair: Pair) -> Pair:
             kernel=deploy.kernel and _ColumnKernel(formulas, deploy.kernel),
             fit=deploy.fit and partial(_fit_by_columns, formulas, deploy.fit),
         )
-    learned = ours.learned_term or theirs.learned_term
+    learned = ours.learned or theirs.learned
     uncertified = learned and (
-        f"The term {learned} is fitted to these rows, so no certificate holds. Compute it from "
-        "numbers that were chosen beforehand."
+        f"The {learned} is fitted to these rows, so no certificate holds. Write it with numbers "
+        "that were chosen beforehand."
     )
     return replace(
         pair,
@@ -117,22 +118,28 @@ class Formulas:
         ordinary = [x.values for x in self.never.blocks.values() if x.name.endswith("data")]
         privileged = {name: copies[name] for name in map(copy_name, self.privileged)}
         permuted = permute_arrays(privileged, ordinary, self.never.groupings, rng)
-        return self.terms(design.restored(copies | permuted))
+        return self.terms(design.restored(copies | permuted), as_a_whole)
 
-    def terms(self, columns: Mapping[str, Any]) -> Arrays:
+    def terms(self, columns: Mapping[str, Any], read: Read) -> Arrays:
         """The PI's containers, from ordinary and privileged columns."""
         frame = pd.DataFrame(columns)
-        return {block.name: block.of(frame) for block in self.privileged_blocks}
+        return {block.name: block.of(frame, read) for block in self.privileged_blocks}
 
-    def _encoded(self, frame: pd.DataFrame, columns: Iterable[str]) -> Arrays:
-        blocks, columns = self.always.blocks | self.never.blocks, set(columns)
-        found = {name: x.of(frame) for name, x in blocks.items() if x.columns <= columns}
-        found[ROWS] = np.zeros(len(frame))  # Their number, where a formula reads no column.
-        for name, array in found.items():
-            if not np.isfinite(array).all():
+    def _encoded(self, frame: pd.DataFrame, columns: list[str]) -> Arrays:
+        readable = {
+            name: (block, design.read)
+            for design in (self.always, self.never)
+            for name, block in design.blocks.items()
+            if block.columns.issubset(columns)
+        }
+        found = {ROWS: np.zeros(len(frame))}  # Their number, where a formula reads no column.
+        for name, (block, read) in readable.items():
+            found[name] = block.of(frame, read)
+            if not np.isfinite(found[name]).all():
                 raise LupiError(
-                    f"A term of {sorted(blocks[name].columns)} is not finite in row "
-                    f"{np.argwhere(~np.isfinite(array))[0][0]} of the new rows. Check that value."
+                    f"A term of {sorted(block.columns)} is not finite in row "
+                    f"{np.argwhere(~np.isfinite(found[name]))[0][0]} of the new rows. Check that "
+                    "value."
                 )
         return found
 
@@ -167,7 +174,8 @@ class Formulas:
 def _as_levels(cells: pd.Series, levels: pd.Index) -> list[Any]:
     """A file gives the group 308 as a number, though it was "308" in training, or the reverse."""
     known = {str(level): level for level in levels}
-    return [known.get(str(cell), cell) for cell in cells]
+    equal = {level: level for level in levels}  # As 1 is to True.
+    return [equal.get(cell, known.get(str(cell), cell)) for cell in cells]
 
 
 @dataclass(frozen=True, eq=False)
@@ -190,7 +198,8 @@ class _ColumnKernel:
             ) from error
         if not isinstance(drawn, Mapping) or set(formulas.privileged) - set(drawn):
             raise LupiError(f"The kernel must return a dict of {list(formulas.privileged)}.")
-        return formulas.terms(columns | {name: drawn[name] for name in formulas.privileged})
+        columns |= {name: drawn[name] for name in formulas.privileged}
+        return formulas.terms(columns, formulas.always.read)
 
 
 def _fit_by_columns(formulas: Formulas, fit: Any, rows: Arrays, train: np.ndarray) -> Any:

@@ -8,7 +8,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_lupi.adapter.formulas.response import Response
+from pymc_lupi.adapter.formulas.response import Response, container_name
+from pymc_lupi.adapter.formulas.terms import (
+    AsInTraining,
+    Read,
+    group_codes,
+    is_call,
+    offset_values,
+    term_values,
+)
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.rows import Arrays
 
@@ -21,13 +29,15 @@ class Block:
     columns: frozenset[str]
     """The frame's columns that it is computed from."""
     values: np.ndarray
-    compute: Callable[[pd.DataFrame], Any]
+    compute: Callable[[pd.DataFrame, Read], Any]
 
-    def of(self, frame: pd.DataFrame) -> np.ndarray:
+    def of(self, frame: pd.DataFrame, read: Read) -> np.ndarray:
         """Its values in other rows."""
         try:
             with np.errstate(all="ignore"):
-                found = np.asarray(self.compute(frame)).astype(self.values.dtype)
+                found = np.asarray(self.compute(frame, read)).astype(self.values.dtype)
+        except LupiError:
+            raise
         except Exception as error:  # A formula can call any function.
             raise LupiError(
                 f"The formula cannot be computed from {sorted(self.columns)} in the new rows "
@@ -45,7 +55,12 @@ class Design:
     @cached_property
     def response(self) -> Response:
         """The left side of the formula."""
-        return Response(self.model.response_term)
+        return Response(self.model.response_term, self.read)
+
+    @cached_property
+    def read(self) -> AsInTraining:
+        """Computes the formulas' calls in new rows."""
+        return AsInTraining(self.frame)
 
     @property
     def components(self) -> list[Any]:
@@ -61,21 +76,13 @@ class Design:
     @cached_property
     def frame(self) -> pd.DataFrame:
         """The training rows, without those that ``dropna`` left out."""
-        data = self.model.data
-        return data.dropna(subset=[n for n in data if n in (*self.columns, *self.response.columns)])
+        data, outcomes = self.model.data, self.model.response_term.term.var_names
+        return data.dropna(subset=[name for name in data if name in (*self.columns, *outcomes)])
 
     @cached_property
     def levels(self) -> dict[str, pd.Index]:
-        """Those of each column that is not used as a number."""
-        parts = [term.term.factor for term in self._varying]
-        parts += [getattr(term.term, "expr", term.term) for term in self._terms]
-        named = {
-            name
-            for part in parts
-            for each in getattr(part, "components", ())
-            if each.kind == "categoric" and _is_plain(each)
-            for name in each.var_names
-        }
+        """Those of each column that is used as a category or a group, or that holds no numbers."""
+        named = {name for each in self._parts if _is_category(each) for name in each.var_names}
         return {
             name: pd.Index(self.frame[name].value_counts().loc[lambda counts: counts > 0].index)
             for name in self.columns
@@ -97,13 +104,9 @@ class Design:
         """The terms, then the columns themselves, which a kernel and a placebo need."""
         found = [block for component in self.components for block in self._blocks(component)]
         for name in self.columns:
-            read = partial(self._numbers, name)
-            found.append(Block(copy_name(name), frozenset([name]), read(self.frame), read))
+            numbers = partial(self._numbers, name)
+            found.append(Block(copy_name(name), frozenset([name]), numbers(self.frame), numbers))
         return {block.name: block for block in found}
-
-    def common(self, component: Any) -> list[Block]:
-        """The blocks that stand side by side in a component's design matrix."""
-        return [self.blocks[self._name(component, term)] for term in self._common(component)]
 
     def means(self, component: Any) -> list[tuple[Any, np.ndarray]]:
         """Each common term with what Bambi subtracts from it, if it centres them."""
@@ -120,18 +123,38 @@ class Design:
         found = {
             name: copies[copy_name(name)] for name in self.columns if copy_name(name) in copies
         }
-        for name in found.keys() & self.levels.keys():
+        for name in found.keys() & self._coded:
             found[name] = np.array([*self.levels[name], None], object)[found[name].astype(int)]
         return found
 
     @property
-    def learned_term(self) -> str | None:
-        """A term whose transform was fitted to the rows, as a spline's knots are."""
-        for term in self._terms:
-            parts = getattr(getattr(term.term, "expr", term.term), "components", ())
-            if any(_is_stateful(getattr(part, "call", None)) for part in parts):
-                return str(term.name)
+    def learned(self) -> str | None:
+        """What was fitted to the rows, as a spline's knots are, or Bambi's own priors."""
+        for part in [*self.response.term.term.components, *self._parts]:
+            if self.read.is_learned(part):
+                return f"term {part.name}"
+        scaled = self.model.parameters[self.model.family.likelihood.parent].terms.values()
+        for term in scaled if self.model.auto_scale else ():
+            if getattr(term.prior, "auto_scale", False):
+                return f"default prior of {term.name}"
         return None
+
+    def data_name(self, component: Any, term: Any) -> str:
+        """The container of a common term. A pair shares it only if both models centre it alike."""
+        return container_name(term.name, "centered_data" if self.is_centred(component) else "data")
+
+    @cached_property
+    def _coded(self) -> set[str]:
+        """The columns whose copies hold codes. One that is a number too may take new values."""
+        numbers = {name for x in self._parts if not _is_category(x) for name in x.var_names}
+        return {n for n in self.levels if n not in numbers or self.frame[n].dtype.kind not in "iuf"}
+
+    @property
+    def _parts(self) -> list[Any]:
+        """The components of all the terms on the right."""
+        products = [term.term.factor for term in self._varying]
+        products += [getattr(term.term, "expr", term.term) for term in self._terms]
+        return [part for product in products for part in getattr(product, "components", ())]
 
     @property
     def _terms(self) -> list[Any]:
@@ -144,67 +167,57 @@ class Design:
     def _common(self, component: Any) -> list[Any]:
         return list(component.common_terms.values())
 
-    def _name(self, component: Any, term: Any) -> str:
-        """The two models of a pair share a container only if it has the same values in both."""
-        return f"{term.name}_{'centered_' * self.is_centred(component)}data"
-
     def _blocks(self, component: Any) -> Iterator[Block]:
         means = dict(self.means(component))
         for term in self._common(component):
             mean = means.get(term, 0.0)
             compute = partial(_centred, term.term, mean)
             values = _matrix(term.data) - mean
-            yield Block(self._name(component, term), self._read(term.term), values, compute)
+            yield Block(self.data_name(component, term), self._read(term.term), values, compute)
         for term in component.offset_terms.values():
-            values, compute = np.ravel(term.data) * 1.0, term.term.eval_new_data
-            yield Block(f"{term.name}_data", self._read(term.term), values, compute)
+            values, compute = np.ravel(term.data).astype(float), partial(offset_values, term.term)
+            yield Block(container_name(term.name), self._read(term.term), values, compute)
         for term in component.group_specific_terms.values():
             factor, slope = term.term.factor, term.term.expr
-            compute = partial(_codes, term, self.frame)
-            yield Block(f"{factor.name}_index", self._read(factor), term.group_index, compute)
+            yield Block(
+                index_name(term), self._read(factor), term.group_index, partial(group_codes, term)
+            )
             if term.kind != "intercept":
-                values = np.asarray(term.predictor, float)
-                yield Block(f"{term.name}_data", self._read(slope), values, slope.eval_new_data)
+                values, compute = _matrix(term.predictor), partial(term_values, slope)
+                values = values if len(term.coords) > 1 else values.ravel()
+                yield Block(container_name(term.name), self._read(slope), values, compute)
 
     def _read(self, term: Any) -> frozenset[str]:
         return frozenset(term.var_names).intersection(self.columns)
 
-    def _numbers(self, name: str, frame: pd.DataFrame) -> np.ndarray:
-        if name in self.levels:
+    def _numbers(self, name: str, frame: pd.DataFrame, _: Read | None = None) -> np.ndarray:
+        if name in self._coded:
             return pd.Index(list(self.levels[name])).get_indexer(list(frame[name])) * 1.0
         return frame[name].to_numpy(float)
 
 
 def copy_name(column: str) -> str:
     """The container that holds a column itself. A coefficient already has the column's name."""
-    return f"{column}_column"
+    return container_name(column, "column")
+
+
+def index_name(term: Any) -> str:
+    """The container that holds each row's group in a varying effect."""
+    return container_name(term.term.factor.name, "index")
 
 
 def _matrix(values: Any) -> np.ndarray:
     return np.asarray(values, float).reshape(len(values), -1)
 
 
-def _centred(term: Any, mean: np.ndarray | float, frame: pd.DataFrame) -> np.ndarray:
-    return _matrix(term.eval_new_data(frame)) - mean
+def _centred(term: Any, mean: np.ndarray | float, frame: pd.DataFrame, read: Read) -> np.ndarray:
+    return _matrix(term_values(term, frame, read)) - mean
 
 
-def _codes(term: Any, training: pd.DataFrame, frame: pd.DataFrame) -> np.ndarray:
-    """−1 for a group that the training rows did not have."""
-    factor = term.term.factor
-    if not all(map(_is_plain, factor.components)):
-        return _matrix(factor.eval_new_data(frame)).argmax(axis=1)
-    columns = [name for name in training if name in factor.var_names]
-    old, new = (rows[columns].itertuples(index=False, name=None) for rows in (training, frame))
-    known = dict(zip(old, term.group_index, strict=True))
-    return np.array([known.get(group, -1) for group in new])
-
-
-def _is_plain(component: Any) -> bool:
-    """Whether it is a column, or one with its contrasts named, and not a function of a number."""
-    call = getattr(component, "call", None)
-    return call is None or call.callee in ("C", "S", "T")
-
-
-def _is_stateful(call: Any) -> bool:
-    arguments = [*getattr(call, "args", ()), *getattr(call, "kwargs", {}).values()]
-    return bool(getattr(call, "stateful_transform", None)) or any(map(_is_stateful, arguments))
+def _is_category(part: Any) -> bool:
+    """Whether it takes a column's own cells for levels, with or without naming its contrasts."""
+    if part.kind != "categoric" or not is_call(part):
+        return part.kind == "categoric"
+    return part.call.callee in ("C", "S", "T") and all(
+        hasattr(x, "name") for x in part.call.args[:1]
+    )

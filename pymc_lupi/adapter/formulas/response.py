@@ -1,13 +1,25 @@
 """The left side of a Bambi formula: the outcome, and any trials or bounds."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from pymc_lupi.adapter.formulas.expressions import Expression, unwrapped
+from pymc_lupi.adapter.formulas.terms import AsInTraining, is_call, term_values
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.rows import Arrays
+
+_PLACES = {"trials": (1, "trials"), "lower": (1, "lb"), "upper": (2, "ub")}
+"""The position and the keyword of each argument, in ``p(...)`` and in ``truncated(...)``."""
+
+
+def container_name(owner: str, part: str = "data") -> str:
+    """PyMC allows no slash in a name, and a term may hold a division."""
+    return f"{owner.replace('/', '÷')}_{part}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -15,6 +27,7 @@ class Response:
     """Its arrays are keyed by the observed variable's name, with a suffix for all but the first."""
 
     term: Any
+    read: AsInTraining
 
     @property
     def name(self) -> str:
@@ -24,7 +37,7 @@ class Response:
     @property
     def columns(self) -> set[str]:
         """What it reads."""
-        return set(self.term.term.var_names)
+        return set(self.term.term.var_names).intersection(self.read.training)
 
     @property
     def training(self) -> Arrays:
@@ -44,46 +57,87 @@ class Response:
 
     def scored(self, frame: pd.DataFrame) -> Arrays:
         """All the arrays of new rows that have their outcome."""
-        try:
-            values = self._codes(frame) if self.classes else self.term.evaluate_new_data(frame)
-        except (ValueError, TypeError, AssertionError) as error:
-            raise LupiError(
-                f"{self.term.name!r} cannot be read in the new rows: {error}"
-            ) from error
-        return self._split(np.reshape(values, (len(frame), *np.shape(self.term.data)[1:])))
+        if self.term.is_weighted:
+            raise LupiError("Bambi bakes the rows into weighted(...), so no others can be scored.")
+        with self._reading():
+            values = self._codes(frame) if self.classes else self._cells(frame)
+            return self._split(np.reshape(values, (len(frame), *np.shape(self.term.data)[1:])))
 
     def to_predict(self, frame: pd.DataFrame) -> Arrays:
         """What the outcome's distribution needs. A censored one is predicted uncensored."""
-        needed = self.training.keys() - {self.name}
-        if not needed or self.term.is_censored:
-            return {}
-        if self.has_trials:
-            call = self.term.term.components[0]
-            try:
-                trials = call.call.args[1].eval(frame, call.env)
-            except KeyError:
-                raise LupiError(f"The new rows lack the trials of {self.term.name!r}.") from None
-            return dict.fromkeys(needed, np.broadcast_to(trials, len(frame)))
-        if self.columns <= set(frame):
-            return self.scored(frame)
-        bounds = {name: self.training[name] for name in needed}
-        if all((array == array[0]).all() for array in bounds.values()):
-            return {name: np.resize(array, len(frame)) for name, array in bounds.items()}
-        raise LupiError(
-            f"The new rows need all the columns of {self.term.name!r}, which give each row's "
-            "bounds or total."
-        )
+        total = container_name(self.name, "trials")
+        if total in self.training and not self.has_trials:
+            return {total: self._totals(frame, self.training[total])}
+        found = {}
+        for part, argument in self._arguments().items():
+            if missing := sorted(argument.columns - set(frame)):
+                raise LupiError(f"The new rows lack {missing}, which {self.term.name!r} reads.")
+            with self._reading():
+                values = np.broadcast_to(argument.of(frame), len(frame))
+            found[container_name(self.name, part)] = values
+        return found
 
     @property
     def has_trials(self) -> bool:
         """Whether it counts successes, as ``p(hits, trials)`` does."""
         return self.term.term.kind == "proportion"
 
+    @property
+    def is_truncated(self) -> bool:
+        """Whether its distribution is cut off at bounds."""
+        return bool(self.term.is_truncated or self.term.is_constrained)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            with np.errstate(all="ignore"):
+                yield
+        except LupiError:
+            raise
+        except Exception as error:  # A formula can call any function.
+            raise LupiError(
+                f"{self.term.name!r} cannot be read in the new rows: {error}"
+            ) from error
+
+    def _given(self) -> dict[str, int | str]:
+        """Where the formula writes the trials or the bounds, of those that it has."""
+        parts = ["trials"] if self.has_trials else ["lower", "upper"] if self.is_truncated else []
+        if not parts:
+            return {}
+        call = self.term.term.components[0].call
+        written = dict(enumerate(call.args)) | call.kwargs
+        places = {place for place, argument in written.items() if str(argument) != "None"}
+        return {part: place for part in parts for place in _PLACES[part] if place in places}
+
+    def _arguments(self) -> dict[str, Expression]:
+        component = self.term.term.components[0]
+        return {
+            part: self.read.expression(component).arguments[place]
+            for part, place in self._given().items()
+        }
+
+    def _totals(self, frame: pd.DataFrame, training: np.ndarray) -> np.ndarray:
+        """A multinomial's total has no column of its own, so rows to predict may well lack it."""
+        if self.columns <= set(frame):
+            with self._reading():
+                return self._cells(frame).sum(axis=1)
+        if (training != training[0]).any():
+            raise LupiError(
+                f"The new rows need all the columns of {self.term.name!r}, which give each row's "
+                "total."
+            )
+        return np.full(len(frame), training[0])
+
+    def _cells(self, frame: pd.DataFrame) -> np.ndarray:
+        part = self.term.term.components[0]
+        cells = unwrapped(self.read(part, frame)) if is_call(part) else frame[part.name]
+        return np.asarray(cells, float)
+
     def _codes(self, frame: pd.DataFrame) -> np.ndarray:
         term = self.term.term
         if term.levels is None:
             return (frame[term.components[0].name] == self.term.success).to_numpy(int)
-        chosen = np.asarray(term.eval_new_data(frame)).argmax(axis=1)
+        chosen = np.asarray(term_values(term, frame, self.read)).argmax(axis=1)
         return (
             chosen if self.term.success is None else chosen == term.levels.index(self.term.success)
         )
@@ -96,10 +150,8 @@ class Response:
         if term.is_censored:
             others["lower"] = np.where(second == -1, outcome, -np.inf)
             others["upper"] = np.where(second == 1, outcome, np.inf)
-        elif term.is_truncated or term.is_constrained:
-            others = {"lower": second, "upper": data[:, 2]}
-        elif self.has_trials:
-            others = {"trials": second}
+        elif self.is_truncated or self.has_trials:
+            others = {part: data[:, _PLACES[part][0]] for part in self._given()}
         elif not term.is_weighted:
             outcome, others = data, {"trials": data.sum(axis=1)}
-        return {self.name: outcome} | {f"{self.name}_{part}": x for part, x in others.items()}
+        return {self.name: outcome} | {container_name(self.name, k): x for k, x in others.items()}
