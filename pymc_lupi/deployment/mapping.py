@@ -12,6 +12,7 @@ import xarray as xr
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
+from pymc_lupi.deployment.roles import matching_variables
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.draws import count_draws, counted, take
 from pymc_lupi.records.rows import Arrays
@@ -178,7 +179,7 @@ def build_map(deploy: object, never: CompiledModel, always: ModelPredictor) -> D
         draw_map = DrawMap(CopyMap(sources), always, never, shown)
         draw_map(probe)
     except LupiError as error:
-        advice = _advice(never, probe)
+        advice = _advice(never, always.compiled)
         if deploy is None:
             reason = str(error).replace("deploy gives", "The always-PI model gives")
             raise NoMapError(f"No deployment map could be inferred. {reason} {advice}") from None
@@ -218,23 +219,14 @@ def _with_fewest_deterministics(draw_map: DrawMap, probe: Arrays) -> DrawMap:
     return draw_map
 
 
-def _advice(never: CompiledModel, always: Arrays) -> str:
-    """The ``deploy=`` to write, with the likeliest source of each variable filled in."""
-    ours = {variable.name: variable.shape for variable in never.variables}
-    spare = {name: array.shape[1:] for name, array in always.items() if name not in ours}
-    renames, slices = {}, {}
-    for name, shape in ours.items():
-        if name not in always:
-            match = next((other for other in spare if spare[other] == shape), "always_name")
-            spare.pop(match, None)
-            renames[name] = match
-        elif always[name].shape[1:] != shape:
-            slices[name] = ", ".join(f":{length}" for length in shape) or "0"
-    if renames and not slices:
-        return f"Say where each variable comes from, as in deploy={renames}."
-    parts = [
-        f"{name!r}: d[{renames.get(name, name)!r}]"
-        + (f"[:, :, {slices[name]}]" if name in slices else "")
-        for name in ours
-    ]
-    return f"Pass a function, as in deploy=lambda d: {{{', '.join(parts)}}}."
+def _advice(never: CompiledModel, always: CompiledModel) -> str:
+    """The ``deploy=`` that the two graphs support, or else how to write one."""
+    sources = matching_variables(never, always)
+    if renames := {name: source for name, source in sources.items() if name != source}:
+        return f"By the part that each variable plays in the two models, pass deploy={renames}."
+    return (
+        "The models do not show where each never-PI variable comes from. Say so with a dict from "
+        "never-PI names to always-PI names, or with a function from an xr.Dataset of always-PI "
+        "draws to one of never-PI draws. To keep some entries of a vector, give it the same dims "
+        "in both models, with coords that name its entries."
+    )
