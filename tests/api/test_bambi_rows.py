@@ -3,6 +3,9 @@
 import bambi as bmb
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -358,3 +361,18 @@ def test_censored_weibull_times_have_the_evidence_of_a_grid():
     exact = special.logsumexp(terms.sum(axis=1) + stats.norm(0, 2).logpdf(grid)) + np.log(0.002)
     fit = lupi.evidence(model, random_seed=1, cores=1, progressbar=False)
     assert fit.log_z.value == pytest.approx(exact, abs=0.03)
+
+
+@pytest.mark.parametrize("table", [pl.DataFrame, pa.table])
+def test_polars_and_arrow_rows_are_read_by_name(table):
+    formulas = encoded("p(hits, trials) ~ x + arm + (1|site)", VARIED, family="binomial")[1]
+    rows = table(NEW[["site", "trials", "arm", "hits", "x"]].to_dict("list"))
+    np.testing.assert_equal(formulas.holdout(rows), formulas.holdout(NEW))
+
+
+def test_a_placebo_is_refused_where_bambi_bakes_the_pi_in(monkeypatch):
+    process = pm.gp.HSGP  # Bambi passes it an argument that newer releases of PyMC have dropped.
+    monkeypatch.setattr(pm.gp, "HSGP", lambda drop_first, **others: process(**others))
+    formulas = as_pair(None, **pair("y ~ x", VARIED, "hsgp(lab, m=4, c=2)")).encode
+    with pytest.raises(lupi.LupiError, match=r"cannot permute \['lab'\]"):
+        formulas.placebo(np.random.default_rng(0))

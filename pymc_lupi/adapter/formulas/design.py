@@ -95,6 +95,12 @@ class Design:
         return {name for term in self._varying for name in term.term.factor.var_names}
 
     @property
+    def baked_columns(self) -> set[str]:
+        """The columns of the Gaussian processes, whose arrays stay in Bambi's graph."""
+        terms = [term for each in self.components for term in each.hsgp_terms.values()]
+        return {name for term in terms for name in term.term.var_names}
+
+    @property
     def groupings(self) -> list[np.ndarray]:
         """Each row's group, for each set of varying effects."""
         return [term.group_index for term in self._varying]

@@ -105,9 +105,11 @@ def _confirmed(
     compiled: CompiledModel, target: str, name: Any, values: np.ndarray, first: int, probe: Arrays
 ) -> GroupIndex | None:
     term, codes = partial(_term, compiled, target), values - first
+    foreign = _picked_by_others(compiled.model, target, name)
     axes = {
         variable.name: (axis, length)
         for variable in compiled.variables
+        if compiled.model[variable.name] not in foreign
         for axis, length in enumerate(variable.shape)
         if length > codes.max() and _follows(term, codes, probe, variable.name, axis)
     }
@@ -117,6 +119,16 @@ def _confirmed(
     effects = {n: axis for n, (axis, length) in axes.items() if length == count}
     index = replace(_described(compiled, target, name, codes, count, effects, probe), first=first)
     return replace(index, obstacle=_obstacle(compiled, target, index, probe))
+
+
+def _picked_by_others(model: pm.Model, target: str, name: str | None) -> set[Variable]:
+    """What other indices pick from, and this container does not. Their codes may be the same."""
+    own, others = set[Variable](), set[Variable]()
+    for node in (each.owner for each in term_inputs(model, target) if each.owner):
+        if isinstance(node.op, AdvancedSubtensor | Index):
+            is_own = name is None or model[name] in direct_inputs(model, node.inputs[1:])
+            (own if is_own else others).update(direct_inputs(model, node.inputs[:1]))
+    return others - own
 
 
 def _term(compiled: CompiledModel, target: str, values: Arrays, data: Any = None) -> np.ndarray:
@@ -167,6 +179,7 @@ def _described(
                     effects.setdefault(parent.name, axis)
     effects = {v.name: effects[v.name] for v in compiled.variables if v.name in effects}
     read = {*term_inputs(model, target), *(x for each in effects for x in term_inputs(model, each))}
+    read -= _picked_by_others(model, target, name)
     covariates = {
         each: array.shape.index(count)
         for each, array in compiled.data.items()

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterator, Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -133,13 +132,14 @@ def _group_codes(column: Any, index: GroupIndex, where: str) -> np.ndarray:
     cells = pd.Series(np.ravel(column) if np.ndim(column) < 2 else list(column)).infer_objects()
     valid = range(index.first, index.first + index.count)
     known = dict(zip(index.labels or (), valid, strict=False))
-    if known and cells.notna().all() and all(isinstance(cell, str) for cell in cells):
+    given_as_labels = known and cells.notna().all() and all(isinstance(x, str) for x in cells)
+    if given_as_labels:
         known = {str(label): code for label, code in known.items()}
         log_new_groups(where, set(cells) - set(known))
         column = [known.get(cell, NEW_GROUP) for cell in cells]
     codes = _numbers(column, index.codes, where)
-    if numbered := {x: code for x, code in known.items() if isinstance(x, Real) and x != code}:
-        codes = _by_number(codes, numbered, valid, where)
+    if not given_as_labels:
+        codes = _by_number(codes, known, valid, where)
     new = (codes < valid.start) | (codes >= valid.stop)
     if new.any() and index.obstacle:
         raise LupiError(
@@ -149,17 +149,22 @@ def _group_codes(column: Any, index: GroupIndex, where: str) -> np.ndarray:
     return np.where(new, NEW_GROUP, codes)
 
 
-def _by_number(codes: np.ndarray, labels: dict[Any, int], valid: range, where: str) -> np.ndarray:
+def _by_number(codes: np.ndarray, known: dict[Any, int], valid: range, where: str) -> np.ndarray:
     """Labels that are numbers, such as subject 308, are taken unless they could be codes."""
+    numbers = pd.to_numeric(pd.Series(list(known), dtype=object), errors="coerce")
+    labels = {x: code for x, code in zip(numbers, known.values(), strict=True) if pd.notna(x)}
     if not any(label in valid for label in labels):
         return np.array([labels.get(code, code) for code in codes.tolist()])
-    doubt = (
-        f"{where} is read as the codes {valid[0]} to {valid[-1]}, as in training, and not as the "
-        "coords' labels, which are numbers too. To give labels, write them as text."
-    )
-    if any(code in labels and code not in valid for code in codes.tolist()):
-        raise LupiError(doubt)
-    _log.warning(doubt)
+    given = set(codes.tolist())
+    # A code that is no label shows that these are codes, unless a label is there that is no code.
+    if given & (set(valid) - set(labels)) and not given & (set(labels) - set(valid)):
+        return codes
+    if unclear := sorted(number for number in given if labels.get(number, number) != number):
+        raise LupiError(
+            f"{where} has {unclear[0]}, which may be one of the codes {valid[0]} to {valid[-1]} or "
+            "one of the coords' labels, which are numbers too. Give each group's label as text. "
+            f"The codes stand for {listing([repr(str(label)) for label in known])}, in that order."
+        )
     return codes
 
 

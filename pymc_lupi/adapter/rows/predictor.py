@@ -1,6 +1,7 @@
 """Read a model's prediction of its target, for draws of its variables and a choice of rows."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -180,7 +181,24 @@ class ModelPredictor:
         model = self if GIVEN in values else self.shrunk(count)
         rows = {name: array for name, array in selection.new.items() if self.takes(name)}
         slots = take(rows, np.resize(selection.index, model.size))
-        return model.evaluate(names, values, slots, rng, slice(count))
+        try:
+            found = model.evaluate(names, values, slots, rng, slice(count))
+        except ValueError as error:
+            if not any(name.endswith(DRAW) for name in names):
+                raise
+            raise LupiError(
+                f"{self.target.name!r} cannot be drawn for the new rows ({error}). One of them "
+                "gives a parameter that is out of range. Look for extreme values, or use a link "
+                "that keeps the parameter in range."
+            ) from error
+        # PyMC makes every row impossible if one has a parameter out of range, so find that one.
+        if TERM in found and count > 1 and (spoilt := np.isneginf(found[TERM]).all(axis=1)).any():
+            draws = take(values, np.flatnonzero(spoilt))
+            halves = selection.blocks((count + 1) // 2)
+            apart = [self.read([TERM], draws, half, rng)[TERM] for half in halves]
+            found[TERM] = found[TERM].copy()
+            found[TERM][spoilt] = np.hstack(apart)
+        return found
 
     def takes(self, name: str) -> bool:
         """Whether new rows can bring an array of this name."""
@@ -265,7 +283,8 @@ class ModelPredictor:
         """The containers to swap so that the outputs are of other rows; None if there are none.
 
         Rows are resampled in the containers, and the outputs must follow. They do not when data
-        are baked into the graph, or when a row has its own latent variable. A container that only
+        are baked into the graph, when a row has its own latent variable, or when the graph sums up
+        a container, as ``x / x.max()`` does. A container that only
         happens to be as long as the rows, such as a Gaussian process's anchors, is left alone.
         """
         if self.target.name not in self.schema.terms:
@@ -277,14 +296,46 @@ class ModelPredictor:
         choices += [[n for n in candidates if axis[n] != other] for other in axis.values()]
         choices += [[n for n in candidates if n != other] for other in candidates]
         names = [name for name in names if name != DRAW]
+        rising = {name: _rising(self.data[name]) for name in candidates}
+        for choice in choices:
+            if self._follow(names, choice) and not self._mix(names, choice, rising):
+                return choice
+        return None
+
+    def _follow(self, names: Sequence[str], inputs: list[str]) -> bool:
+        """Whether the outputs follow a resampling of those containers' rows."""
         values, rng = self.probe(), np.random.default_rng(0)
         index = rng.integers(self.size, size=self.size)
         expected = self.evaluate(names, values, {}, rng, index)
-        for choice in choices:
-            moved = self.evaluate(names, values, {n: self.data[n][index] for n in choice}, rng)
-            if all(np.allclose(moved[n], expected[n], 1e-6, 1e-9, equal_nan=True) for n in names):
-                return choice
-        return None
+        moved = self.evaluate(names, values, {n: self.data[n][index] for n in inputs}, rng)
+        return all(np.allclose(moved[n], expected[n], 1e-6, 1e-9, equal_nan=True) for n in names)
+
+    def _mix(self, names: Sequence[str], inputs: list[str], data: Arrays) -> bool:
+        """Whether a row's outputs change when it is the only row that those containers hold.
+
+        A resampling often keeps a column's extremes, and never changes a constant one. Here the
+        ``data`` rise from the first row to the last, so those two cannot both keep them.
+        """
+        values, rng = self.probe(1), np.random.default_rng(0)
+        with suppress(Exception):  # A made-up value may be no index of the model's.
+            expected = self.evaluate(names, values, data, rng)
+            for row in (0, -1):
+                alone = {name: data[name][np.full(self.size, row)] for name in inputs}
+                found = self.evaluate(names, values, data | alone, rng)
+                for name in names:
+                    own = expected[name][:, [row]]
+                    if np.isfinite(own).all() and not np.allclose(found[name], own, 1e-6, 1e-9):
+                        return True
+        return False
+
+
+def _rising(array: np.ndarray) -> np.ndarray:
+    """The array's rows in order of size. If they are all the same, the last is changed a little."""
+    sizes = np.nan_to_num(array, posinf=0, neginf=0).reshape(len(array), -1).sum(axis=1)
+    rising = array[np.argsort(sizes)]
+    if (array == array[0]).all():
+        rising[-1] = 0.9 * array[0] + 0.0123 if array.dtype.kind == "f" else array[0] + 1
+    return rising
 
 
 def row_sums(term: np.ndarray) -> np.ndarray:
@@ -305,5 +356,6 @@ def needs_containers(feature: str, model: str, predictor: ModelPredictor) -> Lup
     return LupiError(
         f"{feature} needs the {model} model to read its rows from pm.Data containers, but its "
         "data are baked in, or a row's prediction depends on other rows or on a latent variable of "
-        'its own. Wrap each array that has one entry per row: x = pm.Data("x", x).'
+        'its own. Wrap each array that has one entry per row: x = pm.Data("x", x). Take any mean '
+        "or maximum from the array, and not from its container."
     )
