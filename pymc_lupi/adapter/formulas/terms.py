@@ -23,11 +23,11 @@ class AsInTraining:
     """A :data:`Read` for new rows, none of which may depend on another."""
 
     training: pd.DataFrame
-    _expressions: dict[int, Expression] = field(default_factory=dict)
+    _expressions: dict[str, Expression] = field(default_factory=dict)
 
     def expression(self, component: Any) -> Expression:
         """The component's call. Refuses one that no longer gives what Bambi built the model of."""
-        if id(component) not in self._expressions:
+        if component.name not in self._expressions:
             found = Expression(component.call, component.env, self.training)
             if not same_cells(unwrapped(found.value), _training_cells(component)):
                 raise LupiError(
@@ -35,8 +35,8 @@ class AsInTraining:
                     "It is random, or something that it reads has changed. Make it a column of "
                     "the model's frame."
                 )
-            self._expressions[id(component)] = found
-        return self._expressions[id(component)]
+            self._expressions[component.name] = found
+        return self._expressions[component.name]
 
     def is_learned(self, component: Any) -> bool:
         """Whether a row's value may owe something to the other training rows."""
