@@ -185,9 +185,8 @@ class Design:
             yield Block(container_name(term.name), self._read(term.term), values, compute)
         for term in component.group_specific_terms.values():
             factor, slope = term.term.factor, term.term.expr
-            yield Block(
-                index_name(term), self._read(factor), term.group_index, partial(group_codes, term)
-            )
+            compute = partial(group_codes, term)
+            yield Block(index_name(term), self._read(factor), term.group_index, compute)
             if term.kind != "intercept":
                 values, compute = _matrix(term.predictor), partial(term_values, slope)
                 values = values if len(term.coords) > 1 else values.ravel()
@@ -222,8 +221,9 @@ def _centred(term: Any, mean: np.ndarray | float, frame: pd.DataFrame, read: Rea
 
 def _is_category(part: Any) -> bool:
     """Whether it takes a column's own cells for levels, with or without naming its contrasts."""
-    if part.kind != "categoric" or not is_call(part):
-        return part.kind == "categoric"
-    return part.call.callee in ("C", "S", "T") and all(
-        hasattr(x, "name") for x in part.call.args[:1]
-    )
+    if part.kind != "categoric":
+        return False
+    if not is_call(part):
+        return True
+    of_column = all(hasattr(argument, "name") for argument in part.call.args[:1])
+    return part.call.callee in ("C", "S", "T") and of_column

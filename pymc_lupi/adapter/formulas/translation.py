@@ -158,7 +158,8 @@ def _linear_predictor(design: Design, component: Any, model: pm.Model) -> Variab
     if component.intercept_term:
         parts.append(pt.shape_padleft(old[_label(component.intercept_term)]))
     parts += [by_rows(container_name(term.name)) for term in component.offset_terms.values()]
-    if common := list(component.common_terms.values()):
+    common = component.common_terms.values()
+    if common:
         matrix = pt.concatenate([model[design.data_name(component, term)] for term in common], 1)
         weights = [old[_label(x)] if x.coords else pt.shape_padleft(old[_label(x)]) for x in common]
         parts.append(pt.dot(matrix, pt.concatenate(weights)))
@@ -191,11 +192,13 @@ def _observe(design: Design, parameters: dict[str, Any]) -> None:
     if hasattr(family, "transform_backend_kwargs"):
         parameters = family.transform_backend_kwargs(parameters | {"observed": data})
         del parameters["observed"]
-    if (trials := container_name(name, "trials")) in arrays and "n" in parameters:
+    trials = container_name(name, "trials")
+    if trials in arrays and "n" in parameters:
         parameters["n"] = _container(trials, arrays[trials].astype(int), old)
     bounds = dict.fromkeys(["lower", "upper"])
     for side in bounds:
-        if (bound := container_name(name, side)) in arrays:
+        bound = container_name(name, side)
+        if bound in arrays:
             bounds[side] = _container(bound, arrays[bound].astype(float), old)
     law = get_distribution_from_likelihood(family.likelihood)
     outcome = {"observed": old.rvs_to_values[old[name]].data, "dims": old.named_vars_to_dims[name]}

@@ -191,14 +191,24 @@ class ModelPredictor:
                 "gives a parameter that is out of range. Look for extreme values, or use a link "
                 "that keeps the parameter in range."
             ) from error
-        # PyMC makes every row impossible if one has a parameter out of range, so find that one.
-        if TERM in found and count > 1 and (spoilt := np.isneginf(found[TERM]).all(axis=1)).any():
-            draws = take(values, np.flatnonzero(spoilt))
-            halves = selection.blocks((count + 1) // 2)
-            apart = [self.read([TERM], draws, half, rng)[TERM] for half in halves]
-            found[TERM] = found[TERM].copy()
-            found[TERM][spoilt] = np.hstack(apart)
+        if TERM in found and count > 1:
+            found[TERM] = model._kept_apart(found[TERM], values, selection, rng)
         return found
+
+    def _kept_apart(
+        self, terms: np.ndarray, values: Arrays, selection: RowSelection, rng: np.random.Generator
+    ) -> np.ndarray:
+        """PyMC makes every row impossible if one has a parameter out of range, so find that one."""
+        spoilt = np.flatnonzero(np.isneginf(terms).all(axis=1))
+        if spoilt.size:  # A draw that is impossible for the training rows too is no row's fault.
+            training = self.evaluate([TERM], take(values, spoilt), {}, rng)[TERM]
+            spoilt = spoilt[np.isfinite(training).any(axis=1)]
+        if not spoilt.size:
+            return terms
+        draws, terms = take(values, spoilt), terms.copy()
+        halves = selection.blocks((len(selection.index) + 1) // 2)
+        terms[spoilt] = np.hstack([self.read([TERM], draws, half, rng)[TERM] for half in halves])
+        return terms
 
     def takes(self, name: str) -> bool:
         """Whether new rows can bring an array of this name."""
@@ -283,9 +293,9 @@ class ModelPredictor:
         """The containers to swap so that the outputs are of other rows; None if there are none.
 
         Rows are resampled in the containers, and the outputs must follow. They do not when data
-        are baked into the graph, when a row has its own latent variable, or when the graph sums up
-        a container, as ``x / x.max()`` does. A container that only
-        happens to be as long as the rows, such as a Gaussian process's anchors, is left alone.
+        are baked into the graph, when a row has its own latent variable, or when the graph takes a
+        summary of a container, as ``x / x.max()`` does. A container that only happens to be as long
+        as the rows, such as a Gaussian process's anchors, is left alone.
         """
         if self.target.name not in self.schema.terms:
             return None
