@@ -120,7 +120,7 @@ def test_the_formulas_give_the_pi(result):
 
 def test_predictions_and_scores_are_bambis_own_with_its_centring(pair, result):
     mu = bambis_own(pair["never"], result.lupi, NEW)
-    found = result.predict(NEW[["age", "arm"]])
+    found = result.deployed.predict(NEW[["age", "arm"]])
     np.testing.assert_allclose(found["mean"], mu.mean(["chain", "draw"]), atol=1e-9)
     sigma = result.lupi["posterior"]["sigma"].to_numpy()[..., None]
     density = stats.norm.pdf(NEW["y"], mu.to_numpy(), sigma).mean(axis=(0, 1))
@@ -152,7 +152,7 @@ def test_a_kernel_speaks_in_columns(result):
     found = compare(never=result.never, always=result.always, deploy=lupi.marginalize(kernel))
     filled = NEW.assign(lab=30 + NEW["age"] + 4 * (NEW["arm"] == "c"))
     mu = bambis_own(models()["always"], result.always.trace, filled).mean(["chain", "draw"])
-    np.testing.assert_allclose(found.predict(NEW)["mean"], mu, atol=0.03)
+    np.testing.assert_allclose(found.deployed.predict(NEW)["mean"], mu, atol=0.03)
     draws = result.always.trace["posterior"]
     slope = float((draws["age"] + draws["lab"]).mean())
     assert found.deployed.effects().loc["age", "effect"] == pytest.approx(slope, abs=0.002)
@@ -219,7 +219,7 @@ def test_a_new_site_has_the_populations_spread(caplog):
     found = compare(**given, tolerance=0.1)
     assert 'For new groups, pass groups="site".' in found.notes[-1]
     rows = pd.DataFrame({"age": 75.0, "site": ["p", "u", "elsewhere"]})
-    p = found.predict(rows, intervals=True)
+    p = found.deployed.predict(rows, intervals=True)
     assert "new groups: elsewhere" in caplog.text
     # Bambi models the chance of the first level, which is "no".
     own = bambis_own(given["never"], found.lupi, rows[:2], "p")
