@@ -26,6 +26,7 @@ def from_table(
     kind: str | None = None,
     positive: Names = None,
     groups: str | None = None,
+    outliers: str | None = None,
     method: str = METHODS[0],
     event: str | None = None,
     labelled: str = "at_random",
@@ -60,6 +61,9 @@ def from_table(
         Makes the target binary: 1 where it has one of these values.
     groups : str, optional
         A column that marks repeated measures. Whole groups are then left out together.
+    outliers : {"drop", "keep"}, optional
+        What to do with a gross cell, such as −999 or a number that lost its decimal point: read it
+        as missing, or use it. By default, one in the target is an error, and any other is dropped.
     method : str, default "marginalize"
         How the privileged columns are used. ``pymc-lupi compare --help`` names the methods, and
         :doc:`/tables` describes them.
@@ -102,6 +106,7 @@ def from_table(
         categorical=categorical,
         ignore=ignore,
         groups=groups,
+        outliers=outliers,
     )
     shared = read, roles, chosen.name
     if chosen.tags.unlabelled:
@@ -115,4 +120,4 @@ def from_table(
         prepared = prepare(*shared, chosen.tags.role, kind, as_names(positive))
         prepared = pointing_to_train(prepared, read, roles)
     prepared = replace(prepared, record=replace(prepared.record, encoding=encoding))
-    return table_pair(with_family_checked(prepared, inferred=kind is None))
+    return table_pair(with_family_checked(prepared, [chosen], inferred=kind is None))

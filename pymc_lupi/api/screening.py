@@ -62,6 +62,7 @@ def screen(
     kind: str | None = None,
     positive: Names = None,
     groups: str | None = None,
+    outliers: str | None = None,
     methods: Names = None,
     names: Sequence[str] | None = None,
     sheet: str | None = None,
@@ -94,7 +95,9 @@ def screen(
     methods : str or list of str, optional
         Try each candidate by these methods of :func:`train` instead, against its stacked baseline.
         Rows with no target are then used, and nothing is sampled.
-    features, ignore, categorical, kind, positive, groups, names, sheet, decimal, encoding
+    features, ignore, categorical, kind, positive, groups, outliers
+        As in :func:`from_table`.
+    names, sheet, decimal, encoding
         As in :func:`from_table`.
     draws, chains, tolerance, budget, backend, cores, executor, checkpoint, random_seed, progressbar
         As in :func:`evidence`.
@@ -129,6 +132,7 @@ def screen(
         categorical=categorical,
         ignore=ignore,
         groups=groups,
+        outliers=outliers,
     )
     seed, how = resolve_seed(random_seed, checkpoint), (kind, as_names(positive))
     if fast := trainable(as_names(methods)):
@@ -144,7 +148,7 @@ def screen(
         run = run_trials
         method = "each candidate as a marginalised covariate, and as a noise scale"
         prepared = prepare(read, roles, method, "noise", *how)
-    prepared = with_family_checked(prepared, inferred=kind is None)
+    prepared = with_family_checked(prepared, fast, inferred=kind is None)
     identity = ("screen", prepared.digest(), candidates, fast or options, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         return Screening(run(prepared, candidates, fast or options, seed, workers))

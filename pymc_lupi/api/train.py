@@ -13,6 +13,7 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.learners.options import resolve_seed
 from pymc_lupi.methods.all_rows import prepare_all
 from pymc_lupi.methods.family import with_family_checked
+from pymc_lupi.methods.trainable import trainable
 from pymc_lupi.methods.training import TrainingRun
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.roles import Names, as_names, assign_roles, mentioned
@@ -38,6 +39,7 @@ def train(
     kind: str | None = None,
     positive: Names = None,
     groups: str | None = None,
+    outliers: str | None = None,
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
@@ -79,7 +81,9 @@ def train(
     loss : callable or str, optional
         The certificate's loss, which must be convex in the prediction; see
         :mod:`pymc_lupi.losses`. By default, the Brier score for classes, and else the CRPS.
-    features, ignore, categorical, kind, positive, groups, names, sheet, decimal, encoding
+    features, ignore, categorical, kind, positive, groups, outliers
+        As in :func:`from_table`.
+    names, sheet, decimal, encoding
         As in :func:`from_table`.
     cores, executor, checkpoint, random_seed, progressbar
         As in :func:`evidence`. One seed gives one result, whatever ``cores`` is.
@@ -114,11 +118,12 @@ def train(
         categorical=categorical,
         ignore=ignore,
         groups=groups,
+        outliers=outliers,
     )
     rows = prepare_all(read, roles, "", kind, as_names(positive), event=event, labelled=labelled)
     del read  # A large table's cells outweigh everything else.
     rows = replace(rows, record=replace(rows.record, encoding=encoding))
-    rows = with_family_checked(rows, inferred=kind is None)
+    rows = with_family_checked(rows, trainable(as_names(methods)), inferred=kind is None)
     asked = None if methods is None else as_names(methods)
     run = TrainingRun.checked(
         rows, asked, holdout, placebo=placebo, assess=assess, epsilon=epsilon, loss=loss

@@ -81,6 +81,10 @@ class ColumnOptions(FileOptions):
     positive: Annotated[
         str | None, _tables(metavar="VALUES", help="Make the target 1 at these values, else 0.")
     ] = None
+    outliers: Annotated[
+        Literal["drop", "keep"] | None,
+        _tables(metavar="HOW", help="drop or keep cells that are far from all the others."),
+    ] = None
 
 
 @dataclass(frozen=True)

@@ -14,9 +14,11 @@ from pymc_lupi.inference.draws import affordable
 from pymc_lupi.inference.forecasts import Forecast, Mixture, averaged, window_crps
 from pymc_lupi.inference.units import Units
 from pymc_lupi.losses import Loss, Unbounded, WindowCrps
-from pymc_lupi.records.rows import Arrays
+from pymc_lupi.records.certificates import Certificates
+from pymc_lupi.records.rows import Arrays, Mask
 
 _TRIALS, _ROUNDING = 2000, 1e-9
+_MUCH_OUTSIDE = 0.1
 
 
 class UncertifiedError(Exception):
@@ -33,17 +35,38 @@ class Criterion:
     window: tuple[float, float] | None = None
     standard: tuple[float, float] = (0.0, 1.0)
     """The centre and the scale of the target as the loss is shown it."""
+    missed: float = 0.0
+    """The trivial prediction's CRPS outside a default window, where that is much of its whole."""
 
     @classmethod
-    def settle(cls, loss: Loss, aside: np.ndarray, scored: int) -> "Criterion":
-        """``aside`` holds outcomes that no bound scores, and ``scored`` counts the others."""
+    def settle(cls, loss: Loss, y: np.ndarray, aside: Mask, scored: int) -> "Criterion":
+        """No bound scores the outcomes that are set ``aside``. ``scored`` counts the others."""
         if isinstance(loss, Unbounded):
             # This cap balances what capping leaves out against the wider range's price.
             return cls(loss, math.sqrt(loss.second_moment) * max(1.0, scored / 40) ** (1 / 3))
         if not isinstance(loss, WindowCrps):
             return cls(loss)
-        low, high = loss.window or _usual_range(aside[np.isfinite(aside)])
-        return cls(loss, high - low, (low, high))
+        if loss.window:
+            return cls(loss, loss.window[1] - loss.window[0], loss.window)
+        low, high = _default_window(y[aside])
+        inside, outside = _spread((low, high), y)
+        missed = outside if outside > _MUCH_OUTSIDE * inside else 0.0
+        return cls(loss, high - low, (low, high), missed=missed)
+
+    def vetted(self, bounds: Certificates) -> Certificates:
+        """The bounds, unless their margin is less than what the window misses.
+
+        The scored outcomes may not move the window, but they may veto it: withholding a bound
+        never makes it fail more often.
+        """
+        margin = self.scale * (bounds.never_upper - bounds.risks["never"])
+        if self.missed > max(margin, 0):
+            raise UncertifiedError(
+                "The rows that were set aside to choose the CRPS's window miss the target's "
+                "extreme values, so a bound would understate the loss. For a bound, give the range "
+                "that the target can take, as in loss='crps:0,5000'."
+            )
+        return bounds
 
     @property
     def variance(self) -> float:
@@ -103,7 +126,7 @@ class Criterion:
     def trivial(self, y: np.ndarray, classes: int, units: Units) -> float | None:
         """The least mean loss of one prediction for all the rows, if the loss can score one."""
         if self.window:
-            return _constant_crps(y, self.window, units)
+            return _constant_crps(y, self.window, units) / self.scale
         if y.ndim > 1:
             return None
         if classes:
@@ -163,9 +186,29 @@ def check_suits(loss: Loss, classes: int, *, counted: bool) -> None:
         raise LupiError(f"The loss {loss.name} must give one value for each row.")
 
 
-def _usual_range(values: np.ndarray) -> tuple[float, float]:
+def _default_window(aside: np.ndarray) -> tuple[float, float]:
+    """The narrowest of a few windows that holds the spread of these outcomes."""
+    for tail in (0.01, 0.001, 0.0):
+        window = _rounded_range(aside[np.isfinite(aside)], tail)
+        inside, outside = _spread(window, aside)
+        if outside <= _MUCH_OUTSIDE / 2 * inside:
+            break
+    return window
+
+
+def _spread(window: tuple[float, float], y: np.ndarray) -> tuple[float, float]:
+    """The trivial prediction's CRPS inside the window, and outside it."""
+    values = y[np.isfinite(y)]
+    if not values.size:
+        return 0.0, 0.0
+    units, everything = Units(np.arange(len(values))), (values.min(), values.max())
+    inside, whole = (_constant_crps(values, ends, units) for ends in (window, everything))
+    return inside, whole - inside
+
+
+def _rounded_range(values: np.ndarray, tail: float) -> tuple[float, float]:
     """Rounded outwards by up to 3%, so that a shared result gives away no row's target."""
-    low, high = np.quantile(values, [0.01, 0.99]).tolist() if values.size else (0.0, 0.0)
+    low, high = np.quantile(values, [tail, 1 - tail]).tolist() if values.size else (0.0, 0.0)
     high = high if high > low else low + max(1.0, abs(low))
     digits = 1 - math.floor(math.log10((high - low) / 3))
     ends = math.floor(low * 10.0**digits), math.ceil(high * 10.0**digits)
@@ -208,4 +251,4 @@ def _constant_crps(y: np.ndarray, window: tuple[float, float], units: Units) -> 
     order = np.argsort(values, axis=0)
     below = np.cumsum(_shares(units)[order], axis=0)[:-1]
     widths = np.diff(np.take_along_axis(values, order, axis=0), axis=0)
-    return float((widths * below * (1 - below)).sum(axis=0).mean() / (window[1] - window[0]))
+    return float((widths * below * (1 - below)).sum(axis=0).mean())

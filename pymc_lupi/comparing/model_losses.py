@@ -69,7 +69,10 @@ class ModelLosses:
     @classmethod
     def settle(cls, problem: Problem, loss: Loss, aside: Mask, scored: int) -> "ModelLosses":
         """The window, if there is one, comes from the rows that are set ``aside``."""
-        return cls(problem, Criterion.settle(loss, _outcomes(problem, aside), scored))
+        predictor = problem.never.predictor
+        known = predictor.target.outcome is not None
+        y = predictor.outcomes(predictor.training) if known else np.full(len(aside), np.nan)
+        return cls(problem, Criterion.settle(loss, y, aside, scored))
 
     def by_draw(
         self, side: Side, predictor: Predictive, values: Arrays, rows: Mask, rng: Generator
@@ -119,12 +122,6 @@ class ModelLosses:
             classes = 2 if p.ndim == y.ndim else p.shape[-1]
         trivial = self.criterion.trivial(y, classes, units)
         return {"trivial": trivial, "convex": self.criterion.is_convex(classes)}
-
-
-def _outcomes(problem: Problem, rows: Mask) -> np.ndarray:
-    predictor = problem.never.predictor
-    known = predictor.target.outcome
-    return predictor.outcomes(RowSelection(np.flatnonzero(rows))) if known else np.empty(0)
 
 
 def _drawn(

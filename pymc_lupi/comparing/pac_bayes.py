@@ -113,7 +113,7 @@ class PacBayes:
         found = self._bounds(never, always, lupi, n, shed, priors, losses.criterion)
         subject = _OTHER_MAP.format(count(int(aside.sum()), "row")) * relearned
         found = replace(
-            found,
+            losses.criterion.vetted(found),
             assumptions=(*found.assumptions, *losses.criterion.assumptions),
             scale=losses.criterion.scale,
             window=losses.criterion.window,

@@ -127,7 +127,7 @@ class Schedule:
             for role, each in found.items()
         }
         unit: Any = "group" if self.units.grouped else "row"
-        return Certificates(
+        bounds = Certificates(
             method="progressive",
             loss=criterion.loss.name,
             epsilon=float(epsilon),
@@ -147,6 +147,7 @@ class Schedule:
             **dict.fromkeys(_NEED_A_KL),  # type: ignore[arg-type]
             **description,
         )
+        return criterion.vetted(bounds)
 
     def describe(self, model: str, *, convex: bool) -> str:
         """What the bounds are about, where ``model`` is what was fitted to all the rows."""

@@ -48,12 +48,17 @@ def chosen_rows(rows: int, contrasts: int, budget: int) -> np.ndarray:
 
 
 def shifted(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Half a standard deviation down and up, within the range. Two values are set to each."""
-    low, high = values.min(), values.max()
-    reach = high - low if np.isin(values, [low, high]).all() else values.std() / 2
-    reach = max(1, round(reach)) if values.dtype.kind != "f" else reach
-    own = values[rows].astype(float)
-    return (own - reach).clip(low, high), (own + reach).clip(low, high)
+    """The nearest values that occur, at least half a standard deviation down and up, or the ends.
+
+    Between two values that occur, trees are flat or jump, and say nothing of the step. A gap stays
+    out of it: its row is moved from the mean.
+    """
+    present = values[~np.isnan(values)]
+    distinct, reach = np.unique(present).astype(float), present.std() / 2
+    own = np.nan_to_num(values[rows], nan=present.mean())
+    below = np.searchsorted(distinct, own - reach, side="right") - 1
+    above = np.searchsorted(distinct, own + reach)
+    return distinct[below.clip(min=0)], distinct[above.clip(max=len(distinct) - 1)]
 
 
 def table_contrasts(
@@ -69,7 +74,9 @@ def table_contrasts(
             return {"x": changed}
 
         if column.kind == "number" and np.ptp(x[:, start]):
-            low, high = shifted(column.center[0] + column.scale * x[:, start], rows)
+            values = column.center[0] + column.scale * x[:, start]
+            gaps = (x[:, start] == 0) & (column.missing > 0)
+            low, high = shifted(np.where(gaps, np.nan, values), rows)
             yield Contrast(
                 column.name, with_values(low), with_values(high), high - low, column.scale
             )

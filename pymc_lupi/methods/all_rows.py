@@ -9,7 +9,7 @@ import pandas as pd
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.stacking.sample import LABELLED, Sample
 from pymc_lupi.records.table import TableRecord, listing
-from pymc_lupi.solvers.ranks import upper_class
+from pymc_lupi.solvers.ranks import measurements
 from pymc_lupi.tables.cells import tidy
 from pymc_lupi.tables.preparation import Prepared, prepare
 from pymc_lupi.tables.roles import Roles
@@ -19,8 +19,6 @@ from pymc_lupi.tables.target import has_target
 from pymc_lupi.tables.values import read_labels
 
 _EVENTS = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0, "": np.nan}
-_MOST_OUTLIERS, _FAR = 5, 3.0
-"""So many values at each end may be outliers, if they lie so many ranges from the rest."""
 
 
 def prepare_all(
@@ -52,10 +50,10 @@ def prepare_all(
         )
     if event:
         rows = replace(rows, event=_read_event(table, event, measured)[rows.positions])
-    finer = [name for name, _ in finer_columns(rows)]
+    finer = finer_columns(rows)
     false_alarms = {LEAK.format(name, rows.record.target.name) for name in finer}
     warnings = tuple(each for each in rows.record.warnings if each not in false_alarms)
-    warnings += (*_marked_blanks(rows, table), *_outliers(rows, table, finer))
+    warnings += tuple(_marked_blanks(rows, table))
     return replace(
         rows,
         record=replace(rows.record, warnings=warnings),
@@ -76,7 +74,7 @@ def pointing_to_train(rows: Prepared, table: Table, roles: Roles) -> Prepared:
         )
     if finer := finer_columns(rows):
         found.append(
-            f"{target} is all but a threshold of {finer[0][0]}. If that is the finer measurement "
+            f"{target} is all but a threshold of {finer[0]}. If that is the finer measurement "
             "behind it, lupi.train learns from its ranks."
         )
     return replace(rows, record=replace(rows.record, warnings=(*rows.record.warnings, *found)))
@@ -87,17 +85,14 @@ def has_privileged(table: Table, roles: Roles) -> np.ndarray:
     return np.any([has_target(table, name) for name in roles.privileged], axis=0)
 
 
-def finer_columns(rows: Prepared) -> list[tuple[str, int]]:
-    """The privileged columns of which a binary target is a threshold, and their places."""
+def finer_columns(rows: Prepared) -> list[str]:
+    """The privileged columns of which a binary target is a threshold."""
     if rows.record.target.kind != "binary":
         return []
     n, owners = len(rows.y), column_owners(rows.record)
     observed = np.ones(n, dtype=bool) if rows.event is None else rows.event[:n]
-    return [
-        (name, place)
-        for place, name in enumerate(owners)
-        if upper_class(rows.x_star[:n, place], rows.y, observed) is not None
-    ]
+    found = measurements(rows.x[:n], rows.x_star[:n], rows.y, observed)
+    return [owners[place] for place, _ in found]
 
 
 def column_owners(record: TableRecord) -> list[str]:
@@ -134,25 +129,6 @@ def _marked_blanks(rows: Prepared, table: Table) -> Iterator[str]:
             f"Rows whose {target.name} is {listing(marks)} were taken to have no target; if that "
             "is a class, rename it."
         )
-
-
-def _outliers(rows: Prepared, table: Table, ranked: Sequence[str]) -> Iterator[str]:
-    """One such cell decides a least-squares fit, and only the user knows whether it is real."""
-    record = rows.record
-    numbers = {column.name for column in record.privileged if column.kind == "number"} - {*ranked}
-    columns = {} if record.target.levels else {record.target.name: rows.y}
-    owned = zip(column_owners(record), rows.x_star.T, strict=True)
-    for name, values in (columns | {name: z for name, z in owned if name in numbers}).items():
-        ordered = np.sort(values[~np.isnan(values)])
-        few = min(_MOST_OUTLIERS, 1 + len(ordered) // 50)
-        low, high = ordered[few], ordered[-1 - few]
-        excess = np.fmax(np.fmax(low - values, values - high), 0)
-        if len(ordered) >= 20 and excess.max() > _FAR * (high - low) > 0:
-            place = table.place(name, table.frame.index[rows.positions[excess.argmax()]])
-            yield (
-                f"{place} is so far from the other values that it can spoil every prediction. "
-                "Correct it, or if it is real, use the column's logarithm."
-            )
 
 
 def _without_event(roles: Roles, event: str) -> Roles:

@@ -1,14 +1,17 @@
-"""Warnings that the likelihood chosen for a table's target does not suit it."""
+"""Whether a table's whole numbers are a count or a number, judged by a quick fit of each."""
 
 import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr
 
 from pymc_lupi.inference.families import negative_binomial, rounded_normal
+from pymc_lupi.methods.base import Method
 from pymc_lupi.records.table import TargetColumn
 from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.subsets import in_own_units
 
 _MOST_ROWS = 5_000
 _CLEAR_NATS = 2.0
@@ -17,27 +20,29 @@ _CLEAR_NATS_PER_ROW = 0.1
 _NEGATIVE_MASS = 0.05
 
 
-def with_family_checked(prepared: Prepared, *, inferred: bool) -> Prepared:
-    """The same rows, with a warning if a quick fit speaks against the target's kind."""
+def with_family_checked(
+    prepared: Prepared, methods: Sequence[Method], *, inferred: bool
+) -> Prepared:
+    """The same rows, with an ``inferred`` kind of target changed if the other clearly fits better.
+
+    ``methods`` are those that the user asked for, each of which must take the new kind.
+    """
     record, target = prepared.record, prepared.record.target
-    y = target.center + target.scale * prepared.y
-    rounding = 1e-9 * target.scale
+    y, rounding = in_own_units(prepared), 1e-9 * target.scale
     if target.levels or y.min() < -rounding:
         return prepared
     whole = bool(np.abs(y - y.round()).max() < rounding)
     rows = np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS]
-    x, y = prepared.x[rows], y[rows]
+    x, other = prepared.x[rows], "number" if target.kind == "count" else "count"
     columns = np.hstack([x, np.nan_to_num(prepared.x_star[rows])])
-    warning = None
-    if inferred and whole and len(y) > 2 * columns.shape[1] and y.round().any():
-        warning = _other_kind(target, columns, y.round())
-    if warning is None and target.kind == "number":
-        warning = _below_zero(target, x, y)
-    record = replace(
-        record,
-        target=replace(target, never_negative=True),
-        warnings=(*record.warnings, warning) if warning else record.warnings,
-    )
+    testable = whole and len(rows) > 2 * columns.shape[1] and y[rows].round().any()
+    allowed = inferred and all(other in method.tags.kinds for method in methods)
+    if allowed and testable and _other_fits_better(target, columns, y[rows].round()):
+        target, encoded = _as_other_kind(target, y.round())
+        prepared = replace(prepared, y=encoded)
+    doubts = _below_zero(target, x, y[rows]) if target.kind == "number" else ()
+    target = replace(target, never_negative=True)
+    record = replace(record, target=target, warnings=(*record.warnings, *doubts))
     return replace(prepared, record=record)
 
 
@@ -51,31 +56,35 @@ def warn_of_negatives(target: TargetColumn, means: np.ndarray) -> None:
         )
 
 
-def _other_kind(target: TargetColumn, columns: np.ndarray, y: np.ndarray) -> str | None:
+def _other_fits_better(target: TargetColumn, columns: np.ndarray, y: np.ndarray) -> bool:
     """A negative binomial can win on its spread alone, while its log link bends the means."""
     number, count = rounded_normal(columns, y), negative_binomial(columns, y)
     lead = count.log_likelihood - number.log_likelihood
     far_ahead = lead > max(_CLEAR_NATS, _CLEAR_NATS_PER_ROW * len(y))
     bent = count.rmse > _CLEAR_RATIO * number.rmse
     if target.kind == "count":
-        other = "number" if lead < -_CLEAR_NATS or (bent and not far_ahead) else None
-    else:
-        other = "count" if far_ahead and not bent else None
-    return other and (
-        f"{target.name} was taken for a {target.kind}, but fits better as a {other}, and the "
-        f"verdict can depend on that. Run again with kind={other!r}."
-    )
+        return lead < -_CLEAR_NATS or (bent and not far_ahead)
+    return far_ahead and not bent
 
 
-def _below_zero(target: TargetColumn, x: np.ndarray, y: np.ndarray) -> str | None:
+def _as_other_kind(target: TargetColumn, y: np.ndarray) -> tuple[TargetColumn, np.ndarray]:
+    """The target, and its values as the models take them."""
+    reason = "a {}, which fits it better than a {} does; kind= changes that"
+    if target.kind == "number":
+        why = reason.format("count", "number")
+        return replace(target, kind="count", reason=why, center=0.0, scale=1.0), y.astype(np.int64)
+    why, center, scale = reason.format("number", "count"), float(y.mean()), float(y.std())
+    number = replace(target, kind="number", reason=why, center=center, scale=scale)
+    return number, (y - center) / scale
+
+
+def _below_zero(target: TargetColumn, x: np.ndarray, y: np.ndarray) -> Iterator[str]:
     fit = rounded_normal(x, y)
-    mass = ndtr(-fit.mean / fit.rmse).mean()
-    if fit.mean.min() >= 0 and mass < _NEGATIVE_MASS:
-        return None
-    return (
-        f"{target.name} is never negative, but a normal model of it predicts negative values. "
-        + _remedy(target)
-    )
+    if fit.mean.min() < 0 or ndtr(-fit.mean / fit.rmse).mean() >= _NEGATIVE_MASS:
+        yield (
+            f"{target.name} is never negative, but a normal model of it predicts negative values. "
+            + _remedy(target)
+        )
 
 
 def _remedy(target: TargetColumn) -> str:

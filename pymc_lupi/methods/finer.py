@@ -87,8 +87,12 @@ class _Boosted:
         )
 
 
-def _measurement(sample: Sample) -> tuple[int, int] | None:
-    return ranks.measurement(sample.z[: sample.n], sample.y, sample.observed[: sample.n])
+def _labelled(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return sample.z[: sample.n], sample.y, sample.observed[: sample.n]
+
+
+def _measurements(sample: Sample) -> list[tuple[int, int]]:
+    return ranks.measurements(sample.x[: sample.n], *_labelled(sample))
 
 
 def _drift(sample: Sample, z: np.ndarray) -> str | None:
@@ -103,10 +107,15 @@ def _drift(sample: Sample, z: np.ndarray) -> str | None:
 
 class Finer(Trainable):
     def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
-        return None if _measurement(sample) else "no privileged column orders the two classes"
+        if _measurements(sample):
+            return None
+        if ranks.ordering_columns(*_labelled(sample)):
+            return ranks.BROKEN
+        return "no privileged column orders the two classes"
 
     def plan(self, sample: Sample, deals: Deals, seed: int, workers: Workers) -> Plan:
-        place, upper = _measurement(sample) or (0, 1)
+        # A placebo's column still orders the classes, though it is no measurement.
+        place, upper = (_measurements(sample) or ranks.ordering_columns(*_labelled(sample)))[0]
         n, z, rng = sample.n, sample.z[:, place], np.random.default_rng(seed)
         labelled = np.arange(len(z)) < n
         drift = _drift(sample, z)

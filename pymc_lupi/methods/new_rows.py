@@ -11,6 +11,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import Column, TableRecord, listing
 from pymc_lupi.tables.encoding import encode_features, encode_privileged, read_cells
+from pymc_lupi.tables.outliers import gross_targets
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.target import encode_target, has_target
@@ -32,7 +33,11 @@ class TableEncoder:
     def holdout(self, rows: TableLike) -> Arrays:
         """Rows to score: with their target, and with their PI if they have its columns."""
         table, record = self._read(rows, every_row=False), self.record
-        scored = has_target(table, table.find(record.target.name))
+        target = table.find(record.target.name)
+        scored = has_target(table, target)
+        if record.target.positive or not record.target.levels:
+            features = [table.find(column.name) for column in record.features]
+            scored &= ~gross_targets(table, target, features, record.outliers)[0]
         if not scored.any():
             raise LupiError(f"No row of the holdout has a value of {record.target.name!r}.")
         if not scored.all():

@@ -104,7 +104,7 @@ class TableProgression:
         if rows.groups is not None and not units.grouped:
             units = Units(pd.factorize(rows.groups[: len(y)])[0])
         schedule = Schedule.of(units, seed)
-        criterion = Criterion.settle(self.loss, y[schedule.warm_up], schedule.scored)
+        criterion = Criterion.settle(self.loss, y, schedule.warm_up, schedule.scored)
         if target.kind == "number":
             criterion = criterion.standardised(y[schedule.warm_up])
         # The largest first, so that workers finish together.

@@ -10,7 +10,14 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.formats import count
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.stacking.first_stage import SurrogateStage
-from pymc_lupi.learners.stacking.member import LINKS, Form, Trained, design, noise_variance
+from pymc_lupi.learners.stacking.member import (
+    LINKS,
+    Form,
+    Trained,
+    design,
+    noise_variance,
+    smoothed_rate,
+)
 from pymc_lupi.learners.stacking.sample import EVERYTHING, LABELLED, Deals, Sample, Subset
 from pymc_lupi.learners.stacking.second_stage import EXPECTED_SCALES, OWN_SCALES, Inputs
 from pymc_lupi.learners.stacking.taught import Taught
@@ -30,7 +37,7 @@ from pymc_lupi.methods.trainable import DRIFT, STRONG, WEAK, Findings, Plan, Tra
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import TableRecord, listing
 from pymc_lupi.solvers.laplace import Posterior
-from pymc_lupi.solvers.ranks import measurement
+from pymc_lupi.solvers.ranks import ordering_columns
 from pymc_lupi.solvers.ridge import DISPERSIONS, SWITCHABLE, Block, fit_ridge
 from pymc_lupi.tables.preparation import Prepared
 
@@ -75,6 +82,8 @@ class _Regression:
         if self.with_z and self.family != "number" and not stage.one_cohort:
             levels = [inputs.expected_outcome(stage.x, train, form.link, fit.mean) for fit in fits]
             form = form.levelled(first.columns[train], np.array(levels))
+        elif self.family == "binary" and not stage.one_cohort:
+            form = form.levelled(first.columns[train], smoothed_rate(self.outcomes[:, train]))
         return Trained(form.at(first.columns[~train])[None], lambda _: form, noise)
 
     def _noise(self, fit: Posterior, inputs: Inputs, train: np.ndarray, lost: float) -> float:
@@ -99,11 +108,10 @@ class Surrogate(Trainable):
         n = sample.n
         if not sample.x.shape[1]:
             return "there is no feature from which to predict the privileged columns"
-        measured = sample.kind == "binary" and measurement(
-            sample.z[:n], sample.y, sample.observed[:n]
-        )
-        if not asked and measured and not sample.observed[n:].any():
-            return "the measurement behind the target says more by its ranks"
+        if asked or sample.kind != "binary" or sample.observed[n:].any():
+            return None
+        if ordering_columns(sample.z[:n], sample.y, sample.observed[:n]):
+            return "a privileged column all but gives the class, so only its ranks could say more"
         return None
 
     def plan(self, sample: Sample, deals: Deals, seed: int, workers: Workers) -> Plan:

@@ -20,6 +20,7 @@ _UNCERTIFIED = (
     "fewer, so no certificate holds. For one, build your models on columns that are scaled by "
     "constants fixed beforehand."
 )
+_GROSS = " A value that is far from all the others counts as a gap, unless outliers='keep'."
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -100,6 +101,8 @@ def _check_tags(method: Method, record: TableRecord) -> None:
         raise LupiError(
             f"The method {method.name} needs privileged values on every row, and {listing(gaps)} "
             f"has gaps. Use {suitable}, which keep such rows."
+            + _GROSS
+            * any(column.fences for column in record.privileged)
         )
 
 

@@ -58,12 +58,14 @@ def finer(x: ArrayLike, x_star: ArrayLike, y: ArrayLike, *, event: ArrayLike | N
     everything, labelled = read_with_gaps(x, x_star, y, "bernoulli", ("bernoulli",))
     rows, observed = everything.take(labelled), observed_times(event, len(labelled))
     observed = (labelled if observed is None else observed)[labelled]
-    if (found := ranks.measurement(rows.x_star, rows.y, observed)) is None:
+    found = ranks.measurements(rows.x, rows.x_star, rows.y, observed)
+    if not found:
         raise LupiError(
             "The method finer needs a privileged column of which the target is a threshold, and "
-            "none orders the two classes. Use the method surrogate."
+            "none orders the two classes without a break between them. Use the method surrogate."
         )
-    stage = _Ranking(rows.y, found[1], {"value": rows.x_star[:, found[0]], "observed": observed})
+    place, upper = found[0]
+    stage = _Ranking(rows.y, upper, {"value": rows.x_star[:, place], "observed": observed})
     containers = stage(stage.measured, np.ones(len(rows.y), dtype=bool))
     unused = f"{(~labelled).sum()} rows have no target. train uses them, and these models do not."
     return rows.pair(

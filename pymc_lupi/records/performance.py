@@ -1,5 +1,6 @@
 """How well each model predicts unseen rows, by the measures that most people know."""
 
+import math
 from dataclasses import dataclass
 
 from pymc_lupi.records.gain import Gain
@@ -43,3 +44,13 @@ class Performance(JsonRecord):
     """How many of those rows each class has; in a weighted sample, by their weights."""
     log_gain: Gain | None = None
     """The gain in log score, where a holdout's verdict goes by a loss."""
+
+    @property
+    def worse_than_trivial(self) -> bool:
+        """Whether the model loses to the trivial prediction by RMSE, Brier score or log score."""
+        model, trivial = self.model, self.trivial
+        if model is None:
+            return False
+        if model.log_score is not None and trivial.log_score is not None:
+            return model.log_score < trivial.log_score or (model.brier or 0) > (trivial.brier or 0)
+        return (model.rmse or 0) > (trivial.rmse or math.inf)

@@ -42,6 +42,8 @@ class Column:
     """The centre and scale of its logarithm, where that is a second encoded column."""
     limits: tuple[float, ...] = ()
     """The standardised values past which a new row is far outside the training rows."""
+    fences: tuple[float, ...] = ()
+    """Where training met gross cells: the lowest and highest value that is not read as a gap."""
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -117,6 +119,8 @@ class TableRecord:
     """Plain numbers from which the deployed model is built again after loading."""
     encoding: str | None = None
     """The text encoding, if the user named one. New files are read in it too."""
+    outliers: str | None = None
+    """What the user said to do with gross cells. It goes for a holdout too."""
 
     def sentences(self) -> tuple[str, ...]:
         """What was inferred and left out, in words. Warnings are not among them."""

@@ -67,7 +67,16 @@ class TrainingRecord:
     @property
     def verdict(self) -> Verdict:
         """What may be claimed. Only ``deploy_never`` changes which model is recommended."""
-        return verdict_of(self.gain, self.placebo)
+        verdict = verdict_of(self.gain, self.placebo)
+        # A gain over a baseline that is worse than no model at all means nothing.
+        return "no_detectable_gain" if verdict == "deploy_lupi" and self.futile else verdict
+
+    @property
+    def futile(self) -> bool:
+        """Whether the stack did worse on unseen rows than the trivial prediction."""
+        found = self.performance
+        # With no features, it is the trivial prediction.
+        return bool(self.table.features and found and found.worse_than_trivial)
 
     def to_dict(self) -> dict[str, Any]:
         """The training as JSON."""

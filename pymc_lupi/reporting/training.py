@@ -5,7 +5,7 @@ from pymc_lupi.records.checks import Worth
 from pymc_lupi.records.training import TrainingRecord
 from pymc_lupi.reporting.certificates import certificate_section
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone
-from pymc_lupi.reporting.verdict import gain_section
+from pymc_lupi.reporting.verdict import NO_MODEL, gain_section
 
 _MODELS = (
     "The baseline is a stack of models that never see the privileged information (PI). The "
@@ -49,6 +49,8 @@ def _privileged(record: TrainingRecord, most: int = 3) -> str:
 
 
 def _conclusion(record: TrainingRecord) -> tuple[str, Tone, str]:
+    if record.futile and record.verdict != "deploy_never":
+        return NO_MODEL
     if record.method is None:
         headline = "Ship the baseline: no method used the privileged information."
         return headline, "neutral", " ".join(record.notes)

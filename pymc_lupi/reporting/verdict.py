@@ -13,6 +13,12 @@ METHODS = {
     "holdout": "held out from the fit",
 }
 _PLAIN = {"rmse": "RMSE", "error_rate": "Error rate"}
+NO_MODEL: tuple[str, Tone, str] = (
+    "No model is worth using: a prediction that ignores the features does better on unseen rows.",
+    "bad",
+    "These rows show too little about the target. Look for other features, more labelled rows, or "
+    "a few extreme targets that dominate the errors.",
+)
 
 
 def conclusion(record: ComparisonRecord) -> tuple[str, Tone, str]:
@@ -31,6 +37,8 @@ def conclusion(record: ComparisonRecord) -> tuple[str, Tone, str]:
                 record.absent.get("gain", ""),
             )
         case "deploy_lupi":
+            if record.table and record.performance and record.performance.worse_than_trivial:
+                return NO_MODEL
             return (
                 "Deploy the model trained with privileged information: it beats the baseline.",
                 "good",

@@ -21,12 +21,19 @@ INTERCEPT_SD = math.sqrt(2.2)
 SHARPNESS_MEAN, SHARPNESS_SD = 1.0, 2.0
 FAR = 12.0
 """The normal score that stands for an open end."""
+BROKEN = (
+    "the privileged column that orders the two classes has a gap or a break between them, so it "
+    "seems to follow from the target and is no finer measurement"
+)
 _MISPLACED = 0.1
 """The share of the rarer class that may lie on the wrong side of the threshold."""
 _HEAP = 0.25
 """The share of the rows at one value, past which the measurement follows no smooth curve."""
 _COPY = 0.9
 """The share of a column's variance that the classes explain, past which it only repeats them."""
+_FEWEST_FOR_GAP, _GAP_BY_CHANCE = 4, 0.02
+_JUMP_BY_CHANCE, _LARGE_JUMP = 0.002, 1.5
+"""A large jump is so many of the feature's standard deviations."""
 
 
 def best_cut(z: np.ndarray, above: np.ndarray, observed: np.ndarray) -> tuple[float, int]:
@@ -54,12 +61,64 @@ def upper_class(z: np.ndarray, y: np.ndarray, observed: np.ndarray) -> int | Non
     return upper if clear and misplaced <= _MISPLACED * rarer else None
 
 
-def measurement(z: np.ndarray, y: np.ndarray, observed: np.ndarray) -> tuple[int, int] | None:
-    """The column with the most values that orders the classes, and the class of its large ones."""
-    for place in np.argsort([-len(np.unique(column)) for column in z.T], kind="stable").tolist():
-        if (upper := upper_class(z[:, place], y, observed)) is not None:
-            return place, upper
-    return None
+def ordering_columns(z: np.ndarray, y: np.ndarray, observed: np.ndarray) -> list[tuple[int, int]]:
+    """The columns that order the classes, finest first, each with the class of its large values."""
+    places = np.argsort([-len(np.unique(column)) for column in z.T], kind="stable").tolist()
+    uppers = {place: upper_class(z[:, place], y, observed) for place in places}
+    return [(place, upper) for place, upper in uppers.items() if upper is not None]
+
+
+def measurements(
+    x: np.ndarray, z: np.ndarray, y: np.ndarray, observed: np.ndarray
+) -> list[tuple[int, int]]:
+    """Those of the ordering columns that the classes are cut from.
+
+    A threshold falls anywhere in a measurement, so nothing else happens there. A column that
+    follows from the classes, such as a bill, breaks at the cut, and its order within a class says
+    nothing of the classes.
+    """
+    found = []
+    for place, upper in ordering_columns(z, y, observed):
+        known = ~np.isnan(z[:, place])
+        values = z[known, place]
+        cut, _ = best_cut(values, y[known] == upper, observed[known])
+        # Censoring also breaks there, since it takes the target from rows below the cut alone.
+        if not observed.all() or not (_has_gap(values, cut) or _jumps(x[known], values, cut)):
+            found.append((place, upper))
+    return found
+
+
+def _has_gap(z: np.ndarray, cut: float) -> bool:
+    """Whether the values thin out at the cut, as they are or as logarithms."""
+    ordered, place = np.sort(z), int((z <= cut).sum())
+    fewer = min(place, len(z) - place)
+    if fewer < _FEWEST_FOR_GAP:
+        return False
+    # Rounding leaves gaps too, so equal values are spread evenly over the smallest step.
+    first, end = (np.searchsorted(ordered, ordered, side) for side in ("left", "right"))
+    step = np.diff(np.unique(z)).min()
+    ordered = ordered + step * (np.arange(len(z)) - first) / (end - first)
+    near = max(2, round(0.7 * math.sqrt(fewer)))
+    for values in (ordered, np.log(ordered - z.min() + (cut - z.min()) / 20)):
+        at_cut = (values[place + near - 1] - values[place - near]) / (2 * near - 1)
+        usual = max(2 * stats.iqr(half) / (len(half) - 1) for half in np.split(values, [place]))
+        # Neighbours are an exponential distance apart, so a ratio of mean distances has an F law.
+        if at_cut > usual * stats.f.isf(_GAP_BY_CHANCE, 2 * (2 * near - 1), 2 * fewer):
+            return True
+    return False
+
+
+def _jumps(x: np.ndarray, z: np.ndarray, cut: float) -> bool:
+    """Whether a feature's ranks, as a smooth curve in those of z, take a large step at the cut."""
+    ranks = stats.rankdata(z) / len(z) - 0.5
+    design = np.column_stack([z > cut, np.vander(ranks, 4)])
+    x, freedom = stats.rankdata(x[:, np.ptp(x, axis=0) > 0], axis=0), len(z) - design.shape[1]
+    if not x.size or np.linalg.matrix_rank(design) < design.shape[1]:
+        return False
+    weights, misfit = np.linalg.lstsq(design, x)[:2]
+    errors = np.sqrt(np.linalg.inv(design.T @ design)[0, 0] * misfit / freedom)
+    by_chance = stats.t.isf(_JUMP_BY_CHANCE / 2 / x.shape[1], freedom) * errors
+    return bool((np.abs(weights[0]) > np.maximum(by_chance, _LARGE_JUMP * x.std(axis=0))).any())
 
 
 def class_intervals(above: np.ndarray) -> np.ndarray:

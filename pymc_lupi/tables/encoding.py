@@ -18,14 +18,24 @@ _FEW_ROWS = 5
 _POOLED = "(other)"
 
 
-def learn_numbers(table: Table, name: str, *, privileged: bool) -> Column:
-    """Standardise a column of numbers, which has at least one."""
+def learn_numbers(
+    table: Table, name: str, *, privileged: bool, fences: tuple[float, ...] = ()
+) -> Column:
+    """Standardise a column of numbers, which has at least one within the ``fences``."""
     values, mark = read_numbers(table, name)
+    values = within(fences, values)
     present = values[~np.isnan(values)]
     # Rounding leaves a constant such as 0.1 with a tiny spread.
     scale = float(present.std()) if np.ptp(present) else 0.0
-    column = Column(name, "number", (float(present.mean()),), scale, decimal=mark)
+    column = Column(name, "number", (float(present.mean()),), scale, decimal=mark, fences=fences)
     return _with_gaps(column, np.isnan(values), privileged)
+
+
+def within(fences: tuple[float, ...], values: np.ndarray) -> np.ndarray:
+    """The values, with a gap in place of each that lies past the fences, if there are any."""
+    if not fences:
+        return values
+    return np.where((fences[0] < values) & (values < fences[1]), values, np.nan)
 
 
 def with_logarithm(table: Table, column: Column) -> Column:
@@ -36,7 +46,7 @@ def with_logarithm(table: Table, column: Column) -> Column:
     """
     if column.kind != "number":
         return column
-    values = read_numbers(table, column.name)[0]
+    values = _numbers(table, column)
     present = values[~np.isnan(values)]
     if not 0 < present.min() < present.max() / 3 or len(np.unique(present)) < 3:
         return column
@@ -71,7 +81,7 @@ def read_cells(table: Table, columns: Sequence[Column]) -> Table:
     cells = {
         column.name: pd.Categorical(read_labels(table, name))
         if column.kind == "category"
-        else read_numbers(table, name, usual=column.decimal)[0]
+        else _numbers(table, column)
         for column in columns
         for name in [table.find(column.name)]
     }
@@ -117,6 +127,11 @@ def encode_column(column: Column, values: np.ndarray) -> np.ndarray:
     return np.column_stack(block)
 
 
+def _numbers(table: Table, column: Column) -> np.ndarray:
+    values = read_numbers(table, table.find(column.name), usual=column.decimal)[0]
+    return within(column.fences, values)
+
+
 def _with_gaps(column: Column, gaps: np.ndarray, privileged: bool) -> Column:
     missing = int(gaps.sum())
     if privileged or missing < _FEW_ROWS:
@@ -129,7 +144,7 @@ def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
     """One column's block, with NaN for gaps and for levels never seen, and those levels."""
     name, unseen = table.find(column.name), []
     if column.kind == "number":
-        values = read_numbers(table, name, usual=column.decimal)[0]
+        values = _numbers(table, column)
         gaps = np.isnan(values)
     else:
         labels = read_labels(table, name)

@@ -15,12 +15,12 @@ from pymc_lupi.records.table import (
     TargetColumn,
     listing,
 )
-from pymc_lupi.tables import encoding, suspects
+from pymc_lupi.tables import encoding, outliers, suspects
 from pymc_lupi.tables.cells import tidy
 from pymc_lupi.tables.limits import MAX_ENCODED_COLUMNS, MIN_ROWS
 from pymc_lupi.tables.roles import Roles
 from pymc_lupi.tables.table import UNNAMED, Table
-from pymc_lupi.tables.target import describe_target, encode_target, has_target
+from pymc_lupi.tables.target import check_gap_words, describe_target, encode_target, has_target
 from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
 
 FEWEST_MEASURED = 5
@@ -59,6 +59,8 @@ class _Findings:
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     identifying: set[str] = field(default_factory=set)
+    doubtful: list[str] = field(default_factory=list)
+    """The numeric features that were left out on one sign of an identifier."""
 
 
 def prepare(
@@ -71,7 +73,13 @@ def prepare(
     kept: np.ndarray | bool = False,
 ) -> Prepared:
     """Encode every column, the PI for its ``role``. A row with no target stays only if ``kept``."""
-    used = has_target(table, roles.target)
+    found = _Findings(dict(roles.unused), list(table.notes))
+    used, coded = has_target(table, roles.target), roles.target in roles.categorical
+    check_gap_words(table, roles.target, ~used)
+    if not (coded or kind == "classes"):
+        gross, said = outliers.gross_targets(table, roles.target, roles.features, roles.outliers)
+        used &= ~gross
+        found.warnings += said
     skipped = table.frame[roles.target][~(used | kept)]
     if used.sum() < MIN_ROWS:
         raise LupiError(
@@ -80,11 +88,11 @@ def prepare(
         )
     order = np.r_[np.flatnonzero(used), np.flatnonzero(kept & ~used)]
     known, table = table.take(used), replace(table, frame=table.frame.iloc[order])
-    coded, n = roles.target in roles.categorical, int(used.sum())
     target = describe_target(known, roles.target, kind=kind, positive=positive, categorical=coded)
-    found = _Findings(dict(roles.unused), list(table.notes))
-    features = _learn_all(table, roles.features, roles, found)
-    privileged = _learn_all(table, roles.privileged, roles, found)
+    y, n = encode_target(known, target), int(used.sum())
+    outcomes = np.r_[y, np.full(len(order) - n, np.nan)]
+    features = _learn_all(table, roles.features, roles, outcomes, found)
+    privileged = _learn_all(table, roles.privileged, roles, outcomes, found)
     if not privileged:
         reasons = "; ".join(f"{name!r}: {found.left_out[name]}" for name in roles.privileged)
         raise LupiError(f"No privileged column can be used ({reasons}). Choose another.")
@@ -92,8 +100,9 @@ def prepare(
         privileged = tuple(encoding.with_logarithm(table, column) for column in privileged)
     _check_width((*features, *privileged), table)
     cells = encoding.read_cells(table, (*features, *privileged))
-    x, y = encoding.encode_features(cells, features)[0], encode_target(known, target)
+    x = encoding.encode_features(cells, features)[0]
     x_star = encoding.encode_privileged(cells, privileged)
+    _check_identifiers(known, found.doubtful, x[:n], y, target)
     _find_leaks(features, x[:n], y, target, found, features=None)
     leaking = _find_leaks(privileged, x_star[:n], y, target, found, features=x[:n])
     lacking = f"{target.name} or privileged value" if np.any(kept) else target.name
@@ -115,6 +124,7 @@ def prepare(
         left_out_rows=(LeftOutRows(lines, reason),) if lines else (),
         notes=tuple(found.notes),
         warnings=tuple(found.warnings),
+        outliers=roles.outliers,
     )
     groups = _read_groups(table, roles.groups) if roles.groups else None
     identifying = frozenset(found.identifying)
@@ -122,14 +132,14 @@ def prepare(
 
 
 def _learn_all(
-    table: Table, names: Sequence[str], roles: Roles, found: _Findings
+    table: Table, names: Sequence[str], roles: Roles, y: np.ndarray, found: _Findings
 ) -> tuple[Column, ...]:
-    learned = {name: _learn(table, name, roles, found) for name in names}
+    learned = {name: _learn(table, name, roles, y, found) for name in names}
     found.left_out |= {name: why for name, why in learned.items() if isinstance(why, str)}
     return tuple(column for column in learned.values() if isinstance(column, Column))
 
 
-def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | str:
+def _learn(table: Table, name: str, roles: Roles, y: np.ndarray, found: _Findings) -> Column | str:
     """The column's encoding, or why it is left out."""
     privileged, marked = name in roles.privileged, name in roles.categorical
     insisted = marked or (roles.chosen and not privileged)
@@ -140,10 +150,12 @@ def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | 
         return "it holds dates or times; to use it, turn it into a number, such as an age"
     if kind == "number":
         values = read_numbers(table, name)[0]
-        present, identifies = values[~np.isnan(values)], suspects.numbers_identify(name, values)
+        present, signs = values[~np.isnan(values)], suspects.identifier_signs(name, values)
         if len(present) and suspects.date_serials(name, present) and not (insisted or privileged):
             return "it holds dates, as a spreadsheet's day numbers; features= includes it"
-        found.warnings += suspects.sentinels(name, values)
+        if signs == 1 and not (insisted or privileged):
+            found.doubtful.append(name)
+        identifies = signs > 0
     else:
         labels = merge_cases(read_labels(table, name))[0]
         present, identifies = labels[labels != ""], suspects.labels_identify(name, labels)
@@ -163,10 +175,27 @@ def _learn(table: Table, name: str, roles: Roles, found: _Findings) -> Column | 
                 f"independent and the gain is too sure of itself: pass groups={name!r}."
             )
         return "it looks like an identifier or free text"
-    learn = encoding.learn_numbers if kind == "number" else encoding.learn_category
-    column = learn(table, name, privileged=privileged)
+    if kind == "number":
+        fences, said = ((), []) if roles.outliers == "keep" else outliers.fences(table, name, y)
+        found.warnings += said
+        column = encoding.learn_numbers(table, name, privileged=privileged, fences=fences)
+    else:
+        column = encoding.learn_category(table, name, privileged=privileged)
     # A column of ticks and blanks has one value, and says everything by its gaps.
     return column if len(set(present)) > 1 or column.marks_missing else "it is constant"
+
+
+def _check_identifiers(
+    table: Table, names: Sequence[str], x: np.ndarray, y: np.ndarray, target: TargetColumn
+) -> None:
+    """A minute counts the rows, and NO is a gas. Leaving out either could cost the best feature."""
+    for name in names:
+        if suspects.adds_to(read_numbers(table, name)[0], x, y, len(target.levels)):
+            raise LupiError(
+                f"Column {name!r} looks like an identifier, yet it predicts {target.name!r}. If it "
+                "is a measurement, list it with the other features in features=. If it only "
+                "numbers the rows, name it in ignore=."
+            )
 
 
 def _check_width(columns: Sequence[Column], table: Table) -> None:
@@ -214,9 +243,6 @@ def _doubt_rows(
                 f"Fewer than 5 rows have {target.name} = {listing(rare)}. Check the spelling, "
                 "or merge classes with positive=."
             )
-    else:
-        values = np.round(y * target.scale + target.center, 6)
-        found.warnings += suspects.sentinels(target.name, values)
 
 
 def _read_groups(table: Table, name: str) -> np.ndarray:

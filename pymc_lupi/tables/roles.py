@@ -52,6 +52,8 @@ class Roles:
     groups: str | None
     unused: Mapping[str, str]
     """Why each of the other columns has no role."""
+    outliers: str | None = None
+    """What the user said to do with gross cells."""
 
 
 def assign_roles(
@@ -63,6 +65,7 @@ def assign_roles(
     categorical: Names = None,
     ignore: Names = None,
     groups: str | None = None,
+    outliers: str | None = None,
 ) -> Roles:
     """Find each named column, and refuse one that was given two roles."""
 
@@ -71,6 +74,8 @@ def assign_roles(
 
     if len(as_names(target)) != 1:
         raise LupiError("Name one column to predict with target=.")
+    if outliers not in (None, "drop", "keep"):
+        raise LupiError(f"outliers must be 'drop' or 'keep', not {outliers!r}.")
     named = {
         "the target": find(target),
         "privileged": find(privileged),
@@ -103,4 +108,5 @@ def assign_roles(
         categorical=find(categorical),
         groups=next(iter(named["the groups"]), None),
         unused=unused,
+        outliers=outliers,
     )

@@ -1,10 +1,10 @@
-"""Columns that are not what they seem: identifiers, leaks, codes for a missing value."""
+"""Columns that are not what they seem: identifiers and leaks."""
 
 import re
-from collections.abc import Iterator
 
 import numpy as np
-from scipy.stats import rankdata
+import pandas as pd
+from scipy import stats
 
 from pymc_lupi.records.table import TargetKind
 
@@ -13,28 +13,49 @@ _IDENTIFIER_NAME = re.compile(
 )
 _TIME_NAME = re.compile(r"(.*[ _.])?(t|time|hour|day|week|month|year|age)s?([ _.].*)?", re.I)
 _DATE_NAME = re.compile(r"(?<![a-z])(?<!_to_)(?i:(birth|start|end)?date|datum|dob)(?![a-z])|Date")
-_SENTINELS = (-9999.0, -999.0, -99.0, 999.0, 9999.0, 99999.0)
 # The share of the target's variation below which a column is the target in disguise.
 _UNEXPLAINED = 0.03
 _UNEXPLAINED_WITH_FEATURES = 0.002
 _ROUNDING = 1e-10
+_CURVE_DEGREE, _BY_CHANCE, _WORTH_ASKING = 5, 1e-4, 0.2
 LEAK = (
     "Column {} predicts {} almost perfectly, so it may leak the target. "
     "If it is computed from the target or recorded after it, leave it out."
 )
 
 
-def numbers_identify(name: str, values: np.ndarray) -> bool:
-    """Whether whole numbers just count the rows, or are many under a name such as ``id``."""
+def identifier_signs(name: str, values: np.ndarray) -> int:
+    """How many of two signs of an identifier whole numbers show: its name, and its values."""
     present = values[~np.isnan(values)]
     distinct = len(np.unique(present))
     if distinct <= 10 or (present != np.round(present)).any():
-        return False
+        return 0
     counting = distinct == len(present) and np.ptp(present) < 1.1 * distinct
+    if _IDENTIFIER_NAME.fullmatch(name):
+        return 2 if counting or (np.diff(present) >= 0).all() else 1
     # Ages, days and years rise by one too, but nobody numbers rows from 20 or from 1960.
     start = present.min()
     measures = _TIME_NAME.fullmatch(name) or 10 <= start < 100 or 1500 < start < 2100
-    return bool((counting and not measures) or _IDENTIFIER_NAME.fullmatch(name))
+    return int(counting and not measures)
+
+
+def adds_to(values: np.ndarray, x: np.ndarray, y: np.ndarray, classes: int) -> bool:
+    """Whether a smooth curve in the values explains much of what the features ``x`` leave of y.
+
+    Rows with one value count once, since a patient's visits resemble each other under any number.
+    """
+    known = ~np.isnan(values)
+    outcomes = (y[known, None] == np.arange(classes)) * 1.0 if classes else y[known, None]
+    if known.sum() > 2 * x.shape[1] > 0:
+        outcomes = _residuals(x[known], outcomes)
+    means = pd.DataFrame(outcomes).groupby(values[known]).mean().to_numpy()
+    freedom = len(means) - _CURVE_DEGREE - 1
+    if freedom < 1:
+        return False
+    curve = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(means)), _CURVE_DEGREE)[:, 1:]
+    before, after = means.var(axis=0).sum() * len(means), _residual(curve, means)
+    by_chance = stats.beta.ppf(_BY_CHANCE, freedom / 2, _CURVE_DEGREE / 2)
+    return bool(after < min(by_chance, 1 - _WORTH_ASKING) * before)
 
 
 def date_serials(name: str, values: np.ndarray) -> bool:
@@ -48,18 +69,6 @@ def labels_identify(name: str, labels: np.ndarray) -> bool:
     distinct = len(set(present))
     named = distinct > 10 and _IDENTIFIER_NAME.fullmatch(name)
     return bool(named or (distinct >= 10 and distinct > len(present) / 2))
-
-
-def sentinels(name: str, values: np.ndarray) -> Iterator[str]:
-    """A warning for each value such as -999 that lies far from all the others."""
-    for code in _SENTINELS:
-        others = values[(values != code) & ~np.isnan(values)]
-        spread = np.ptp(others) if code in values and len(others) else 0
-        if spread and not others.min() - spread <= code <= others.max() + spread:
-            yield (
-                f"Column {name} has the value {code:g}, far from all its others. It was read as "
-                "a number; if it stands for a missing value, empty those cells."
-            )
 
 
 def leaks(block: np.ndarray, y: np.ndarray, kind: TargetKind, x: np.ndarray | None = None) -> bool:
@@ -99,10 +108,14 @@ def _orders(block: np.ndarray, y: np.ndarray, kind: TargetKind) -> bool:
         changes = (y[1:] != y[:-1]).sum() - (np.count_nonzero(shares) - 1)
         by_chance = (1 - shares @ shares) * len(y)
         return bool(by_chance >= 8 and changes < _UNEXPLAINED * by_chance)
-    ranks = rankdata(y)
+    ranks = stats.rankdata(y)
     return bool((np.diff(ranks) ** 2).mean() < 2 * _UNEXPLAINED * ranks.var())
 
 
 def _residual(x: np.ndarray, y: np.ndarray) -> float:
+    return float((_residuals(x, y) ** 2).sum())
+
+
+def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     design = np.column_stack([np.ones(len(y)), x])
-    return float(((y - design @ np.linalg.lstsq(design, y)[0]) ** 2).sum())
+    return y - design @ np.linalg.lstsq(design, y)[0]

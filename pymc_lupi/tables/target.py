@@ -1,5 +1,6 @@
 """The kind of the target, and its values as a model takes them."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from typing import get_args
@@ -9,11 +10,12 @@ import numpy as np
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.table import TargetColumn, TargetKind, listing
 from pymc_lupi.solvers.labels import MAX_CLASSES
-from pymc_lupi.tables.cells import is_gap
+from pymc_lupi.tables.cells import is_gap, tidy
 from pymc_lupi.tables.numerals import is_number, parse_number
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.values import (
     column_kind,
+    in_declared_order,
     label_of,
     level_codes,
     loosely,
@@ -23,12 +25,43 @@ from pymc_lupi.tables.values import (
 )
 
 _OVERRIDE = "; kind= changes that"
+# The words for a gap that also name classes, and the labels among which they would fit.
+_WORDS_LIKE = {
+    "NA": re.compile(r"(?!(YES|NO|TRUE|FALSE)$)[A-Z]{2,5}"),
+    "null": re.compile(r"(?!(yes|no|true|false)$)[a-z]+"),
+}
 
 
 def has_target(table: Table, name: str) -> np.ndarray:
     """Which rows have a value in the target's column."""
     among_numbers = column_kind(table, name) == "number"
     return np.array([not is_gap(cell, among_numbers=among_numbers) for cell in table.frame[name]])
+
+
+def check_gap_words(table: Table, name: str, gaps: np.ndarray) -> None:
+    """Refuse a word that was read as a gap, if it may as well be one of the target's classes."""
+    if not gaps.any() or column_kind(table, name) != "category":
+        return
+    cells = table.frame[name].astype(object)
+    written = cells[gaps].map(tidy)
+    labels = {tidy(cell) for cell in cells[~gaps].unique()}
+    for word in sorted(set(written) & set(_WORDS_LIKE)):
+        if _is_gap_among_numbers(table, word):
+            continue
+        # NA beside EU is a code, unlike NA beside YES. And a file has one way of showing a gap.
+        alike = all(_WORDS_LIKE[word].fullmatch(label) for label in labels)
+        blanks = (table.frame.isna() | table.frame.astype(object).eq("")).any()
+        if alike or (blanks.any() and not blanks[name]):
+            raise LupiError(
+                f"{table.place(name, written.eq(word).idxmax())}: {word!r} may be a class, like "
+                f"{listing(sorted(labels))}, or may mean that there is no value. If it is a "
+                "class, rename it. If not, empty those cells."
+            )
+
+
+def _is_gap_among_numbers(table: Table, word: str) -> bool:
+    columns = (name for name, cells in table.frame.items() if cells.astype(object).eq(word).any())
+    return any(column_kind(table, name) == "number" for name in columns)
 
 
 def describe_target(
@@ -57,9 +90,9 @@ def describe_target(
     if positive:
         return _split(name, labels, positive)
     if values is None or kind in ("binary", "classes"):
-        return _classes(name, labels, kind, "")
+        return _classes(table, name, labels, kind, "")
     if kind is None and (len(counts) == 2 or _are_codes(values, counts)):
-        return _classes(name, labels, None, _OVERRIDE)
+        return _classes(table, name, labels, None, _OVERRIDE)
     if kind == "count" or (kind is None and _are_counts(values) and _crowd_zero(values)):
         why = "as you said" if kind else f"since it is whole and skewed away from 0{_OVERRIDE}"
         return TargetColumn(name, "count", f"a count, {why}", decimal=mark)
@@ -116,8 +149,11 @@ def _ordered(labels: np.ndarray) -> tuple[str, ...]:
     return tuple(sorted(levels, key=lambda level: (level.casefold(), level)))
 
 
-def _classes(name: str, labels: np.ndarray, kind: str | None, hint: str) -> TargetColumn:
+def _classes(
+    table: Table, name: str, labels: np.ndarray, kind: str | None, hint: str
+) -> TargetColumn:
     levels = _ordered(labels)
+    levels = in_declared_order(table, name, levels) or levels
     if len(levels) == 2:
         reason = f"binary, {levels[1]} against {levels[0]}"
         return TargetColumn(name, "binary", reason, levels=levels)

@@ -107,23 +107,24 @@ def test_fifty_classes_are_taken():
 
 
 @pytest.mark.parametrize(
-    ("draw", "kind", "advice"),
+    ("draw", "kind", "taken", "negative"),
     [
-        (lambda s, rng: np.exp(5 + s + rng.normal(size=200)), None, "logarithm"),
-        (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), None, "kind='number'"),
-        (lambda s, rng: rng.negative_binomial(3, 3 / (3 + np.exp(6 + s))), None, "kind='count'."),
-        (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), "count", None),
-        (lambda s, rng: rng.negative_binomial(2, 2 / (2 + np.exp(1 + s))), None, None),
-        (lambda s, rng: rng.normal(170 + 5 * s, 5).round(), None, None),
-        (lambda s, rng: rng.normal(s), None, None),
+        (lambda s, rng: np.exp(5 + s + rng.normal(size=200)), None, "number", True),
+        (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), None, "number", True),
+        (lambda s, rng: rng.negative_binomial(3, 3 / (3 + np.exp(6 + s))), None, "count", False),
+        (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), "count", "count", False),
+        (lambda s, rng: rng.negative_binomial(2, 2 / (2 + np.exp(1 + s))), None, "count", False),
+        (lambda s, rng: rng.normal(170 + 5 * s, 5).round(), None, "number", False),
+        (lambda s, rng: rng.normal(s), None, "number", False),
     ],
 )
-def test_a_likelihood_that_does_not_suit_the_target_is_pointed_out(draw, kind, advice):
+def test_the_likelihood_suits_the_target_unless_another_is_asked_for(draw, kind, taken, negative):
     rng = np.random.default_rng(1)
     x, lab = rng.normal(size=(2, 200))
     table = {"x": x, "lab": lab, "y": draw(0.6 * (x + lab), rng)}
-    found = lupi.from_table(table, target="y", privileged="lab", kind=kind).table.warnings
-    assert [advice in warning for warning in found] == ([True] if advice else [])
+    found = lupi.from_table(table, target="y", privileged="lab", kind=kind).table
+    assert found.target.kind == taken
+    assert ["logarithm" in warning for warning in found.warnings] == [True] * negative
 
 
 def test_a_holdout_is_encoded_like_the_training_rows():

@@ -155,8 +155,8 @@ def test_a_finer_measurement_that_drifted_is_reported_and_left_out():
 def test_a_gross_outlier_is_named_and_is_no_drift(row, column):
     rows = ROWS.copy()
     rows.loc[row, column] += 1000
-    (warning,) = train(rows, assess=False).warnings
-    assert warning.startswith(f"Row {row + 1}, column {column!r} is so far")
+    (warning,) = train(rows, assess=False, outliers="drop").warnings
+    assert warning.startswith(f"Row {row + 1}, column {column!r}: 999")
 
 
 def test_rows_without_a_target_are_accounted_for():
@@ -247,7 +247,9 @@ def test_a_file_and_a_pickle_keep_every_number(result, tmp_path):
     result.save(tmp_path / "run.nc")
     for copy in (lupi.load(tmp_path / "run.nc"), pickle.loads(pickle.dumps(result))):
         assert json.dumps(copy.to_dict(), allow_nan=False) == json.dumps(result.to_dict())
-        assert str(copy) == str(result)
+        # This table is too small for its snapshots to be saved.
+        hint = " To predict with the certified one, use .certified."
+        assert str(copy) == str(result).replace(hint, "")
         for name in ("baseline", "deployed", "recommended"):
             expected = getattr(result, name).predict(NEW)
             pd.testing.assert_frame_equal(getattr(copy, name).predict(NEW), expected)

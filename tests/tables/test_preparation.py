@@ -151,7 +151,7 @@ def test_a_rare_level_is_not_taken_for_a_common_one():
 
 
 def test_a_class_that_was_read_as_a_gap_is_named():
-    assert "They hold NA;" in prepared({"y": np.resize(["EU", "NA", "AS"], N)}).record.warnings[0]
+    assert "They hold NA;" in prepared({"y": np.resize(["yes", "NA", "no"], N)}).record.warnings[0]
 
 
 def test_a_column_of_ticks_and_blanks_is_kept():

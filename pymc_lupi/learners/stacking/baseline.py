@@ -14,6 +14,7 @@ from pymc_lupi.learners.stacking.member import (
     design,
     noise_variance,
     respond,
+    smoothed_rate,
 )
 from pymc_lupi.learners.stacking.sample import Deals, Sample, Subset
 from pymc_lupi.solvers.boosting import Booster, Loss, Trees
@@ -65,6 +66,10 @@ class Linear(_Plain):
             rows = design(self.x[train], ()), self.outcomes[0, train]
             covariance[0, 0, 0] += noise_variance(*rows, weights[0], covariance[0])
         form = Form(LINKS[self.family], weights, None if self.family == "count" else covariance)
+        if self.family == "binary":
+            # Laplace's method overstates a rare class's chance. The surrogate's members are
+            # levelled, and would gain by that alone if these were not.
+            form = form.levelled(design(self.x[train], ()), smoothed_rate(self.outcomes[:, train]))
         return Trained.of(form, self.x[~train])
 
 

@@ -64,6 +64,11 @@ class Form:
         return replace(self, weights=weights)
 
 
+def smoothed_rate(outcomes: np.ndarray) -> np.ndarray:
+    """The mean along the last axis, with half an event added so that it is never 0 or 1."""
+    return (outcomes.sum(axis=-1) + 0.5) / (outcomes.shape[-1] + 1)
+
+
 def _variance(columns: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     return np.stack([((columns @ c) * columns).sum(axis=1) for c in covariances], 1).clip(min=0)
 

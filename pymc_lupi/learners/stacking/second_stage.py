@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from pymc_lupi.learners.stacking.member import Link, design
+from pymc_lupi.learners.stacking.member import Link, design, smoothed_rate
 from pymc_lupi.solvers.ridge import OFF, SWITCHABLE, Block, Scales
 
 OWN_SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
@@ -57,7 +57,7 @@ class Inputs:
         """
         scores = design(np.hstack([block for block, _ in self.blocks(x, rows)]), ()) @ weights
         fitted, miss = (np.exp if link == "log" else expit)(scores), (self.z - self.expected)[rows]
-        gap, mean = miss.mean(axis=0), (fitted.sum() + 0.5) / (len(fitted) + 1)
+        gap, mean = miss.mean(axis=0), smoothed_rate(fitted)
         slopes = np.linalg.solve(self.covariance, fitted @ (miss - gap) / len(miss))
         most = 2 * mean if link == "log" else (1 + mean) / 2
         return float(np.clip(mean - slopes @ gap, mean / 2, most))

@@ -1,0 +1,146 @@
+"""Gross cells: a lost decimal point, two swapped cells, or a code such as −999 for "not known".
+
+One such cell decides a least-squares fit. A heavy tail is not gross, however far it reaches, since
+it thins out gradually. So a cell is gross only if a wide gap on a logarithmic scale parts it from
+the others, and the rest of its row does not account for it.
+
+A gross feature or privileged value is read as missing, which costs one cell if it was real. A gross
+target may be the very thing to predict, so only the user can say what it is.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.records.table import listing
+from pymc_lupi.tables.table import Table
+from pymc_lupi.tables.values import column_kind, read_labels, read_numbers
+
+# How many times as far out as the next value a gross one is, on the logarithmic scale. Among 200
+# normal values, that is 9 standard deviations for a feature, and 14 for the target.
+_GAP_IN_FEATURE, _GAP_IN_TARGET = 1.5, 1.7
+_FEWEST_OTHERS = 10
+_CODE = re.compile(r"-?9+[789]|-?8{3,}|-[19]")
+
+
+def gross_targets(
+    table: Table, target: str, features: Sequence[str], outliers: str | None
+) -> tuple[np.ndarray, list[str]]:
+    """Which rows' targets to drop, and a sentence on them. Asks, unless ``outliers`` has said."""
+    nothing = np.zeros(len(table.frame), dtype=bool)
+    if outliers == "keep" or column_kind(table, target) != "number":
+        return nothing, []
+    y = read_numbers(table, target)[0]
+    gross = _codes(y)
+    far = _far(np.where(gross, np.nan, y), _GAP_IN_TARGET)
+    if far.any() and not any(_predicts(x, y, far, gross) for x in _columns(table, features, far)):
+        gross |= far
+    if not gross.any():
+        return nothing, []
+    found = _describe(table, target, y, gross)
+    if outliers is None:
+        raise LupiError(
+            f"{found}, so it would spoil every prediction. If it is a mistake or a code for a "
+            "missing value, correct it or pass outliers='drop'. If it is real, pass "
+            "outliers='keep'."
+        )
+    return gross, [f"{found}, so it was read as missing."]
+
+
+def fences(table: Table, name: str, y: np.ndarray) -> tuple[tuple[float, ...], list[str]]:
+    """The ends past which a column's values are gross, if any is, and a sentence on those.
+
+    ``y`` is the target as a number, with NaN in the rows that have none.
+    """
+    values = read_numbers(table, name)[0]
+    gross = _codes(values)
+    far = _far(np.where(gross, np.nan, values), _GAP_IN_FEATURE)
+    if far.any() and not _predicts(values, y, far, gross):
+        gross |= far
+    if not gross.any():
+        return (), []
+    low, high = np.nanmin(values[~gross]), np.nanmax(values[~gross])
+    below = values[gross].max(where=values[gross] < low, initial=-np.inf)
+    above = values[gross].min(where=values[gross] > high, initial=np.inf)
+    sentence = (
+        f"{_describe(table, name, values, gross)}, so such a value is read as missing, in new rows "
+        "too. If it is real, pass outliers='keep'."
+    )
+    return (float(low + below) / 2, float(high + above) / 2), [sentence]
+
+
+def _codes(values: np.ndarray) -> np.ndarray:
+    """The cells, however many, that hold a usual code which the column's other values rule out."""
+    distinct = np.unique(values[~np.isnan(values)])
+    ends = np.unique(np.r_[distinct[:3], distinct[-3:]])
+    suspects = [value for value in ends if _CODE.fullmatch(f"{value:.12g}")]
+    others = np.setdiff1d(distinct, suspects)
+    if len(others) < 2:
+        return np.zeros(len(values), dtype=bool)
+    low, high, codes = others[0], others[-1], []
+    for value in suspects:
+        apart = value < low - (high - low) or value > max(high + (high - low), 2 * high)
+        only_negative = value < 0 <= low
+        if value in (-1, -9):
+            # These also end scales, so they must repeat, and lie apart from many other values.
+            step = np.diff(others[:6]).max()
+            repeats = np.count_nonzero(values == value) > 2
+            is_code = only_negative and repeats and len(others) > 10 and low - value > 2 * step
+        else:
+            is_code = apart or only_negative
+        if is_code:
+            codes.append(value)
+    return np.isin(values, codes)
+
+
+def _far(values: np.ndarray, gap: float) -> np.ndarray:
+    """The cells, up to a quarter of them, that a wide gap parts from the others."""
+    present = values[~np.isnan(values)]
+    distance = np.abs(values - np.median(present)) if present.size else values
+    # The median's own cells say nothing of the spread, and may be most of the column.
+    ordered = np.sort(distance[distance > 0])[::-1]
+    most = min(len(present) // 4, len(ordered) - _FEWEST_OTHERS)
+    if most < 1:
+        return np.zeros(len(values), dtype=bool)
+    # The inverse hyperbolic sine is linear near the median, and a logarithm far from it.
+    reach = np.arcsinh(ordered[: most + 1] / np.median(ordered))
+    # Few values leave wide gaps by chance.
+    needed = (gap + 15 / len(ordered)) * np.maximum(reach[1:], 1.5)
+    gaps = np.flatnonzero(reach[:-1] > needed)
+    return distance >= (ordered[gaps[-1]] if gaps.size else np.inf)
+
+
+def _predicts(x: np.ndarray, y: np.ndarray, far: np.ndarray, skipped: np.ndarray) -> bool:
+    """Whether a line through the other rows gives the far rows' ``y``, within a factor of 4."""
+    known = ~(np.isnan(x) | np.isnan(y) | skipped)
+    others, own = known & ~far, known & far
+    if others.sum() < _FEWEST_OTHERS or not own.any():
+        return False
+    if np.ptp(x[others]) == 0:  # The far rows may be a group that this column marks.
+        return bool(own.sum() > 1 and (x[own] != x[others][0]).all())
+    covariance = np.cov(x[others], y[others])
+    expected = covariance[0, 1] / covariance[0, 0] * (x[own] - x[others].mean())
+    found = y[own] - y[others].mean()
+    close = np.abs(found - expected) < 0.75 * np.maximum(np.abs(found), np.abs(expected))
+    return bool(close.mean() > 0.5)
+
+
+def _columns(table: Table, names: Sequence[str], far: np.ndarray) -> Iterator[np.ndarray]:
+    """Each feature as a number. A category says whether a row has a level of the far rows."""
+    for name in names:
+        if column_kind(table, name) == "number":
+            yield read_numbers(table, name)[0]
+        elif len(set(labels := read_labels(table, name))) < len(labels) / 2:
+            yield np.isin(labels, labels[far]).astype(float)
+
+
+def _describe(table: Table, name: str, values: np.ndarray, gross: np.ndarray) -> str:
+    rows, others = table.frame.index[gross], values[~gross]
+    unit = "line" if table.source else "row"
+    more = f" (as in {unit} {listing(rows[1:])})" if len(rows) > 1 else ""
+    return (
+        f"{table.place(name, rows[0])}: {values[gross][0]:.10g}{more} is far from the other "
+        f"values, which run from {np.nanmin(others):.4g} to {np.nanmax(others):.4g}"
+    )
