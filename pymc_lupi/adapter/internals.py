@@ -8,7 +8,7 @@ import pymc as pm
 from pymc.data import MinibatchOp
 from pymc.distributions import transforms as plain
 from pymc.distributions.censored import CensoredRV
-from pymc.distributions.custom import CustomDistRV
+from pymc.distributions.custom import CustomDistRV, CustomSymbolicDistRV
 from pymc.distributions.distribution import PartialObservedRV, support_point
 from pymc.distributions.mixture import MixtureRV, _BaseMixtureRV
 from pymc.distributions.moments.means import mean

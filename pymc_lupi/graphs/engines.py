@@ -1,7 +1,9 @@
 """Turn one particle's graph into a function of a batch, for each back end."""
 
+import sys
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,6 +48,16 @@ class Engine:
     name: str
     prepare: Callable[..., Sequence[Any]]
     run: Callable[..., Sequence[Any]]
+
+
+def double_precision(backend: str) -> AbstractContextManager[Any]:
+    """Left to the session's setting, JAX rounds to single precision, in a model's own Ops too."""
+    if backend != "jax" and "jax" not in sys.modules:
+        return nullcontext()
+    import jax.experimental
+
+    # Older versions of JAX keep the switch in the second place.
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
 
 
 def batched_engine(graph: Graph, backend: str) -> Engine:

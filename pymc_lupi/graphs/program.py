@@ -22,7 +22,7 @@ from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.variable import TensorConstant
 
 from pymc_lupi.execution.turns import in_turn
-from pymc_lupi.graphs.engines import Engine, Graph, batched_engine, looping_engine
+from pymc_lupi.graphs.engines import Engine, Graph, batched_engine, double_precision, looping_engine
 from pymc_lupi.graphs.footprint import Footprint, measure_footprint
 from pymc_lupi.graphs.rebuilding import lower, rebuild
 
@@ -173,7 +173,8 @@ class BoundProgram:
         generators = [rng] * len(self.program.generators)
         pairs = zip(arrays, self.program.varying, strict=True)
         arrays = [np.require(array, each.dtype, ["C", "W"]) for array, each in pairs]
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
+        precision = double_precision(self.program.backend)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), precision:
             size = self.footprint(arrays).chunk
             run: Callable[..., list[NDArray]] = self._chunk
             if self.program.backend == "jax":

@@ -3,6 +3,7 @@
 import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Apply, Variable
+from pytensor.tensor.elemwise import Elemwise
 
 from pymc_lupi.graphs.rebuilding import lower, rebuild
 
@@ -12,7 +13,8 @@ def in_double(
 ) -> tuple[list[Variable], list[Variable]]:
     """The graph on double inputs, or as it is if some operation is tied to its types.
 
-    In single precision, rounding swamps the differences by which curvatures are measured.
+    In single precision, rounding swamps the differences by which curvatures are measured, and
+    shifts a density's large constants.
     """
     wide = {
         x: pt.tensor(dtype="float64", shape=x.type.shape) for x in inputs if x.dtype == "float32"
@@ -26,5 +28,7 @@ def in_double(
 
 
 def _keep_wide(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-    narrows = isinstance(getattr(node.op, "scalar_op", None), ps.Cast)
-    return [inputs[0].astype("float64")] if narrows and node.outputs[0].dtype == "float32" else None
+    if not isinstance(node.op, Elemwise) or node.outputs[0].dtype != "float32":
+        return None
+    wide = [each.astype("float64") for each in inputs]
+    return wide if isinstance(node.op.scalar_op, ps.Cast) else node.op(*wide, return_list=True)

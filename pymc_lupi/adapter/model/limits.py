@@ -1,5 +1,7 @@
 """Doubt a run whose posterior does not end where the arithmetic, or the density, does."""
 
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 from pymc.distributions.transforms import Ordered
@@ -12,6 +14,8 @@ from pymc_lupi.sampler.settings import SETTINGS
 
 AT_THE_EDGE = 0.015
 """A share of the posterior at an edge, beyond which as much again may be lost."""
+ROUNDED_DATA = 0.02
+"""The nats by which the data's own rounding may move an evidence."""
 
 _INFINITE = (
     "The evidence may be infinite: {}. That happens when a scale can shrink to 0 on tied values or "
@@ -23,6 +27,11 @@ _INFINITE = (
 @np.errstate(all="ignore")
 def posterior_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
     """Why there may be mass, perhaps infinite, that no run can count."""
+    if (error := _rounding_error(target, run)) > ROUNDED_DATA:
+        return [
+            f"The model holds its data in single precision, whose rounding moves the evidence by "
+            f"about {error:.2g} nats. Centre the data, or build the model with floatX=float64."
+        ]
     columns = target.space.sharpening
     if columns.size and _rests_on_rounding(target, run.positions[run.resample(128, rng)], rng):
         return [_INFINITE.format("the likelihood is so sharp that rounding errors decide it")]
@@ -55,6 +64,23 @@ def _may_have_ties(target: ModelTarget) -> bool:
     observed = target.programs.graph.observed
     values = [target.inputs[observed[x]] if x in observed else None for x in target.programs.terms]
     return any(each is None or np.unique(each).size < each.size for each in values)
+
+
+def _rounding_error(target: ModelTarget, run: Run) -> float:
+    """The standard deviation that rounding to single precision gives the log likelihood."""
+    variance = 0.0
+    for root, data in target.inputs.items():
+        if data.dtype != np.float32:
+            continue
+        draws = run.positions[run.resample(16, np.random.default_rng(0))]
+        # Both steps leave any censoring point, so its jump is not taken for a slope.
+        near, far = (
+            replace(target, inputs={**target.inputs, root: data + steps * np.spacing(data)})
+            for steps in (1, 2)
+        )
+        changes = (far.summands(draws) - near.summands(draws)).mean(axis=0)
+        variance += np.sum(changes[np.isfinite(changes)] ** 2) / 12
+    return float(np.sqrt(variance))
 
 
 def _rests_on_rounding(target: ModelTarget, draws: NDArray, rng: np.random.Generator) -> bool:

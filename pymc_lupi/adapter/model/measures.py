@@ -6,7 +6,10 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
+from pymc.pytensorf import resolve_shapes
+from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Cast
+from pytensor.tensor.special import LogSumExp
 
 from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.density import ModelTarget
@@ -59,11 +62,16 @@ def check_observations(model: pm.Model, target: ModelTarget) -> None:
                 f"{name!r} has a distribution of whole numbers, but its data are not all whole, "
                 "and PyMC would cut off their fractions. Round them, or use a continuous family."
             )
-        if law.normalised and terms[name].size > data.size > 1:
+        if law.normalised:
+            repeated = terms[name].size * _event_size(model[name], target, values) > data.size
+        else:  # A density of one's own may have several terms for each value.
+            repeated = terms[name].size == data.size**2 > 1
+        # A single number may stand for many equal ones, as in observed=0.
+        if repeated and data.ndim:
             raise LupiError(
                 f"The {data.shape} values of {name!r} are broadcast against parameters of another "
-                f"shape, to {terms[name].shape[1:]}, so each is counted many times. Give the data "
-                "and the parameters the same shape."
+                "shape, so each is counted many times. Give the data and the parameters the same "
+                "shape."
             )
         if type(op) in _SIMPLEX and np.any(np.abs(data.sum(axis=-1) - 1) > OFF_SIMPLEX):
             raise LupiError(
@@ -76,13 +84,25 @@ def check_observations(model: pm.Model, target: ModelTarget) -> None:
                 "part of the prior, so the evidence is infinite. Model those values as censored, "
                 "or with a hurdle."
             )
-        floating = isinstance(op, internals.MixtureRV) and law.spike and data.dtype.kind == "f"
-        if floating and _adds_density_to_mass(model[name], target, values):
+        derived = law.normalised or isinstance(op, internals.MixtureRV)
+        if derived and law.atoms and data.dtype.kind == "f" and _adds_density_to_mass(name, target):
             raise LupiError(
-                f"Some values of {name!r} lie on its mixture's point mass, where PyMC adds the "
-                "other components' density to that probability. Use a hurdle distribution, or a "
-                "pm.CustomDist that gives those values the point's weight alone."
+                f"Some values of {name!r} lie on its mixture's point mass or censoring point, "
+                "where PyMC adds another component's density to that probability. Use a hurdle "
+                "distribution, censor the whole mixture, or write a pm.CustomDist that gives those "
+                "values the probability alone."
             )
+
+
+def _event_size(rv: pt.TensorVariable, target: ModelTarget, values: list[NDArray]) -> int:
+    """How many values one entry of an observed variable's log density is about."""
+    op, graph = rv.owner.op, target.programs.graph
+    # These may give a density for each value, whatever they declare.
+    loose = internals.CustomSymbolicDistRV | internals.PartialObservedRV
+    if isinstance(op, loose) or not getattr(op, "ndim_supp", 0):
+        return 1
+    size = graph.on_values(resolve_shapes([rv.shape[-op.ndim_supp :].prod()]))
+    return int(target.bound(Program(graph.values, size))(1, values)[0][0])
 
 
 def _was_truncated(observation: pt.TensorVariable, data: NDArray, target: ModelTarget) -> bool:
@@ -132,15 +152,36 @@ def _repeated(draws: NDArray) -> NDArray:
     return repeated
 
 
-def _adds_density_to_mass(
-    rv: pt.TensorVariable, target: ModelTarget, values: list[NDArray]
-) -> bool:
-    graph, components = target.programs.graph, rv.owner.inputs[2:]
-    possible: dict[bool, list[pt.TensorVariable]] = {True: [], False: []}
-    for each in components:
-        is_point = type(each.owner.op) is pm.DiracDelta.rv_type
-        possible[is_point].append(pm.logp(each, rv, warn_rvs=False) > -np.inf)
-    if not all(possible.values()):
-        return False
-    both = pt.any(pt.any(possible[True], axis=0) & pt.any(possible[False], axis=0))
-    return bool(target.bound(Program(graph.values, graph.on_values([both])))(1, values)[0][0])
+def _adds_density_to_mass(name: str, target: ModelTarget) -> bool:
+    """Whether a mixture, at any depth, has a value that is an atom of only some components.
+
+    An atom shows as a jump in the component's log density on both sides of the value.
+    """
+    graph, root = target.programs.graph, target.programs.graph.observed[name]
+    nodes = [each.owner for each in ancestors([graph.terms[name]]) if each.owner]
+    mixed = [node.inputs[0] for node in nodes if isinstance(node.op, LogSumExp)]
+    program, data = Program(graph.values, mixed), target.inputs[root]
+    values = target.run(target.programs.to_values, target.draw(4, np.random.default_rng(0)))
+
+    def components(which: int, shift: NDArray | float) -> NDArray:
+        return program.bind({**target.inputs, root: data + shift})(4, values)[which]
+
+    for which in range(len(mixed)):
+        here = components(which, 0.0)
+        possible, atom = np.isfinite(here), np.zeros(here.shape, bool)
+        # A censoring point is met exactly, and a pm.DiracDelta to five digits.
+        for step in (4 * np.spacing(np.abs(data) + 1), 1e-4 * np.abs(data) + 1e-7):
+            left, right = (
+                _jumps(here, components(which, side), components(which, 2 * side))
+                for side in (-step, step)
+            )
+            atom |= possible & left & right
+        if np.any(atom.any(axis=-1) & (possible & ~atom).any(axis=-1)):
+            return True
+    return False
+
+
+@np.errstate(invalid="ignore")
+def _jumps(here: NDArray, near: NDArray, far: NDArray) -> NDArray:
+    """Whether the first of two equal steps changes a log density far more than the second."""
+    return ~np.isfinite(near) | (np.abs(near - here) > 1e-3 + 10 * np.abs(far - near))
