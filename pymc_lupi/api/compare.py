@@ -39,7 +39,7 @@ def compare(
     placebo: bool = False,
     prior_scales: Sequence[float] | bool | None = None,
     learning_curve: bool = False,
-    prior_potentials: Sequence[str] = (),
+    prior_potentials: Sequence[str] | None = None,
     cross_check: bool = False,
     draws: int = 1000,
     chains: int = 2,
@@ -135,6 +135,7 @@ def compare(
         loss=loss,
         posterior=posterior,
         lam=lam,
+        prior_potentials=prior_potentials,
     )
     request = Request(
         epsilon=epsilon,
@@ -148,9 +149,6 @@ def compare(
         learning_curve=learning_curve,
         never_trace=never_trace,
         always_trace=always_trace,
-        prior_potentials=(
-            (prior_potentials,) if isinstance(prior_potentials, str) else tuple(prior_potentials)
-        ),
         cross_check=cross_check,
     )
     options = Options(draws, chains, tolerance, budget, backend)

@@ -20,7 +20,7 @@ def evidence(
     model: pm.Model,
     *,
     trace: Any = None,
-    prior_potentials: Sequence[str] = (),
+    prior_potentials: Sequence[str] | None = None,
     cross_check: bool = False,
     draws: int = 1000,
     chains: int = 2,
@@ -42,9 +42,10 @@ def evidence(
     trace : xarray.DataTree, optional
         Posterior draws that you already have, from ``pm.sample`` say. They seed the sampler,
         and the fit warns if they miss part of the posterior.
-    prior_potentials : sequence of str
+    prior_potentials : sequence of str, optional
         The Potentials that belong to the prior. The evidence is divided by the integral of the
-        prior that they tilt. Other Potentials count as likelihood.
+        prior that they tilt. Other Potentials count as likelihood, so ``[]`` says that all do.
+        It must be given if the model has data, and also a Potential that reads none.
     cross_check : bool, default False
         Also run ``pm.sample_smc``, and show its number beside ours.
     draws, chains : int, default 1000 and 2

@@ -1,6 +1,6 @@
 """A cheap estimate of ΔZ and D_T from prior draws alone (the paper's Remark 3)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -37,6 +37,7 @@ def first_look(
     loss: Callable[..., Any] | str | None = None,
     posterior: Literal["bayes", "gibbs"] | None = None,
     lam: float | None = None,
+    prior_potentials: Sequence[str] | None = None,
     draws: int = 20_000,
     backend: str | None = None,
     random_seed: int | np.random.Generator | None = None,
@@ -48,7 +49,9 @@ def first_look(
 
     Parameters
     ----------
-    pair, never, always, deploy, target, loss, posterior, lam, backend, random_seed
+    pair, never, always, deploy, target, loss, posterior, lam, prior_potentials
+        As in :func:`compare`.
+    backend, random_seed
         As in :func:`compare`.
     draws : int, default 20000
         Draws from each prior.
@@ -81,5 +84,6 @@ def first_look(
         loss=loss,
         posterior=posterior,
         lam=lam,
+        prior_potentials=prior_potentials,
     )
     return FirstLook(look_from_priors(pair, draws, backend, random_seed))

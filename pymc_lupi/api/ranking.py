@@ -55,7 +55,8 @@ class Ranking(Result[RankingRecord]):
 def rank(
     models: Mapping[str, Any],
     *,
-    prior_potentials: Sequence[str] = (),
+    prior_potentials: Sequence[str] | None = None,
+    same_data: bool = False,
     cross_check: bool = False,
     draws: int = 1000,
     chains: int = 2,
@@ -74,8 +75,12 @@ def rank(
     ----------
     models : mapping of str to pymc.Model, bambi.Model or Fit
         Two or more models of the same data. A finished fit is not sampled again.
-    prior_potentials : sequence of str
-        The Potentials that belong to the prior, in whichever models have them.
+    prior_potentials : sequence of str, optional
+        The Potentials that belong to the prior, in whichever models have them. ``[]`` says that
+        all are likelihood.
+    same_data : bool, default False
+        Vouch that every evidence is a density of the same data, where the observed values do not
+        show it. Otherwise such models are refused.
     cross_check, draws, chains, tolerance, budget, backend, cores, executor, checkpoint, \
 random_seed, progressbar
         As for :func:`~pymc_lupi.evidence`.
@@ -97,14 +102,18 @@ random_seed, progressbar
     """
     # Loading a ranking must not import PyMC.
     from pymc_lupi.learners.fitting import fit_compiled
+    from pymc_lupi.learners.same_data import check_same_data
 
     if not isinstance(models, Mapping) or len(models) < 2:
         raise LupiError('rank needs two or more named models, as in {"small": a, "large": b}.')
     options = Options(draws, chains, tolerance, budget, backend)
     seed = resolve_seed(random_seed, checkpoint)
-    fits = {str(name): each.record for name, each in models.items() if isinstance(each, Fit)}
+    finished = {str(name): each for name, each in models.items() if isinstance(each, Fit)}
     unfitted = {str(name): each for name, each in models.items() if not isinstance(each, Fit)}
     compiled = _compile(unfitted, backend, potential_names(prior_potentials))
+    if not same_data:
+        check_same_data(finished | compiled)
+    fits = {name: each.record for name, each in finished.items()}
     identity = checkpoint and (
         {name: each.digest for name, each in compiled.items()},
         options,
@@ -119,25 +128,23 @@ random_seed, progressbar
     return Ranking(rank_fits(fits))
 
 
-def _compile(models: Mapping[str, Any], backend: str | None, tilts: list[str]) -> dict[str, Any]:
+def _compile(
+    models: Mapping[str, Any], backend: str | None, tilts: list[str] | None
+) -> dict[str, Any]:
     from pymc_lupi.adapter.formulas.recognition import is_bambi
-    from pymc_lupi.adapter.model.compiled import compile_model
+    from pymc_lupi.adapter.model.compiled import compile_among
     from pymc_lupi.adapter.model.refusals import as_model
 
     models = {name: as_model(model) if is_bambi(model) else model for name, model in models.items()}
-    owned = {
-        name: {each.name for each in getattr(model, "potentials", ())}
-        for name, model in models.items()
-    }
-    if unknown := [tilt for tilt in tilts if not any(tilt in own for own in owned.values())]:
+    known = {each.name for model in models.values() for each in getattr(model, "potentials", ())}
+    if unknown := [tilt for tilt in tilts or () if tilt not in known]:
         raise LupiError(
             f"prior_potentials= names {unknown[0]!r}, which is a Potential of no model."
         )
     compiled = {}
     for name, model in models.items():
-        own = [tilt for tilt in tilts if tilt in owned[name]]
         try:
-            compiled[name] = compile_model(model, backend=backend, prior_potentials=own)
+            compiled[name] = compile_among(model, tilts, backend=backend)
         except LupiError as error:
             raise LupiError(f"In the model {name!r}: {error}") from error
     return compiled

@@ -34,9 +34,6 @@ class FitOptions:
     always_trace: Annotated[
         Path | None, _fits(metavar="FILE", help="The other model's draws, to start from.")
     ] = None
-    prior_potentials: Annotated[
-        str | None, _fits(metavar="NAMES", help="Potentials that are part of the prior.")
-    ] = None
     cross_check: Annotated[
         bool, _fits("--cross-check", help="Also run pm.sample_smc, and show both.")
     ] = False
@@ -46,8 +43,6 @@ class FitOptions:
         keywords = given(self)
         for name in keywords.keys() & {"never_trace", "always_trace"}:
             keywords[name] = read_trace(keywords[name])
-        if self.prior_potentials:
-            keywords["prior_potentials"] = tuple(comma_separated(self.prior_potentials))
         return keywords
 
 

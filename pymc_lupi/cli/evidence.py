@@ -8,7 +8,8 @@ import typer
 
 import pymc_lupi as lupi
 from pymc_lupi.cli.model_files import ModelFiles, ObjectPath, path_of
-from pymc_lupi.cli.options import Output, Sampling, comma_separated
+from pymc_lupi.cli.options import Output, Sampling
+from pymc_lupi.cli.pairs import PRIOR_POTENTIALS, named_potentials
 from pymc_lupi.cli.running import run
 from pymc_lupi.cli.traces import read_trace
 from pymc_lupi.errors import LupiError
@@ -27,8 +28,11 @@ def evidence(
         Path | None, typer.Option(metavar="FILE", help="Draws to start from, for one model.")
     ] = None,
     prior_potentials: Annotated[
-        str | None, typer.Option(metavar="NAMES", help="Potentials that are part of the prior.")
+        str | None, typer.Option(metavar="NAMES", help=PRIOR_POTENTIALS)
     ] = None,
+    same_data: Annotated[
+        bool, typer.Option("--same-data", help="Vouch that ranked models are of the same data.")
+    ] = False,
     cross_check: Annotated[
         bool, typer.Option("--cross-check", help="Also run pm.sample_smc, and show both.")
     ] = False,
@@ -39,8 +43,7 @@ def evidence(
 
     def compute(keywords: dict[str, Any]) -> Any:
         named = _named_models(models)
-        if prior_potentials:
-            keywords["prior_potentials"] = tuple(comma_separated(prior_potentials))
+        keywords["prior_potentials"] = named_potentials(prior_potentials)
         keywords["cross_check"] = cross_check
         if len(named) > 1:
             if trace is not None:
@@ -48,7 +51,7 @@ def evidence(
                     "--trace is for one model. Run each with its --trace and --out, then rank "
                     "the saved fits: pymc-lupi evidence a.nc b.nc"
                 )
-            return lupi.rank(named, **keywords)
+            return lupi.rank(named, same_data=same_data, **keywords)
         [model] = named.values()
         if isinstance(model, lupi.Fit):
             return model

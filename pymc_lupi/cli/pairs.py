@@ -14,6 +14,7 @@ from pymc_lupi.errors import LupiError
 
 _models = partial(typer.Option, rich_help_panel="Models", show_default=False)
 _OBJECT = "FILE.py:NAME"
+PRIOR_POTENTIALS = "Potentials that are part of the prior, or none if all are likelihood."
 
 Source = Annotated[
     str | None,
@@ -51,6 +52,7 @@ class PairOptions:
         _models(help="gibbs replaces the likelihoods with the loss. Default: bayes."),
     ] = None
     lam: Annotated[float | None, _models(help="The inverse temperature, lambda.")] = None
+    prior_potentials: Annotated[str | None, _models(metavar="NAMES", help=PRIOR_POTENTIALS)] = None
 
     def paths(self) -> list[Path | None]:
         """The files that these options name."""
@@ -64,8 +66,16 @@ class PairOptions:
             "loss": self.loss and (_referred(self.loss, "loss", files) or self.loss),
             "posterior": self.posterior,
             "lam": self.lam,
+            "prior_potentials": named_potentials(self.prior_potentials),
         }
         return {name: value for name, value in keywords.items() if value is not None}
+
+
+def named_potentials(text: str | None) -> tuple[str, ...] | None:
+    """The value of ``--prior-potentials``, in which ``none`` is an answer and no value is not."""
+    if text is None:
+        return None
+    return () if text == "none" else tuple(comma_separated(text))
 
 
 def is_table(source: str | None) -> bool:

@@ -91,7 +91,8 @@ def _check_prior_split(problem: Problem, *, progressive: bool) -> None:
 
 
 def _tangled(problem: Problem) -> str | None:
-    return next((n for side in (problem.never, problem.always) for n in side.terms.tangled), None)
+    terms = (problem.never.terms, problem.always.terms)
+    return next((name for each in terms for name in (*each.tangled, *each.guessed)), None)
 
 
 def _why_not(audit: Audit, loss: Loss | None, units: Units, *, refits: bool) -> str | None:

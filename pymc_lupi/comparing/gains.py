@@ -39,8 +39,6 @@ class Gains:
     absent: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
-    unsteady: int = 0
-    """How many rows' averages over the PI did not settle, if enough to move the gain."""
 
 
 def measure_gains(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> Gains:
@@ -67,6 +65,8 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
         return plan.gain(scores[name], scores["never"])
 
     found.gain = gain("lupi", "gain", plan.no_deployed)
+    if found.gain and (reason := _unsteady(scores["lupi"], found.gain)):
+        found.gain, found.absent["gain"] = None, reason
     found.oracle_gain = gain("always", "oracle_gain", plan.no_oracle)
     if scores["never"].errors is not None or scores["never"].covered is not None:
         training = RowSelection(np.flatnonzero(plan.scored))
@@ -75,9 +75,6 @@ def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: 
         found.performance = performance(
             deployed, scores["never"], y, known, plan.design, plan.weights
         )
-    if found.gain:
-        unsteady = int(np.count_nonzero(scores["lupi"].unsteady))  # type: ignore[arg-type]
-        found.unsteady = unsteady if unsteady / found.gain.rows > found.gain.se else 0
     if found.gain and request.placebo:
         scores["placebo"], doubts = _score_placebo(scorer, always)
         found.warnings += doubts
@@ -111,6 +108,18 @@ def _score_placebo(scorer: Scorer, real: Contender) -> tuple[Scores, list[str]]:
     fitted, doubts = scorer.refit([(fake, rows.everything)], "Fitting the placebo", nearby=False)
     scores, more = scorer.score(fitted, "Refitting the placebo")
     return scores["placebo"], doubts + more
+
+
+def _unsteady(deployed: Scores, gain: Gain) -> str | None:
+    """Why the gain is too low, if rows whose average over the PI did not settle can move it."""
+    count = int(np.count_nonzero(deployed.unsteady))  # type: ignore[arg-type]
+    if count / gain.rows <= gain.se:
+        return None
+    return (
+        f"The kernel rarely draws PI that explains {count} of the rows, so their scores are too "
+        "low to give a gain. Correct any outliers in the target and the PI. If the kernel is your "
+        "own, widen it or raise lupi.marginalize(draws=...)."
+    )
 
 
 def _impossible(scores: dict[str, Scores], name: str, sample: Mask | None) -> str | None:

@@ -18,18 +18,18 @@ def fresh_rows(
     """The positions of the rows to score, among ``count``, and the doubts about them."""
     index, warnings = np.arange(count), []
     shared, seen = overlap_with_training(rows, training)
-    if shared > 0.5:
+    # Where rows also agree by chance, nothing says which ones to leave unscored.
+    if shared > 0.5 or (shared > 0 and not seen.any()):
         raise LupiError(
-            "The holdout is the training data, or mostly so. Pass rows that neither model was "
+            "The holdout is the training data, or partly so. Pass rows that neither model was "
             "fitted on, or leave holdout= out to score by leave-one-out."
         )
     if shared > 0:
         index = index[~seen]
-        effect = "so they are not scored" if seen.any() else "which biases the gain"
         share = f"About {math.ceil(100 * shared - 1e-9)}%" if shared >= 0.01 else "Under 1%"
         warnings.append(
-            f"{share} of the holdout's rows are training rows too, {effect}, and its interval is "
-            "not guaranteed. Take them out."
+            f"{share} of the holdout's rows are training rows too, so they are not scored, and "
+            "its interval is not guaranteed. Take them out."
         )
     copies = label_copies(as_columns([array[index] for array in rows.values()], len(index)))
     if copies is not None:

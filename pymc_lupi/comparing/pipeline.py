@@ -63,7 +63,7 @@ class Pipeline:
     def checked(cls, pair: Pair, request: Request, options: Options) -> "Pipeline":
         """Raise for any bad input now, before there is sampling to lose."""
         fits = _planned_fits(pair, request)
-        problem = build_problem(pair, options.backend, request.prior_potentials, fits)
+        problem = build_problem(pair, options.backend, fits)
         for role in ("never", "always"):
             _check_trace(getattr(problem, role), getattr(request, f"{role}_trace"), role)
         audit = Audit(problem)
@@ -202,13 +202,6 @@ class Pipeline:
         warnings += [*self.problem.warnings, *self.plan.warnings, *gains.warnings]
         if self.problem.never.fit or self.problem.always.fit:
             warnings += not_cross_checked(self.problem.pair, self.request)
-        if gains.unsteady:
-            table = self.problem.pair.table
-            remedy = "correct them" if table else "raise lupi.marginalize(draws=...)"
-            warnings.append(
-                f"The kernel rarely draws PI that explains {gains.unsteady} of the rows, so the "
-                f"gain may be too low. Look for outliers in the target and the PI, and {remedy}."
-            )
         warnings += filter(None, (self.problem.no_map, self.plan.no_gain, self.plan.no_deployed))
         warnings += transfer.warnings if transfer else ()
         if widths and widths.flips:
@@ -243,9 +236,10 @@ def _absent_transfer(problem: Problem, transfer: Transfer | None) -> dict[str, s
         return {"d_t": problem.no_map}
     no_rows = f"D_T is per row, and {problem.target!r} has no rows. Make it a vector."
     bracket = "For this map only a bracket around κ_T is known, so the margin has no single value."
+    no_margin = bracket if transfer.consistent else transfer.warnings[-1]
     return {
         "d_t": None if transfer.d_t else no_rows,
-        "margin": None if transfer.margin else bracket,
+        "margin": None if transfer.margin else no_margin,
     }
 
 

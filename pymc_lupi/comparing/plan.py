@@ -24,12 +24,7 @@ from pymc_lupi.learners.problem import Problem
 from pymc_lupi.learners.translation import rows_of
 from pymc_lupi.records.gain import LOG_SCORE
 from pymc_lupi.records.rows import RowSelection
-
-_GUESSED = (
-    "The features of {!r} do not show which of its entries are of the scored rows, so a row that "
-    "is left out may leave its PI behind, which would flatter the gain. If it holds any of those "
-    "rows, put them first and in the same order, or pass holdout=."
-)
+from pymc_lupi.tables.frames import as_pandas
 
 
 def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
@@ -47,22 +42,25 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
     method: Scheme = "leave_group_out" if units.grouped else "loo"
     no_gain = _why_no_gain(problem, units, leave_out=leave_out) or audit.unscorable
     no_gain = no_gain or (audit.learned_model if leave_out else None)
-    no_deployed = None
+    no_deployed, scored = None, units
     if leave_out and not no_gain:
         no_deployed = audit.learned_map or leaked_group_pi(problem, units)
     if not leave_out and no_gain is None:
         holdout, no_oracle = _holdout(problem, request.holdout)
-        grouped = groups is not None or any(new_in(problem, holdout))
-        holdout, doubts = _checked_holdout(problem, holdout, grouped=grouped)
+        unlabelled = groups is not None and problem.pair.table is not None
+        holdout, doubts = _checked_holdout(problem, holdout, grouped=unlabelled)
+        scored = _holdout_units(problem, request.holdout, holdout, None if unlabelled else groups)
+        if scored.count < FEWEST_UNITS:
+            no_gain = (
+                f"A gain for new groups takes {FEWEST_UNITS} of them, and the holdout has "
+                f"{scored.count}. Add groups, and give each a label of its own."
+            )
         warnings += doubts
-        method, independent = "holdout", not (doubts or audit.mixing_loss)
+        method, independent = "holdout", not (doubts or audit.mixing_loss or scored.grouped)
     elif problem.pair.first_stage:
         method = "kfold"
-    if leave_out and not no_gain:
-        warnings += [_GUESSED.format(name) for name in problem.always.terms.guessed]
     rows, note = rows_of(problem, units, placebo=request.placebo)
     table = problem.pair.table
-    scored = units if holdout is None else Units(np.arange(len(holdout.index)))
     scale = table.target.scale if table else 1.0
     design = Design(metric.name, method, scored, metric.plain, scale, independent)
     return ScoringPlan(
@@ -139,6 +137,12 @@ def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | No
             "cannot be left out of it. Make it an observed variable whose entries read their own "
             "rows' features, or pass holdout=."
         )
+    if guessed := [name for side in sides for name in side.terms.guessed]:
+        return (
+            f"The features of {guessed[0]!r} do not show which of its entries are of the scored "
+            "rows, so a row that is left out may leave its PI behind. Scale the features alike in "
+            "both terms, put any scored rows first and in the same order, or pass holdout=."
+        )
     if units.grouped and (others := other_rows_in_groups(problem)):
         return f"{others} To measure the gain, pass holdout= with rows of other groups."
     if units.count < FEWEST_UNITS:
@@ -178,6 +182,26 @@ def _holdout(problem: Problem, given: Any) -> tuple[RowSelection, str | None]:
             f"To score the oracle, the holdout needs {', '.join(names)} too, in the same form as "
             "in training and with no gaps."
         )
+
+
+def _holdout_units(problem: Problem, given: Any, holdout: RowSelection, groups: Any) -> Units:
+    """What a holdout's interval is taken over: its groups, if they are new, or else its rows."""
+    if groups is not None:
+        name = groups if isinstance(groups, str) else "groups"
+    else:
+        name = next((name for name, count in new_in(problem, holdout).items() if count), "")
+    if not name:
+        return Units(np.arange(len(holdout.index)))
+    given = as_pandas(given)
+    # Bambi crosses groupings with a colon.
+    columns = [name] if name in given else name.split(":")
+    if not all(column in given for column in columns):
+        raise LupiError(
+            f"The rows come in groups, so the holdout needs a column {name!r} with each row's "
+            "group. If its rows are independent, give each a label of its own."
+        )
+    labels = pd.DataFrame({column: np.asarray(given[column])[holdout.index] for column in columns})
+    return Units(labels.groupby(columns, sort=False, dropna=False).ngroup().to_numpy())
 
 
 def _checked_holdout(

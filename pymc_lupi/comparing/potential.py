@@ -58,7 +58,8 @@ def rescale(problem: Problem, scales: tuple[float, ...], backend: str | None) ->
                 "prior_scales= found no prior with a fixed width, such as a Normal's sigma. Build "
                 "the models with other priors yourself, and compare each pair."
             )
-        scaled = build_problem(replace(problem.pair, never=never, always=always), backend, priors)
+        pair = replace(problem.pair, never=never, always=always, prior_potentials=priors)
+        scaled = build_problem(pair, backend)
         variables = tuple(dict.fromkeys(ours + theirs))
         pairs.append(Rescaled(scale, scaled.never.compiled, scaled.always.compiled, variables))
     return pairs

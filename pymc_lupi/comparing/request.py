@@ -22,7 +22,6 @@ class Request:
     learning_curve: bool = False
     never_trace: Any = None
     always_trace: Any = None
-    prior_potentials: tuple[str, ...] = ()
     cross_check: bool = False
     certify: bool = True
     prior_split: float = 0.0

@@ -21,9 +21,9 @@ from pymc_lupi.inference.predictive import TERM
 from pymc_lupi.inference.scores import Design, Scores, paired_gain
 from pymc_lupi.inference.units import Units
 from pymc_lupi.learners.fitted import Fitted
-from pymc_lupi.learners.options import Options
+from pymc_lupi.learners.options import Options, potential_names
 from pymc_lupi.learners.pair import Pair, named_privileged
-from pymc_lupi.learners.problem import build_problem, model_of
+from pymc_lupi.learners.problem import build_problem, model_of, refuse_unshared
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.gain import LOG_SCORE, Gain
@@ -66,7 +66,7 @@ class SavedPair:
                 compiled[role] = compile_model(
                     model_of(side, role),
                     backend=options.backend,
-                    prior_potentials=request.prior_potentials,
+                    prior_potentials=potential_names(pair.prior_potentials),
                 )
             elif side.live:
                 compiled[role] = side.live.compiled
@@ -91,8 +91,8 @@ class SavedPair:
         """Why a row cannot be left out of the side that has its model."""
         for role in self.compiled:
             side = getattr(self.pair, role)
-            twice = Pair(side, side, target=target)
-            alone = Audit(build_problem(twice, "numpy", self.request.prior_potentials))
+            twice = Pair(side, side, target=target, prior_potentials=self.pair.prior_potentials)
+            alone = Audit(build_problem(twice, "numpy"))
             if reason := alone.unscorable or alone.learned_model:
                 return reason.replace("In the never-PI model", f"In the {role}-PI model")
             if alone.copies is not None:
@@ -120,6 +120,7 @@ def compare_saved(saved: SavedPair, seed: int, workers: Workers) -> ComparisonRe
     pair, role = saved.pair, loaded_role(saved.pair)
     never, always = (saved.record(each, seed, workers) for each in _ROLES)
     target = _target(never, always, pair.target)
+    refuse_unshared(never.observed, always.observed)
     terms = [_terms(fit, target) for fit in (never, always)]
     n = next((each.shape[1] for each in terms if each is not None), None)
     scorable = {*never.observed, *always.observed} == {target}

@@ -13,11 +13,13 @@ def left_out_whole(problem: Problem, units: Units) -> tuple[GroupIndex, ...]:
     return tuple(index for index in indices if index.lies_within(units) and not index.obstacle)
 
 
-def new_in(problem: Problem, holdout: RowSelection) -> list[int]:
+def new_in(problem: Problem, holdout: RowSelection) -> dict[str, int]:
     """For each index that the holdout has, how many of its rows are of new groups."""
     rows = holdout.new or {}
-    names = {index.name for index in _indices(problem)}
-    return [int((a[holdout.index] == NEW_GROUP).sum()) for name, a in rows.items() if name in names]
+    names = {index.name: _name(problem, index) for index in _indices(problem)}
+    return {
+        names[n]: int((a[holdout.index] == NEW_GROUP).sum()) for n, a in rows.items() if n in names
+    }
 
 
 def _indices(problem: Problem) -> list[GroupIndex]:
@@ -44,7 +46,7 @@ def describe_scope(problem: Problem, units: Units, holdout: RowSelection | None)
     if holdout is None:
         return f"The gain and any certificates are for {rows}. {how}", bounds
     whose = ""
-    if counts := new_in(problem, holdout):
+    if counts := new_in(problem, holdout).values():
         share = {0: "None", len(holdout.index): "All"}.get(max(counts), f"{max(counts):,}")
         whose = f"{share} of the holdout's rows, which give the gain, are of new groups. "
     return f"{whose}Any certificates are for {rows}. {how}", bounds

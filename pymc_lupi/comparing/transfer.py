@@ -94,7 +94,9 @@ def measure_transfer(
     margin = Estimate(value, math.hypot(rest.mcse, least.mcse))
     faults = _faults(least, always.kl, margin if pushed else None)
     warnings = (*_warnings(record, 1 - possible.mean()), *faults)
-    known = None if kappa.value is None else margin
+    known = None if kappa.value is None or faults else margin
+    if _faults(least, always.kl, None):
+        kappa = bracketed(ceiling)
     shed = kappa.lower if sure and not faults else 0.0
     return Transfer(record, d_t if problem.lam else None, kappa, known, not faults, warnings, shed)
 
@@ -127,12 +129,12 @@ def _faults(kappa: Estimate, kl: Estimate, margin: Estimate | None) -> list[str]
     if kappa.is_below(0) or kl.minus(kappa).is_below(0):
         warnings.append(
             f"κ_T is {kappa.value:.2f}, but in theory it lies between 0 and the always-PI KL "
-            f"divergence, {kl.value:.2f}. Rerun with a smaller tolerance."
+            f"divergence, {kl.value:.2f}. Only that bracket is given: lower tolerance=."
         )
     if margin is not None and margin.scaled(-1).is_below(0):
         warnings.append(
             f"The deployment margin reaches {margin.value:.2f}, but in theory it cannot be "
-            "positive. Either the priors differ in a way that was not detected, or a fit is off: "
-            "compare the priors, and rerun with a smaller tolerance."
+            "positive, so it is withheld. Either the priors differ in a way that was not detected, "
+            "or a fit is off: compare the priors, and rerun with a smaller tolerance."
         )
     return warnings

@@ -68,6 +68,7 @@ class KernelDeployment:
         built = cls(always, [never, always], deploy, ordinary, frozenset(hidden), read, movable)
         trial = replace(built.shipped, draws=1, movable=None)
         trial.read([TERM], always.probe(), always.training, np.random.default_rng(0), precise=True)
+        built._refuse_peeking()
         return built
 
     @property
@@ -75,16 +76,24 @@ class KernelDeployment:
         """Whether the kernel was learned from the training rows."""
         return self.marginalization.fit is not None
 
-    @property
-    def warnings(self) -> tuple[str, ...]:
-        """A bare Risk or Potential does not say which container to hide from a kernel."""
-        target, shown = self.model.target, list(self.ordinary)
-        if target.outcome or target.parameters or not shown:
-            return ()
-        return (
-            f"The kernel is shown {shown}. If it reads the outcome among those, the gain and the "
-            "deployed model's bound are false: give lupi.Risk its prediction=, which hides it.",
-        )
+    def _refuse_peeking(self) -> None:
+        """A bare Risk or Potential does not say which container to hide, so try each."""
+        target, kernel = self.model.target, self.shipped
+        if target.outcome or target.parameters:
+            return
+        read = [name for name in self.model.term_data(target.name) if name in self._ordinary_rows]
+        # An outcome is a vector, unless there is none.
+        suspects = [name for name in read if self.ordinary[name].ndim == 1] or read
+        expected = kernel.filled({}, np.random.default_rng(0))
+        for name in suspects:
+            moved = {name: np.roll(self.ordinary[name], 1, axis=0)}
+            found = kernel.filled(moved, np.random.default_rng(0))
+            if not all(np.array_equal(found[pi], expected[pi]) for pi in self.privileged):
+                raise LupiError(
+                    f"The kernel reads {name!r}, which may be the outcome of {target.name!r}. If "
+                    "it is, draw the PI without it. If not, say what is predicted, with "
+                    "lupi.Risk(..., prediction=...) or lupi.Pair(..., predictive=...)."
+                )
 
     def deploy(self, always: ModelPredictor, train: Mask) -> KernelPredictor:
         """See :class:`~pymc_lupi.deployment.base.Deployment`."""

@@ -93,7 +93,6 @@ class MapDeployment(Shipped):
     """The indices whose groups are scored as new ones. Left as it is, a group's effect would come
     from the always-PI prior, which may know the group's PI."""
     averages = False
-    warnings = ()
 
     @classmethod
     def build(

@@ -11,7 +11,7 @@ from pymc_lupi.records.ranking import RankedModel, RankingRecord
 
 
 def rank_fits(fits: Mapping[str, FitRecord]) -> RankingRecord:
-    """Order the fits by evidence. The probabilities' errors are the delta method's."""
+    """Order fits of the same data by evidence. The probabilities' errors are the delta method's."""
     names = sorted(fits, key=lambda name: -fits[name].log_z.value)
     best = fits[names[0]]
     shares = special.softmax([fits[name].log_z.value for name in names])
@@ -26,23 +26,5 @@ def rank_fits(fits: Mapping[str, FitRecord]) -> RankingRecord:
         )
         for at, name in enumerate(names)
     )
-    warnings = [
-        warning for name in names[1:] if (warning := _other_data(names[0], best, name, fits[name]))
-    ]
-    warnings += [f"{name}: {warning}" for name in names for warning in fits[name].warnings]
-    return RankingRecord(models, tuple(warnings))
-
-
-def _other_data(name: str, fit: FitRecord, other_name: str, other: FitRecord) -> str | None:
-    if sorted(fit.observed.values()) == sorted(other.observed.values()):
-        return None
-    if not (fit.observed and other.observed):
-        return (
-            f"One of {name!r} and {other_name!r} keeps its data inside a Potential, so they may "
-            "observe different data. Their Bayes factor means something only if they do not."
-        )
-    return (
-        f"{name!r} and {other_name!r} observe different data ({', '.join(fit.observed)} against "
-        f"{', '.join(other.observed)}), so their Bayes factor means nothing. Fit both to the same "
-        "values, on the same scale."
-    )
+    warnings = [f"{name}: {warning}" for name in names for warning in fits[name].warnings]
+    return RankingRecord(models, tuple(warnings), same_data=True)

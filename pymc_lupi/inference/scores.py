@@ -127,7 +127,8 @@ def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
     value = float(differences.mean())
     se = _standard_error(differences, model, baseline, design)
     bounded = design.method == "holdout" and design.metric != LOG_SCORE
-    if bounded:
+    # The finite-sample bound is for independent rows.
+    if bounded and not design.units.grouped:
         clipped, delta = differences.clip(-1, 1), (1 - LEVEL) / 2
         lower = paired_lower_bound(clipped, delta=delta)
         upper = -paired_lower_bound(-clipped, delta=delta)

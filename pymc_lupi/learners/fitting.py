@@ -93,7 +93,7 @@ def fit_compiled(
         mean_log_likelihood=run.mean(run.log_likelihood),
         kl=kl,
         parameters=compiled.dim,
-        observed={name: _digest(values) for name, values in compiled.observed.items()},
+        observed={name: digest(values) for name, values in compiled.observed.items()},
         health=run.health,
         cross_check=peer,
         provenance=Provenance(
@@ -104,7 +104,7 @@ def fit_compiled(
     return Fitted(record, LiveFit(compiled, run))
 
 
-def _digest(values: NDArray) -> str:
+def digest(values: NDArray) -> str:
     """The same for the same numbers in any order, shape or type."""
     return hashlib.sha256((np.sort(values.astype(float), axis=None) + 0.0).tobytes()).hexdigest()[
         :16

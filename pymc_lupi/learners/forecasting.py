@@ -208,7 +208,7 @@ class ModelForecaster:
 
 
 def _kernel(record: PredictorRecord, pair: Pair) -> KernelDeployment:
-    plain = replace(pair, target=record.target, posterior="bayes", loss=None)
+    plain = replace(pair, target=record.target, posterior="bayes", loss=None, prior_potentials=())
     deployment = build_problem(plain, "numpy").deployment
     if not isinstance(deployment, KernelDeployment):
         raise LupiError("This result was deployed by lupi.marginalize; the pair needs it too.")

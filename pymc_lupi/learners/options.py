@@ -63,7 +63,9 @@ def child_seed(seed: int, *path: str | int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64)[0] >> 1)
 
 
-def potential_names(potentials: Any) -> list[str]:
-    """The names, from one or several names or Potentials."""
+def potential_names(potentials: Any) -> list[str] | None:
+    """The names, from one or several names or Potentials. None is no answer, and stays None."""
+    if potentials is None:
+        return None
     several = isinstance(potentials, list | tuple | set)
     return [getattr(each, "name", each) for each in (potentials if several else [potentials])]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -51,7 +51,7 @@ class Pair:
     ----------
     never, always : pymc.Model or Fit
         The baseline, and the model that also reads privileged information (PI).
-    deploy, target, privileged, loss, posterior, lam, groups
+    deploy, target, privileged, loss, posterior, lam, groups, prior_potentials
         Defaults for the arguments of :func:`compare` with these names. A callable ``deploy`` that
         was learned from the training rows has a method ``refit(rows, train)``, which returns the
         map learned from the rows where ``train`` is true, so that no row is scored by its own PI.
@@ -104,6 +104,7 @@ class Pair:
     posterior: Literal["bayes", "gibbs"] = "bayes"
     lam: float | None = None
     groups: Any = None
+    prior_potentials: Sequence[str] | None = None
     carried: tuple[str, ...] = ()
     predictive: Callable[[pm.Model], tuple[Any, Any]] | None = None
     gain_by_loss: bool = False

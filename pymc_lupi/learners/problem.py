@@ -1,12 +1,13 @@
 """Check a pair and compile it, so that bad input fails before any sampling."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
 import numpy as np
 import pymc as pm
 
-from pymc_lupi.adapter.model.compiled import CompiledModel, compile_model
+from pymc_lupi.adapter.model.compiled import CompiledModel, compile_among
 from pymc_lupi.adapter.rows.outcome import check_same_rows, describe_outcome, find_target
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.bounds import check_lambda
@@ -17,6 +18,7 @@ from pymc_lupi.deployment.marginalization import Marginalization
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.formulas import Formulas, with_formulas
+from pymc_lupi.learners.options import potential_names
 from pymc_lupi.learners.pair import Pair, named_privileged
 from pymc_lupi.learners.side import Side, build_side, choose_loss, risk_lambda
 
@@ -87,24 +89,22 @@ def as_pair(pair: Any, **given: Any) -> Pair:
     return with_formulas(replace(pair, **changes))
 
 
-def build_problem(
-    pair: Pair, backend: str | None, prior_potentials: tuple[str, ...] = (), fits: int | None = 1
-) -> Problem:
+def build_problem(pair: Pair, backend: str | None, fits: int | None = 1) -> Problem:
     """Infer the target, the PI, the loss and the map, and compile both models for ``fits``."""
     if pair.posterior not in ("bayes", "gibbs"):
         raise LupiError(f'posterior must be "bayes" or "gibbs", not {pair.posterior!r}.')
     if pair.lam is not None:
         check_lambda(pair.lam)
     models = [model_of(pair.never, "never"), model_of(pair.always, "always")]
-    if unknown := _only(prior_potentials, [p.name for model in models for p in model.potentials]):
+    tilts = potential_names(pair.prior_potentials)
+    if unknown := _only(tilts or (), [p.name for model in models for p in model.potentials]):
         raise LupiError(
             f"prior_potentials= names {list(unknown)}, but no model has that Potential."
         )
-    compiled = [
-        _compiled(side, backend, prior_potentials, fits) for side in (pair.never, pair.always)
-    ]
+    compiled = [_compiled(side, backend, tilts, fits) for side in (pair.never, pair.always)]
     name = find_target(compiled[0], compiled[1], pair.target)
     check_same_rows(compiled[0], compiled[1], name)
+    refuse_unshared(compiled[0].observed, compiled[1].terms)
     predictors = [ModelPredictor(c, describe_outcome(c, name, pair.predictive)) for c in compiled]
     n = predictors[0].target.rows or predictors[1].target.rows
     risk_lam = risk_lambda(predictors, pair.lam)
@@ -137,8 +137,7 @@ def build_problem(
         differing=differing,
         deployment=deployment,
         no_map=no_map,
-        warnings=_warnings(pair, compiled[0], compiled[1], risk_lam)
-        + (deployment.warnings if deployment else ()),
+        warnings=_warnings(pair, risk_lam),
     )
 
 
@@ -159,13 +158,22 @@ def model_of(given: Any, role: str) -> pm.Model:
     return given
 
 
+def refuse_unshared(never: Iterable[str], always: Iterable[str]) -> None:
+    """Refuse a baseline that observes more than the oracle, given the names of their data."""
+    if extra := _only(never, always):
+        raise LupiError(
+            f"Only the never-PI model observes {', '.join(extra)}, so the evidences are of "
+            "different data. If never= and always= are swapped, swap them back. Otherwise observe "
+            "it under that name in both models, or in neither."
+        )
+
+
 def _compiled(
-    given: Any, backend: str | None, prior_potentials: tuple[str, ...], fits: int | None
+    given: Any, backend: str | None, tilts: list[str] | None, fits: int | None
 ) -> CompiledModel:
     if isinstance(given, Fitted) and given.live is not None:
         return given.live.compiled
-    own = [potential.name for potential in given.potentials if potential.name in prior_potentials]
-    return compile_model(given, backend=backend, prior_potentials=tuple(own), fits=fits)
+    return compile_among(given, tilts, backend=backend, fits=fits)
 
 
 def _only(ours: Any, theirs: Any) -> tuple[str, ...]:
@@ -206,15 +214,8 @@ def _differing(
     )
 
 
-def _warnings(
-    pair: Pair, never: CompiledModel, always: CompiledModel, risk_lam: float | None
-) -> tuple[str, ...]:
+def _warnings(pair: Pair, risk_lam: float | None) -> tuple[str, ...]:
     warnings = [*pair.warnings, *(pair.table.warnings if pair.table else ())]
-    if extra := _only(never.observed, always.terms):
-        warnings.append(
-            f"Only the never-PI model observes {', '.join(extra)}, so the evidences are of "
-            "different data and ΔZ means nothing. Check that never and always are not swapped."
-        )
     if risk_lam and pair.loss is not None:
         warnings.append("loss= was not used, because the models declare their own Risk.")
     return tuple(warnings)

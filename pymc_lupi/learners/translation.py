@@ -48,9 +48,8 @@ def rows_of(problem: Problem, units: Units, *, placebo: bool) -> tuple[Rows, str
     privileged |= pair.first_stage.privileged if pair.first_stage else {}
     if not placebo:
         return Rows(units, privileged), None
-    ordinary, note = _ordinary(problem.never.predictor)
     if pair.permute:
-        return Rows(units, privileged, ordinary, pair.permute), note
+        return Rows(units, privileged, permute=pair.permute), None
     if problem.always.terms.with_other_rows:
         observed = {name: always.data[name] for name in problem.observed_privileged}
         return Rows(units, observed, permute=partial(_shuffled, observed)), _SHUFFLED
@@ -67,6 +66,7 @@ def rows_of(problem: Problem, units: Units, *, placebo: bool) -> tuple[Rows, str
             f"always-PI model has {f'{unaligned[0]!r} in another form' if unaligned else 'none'}. "
             + (PASS_THE_MODEL if is_backend(always.compiled.model) else _WRAP)
         )
+    ordinary, note = _ordinary(problem.never.predictor)
     own = {name: always.data[name] for name in by_group}
     groupings = [index.codes for index in always.indices if index.count >= _FEWEST_GROUPS]
     permute = partial(_permuted, privileged | own, by_group, ordinary, groupings)
@@ -106,9 +106,13 @@ def _ordinary(never: ModelPredictor) -> tuple[list[np.ndarray], str | None]:
         arrays = [never.row_data[n] for n in data_names(model, inputs) if n in never.row_data]
         return arrays + baked_rows(inputs, never.size), None
     # Nothing in a bare Risk or Potential says which container is the outcome.
-    names = [n for n in never.term_data(target.name) if not _OUTCOME_NAME.fullmatch(n)]
-    names = [name for name in names if name in never.row_data]
-    return [never.row_data[name] for name in names], (
-        f"The placebo kept the PI's link to {', '.join(names) or 'nothing'}. If the outcome is "
-        "among those, the placebo is too strong: give lupi.Risk its prediction=."
-    )
+    read = [name for name in never.term_data(target.name) if name in never.row_data]
+    names = [name for name in read if not _OUTCOME_NAME.fullmatch(name)]
+    if names and names == read:
+        raise LupiError(
+            f"placebo=True must not keep the PI's link to the outcome, which may be among {names}. "
+            'Name its container "y", or say what is predicted, with lupi.Risk(..., prediction=...) '
+            "or lupi.Pair(..., predictive=...)."
+        )
+    note = f"The placebo kept the PI's link to {', '.join(names) or 'nothing'}."
+    return [never.row_data[name] for name in names], note

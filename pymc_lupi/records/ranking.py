@@ -36,6 +36,8 @@ class RankingRecord:
 
     models: tuple[RankedModel, ...]
     warnings: tuple[str, ...]
+    same_data: bool = False
+    """Whether that was checked or vouched for. Version 0.1 also ranked models of other data."""
 
     @property
     def reliable(self) -> bool:

@@ -110,7 +110,7 @@ def _ranking_conclusion(ranking: RankingRecord) -> tuple[str, str]:
         )
     if not others:
         return f"{best.name} has log Z = {estimate(best.fit.log_z)}.", "Add a model to compare."
-    if any(_different_data(best.fit, other.fit) for other in others):
+    if not ranking.same_data and any(_different_data(best.fit, other.fit) for other in others):
         return (
             "These models observe different data, so their order means nothing.",
             "Give every model the same observations, on the same scale, and rank them again.",

@@ -104,6 +104,13 @@ class Pool:
                 "The exploration found a region that the final run did not reach, so the evidence "
                 f"may be too low. {WHAT_TO_TRY}"
             )
+        share = sum(block.nan_count for block in self.blocks) / len(self.log_weights)
+        if share > SETTINGS.notable_share:
+            doubts.append(
+                f"The likelihood is NaN at {share:.0%} of the draws near the posterior, so the "
+                "evidence may be too low. Check for an overflow, or for a root or logarithm of a "
+                "negative number. Where the likelihood is zero, make its logarithm -inf."
+            )
         return doubts
 
     def as_run(self, explorations: tuple[Schedule, ...]) -> Run:
@@ -141,12 +148,6 @@ class Pool:
         )
 
     def _warnings(self, unreached: float) -> Iterator[str]:
-        share = sum(block.nan_count for block in self.blocks) / len(self.log_weights)
-        if share > SETTINGS.notable_share:
-            yield (
-                f"The likelihood is NaN at {share:.0%} of the draws near the posterior, and was "
-                "counted as zero there. Check for a root or logarithm of a negative number."
-            )
         if SETTINGS.notable_unreached < unreached <= SETTINGS.unreliable_unreached:
             yield (
                 f"The error was widened by {unreached:.2g} nats for a small region that the "

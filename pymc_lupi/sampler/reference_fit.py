@@ -6,6 +6,7 @@ from itertools import product
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.importance import log_sum_exp
 from pymc_lupi.sampler.bridge import Particles
 from pymc_lupi.sampler.covariance import cholesky, geometric_mean, shrunk, winsorise
@@ -172,6 +173,11 @@ def _maximise(
         mean, covariance = _moments(real[rows], gradient, weights, count, shape)
         table = fit_table(labels[rows], space.levels, share[rows], pseudo_count=1.5)
         components.append(Component(count, mean, cholesky(covariance + np.diag(floor)), table))
+    if not components:
+        raise LupiError(
+            "The sampler's draws ran off without limit, as they do when a density has no finite "
+            "integral. Check that the prior is proper, with any Potentials that belong to it."
+        )
     total = sum(each.weight for each in components)
     return Reference(space, tuple(replace(x, weight=x.weight / total) for x in components))
 

@@ -207,9 +207,7 @@ def test_ranking_gives_the_exact_bayes_factor_and_probabilities(fit):
     assert share.mcse == pytest.approx(share.value * (1 - share.value) * factor.mcse)
 
 
-def test_ranking_warns_of_different_data_and_names_a_bad_model(fit):
-    ranking = lupi.rank({"raw": fit, "scaled": mean_model(y=Y / 10)}, random_seed=0, cores=1)
-    assert "observe different data" in ranking.warnings[0]
+def test_ranking_names_a_bad_model(fit):
     with pytest.raises(lupi.LupiError, match="In the model 'flat': 'mu' has an improper"):
         lupi.rank({"raw": fit, "flat": cases.flat_prior()})
 

@@ -41,7 +41,7 @@ SMALL = {
 def checked(case, seed, **options):
     with warnings.catch_warnings(action="ignore"):  # PyMC announces that it imputes.
         model, exact = case()
-    fit = lupi.evidence(model, random_seed=seed, cores=1, **options)
+    fit = lupi.evidence(model, random_seed=seed, cores=1, **{"prior_potentials": []} | options)
     assert fit.reliable, fit.warnings
     assert fit.log_z.mcse <= 0.06
     assert fit.log_z.value == pytest.approx(exact, abs=max(0.04, 3 * fit.log_z.mcse))

@@ -28,7 +28,7 @@ QUICK = {
 def check(name, seed, backend):
     with warnings.catch_warnings(action="ignore"):  # PyMC announces that it imputes.
         model, exact = MODELS[name]()
-    fit = lupi.evidence(model, random_seed=seed, backend=backend, cores=1)
+    fit = lupi.evidence(model, random_seed=seed, backend=backend, cores=1, prior_potentials=[])
     assert fit.reliable, fit.warnings
     assert fit.log_z.mcse <= 0.1
     # The manual publishes 0.1 nats for all but the hard models.

@@ -1,5 +1,6 @@
 """A number that contradicts the theory is shown or withheld, and never clipped into range."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -33,10 +34,12 @@ def test_a_negative_divergence_is_not_certified(result):
     assert "cannot be negative" in found.absent["certificates"]
 
 
-def test_a_positive_margin_is_shown_and_leaves_the_contraction_alone(result):
+def test_a_positive_margin_is_withheld_and_leaves_the_contraction_alone(result):
     wrong = off_by(result.never, -EXACT["kl_lupi_never"] - 3)
     found = compare(never=wrong, always=result.always, loss=LOSS)
-    assert found.margin.value == pytest.approx(3, abs=0.3)
+    assert found.margin is None
+    said = re.search(r"margin reaches ([\d.]+),", found.absent["margin"])
+    assert float(said[1]) == pytest.approx(3, abs=0.3)
     assert found.kappa_t.value == pytest.approx(EXACT["kappa_t"], abs=0.15)
     assert any("cannot be positive" in warning for warning in found.warnings)
     assert found.certificates.kls["lupi"] == found.certificates.kls["always"]

@@ -136,10 +136,10 @@ def test_a_group_that_is_left_out_is_scored_without_its_pi(result):
 
 def test_a_holdout_may_hold_new_groups_with_their_covariates(result):
     new = simulate(1, groups=10, each=1)
-    site = np.r_[0, 1, [-1] * 8]
+    site = np.r_[0, 1, 1000:1008]
     fits = {"never": result.never, "always": result.always}
     found = compare(**fits, holdout=new | {"site": site})
-    codes = [None if code < 0 else code for code in site]
+    codes = [None if code > 1 else code for code in site]
     soil = np.r_[ROWS["soil"][:2], new["soil"][2:]]
     for scores, fit, own in (
         (found.row_scores.never, exact(), 0 * soil),

@@ -43,10 +43,9 @@ CAUSES = {
 }
 
 
-def checked(pair=None, prior_potentials=(), **fields):
+def checked(pair=None, **fields):
     """Why there will be no certificates, and no gain. Both are known before any sampling."""
-    request = Request(prior_potentials=tuple(prior_potentials))
-    job = Pipeline.checked(as_pair(pair, **fields), request, Options())
+    job = Pipeline.checked(as_pair(pair, **fields), Request(), Options())
     return job.certifier.reason, job.plan.no_gain or job.plan.no_deployed
 
 

@@ -10,7 +10,7 @@ import numpy as np
 import pymc as pm
 from numpy.typing import ArrayLike, NDArray
 
-from pymc_lupi.adapter.model import measures, refusals
+from pymc_lupi.adapter.model import measures, potentials, refusals
 from pymc_lupi.adapter.model.density import ModelTarget
 from pymc_lupi.adapter.model.inputs import bind_target, read_inputs, replace_inputs
 from pymc_lupi.adapter.model.layout import Variable, join
@@ -181,26 +181,36 @@ class CompiledModel:
         return program.bind(inputs)(count, arrays, rng)
 
 
+def compile_among(model: Any, names: Sequence[str] | None, **options: Any) -> CompiledModel:
+    """Compile one of several models, whose prior Potentials were named together."""
+    own = [each.name for each in getattr(model, "potentials", ())]
+    tilts = names and [name for name in names if name in own]
+    return compile_model(model, prior_potentials=tilts, **options)
+
+
 def compile_model(
     model: pm.Model,
     *,
     backend: str | None = None,
-    prior_potentials: Sequence[str] = (),
+    prior_potentials: Sequence[str] | None = (),
     likelihood: Mapping[str, Any] | None = None,
     fits: int | None = 1,
 ) -> CompiledModel:
     """Compile a model, or refuse it if it has no evidence.
 
+    ``prior_potentials`` is None if the user has not said which Potentials belong to the prior.
     ``likelihood`` replaces terms by tensors written on the model's variables; None drops one.
     ``fits`` is the number of planned fits, or None for many. It guides the default back end.
     """
-    model = refusals.as_model(model)
+    model, tilts = refusals.as_model(model), tuple(prior_potentials or ())
     with refusals.building():
-        refusals.check_structure(model, prior_potentials)
-        programs = programs_for(model, backend, tuple(prior_potentials), likelihood or {})
+        refusals.check_structure(model, tilts)
+        programs = programs_for(model, backend, tilts, likelihood or {})
         refusals.check_terms(programs.graph)
         target = bind_target(model, programs, read_inputs(model, programs.graph))
         compiled = CompiledModel(model, replace(target, fits=fits))
+        if prior_potentials is None:
+            potentials.ask_about_potentials(model, compiled.target)
         measures.check_priors(compiled.target)
         measures.check_observations(model, compiled.target)
         refusals.check_densities(compiled.target, compiled.data | compiled.observed)

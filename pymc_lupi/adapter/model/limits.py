@@ -70,7 +70,7 @@ def _rounding_error(target: ModelTarget, run: Run) -> float:
     """The standard deviation that rounding to single precision gives the log likelihood."""
     variance = 0.0
     for root, data in target.inputs.items():
-        if data.dtype != np.float32:
+        if not isinstance(data, np.ndarray) or data.dtype != np.float32:
             continue
         draws = run.positions[run.resample(16, np.random.default_rng(0))]
         # Both steps leave any censoring point, so its jump is not taken for a slope.

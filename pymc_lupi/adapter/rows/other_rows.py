@@ -3,16 +3,13 @@
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import pytensor.tensor as pt
 from pytensor.graph import Constant
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_lupi.adapter.rows.outcome import term_inputs
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
-
-OTHER_ROW = -1
-_DISTINCT = 0.9
+from pymc_lupi.inference.row_matching import OTHER_ROW, match_rows
 
 
 def match_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, bool] | None:
@@ -28,17 +25,35 @@ def match_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, boo
         return rows, True
     if (chosen := _selection(predictor, name, count, length)) is not None:
         return chosen, True
-    ours, theirs = _features(predictor, target, count), _features(predictor, name, length)
-    if not theirs or _features(predictor, name, count):
+    if not _features(predictor, name, length) or _features(predictor, name, count):
         return None
+    return _by_features(predictor, name, length)
+
+
+def reordered_entries(predictor: ModelPredictor, name: str) -> np.ndarray:
+    """Each entry's row, in a term as long as the rows: in order, unless the features disagree."""
+    in_order = np.arange(predictor.size)
+    if name == predictor.target.name:
+        return in_order
+    rows, sure = _by_features(predictor, name, predictor.size)
+    return rows if sure and np.array_equal(np.sort(rows), in_order) else in_order
+
+
+def _by_features(predictor: ModelPredictor, name: str, length: int) -> tuple[np.ndarray, bool]:
+    ours = _features(predictor, predictor.target.name, predictor.size)
+    theirs = _features(predictor, name, length)
     pairs = [(a, b) for a in ours for b in theirs if a.shape[1] == b.shape[1]]
     # Columns of separate containers tell rows apart only together.
-    if sum(a.shape[1] for a in ours) == sum(b.shape[1] for b in theirs):
+    if ours and sum(a.shape[1] for a in ours) == sum(b.shape[1] for b in theirs):
         pairs.append((np.hstack(ours), np.hstack(theirs)))
-    matches = [_by_value(*pair) for pair in pairs]
+    # If the rows' own PI has a variable, another one is most likely of other rows.
+    beside = set(predictor.schema.terms) & set(predictor.compiled.observed)
+    others = bool(beside - {predictor.target.name})
+    matches = [match_rows(*pair, others=others) for pair in pairs]
     return max(
         matches,
-        key=lambda match: (match[1] and (match[0] >= 0).any(), (match[0] >= 0).sum(), match[1]),
+        # Failing a sure match, one pair that is in doubt leaves the term in doubt.
+        key=lambda match: (match[1] * (match[0] >= 0).sum(), not match[1]),
         default=(np.full(length, OTHER_ROW), False),
     )
 
@@ -67,19 +82,6 @@ def _features(predictor: ModelPredictor, term: str, length: int) -> list[np.ndar
         if isinstance(each, Constant) or each in model.data_vars
     ]
     arrays = [a for a in arrays if isinstance(a, np.ndarray) and a.shape[:1] == (length,)]
-    return [a.reshape(length, -1).astype(np.float32) for a in arrays if (a != a[0]).any()]
-
-
-def _by_value(ours: np.ndarray, theirs: np.ndarray) -> tuple[np.ndarray, bool]:
-    """The k-th entry with some features goes to the k-th row with them."""
-    count, rows = len(ours), np.full(len(theirs), OTHER_ROW)
-    for block in (slice(count), slice(-count, None)):
-        if np.array_equal(theirs[block], ours):
-            rows[block] = np.arange(count)
-            return rows, True
-    keys = np.unique(np.vstack([ours, theirs]), axis=0, return_inverse=True)[1]
-    row_keys, entry_keys = (
-        pd.MultiIndex.from_arrays([part, pd.Series(part).groupby(part).cumcount()])
-        for part in (keys[:count], keys[count:])
-    )
-    return row_keys.get_indexer(entry_keys), len(np.unique(keys[:count])) >= _DISTINCT * count
+    # Single precision, so that values that were computed in two ways are equal.
+    tables = [a.reshape(length, -1).astype(np.float32) for a in arrays if (a != a[0]).any()]
+    return [np.where(np.isfinite(table), table, 0).astype(float) for table in tables]

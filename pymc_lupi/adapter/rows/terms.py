@@ -6,10 +6,11 @@ import numpy as np
 
 from pymc_lupi.adapter import internals
 from pymc_lupi.adapter.model.compiled import CompiledModel
-from pymc_lupi.adapter.rows.other_rows import OTHER_ROW, match_entries
+from pymc_lupi.adapter.rows.other_rows import match_entries, reordered_entries
 from pymc_lupi.adapter.rows.outcome import term_inputs
 from pymc_lupi.adapter.rows.predictor import ModelPredictor, row_sums
 from pymc_lupi.adapter.rows.schema import baked_rows
+from pymc_lupi.inference.row_matching import OTHER_ROW
 from pymc_lupi.inference.units import sum_by
 from pymc_lupi.records.rows import Arrays
 
@@ -57,11 +58,11 @@ class RowTerms:
 
 def split_by_row(predictor: ModelPredictor, privileged: tuple[str, ...]) -> RowTerms:
     """Match every term with the rows. A term that reads no row is left in, like a prior."""
-    compiled, count = predictor.compiled, predictor.size
+    compiled = predictor.compiled
     rows, tangled, guessed = {}, [], []
     for name in compiled.terms:
         if name in predictor.schema.terms:
-            rows[name] = np.arange(count)
+            rows[name] = reordered_entries(predictor, name)
         elif (observed := _observed_rows(predictor, name)) is not None:
             rows[name] = observed
         elif name == predictor.target.name or name in privileged or _reads_rows(predictor, name):
