@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 
 from pymc_lupi.adapter.model.compiled import CompiledModel, compile_among
+from pymc_lupi.adapter.model.measures import point_masses
 from pymc_lupi.adapter.rows.outcome import check_same_rows, describe_outcome, find_target
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.bounds import check_lambda
@@ -20,6 +21,7 @@ from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.formulas import Formulas, with_formulas
 from pymc_lupi.learners.options import potential_names
 from pymc_lupi.learners.pair import Pair, named_privileged
+from pymc_lupi.learners.same_data import check_same_masses
 from pymc_lupi.learners.side import Side, build_side, choose_loss, risk_lambda
 
 type ModelDeployment = MapDeployment | KernelDeployment
@@ -105,6 +107,9 @@ def build_problem(pair: Pair, backend: str | None, fits: int | None = 1) -> Prob
     name = find_target(compiled[0], compiled[1], pair.target)
     check_same_rows(compiled[0], compiled[1], name)
     refuse_unshared(compiled[0].observed, compiled[1].terms)
+    if pair.posterior == "bayes":
+        never_masses, always_masses = (point_masses(each.target, name) for each in compiled)
+        check_same_masses({"never": never_masses, "always": always_masses})
     predictors = [ModelPredictor(c, describe_outcome(c, name, pair.predictive)) for c in compiled]
     n = predictors[0].target.rows or predictors[1].target.rows
     risk_lam = risk_lambda(predictors, pair.lam)

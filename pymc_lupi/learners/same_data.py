@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.adapter.model.compiled import CompiledModel
+from pymc_lupi.adapter.model.measures import point_masses
 from pymc_lupi.adapter.model.potentials import data_in
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.fitted import Fitted
@@ -24,6 +25,8 @@ class _Data:
     observed: list[NDArray]
     held: list[NDArray]
     """What the likelihood's Potentials read, features included."""
+    masses: int | None = None
+    """How many real values have a probability and not a density, if that is known."""
 
 
 def check_same_data(models: Mapping[str, CompiledModel | Fitted]) -> None:
@@ -37,6 +40,17 @@ def check_same_data(models: Mapping[str, CompiledModel | Fitted]) -> None:
                 "of log(y), observe y under pm.LogNormal. If both are densities of the same data, "
                 "as when a Potential holds some of them or a Jacobian, pass same_data=True."
             )
+        check_same_masses({name: data[name].masses for name in (first, second)})
+
+
+def check_same_masses(masses: Mapping[str, int | None]) -> None:
+    """Refuse to set a probability against a density, whose ratio depends on the data's units."""
+    if len(set(masses.values()) - {None}) > 1:
+        raise LupiError(
+            "The models give a probability, and not a density, to different numbers of values "
+            f"({masses}), so which is better depends on the data's units. Give both the same "
+            "censoring points and hurdles."
+        )
 
 
 def _data(model: CompiledModel | Fitted) -> _Data:
@@ -49,7 +63,9 @@ def _data(model: CompiledModel | Fitted) -> _Data:
     observed = list(model.observed.values())
     potentials = [name for name in model.terms if name not in model.observed]
     held = [array for name in potentials for array in data_in(model.target, name)]
-    return _Data(sorted(map(digest, observed)), observed, held)
+    masses = [point_masses(model.target, name) for name in model.terms]
+    total = None if None in masses else sum(filter(None, masses))
+    return _Data(sorted(map(digest, observed)), observed, held, total)
 
 
 def _agree(ours: _Data, theirs: _Data) -> bool:

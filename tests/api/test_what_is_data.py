@@ -165,6 +165,19 @@ def test_the_same_data_are_known_in_any_form():
     assert check_same_data({str(k): compile_model(x) for k, x in enumerate(models)}) is None
 
 
+def test_a_probability_is_not_set_against_a_density():
+    y = (Y - 4).clip(0)
+    with pm.Model() as censored:
+        pm.Censored("y", pm.Normal.dist(pm.Normal("mu")), 0, None, observed=y)
+    with pm.Model() as hurdle:
+        pm.HurdleGamma("y", pm.Uniform("psi"), 2, 1, observed=y)
+    assert check_same_data({"a": compile_model(censored), "b": compile_model(hurdle)}) is None
+    with pytest.raises(lupi.LupiError, match=f"'plain': 0, 'hurdle': {np.sum(y == 0)}"):
+        lupi.rank({"plain": plain(y), "hurdle": hurdle})
+    with pytest.raises(lupi.LupiError, match="depends on the data's units"):
+        lupi.compare(never=plain(y), always=censored)
+
+
 def test_a_saved_fit_is_checked_too(tmp_path):
     lupi.evidence(plain(Y), **QUICK).save(tmp_path / "fit.nc")
     saved = lupi.load(tmp_path / "fit.nc")

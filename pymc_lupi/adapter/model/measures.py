@@ -152,33 +152,47 @@ def _repeated(draws: NDArray) -> NDArray:
     return repeated
 
 
-def _adds_density_to_mass(name: str, target: ModelTarget) -> bool:
-    """Whether a mixture, at any depth, has a value that is an atom of only some components.
+def point_masses(target: ModelTarget, name: str) -> int | None:
+    """How many of a variable's values have a probability, and not a density.
 
-    An atom shows as a jump in the component's log density on both sides of the value.
+    None for whole numbers, whose probabilities are on the scale of a density too.
+    """
+    graph = target.programs.graph
+    law = graph.observed_laws.get(name)
+    if not (law and law.normalised and graph.observed[name].dtype.startswith("float")):
+        return None
+    return int(_atoms(target, name, graph.terms[name])[0].any(axis=0).sum()) if law.atoms else 0
+
+
+def _adds_density_to_mass(name: str, target: ModelTarget) -> bool:
+    """Whether a mixture, at any depth, has a value that is an atom of only some components."""
+    for each in ancestors([target.programs.graph.terms[name]]):
+        if each.owner and isinstance(each.owner.op, LogSumExp):
+            mass, density = _atoms(target, name, each.owner.inputs[0])
+            if np.any(mass.any(axis=-1) & density.any(axis=-1)):
+                return True
+    return False
+
+
+def _atoms(target: ModelTarget, name: str, logp: pt.TensorVariable) -> tuple[NDArray, NDArray]:
+    """Where, at a few prior draws, ``logp`` is a probability of the data, and where a density.
+
+    An atom shows as a jump on both sides of the value.
     """
     graph, root = target.programs.graph, target.programs.graph.observed[name]
-    nodes = [each.owner for each in ancestors([graph.terms[name]]) if each.owner]
-    mixed = [node.inputs[0] for node in nodes if isinstance(node.op, LogSumExp)]
-    program, data = Program(graph.values, mixed), target.inputs[root]
+    program, data = Program(graph.values, [logp]), target.inputs[root]
     values = target.run(target.programs.to_values, target.draw(4, np.random.default_rng(0)))
 
-    def components(which: int, shift: NDArray | float) -> NDArray:
-        return program.bind({**target.inputs, root: data + shift})(4, values)[which]
+    def shifted(shift: NDArray | float) -> NDArray:
+        return program.bind({**target.inputs, root: data + shift})(4, values)[0]
 
-    for which in range(len(mixed)):
-        here = components(which, 0.0)
-        possible, atom = np.isfinite(here), np.zeros(here.shape, bool)
-        # A censoring point is met exactly, and a pm.DiracDelta to five digits.
-        for step in (4 * np.spacing(np.abs(data) + 1), 1e-4 * np.abs(data) + 1e-7):
-            left, right = (
-                _jumps(here, components(which, side), components(which, 2 * side))
-                for side in (-step, step)
-            )
-            atom |= possible & left & right
-        if np.any(atom.any(axis=-1) & (possible & ~atom).any(axis=-1)):
-            return True
-    return False
+    here = shifted(0.0)
+    possible, atom = np.isfinite(here), np.zeros(here.shape, bool)
+    # A censoring point is met exactly, and a pm.DiracDelta to five digits.
+    for step in (4 * np.spacing(np.abs(data) + 1), 1e-4 * np.abs(data) + 1e-7):
+        left, right = (_jumps(here, shifted(side), shifted(2 * side)) for side in (-step, step))
+        atom |= left & right
+    return possible & atom, possible & ~atom
 
 
 @np.errstate(invalid="ignore")
