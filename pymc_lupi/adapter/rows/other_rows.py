@@ -33,7 +33,8 @@ def match_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, boo
 def reordered_entries(predictor: ModelPredictor, name: str) -> np.ndarray:
     """Each entry's row, in a term as long as the rows: in order, unless the features disagree."""
     in_order = np.arange(predictor.size)
-    if name == predictor.target.name:
+    ours, theirs = (_features(predictor, x, predictor.size) for x in (predictor.target.name, name))
+    if any(np.array_equal(a, b) for a in ours for b in theirs):
         return in_order
     rows, sure = _by_features(predictor, name, predictor.size)
     return rows if sure and np.array_equal(np.sort(rows), in_order) else in_order
