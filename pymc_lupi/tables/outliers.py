@@ -21,8 +21,10 @@ from pymc_lupi.tables.values import column_kind, read_labels, read_numbers
 # How many times as far out as the next value a gross one is, on the logarithmic scale. Among 200
 # normal values, that is 9 standard deviations for a feature, and 14 for the target.
 _GAP_IN_FEATURE, _GAP_IN_TARGET = 1.5, 1.7
+# More than a few far values are often a real group of rows, so they need a wider gap.
+_FEW, _GAP_OF_GROUP = 3, 2.2
 _FEWEST_OTHERS = 10
-_CODE = re.compile(r"-?9+[789]|-?8{3,}|-[19]")
+_CODE = re.compile(r"-?9+[789]|-?8{3,}|-?9|-1")
 
 
 def gross_targets(
@@ -79,20 +81,21 @@ def _codes(values: np.ndarray) -> np.ndarray:
     others = np.setdiff1d(distinct, suspects)
     if len(others) < 2:
         return np.zeros(len(values), dtype=bool)
-    low, high, codes = others[0], others[-1], []
-    for value in suspects:
-        apart = value < low - (high - low) or value > max(high + (high - low), 2 * high)
-        only_negative = value < 0 <= low
-        if value in (-1, -9):
-            # These also end scales, so they must repeat, and lie apart from many other values.
-            step = np.diff(others[:6]).max()
-            repeats = np.count_nonzero(values == value) > 2
-            is_code = only_negative and repeats and len(others) > 10 and low - value > 2 * step
-        else:
-            is_code = apart or only_negative
-        if is_code:
-            codes.append(value)
+    codes = [value for value in suspects if _is_ruled_out(value, others, values)]
     return np.isin(values, codes)
+
+
+def _is_ruled_out(code: float, others: np.ndarray, values: np.ndarray) -> bool:
+    """``others`` are the column's distinct values that are no codes, in order."""
+    low, high = others[0], others[-1]
+    gap = max(low - code, code - high)
+    if abs(code) > 9:
+        apart = gap > high - low and (code < 0 or code > 2 * high)
+        return bool(apart or code < 0 <= low)
+    # One digit also ends a scale or a series of doses, so it must repeat, and skip several steps.
+    step = np.diff(others[:6]).max()
+    plausible = low >= 0 if code < 0 else step == 1
+    return bool(plausible and gap > 2 * step and np.count_nonzero(values == code) > _FEW)
 
 
 def _far(values: np.ndarray, gap: float) -> np.ndarray:
@@ -106,8 +109,9 @@ def _far(values: np.ndarray, gap: float) -> np.ndarray:
         return np.zeros(len(values), dtype=bool)
     # The inverse hyperbolic sine is linear near the median, and a logarithm far from it.
     reach = np.arcsinh(ordered[: most + 1] / np.median(ordered))
-    # Few values leave wide gaps by chance.
-    needed = (gap + 15 / len(ordered)) * np.maximum(reach[1:], 1.5)
+    # A short column has wide gaps by chance.
+    factors = np.where(np.arange(most) < _FEW, gap, _GAP_OF_GROUP) + 15 / len(ordered)
+    needed = factors * np.maximum(reach[1:], 1.5)
     gaps = np.flatnonzero(reach[:-1] > needed)
     return distance >= (ordered[gaps[-1]] if gaps.size else np.inf)
 
@@ -139,7 +143,7 @@ def _columns(table: Table, names: Sequence[str], far: np.ndarray) -> Iterator[np
 def _describe(table: Table, name: str, values: np.ndarray, gross: np.ndarray) -> str:
     rows, others = table.frame.index[gross], values[~gross]
     unit = "line" if table.source else "row"
-    more = f" (as in {unit} {listing(rows[1:])})" if len(rows) > 1 else ""
+    more = f" (and {unit} {listing(rows[1:])})" if len(rows) > 1 else ""
     return (
         f"{table.place(name, rows[0])}: {values[gross][0]:.10g}{more} is far from the other "
         f"values, which run from {np.nanmin(others):.4g} to {np.nanmax(others):.4g}"
