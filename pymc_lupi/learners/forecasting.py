@@ -9,6 +9,7 @@ import pandas as pd
 import pymc as pm
 from scipy.special import logsumexp
 
+from pymc_lupi.adapter.formulas.design import Design
 from pymc_lupi.adapter.formulas.recognition import is_bambi
 from pymc_lupi.adapter.model.compiled import CompiledModel, compile_model
 from pymc_lupi.adapter.rows.new_rows import censoring, read_rows
@@ -74,6 +75,7 @@ class ModelForecaster:
         _check_variables(record, deployment.model.compiled)
         if isinstance(pair.encode, Formulas):
             _check_centring(record, deployment.model.compiled)
+            _check_terms(record, pair.encode.always if record.marginalized else pair.encode.never)
         return cls(deployment, record.draws, pair)
 
     @property
@@ -245,6 +247,16 @@ def _check_variables(record: PredictorRecord, compiled: CompiledModel) -> None:
         raise LupiError(
             f"model= has the free variables {own}, but the {record.model} draws are of {saved}. "
             "Pass the model that was compared."
+        )
+
+
+def _check_terms(record: PredictorRecord, design: Design) -> None:
+    """A model that was built from other rows would code, scale or rank new ones differently."""
+    saved = record.trace["posterior"].attrs.get("formula_digest", design.digest)
+    if saved != design.digest:
+        raise LupiError(
+            "model= has other levels than the model that was compared, or its terms were fitted "
+            "to other rows. Build it from the rows that were compared."
         )
 
 

@@ -111,14 +111,17 @@ class Formulas:
         }
         return indices | {name: cells.to_numpy() for name, cells in self.never.frame.items()}
 
-    def placebo(self, rng: np.random.Generator) -> Arrays:
-        """The PI's terms, computed again from its permuted columns."""
-        design = self.always
-        if baked := sorted(design.baked_columns.intersection(self.privileged)):
+    def check_placebo(self) -> None:
+        """Refuse a placebo that would leave some of the PI as it is."""
+        if baked := sorted(self.always.baked_columns.intersection(self.privileged)):
             raise LupiError(
                 f"placebo=True cannot permute {baked}, which Bambi bakes into hsgp(...). Write "
                 "that term as a spline with bs(...), or leave the placebo out."
             )
+
+    def placebo(self, rng: np.random.Generator) -> Arrays:
+        """The PI's terms, computed again from its permuted columns."""
+        design = self.always
         copies = {name: block.values for name, block in design.blocks.items()}
         ordinary = [x.values for x in self.never.blocks.values() if x.name.endswith("data")]
         privileged = {name: copies[name] for name in map(copy_name, self.privileged)}

@@ -43,6 +43,8 @@ def learners_of(problem: Problem, rows: Rows, options: Options) -> tuple[SmcLear
 def rows_of(problem: Problem, units: Units, *, placebo: bool) -> tuple[Rows, str | None]:
     """The rows, and a note on how their placebo is made."""
     always, pair = problem.always.predictor, problem.pair
+    if placebo and problem.formulas:
+        problem.formulas.check_placebo()
     names = (*problem.privileged, *problem.differing)
     privileged = {name: always.row_data[name] for name in names if name in always.row_data}
     privileged |= pair.first_stage.privileged if pair.first_stage else {}

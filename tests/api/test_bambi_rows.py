@@ -373,6 +373,19 @@ def test_polars_and_arrow_rows_are_read_by_name(table):
 def test_a_placebo_is_refused_where_bambi_bakes_the_pi_in(monkeypatch):
     process = pm.gp.HSGP  # Bambi passes it an argument that newer releases of PyMC have dropped.
     monkeypatch.setattr(pm.gp, "HSGP", lambda drop_first, **others: process(**others))
-    formulas = as_pair(None, **pair("y ~ x", VARIED, "hsgp(lab, m=4, c=2)")).encode
     with pytest.raises(lupi.LupiError, match=r"cannot permute \['lab'\]"):
-        formulas.placebo(np.random.default_rng(0))
+        compare(**pair("y ~ x", VARIED, "hsgp(lab, m=4, c=2)"), placebo=True)
+
+
+def test_a_saved_result_refuses_a_model_that_learned_from_other_rows(tmp_path):
+    formula = "y ~ scale(x) + arm"
+    result = compare(**pair(formula, VARIED, **NAMED), tolerance=0.3)
+    result.save(tmp_path / "run.nc")
+    loaded = lupi.load(tmp_path / "run.nc")
+    for name in ("baseline", "deployed"):
+        saved, expected = getattr(loaded, name), getattr(result, name).predict(NEW)
+        found = saved.predict(NEW, model=build(formula, VARIED[::-1], **NAMED))
+        np.testing.assert_allclose(found["mean"], expected["mean"])
+        for other in (NEW, VARIED.assign(arm=VARIED["arm"].replace("a", "d"))):
+            with pytest.raises(lupi.LupiError, match="rows that were compared"):
+                saved.predict(NEW, model=build(formula, other, **NAMED))

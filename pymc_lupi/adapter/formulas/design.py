@@ -1,5 +1,6 @@
 """The arrays that a Bambi model computes from a frame, for its training rows and for new ones."""
 
+import hashlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -144,6 +145,18 @@ class Design:
             if getattr(term.prior, "auto_scale", False):
                 return f"default prior of {term.name}"
         return None
+
+    @cached_property
+    def digest(self) -> str:
+        """A hash of the levels, and of the columns that a term was fitted to, in any row order."""
+        parts = [*self.response.term.term.components, *self._parts]
+        digest = hashlib.sha256(repr([each.levels for each in parts]).encode())
+        for part in filter(self.read.is_learned, parts):
+            columns = [name for name in sorted(part.var_names) if name in self.frame]
+            numbers = self.frame[columns].select_dtypes("number").astype("float32")
+            cells = self.frame[columns].assign(**numbers)
+            digest.update(np.sort(pd.util.hash_pandas_object(cells, index=False)).tobytes())
+        return digest.hexdigest()[:16]
 
     def data_name(self, component: Any, term: Any) -> str:
         """The container of a common term. A pair shares it only if both models centre it alike."""

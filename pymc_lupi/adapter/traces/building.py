@@ -13,6 +13,7 @@ from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorConstant
 
+from pymc_lupi.adapter.formulas.translation import design_of
 from pymc_lupi.adapter.model.compiled import CompiledModel, Values
 from pymc_lupi.adapter.traces.row_variables import row_variables
 from pymc_lupi.inference.draws import take
@@ -190,6 +191,8 @@ def _dataset(model: pm.Model, arrays: Mapping[str, NDArray], sample: tuple[int, 
             dims.append(dim)
         variables[name] = (*leading, *dims), array.reshape(*sample, *shape)
     attrs = {"inference_library": "pymc-lupi", "sample_dims": list(leading)} if sample else {}
+    if sample and (design := design_of(model)):
+        attrs["formula_digest"] = design.digest
     return xr.Dataset(variables, coords, attrs)
 
 
