@@ -94,7 +94,7 @@ def test_new_rows_may_name_a_containers_columns():
     assert same.verdict == "no_detectable_gain"
     slopes = same.lupi["posterior"]["w"].mean(("chain", "draw")).to_numpy()
     np.testing.assert_allclose(
-        same.predict(frame.drop(columns="y_data"))["mean"], NEW["x"] @ slopes
+        same.deployed.predict(frame.drop(columns="y_data"))["mean"], NEW["x"] @ slopes
     )
 
 

@@ -7,6 +7,11 @@ import pytest
 from tests.released.interface import FOLDER, interface
 from tests.storage.format_1 import make
 
+IN_THE_CHANGELOG = [
+    f"/python/{name}/()/prior_potentials was (), and is None"
+    for name in ("compare", "evidence", "rank")
+]
+
 
 def breaks(now, then, where=""):
     """What was removed or changed. Anything may be added, except a required argument."""
@@ -22,7 +27,7 @@ def breaks(now, then, where=""):
 
 @pytest.mark.parametrize("release", sorted(FOLDER.glob("*.json")), ids=lambda path: path.stem)
 def test_every_name_argument_default_and_flag_is_kept(release):
-    assert breaks(interface(), json.loads(release.read_text())) == []
+    assert breaks(interface(), json.loads(release.read_text())) == IN_THE_CHANGELOG
 
 
 def test_each_kind_of_break_is_seen():
