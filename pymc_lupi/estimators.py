@@ -1,12 +1,15 @@
 """scikit-learn estimators that train with privileged columns, and predict without them."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from numbers import Integral
+from itertools import compress
+from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import assert_all_finite, check_random_state
 from sklearn.utils.multiclass import check_classification_targets
@@ -20,7 +23,10 @@ from sklearn.utils.validation import (
 
 from pymc_lupi.api.train import train
 from pymc_lupi.errors import LupiError
+from pymc_lupi.tables.cells import tidy
+from pymc_lupi.tables.frames import as_pandas
 from pymc_lupi.tables.limits import MIN_ROWS
+from pymc_lupi.tables.outliers import coded_gaps
 from pymc_lupi.tables.roles import as_names
 
 __all__ = ["LupiClassifier", "LupiRegressor"]
@@ -45,6 +51,8 @@ class _Scored:
         """Accuracy or R², on the rows that have a target."""
         values = column_or_1d(_with_blanks(y))
         known = ~pd.isna(values)
+        if -1 not in list(getattr(self, "classes_", [-1])):
+            known &= ~_is_minus_one(values)
         parent: Any = super()
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return parent.score(_as_frame(X)[known], np.array(values[known].tolist()), weights)
@@ -62,6 +70,7 @@ class _Lupi(BaseEstimator):
         groups: str | int | None = None,
         labelled: str = "at_random",
         categorical: Any = None,
+        outliers: str | None = None,
         random_state: Any = None,
     ) -> None:
         self.privileged = privileged
@@ -70,6 +79,7 @@ class _Lupi(BaseEstimator):
         self.groups = groups
         self.labelled = labelled
         self.categorical = categorical
+        self.outliers = outliers
         self.random_state = random_state
 
     def __sklearn_tags__(self) -> Any:
@@ -87,15 +97,7 @@ class _Lupi(BaseEstimator):
                 f"Too few rows have a target: n_samples={count}, and it takes {MIN_ROWS}."
             )
         names = self._names
-
-        def named(columns: Any) -> list[Any]:
-            chosen = as_names(columns)
-            places = [int(c) for c in chosen if isinstance(c, Integral)]
-            if any(not -len(names) <= place < len(names) for place in places):
-                raise _BadInput(f"X has {len(names)} feature(s), so it has no column {columns!r}.")
-            return [names[int(c)] if isinstance(c, Integral) else c for c in chosen]
-
-        hidden, event, groups = map(named, (self.privileged, self.event, self.groups))
+        hidden, event, groups = map(self._named, (self.privileged, self.event, self.groups))
         self._features = [name for name in names if name not in (*hidden, *event, *groups)]
         table = frame.set_axis(names, axis="columns").assign(**{_TARGET: y})
         if not hidden:  # A table needs a privileged column, though no method will read this one.
@@ -109,14 +111,37 @@ class _Lupi(BaseEstimator):
             groups=next(iter(groups), None),
             labelled=self.labelled,
             features=self._features,
-            categorical=named(self.categorical),
+            categorical=self._named(self.categorical),
+            outliers=self.outliers,
             kind=kind,
             assess=False,
             cores=1,
             random_seed=self._seed(),
             progressbar=False,
         )
+        self._warn(table)
         return self
+
+    def _named(self, columns: Any) -> list[Any]:
+        """The names of the columns that are given by name, by position or by a Boolean mask."""
+        chosen, names = as_names(as_pandas(columns)), self._names
+        if np.asarray(chosen).dtype == bool:
+            if len(chosen) != len(names):
+                raise _BadInput(f"X has {len(names)} feature(s), but a mask has {len(chosen)}.")
+            return list(compress(names, chosen))
+        places = [int(c) for c in chosen if isinstance(c, Integral)]
+        if any(not -len(names) <= place < len(names) for place in places):
+            raise _BadInput(f"X has {len(names)} feature(s), so it has no column {columns!r}.")
+        return [names[int(c)] if isinstance(c, Integral) else c for c in chosen]
+
+    def _warn(self, table: pd.DataFrame) -> None:
+        """An estimator prints no summary, so it warns of what a training's summary would say."""
+        record = self.result_.table
+        unused = {tidy(name) for name in self._features if table[name].nunique() > 1}
+        lost = [each for each in record.left_out_columns if each.name in unused]
+        sentences = [f"Left out column {each.name}: {each.reason}." for each in lost]
+        for sentence in (*self.result_.warnings, *sentences, *record.notes):
+            warnings.warn(sentence, stacklevel=2)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
@@ -142,8 +167,10 @@ class _Lupi(BaseEstimator):
 
 
 def _as_frame(X: Any) -> pd.DataFrame:
+    X = as_pandas(X)
     if isinstance(X, pd.DataFrame):
         return X
+    _refuse_times(X, "X")
     return pd.DataFrame(check_array(X, dtype=float, ensure_all_finite="allow-nan"))
 
 
@@ -155,18 +182,19 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
 
     Parameters
     ----------
-    privileged : list of str or int, optional
-        The names or positions of the privileged columns. With none, only the baseline is trained.
-    methods, labelled
+    privileged : list of str, int or bool, optional
+        The names or positions of the privileged columns, or a mask. With none, only the baseline
+        is trained.
+    methods, labelled, outliers
         As in :func:`~pymc_lupi.train`.
     event, groups, categorical
-        As in :func:`~pymc_lupi.train`: columns of ``X``, by name or position.
+        As in :func:`~pymc_lupi.train`: columns of ``X``, given as ``privileged`` is.
     random_state : int or RandomState, optional
 
     Attributes
     ----------
     result_ : Training
-        The training, with its members and warnings.
+        The training, with its members. ``fit`` raises its warnings as Python warnings.
 
     Examples
     --------
@@ -190,6 +218,9 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
 class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
     """The same as :class:`LupiRegressor`, for classes. ``y`` is NaN or None where it is not known.
 
+    If no label is blank, −1 beside two or more other classes, none of them negative, marks a row
+    that has no label, as in ``sklearn.semi_supervised``.
+
     Attributes
     ----------
     classes_ : ndarray
@@ -209,7 +240,7 @@ class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
     def fit(self, X: Any, y: Any) -> Self:
         """Train on every column of ``X``."""
         values = _target(self, y)
-        known, codes = ~pd.isna(values), np.full(len(values), np.nan)
+        known, codes = ~_unlabelled(values), np.full(len(values), np.nan)
         labels = values[known] if known.all() else np.array(values[known].tolist())
         assert_all_finite(labels, input_name="y")
         check_classification_targets(labels)
@@ -217,6 +248,11 @@ class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
         if len(self.classes_) == 1:
             raise _BadInput(
                 f"y has one class only ({self.classes_[0]}), so there is nothing to predict."
+            )
+        if labels.dtype.kind in "if" and (coded := labels[coded_gaps(labels)]).size:
+            raise _BadInput(
+                f"y has the value {coded[0]:g}, which looks like a code for a missing label. If it "
+                "is, write NaN in its place. If it is a class, give the labels as text."
             )
         return self._train(X, codes, "classes")
 
@@ -230,13 +266,42 @@ class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
         return self.classes_[best]
 
 
+def _unlabelled(values: np.ndarray) -> np.ndarray:
+    """The rows with no class: the blank ones, or else those that −1 marks."""
+    blank, marked = pd.isna(values), _is_minus_one(values)
+    others = set(values[~(blank | marked)].tolist())
+    signed = any(isinstance(label, Real) and label < 0 for label in others)
+    if blank.any() or not marked.any() or len(others) < 2 or signed:
+        return blank
+    warnings.warn(
+        f"The {marked.sum()} rows whose y is -1 are taken to have no label, as in "
+        "sklearn.semi_supervised. To make -1 a class, give the labels as text.",
+        stacklevel=2,
+    )
+    return marked
+
+
+def _is_minus_one(values: np.ndarray) -> np.ndarray:
+    return pd.Series(values).isin([-1]).to_numpy()
+
+
+def _refuse_times(values: Any, name: str) -> None:
+    """As numbers, they would be in an unknown unit, with a huge one for each gap."""
+    if isinstance(values, np.ndarray) and infer_dtype(values).startswith(("date", "time")):
+        raise _BadInput(f"{name} holds dates or durations. Turn them into numbers, such as days.")
+
+
 def _target(estimator: _Lupi, y: Any) -> np.ndarray:
     if y is None:
         name = type(estimator).__name__
         raise _BadInput(f"{name} requires y to be passed, but the target y is None.")
-    return column_or_1d(_with_blanks(y), warn=True)
+    values = column_or_1d(_with_blanks(y), warn=True)
+    _refuse_times(values, "y")
+    return values
 
 
 def _with_blanks(y: Any) -> Any:
-    """NumPy would turn a NaN in a list of text into the word."""
-    return np.array(y, dtype=object) if isinstance(y, list | tuple) and pd.isna([*y]).any() else y
+    """NumPy would turn a NaN or a −1 in a list of text into a word."""
+    if isinstance(y, list | tuple) and len({isinstance(label, str) for label in y}) > 1:
+        return np.array(y, dtype=object)
+    return as_pandas(y)

@@ -6,15 +6,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import Column, TableRecord, listing
 from pymc_lupi.tables.encoding import encode_features, encode_privileged, read_cells
-from pymc_lupi.tables.outliers import gross_targets
+from pymc_lupi.tables.numerals import is_number, is_quantity
+from pymc_lupi.tables.outliers import CODE, gross_targets
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.target import encode_target, has_target
+from pymc_lupi.tables.values import level_codes, read_labels
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,12 @@ class TableEncoder:
 
     def _features(self, table: Table) -> dict[str, Any]:
         x, surprises = encode_features(table, self.record.features)
-        for surprise in (*surprises, *_far_outside(self.record.features, x)):
+        for column, values in _first_columns(self.record.features, x):
+            if column.levels:
+                surprises += _numbers_for_labels(table, column)
+            else:
+                surprises += _far_outside(table, column, values, self.record.outliers)
+        for surprise in surprises:
             warnings.warn(surprise, stacklevel=3)
         cells = {"cells": read_cells(table, self.record.features)} if self.with_cells else {}
         return {"x": x} | cells
@@ -94,16 +102,48 @@ def with_limits(record: TableRecord, x: np.ndarray) -> TableRecord:
     return replace(record, features=tuple(features))
 
 
-def _far_outside(features: tuple[Column, ...], x: np.ndarray) -> Iterator[str]:
-    for column, values in _first_columns(features, x):
-        lowest, highest = column.limits or (-np.inf, np.inf)
-        if (far := (values < lowest) | (values > highest)).any():
-            example = column.center[0] + column.scale * values[far][0]
-            yield (
-                f"Column {column.name} is far outside the training range in {far.sum()} of the "
-                f"rows (such as {example:.4g}), so their predictions are extrapolated. Check its "
-                "units."
+def _numbers_for_labels(table: Table, column: Column) -> list[str]:
+    """Refuse numbers where training had only words, and tell of codes that lost their zeros."""
+    name = table.find(column.name)
+    labels = pd.Series(read_labels(table, name, as_written=True), table.frame.index)
+    worded = not column.pooled and not any(map(is_quantity, column.levels))
+    padded = []
+    for row, label in labels.drop_duplicates().items():
+        (code,) = level_codes([label], column.levels)
+        if code < 0 and worded and is_number(label):
+            raise LupiError(
+                f"{table.place(name, row)}: {label!r} is a number, but the training rows had "
+                f"{listing(column.levels)}. Write it as they did, or empty the cell."
             )
+        level = column.levels[code]
+        if code >= 0 and label != level and label.isdigit() and level.isdigit():
+            padded.append(f"{label} as {level}")
+    sentence = (
+        f"Column {column.name} has values that the training rows did not, but for leading zeros. "
+        f"They were matched: {listing(padded)}."
+    )
+    return [sentence] if padded else []
+
+
+def _far_outside(
+    table: Table, column: Column, values: np.ndarray, outliers: str | None
+) -> list[str]:
+    """Tell of numbers far outside the training range, and refuse any that are codes for a gap."""
+    lowest, highest = column.limits or (-np.inf, np.inf)
+    far = (values < lowest) | (values > highest)
+    if not far.any():
+        return []
+    cells = column.center[0] + column.scale * values[far]
+    for row, cell in zip(table.frame.index[far], cells, strict=True):
+        if outliers != "keep" and CODE.fullmatch(f"{cell:.9g}"):
+            raise LupiError(
+                f"{table.place(column.name, row)}: {cell:g} looks like a code for a missing value. "
+                "If it is, empty the cell. If it is real, train with outliers='keep'."
+            )
+    return [
+        f"Column {column.name} is far outside the training range in {far.sum()} of the rows (such "
+        f"as {cells[0]:.4g}), so their predictions are extrapolated. Check its units."
+    ]
 
 
 def _first_columns(

@@ -9,7 +9,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.problem import model_of
 from pymc_lupi.methods.base import Method, State, map_arrays
-from pymc_lupi.methods.new_rows import TableEncoder
+from pymc_lupi.methods.new_rows import TableEncoder, with_limits
 from pymc_lupi.methods.registry import all_methods, method_named
 from pymc_lupi.records.table import TableRecord, listing
 from pymc_lupi.tables.preparation import Prepared
@@ -83,6 +83,7 @@ def table_pair(prepared: Prepared) -> TablePair:
     state: State = {"carried": {}} | method.state(prepared, pair)
     record = replace(prepared.record, recipe=map_arrays(lambda a: np.asarray(a).tolist(), state))
     n = len(prepared.y)
+    record = with_limits(record, prepared.x[:n])
     kept = _tabular(pair, record, None if prepared.groups is None else prepared.groups[:n])
     arrays = {"x": prepared.x[:n], "x_star": prepared.x_star[:n], "y": prepared.y}
     return TablePair(**kept, **arrays, _source=(prepared, pair))  # type: ignore[arg-type]

@@ -92,7 +92,9 @@ def _column(column: pd.Series, name: str, block: str) -> Column:
     where = f"Column {column.name!r} of `{block}`"
     if kind not in ("string", "categorical"):
         raise LupiError(f"{where} must hold either real numbers or strings, one in each row.")
-    levels = tuple(sorted(column.dropna().unique(), key=str))
+    ordered = kind == "categorical" and column.cat.ordered
+    present = column.dropna().unique()
+    levels = tuple(present.sort_values() if ordered else sorted(present, key=str))
     if len(levels) > MAX_CLASSES:
         raise LupiError(
             f"{where} is text with {len(levels)} levels, and the limit is {MAX_CLASSES}. Convert "

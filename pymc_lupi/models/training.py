@@ -16,12 +16,16 @@ from pymc_lupi.learners.pair import Deploy, Pair
 from pymc_lupi.models.columns import Columns
 from pymc_lupi.models.outcomes import Likelihood
 from pymc_lupi.records.rows import Arrays
+from pymc_lupi.records.table import listing
 from pymc_lupi.solvers import checks
 from pymc_lupi.tables.frames import as_pandas
+from pymc_lupi.tables.numerals import is_constant
 
 type Blanks = Literal["refuse", "keep", "zero", "flag"]
 
 MIN_ROWS = 4
+# The default priors put the intercept and the noise within a few units of 0.
+_LARGEST_TARGET = 20
 
 
 @dataclass(frozen=True)
@@ -93,6 +97,8 @@ class Training:
     encoder: Encoder
     set_aside: int = 0
     uncertified: str | None = None
+    off_scale: tuple[str, ...] = ()
+    """The columns for which the default priors would overrule the rows."""
 
     @classmethod
     def read(
@@ -118,7 +124,12 @@ class Training:
         encoder = Encoder(
             features, privileged, outcome, label, "refuse" if measured.all() else "keep"
         )
-        rows = cls(inputs, np.where(measured, extra, np.nan), target, encoder)
+        columns = zip(features.names, inputs.T, strict=True)
+        off_scale = [name for name, values in columns if _needs_large_weights(values)]
+        if outcome.family == "normal" and max(abs(target.mean()), target.std()) > _LARGEST_TARGET:
+            off_scale.append("y")
+        extra = np.where(measured, extra, np.nan)
+        rows = cls(inputs, extra, target, encoder, off_scale=tuple(off_scale))
         # Looked for here, because the part of the rows that a split leaves does not show it.
         name = next((name for name, values in rows._named() if is_standardised(values)), None)
         return replace(rows, uncertified=name and standardised_on_these_rows(repr(name)))
@@ -181,6 +192,11 @@ class Training:
         **fields: Any,
     ) -> Pair:
         """Two models of these rows as a pair, which reads new rows and labels as they were read."""
+        if default_priors and self.off_scale:
+            raise LupiError(
+                f"On the scale of {listing(self.off_scale)}, the default priors would overrule the "
+                "rows. Standardise those columns, set the priors, or use lupi.from_table."
+            )
         usual: dict[str, Any] = {
             "target": "y",
             "privileged": ("x_star",),
@@ -219,6 +235,12 @@ class Training:
             f"The default priors suit standardised columns, and these are far from it: {names}. "
             "Standardise them, set the priors, or use lupi.from_table.",
         )
+
+
+def _needs_large_weights(values: np.ndarray) -> bool:
+    """Whether the default priors are narrower than the error of its weight, or of the intercept."""
+    information = values.std() * np.sqrt(len(values))
+    return not is_constant(values) and bool(information < max(0.5, abs(values.mean()) / 2.5))
 
 
 def _is_unstandardised(values: np.ndarray) -> bool:

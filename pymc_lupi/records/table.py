@@ -44,6 +44,15 @@ class Column:
     """The standardised values past which a new row is far outside the training rows."""
     fences: tuple[float, ...] = ()
     """Where training met gross cells: the lowest and highest value that is not read as a gap."""
+    order: tuple[str, ...] = ()
+    """The levels of an ordered category, in their order."""
+    rare: tuple[int, ...] = ()
+    """Checksums of a feature's pooled levels, by which a new level is told from them."""
+
+    @property
+    def varies(self) -> bool:
+        """Whether it tells rows apart. A column of ticks and blanks does so by its gaps alone."""
+        return self.marks_missing or (len(self.levels) > 1 if self.levels else self.scale > 0)
 
     @property
     def labels(self) -> tuple[str, ...]:
@@ -162,7 +171,7 @@ def _column_json(column: Column) -> dict[str, Any]:
     return {
         "name": column.name,
         "kind": column.kind,
-        "levels": list(column.levels) or None,
+        "levels": list(column.order or column.levels) or None,
         "missing": column.missing,
     }
 

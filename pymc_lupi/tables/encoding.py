@@ -1,5 +1,6 @@
 """Columns as standardised numbers: learn the encoding once, then apply it to any rows."""
 
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,8 +11,16 @@ import pandas as pd
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.table import Column, listing
 from pymc_lupi.tables.limits import MAX_LEVELS
+from pymc_lupi.tables.numerals import is_constant
 from pymc_lupi.tables.table import Table
-from pymc_lupi.tables.values import level_codes, loosely, merge_cases, read_labels, read_numbers
+from pymc_lupi.tables.values import (
+    in_declared_order,
+    level_codes,
+    level_key,
+    merge_cases,
+    read_labels,
+    read_numbers,
+)
 
 # Fewer rows than this cannot support a coefficient of their own.
 _FEW_ROWS = 5
@@ -25,8 +34,7 @@ def learn_numbers(
     values, mark = read_numbers(table, name)
     values = within(fences, values)
     present = values[~np.isnan(values)]
-    # Rounding leaves a constant such as 0.1 with a tiny spread.
-    scale = float(present.std()) if np.ptp(present) else 0.0
+    scale = 0.0 if is_constant(present) else float(present.std())
     column = Column(name, "number", (float(present.mean()),), scale, decimal=mark, fences=fences)
     return _with_gaps(column, np.isnan(values), privileged)
 
@@ -64,22 +72,29 @@ def learn_category(table: Table, name: str, *, privileged: bool) -> Column:
             f"{MAX_LEVELS}. Merge them into fewer, or leave it out with ignore=."
         )
     levels = sorted(counts, key=lambda level: (-counts[level], level.casefold(), level))
+    order = in_declared_order(table, name, levels)
+    if order:
+        levels[1:] = [level for level in order if level != levels[0]]
     # Once pooled, aa would be taken for a misspelling of AA.
-    alike = Counter(map(loosely, levels))
-    rare = [each for each in levels[1:] if counts[each] < _FEW_ROWS and alike[loosely(each)] == 1]
+    alike = Counter(map(level_key, levels))
+    rare = [each for each in levels[1:] if counts[each] < _FEW_ROWS and alike[level_key(each)] == 1]
     pooled = len(levels) > 10 and len(rare) > 1
     if pooled:
         counts[_POOLED] = sum(counts[level] for level in rare)
         levels = [*(level for level in levels if level not in rare), _POOLED]
     shares = tuple(counts[level] / int((labels != "").sum()) for level in levels[1:])
     column = Column(name, "category", shares, 1.0, tuple(levels), pooled)
+    if order:
+        column = replace(column, order=in_declared_order(table, name, levels))
+    if pooled and not privileged:
+        column = replace(column, rare=tuple(sorted(map(_checksum, rare))))
     return _with_gaps(column, labels == "", privileged)
 
 
 def read_cells(table: Table, columns: Sequence[Column]) -> Table:
     """Those columns alone, as floats and tidy labels, which are quick to encode again."""
     cells = {
-        column.name: pd.Categorical(read_labels(table, name))
+        column.name: pd.Categorical(read_labels(table, name, as_written=True))
         if column.kind == "category"
         else _numbers(table, column)
         for column in columns
@@ -95,9 +110,10 @@ def encode_features(table: Table, columns: Sequence[Column]) -> tuple[np.ndarray
         block, unseen = _encode(table, column)
         gaps = int(np.isnan(block[:, 0]).sum()) if block.size else 0
         if unseen:
+            average = "the rare levels' average" if column.pooled else "the average"
             surprises.append(
                 f"Column {column.name} has values that the training rows did not "
-                f"({listing(unseen)}); the average stands in for them."
+                f"({listing(unseen)}); {average} stands in for them."
             )
         elif gaps and not column.marks_missing:
             surprises.append(
@@ -147,13 +163,20 @@ def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
         values = _numbers(table, column)
         gaps = np.isnan(values)
     else:
-        labels = read_labels(table, name)
+        labels = read_labels(table, name, as_written=True)
         gaps, values = labels == "", level_codes(labels, column.levels)
+        unseen = sorted(set(labels[(values < 0) & ~gaps]))
         if column.pooled:
             values[values < 0] = len(column.levels) - 1
-        unseen = sorted(set(labels[(values < 0) & ~gaps]))
+            known = set(column.rare)
+            unseen = [label for label in unseen if known and _checksum(label) not in known]
         values[gaps] = -1
     block = encode_column(column, values)
     if column.marks_missing:
         block = np.column_stack([block, gaps - column.center[-1]])
     return block, unseen
+
+
+def _checksum(label: str) -> int:
+    """Recognises a rare level again, without keeping a label that could name a person."""
+    return zlib.crc32(level_key(label).encode(errors="replace"))

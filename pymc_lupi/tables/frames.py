@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 import narwhals as nw
+import numpy as np
 import pandas as pd
 from narwhals.exceptions import DuplicateError
 
@@ -17,8 +18,10 @@ def as_pandas(data: Any) -> Any:
     """Another library's table or column in pandas, also inside a dict. Anything else as it is."""
     if isinstance(data, pd.DataFrame | pd.Series):
         return data
-    if isinstance(data, dict):
+    if type(data) is dict:  # A sparse matrix can be a kind of dict.
         return {name: _entry(values) for name, values in data.items()}
+    if np.ma.isMaskedArray(data) and data.ndim in (1, 2):  # NumPy would read under the mask.
+        return pd.Series(data) if data.ndim == 1 else pd.DataFrame(data)
     try:
         found = nw.from_native(data, pass_through=True, allow_series=True)
         if found is data and hasattr(data, "__arrow_c_stream__"):  # Such as a record batch.

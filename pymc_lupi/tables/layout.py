@@ -14,13 +14,12 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.records.table import listing
 from pymc_lupi.tables.cells import fold, is_gap, tidy
 from pymc_lupi.tables.limits import check_shape
-from pymc_lupi.tables.numerals import MARKS, is_number, is_quantity, parse_number
+from pymc_lupi.tables.numerals import is_number, is_quantity
 from pymc_lupi.tables.table import UNNAMED, column_names
+from pymc_lupi.tables.totals import SUMMARY
 
 _SEARCHED_ROWS = 200
-_TOTAL = re.compile(r"((grand )?totals?|sum|summe|mean|average|avg|gesamt|median):?", re.I)
-# These are also names, states and countries, so one of them alone is taken for data.
-_SPREAD = re.compile(r"(s[de]m?|st(d|andard|.{0,2}dev).*|m(in|ax)(imum)?|n|count):?", re.I)
+_IDENTIFIER = re.compile(r"(.*[ _.])?id|")
 
 
 class Row(NamedTuple):
@@ -63,11 +62,11 @@ def arrange(
     start = int(len(body) > 1 and _starts_with_units(body, numeric, every_row=every_row))
     skipped |= {"the header again": repeats, "units or a second header": body[:start]}
     body = body[start:]
-    end = _end_of_data(body, len(header), numeric, source, every_row=every_row)
+    end = _end_of_data(body, len(header), numeric, every_row=every_row)
     body, below = body[:end], body[end:]
     skipped["a note or total below the data"] = below
     notes = [f"Skipped line {listing(r.line for r in v)} ({k})." for k, v in skipped.items() if v]
-    if names is None and _lacks_index_name(above, body, delimiter):
+    if names is None and _lacks_index_name(above, body, delimiter, source):
         header = ["", *header]
         notes.append("Each row has one field more than the header, so its first is the row's name.")
     if every_row:
@@ -150,45 +149,23 @@ def _seen(row: Row, index: int, others: Sequence[Row]) -> bool:
     return fold(row.cells[index]) in map(fold, cells)
 
 
-def _end_of_data(
-    body: list[Row], width: int, numeric: Sequence[int], source: str, *, every_row: bool
-) -> int:
-    """The position of the first of the notes and summaries that end the table, or its length."""
+def _end_of_data(body: list[Row], width: int, numeric: Sequence[int], *, every_row: bool) -> int:
+    """The position of the first of the last lines that cannot be rows, or the table's length."""
     end = len(body)
     while end > 1 and _may_be_footer(body[end - 1], body[: end - 1], width):
         end -= 1
     for position, row in enumerate(body[end:], start=end):
-        if len(row.cells) < width or _numbers_and_words(row, numeric)[1]:
+        note = len(row.filled) == 1 < width and not every_row
+        if note or len(row.cells) < width or _numbers_and_words(row, numeric)[1]:
             return position
-        total, note = _TOTAL.fullmatch(row.filled[0]), len(row.filled) == 1 < width
-        if every_row or not (total or note or any(r.filled[1:] for r in body[position + 1 :])):
-            continue
-        if note or _adds_up(body[: position + 1], numeric):
-            return position
-        raise LupiError(
-            f"{source}, line {row.line}: {row.filled[0]!r} may be a summary, but its numbers are "
-            "not the columns' sums or means. Delete such rows, or move it up if it is data."
-        )
     return len(body)
 
 
 def _may_be_footer(row: Row, above: Sequence[Row], width: int) -> bool:
     label, *rest = row.filled
     note = not (rest or width < 3 or is_quantity(label) or is_gap(label, among_numbers=True))
-    summary = _TOTAL.fullmatch(label) or _SPREAD.fullmatch(label)
+    summary = SUMMARY.fullmatch(label)
     return bool(note or summary) and not _seen(row, [*map(tidy, row.cells)].index(label), above)
-
-
-def _adds_up(rows: Sequence[Row], numeric: Sequence[int]) -> bool:
-    """Whether most of the last row's numbers are the sums or means of those above, if rounded."""
-    cells = pd.DataFrame([row.cells for row in rows])[numeric]
-    for mark in MARKS:
-        numbers = cells.map(parse_number, mark=mark).astype(float)
-        above, last = numbers.iloc[:-1], numbers.iloc[-1]
-        misses = np.minimum(abs(last - above.sum()), abs(last - above.mean()))
-        if (misses <= 0.1 * above.std()).sum() > last.count() / 2:
-            return True
-    return False
 
 
 def _blank_rows(rows: Sequence[Row], width: int) -> list[Row]:
@@ -198,14 +175,27 @@ def _blank_rows(rows: Sequence[Row], width: int) -> list[Row]:
     return [Row(row.line, [""] * width) for row in blank]
 
 
-def _lacks_index_name(header: Row, body: Sequence[Row], delimiter: str | None) -> bool:
+def _lacks_index_name(header: Row, body: Sequence[Row], delimiter: str | None, source: str) -> bool:
     """R writes row names with no field for them in the header."""
-    # Without R's quotes, the field after a comma could be half of a number.
-    if delimiter is None or (delimiter == "," and not all(r.quoted for r in (header, *body))):
+    width = len(header.cells)
+    if delimiter is None or not body or any(len(row.cells) != width + 1 for row in body):
         return False
-    longer = all(len(row.cells) == len(header.cells) + 1 for row in body)
-    distinct = len({row.cells[0] for row in body}) == len(body)
-    return longer and distinct and any(tidy(row.cells[-1]) for row in body)
+    first = {tidy(row.cells[0]) for row in body}
+    if len(first) < len(body):
+        return False
+    if any(tidy(row.cells[-1]) for row in body):
+        # Without R's quotes, the field after a comma could be half of a number.
+        return delimiter != "," or all(row.quoted for row in (header, *body))
+    # Either the last column is empty, or each row ends with a separator.
+    measured = any(is_number(cell) and not cell.isdigit() for cell in first)
+    if measured or _IDENTIFIER.fullmatch(fold(header.cells[0])):
+        return False
+    raise LupiError(
+        f"{source}: each row has one field more than the header, and the last is empty. So "
+        f"{tidy(body[0].cells[0])!r} in line {body[0].line} is either the row's name, as R writes "
+        f"it, or a value of {tidy(header.cells[0])!r}. Give names= the header's {width} names, "
+        "after one more if the rows are named."
+    )
 
 
 def _frame(header: list[object], body: Sequence[Row], source: str, *, named: bool) -> pd.DataFrame:

@@ -65,6 +65,15 @@ def is_ambiguous(cell: object) -> bool:
     return isinstance(cell, str) and None not in (point, comma) and point != comma
 
 
+def is_constant(values: np.ndarray) -> bool:
+    """Whether floats, none of them NaN, differ by no more than the rounding of arithmetic."""
+    largest, fractions = np.abs(values).max(), np.frexp(values)[0]
+    single = (fractions * 2**24 % 1 == 0).all() and (values % 1 != 0).any()
+    # What rounding leaves of a difference that should be 0 is tiny, and has few binary digits.
+    residue = largest < 1e-9 and (fractions * 2**16 % 1 == 0).all()
+    return bool(residue or np.ptp(values) <= (5e-7 if single else 1e-14) * largest)
+
+
 def _undress(cell: str) -> tuple[str, int]:
     """The signed digits without currency or percent sign, and what to divide them by."""
     text = _PRICE.sub(lambda match: match[1] or "", tidy(cell).translate(_TO_ASCII))

@@ -24,7 +24,7 @@ _GAP_IN_FEATURE, _GAP_IN_TARGET = 1.5, 1.7
 # More than a few far values are often a real group of rows, so they need a wider gap.
 _FEW, _GAP_OF_GROUP = 3, 2.2
 _FEWEST_OTHERS = 10
-_CODE = re.compile(r"-?9+[789]|-?8{3,}|-?9|-1")
+CODE = re.compile(r"-?9+[789]|-?8{3,}|-?9|-1")
 
 
 def gross_targets(
@@ -35,7 +35,7 @@ def gross_targets(
     if outliers == "keep" or column_kind(table, target) != "number":
         return nothing, []
     y = read_numbers(table, target)[0]
-    gross = _codes(y)
+    gross = coded_gaps(y)
     far = _far(np.where(gross, np.nan, y), _GAP_IN_TARGET)
     if far.any() and not any(_predicts(x, y, far, gross) for x in _columns(table, features, far)):
         gross |= far
@@ -57,7 +57,7 @@ def fences(table: Table, name: str, y: np.ndarray) -> tuple[tuple[float, ...], l
     ``y`` is the target as a number, with NaN in the rows that have none.
     """
     values = read_numbers(table, name)[0]
-    gross = _codes(values)
+    gross = coded_gaps(values)
     far = _far(np.where(gross, np.nan, values), _GAP_IN_FEATURE)
     if far.any() and not _predicts(values, y, far, gross):
         gross |= far
@@ -73,11 +73,11 @@ def fences(table: Table, name: str, y: np.ndarray) -> tuple[tuple[float, ...], l
     return (float(low + below) / 2, float(high + above) / 2), [sentence]
 
 
-def _codes(values: np.ndarray) -> np.ndarray:
+def coded_gaps(values: np.ndarray) -> np.ndarray:
     """The cells, however many, that hold a usual code which the column's other values rule out."""
     distinct = np.unique(values[~np.isnan(values)])
     ends = np.unique(np.r_[distinct[:3], distinct[-3:]])
-    suspects = [value for value in ends if _CODE.fullmatch(f"{value:.12g}")]
+    suspects = [value for value in ends if CODE.fullmatch(f"{value:.12g}")]
     others = np.setdiff1d(distinct, suspects)
     if len(others) < 2:
         return np.zeros(len(values), dtype=bool)

@@ -181,8 +181,7 @@ def _learn(table: Table, name: str, roles: Roles, y: np.ndarray, found: _Finding
         column = encoding.learn_numbers(table, name, privileged=privileged, fences=fences)
     else:
         column = encoding.learn_category(table, name, privileged=privileged)
-    # A column of ticks and blanks has one value, and says everything by its gaps.
-    return column if len(set(present)) > 1 or column.marks_missing else "it is constant"
+    return column if column.varies else "it is constant"
 
 
 def _check_identifiers(

@@ -18,6 +18,7 @@ from pymc_lupi.tables.layout import arrange
 from pymc_lupi.tables.limits import MAX_FILE_BYTES, check_shape
 from pymc_lupi.tables.numerals import MARKS
 from pymc_lupi.tables.table import Table, column_names
+from pymc_lupi.tables.totals import without_summaries
 from pymc_lupi.tables.workbook import sheet_rows
 
 type TableLike = IntoFrame | Mapping[str, Any] | str | os.PathLike[str] | Table
@@ -42,13 +43,27 @@ def read_table(
         raise LupiError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
     if isinstance(table, Table):
         return table
-    if not isinstance(table, str | os.PathLike):
-        return replace(_from_frame(table, names, None, expected), decimal=decimal)
-    path = Path(table).expanduser()
+    if isinstance(table, str | os.PathLike):
+        path = Path(table).expanduser()
+        found, index = _from_file(path, names, sheet, encoding, expected, every_row)
+    else:
+        found, index = _from_frame(table, names, None, expected)
+    found = replace(found, decimal=decimal)
+    return found if every_row else without_summaries(found, index)
+
+
+def _from_file(
+    path: Path,
+    names: Sequence[str] | None,
+    sheet: str | None,
+    encoding: str | None,
+    expected: Collection[str],
+    every_row: bool,
+) -> tuple[Table, Sequence[object]]:
     data, source, delimiter = _contents(path), path.name, None
     if data.startswith(b"PAR1"):
         stored = _parquet(data, source)
-        return replace(_from_frame(stored, names, source, stored.index.names), decimal=decimal)
+        return _from_frame(stored, names, source, stored.index.names)
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # A workbook, zipped or binary.
         rows, notes = sheet_rows(data, source, sheet=sheet, expected=expected)
     else:
@@ -57,7 +72,7 @@ def read_table(
     frame, skipped = arrange(
         rows, source, names=names, expected=expected, delimiter=delimiter, every_row=every_row
     )
-    return Table(frame, source, notes + skipped, delimiter, decimal)
+    return Table(frame, source, notes + skipped, delimiter), ()
 
 
 def _contents(path: Path) -> bytes:
@@ -93,8 +108,8 @@ def _parquet(data: bytes, source: str) -> pd.DataFrame:
 
 def _from_frame(
     data: Any, names: Sequence[str] | None, source: str | None, wanted: Collection[str]
-) -> Table:
-    """The frame's columns, and those levels of its index whose names are ``wanted``."""
+) -> tuple[Table, Sequence[object]]:
+    """The frame's columns with the ``wanted`` levels of its index, and its labels of rows."""
     title = source or "The table"
     try:
         frame = pd.DataFrame(as_pandas(data))
@@ -114,5 +129,5 @@ def _from_frame(
             "Give one name for each column."
         )
     columns = column_names(list(frame.columns) if names is None else names, title)
-    frame = frame.set_axis(columns, axis="columns").set_axis(range(1, len(frame) + 1))
-    return Table(frame, source)
+    numbered = frame.set_axis(columns, axis="columns").set_axis(range(1, len(frame) + 1))
+    return Table(numbered, source), frame.index.get_level_values(0)

@@ -52,5 +52,5 @@ def _learn(cells: Table, columns: tuple[Column, ...], *, privileged: bool) -> tu
         if len(present) >= (FEWEST_MEASURED if privileged else 1):
             learn = encoding.learn_numbers if old.kind == "number" else encoding.learn_category
             column = learn(cells, old.name, privileged=privileged)
-            learned += [column] * (present.nunique() > 1 or column.marks_missing)
-    return tuple(learned)
+            learned.append(column)
+    return tuple(column for column in learned if column.varies)

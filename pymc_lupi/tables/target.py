@@ -11,13 +11,14 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.records.table import TargetColumn, TargetKind, listing
 from pymc_lupi.solvers.labels import MAX_CLASSES
 from pymc_lupi.tables.cells import is_gap, tidy
-from pymc_lupi.tables.numerals import is_number, parse_number
+from pymc_lupi.tables.numerals import is_constant, is_number, parse_number
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.values import (
     column_kind,
     in_declared_order,
     label_of,
     level_codes,
+    level_key,
     loosely,
     merge_cases,
     read_labels,
@@ -82,7 +83,7 @@ def describe_target(
     if numeric and kind != "classes":
         labels = np.array([loosely(label) for label in labels], dtype=object)
     counts = Counter(labels if values is None else values)
-    if len(counts) < 2:
+    if len(counts) < 2 or (values is not None and is_constant(values)):
         raise LupiError(
             f"The target {name!r} is constant: every row has {labels[0]!r}. "
             "Choose a column that varies."
@@ -112,7 +113,7 @@ def encode_target(table: Table, target: TargetColumn) -> np.ndarray:
             problem = f"{table.title} has negative or fractional values of {name!r}"
             raise LupiError(f"{problem}, so it is not a count. Use kind='number'.")
         return values.astype(np.int64)
-    labels = read_labels(table, name)
+    labels = read_labels(table, name, as_written=True)
     if target.positive:
         found = level_codes(labels, (*target.positive, *target.alike))
         return ((found >= 0) & (found < len(target.positive))).astype(np.int64)
@@ -190,7 +191,7 @@ def _split(name: str, labels: np.ndarray, positive: Sequence[object]) -> TargetC
         )
     reason = f"binary, positive when it is {listing(ones)}"
     reason += f" (it is never {listing(absent)})" if absent else ""
-    zeros = tuple(z for z in levels if z not in ones and loosely(z) in map(loosely, wanted))
+    zeros = tuple(z for z in levels if z not in ones and level_key(z) in map(level_key, wanted))
     return TargetColumn(
         name, "binary", reason, levels=("0", "1"), positive=(*ones, *absent), alike=zeros
     )

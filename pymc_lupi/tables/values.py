@@ -11,12 +11,14 @@ import pandas as pd
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.tables import numerals
-from pymc_lupi.tables.cells import is_date, is_gap, tidy
+from pymc_lupi.tables.cells import fold, is_date, is_gap, tidy
 from pymc_lupi.tables.table import Table
 
 # Squares of anything larger overflow.
-_LARGEST = 1e150
-_DECIMAL = re.compile(r"(-?\d+)[.,](\d+)")
+LARGEST = 1e150
+_DECIMAL = re.compile(r"-?\d+[.,]\d+")
+_DECIMALS = re.compile(r"(?<=\d\.)\d+$")
+_TRUTH = {"false": "0", "true": "1"}
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
 
 
@@ -58,12 +60,14 @@ def read_numbers(
     series = table.frame[name]
     if series.dtype.kind in "iuf":
         values = series.to_numpy(dtype=float, na_value=np.nan)
-        if not (np.abs(values) > _LARGEST).any():
+        if not (np.abs(values) > LARGEST).any():
             return values, None
     cells, codes = _distinct(table, name)
+    if len(cells) <= 3:  # At most True, False and a gap.
+        cells = cells.map(lambda cell: _TRUTH.get(fold(cell), cell))
     mark = table.decimal or _decimal_mark(table, cells, usual)
     values = np.array([numerals.parse_number(cell, mark or ".") for cell in cells], dtype=float)
-    for row, cell in cells[~(np.abs(values) <= _LARGEST)].items():
+    for row, cell in cells[~(np.abs(values) <= LARGEST)].items():
         if not is_gap(cell, among_numbers=True):
             raise _refusal(table, name, row, _not_a_number(cell, mark or "."))
     first, *others = dict.fromkeys(numerals.CURRENCY.findall("".join(map(str, cells)))) or [""]
@@ -85,10 +89,18 @@ def typed_frame(table: Table) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def read_labels(table: Table, name: str) -> np.ndarray:
-    """The column as text, with "" for gaps. Codes such as 3 and 3.0 get one spelling."""
+def read_labels(table: Table, name: str, *, as_written: bool = False) -> np.ndarray:
+    """The column as text, with "" for gaps.
+
+    Whole numbers lose their ``.0``, unless the column shows that its decimals are part of its
+    codes. New rows are read ``as_written``, so that none depends on the others.
+    """
     cells, codes = _distinct(table, name)
-    return np.array(["" if is_gap(cell) else label_of(cell) for cell in cells], dtype=object)[codes]
+    labels = ["" if is_gap(cell) else label_of(cell) for cell in cells]
+    endings = {ending for label in labels for ending in _DECIMALS.findall(label)}
+    if not as_written and len(endings) == 1 and not endings.pop().strip("0"):
+        labels = [loosely(label) if _DECIMAL.fullmatch(label) else label for label in labels]
+    return np.array(labels, dtype=object)[codes]
 
 
 def in_declared_order(table: Table, name: str, levels: Iterable[str]) -> tuple[str, ...]:
@@ -97,16 +109,15 @@ def in_declared_order(table: Table, name: str, levels: Iterable[str]) -> tuple[s
     if not (isinstance(dtype, pd.CategoricalDtype) and dtype.ordered):
         return ()
     declared = [label_of(category) for category in dtype.categories]
-    places = {label: place for place, label in enumerate(declared)}
-    return tuple(sorted(levels, key=lambda level: places.get(level, len(places))))
+    places = {level: level_codes([level], declared)[0] for level in levels}
+    return tuple(sorted(places, key=lambda level: (places[level] < 0, places[level])))
 
 
 def label_of(cell: object) -> str:
-    """One cell as a label, as it was written. Only a whole number loses its ``.0``."""
+    """One cell as a label, as it was written but for a decimal comma."""
     text = tidy(cell)
-    if not (number := _DECIMAL.fullmatch(text)) or numerals.is_ambiguous(text):
-        return text
-    return f"{number[1]}.{number[2]}" if number[2].strip("0") else number[1]
+    decimal = _DECIMAL.fullmatch(text) and not numerals.is_ambiguous(text)
+    return text.replace(",", ".") if decimal else text
 
 
 def merge_cases(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -129,15 +140,23 @@ def merge_cases(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
 def loosely(label: str) -> str:
     """A decimal without its last zeros, or a word without its letter case."""
     decimal = _DECIMAL.fullmatch(label) and not numerals.is_ambiguous(label)
-    return label.rstrip("0") if decimal else label.casefold()
+    return label.rstrip("0").rstrip(".") if decimal else label.casefold()
+
+
+def level_key(label: str) -> str:
+    """What a label has in common with its other spellings: True is 1, and 007 is 7."""
+    key = loosely(label)
+    if key.isdigit():
+        return key.lstrip("0") or "0"
+    return _TRUTH.get(key, key)
 
 
 def level_codes(labels: Sequence[str] | np.ndarray, levels: Sequence[str]) -> np.ndarray:
     """The position of each label's level, or else of the only level like it, or else -1."""
     exact = {level: code for code, level in enumerate(levels)}
-    alike = Counter(map(loosely, levels))
-    loose = {loosely(level): code for level, code in exact.items() if alike[loosely(level)] == 1}
-    codes = {label: exact.get(label, loose.get(loosely(label), -1)) for label in set(labels)}
+    alike = Counter(map(level_key, levels))
+    loose = {level_key(each): code for each, code in exact.items() if alike[level_key(each)] == 1}
+    codes = {label: exact.get(label, loose.get(level_key(label), -1)) for label in set(labels)}
     return np.array([codes[label] for label in labels], dtype=np.int64)
 
 
@@ -160,7 +179,9 @@ def _decimal_mark(table: Table, cells: pd.Series, usual: str | None) -> str | No
     if mark := table.mark or usual:
         return mark
     sign = "," if "," in cells[row] else "."
-    if table.delimiter == "," or (sign == "." and table.delimiter != ";"):
+    # Beside 980, 1.234 may as well be a thousand and more.
+    whole = any(tidy(cell).isdigit() and len(tidy(cell)) > 1 for cell in cells)
+    if table.delimiter == "," or (sign == "." and table.delimiter != ";" and not whole):
         return "."
     problem = f"is ambiguous: {sign!r} could be the decimal mark or separate thousands."
     remedy = "Say which is the decimal mark with decimal=."

@@ -43,7 +43,7 @@ def every_type():
         "smoker": pd.array(whole % 2 == 0, dtype="boolean"),
         "city": rng.choice(["Köln", "Oslo"], 40),
         "ward": pd.Categorical(rng.choice(["7", "12"], 40)),
-        "size": pd.Categorical(rng.choice(SIZES, 40), SIZES, ordered=True),
+        "size": pd.Categorical(rng.choice(SIZES, 40), SIZES),
         "price": [Decimal(int(k)) / 8 for k in whole],
         "born": [dt.date(2000, 1, 1 + k) for k in whole],
         "seen": pd.to_datetime(whole, unit="D", utc=True),
@@ -69,6 +69,7 @@ def test_every_type_with_nulls_reads_as_in_pandas(library):
 
 def test_an_order_survives_each_library(tmp_path):
     frame = every_type()
+    frame["size"] = frame["size"].cat.as_ordered()
     frame.to_parquet(tmp_path / "t.parquet")
     enum = pl.from_pandas(frame).cast({"size": pl.Enum(SIZES)})
     for source in (frame, enum, pa.Table.from_pandas(frame), tmp_path / "t.parquet"):

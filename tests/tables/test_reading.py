@@ -201,6 +201,7 @@ UNITS = "unit,x,y\nu1,1,10\nu2,2,20\nu3,6,60\n"
         ("Total,9,90", 0),
         ("Total,,90", 0),
         ("Mean,3.0,30\nSD,2.6,26\nMin,1,10\nSource: us,,", 0),
+        ("N,3,3\nMean,3,30", 0),
         ("SD,5,50", 1),
         ("Max,5,50\nSource: us", 1),
         ("Total,7,70\nu5,1,10", 2),
@@ -212,12 +213,10 @@ def test_summaries_are_told_from_data(tmp_path, last, kept):
     assert len(read_table(tmp_path / "t.csv").frame) == 3 + kept
 
 
-@pytest.mark.parametrize(
-    "last", ["average,5,12", "average,,12", "Total,5,50", "Mean,1,1\nSD,1,1", "N,3,3\nMean,3,30"]
-)
+@pytest.mark.parametrize("last", ["average,5,12", "average,,12", "Total,5,50", "Mean,1,1\nSD,1,1"])
 def test_a_row_that_may_be_either_is_asked_about(tmp_path, last):
     (tmp_path / "t.csv").write_text(UNITS + last)
-    with pytest.raises(LupiError, match=f"line 5: '{last.partition(',')[0]}' may be a summary"):
+    with pytest.raises(LupiError, match=r"line 5.*: this may be a summary"):
         read_table(tmp_path / "t.csv")
 
 
