@@ -2,22 +2,26 @@
 
 import warnings
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.inference.fingerprints import overlap_with_training
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import Column, TableRecord, listing
 from pymc_lupi.tables.encoding import encode_features, encode_privileged, read_cells
 from pymc_lupi.tables.numerals import is_number, is_quantity
 from pymc_lupi.tables.outliers import CODE, gross_targets
+from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.target import encode_target, has_target
 from pymc_lupi.tables.values import level_codes, read_labels
+
+_MOST_SHARED = 0.05
 
 
 @dataclass(frozen=True)
@@ -28,6 +32,15 @@ class TableEncoder:
     inner: Callable[[Arrays], Arrays] | None = None
     with_cells: bool = False
     """Whether to hand on the cells too, for models that have encodings of their own."""
+    unlabelled: Arrays | None = field(default=None, repr=False, compare=False)
+    """The training rows that have no target, of which a holdout may hold none."""
+
+    @classmethod
+    def of(cls, rows: Prepared, inner: Callable[[Arrays], Arrays] | None = None) -> "TableEncoder":
+        """One that also knows those rows."""
+        n = len(rows.y)
+        unlabelled = {"x": rows.x[n:], "x_star": rows.x_star[n:]} if rows.x[n:].size else None
+        return cls(rows.record, inner, unlabelled=unlabelled)
 
     def __call__(self, rows: TableLike) -> Arrays:
         """Rows to predict. Only the features are read."""
@@ -55,7 +68,20 @@ class TableEncoder:
             x_star = encode_privileged(table, record.privileged)
             if not np.isnan(x_star).all():
                 encoded["x_star"] = x_star
+        self.check_unseen(encoded)
         return self._finish(encoded)
+
+    def check_unseen(self, holdout: Arrays) -> None:
+        """Refuse a holdout whose rows were trained on without their target."""
+        if self.unlabelled is None:
+            return
+        shared = {name: holdout[name] for name in self.unlabelled if name in holdout}
+        if overlap_with_training(shared, self.unlabelled)[0] > _MOST_SHARED:
+            raise LupiError(
+                "Rows of the holdout are among the table's unlabelled rows. Their privileged "
+                "values would be trained on, which flatters the gain. Take them out of the table. "
+                "If they only have the same features, give the holdout its privileged columns."
+            )
 
     def labelled(self, rows: TableLike) -> tuple[Arrays, np.ndarray]:
         """The features and the target of the rows that have a target, and which those are."""

@@ -85,6 +85,7 @@ def table_pair(prepared: Prepared) -> TablePair:
     n = len(prepared.y)
     record = with_limits(record, prepared.x[:n])
     kept = _tabular(pair, record, None if prepared.groups is None else prepared.groups[:n])
+    kept["encode"] = TableEncoder.of(replace(prepared, record=record), pair.encode)
     arrays = {"x": prepared.x[:n], "x_star": prepared.x_star[:n], "y": prepared.y}
     return TablePair(**kept, **arrays, _source=(prepared, pair))  # type: ignore[arg-type]
 

@@ -13,7 +13,6 @@ from pymc_lupi.comparing.holdout import fresh_rows
 from pymc_lupi.comparing.outer_folds import CURVE
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.fingerprints import overlap_with_training
 from pymc_lupi.inference.learning_curve import rows_to_detect, worth
 from pymc_lupi.learners.stacking.effects import stack_effects
 from pymc_lupi.learners.stacking.sample import FOLDS, Sample
@@ -197,11 +196,12 @@ class TrainingRun:
 
 
 def _holdout(rows: Prepared, given: Any) -> tuple[Arrays, list[str]]:
-    encoder, n = TableEncoder(rows.record), len(rows.y)
+    encoder, n = TableEncoder.of(rows), len(rows.y)
     if rows.event is None:
         encoded = encoder.holdout(given)
     else:
         encoded, known = encoder.labelled(given)
+        encoder.check_unseen(encoded)
         if not known.all():
             raise LupiError(
                 f"{(~known).sum()} rows of the holdout have no {rows.record.target.name}. If they "
@@ -211,11 +211,6 @@ def _holdout(rows: Prepared, given: Any) -> tuple[Arrays, list[str]]:
             )
     new, training = {name: encoded[name] for name in ("x", "y")}, {"x": rows.x[:n], "y": rows.y}
     index, doubts = fresh_rows(new, training, len(new["y"]), grouped=rows.groups is not None)
-    if rows.x[n:].size and overlap_with_training({"x": new["x"]}, {"x": rows.x[n:]})[0] > 0.05:
-        doubts.append(
-            "Rows of the holdout seem to be among the table's unlabelled rows. Their privileged "
-            "values were then trained on, which flatters the gain. Take them out of the table."
-        )
     return {name: array[index] for name, array in new.items()}, doubts
 
 

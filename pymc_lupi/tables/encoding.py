@@ -178,5 +178,5 @@ def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
 
 
 def _checksum(label: str) -> int:
-    """Recognises a rare level again, without keeping a label that could name a person."""
-    return zlib.crc32(level_key(label).encode(errors="replace"))
+    """Recognises a rare level again. It is too short to give away a label that names a person."""
+    return zlib.crc32(level_key(label).encode(errors="replace")) % 4096

@@ -33,11 +33,15 @@ _SAMPLED_ROWS = 2000
 _NEAR = 0.2
 """A miss of less than this share of the spread speaks for a summary, and a wider one against."""
 _SURE, _DOUBTFUL = 1e-5, 1e-3
+_SURE_CELLS = 6
 
 
 def without_summaries(table: Table, index: Sequence[object]) -> Table:
     """The table less any summary rows. ``index`` holds a frame's own labels of its rows."""
     numbers, count = _numbers(table), len(table.frame)
+    if subtotals := _subtotals(numbers):
+        table = _skipped(table, subtotals, sure=True)
+        return without_summaries(table, np.delete(index, subtotals) if len(index) else ())
     if named := _named_rows(table, index):
         near, _ = _likeness(numbers, named)
         return _skipped(table, named, sure=near.max() > 0.5)
@@ -53,7 +57,7 @@ def without_summaries(table: Table, index: Sequence[object]) -> Table:
     return table
 
 
-def _skipped(table: Table, rows: range, *, sure: bool) -> Table:
+def _skipped(table: Table, rows: Sequence[int], *, sure: bool) -> Table:
     lines = table.frame.index[rows]
     place = f"{'line' if table.source else 'row'} {listing(lines)}"
     if not sure:
@@ -76,6 +80,23 @@ def _numbers(table: Table) -> np.ndarray:
         parsed.append(cells.astype(float) if cells.dtype.kind in "iuf" else [*map(read, cells)])
     numbers = np.array(parsed, dtype=float).reshape(-1, len(table.frame)).T
     return np.where(np.abs(numbers) < LARGEST, numbers, np.nan)
+
+
+def _subtotals(numbers: np.ndarray) -> list[int]:
+    """The rows that each sum up the run of rows above them, if chance could not give so many."""
+    found, start, cells = [], 0, 0
+    while len(rest := numbers[start:]) > 2:
+        sums = np.nancumsum(rest, axis=0)[1:-1]
+        equal = np.isclose(rest[2:], sums, rtol=1e-3) & (sums != 0)
+        # A subtotal may leave a column empty, or repeat its group's code in one.
+        closing = equal.sum(axis=1) >= np.maximum(2, np.isfinite(rest[2:]).sum(axis=1) - 1)
+        if not closing.any():
+            break
+        cells += equal[closing.argmax()].sum()
+        found.append(start + 2 + int(closing.argmax()))
+        start = found[-1] + 1
+    # The runs must cover the table, but for a grand total.
+    return found if len(found) > 1 and cells >= _SURE_CELLS and len(rest) <= 2 else []
 
 
 def _named_rows(table: Table, index: Sequence[object]) -> range:

@@ -283,3 +283,23 @@ def test_the_baseline_knows_a_rare_class_s_rate():
     rate = (frame["y"].sum() + 0.5) / 201
     assert result.baseline.predict(frame)[1].mean() == pytest.approx(rate, rel=0.1)
     assert result.gain.lower < 0
+
+
+@pytest.mark.parametrize("columns", [["age", "dose", "y"], ["age", "dose", "lab", "y"]])
+def test_a_holdout_of_the_table_s_own_unlabelled_rows_is_refused(columns):
+    table, holdout = with_cells("y", range(60, 200), np.nan), clinic()[100:][columns]
+    with pytest.raises(lupi.LupiError, match="among the table's unlabelled rows"):
+        train(table, holdout=holdout)
+    with pytest.raises(lupi.LupiError, match="among the table's unlabelled rows"):
+        lupi.compare(read(table, method="surrogate"), holdout=holdout)
+
+
+@pytest.mark.parametrize("grand", [False, True])
+def test_subtotals_are_skipped(grand):
+    frame, parts = clinic(rows=60).round(2).assign(ward=np.repeat([*"abc"], 20)), []
+    for ward, rows in frame.groupby("ward"):
+        parts += [rows, rows.sum(numeric_only=True).to_frame().T.assign(ward=f"{ward} together")]
+    parts += [frame.sum(numeric_only=True).to_frame().T.assign(ward="Total")] * grand
+    pair = read(pd.concat(parts, ignore_index=True))
+    np.testing.assert_allclose(pair.y, read(frame).y)
+    assert "row 21, 42, 63" in pair.table.notes[0]
