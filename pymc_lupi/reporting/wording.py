@@ -10,7 +10,7 @@ from typing import Any
 _flags: ContextVar[Collection[str]] = ContextVar("flags", default=())
 # A call stays as it is: it is Python that the user writes in a file of models.
 _MENTION = re.compile(
-    r"""\w\([^()]*\)|(?<![\w.=-])(?P<name>[a-z_]+)=(?P<value>True|False|"[^"]*"|'[^']*'|(?![\w{\[(=-]))"""
+    r"""\w\([^()]*\)|(?<![\w.=-])(?P<name>[a-z_]+)=(?P<value>True|False|\[\]|"[^"]*"|'[^']*'|(?![\w{\[(=-]))"""
     r"|\b(?:use|with) (?P<dot>\.)(?:baseline|deployed|certified)(?! in Python)"
     r"|(?P<command>\blupi\.train\b(?!\())"
 )
@@ -58,4 +58,6 @@ def _flag(match: re.Match[str]) -> str:
         return match[0]
     if value in ("", "True", "False"):
         return flag
+    if value == "[]":
+        return f"{flag} none"
     return f"{flag} {value[1:-1] if re.fullmatch(r'.[\w.:,-]+.', value) else value}"

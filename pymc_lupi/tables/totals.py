@@ -41,7 +41,8 @@ def without_summaries(table: Table, index: Sequence[object]) -> Table:
     numbers, count = _numbers(table), len(table.frame)
     if subtotals := _subtotals(numbers):
         table = _skipped(table, subtotals, sure=True)
-        return without_summaries(table, np.delete(index, subtotals) if len(index) else ())
+        labels = [label for row, label in enumerate(index) if row not in subtotals]
+        return without_summaries(table, labels)
     if named := _named_rows(table, index):
         near, _ = _likeness(numbers, named)
         return _skipped(table, named, sure=near.max() > 0.5)
@@ -52,7 +53,9 @@ def without_summaries(table: Table, index: Sequence[object]) -> Table:
         last = count - 1 in rows
         # Among all the rows, some will be close by luck.
         sure = ((near == 1) & (chance * (1 if last else count) < _SURE)).all()
-        if sure or (last and ((near > 0.7) & (chance < _DOUBTFUL)).any()):
+        # One number alone is near a mean too often to ask about.
+        doubtful = last and numbers.shape[1] > 1 and ((near > 0.7) & (chance < _DOUBTFUL)).any()
+        if sure or doubtful:
             return _skipped(table, rows, sure=sure)
     return table
 
@@ -87,7 +90,8 @@ def _subtotals(numbers: np.ndarray) -> list[int]:
     found, start, cells = [], 0, 0
     while len(rest := numbers[start:]) > 2:
         sums = np.nancumsum(rest, axis=0)[1:-1]
-        equal = np.isclose(rest[2:], sums, rtol=1e-3) & (sums != 0)
+        # Small whole numbers add up by chance.
+        equal = np.isclose(rest[2:], sums, rtol=1e-3) & ~np.isin(sums, range(4))
         # A subtotal may leave a column empty, or repeat its group's code in one.
         closing = equal.sum(axis=1) >= np.maximum(2, np.isfinite(rest[2:]).sum(axis=1) - 1)
         if not closing.any():

@@ -30,7 +30,7 @@ def folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     trace = records.trace()
     trace["log_likelihood"] = xr.Dataset({"y": (("chain", "draw"), np.zeros((2, 100_000)))})
-    Result(records.fit(trace=trace)).save("fit.nc")
+    Result(records.fit(trace=trace)).save("fit.nc", share=False)
 
 
 def run(limit, **streams):

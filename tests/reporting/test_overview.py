@@ -33,8 +33,9 @@ def result(request):
 
 def test_the_measures_of_classes_are_those_of_the_predictions(result):
     found, y = result.performance, HOLDOUT["ill"] == "yes"
+    model = result.recommended if isinstance(result, lupi.Training) else result.deployed
     for measures, p in (
-        (found.model, result.deployed.predict(HOLDOUT)["yes"]),
+        (found.model, model.predict(HOLDOUT)["yes"]),
         (found.baseline, result.baseline.predict(HOLDOUT)["yes"]),
         (found.trivial, np.full(500, np.mean(TRAIN["ill"] == "yes"))),
     ):

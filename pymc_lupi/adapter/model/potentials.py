@@ -47,7 +47,7 @@ def ask_about_potentials(model: pm.Model, target: ModelTarget) -> None:
             f"The Potential {unclear[0]!r} reads no data, so it may belong to the prior or to the "
             "likelihood, and the evidence depends on which. If it is a prior, a penalty or a "
             "constraint, name it in prior_potentials=. If every Potential is likelihood, pass "
-            "prior_potentials=[], which is --prior-potentials none on the command line."
+            "prior_potentials=[]."
         )
 
 
