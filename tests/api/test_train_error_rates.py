@@ -5,6 +5,7 @@ import pytest
 from scipy import stats
 
 from tests.cases import table_cases as cases
+from tests.cases.default_cases import rare_class
 from tests.cases.table_cases import train, true_gain
 
 pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Column .* training range")]
@@ -58,3 +59,13 @@ def test_the_gain_and_the_worth_cover_the_truth():
     print(f"Of {runs}, {gains} intervals miss the gain {gain:.3f}, {worths} the worth {worth:.0f}.")
     assert sizes[0] < worth < sizes[-1]
     assert max(gains, worths) <= stats.binom.ppf(0.99, runs, 0.05)
+
+
+@pytest.mark.parametrize(("rows", "cut"), [(200, 4.2), (60, 3.0), (1000, 6.0)])
+def test_noise_is_seldom_said_to_gain_for_a_rare_class(rows, cut):
+    """The gain's own interval is checked, since the verdict has further guards."""
+    tables = {seed: rare_class(seed, rows, cut) for seed in range(40)}
+    gains = [train(t, random_seed=seed).gain for seed, t in tables.items() if t["y"].any()]
+    claimed = np.array([gain.lower > 0 for gain in gains])
+    print(f"A gain in {claimed.sum()} of {len(claimed)} runs.")
+    assert claimed.mean() <= 0.025
