@@ -142,7 +142,8 @@ class TableProgression:
             with suppress(LupiError, ArithmeticError, np.linalg.LinAlgError):
                 fits = self.learner(earlier, seed)
         losses = self._score(criterion, fits, earlier, block, seed)
-        return replace(fits.lupi, weight=block.weight), losses
+        groups = len(np.unique(units.labels[block.scored])) if units.grouped else None
+        return replace(fits.lupi, weight=block.weight, groups=groups), losses
 
     def _score(
         self, criterion: Criterion, fits: Snapshots, earlier: Prepared, block: Block, seed: int

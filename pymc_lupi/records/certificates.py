@@ -34,6 +34,8 @@ class Snapshot:
     """A stack's arrays, or else a ``posterior`` group."""
     deployed: bool = True
     """False for a baseline's, which is scored and not kept."""
+    groups: int | None = None
+    """How many groups its block has, if the rows are grouped."""
 
 
 @dataclass(frozen=True)

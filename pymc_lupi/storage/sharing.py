@@ -167,11 +167,14 @@ def _reveal_rows(snapshots: Collection[Snapshot], rows: int | None) -> bool:
     """Whether single rows can be worked out from a table's snapshots.
 
     Each has the column means of its own rows, as the result has those of all the rows. So two
-    neighbours give the sums over the block of rows between them.
+    neighbours give the sums over the block of rows between them. If that is one group, they give
+    whatever its rows have in common, such as a patient's age.
     """
     tables = [each.table for each in snapshots if each.table]
     if not tables:
         return False
+    if any(each.groups == 1 for each in snapshots):
+        return True
     blocks = np.diff([0, *(table.rows_used for table in tables), rows or 0])
     return blocks.min() < _FEWEST_IN_BLOCK or any(map(_recipe_secret, tables))
 

@@ -118,6 +118,13 @@ def test_snapshots_that_differ_by_few_rows_are_left_out(tmp_path, caplog):
     assert not (tmp_path / "model.nc").exists()
 
 
+def test_snapshots_that_differ_by_one_patient_are_left_out():
+    rows = clinic(rows=96).assign(patient=np.arange(96) // 12)
+    result = train(rows, groups="patient", methods=[])
+    assert result.certificates.snapshots
+    assert pickle.loads(pickle.dumps(result)).certificates.snapshots == ()
+
+
 def test_a_gaussian_process_is_not_saved_with_its_features(tmp_path, caplog):
     result = lupi.load(make_predictors.FOLDER / "comparison_gp_regression.nc")
     feature = result.table.recipe["x"][3][0]
