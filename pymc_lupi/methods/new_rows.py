@@ -22,6 +22,8 @@ from pymc_lupi.tables.target import encode_target, has_target
 from pymc_lupi.tables.values import level_codes, read_labels
 
 _MOST_SHARED = 0.05
+_NO_REAL_EXTREME = 15
+"""In standard deviations."""
 
 
 @dataclass(frozen=True)
@@ -160,7 +162,9 @@ def _far_outside(
     if not far.any():
         return []
     cells = column.center[0] + column.scale * values[far]
-    for row, cell in zip(table.frame.index[far], cells, strict=True):
+    # A real extreme is seldom 999, but may well be 99.
+    suspect = (np.abs(cells) > 100) | (np.abs(values[far]) > _NO_REAL_EXTREME)
+    for row, cell in zip(table.frame.index[far][suspect], cells[suspect], strict=True):
         if outliers != "keep" and CODE.fullmatch(f"{cell:.9g}"):
             raise LupiError(
                 f"{table.place(column.name, row)}: {cell:g} looks like a code for a missing value. "

@@ -303,3 +303,13 @@ def test_subtotals_are_skipped(grand):
     pair = read(pd.concat(parts, ignore_index=True))
     np.testing.assert_allclose(pair.y, read(frame).y)
     assert "row 21, 42, 63" in pair.table.notes[0]
+
+
+def test_a_new_row_may_reach_99_unless_the_scale_is_far_smaller():
+    def encoded(ages):
+        return read(clinic().assign(age=ages)).encode({"age": [99], "dose": [0]})
+
+    with pytest.warns(UserWarning, match="far outside"):
+        encoded(np.resize(np.arange(10, 45), 200))
+    with pytest.raises(lupi.LupiError, match="99 looks like a code"):
+        encoded(np.resize(np.arange(1, 6), 200))
