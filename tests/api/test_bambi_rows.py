@@ -321,6 +321,18 @@ def test_claims_are_in_proportion_to_an_exposure_that_was_one_in_training():
     assert found[0] == pytest.approx(ALIKE["hits"].mean(), rel=0.25)
 
 
+@pytest.mark.parametrize("labels", [[1, 2, 3, 4], ["3", "10", "2", "1"], [-1, 7, 8, 9]])
+def test_a_group_that_is_numbered_is_its_own(labels, caplog):
+    frame = VARIED.assign(school=np.resize(labels, len(VARIED)))
+    model, formulas = encoded("y ~ (1|school)", frame, noncentered=False)
+    for school in (labels[1], int(labels[2]), str(labels[3])):
+        values, found = densities(model, formulas, {"school": [school], "y": [0.5]})
+        effect = values["1|school"][:, model.coords["school__factor_dim"].index(str(school))]
+        expected = stats.norm.logpdf(0.5, values["Intercept_centered"] + effect, values["sigma"])
+        np.testing.assert_allclose(found[:, 0], expected)
+    assert not caplog.text
+
+
 @slow
 def test_days_are_a_trend_and_groups_at_once():
     rng = np.random.default_rng(0)

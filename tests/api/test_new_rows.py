@@ -114,11 +114,17 @@ def test_labels_that_a_file_turned_into_numbers_are_not_new_groups():
     assert sites(labelled(["308", "309", "310", "311"]), [311, 308, 400]) == [3, 0, -1]
 
 
-def test_a_number_that_is_one_groups_code_and_anothers_label_is_refused():
-    own = labelled([2, 0, 1, 3])
-    assert sites(own, ["0", "2", "3"]) == [1, 0, 3]
-    with pytest.raises(lupi.LupiError, match="label as text"):
-        sites(own, [0, 3])
+@pytest.mark.parametrize("kind", [int, str])
+def test_a_number_is_a_code_and_text_is_a_label(kind):
+    own = labelled([kind(label) for label in (2, 0, 1, 4)])
+    assert sites(own, ["0", "2", "4", "3"]) == [1, 0, 3, -1]
+    assert sites(own, [0, 2, 3, -1, 9]) == [0, 2, 3, -1, -1]
+    with pytest.raises(lupi.LupiError, match="write them as text"):
+        sites(own, [0, 4])
+
+
+def test_labels_that_are_their_own_codes_hide_no_other():
+    assert sites(labelled([0, 1, 2, 9]), [9, 1]) == [3, 1]
 
 
 @pytest.mark.parametrize("table", [pl.DataFrame, pa.table, pd.DataFrame])

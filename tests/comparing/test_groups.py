@@ -237,13 +237,15 @@ def means(result, sites):
     return result.deployed.predict({"x": np.zeros(len(sites)), "site": sites})["mean"].tolist()
 
 
-def test_labels_that_are_numbers_are_never_taken_for_another_group():
+def test_labels_that_are_numbers_are_never_taken_for_another_group(caplog):
     apart, overlapping = labelled(range(308, 316)), labelled(range(1, 9))
     assert means(apart, [308, 315, 400]) == means(apart, [0, 7, -1])
+    assert not caplog.text
     assert means(overlapping, ["1", "8"]) == means(overlapping, [0, 7])
-    for unclear in ([1, 8], [3], [0, 8]):
-        with pytest.raises(lupi.LupiError, match=r"codes 0 to 7.*label as text"):
-            means(overlapping, unclear)
+    assert "write them as text" in caplog.text
+    assert means(overlapping, [3, -1]) == means(overlapping, ["4", "new"])
+    with pytest.raises(lupi.LupiError, match="read as the codes 0 to 7"):
+        means(overlapping, [1, 8])
 
 
 def test_codes_may_start_at_one():

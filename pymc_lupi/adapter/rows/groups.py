@@ -13,6 +13,7 @@ from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 from pytensor.xtensor.indexing import Index
 
+from pymc_lupi.adapter.formulas.recognition import ROWS
 from pymc_lupi.adapter.model.compiled import CompiledModel
 from pymc_lupi.adapter.model.distribution import fresh_copy
 from pymc_lupi.adapter.rows.outcome import direct_inputs, term_inputs
@@ -187,9 +188,9 @@ def _described(
     }
     dims = (model.named_vars_to_dims.get(each) for each in effects)
     labels = (model.coords.get(d[a]) for d, a in zip(dims, effects.values(), strict=True) if d)
-    return GroupIndex(
-        name, codes, count, effects, covariates, next(filter(None, labels), None), None, draws
-    )
+    # A formula has turned its labels into codes before the model is handed any row.
+    known = None if ROWS in model.coords else next(filter(None, labels), None)
+    return GroupIndex(name, codes, count, effects, covariates, known, None, draws)
 
 
 def _population(compiled: CompiledModel, name: str, count: int) -> Callable:

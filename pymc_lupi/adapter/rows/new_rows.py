@@ -150,21 +150,20 @@ def _group_codes(column: Any, index: GroupIndex, where: str) -> np.ndarray:
 
 
 def _by_number(codes: np.ndarray, known: dict[Any, int], valid: range, where: str) -> np.ndarray:
-    """Labels that are numbers, such as subject 308, are taken unless they could be codes."""
-    numbers = pd.to_numeric(pd.Series(list(known), dtype=object), errors="coerce")
-    labels = {x: code for x, code in zip(numbers, known.values(), strict=True) if pd.notna(x)}
+    """A number is a code. Labels such as subject 308 are taken too, if none could be a code."""
+    numbers = pd.to_numeric([str(label) for label in known], errors="coerce")
+    pairs = zip(numbers, known.values(), strict=True)
+    labels = {number: code for number, code in pairs if number not in (code, NEW_GROUP)}
     if not any(label in valid for label in labels):
         return np.array([labels.get(code, code) for code in codes.tolist()])
-    given = set(codes.tolist())
-    # A code that is no label shows that these are codes, unless a label is there that is no code.
-    if given & (set(valid) - set(labels)) and not given & (set(labels) - set(valid)):
-        return codes
-    if unclear := sorted(number for number in given if labels.get(number, number) != number):
-        raise LupiError(
-            f"{where} has {unclear[0]}, which may be one of the codes {valid[0]} to {valid[-1]} or "
-            "one of the coords' labels, which are numbers too. Give each group's label as text. "
-            f"The codes stand for {listing([repr(str(label)) for label in known])}, in that order."
-        )
+    reading = (
+        f"{where} is read as the codes {valid[0]} to {valid[-1]}, as in training, and not as the "
+        "coords' labels, which are numbers too. To give labels, write them as text."
+    )
+    # A label that is no code shows that labels were meant.
+    if any(code in labels and code not in valid for code in codes.tolist()):
+        raise LupiError(reading)
+    _log.warning(reading)
     return codes
 
 
