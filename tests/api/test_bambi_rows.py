@@ -175,6 +175,7 @@ FUNCTIONS = {
     "size_of": lambda groups: groups.map(groups.value_counts()).astype(float),
     "edges": lambda x: [-9, x.median(), 9],
     "jitter": lambda x: x + np.random.default_rng().normal(size=len(x)),
+    "backwards": ["c", "b", "a"],
     "outside": np.linspace(0, 1, len(VARIED)),
 }
 X, NAMED = VARIED["x"], {"extra_namespace": FUNCTIONS, "center_predictors": False}
@@ -186,6 +187,9 @@ AS_IN_TRAINING = {
     "scale(x - np.min(x))": (NEW["x"] - X.mean()) / X.std(ddof=0),
     "np.digitize(x, edges(x))": 1 + (NEW["x"] > X.median()),
     "C(x > np.median(x))": NEW["x"] > X.median(),
+    "C(arm, levels=backwards)": NEW["arm"] == "b",
+    "C(C(arm, levels=backwards), Sum)": 1 * (NEW["arm"] == "c") - (NEW["arm"] == "a"),
+    "T(grade, 'mid')": NEW["grade"] == "low",
     "binary(arm)": NEW["arm"] == "a",
     "binary(arm, 'c')": NEW["arm"] == "c",
     "binary(x > 0)": NEW["x"] <= 0,

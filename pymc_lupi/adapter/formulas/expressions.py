@@ -38,7 +38,7 @@ class Expression:
     @cached_property
     def value(self) -> Any:
         """What it is in the training rows."""
-        return _as_array(self.node.eval(self.training, self.namespace), len(self.training))
+        return _cells(self.node.eval(self.training, self.namespace), len(self.training))
 
     @cached_property
     def arguments(self) -> dict[int | str, "Expression"]:
@@ -61,7 +61,7 @@ class Expression:
     @property
     def has_rows(self) -> bool:
         """Whether it has an entry for each row."""
-        return getattr(unwrapped(self.value), "shape", ())[:1] == (len(self.training),)
+        return getattr(self.value, "shape", ())[:1] == (len(self.training),)
 
     @property
     def is_learned(self) -> bool:
@@ -84,8 +84,6 @@ class Expression:
                 f"The formula takes {self.node} from the training rows, and not from a column "
                 "that new rows could bring. Make it a column of the model's frame."
             )
-        if unwrapped(self.value) is not self.value:
-            return self._call(new)
         if self._reads_one_row:
             count = len(self.training)
             found = self._call({key: _joined(old, new[key]) for key, old in self._rows.items()})
@@ -106,7 +104,7 @@ class Expression:
         node = copy(self.node)
         node.args = [value for key, value in given.items() if isinstance(key, int)]
         node.kwargs = {key: value for key, value in given.items() if isinstance(key, str)}
-        return _as_array(node.eval(None, self.namespace), len(next(iter(rows.values()))))
+        return _cells(node.eval(None, self.namespace), len(next(iter(rows.values()))))
 
     @cached_property
     def _reads_one_row(self) -> bool:
@@ -124,7 +122,7 @@ class Expression:
             warnings.catch_warnings(action="ignore"),
         ):
             found = self._call({key: _take(old, subset) for key, old in self._rows.items()})
-            return not same_cells(unwrapped(found), _take(unwrapped(self.value), subset))
+            return not same_cells(found, _take(self.value, subset))
         return False
 
     def _looked_up(self, new: dict[int | str, Any]) -> Any:
@@ -178,8 +176,9 @@ def _tuples(arrays: list[Any]) -> list[tuple[Any, ...]]:
     return [tuple(row) for row in table]
 
 
-def _as_array(value: Any, rows: int) -> Any:
-    return np.asarray(value) if isinstance(value, list) and len(value) == rows else value
+def _cells(value: Any, rows: int) -> Any:
+    """A call's result as plain cells. A term keeps the levels and contrasts that it was given."""
+    return np.asarray(value) if isinstance(value, list) and len(value) == rows else unwrapped(value)
 
 
 def _take(values: Any, index: slice | np.ndarray) -> Any:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_lupi.adapter.formulas.expressions import Expression, unwrapped
+from pymc_lupi.adapter.formulas.expressions import Expression
 from pymc_lupi.adapter.formulas.terms import AsInTraining, is_call, term_values
 from pymc_lupi.errors import LupiError
 from pymc_lupi.records.rows import Arrays
@@ -130,7 +130,7 @@ class Response:
 
     def _cells(self, frame: pd.DataFrame) -> np.ndarray:
         part = self.term.term.components[0]
-        cells = unwrapped(self.read(part, frame)) if is_call(part) else frame[part.name]
+        cells = self.read(part, frame) if is_call(part) else frame[part.name]
         return np.asarray(cells, float)
 
     def _codes(self, frame: pd.DataFrame) -> np.ndarray:

@@ -15,7 +15,7 @@ from pymc_lupi.adapter.formulas.expressions import Expression, matching_rows, sa
 from pymc_lupi.errors import LupiError
 
 type Read = Callable[[Any, pd.DataFrame], Any]
-"""Gives what a component's call returns in the rows of a frame."""
+"""Gives the cells that a component's call returns in the rows of a frame."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,7 +29,7 @@ class AsInTraining:
         """The component's call. Refuses one that no longer gives what Bambi built the model of."""
         if component.name not in self._expressions:
             found = Expression(component.call, component.env, self.training)
-            if not same_cells(unwrapped(found.value), _training_cells(component)):
+            if not same_cells(found.value, _training_cells(component)):
                 raise LupiError(
                     f"{component.name} no longer gives the values that the model was built from. "
                     "It is random, or something that it reads has changed. Make it a column of "
@@ -51,7 +51,7 @@ class AsInTraining:
 
 def as_a_whole(component: Any, frame: pd.DataFrame) -> Any:
     """A :data:`Read` for rows that take the training rows' place, as a placebo's do."""
-    return component.call.eval(frame, component.env)
+    return unwrapped(component.call.eval(frame, component.env))
 
 
 def is_call(component: Any) -> bool:
@@ -74,15 +74,13 @@ def term_values(term: Any, frame: pd.DataFrame, read: Read) -> np.ndarray:
 
 def offset_values(term: Any, frame: pd.DataFrame, read: Read) -> np.ndarray:
     """An offset, which may be one number for all rows."""
-    return np.broadcast_to(unwrapped(read(term.components[0], frame)), len(frame))
+    return np.broadcast_to(read(term.components[0], frame), len(frame))
 
 
 def group_codes(term: Any, frame: pd.DataFrame, read: Read) -> np.ndarray:
     """Each row's group in a varying effect, or −1 for one that the training rows did not have."""
     components = term.term.factor.components
-    new = [
-        unwrapped(read(each, frame)) if is_call(each) else frame[each.name] for each in components
-    ]
+    new = [read(each, frame) if is_call(each) else frame[each.name] for each in components]
     positions = matching_rows([_training_cells(each) for each in components], new)
     return np.where(positions < 0, -1, term.group_index[positions])
 
