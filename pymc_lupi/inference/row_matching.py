@@ -23,6 +23,12 @@ _SUSPECT = 0.15
 """The share of rows that may pass it, beyond chance, in tables of different rows."""
 _FEWEST_FEATURES = 6
 """With fewer, standardising moves a row about as far as its neighbours are."""
+_FEWEST_VALUES = 4
+"""Columns with fewer often have the same number of each by chance, or by design."""
+_ROUNDING = 0.02
+"""Two sorted samples of one law are further apart than this, in half their squared distance."""
+_CORRELATED = 5
+"""In standard errors of Fisher's z, which is enough for the largest of very many."""
 
 
 def match_rows(ours: np.ndarray, theirs: np.ndarray, *, others: bool) -> tuple[np.ndarray, bool]:
@@ -43,6 +49,38 @@ def match_rows(ours: np.ndarray, theirs: np.ndarray, *, others: bool) -> tuple[n
         return rows, distinct
     telling = others or ours.shape[1] >= _FEWEST_FEATURES
     return rows, telling and not _may_be_rescaled(ours, theirs)
+
+
+def may_share_rows(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether rows that are equal in two tables of one shape would be so by more than chance."""
+    keys = np.unique(np.vstack([ours, theirs]), axis=0, return_inverse=True)[1]
+    wide = ours.shape[1] >= _FEWEST_FEATURES
+    return wide or _often_tie(*np.split(keys, 2)) or share_values(ours, theirs)
+
+
+def share_values(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether equally long tables have many values in common, or a column on any scale."""
+    ordered = [np.sort(table, axis=0) for table in (ours, theirs)]
+    varied = [x[:, np.count_nonzero(np.diff(x, axis=0), 0) + 1 >= _FEWEST_VALUES] for x in ordered]
+    return _correlation(*varied) > 1 - _ROUNDING / len(ours) or _often_tie(ours, theirs)
+
+
+def are_correlated(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Whether some column follows one of the other table row by row, as no shuffled one would."""
+    return _correlation(ours, theirs) > np.tanh(_CORRELATED / np.sqrt(max(len(ours) - 3, 1)))
+
+
+def _correlation(ours: np.ndarray, theirs: np.ndarray) -> float:
+    """The largest between a column of each."""
+    return float(np.abs(_scaled(ours).T @ _scaled(theirs)).max(initial=0)) / len(ours)
+
+
+def _often_tie(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """A sign test: by chance, a value that occurs twice is as often in one array as in both."""
+    values, counts = np.unique(np.append(ours, theirs), return_counts=True)
+    twice = values[counts == 2]
+    in_both = np.isin(twice, ours) & np.isin(twice, theirs)
+    return bool(in_both.sum() - len(twice) / 2 > 1.5 * np.sqrt(len(twice)))
 
 
 def _by_value(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Match a term of another length with the target's rows. Entries that match none are other rows."""
+"""Match a term's entries with the target's rows. Entries that match none are other rows."""
 
 from typing import Any
 
@@ -9,7 +9,15 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_lupi.adapter.rows.outcome import term_inputs
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
-from pymc_lupi.inference.row_matching import OTHER_ROW, match_rows
+from pymc_lupi.inference.row_matching import (
+    OTHER_ROW,
+    are_correlated,
+    match_rows,
+    may_share_rows,
+    share_values,
+)
+
+type Tables = tuple[np.ndarray, np.ndarray]
 
 
 def match_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, bool] | None:
@@ -25,28 +33,42 @@ def match_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, boo
         return rows, True
     if (chosen := _selection(predictor, name, count, length)) is not None:
         return chosen, True
-    if not _features(predictor, name, length) or _features(predictor, name, count):
+    theirs = _features(predictor, name, length)
+    if not theirs or _features(predictor, name, count):
         return None
-    return _by_features(predictor, name, length)
+    return _by_features(predictor, _pairs(_features(predictor, target, count), theirs), length)
 
 
-def reordered_entries(predictor: ModelPredictor, name: str) -> np.ndarray:
-    """Each entry's row, in a term as long as the rows: in order, unless the features disagree."""
+def reordered_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, bool]:
+    """The same for a term as long as the rows, which is in order unless the features disagree."""
     in_order = np.arange(predictor.size)
     ours, theirs = (_features(predictor, x, predictor.size) for x in (predictor.target.name, name))
-    if any(np.array_equal(a, b) for a in ours for b in theirs):
-        return in_order
-    rows, sure = _by_features(predictor, name, predictor.size)
-    return rows if sure and np.array_equal(np.sort(rows), in_order) else in_order
+    if not (ours and theirs) or any(np.array_equal(a, b) for a in ours for b in theirs):
+        return in_order, True
+    # The other pairs are different features of the same rows, whose values agree only by chance.
+    pairs = [pair for pair in _pairs(ours, theirs) if may_share_rows(*pair)]
+    rows, sure = _by_features(predictor, pairs, predictor.size)
+    unmatched = (rows == OTHER_ROW) & ~np.isin(in_order, rows)
+    rows = np.where(unmatched, in_order, rows)
+    if sure and not np.array_equal(rows, in_order):
+        return rows, True
+    tables = np.hstack(ours), np.hstack(theirs)
+    doubtful = share_values(*tables) or (pairs and not sure)
+    return in_order, not doubtful or are_correlated(*tables)
 
 
-def _by_features(predictor: ModelPredictor, name: str, length: int) -> tuple[np.ndarray, bool]:
-    ours = _features(predictor, predictor.target.name, predictor.size)
-    theirs = _features(predictor, name, length)
+def _pairs(ours: list[np.ndarray], theirs: list[np.ndarray]) -> list[Tables]:
+    """The tables that may hold the same features."""
     pairs = [(a, b) for a in ours for b in theirs if a.shape[1] == b.shape[1]]
     # Columns of separate containers tell rows apart only together.
     if ours and sum(a.shape[1] for a in ours) == sum(b.shape[1] for b in theirs):
         pairs.append((np.hstack(ours), np.hstack(theirs)))
+    return pairs
+
+
+def _by_features(
+    predictor: ModelPredictor, pairs: list[Tables], length: int
+) -> tuple[np.ndarray, bool]:
     # If the rows' own PI has a variable, another one is most likely of other rows.
     beside = set(predictor.schema.terms) & set(predictor.compiled.observed)
     others = bool(beside - {predictor.target.name})

@@ -62,7 +62,8 @@ def split_by_row(predictor: ModelPredictor, privileged: tuple[str, ...]) -> RowT
     rows, tangled, guessed = {}, [], []
     for name in compiled.terms:
         if name in predictor.schema.terms:
-            rows[name] = reordered_entries(predictor, name)
+            rows[name], sure = reordered_entries(predictor, name)
+            guessed += [] if sure else [name]
         elif (observed := _observed_rows(predictor, name)) is not None:
             rows[name] = observed
         elif name == predictor.target.name or name in privileged or _reads_rows(predictor, name):
