@@ -24,6 +24,7 @@ from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.options import Options, potential_names
 from pymc_lupi.learners.pair import Pair, named_privileged
 from pymc_lupi.learners.problem import build_problem, model_of, refuse_unshared
+from pymc_lupi.learners.same_data import check_same_masses
 from pymc_lupi.records.comparison import ComparisonRecord
 from pymc_lupi.records.fit import FitRecord
 from pymc_lupi.records.gain import LOG_SCORE, Gain
@@ -70,6 +71,12 @@ class SavedPair:
                 )
             elif side.live:
                 compiled[role] = side.live.compiled
+        never, always = (compiled.get(role) or getattr(pair, role).record for role in _ROLES)
+        ours, theirs = never.point_masses, always.point_masses
+        # A file of version 0.1 names only its observed variables.
+        refuse_unshared(*((ours, theirs) if ours and theirs else (never.observed, always.observed)))
+        for name in ours:
+            check_same_masses({"never": ours[name], "always": theirs.get(name)})
         return cls(pair, request, options, compiled)
 
     @property
@@ -120,7 +127,6 @@ def compare_saved(saved: SavedPair, seed: int, workers: Workers) -> ComparisonRe
     pair, role = saved.pair, loaded_role(saved.pair)
     never, always = (saved.record(each, seed, workers) for each in _ROLES)
     target = _target(never, always, pair.target)
-    refuse_unshared(never.observed, always.observed)
     terms = [_terms(fit, target) for fit in (never, always)]
     n = next((each.shape[1] for each in terms if each is not None), None)
     scorable = {*never.observed, *always.observed} == {target}

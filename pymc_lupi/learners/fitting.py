@@ -100,6 +100,7 @@ def fit_compiled(
             seed, asdict(options) | {"backend": run.backend}, installed_versions()
         ),
         trace=tree,
+        point_masses=compiled.point_masses,
     )
     return Fitted(record, LiveFit(compiled, run))
 

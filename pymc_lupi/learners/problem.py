@@ -8,7 +8,6 @@ import numpy as np
 import pymc as pm
 
 from pymc_lupi.adapter.model.compiled import CompiledModel, compile_among
-from pymc_lupi.adapter.model.measures import point_masses
 from pymc_lupi.adapter.rows.outcome import check_same_rows, describe_outcome, find_target
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
 from pymc_lupi.bounds import check_lambda
@@ -106,9 +105,9 @@ def build_problem(pair: Pair, backend: str | None, fits: int | None = 1) -> Prob
     compiled = [_compiled(side, backend, tilts, fits) for side in (pair.never, pair.always)]
     name = find_target(compiled[0], compiled[1], pair.target)
     check_same_rows(compiled[0], compiled[1], name)
-    refuse_unshared(compiled[0].observed, compiled[1].terms)
+    refuse_unshared(compiled[0].terms, compiled[1].terms)
     if pair.posterior == "bayes":
-        never_masses, always_masses = (point_masses(each.target, name) for each in compiled)
+        never_masses, always_masses = (each.point_masses[name] for each in compiled)
         check_same_masses({"never": never_masses, "always": always_masses})
     predictors = [ModelPredictor(c, describe_outcome(c, name, pair.predictive)) for c in compiled]
     n = predictors[0].target.rows or predictors[1].target.rows
@@ -164,12 +163,13 @@ def model_of(given: Any, role: str) -> pm.Model:
 
 
 def refuse_unshared(never: Iterable[str], always: Iterable[str]) -> None:
-    """Refuse a baseline that observes more than the oracle, given the names of their data."""
+    """Refuse a baseline that observes more than the oracle, given their likelihood terms."""
     if extra := _only(never, always):
         raise LupiError(
             f"Only the never-PI model observes {', '.join(extra)}, so the evidences are of "
             "different data. If never= and always= are swapped, swap them back. Otherwise observe "
-            "it under that name in both models, or in neither."
+            "it under that name in both models, or in neither. A Potential that is a prior belongs "
+            "in prior_potentials=."
         )
 
 

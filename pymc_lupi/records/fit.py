@@ -65,6 +65,9 @@ class FitRecord:
     """What ``pm.sample_smc`` gave; its error is the spread of its chains."""
     provenance: Provenance
     trace: xr.DataTree = field(compare=False, repr=False)
+    point_masses: dict[str, int | None] = field(default_factory=dict)
+    """For each likelihood term, how many values have a probability and not a density, or None if
+    that does not matter or is unknown. Version 0.1 stored no term."""
 
     def to_dict(self) -> dict[str, Any]:
         """The fit as JSON."""

@@ -17,6 +17,7 @@ from tests.cases.evidence_cases import mean_evidence
 
 Y = np.random.default_rng(0).normal(4, 1, 20)
 QUICK = {"random_seed": 1, "cores": 1, "draws": 200}
+GRID = np.linspace(0, 1, 9)
 ASKED = "'extra' reads no data"
 
 
@@ -37,11 +38,25 @@ NO_DATA = {
     "neighbours": lambda b: -((b[np.arange(9) % 6] - b[np.arange(9) % 5]) ** 2),
     "a density": lambda b: pm.logp(pm.MvNormal.dist(np.zeros(6), np.eye(6)), b),
     "a matrix": lambda b: -(b.reshape((2, 3)) ** 2),
+    "third differences": lambda b: -((np.diff(np.eye(6), 3, axis=0) @ b) ** 2),
+    "differences in a container": lambda b: -((pm.Data("d", np.diff(np.eye(6), axis=0)) @ b) ** 2),
+    "weights in a container": lambda b: -(pm.Data("weights", np.arange(6.0)) * b**2),
+    "centres in a container": lambda b: pm.logp(pm.Normal.dist(pm.Data("centres", Y[:6])), b),
+    "a joint prior": lambda b: pm.logp(pm.MvNormal.dist([1, 2], np.eye(2)), pt.stack([b[0], b[3]])),
+    "weighted neighbours": lambda b: -Y[:9] * (b[np.arange(9) % 6] - b[np.arange(9) % 5]) ** 2,
+    "a weighted curve": lambda b: -Y[:9] * (np.vander(GRID, 6) @ b) ** 2,
+    "a constraint on a grid": lambda b: pt.switch(b[0] + b[1] * GRID > 0, 0, -np.inf),
+    "a prior for each row": lambda b: pm.logp(
+        pm.MvNormal.dist(np.zeros(20), np.eye(20) + 1), pm.Normal("each", shape=20)
+    ),
 }
 DATA = {
-    "a container": lambda b: pm.logp(pm.Normal.dist(b), pm.Data("more", Y[:6])),
+    "a container": lambda b: pm.logp(pm.Normal.dist(b[0]), pm.Data("more", Y[:9])),
     "a baked array": lambda b: pm.logp(pm.Normal.dist(b[0]), Y[:9]),
-    "censored rows": lambda b: pm.logcdf(pm.Normal.dist(b[0]), np.full(3, 2.0)),
+    "censored rows": lambda b: pm.logcdf(pm.Normal.dist(b[0]), np.full(7, 2.0)),
+    "survivors": lambda b: -((Y[:9] / pt.exp(b[0])) ** pt.exp(b[1])),
+    "a regression": lambda b: -((Y[:9] - np.vander(GRID, 6) @ b) ** 2),
+    "the observed rows' features": lambda b: -((np.vander(Y, 6) @ b) ** 2),
     "the observed variable": lambda b: -((pm.modelcontext(None)["y"] - b[0]) ** 2),
     "a Jacobian": lambda b: pt.as_tensor(-np.log(Y).sum()),
 }

@@ -63,6 +63,11 @@ class CompiledModel:
         return {name: self.target.inputs[root] for name, root in roots.items()}
 
     @property
+    def point_masses(self) -> dict[str, int | None]:
+        """For each likelihood term, how many values have a probability and not a density."""
+        return {name: measures.point_masses(self.target, name) for name in self.terms}
+
+    @property
     def unnormalised(self) -> list[str]:
         """The variables and Potentials because of which the prior is not what PyMC draws."""
         return [*self.target.misdrawn, *self._programs.tilts]

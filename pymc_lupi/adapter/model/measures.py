@@ -22,6 +22,8 @@ from pymc_lupi.graphs.program import Program
 NEGLIGIBLE_ATOMS = 0.02
 OFF_SIMPLEX = 0.05
 """Shares that were rounded to two places still add up to within this of 1."""
+NARROW = 0.75
+"""A normal density with a larger standard deviation sums to 1 over the whole numbers."""
 _SIMPLEX = (pm.Dirichlet.rv_type, pm.StickBreakingWeights.rv_type)
 
 
@@ -155,11 +157,17 @@ def _repeated(draws: NDArray) -> NDArray:
 def point_masses(target: ModelTarget, name: str) -> int | None:
     """How many of a variable's values have a probability, and not a density.
 
-    None for whole numbers, whose probabilities are on the scale of a density too.
+    None if that is unknown, and for whole numbers that vary widely: a density is then close to the
+    probability of the unit around each value.
     """
     graph = target.programs.graph
     law = graph.observed_laws.get(name)
-    if not (law and law.normalised and graph.observed[name].dtype.startswith("float")):
+    if law is None:
+        return None
+    data = target.inputs[graph.observed[name]]
+    if data.dtype.kind != "f":
+        return data.size if data.size > 1 and data.std() < NARROW else None
+    if not law.normalised:
         return None
     return int(_atoms(target, name, graph.terms[name])[0].any(axis=0).sum()) if law.atoms else 0
 
