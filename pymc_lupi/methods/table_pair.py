@@ -134,6 +134,4 @@ def _tabular(pair: Pair, record: TableRecord, groups: np.ndarray | None) -> dict
         "classes": record.target.classes,
         "groups": groups,
         "uncertified": _UNCERTIFIED,
-        # A builder warns of unscaled columns, which a rare category's indicator resembles.
-        "warnings": (),
     }

@@ -73,4 +73,4 @@ def heteroscedastic_dropout(
         return model
 
     deploy = average_noise(source, "dropout", learned=not split)
-    return rows.pair(build(False), build(True), deploy, default_priors=priors.untouched)
+    return rows.pair(build(False), build(True), deploy, stand_in=priors.stand_in(usual=0.5))

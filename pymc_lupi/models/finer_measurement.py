@@ -12,6 +12,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.pair import FirstStage, Pair
 from pymc_lupi.learners.stacking.sample import shuffle_within
 from pymc_lupi.models.learned_scales import grid_priors, observed_times, read_with_gaps, shrunk
+from pymc_lupi.models.scaling import StandIn
 from pymc_lupi.records.comparison import PotentialNote
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import ranks
@@ -71,7 +72,7 @@ def finer(x: ArrayLike, x_star: ArrayLike, y: ArrayLike, *, event: ArrayLike | N
     return rows.pair(
         finer_model(rows.coords, PRIORS, rows.x, rows.y),
         finer_model(rows.coords, PRIORS, rows.x, rows.y, **containers),
-        default_priors=True,
+        stand_in=StandIn(PRIORS.intercept_sd, max(PRIORS.weights[0]), privileged=False),
         privileged=tuple(containers),
         first_stage=FirstStage(stage.measured, stage),
         permute=stage.placebo,

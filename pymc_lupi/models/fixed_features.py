@@ -98,7 +98,7 @@ def quadratic(
     always = _gibbs_model(
         blocks | {"x_star": (rows.x_star, privileged_penalty)}, rows.y, ridge, lam
     )
-    return rows.pair(never, always, default_priors=False)
+    return rows.pair(never, always, stand_in=None)
 
 
 def _gibbs_model(

@@ -7,11 +7,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.models.columns import Columns
 from pymc_lupi.models.outcomes import Likelihood
+from pymc_lupi.models.scaling import StandIn
 from pymc_lupi.models.training import Encoder, Training
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks
@@ -63,6 +65,8 @@ def mixture(
     rows = Training(points, codes[:, None], codes, encoder)
     rows.need_features("A mixture")
     chosen = prior or MixturePrior()
+    if prior is None:
+        _check_scale(rows, chosen)
     coords = rows.coords | {"component": [str(label) for label in components.classes]}
 
     with pm.Model(coords=coords) as never:
@@ -82,12 +86,21 @@ def mixture(
     return rows.pair(
         never,
         always,
-        default_priors=prior is None,
+        stand_in=None,
         target="density",
         privileged=("labels",),
         predictive=_component,
         encode=partial(_encode, encoder),
     )
+
+
+def _check_scale(rows: Training, prior: MixturePrior) -> None:
+    """Given the components, each column is a regression on their indicators."""
+    noise = stats.invgamma(prior.alpha, scale=prior.beta).logpdf
+    stand_in = StandIn(0, prior.kappa**-0.5, noise, relative=True, privileged=False)
+    indicators = np.eye(2)[rows.y]
+    for name, column in zip(rows.encoder.features.names, rows.x.T, strict=True):
+        stand_in.check(indicators, rows.x[:, :0], column, [name] * 3, units=True)
 
 
 def _components(x: np.ndarray, prior: MixturePrior) -> tuple[pt.TensorVariable, pt.TensorVariable]:

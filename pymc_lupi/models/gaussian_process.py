@@ -5,6 +5,7 @@ standard normal weights. What those leave unexplained at a new row is integrated
 noise, so predictions are the exact process's.
 """
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
@@ -13,6 +14,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.models.noise import average_noise
 from pymc_lupi.models.outcomes import Likelihood, Tensor, normal
+from pymc_lupi.models.scaling import StandIn
 from pymc_lupi.models.scores import noise_scale
 from pymc_lupi.models.training import Training
 from pymc_lupi.solvers import checks
@@ -79,8 +81,9 @@ def gp_regression(
         scale = noise_scale(pm.Data("x_star", rows.x_star), privileged_prior_sd)
         normal(mean, rows.y, noise_prior_sd, scale, variance)
     untouched = (lengthscale, amplitude, noise_prior_sd) == (None, 1.0, 1.0)
+    stand_in = _stand_in(amplitude, privileged_prior_sd == 1) if untouched else None
     deploy = average_noise(source, "sigma", learned=not split)
-    return rows.pair(never, always, deploy, default_priors=untouched, uncertified=_UNCERTIFIED)
+    return rows.pair(never, always, deploy, stand_in=stand_in, uncertified=_UNCERTIFIED)
 
 
 def gp_classification(
@@ -133,8 +136,8 @@ def gp_classification(
             pm.Bernoulli("y", probit_probability(mean, variance, pt.sqrt, pt.erfc), observed=rows.y)
         return model
 
-    untouched = (lengthscale, tau) == (None, 1.0)
-    return rows.pair(build(False), build(True), default_priors=untouched, uncertified=_UNCERTIFIED)
+    stand_in = _stand_in(amplitude, True) if (lengthscale, tau) == (None, 1.0) else None
+    return rows.pair(build(False), build(True), stand_in=stand_in, uncertified=_UNCERTIFIED)
 
 
 def _basis(rows: Training, lengthscale: float | None, amplitude: float) -> LatentBasis:
@@ -146,6 +149,13 @@ def _basis(rows: Training, lengthscale: float | None, amplitude: float) -> Laten
         )
     rows.need_features("A Gaussian process")
     return LatentBasis.fit(rows.x, lengthscale, amplitude)
+
+
+def _stand_in(amplitude: float, privileged: bool) -> StandIn:
+    def basis(x: np.ndarray) -> np.ndarray:
+        return LatentBasis.fit(x, None, amplitude).features(x, np)[0]
+
+    return StandIn(intercept_sd=0, basis=basis, privileged=privileged)
 
 
 def _latent(basis: LatentBasis, rows: Training) -> tuple[Tensor, Tensor]:

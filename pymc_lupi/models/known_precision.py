@@ -9,11 +9,13 @@ import pymc as pm
 import pytensor.tensor as pt
 import xarray as xr
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from pymc_lupi.learners.pair import Pair
 from pymc_lupi.learners.stacking import precisions
 from pymc_lupi.learners.stacking.taught import residual_kernel
 from pymc_lupi.models.learned_scales import grid_priors, read_with_gaps, shrunk
+from pymc_lupi.models.scaling import StandIn
 from pymc_lupi.models.training import Encoder, Training
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import student
@@ -27,6 +29,12 @@ PRIORS = grid_priors(
     privileged_weights=precisions.SHIFT_SCALES,
     slope_sd=precisions.SLOPE_SD,
     bend_sd=precisions.BEND_SD,
+)
+_STAND_IN = StandIn(
+    PRIORS.intercept_sd,
+    max(PRIORS.weights[0]),
+    stats.lognorm(2 * PRIORS.log_sigma_sd).logpdf,
+    privileged=False,
 )
 _SCALED = "The precisions were standardised on these same rows, so no certificate holds."
 _ROWS, _STEPS = 500, 12
@@ -71,7 +79,7 @@ def precision_pair(rows: Training, zeros: np.ndarray | float) -> Pair:
         precision_model(rows.coords, PRIORS, rows.x, rows.y),
         precision_model(rows.coords | {"privileged": names}, PRIORS, rows.x, rows.y, u),
         OneScale(rows.x, u, rows.y),
-        default_priors=True,
+        stand_in=_STAND_IN,
         encode=partial(_encode, rows.encoder, columns),
         permute=lambda rng: {"x_star": rng.permutation(u)},
         uncertified=_SCALED,

@@ -57,6 +57,13 @@ class Likelihood:
             )
         return numbers.astype(np.int64)
 
+    def as_scores(self, y: np.ndarray) -> list[np.ndarray]:
+        """Numbers that a linear model fits with about the weights that this family would have."""
+        if self.classes is None:
+            return [np.log(y + 0.5) if self.family in COUNTS else y]
+        # The logistic curve's slope at 0 is 1/4.
+        return [4.0 * (y == code) - 2 for code in range(1, len(self.classes))]
+
     @property
     def dims(self) -> tuple[str, ...]:
         """The dims of one row's score: with several classes, one logit for each but the first."""

@@ -187,4 +187,4 @@ def _regression(training: Training, priors: Priors, method: str, split: float, s
         )
     always = model(rows.privileged_coords, outcome.observe, priors, rows.x, rows.y, **containers)
     never = baseline_model(rows.coords, plain.observe, priors, rows.x, rows.y)
-    return rows.pair(never, always, default_priors=priors.untouched, **fields)
+    return rows.pair(never, always, stand_in=priors.stand_in(), **fields)

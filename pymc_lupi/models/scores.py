@@ -6,6 +6,7 @@ import pymc as pm
 import pytensor.tensor as pt
 
 from pymc_lupi.models.outcomes import Tensor
+from pymc_lupi.models.scaling import StandIn
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.network import HEAD_SD, head_centre
 
@@ -22,10 +23,11 @@ class Priors:
     def __post_init__(self) -> None:
         checks.positive(**asdict(self))
 
-    @property
-    def untouched(self) -> bool:
-        """Whether the user left the baseline's priors alone."""
-        return self == Priors(privileged_prior_sd=self.privileged_prior_sd)
+    def stand_in(self, usual: float = 1.0) -> StandIn | None:
+        """None if the user set the baseline's priors. ``usual`` is the default of the PI's."""
+        if self != Priors(privileged_prior_sd=self.privileged_prior_sd):
+            return None
+        return StandIn(privileged=self.privileged_prior_sd == usual)
 
 
 def linear_score(x: Tensor, priors: Priors) -> Tensor:

@@ -9,6 +9,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import ArrayLike
+from scipy import stats
 
 from pymc_lupi.deployment.marginalization import marginalize
 from pymc_lupi.errors import LupiError
@@ -21,6 +22,7 @@ from pymc_lupi.learners.stacking.second_stage import EXPECTED_SCALES, OWN_SCALES
 from pymc_lupi.learners.stacking.taught import Taught, residual_kernel
 from pymc_lupi.models.learned_scales import grid_priors, observed_times, read_with_gaps, shrunk
 from pymc_lupi.models.outcomes import all_logits
+from pymc_lupi.models.scaling import StandIn
 from pymc_lupi.models.training import Encoder
 from pymc_lupi.records.rows import Arrays
 from pymc_lupi.solvers import checks, ridge
@@ -32,6 +34,7 @@ _KINDS: dict[str, Any] = {
     "categorical": "classes",
     "negative_binomial": "count",
 }
+_NOISE = stats.invgamma(ridge.NOISE_SHAPE, scale=ridge.NOISE_RATE).logpdf
 _SELECTED = (
     "The PI chose the labelled rows, so they are unlike new rows, and leaving them out in turn "
     "cannot see the gain. Pass a holdout of rows that were labelled at random."
@@ -122,7 +125,7 @@ def surrogate(
         never,
         always,
         marginalize(Around(taught.kernel)) if fixed else marginalize(fit=_fit_kernel),
-        default_priors=True,
+        stand_in=StandIn(priors.intercept_sd, max(priors.weights[0]), _NOISE, relative=True),
         encode=SurrogateEncoder(rows.encoder, taught),
         permute=partial(_placebo, sample, random_seed),
         groups=None if groups is None else labels[has_target],

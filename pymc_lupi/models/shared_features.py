@@ -85,7 +85,7 @@ def tram(
     return rows.pair(
         never,
         always,
-        default_priors=priors.untouched,
+        stand_in=priors.stand_in(),
         privileged=(),
         carried=("hidden_weights", "hidden_bias"),
         notes=(_NOTE,),

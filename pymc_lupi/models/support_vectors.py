@@ -98,7 +98,7 @@ def svm_plus(
     return rows.pair(
         never,
         always,
-        default_priors=priors.untouched,
+        stand_in=priors.stand_in(),
         loss="zero_one",
         gain_by_loss=True,
         notes=(_NOTE,),

@@ -121,7 +121,7 @@ def distillation(
     return rows.pair(
         never,
         always,
-        default_priors=priors.untouched,
+        stand_in=priors.stand_in(),
         notes=(_NOTE,),
         **Stages(rows, source, teach).fields(),
     )

@@ -15,17 +15,14 @@ from pymc_lupi.inference.fingerprints import is_standardised, standardised_on_th
 from pymc_lupi.learners.pair import Deploy, Pair
 from pymc_lupi.models.columns import Columns
 from pymc_lupi.models.outcomes import Likelihood
+from pymc_lupi.models.scaling import StandIn
 from pymc_lupi.records.rows import Arrays
-from pymc_lupi.records.table import listing
 from pymc_lupi.solvers import checks
 from pymc_lupi.tables.frames import as_pandas
-from pymc_lupi.tables.numerals import is_constant
 
 type Blanks = Literal["refuse", "keep", "zero", "flag"]
 
 MIN_ROWS = 4
-# The default priors put the intercept and the noise within a few units of 0.
-_LARGEST_TARGET = 20
 
 
 @dataclass(frozen=True)
@@ -97,8 +94,6 @@ class Training:
     encoder: Encoder
     set_aside: int = 0
     uncertified: str | None = None
-    off_scale: tuple[str, ...] = ()
-    """The columns for which the default priors would overrule the rows."""
 
     @classmethod
     def read(
@@ -124,12 +119,7 @@ class Training:
         encoder = Encoder(
             features, privileged, outcome, label, "refuse" if measured.all() else "keep"
         )
-        columns = zip(features.names, inputs.T, strict=True)
-        off_scale = [name for name, values in columns if _needs_large_weights(values)]
-        if outcome.family == "normal" and max(abs(target.mean()), target.std()) > _LARGEST_TARGET:
-            off_scale.append("y")
-        extra = np.where(measured, extra, np.nan)
-        rows = cls(inputs, extra, target, encoder, off_scale=tuple(off_scale))
+        rows = cls(inputs, np.where(measured, extra, np.nan), target, encoder)
         # Looked for here, because the part of the rows that a split leaves does not show it.
         name = next((name for name, values in rows._named() if is_standardised(values)), None)
         return replace(rows, uncertified=name and standardised_on_these_rows(repr(name)))
@@ -188,22 +178,21 @@ class Training:
         always: pm.Model,
         deploy: Deploy | None = None,
         *,
-        default_priors: bool,
+        stand_in: StandIn | None,
         **fields: Any,
     ) -> Pair:
-        """Two models of these rows as a pair, which reads new rows and labels as they were read."""
-        if default_priors and self.off_scale:
-            raise LupiError(
-                f"On the scale of {listing(self.off_scale)}, the default priors would overrule the "
-                "rows. Standardise those columns, set the priors, or use lupi.from_table."
-            )
+        """Two models of these rows as a pair, which reads new rows and labels as they were read.
+
+        ``stand_in`` describes the default priors, and is None if the user set their own.
+        """
+        if stand_in:
+            self._check_scale(stand_in)
         usual: dict[str, Any] = {
             "target": "y",
             "privileged": ("x_star",),
             "classes": self.outcome.classes,
             "encode": self.encoder,
             "uncertified": self.uncertified,
-            "warnings": self._scale_warnings() if default_priors else (),
         }
         if self.set_aside:
             fields["notes"] = (
@@ -223,30 +212,13 @@ class Training:
             columns.append(("y", self.y))
         return columns
 
-    def _scale_warnings(self) -> tuple[str, ...]:
-        """Name the columns that the default priors would distort."""
-        odd = [
-            name for name, values in self._named() if _is_unstandardised(values[~np.isnan(values)])
-        ]
-        if not odd:
-            return ()
-        names = ", ".join(odd[:5]) + (", ..." if len(odd) > 5 else "")
-        return (
-            f"The default priors suit standardised columns, and these are far from it: {names}. "
-            "Standardise them, set the priors, or use lupi.from_table.",
-        )
-
-
-def _needs_large_weights(values: np.ndarray) -> bool:
-    """Whether the default priors are narrower than the error of its weight, or of the intercept."""
-    information = values.std() * np.sqrt(len(values))
-    return not is_constant(values) and bool(information < max(0.5, abs(values.mean()) / 2.5))
-
-
-def _is_unstandardised(values: np.ndarray) -> bool:
-    if not values.size or np.isin(values, (0, 1)).all():
-        return False
-    return bool(abs(values.mean()) > 4 or values.std() > 8 or 0 < values.std() < 0.1)
+    def _check_scale(self, stand_in: StandIn) -> None:
+        """Refuse columns on whose scale the default priors would overrule the rows."""
+        names = [*self.encoder.features.names, *self.encoder.privileged.names, "y"]
+        x_star = pd.DataFrame(self.x_star[:, : len(self.encoder.privileged.names)])
+        filled = x_star.fillna(x_star.mean()).fillna(0).to_numpy()
+        for target in self.outcome.as_scores(self.y):
+            stand_in.check(self.x, filled, target, names, units=self.outcome.family == "normal")
 
 
 def _check_aligned(*blocks: Any) -> None:

@@ -114,14 +114,6 @@ def test_the_family_is_inferred(y, classes):
     assert models.heteroscedastic_dropout(X, X_STAR, y).classes == classes
 
 
-def test_unstandardised_columns_are_named_unless_the_priors_were_set():
-    frame = pd.DataFrame({"age": 50 + 10 * X[:, 0], "score": X[:, 1]})
-    [warning] = models.linear(frame, X_STAR, 10 + NUMBERS).warnings
-    assert "age, y." in warning
-    assert not models.linear(frame, X_STAR, 100 * NUMBERS, noise_prior_sd=100).warnings
-    assert not models.linear(X, BITS, NUMBERS).warnings
-
-
 @pytest.fixture(scope="module")
 def table():
     frame = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "scan": list("uvw") * 4, "ill": BITS})
@@ -161,15 +153,6 @@ def test_a_text_column_reads_the_same_row_by_row(cells):
     together = columns.read(cells)
     assert len(np.unique(together, axis=0)) == len(set(cells))
     np.testing.assert_array_equal(np.vstack([columns.read([cell]) for cell in cells]), together)
-
-
-@pytest.mark.parametrize(("x", "y"), [(0, 100), (2000, 0)])
-def test_a_scale_on_which_the_default_priors_overrule_the_rows_is_refused(x, y):
-    age, lab, noise = np.random.default_rng(0).normal(size=(3, 80))
-    columns = pd.DataFrame({"age": x + age}), lab, y + age + lab + noise
-    with pytest.raises(LupiError, match=f"scale of {'age' if x else 'y'}, the default"):
-        models.linear(*columns)
-    assert models.linear(*columns, intercept_prior_sd=5000).warnings == ()
 
 
 def test_an_ordered_column_keeps_its_order():
