@@ -44,6 +44,7 @@ NO_DATA = {
     "centres in a container": lambda b: pm.logp(pm.Normal.dist(pm.Data("centres", Y[:6])), b),
     "a joint prior": lambda b: pm.logp(pm.MvNormal.dist([1, 2], np.eye(2)), pt.stack([b[0], b[3]])),
     "weighted neighbours": lambda b: -Y[:9] * (b[np.arange(9) % 6] - b[np.arange(9) % 5]) ** 2,
+    "a mixture": lambda b: pm.logp(pm.NormalMixture.dist([0.5, 0.5], [-1, 1]), pm.Normal("one")),
     "a weighted curve": lambda b: -Y[:9] * (np.vander(GRID, 6) @ b) ** 2,
     "a constraint on a grid": lambda b: pt.switch(b[0] + b[1] * GRID > 0, 0, -np.inf),
     "a prior for each row": lambda b: pm.logp(

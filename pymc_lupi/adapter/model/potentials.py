@@ -24,6 +24,9 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.graphs.program import Program
 from pymc_lupi.inference.fingerprints import is_pairwise
 
+_FEW = 5
+"""So few numbers may be a prior's own, such as the centres of a mixture."""
+
 type Followed = Callable[[Variable], Sequence[Variable]]
 """Which of a variable's inputs a walk through the graph follows."""
 
@@ -61,7 +64,7 @@ def _is_of_other_rows(target: ModelTarget, name: str) -> bool:
     parents = graph.parents([graph.terms[name]])
     unknowns = sum(math.prod(each.shape) for each in target.variables if each.name in parents)
     arrays = _arrays(target, graph.terms[name], partial(_inputs_but_factors, target))
-    return any(array.ndim == 1 and len(array) > unknowns for array in arrays)
+    return any(array.ndim == 1 and len(array) > max(unknowns, _FEW) for array in arrays)
 
 
 def values_in(target: ModelTarget, name: str) -> tuple[list[NDArray], list[NDArray]]:
