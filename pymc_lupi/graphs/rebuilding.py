@@ -1,6 +1,7 @@
 """Copy a graph with changes, leaving the original as it is."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial, reduce
 
 import numpy as np
 import pytensor.tensor as pt
@@ -9,9 +10,14 @@ from pytensor.compile.builders import OpFromGraph, SymbolicOp
 from pytensor.graph import Apply, Variable, rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
+from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
+from pytensor.tensor.math import All
 from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.graphs.internals import LOWERING_REWRITES
+
+JOINING = (All, MakeVector, ScalarFromTensor, TensorFromScalar)
+"""The operations that join a check's tests into one condition."""
 
 type Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
 """Given a node and its new inputs, the new outputs; or None to copy the node."""
@@ -59,24 +65,48 @@ def as_tensor(variable: Variable) -> Variable:
     return variable.values if isinstance(variable.type, XTensorType) else variable
 
 
-def lower(outputs: Sequence[Variable]) -> list[Variable]:
-    """Plain tensor operations only, in which one bad particle cannot stop a batch."""
-    outputs = rebuild(outputs, {}, _open_up)
+def lower(outputs: Sequence[Variable], *, by_row: bool = False) -> list[Variable]:
+    """Plain tensor operations only, in which one bad particle cannot stop a batch.
+
+    PyMC checks a distribution's parameters in all the rows at once. With ``by_row``, a parameter
+    that is out of range gives NaN in its own row, and leaves the others alone.
+    """
+    rule = partial(_open_up, by_row=by_row)
+    outputs = rebuild(outputs, {}, rule)
     if any(isinstance(variable.type, XTensorType) for variable in ancestors(outputs)):
         lowered = rewrite_graph(outputs, include=LOWERING_REWRITES, clone=True)
-        outputs = rebuild(lowered, {}, _open_up)
+        outputs = rebuild(lowered, {}, rule)
     return outputs
 
 
-def _open_up(node: Apply, inputs: list[Variable]) -> Sequence[Variable] | None:
+def _open_up(node: Apply, inputs: list[Variable], by_row: bool) -> Sequence[Variable] | None:
     op = node.op
     if isinstance(op, CheckAndRaise) and getattr(inputs[0], "dtype", "").startswith("float"):
         value, *conditions = inputs
         impossible = isinstance(op, CheckParameterValue) and op.can_be_replaced_by_ninf
         passed = pt.all(conditions) if len(conditions) > 1 else pt.as_tensor(conditions[0])
+        if by_row and value.ndim and not value.broadcastable[0]:
+            passed = _passed_by_row(passed, value)
+            # A censored row would take −∞ for the log of its CDF, and come out as certain.
+            impossible &= not passed.ndim
         return [pt.switch(passed, value, -np.inf if impossible else np.nan).astype(value.dtype)]
     # A SymbolicOp hides its body from unsafe rewrites, and an override is the user's gradient.
     keep_whole = isinstance(op, SymbolicOp) or getattr(op, "pullback_overrides", None)
     if isinstance(op, OpFromGraph) and not keep_whole:
-        return inline(node, inputs, _open_up)
+        return inline(node, inputs, partial(_open_up, by_row=by_row))
     return None
+
+
+def _passed_by_row(test: Variable, value: Variable) -> Variable:
+    """Whether the test holds throughout each row of ``value``."""
+    if test.owner and isinstance(test.owner.op, JOINING):
+        return reduce(
+            pt.and_, [_passed_by_row(each, value) for each in test.owner.inputs], np.True_
+        )
+    if test.ndim < value.ndim or test.broadcastable[0]:
+        return pt.all(test)
+    own = pt.all(test, axis=tuple(range(1, test.ndim)))
+    # A first axis of another length is not the rows', as with a mixture's weights.
+    fitted = own[pt.arange(value.shape[0]) % own.shape[0]]
+    fitted &= pt.eq(own.shape[0], value.shape[0]) | own.all()
+    return pt.shape_padright(fitted, value.ndim - 1)

@@ -15,6 +15,8 @@ UNCENSORED = "uncensored "
 """Comes before the name of an output of the distribution that a censored target censors."""
 RANK = "outcome's rank"
 """Whether a separate draw is below the row's outcome, and whether it is at most that."""
+IN_RANGE = "in range"
+"""Whether the parameters of all the rows that are read are ones that the distribution takes."""
 NOISE = "log density's error"
 """Comes with a ``TERM`` that is a Monte Carlo average: each row's error, as (1, rows)."""
 

@@ -20,7 +20,7 @@ from pymc_lupi.deployment.by_map import Shipped
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.draws import affordable, count_draws, counted, take
 from pymc_lupi.inference.forecasts import central_interval
-from pymc_lupi.inference.predictive import DRAW, TERM, UNCENSORED, Predictive
+from pymc_lupi.inference.predictive import DRAW, IN_RANGE, TERM, UNCENSORED, Predictive
 from pymc_lupi.learners.fitted import Fitted
 from pymc_lupi.learners.formulas import Formulas
 from pymc_lupi.learners.pair import Pair
@@ -117,6 +117,8 @@ class ModelForecaster:
         found = self._by_class(np.concatenate([part[name] for part in parts], axis=1))
         if found.ndim > 2 + self.target.categorical:
             raise LupiError(f"{self.target.name!r} has several outputs for each row.")
+        if not np.isfinite(found).all():
+            raise LupiError(f"{self.target.name!r} has no finite mean in some rows and draws.")
         return np.atleast_3d(found)
 
     def limits(self, rows: Arrays, seed: int) -> np.ndarray:
@@ -146,17 +148,32 @@ class ModelForecaster:
         if DRAW in names[0] or model.indices or isinstance(self.deployment, KernelDeployment):
             order = np.resize(order, affordable(8e7, self._smallest.size, 500, _OUTCOMES))
         values = take(counted(self.values, 1), order)
+        if IN_RANGE in target.outputs:
+            names.append(IN_RANGE)
         try:
-            parts = [
-                self._summary(self.deployment.forecast(names, values, block, seed + 1))
-                for block in self._blocks(rows, needed, optional)
-            ]
+            blocks = self._blocks(rows, needed, optional)
+            return _joined([self._predicted(names, values, block, seed + 1) for block in blocks])
         except NotImplementedError as error:
             raise LupiError(
                 f"predict draws from the distribution of {target.name!r}, which has a density but "
                 "no way to draw. Give its pm.CustomDist a random= or a dist= function."
             ) from error
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+
+    def _predicted(
+        self, names: list[str], values: Arrays, block: RowSelection, seed: int
+    ) -> Arrays:
+        """A block that fails is halved, until the row at fault is alone and can be named."""
+        try:
+            return self._summary(self.deployment.forecast(names, values, block, seed))
+        except ValueError as error:
+            if len(block.index) == 1:
+                raise LupiError(
+                    f"{self.target.name!r} cannot be predicted in row {block.index[0]} of the new "
+                    f"rows ({error}). Check that row's values, or use a link that keeps every "
+                    "parameter in range."
+                ) from error
+        halves = block.blocks((len(block.index) + 1) // 2)
+        return _joined([self._predicted(names, values, half, seed) for half in halves])
 
     def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
         """See :class:`~pymc_lupi.deployment.base.Forecaster`."""
@@ -199,14 +216,23 @@ class ModelForecaster:
 
     def _summary(self, found: Arrays) -> Arrays:
         found = {name.removeprefix(UNCENSORED): array for name, array in found.items()}
+        outcomes = found[DRAW if DRAW in found else "p"]
+        if not (np.all(found.get(IN_RANGE, True)) and np.isfinite(outcomes).all()):
+            raise ValueError("a parameter is out of range in some of the draws")
         if DRAW not in found:
             return {"p": self._by_class(found["p"].mean(axis=0))}
         lower, upper = central_interval(found[DRAW])
-        return {"mean": found.get("mean", found[DRAW]).mean(axis=0), "lower": lower, "upper": upper}
+        mean = found.get("mean", found[DRAW]).mean(axis=0)
+        # PyMC gives NaN for the mean of a tail that is too heavy to have one, as a Pareto's can be.
+        return {"mean": np.where(np.isnan(mean), np.inf, mean), "lower": lower, "upper": upper}
 
     def _by_class(self, p: np.ndarray) -> np.ndarray:
         binary = self.target.categorical and "logit_p" in self.target.parameters
         return np.stack([1 - p, p], axis=-1) if binary else p
+
+
+def _joined(parts: list[Arrays]) -> Arrays:
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 def _kernel(record: PredictorRecord, pair: Pair) -> KernelDeployment:

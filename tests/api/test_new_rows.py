@@ -13,7 +13,7 @@ from pymc_lupi.adapter.model.compiled import compile_model
 from pymc_lupi.adapter.rows.new_rows import read_rows
 from pymc_lupi.adapter.rows.outcome import describe_outcome
 from pymc_lupi.adapter.rows.predictor import ModelPredictor
-from pymc_lupi.inference.predictive import DRAW, TERM
+from pymc_lupi.inference.predictive import TERM
 
 X, Y = np.random.default_rng(0).normal(size=(2, 40))
 SITE, ONES = np.arange(40) % 4, np.ones(40)
@@ -80,12 +80,6 @@ def test_a_row_with_a_parameter_out_of_range_spoils_no_other():
     x = np.array([0.5, 2.0, 1.0, 9.0, 0.1])
     expected = np.where(B * x > 1, -np.inf, np.log(B * x))
     np.testing.assert_allclose(read(own, {"x": x, "y": [1] * 5}), expected)
-
-
-def test_such_a_row_cannot_be_predicted():
-    own = predictor(lambda: pm.Poisson("y", pm.HalfNormal("b") * pm.Data("x", ONES), observed=SITE))
-    with pytest.raises(lupi.LupiError, match="out of range"):
-        read(own, {"x": [1.0, -1.0], "y": [0, 0]}, DRAW)
 
 
 def test_indices_that_had_the_same_codes_keep_their_own_effects():

@@ -17,7 +17,7 @@ from pymc_lupi.adapter.model.layout import Variable, join
 from pymc_lupi.adapter.model.programs import ModelPrograms
 from pymc_lupi.adapter.model.registry import programs_for
 from pymc_lupi.graphs.program import Program
-from pymc_lupi.graphs.rebuilding import rebuild
+from pymc_lupi.graphs.rebuilding import lower, rebuild
 from pymc_lupi.sampler.prior import draw_prior
 
 type Values = Mapping[str, NDArray]
@@ -148,13 +148,14 @@ class CompiledModel:
 
         ``values`` also holds the ``varying`` containers, with other rows at each draw, and what
         replaces each tensor in ``cut``. Random variables that are not the model's use ``rng``.
+        A parameter that is out of range spoils only its own row.
         """
         graph, cuts = self._programs.graph, {tensor: tensor.type() for tensor in cut.values()}
         roots = [graph.observed.get(name, self.model[name]) for name in varying]
         tensors = [each for each in outputs if not isinstance(each, str)]
         written = iter(graph.on_values(rebuild(tensors, cuts) if cuts else tensors))
         found = [graph.terms[x] if isinstance(x, str) else next(written) for x in outputs]
-        program = Program([*graph.values, *roots, *cuts.values()], found)
+        program = Program([*graph.values, *roots, *cuts.values()], lower(found, by_row=True))
         return partial(self._call, program, extra=(*varying, *cut))
 
     @property

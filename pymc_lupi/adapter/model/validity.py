@@ -6,12 +6,9 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
-from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
-from pytensor.tensor.math import All
 
 from pymc_lupi.adapter import internals
-
-_JOINING = (All, MakeVector, ScalarFromTensor, TensorFromScalar)
+from pymc_lupi.graphs.rebuilding import JOINING
 
 
 def in_range(density: Variable, value: Variable, unknowns: Sequence[Variable]) -> Variable | None:
@@ -32,7 +29,7 @@ def _tests(conditions: Sequence[Variable], integers: set[Variable]) -> Iterator[
     for condition in conditions:
         op = condition.owner and condition.owner.op
         scalar = getattr(op, "scalar_op", None)
-        if isinstance(op, _JOINING) or isinstance(scalar, ps.AND):
+        if isinstance(op, JOINING) or isinstance(scalar, ps.AND):
             yield from _tests(condition.owner.inputs, integers)
         # A parameter that lands exactly on its limit got there by rounding, or by an integer.
         elif not integers.isdisjoint(ancestors([condition])):

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.compile import SharedVariable
 from pytensor.graph.traversal import ancestors
 
 from pymc_lupi.adapter import internals
@@ -18,10 +19,11 @@ from pymc_lupi.adapter.model.distribution import (
     plain_law,
     row_parameters,
 )
+from pymc_lupi.adapter.model.validity import in_range
 from pymc_lupi.adapter.rows.risk import PREDICTION_SUFFIX, declared_risk, scored_prediction
 from pymc_lupi.errors import LupiError
 from pymc_lupi.graphs.rebuilding import as_tensor
-from pymc_lupi.inference.predictive import DRAW, RANK, RISK, SEPARATE, UNCENSORED
+from pymc_lupi.inference.predictive import DRAW, IN_RANGE, RANK, RISK, SEPARATE, UNCENSORED
 
 type LawOf = Callable[[pm.Model], tuple[Any, Any]]
 
@@ -45,7 +47,7 @@ class Outcome:
     """A Risk's prediction, if its losses are computed from it."""
     separate: pt.TensorVariable | None = None
     extras: dict[str, pt.TensorVariable] = field(default_factory=dict)
-    """The outcome's rank, and what a censored target would be without its bounds."""
+    """The outcome's rank, the check of the parameters, and a censored target without its bounds."""
 
     @property
     def outputs(self) -> dict[str, pt.TensorVariable]:
@@ -128,9 +130,17 @@ def _distributed(
     if (law := plain_law(law, shape)) is None:
         return Outcome(name, rows, holder, alias, {}, None, None, categorical=False)
     outcome, separate = None if outcome is None else as_tensor(outcome), fresh_copy(law)
-    extras = {}
+    parameters, extras = row_parameters(law, outcome, shape), {}
     if outcome is not None:
         extras[RANK] = pt.stack([separate < outcome, separate <= outcome], axis=-1)
+        data = [
+            each
+            for each in ancestors([law])
+            if isinstance(each, SharedVariable) and hasattr(each, "dtype")
+        ]
+        valid = in_range(parameters["logp"], outcome, data)
+        if valid is not None:
+            extras[IN_RANGE] = pt.broadcast_to(valid, shape[:1])
     if isinstance(law.owner.op, internals.CensoredRV):
         latent = law.owner.inputs[0]
         outputs = row_parameters(latent, outcome, shape) | {DRAW: outcome_draw(latent, shape)}
@@ -140,7 +150,7 @@ def _distributed(
         rows=rows,
         outcome=holder,
         alias=alias,
-        parameters=row_parameters(law, outcome, shape),
+        parameters=parameters,
         draw=outcome_draw(law, shape),
         losses=None,
         categorical=is_categorical(law),

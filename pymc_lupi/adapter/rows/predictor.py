@@ -181,34 +181,7 @@ class ModelPredictor:
         model = self if GIVEN in values else self.shrunk(count)
         rows = {name: array for name, array in selection.new.items() if self.takes(name)}
         slots = take(rows, np.resize(selection.index, model.size))
-        try:
-            found = model.evaluate(names, values, slots, rng, slice(count))
-        except ValueError as error:
-            if not any(name.endswith(DRAW) for name in names):
-                raise
-            raise LupiError(
-                f"{self.target.name!r} cannot be drawn for the new rows ({error}). One of them "
-                "gives a parameter that is out of range. Look for extreme values, or use a link "
-                "that keeps the parameter in range."
-            ) from error
-        if TERM in found and count > 1:
-            found[TERM] = model._kept_apart(found[TERM], values, selection, rng)
-        return found
-
-    def _kept_apart(
-        self, terms: np.ndarray, values: Arrays, selection: RowSelection, rng: np.random.Generator
-    ) -> np.ndarray:
-        """PyMC makes every row impossible if one has a parameter out of range, so find that one."""
-        spoilt = np.flatnonzero(np.isneginf(terms).all(axis=1))
-        if spoilt.size:  # A draw that is impossible for the training rows too is no row's fault.
-            training = self.evaluate([TERM], take(values, spoilt), {}, rng)[TERM]
-            spoilt = spoilt[np.isfinite(training).any(axis=1)]
-        if not spoilt.size:
-            return terms
-        draws, terms = take(values, spoilt), terms.copy()
-        halves = selection.blocks((len(selection.index) + 1) // 2)
-        terms[spoilt] = np.hstack([self.read([TERM], draws, half, rng)[TERM] for half in halves])
-        return terms
+        return model.evaluate(names, values, slots, rng, slice(count))
 
     def takes(self, name: str) -> bool:
         """Whether new rows can bring an array of this name."""
@@ -248,7 +221,8 @@ class ModelPredictor:
         parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for chunk in self.chunks(values):
             for name, part in zip(names, self.functions[key](chunk, data, rng), strict=True):
-                whole = row_sums(part) if name == TERM else part
+                whole = np.fmax(part, -np.inf) if name == "logp" else part  # NaN is impossible.
+                whole = row_sums(whole) if name == TERM else whole
                 kept = whole[:, columns]
                 # A view of a few rows would keep them all in memory.
                 few = isinstance(columns, slice) and 2 * kept.size <= whole.size
