@@ -53,6 +53,8 @@ class _Scored:
         known = ~pd.isna(values)
         if -1 not in list(getattr(self, "classes_", [-1])):
             known &= ~_is_minus_one(values)
+        if getattr(self, "outliers", None) == "drop" and not hasattr(self, "classes_"):
+            known &= ~coded_gaps(pd.Series(values).to_numpy(float, na_value=np.nan))
         parent: Any = super()
         weights = None if sample_weight is None else np.asarray(sample_weight)[known]
         return parent.score(_as_frame(X)[known], np.array(values[known].tolist()), weights)
@@ -249,10 +251,11 @@ class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
             raise _BadInput(
                 f"y has one class only ({self.classes_[0]}), so there is nothing to predict."
             )
-        if labels.dtype.kind in "if" and (coded := labels[coded_gaps(labels)]).size:
+        checked = labels.dtype.kind in "if" and self.outliers != "keep"
+        if checked and (coded := labels[coded_gaps(labels)]).size:
             raise _BadInput(
                 f"y has the value {coded[0]:g}, which looks like a code for a missing label. If it "
-                "is, write NaN in its place. If it is a class, give the labels as text."
+                "is, write NaN in its place. If it is a class, pass outliers='keep'."
             )
         return self._train(X, codes, "classes")
 

@@ -18,7 +18,9 @@ from pymc_lupi.records.certificates import Certificates
 from pymc_lupi.records.rows import Arrays, Mask
 
 _TRIALS, _ROUNDING = 2000, 1e-9
-_MUCH_OUTSIDE = 0.1
+_NEGLIGIBLE = 0.05
+"""Of the trivial prediction's CRPS."""
+_MOST_STRETCHES, _HEAVIEST = 20, 0.9
 
 
 class UncertifiedError(Exception):
@@ -36,7 +38,7 @@ class Criterion:
     standard: tuple[float, float] = (0.0, 1.0)
     """The centre and the scale of the target as the loss is shown it."""
     missed: float = 0.0
-    """The trivial prediction's CRPS outside a default window, where that is much of its whole."""
+    """How far outside a default window the outcomes lie on average, if that matters."""
 
     @classmethod
     def settle(cls, loss: Loss, y: np.ndarray, aside: Mask, scored: int) -> "Criterion":
@@ -48,10 +50,8 @@ class Criterion:
             return cls(loss)
         if loss.window:
             return cls(loss, loss.window[1] - loss.window[0], loss.window)
-        low, high = _default_window(y[aside])
-        inside, outside = _spread((low, high), y)
-        missed = outside if outside > _MUCH_OUTSIDE * inside else 0.0
-        return cls(loss, high - low, (low, high), missed=missed)
+        low, high = _default_window(y[aside][np.isfinite(y[aside])], scored)
+        return cls(loss, high - low, (low, high), missed=sum(_missed((low, high), y)))
 
     def vetted(self, bounds: Certificates) -> Certificates:
         """The bounds, unless their margin is less than what the window misses.
@@ -186,30 +186,51 @@ def check_suits(loss: Loss, classes: int, *, counted: bool) -> None:
         raise LupiError(f"The loss {loss.name} must give one value for each row.")
 
 
-def _default_window(aside: np.ndarray) -> tuple[float, float]:
-    """The narrowest of a few windows that holds the spread of these outcomes."""
-    for tail in (0.01, 0.001, 0.0):
-        window = _rounded_range(aside[np.isfinite(aside)], tail)
-        inside, outside = _spread(window, aside)
-        if outside <= _MUCH_OUTSIDE / 2 * inside:
+def _default_window(aside: np.ndarray, scored: int) -> tuple[float, float]:
+    """The outcomes' usual range, stretched along any long tail.
+
+    A bound's margin grows with the window, so stretching stops once that would cover the rest.
+    """
+    low, high = np.quantile(aside, [0.01, 0.99]).tolist() if aside.size else (0.0, 0.0)
+    high = high if high > low else low + max(1.0, abs(low))
+    for _ in range(_MOST_STRETCHES):
+        width = high - low
+        below, above = (part > 2 * width / scored for part in _missed((low, high), aside))
+        if not (below or above):
             break
-    return window
+        low, high = low - below * width / 2, high + above * width / 2
+    return _rounded_outwards(low, high)
 
 
-def _spread(window: tuple[float, float], y: np.ndarray) -> tuple[float, float]:
-    """The trivial prediction's CRPS inside the window, and outside it."""
-    values = y[np.isfinite(y)]
+def _missed(window: tuple[float, float], y: np.ndarray) -> tuple[float, float]:
+    """The outcomes' mean distance below the window, and above it; 0 where that is negligible."""
+    (low, high), values = window, y[np.isfinite(y)]
     if not values.size:
         return 0.0, 0.0
-    units, everything = Units(np.arange(len(values))), (values.min(), values.max())
-    inside, whole = (_constant_crps(values, ends, units) for ends in (window, everything))
-    return inside, whole - inside
+    below, above = (
+        max(float((side - (high - low)).clip(min=0).mean()), _tail_beyond(high - low, side))
+        for side in (high - values, values - low)
+    )
+    least = _NEGLIGIBLE * _constant_crps(values, window, Units(np.arange(len(values))))
+    return below * (below > least), above * (above > least)
 
 
-def _rounded_range(values: np.ndarray, tail: float) -> tuple[float, float]:
-    """Rounded outwards by up to 3%, so that a shared result gives away no row's target."""
-    low, high = np.quantile(values, [tail, 1 - tail]).tolist() if values.size else (0.0, 0.0)
-    high = high if high > low else low + max(1.0, abs(low))
+def _tail_beyond(end: float, values: np.ndarray) -> float:
+    """The mean excess over ``end``, were the largest values' tail to go on as a power law.
+
+    Most of a very heavy tail's weight lies beyond every row that was seen. Its index is Hill's.
+    """
+    ordered = np.sort(values)[::-1]
+    count = math.isqrt(len(ordered))
+    if count < 5 or not 0 < ordered[count] < end:
+        return 0.0
+    index = float(np.log(ordered[:count] / ordered[count]).mean().clip(1e-3, _HEAVIEST))
+    share = count / len(ordered) * (ordered[count] / end) ** (1 / index)
+    return float(share * end * index / (1 - index))
+
+
+def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
+    """By up to 3%, so that a shared result gives away no row's target."""
     digits = 1 - math.floor(math.log10((high - low) / 3))
     ends = math.floor(low * 10.0**digits), math.ceil(high * 10.0**digits)
     return round(ends[0] / 10.0**digits, digits), round(ends[1] / 10.0**digits, digits)

@@ -77,7 +77,7 @@ class Contest:
         """The stack of all the rows, whose shares come from every deal."""
         whole = [replace(EVERYTHING, deal=deal) for deal in range(len(self.deals))]
         variants, blend = self._blend(whole)
-        return Stack([f.final.form(v) for f, v in zip(self.fits, variants, strict=True)], blend)
+        return self._shipped(variants, blend)
 
     def unchecked_stack(self) -> Stack:
         """The stack at its prior shares, for labelled rows that cannot judge it."""
@@ -86,7 +86,11 @@ class Contest:
             dispersion = float(self.prior @ [final.dispersion for final in finals])
             counted, columns = self.sample.kind == "count", self.sample.x.shape[1] + len(finals)
             noise = Noise.stated(dispersion if counted else None, columns)
-        return Stack([final.form(0) for final in finals], Blend(self.prior, noise))
+        return self._shipped([0] * len(finals), Blend(self.prior, noise))
+
+    def _shipped(self, variants: Sequence[int], blend: Blend) -> Stack:
+        forms = (fits.final.form(k) for fits, k in zip(self.fits, variants, strict=True))
+        return Stack([form.hiding_rows(self.sample.x[: self.sample.n]) for form in forms], blend)
 
     def scores(self, size: int = FOLDS - 1, deals: int | None = None) -> Scores:
         """Each row's mean log score and error, by the stacks of that many other folds."""

@@ -14,12 +14,12 @@ from pymc_lupi.records.rows import Arrays
 from pymc_lupi.records.table import Column, TableRecord, listing
 from pymc_lupi.tables.encoding import encode_features, encode_privileged, read_cells
 from pymc_lupi.tables.numerals import is_number, is_quantity
-from pymc_lupi.tables.outliers import CODE, gross_targets
+from pymc_lupi.tables.outliers import CODE, gross_targets, gross_values
 from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.target import encode_target, has_target
-from pymc_lupi.tables.values import level_codes, read_labels
+from pymc_lupi.tables.values import level_codes, read_labels, read_numbers
 
 _MOST_SHARED = 0.05
 _NO_REAL_EXTREME = 15
@@ -65,7 +65,9 @@ class TableEncoder:
                 stacklevel=2,
             )
             table = table.take(scored)
-        encoded = self._features(table) | {"y": encode_target(table, record.target)}
+        y = encode_target(table, record.target)
+        table = _without_gross_cells(table, record, y)
+        encoded = self._features(table) | {"y": y}
         if all(table.lookup(column.name) for column in record.privileged):
             x_star = encode_privileged(table, record.privileged)
             if not np.isnan(x_star).all():
@@ -128,6 +130,22 @@ def with_limits(record: TableRecord, x: np.ndarray) -> TableRecord:
         limits = float(np.floor(values.min() - margin)), float(np.ceil(values.max() + margin))
         features.append(replace(column, limits=limits) if column.kind == "number" else column)
     return replace(record, features=tuple(features))
+
+
+def _without_gross_cells(holdout: Table, record: TableRecord, y: np.ndarray) -> Table:
+    """One such cell would decide the scores, as it would a fit."""
+    for column in (*record.features, *record.privileged):
+        name = holdout.lookup(column.name)
+        if name is None or column.kind != "number":
+            continue
+        values = read_numbers(holdout, name, usual=column.decimal)[0]
+        numbers = replace(holdout, frame=holdout.frame.assign(**{name: values}))
+        gross, said = gross_values(numbers, name, y.astype(float), record.outliers)
+        if gross:
+            warnings.warn(f"In the holdout: {said[0]}", stacklevel=3)
+            numbers.frame.loc[gross.among(values), name] = np.nan
+            holdout = numbers
+    return holdout
 
 
 def _numbers_for_labels(table: Table, column: Column) -> list[str]:

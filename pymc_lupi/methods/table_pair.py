@@ -104,7 +104,7 @@ def _check_tags(method: Method, record: TableRecord) -> None:
             f"The method {method.name} needs privileged values on every row, and {listing(gaps)} "
             f"has gaps. Use {suitable}, which keep such rows."
             + _GROSS
-            * any(column.fences for column in record.privileged)
+            * any(column.gross for column in record.privileged)
         )
 
 

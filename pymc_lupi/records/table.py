@@ -5,6 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
+import numpy as np
+
 from pymc_lupi.records.strict_json import as_json
 
 TargetKind = Literal["number", "binary", "classes", "count"]
@@ -17,6 +19,19 @@ def listing(items: Iterable[object]) -> str:
     names = [str(item) for item in items]
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more
+
+
+@dataclass(frozen=True)
+class GrossValues:
+    """A column's codes for a missing value, and the ends past which a value is a mistake."""
+
+    codes: tuple[float, ...]
+    low: float
+    high: float
+
+    def among(self, values: np.ndarray) -> np.ndarray:
+        """Which of the values are gross."""
+        return np.isin(values, self.codes) | (values < self.low) | (values > self.high)
 
 
 @dataclass(frozen=True)
@@ -42,8 +57,8 @@ class Column:
     """The centre and scale of its logarithm, where that is a second encoded column."""
     limits: tuple[float, ...] = ()
     """The standardised values past which a new row is far outside the training rows."""
-    fences: tuple[float, ...] = ()
-    """Where training met gross cells: the lowest and highest value that is not read as a gap."""
+    gross: GrossValues | None = None
+    """What is read as a gap, if training met gross cells."""
     order: tuple[str, ...] = ()
     """The levels of an ordered category, in their order."""
     rare: tuple[int, ...] = ()

@@ -44,7 +44,7 @@ def for_sharing(record: Any) -> Any:
         case TrainingRecord():
             return replace(
                 _without_cells(record),
-                certificates=_bounds(record.certificates, record.n),
+                certificates=_bounds(record.certificates, record.table),
             )
         case PredictorRecord():
             return _predictor(record)
@@ -91,7 +91,7 @@ def _recipe_secret(table: TableRecord | None) -> str | None:
     for column in (*table.features, *table.privileged):
         if any(round(share * (table.rows_used - column.missing)) == 1 for share in _shares(column)):
             return f"sums that give away the only row of a level of {column.name!r}"
-    return None
+    return "sums that give away a single row" if table.recipe.get("singles_out_a_row") else None
 
 
 def _shares(column: Column) -> tuple[float, ...]:
@@ -131,13 +131,13 @@ def _comparison(record: ComparisonRecord) -> ComparisonRecord:
         never=never,
         always=always,
         lupi=lupi,
-        certificates=_bounds(record.certificates, record.n, parameters),
+        certificates=_bounds(record.certificates, record.table, parameters),
     )
 
 
 def _predictor(record: PredictorRecord) -> PredictorRecord:
     shared = replace(record, table=record.table and _table(record.table))
-    if _reveal_rows(record.snapshots, record.n):
+    if _reveal_rows(record.snapshots, record.table):
         attrs = {"shared": 1, "withheld": _SNAPSHOTS}
         return replace(shared, trace=xr.DataTree(xr.Dataset(attrs=attrs)), snapshots=())
     if record.stacked or record.snapshots:
@@ -151,10 +151,10 @@ def _predictor(record: PredictorRecord) -> PredictorRecord:
 
 
 def _bounds(
-    bounds: Certificates | None, rows: int | None, parameters: Collection[Any] = ()
+    bounds: Certificates | None, table: TableRecord | None, parameters: Collection[Any] = ()
 ) -> Certificates | None:
     """Without snapshots that reveal rows. Those of a user's model keep only ``parameters``."""
-    if bounds is None or _reveal_rows(bounds.snapshots, rows):
+    if bounds is None or _reveal_rows(bounds.snapshots, table):
         return bounds and replace(bounds, snapshots=())
     snapshots = tuple(
         each if each.table else replace(each, trace=_draws(each.trace, parameters))
@@ -163,7 +163,7 @@ def _bounds(
     return replace(bounds, snapshots=snapshots)
 
 
-def _reveal_rows(snapshots: Collection[Snapshot], rows: int | None) -> bool:
+def _reveal_rows(snapshots: Collection[Snapshot], whole: TableRecord | None) -> bool:
     """Whether single rows can be worked out from a table's snapshots.
 
     Each has the column means of its own rows, as the result has those of all the rows. So two
@@ -171,12 +171,20 @@ def _reveal_rows(snapshots: Collection[Snapshot], rows: int | None) -> bool:
     whatever its rows have in common, such as a patient's age.
     """
     tables = [each.table for each in snapshots if each.table]
-    if not tables:
+    if not (tables and whole):
         return False
-    if any(each.groups == 1 for each in snapshots):
+    if any(each.groups == 1 for each in snapshots) or any(map(_recipe_secret, tables)):
         return True
-    blocks = np.diff([0, *(table.rows_used for table in tables), rows or 0])
-    return blocks.min() < _FEWEST_IN_BLOCK or any(map(_recipe_secret, tables))
+    tables.append(whole)
+    if np.diff([0, *(table.rows_used for table in tables)]).min() < _FEWEST_IN_BLOCK:
+        return True
+    # A column with many gaps may have a single value in a block.
+    sparse = [column.name for column in whole.features if column.missing]
+    return any(1 in np.diff([0, *(_measured(t, name) for t in tables)]) for name in sparse)
+
+
+def _measured(table: TableRecord, name: str) -> int:
+    return sum(table.rows_used - each.missing for each in table.features if each.name == name)
 
 
 def _without_cells[R: (ComparisonRecord, TrainingRecord)](record: R) -> R:

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.records.table import Column, listing
+from pymc_lupi.records.table import Column, GrossValues, listing
 from pymc_lupi.tables.limits import MAX_LEVELS
 from pymc_lupi.tables.numerals import is_constant
 from pymc_lupi.tables.table import Table
@@ -28,22 +28,19 @@ _POOLED = "(other)"
 
 
 def learn_numbers(
-    table: Table, name: str, *, privileged: bool, fences: tuple[float, ...] = ()
+    table: Table, name: str, *, privileged: bool, gross: GrossValues | None = None
 ) -> Column:
-    """Standardise a column of numbers, which has at least one within the ``fences``."""
+    """Standardise a column of numbers, which has at least one that is not ``gross``."""
     values, mark = read_numbers(table, name)
-    values = within(fences, values)
+    values = _without(gross, values)
     present = values[~np.isnan(values)]
     scale = 0.0 if is_constant(present) else float(present.std())
-    column = Column(name, "number", (float(present.mean()),), scale, decimal=mark, fences=fences)
+    column = Column(name, "number", (float(present.mean()),), scale, decimal=mark, gross=gross)
     return _with_gaps(column, np.isnan(values), privileged)
 
 
-def within(fences: tuple[float, ...], values: np.ndarray) -> np.ndarray:
-    """The values, with a gap in place of each that lies past the fences, if there are any."""
-    if not fences:
-        return values
-    return np.where((fences[0] < values) & (values < fences[1]), values, np.nan)
+def _without(gross: GrossValues | None, values: np.ndarray) -> np.ndarray:
+    return np.where(gross.among(values), np.nan, values) if gross else values
 
 
 def with_logarithm(table: Table, column: Column) -> Column:
@@ -145,7 +142,7 @@ def encode_column(column: Column, values: np.ndarray) -> np.ndarray:
 
 def _numbers(table: Table, column: Column) -> np.ndarray:
     values = read_numbers(table, table.find(column.name), usual=column.decimal)[0]
-    return within(column.fences, values)
+    return _without(column.gross, values)
 
 
 def _with_gaps(column: Column, gaps: np.ndarray, privileged: bool) -> Column:
@@ -162,6 +159,10 @@ def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
     if column.kind == "number":
         values = _numbers(table, column)
         gaps = np.isnan(values)
+        if column.gross:
+            written = read_numbers(table, name, usual=column.decimal)[0]
+            far = np.setdiff1d(written[column.gross.among(written)], column.gross.codes)
+            unseen = [f"{value:g}" for value in far]
     else:
         labels = read_labels(table, name, as_written=True)
         gaps, values = labels == "", level_codes(labels, column.levels)

@@ -14,16 +14,17 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.records.table import listing
+from pymc_lupi.records.table import GrossValues, listing
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.values import column_kind, read_labels, read_numbers
 
 # How many times as far out as the next value a gross one is, on the logarithmic scale. Among 200
 # normal values, that is 9 standard deviations for a feature, and 14 for the target.
 _GAP_IN_FEATURE, _GAP_IN_TARGET = 1.5, 1.7
-# More than a few far values are often a real group of rows, so they need a wider gap.
-_FEW, _GAP_OF_GROUP = 3, 2.2
-_FEWEST_OTHERS = 10
+# A larger share of far values is a real group of rows, unless they are all the same.
+_MOST_IN_FEATURE, _MOST_IN_TARGET = 0.02, 0.25
+_FEW = 3
+_FEWEST_OTHERS, _FEWEST_BESIDE_A_CODE = 10, 5
 CODE = re.compile(r"-?9+[789]|-?8{3,}|-?9|-1")
 
 
@@ -36,7 +37,8 @@ def gross_targets(
         return nothing, []
     y = read_numbers(table, target)[0]
     gross = coded_gaps(y)
-    far = _far(np.where(gross, np.nan, y), _GAP_IN_TARGET)
+    rest = np.where(gross, np.nan, y)
+    far = _far(rest, _GAP_IN_TARGET, _MOST_IN_TARGET) | _far_heaps(rest)
     if far.any() and not any(_predicts(x, y, far, gross) for x in _columns(table, features, far)):
         gross |= far
     if not gross.any():
@@ -51,41 +53,49 @@ def gross_targets(
     return gross, [f"{found}, so it was read as missing."]
 
 
-def fences(table: Table, name: str, y: np.ndarray) -> tuple[tuple[float, ...], list[str]]:
-    """The ends past which a column's values are gross, if any is, and a sentence on those.
+def gross_values(
+    table: Table, name: str, y: np.ndarray, outliers: str | None
+) -> tuple[GrossValues | None, list[str]]:
+    """What is gross in a feature or a privileged column, if anything, and a sentence on it.
 
     ``y`` is the target as a number, with NaN in the rows that have none.
     """
+    if outliers == "keep":
+        return None, []
     values = read_numbers(table, name)[0]
-    gross = coded_gaps(values)
-    far = _far(np.where(gross, np.nan, values), _GAP_IN_FEATURE)
-    if far.any() and not _predicts(values, y, far, gross):
-        gross |= far
+    coded = coded_gaps(values)
+    rest = np.where(coded, np.nan, values)
+    far = _far(rest, _GAP_IN_FEATURE, _MOST_IN_FEATURE) | _far_heaps(rest)
+    if far.any() and _predicts(values, y, far, coded):
+        far[:] = False
+    gross = coded | far
     if not gross.any():
-        return (), []
+        return None, []
     low, high = np.nanmin(values[~gross]), np.nanmax(values[~gross])
-    below = values[gross].max(where=values[gross] < low, initial=-np.inf)
-    above = values[gross].min(where=values[gross] > high, initial=np.inf)
+    below = values.max(where=far & (values < low), initial=-np.inf)
+    above = values.min(where=far & (values > high), initial=np.inf)
+    codes = tuple(np.unique(values[coded]).tolist())
     sentence = (
-        f"{_describe(table, name, values, gross)}, so such a value is read as missing, in new rows "
-        "too. If it is real, pass outliers='keep'."
+        f"{_describe(table, name, values, gross)}, so such a value is read as missing. If it is "
+        "real, pass outliers='keep'."
     )
-    return (float(low + below) / 2, float(high + above) / 2), [sentence]
+    return GrossValues(codes, float(low + below) / 2, float(high + above) / 2), [sentence]
 
 
 def coded_gaps(values: np.ndarray) -> np.ndarray:
     """The cells, however many, that hold a usual code which the column's other values rule out."""
-    distinct = np.unique(values[~np.isnan(values)])
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    repeated = distinct[counts > _FEW]
     ends = np.unique(np.r_[distinct[:3], distinct[-3:]])
-    suspects = [value for value in ends if CODE.fullmatch(f"{value:.12g}")]
-    others = np.setdiff1d(distinct, suspects)
+    usual = [value for value in ends if CODE.fullmatch(f"{value:.12g}")]
+    others = np.setdiff1d(distinct, usual)
     if len(others) < 2:
         return np.zeros(len(values), dtype=bool)
-    codes = [value for value in suspects if _is_ruled_out(value, others, values)]
+    codes = [value for value in usual if _is_ruled_out(value, others, value in repeated)]
     return np.isin(values, codes)
 
 
-def _is_ruled_out(code: float, others: np.ndarray, values: np.ndarray) -> bool:
+def _is_ruled_out(code: float, others: np.ndarray, repeated: bool) -> bool:
     """``others`` are the column's distinct values that are no codes, in order."""
     low, high = others[0], others[-1]
     gap = max(low - code, code - high)
@@ -95,25 +105,35 @@ def _is_ruled_out(code: float, others: np.ndarray, values: np.ndarray) -> bool:
     # One digit also ends a scale or a series of doses, so it must repeat, and skip several steps.
     step = np.diff(others[:6]).max()
     plausible = low >= 0 if code < 0 else step == 1
-    return bool(plausible and gap > 2 * step and np.count_nonzero(values == code) > _FEW)
+    return bool(plausible and gap > 2 * step and repeated)
 
 
-def _far(values: np.ndarray, gap: float) -> np.ndarray:
-    """The cells, up to a quarter of them, that a wide gap parts from the others."""
+def _far(values: np.ndarray, gap: float, share: float) -> np.ndarray:
+    """The cells, up to a few or to that share of them, that a wide gap parts from the others."""
     present = values[~np.isnan(values)]
     distance = np.abs(values - np.median(present)) if present.size else values
     # The median's own cells say nothing of the spread, and may be most of the column.
     ordered = np.sort(distance[distance > 0])[::-1]
-    most = min(len(present) // 4, len(ordered) - _FEWEST_OTHERS)
+    most = min(max(_FEW, int(share * len(present))), len(ordered) - _FEWEST_OTHERS)
     if most < 1:
         return np.zeros(len(values), dtype=bool)
     # The inverse hyperbolic sine is linear near the median, and a logarithm far from it.
     reach = np.arcsinh(ordered[: most + 1] / np.median(ordered))
     # A short column has wide gaps by chance.
-    factors = np.where(np.arange(most) < _FEW, gap, _GAP_OF_GROUP) + 15 / len(ordered)
-    needed = factors * np.maximum(reach[1:], 1.5)
+    needed = (gap + 15 / len(ordered)) * np.maximum(reach[1:], 1.5)
     gaps = np.flatnonzero(reach[:-1] > needed)
     return distance >= (ordered[gaps[-1]] if gaps.size else np.inf)
+
+
+def _far_heaps(values: np.ndarray) -> np.ndarray:
+    """The cells, however many, of a number other than 0 that repeats far from all the others."""
+    distinct, heaps = np.unique(values[~np.isnan(values)]), np.zeros(len(values), dtype=bool)
+    if len(distinct) > _FEWEST_BESIDE_A_CODE:
+        for value, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
+            apart = np.abs(others - value).min() > 3 * np.ptp(others)
+            if apart and value != 0 and np.count_nonzero(values == value) > _FEW:
+                heaps |= values == value
+    return heaps
 
 
 def _predicts(x: np.ndarray, y: np.ndarray, far: np.ndarray, skipped: np.ndarray) -> bool:

@@ -176,9 +176,9 @@ def _learn(table: Table, name: str, roles: Roles, y: np.ndarray, found: _Finding
             )
         return "it looks like an identifier or free text"
     if kind == "number":
-        fences, said = ((), []) if roles.outliers == "keep" else outliers.fences(table, name, y)
+        gross, said = outliers.gross_values(table, name, y, roles.outliers)
         found.warnings += said
-        column = encoding.learn_numbers(table, name, privileged=privileged, fences=fences)
+        column = encoding.learn_numbers(table, name, privileged=privileged, gross=gross)
     else:
         column = encoding.learn_category(table, name, privileged=privileged)
     return column if column.varies else "it is constant"

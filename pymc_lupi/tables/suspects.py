@@ -8,16 +8,16 @@ from scipy import stats
 
 from pymc_lupi.records.table import TargetKind
 
-_IDENTIFIER_NAME = re.compile(
-    r"(?i:(.*[ _.-])?(id|uuid|key|mrn)|id[ _.-].*|index|row|rownames?|no\.?|nr\.?|#)|.*[a-z]I[dD]"
-)
+_PLAIN_NAME = r"(?i:(.*[ _.-])?(id|uuid|mrn)|id[ _.-].*|rownames?)|.*[a-z]I[dD]"
+# These also name measurements.
+_IDENTIFIER_NAME = re.compile(rf"{_PLAIN_NAME}|(?i:(.*[ _.-])?key|index|row|no\.?|nr\.?|#)")
 _TIME_NAME = re.compile(r"(.*[ _.])?(t|time|hour|day|week|month|year|age)s?([ _.].*)?", re.I)
 _DATE_NAME = re.compile(r"(?<![a-z])(?<!_to_)(?i:(birth|start|end)?date|datum|dob)(?![a-z])|Date")
 # The share of the target's variation below which a column is the target in disguise.
 _UNEXPLAINED = 0.03
 _UNEXPLAINED_WITH_FEATURES = 0.002
 _ROUNDING = 1e-10
-_CURVE_DEGREE, _BY_CHANCE, _WORTH_ASKING = 5, 1e-4, 0.2
+_CLEAR, _WORTH_ASKING = 3.7, 0.25
 LEAK = (
     "Column {} predicts {} almost perfectly, so it may leak the target. "
     "If it is computed from the target or recorded after it, leave it out."
@@ -32,7 +32,8 @@ def identifier_signs(name: str, values: np.ndarray) -> int:
         return 0
     counting = distinct == len(present) and np.ptp(present) < 1.1 * distinct
     if _IDENTIFIER_NAME.fullmatch(name):
-        return 2 if counting or (np.diff(present) >= 0).all() else 1
+        listed = distinct == len(present) or (np.diff(present) >= 0).all()
+        return 2 if counting or (listed and re.fullmatch(_PLAIN_NAME, name)) else 1
     # Ages, days and years rise by one too, but nobody numbers rows from 20 or from 1960.
     start = present.min()
     measures = _TIME_NAME.fullmatch(name) or 10 <= start < 100 or 1500 < start < 2100
@@ -40,7 +41,7 @@ def identifier_signs(name: str, values: np.ndarray) -> int:
 
 
 def adds_to(values: np.ndarray, x: np.ndarray, y: np.ndarray, classes: int) -> bool:
-    """Whether a smooth curve in the values explains much of what the features ``x`` leave of y.
+    """Whether neighbouring values have like outcomes, beyond what the features ``x`` explain.
 
     Rows with one value count once, since a patient's visits resemble each other under any number.
     """
@@ -49,13 +50,12 @@ def adds_to(values: np.ndarray, x: np.ndarray, y: np.ndarray, classes: int) -> b
     if known.sum() > 2 * x.shape[1] > 0:
         outcomes = _residuals(x[known], outcomes)
     means = pd.DataFrame(outcomes).groupby(values[known]).mean().to_numpy()
-    freedom = len(means) - _CURVE_DEGREE - 1
-    if freedom < 1:
+    spread = means.var(axis=0).sum()
+    if len(means) < 3 or not spread:
         return False
-    curve = np.polynomial.legendre.legvander(np.linspace(-1, 1, len(means)), _CURVE_DEGREE)[:, 1:]
-    before, after = means.var(axis=0).sum() * len(means), _residual(curve, means)
-    by_chance = stats.beta.ppf(_BY_CHANCE, freedom / 2, _CURVE_DEGREE / 2)
-    return bool(after < min(by_chance, 1 - _WORTH_ASKING) * before)
+    # Von Neumann's ratio. By chance, this share is 0 with a standard error of 1 / √count.
+    explained = 1 - (np.diff(means, axis=0) ** 2).mean(axis=0).sum() / (2 * spread)
+    return bool(explained > max(_WORTH_ASKING, min(_CLEAR / np.sqrt(len(means)), 0.8)))
 
 
 def date_serials(name: str, values: np.ndarray) -> bool:

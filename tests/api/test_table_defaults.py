@@ -10,7 +10,7 @@ from scipy import stats
 import pymc_lupi as lupi
 from pymc_lupi.comparing.criterion import Criterion
 from pymc_lupi.solvers.ranks import measurements
-from pymc_lupi.tables.outliers import fences, gross_targets
+from pymc_lupi.tables.outliers import gross_targets, gross_values
 from pymc_lupi.tables.reading import read_table
 from tests.cases import default_cases as cases
 from tests.cases.default_cases import clinic
@@ -43,6 +43,8 @@ GROSS_TARGETS = {
     "a code in most rows": (range(7, 150), -999.0),
     "a code that is not far": (range(7, 17), -9.0),
     "two codes": (range(7, 17), [998.0, 999.0] * 5),
+    "an unusual code": (range(7, 130), -777.7),
+    "four slipped decimal points": (range(7, 11), [870.0, 910.0, 1040.0, 1210.0]),
     "other units": (range(7, 27), np.linspace(8e4, 12e4, 20)),
 }
 
@@ -125,8 +127,8 @@ def test_far_rows_that_the_features_account_for_go_through(cause):
 def test_whether_a_cell_is_gross_does_not_depend_on_the_units(exponent, shift, row):
     frame = with_cells("age", [row], 5000.0)
     frame["age"] = (frame["age"] + shift) * 10**exponent
-    (low, high), _ = fences(read_table(frame), "age", frame["y"].to_numpy())
-    assert frame.index[~frame["age"].between(low, high)].tolist() == [row]
+    gross, _ = gross_values(read_table(frame), "age", frame["y"].to_numpy(), None)
+    assert frame.index[gross.among(frame["age"].to_numpy())].tolist() == [row]
 
 
 def test_a_model_that_is_worse_than_the_trivial_one_is_not_shipped():
@@ -207,6 +209,8 @@ def test_the_gaps_of_a_feature_are_not_one_of_its_values():
     [
         cases.driven_by("minute", np.arange(60)),
         cases.driven_by("angle", np.arange(360), lambda angle: np.sin(np.radians(2 * angle))),
+        cases.driven_by("second", np.arange(240), lambda second: 2 * np.sin(second / 10)),
+        cases.driven_by("NO", np.sort(np.random.default_rng(1).integers(5, 80, 60))),
         cases.driven_by("NO", np.random.default_rng(1).integers(5, 80, 60)),
         cases.driven_by("index", np.random.default_rng(1).integers(90, 140, 60)),
     ],
@@ -313,3 +317,23 @@ def test_a_new_row_may_reach_99_unless_the_scale_is_far_smaller():
         encoded(np.resize(np.arange(10, 45), 200))
     with pytest.raises(lupi.LupiError, match="99 looks like a code"):
         encoded(np.resize(np.arange(1, 6), 200))
+
+
+def test_a_far_group_that_varies_is_a_feature_s_own():
+    loads = np.random.default_rng(0).lognormal(9, 1, 40)
+    assert read(with_cells("age", range(40), loads)).table.warnings == ()
+
+
+def test_a_code_hides_no_other_value_and_a_far_new_value_is_named():
+    coded = read(with_cells("age", range(10), -1.0))
+    ages = coded.encode({"age": [10, 5, -1], "dose": [0] * 3})["x"][:, 0]
+    assert ages[1] < ages[0] < ages[2] == 0
+    with pytest.warns(UserWarning, match=r"\(7000\); the average stands in"):
+        read(with_cells("age", [7], 5130.0)).encode({"age": [7000], "dose": [0]})
+
+
+def test_a_gross_feature_in_a_holdout_is_read_as_missing():
+    encode = read(clinic(2)).encode.holdout
+    with pytest.warns(UserWarning, match="In the holdout: Row 8|the average stands in"):
+        found = encode(with_cells("age", [7], 5130.0))["x"]
+    np.testing.assert_array_equal(found[:, 0] == 0, np.arange(200) == 7)

@@ -14,8 +14,10 @@ from typer.testing import CliRunner
 
 import pymc_lupi as lupi
 from pymc_lupi.cli.app import app
+from pymc_lupi.storage.sharing import for_sharing
 from tests.cases.default_cases import clinic
 from tests.cases.table_cases import QUIET, train
+from tests.reporting import records
 from tests.storage.format_1 import make, make_methods, make_predictors
 
 USES = make_predictors.USES
@@ -123,6 +125,31 @@ def test_snapshots_that_differ_by_one_patient_are_left_out():
     result = train(rows, groups="patient", methods=[])
     assert result.certificates.snapshots
     assert pickle.loads(pickle.dumps(result)).certificates.snapshots == ()
+
+
+def test_snapshots_that_differ_by_one_measured_value_are_left_out():
+    rows = clinic(rows=160).assign(load=lambda table: table["dose"][:6] ** 2)
+    result = train(rows, methods=[])
+    assert result.certificates.snapshots
+    assert pickle.loads(pickle.dumps(result)).certificates.snapshots == ()
+
+
+def test_a_stack_does_not_hold_the_only_row_of_a_level():
+    rows = clinic(rows=300).assign(ward=["rare", *["main"] * 299])
+    rows.loc[0, ["age", "dose"]] = 75, -2.5
+    stack = pickle.loads(pickle.dumps(train(rows, assess=False).recommended)).record.trace
+    held = [node["covariance"] for node in stack.children.values() if "covariance" in node]
+    assert len(held) > 2
+    for covariance in held:
+        np.testing.assert_allclose(covariance[0, 3, :3], 0, atol=1e-12)
+
+
+def test_a_kernel_does_not_hold_the_only_measured_row_of_a_level():
+    rows = clinic(rows=40).assign(ward=np.resize(["a", "a", "b"], 40))
+    rows.loc[rows.index[rows["ward"] == "b"][1:], "lab"] = np.nan
+    table = lupi.from_table(rows, target="y", privileged="lab").table
+    assert "kernel" in table.recipe
+    assert for_sharing(records.comparison(table=table)).table.recipe == {}
 
 
 def test_a_gaussian_process_is_not_saved_with_its_features(tmp_path, caplog):

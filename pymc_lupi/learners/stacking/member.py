@@ -48,6 +48,22 @@ class Form:
         sd = np.sqrt(_variance(design(x, self.trees), self.covariance))
         return sd * np.sqrt(8 / np.pi) if self.link == "probit" else sd
 
+    def hiding_rows(self, x: np.ndarray) -> "Form":
+        """The form, without the covariances from which one of these training rows can be read.
+
+        If only one row differs in a column, that column's entries in the inverse covariance are
+        the row's features. Its weight is made independent, and the others are given that weight.
+        """
+        differing = np.minimum((x != x[0]).sum(axis=0), (x != x[1]).sum(axis=0))
+        lone = 1 + np.flatnonzero(differing == 1)
+        if self.covariance is None or not lone.size:
+            return self
+        across = self.covariance[:, :, lone]
+        own = across[:, lone]
+        covariance = self.covariance - across @ np.linalg.pinv(own) @ across.swapaxes(1, 2)
+        covariance[:, lone, lone] = np.diagonal(own, axis1=1, axis2=2)
+        return replace(self, covariance=covariance)
+
     def levelled(self, columns: np.ndarray, means: np.ndarray) -> "Form":
         """A log or logit form, shifted so that each output has that mean over these rows."""
         scores, weights = columns @ self.weights.T, self.weights.copy()
