@@ -22,6 +22,8 @@ _CELLS = 200_000
 _STORED = 20_000_000
 """The most numbers of drawn PI that are held at once."""
 _PARAMETER_DRAWS = 64
+_THINNING = 16
+"""A typical draw of the PI stands for at most so many."""
 _ROOM = 256
 _NOISY = 0.1
 """The relative error of a row's averaged likelihood past which the row gets more draws."""
@@ -176,24 +178,58 @@ class KernelPredictor:
         Every row gets the same random numbers, so that its prediction is a function of it alone.
         """
         draws, parts = count_draws(values), []
-        width = sum(self.predictor.data[name][0].size for name in self.privileged)
-        most = max(1, _STORED // (draws * width))
+        most = max(1, _STORED // (draws * self._width))
         for block in selection.blocks(max([1, *(n for n in BLOCK_SIZES if n <= most)])):
             model = self.predictor.shrunk(len(block.index))
-            shown, by_row = self._rows(block, block.index)[0], []
-            own = [name for name in shown if name in self.ordinary_rows]
-            for at, row in enumerate(block.index):
-                copies = shown | {name: shown[name][at : at + 1].repeat(draws, 0) for name in own}
-                by_row.append(self._draw(copies, np.full(draws, row), np.random.default_rng(seed)))
-            pi = {n: np.array([row[n] for row in by_row]).swapaxes(0, 1) for n in self.privileged}
-            places, rng = np.arange(model.size) % len(by_row), np.random.default_rng([seed, 1])
+            pi, count = self._drawn_alike(block, draws, seed), len(block.index)
+            places, rng = np.arange(model.size) % count, np.random.default_rng([seed, 1])
             inputs = self._rows(block, block.index[places])[1]
             found = []
-            for chunk in model.chunks(values | pi):
+            # A new group's effects are drawn for each chunk, so every block has the same chunks.
+            for chunk in self.predictor.shrunk(BLOCK_SIZES[-1]).chunks(values | pi):
                 chunk |= {name: chunk[name].copy().take(places, axis=1) for name in pi}
-                found.append(model.evaluate(names, chunk, inputs, rng, slice(len(by_row))))
+                found.append(model.evaluate(names, chunk, inputs, rng, slice(count)))
             parts.append({name: np.concatenate([part[name] for part in found]) for name in names})
         return {name: np.concatenate([part[name] for part in parts], axis=1) for name in names}
+
+    def log_score(self, values: Arrays, selection: RowSelection, seed: int) -> np.ndarray:
+        """The log of each new row's averaged density. A noisy row gets more draws."""
+        draws = count_draws(values)
+        values = take(values, np.tile(np.arange(draws), math.ceil(4 * self.draws / draws)))
+        scores, noisy = np.empty(len(selection.index)), np.arange(len(selection.index))
+        for looks in (1, *_SECOND_LOOKS):
+            rows, densities = RowSelection(selection.index[noisy], selection.new), _Spread()
+            for look in range(looks):
+                densities.add(self.forecast([TERM], values, rows, seed + look)[TERM])
+            noise = densities.relative_error()
+            scores[noisy] = densities.sums - math.log(densities.count) + noise**2 / 2
+            noisy = noisy[noise > _NOISY]
+            if not noisy.size:
+                break
+        return scores
+
+    def typical_pi(self, selection: RowSelection, seed: int) -> list[Arrays]:
+        """A few draws of the new rows' PI, which are evenly spaced in the order of many."""
+        room = _STORED // (_PARAMETER_DRAWS * BLOCK_SIZES[-1] * self._width)
+        step = int(np.clip(room, 1, _THINNING))
+        pi = self._drawn_alike(selection, _PARAMETER_DRAWS * step, seed)
+        sizes = sum(a.reshape(*a.shape[:2], -1).sum(axis=2) for a in pi.values())
+        chosen, rows = np.argsort(sizes, axis=0)[step // 2 :: step], np.arange(len(selection.index))
+        return [{name: a[at, rows] for name, a in pi.items()} for at in chosen]
+
+    @property
+    def _width(self) -> int:
+        """How many numbers a row's PI has."""
+        return sum(self.predictor.data[name][0].size for name in self.privileged)
+
+    def _drawn_alike(self, selection: RowSelection, draws: int, seed: int) -> Arrays:
+        """The PI as (draws, rows, ...), drawn from the same random numbers in every row."""
+        shown, by_row = self._rows(selection, selection.index)[0], []
+        own = [name for name in shown if name in self.ordinary_rows]
+        for at, row in enumerate(selection.index):
+            copies = shown | {name: shown[name][at : at + 1].repeat(draws, 0) for name in own}
+            by_row.append(self._draw(copies, np.full(draws, row), np.random.default_rng(seed)))
+        return {n: np.array([row[n] for row in by_row]).swapaxes(0, 1) for n in self.privileged}
 
     def filled(self, changes: Arrays, rng: np.random.Generator) -> Arrays:
         """The model's containers with ``changes`` to the ordinary ones, and a draw of the PI."""

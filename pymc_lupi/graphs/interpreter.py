@@ -21,7 +21,7 @@ from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
-from pytensor.tensor.math import Dot, Max, Sum
+from pytensor.tensor.math import All, Dot, Max, Sum
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.special import LogSoftmax, Softmax
@@ -219,6 +219,16 @@ def _largest(op: Max, node: Apply) -> Step:
     if op.axis != last or node.inputs[0].dtype != "float64":
         return plain
     return lambda x: [arithmetic.along_last(np.maximum, x)] if arithmetic.is_short(x) else plain(x)
+
+
+@implement.register(All)
+def _every(op: All, node: Apply) -> Step:
+    plain = implement.dispatch(object)(op, node)
+    if op.axis != (node.inputs[0].ndim - 1,):
+        return plain
+    return lambda x: (
+        [reduce(np.logical_and, np.moveaxis(x, -1, 0))] if arithmetic.is_short(x) else plain(x)
+    )
 
 
 @implement.register(Softmax)

@@ -12,11 +12,13 @@ from scipy.special import logsumexp
 from pymc_lupi.adapter.formulas.design import Design
 from pymc_lupi.adapter.formulas.recognition import is_bambi
 from pymc_lupi.adapter.model.compiled import CompiledModel, compile_model
+from pymc_lupi.adapter.model.distribution import draw_by_row, drawn_by_row
 from pymc_lupi.adapter.rows.new_rows import censoring, read_rows
 from pymc_lupi.adapter.rows.outcome import Outcome, describe_outcome
 from pymc_lupi.adapter.rows.predictor import BLOCK_SIZES, ModelPredictor
 from pymc_lupi.deployment.by_kernel import KernelDeployment
 from pymc_lupi.deployment.by_map import Shipped
+from pymc_lupi.deployment.kernel_predictor import KernelPredictor
 from pymc_lupi.errors import LupiError
 from pymc_lupi.inference.draws import affordable, count_draws, counted, take
 from pymc_lupi.inference.forecasts import central_interval
@@ -31,6 +33,7 @@ from pymc_lupi.tables.frames import as_pandas
 
 _OUTCOMES = 8000
 _LIMIT_DRAWS = 1000
+_ROUNDING = 1e-9
 
 
 @dataclass(frozen=True)
@@ -104,7 +107,7 @@ class ModelForecaster:
         return [name for name in needed if not observed or name != self.target.name], optional
 
     def expected(
-        self, predictor: Predictive, rows: Arrays, draws: int, seed: int, precise: bool
+        self, predictor: Predictive, rows: Arrays, draws: int, seed: int, precise: bool = False
     ) -> np.ndarray:
         """Some draws' means or probabilities for checked rows, as (draws, rows, outputs)."""
         order = np.random.default_rng(seed).permutation(count_draws(self.values))[:draws]
@@ -123,11 +126,14 @@ class ModelForecaster:
 
     def limits(self, rows: Arrays, seed: int) -> np.ndarray:
         """See :class:`~pymc_lupi.deployment.base.Forecaster`."""
-        parts, shipped = [], self.deployment.shipped
+        parts, model, shipped = [], self.deployment.model, self.deployment.shipped
         for block in self._blocks(rows, *self.inputs("predict", "p")):
             own = take(block.new or {"": block.index}, block.index)
-            found = self.expected(shipped, own, _LIMIT_DRAWS, seed, precise=True)
-            parts.append(np.quantile(found, [0.025, 0.975], axis=0))
+            fillings: list[Arrays] = [{}]
+            if isinstance(shipped, KernelPredictor):
+                fillings = shipped.typical_pi(block, seed)
+            total = sum(self.expected(model, own | pi, _LIMIT_DRAWS, seed) for pi in fillings)
+            parts.append(np.quantile(total, [0.025, 0.975], axis=0) / len(fillings))
         return np.concatenate(parts, axis=1)
 
     def predict(self, rows: Arrays, seed: int) -> Arrays:
@@ -148,8 +154,12 @@ class ModelForecaster:
         if DRAW in names[0] or model.indices or isinstance(self.deployment, KernelDeployment):
             order = np.resize(order, affordable(8e7, self._smallest.size, 500, _OUTCOMES))
         values = take(counted(self.values, 1), order)
-        if IN_RANGE in target.outputs:
-            names.append(IN_RANGE)
+        if not target.categorical:
+            # NumPy refuses a parameter that is out of range, but a graph may draw with it.
+            if parameters := drawn_by_row(self._law(bool(prefix))):
+                names[:1] = [prefix + name for name in parameters]
+            elif IN_RANGE in target.outputs:
+                names.append(IN_RANGE)
         try:
             blocks = self._blocks(rows, needed, optional)
             return _joined([self._predicted(names, values, block, seed + 1) for block in blocks])
@@ -164,21 +174,20 @@ class ModelForecaster:
     ) -> Arrays:
         """A block that fails is halved, until the row at fault is alone and can be named."""
         try:
-            return self._summary(self.deployment.forecast(names, values, block, seed))
+            return self._summary(self.deployment.forecast(names, values, block, seed), seed)
         except ValueError as error:
             if len(block.index) == 1:
                 raise LupiError(
                     f"{self.target.name!r} cannot be predicted in row {block.index[0]} of the new "
-                    f"rows ({error}). Check that row's values, or use a link that keeps every "
-                    "parameter in range."
+                    f"rows, under some of the draws ({error}). Check that row's values, or use a "
+                    "link that keeps every parameter in range."
                 ) from error
         halves = block.blocks((len(block.index) + 1) // 2)
         return _joined([self._predicted(names, values, half, seed) for half in halves])
 
     def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
         """See :class:`~pymc_lupi.deployment.base.Forecaster`."""
-        model, rng = self.deployment.model, np.random.default_rng(seed)
-        target = model.target
+        model, target = self.deployment.model, self.target
         if target.losses is not None or not target.rows or self.pair.gain_by_loss:
             raise LupiError(
                 f"{target.name!r} has no density for each row, so there is no log score. Score "
@@ -187,8 +196,11 @@ class ModelForecaster:
         values, parts = counted(self.values, 1), []
         for block in self._blocks(rows, *self.deployment.inputs([TERM], "log_score")):
             model.check_classes(block, "The new rows'")
-            terms = self.deployment.shipped.read([TERM], values, block, rng)[TERM]
-            parts.append(logsumexp(terms, axis=0) - np.log(len(terms)))
+            if isinstance(self.deployment, KernelDeployment):
+                parts.append(self.deployment.shipped.log_score(values, block, seed))
+            else:
+                terms = self.deployment.forecast([TERM], values, block, seed)[TERM]
+                parts.append(logsumexp(terms, axis=0) - np.log(len(terms)))
         return np.concatenate(parts)
 
     @property
@@ -214,13 +226,22 @@ class ModelForecaster:
         given = set(rows) if isinstance(rows, Mapping | pd.DataFrame) else set()
         return not censoring(model) <= given or model.row_inputs([TERM]) is None
 
-    def _summary(self, found: Arrays) -> Arrays:
-        found = {name.removeprefix(UNCENSORED): array for name, array in found.items()}
-        outcomes = found[DRAW if DRAW in found else "p"]
-        if not (np.all(found.get(IN_RANGE, True)) and np.isfinite(outcomes).all()):
-            raise ValueError("a parameter is out of range in some of the draws")
-        if DRAW not in found:
+    def _law(self, uncensored: bool) -> Any:
+        law: Any = self.target.separate
+        return law.owner.inputs[0] if uncensored else law
+
+    def _summary(self, found: Arrays, seed: int) -> Arrays:
+        if self.target.categorical:
+            if not -_ROUNDING <= found["p"].min() <= found["p"].max() <= 1 + _ROUNDING:
+                raise ValueError("its probability is not between 0 and 1")
             return {"p": self._by_class(found["p"].mean(axis=0))}
+        law = self._law(any(name.startswith(UNCENSORED) for name in found))
+        found = {name.removeprefix(UNCENSORED): array for name, array in found.items()}
+        if DRAW not in found:
+            # The seed itself has drawn the PI, which the outcomes must owe nothing to.
+            found[DRAW] = draw_by_row(law, found, seed + 1)
+        if not (np.all(found.get(IN_RANGE, True)) and np.isfinite(found[DRAW]).all()):
+            raise ValueError("a parameter is out of range")
         lower, upper = central_interval(found[DRAW])
         mean = found.get("mean", found[DRAW]).mean(axis=0)
         # PyMC gives NaN for the mean of a tail that is too heavy to have one, as a Pareto's can be.

@@ -125,3 +125,97 @@ def test_under_a_kernel_too_a_row_out_of_range_spoils_no_other():
     )
     with pytest.raises(lupi.LupiError, match="row 1 of the new rows"):
         marginalized().predict(rows, 0)
+
+
+def cut(law, lower, upper):
+    """The quantiles of a SciPy distribution between bounds."""
+    return lambda share: law.ppf(law.cdf(lower) + share * (law.cdf(upper) - law.cdf(lower)))
+
+
+# Each with its quantiles where ``m`` is 2.
+DRAWN = {
+    "count": (lambda m, **y: pm.Poisson(mu=500 * m, **y), stats.poisson(1000).ppf),
+    "censored": (
+        lambda m, **y: pm.Censored(dist=pm.Normal.dist(m), lower=None, upper=3, **y),
+        lambda share: stats.norm(2).ppf(share).clip(max=3),
+    ),
+    "truncated": (
+        lambda m, **y: pm.Truncated(dist=pm.LogNormal.dist(m, 0.5), lower=0.9 * m, **y),
+        cut(stats.lognorm(0.5, scale=np.exp(2)), 1.8, np.inf),
+    ),
+    "gamma": (lambda m, **y: pm.Gamma(alpha=9 * m, beta=2, **y), stats.gamma(18, scale=0.5).ppf),
+    "successes": (lambda m, **y: pm.Binomial(n=900, p=m / 4, **y), stats.binom(900, 0.5).ppf),
+    "overdispersed": (
+        lambda m, **y: pm.NegativeBinomial(n=50, p=m / 20, **y),
+        stats.nbinom(50, 0.1).ppf,
+    ),
+    "far tail": (
+        lambda m, **y: pm.TruncatedNormal(mu=-5 * m, lower=0.9, **y),
+        stats.truncnorm(10.9, np.inf, -10).ppf,
+    ),
+    "truncated t": (
+        lambda m, **y: pm.Truncated(dist=pm.StudentT.dist(4, m), lower=0, upper=3, **y),
+        cut(stats.t(4, 2), 0, 3),
+    ),
+    "truncated weibull": (
+        lambda m, **y: pm.Truncated(dist=pm.Weibull.dist(3, m), upper=2, **y),
+        cut(stats.weibull_min(3, scale=2), 0, 2),
+    ),
+    "uncensored": (
+        lambda m, **y: pm.Censored(
+            dist=pm.Gamma.dist(9 * m, 2), lower=None, upper=pm.Data("end", 1 + X), **y
+        ),
+        stats.gamma(18, scale=0.5).ppf,
+    ),
+}
+BATCH = np.r_[4.0, np.linspace(1, 5, 200), 4.0]
+
+
+def assert_the_same(alone, batch):
+    np.testing.assert_allclose(batch[[0, -1]], [alone[0]] * 2, rtol=1e-10)
+
+
+@pytest.mark.parametrize("name", [*list(DRAWN)[:3], *map(slow, list(DRAWN)[3:])])
+def test_a_row_is_drawn_alike_alone_and_anywhere_in_a_batch(name):
+    observe, quantile = DRAWN[name]
+    own = forecaster(lambda m: observe(m, name="y", observed=np.ones(ROWS, int)))
+    alone, batch = own.predict({"x": BATCH[:1]}, 0), own.predict({"x": BATCH}, 0)
+    for column in alone:
+        assert_the_same(alone[column], batch[column])
+    # Four standard errors of a quantile of 8,000 draws.
+    for column, share in (("lower", 0.025), ("upper", 0.975)):
+        assert quantile(share - 0.007) <= alone[column][0] <= quantile(share + 0.007)
+    quantiles = quantile(np.arange(0.5, 1000) / 1000)
+    assert alone["mean"][0] == pytest.approx(quantiles.mean(), abs=4 * quantiles.std() / 8000**0.5)
+
+
+def test_a_kernel_scores_a_row_alike_and_looks_longer_at_a_sharp_one():
+    x = np.r_[4.0, 0.005, BATCH]
+    batch = marginalized().log_score({"x": x, "y": 0 * x + 1}, 0)
+    assert_the_same(marginalized().log_score({"x": [4.0], "y": [1.0]}, 0), batch)
+    assert batch[1] == marginalized().log_score({"x": [0.005], "y": [1.0]}, 0)[0]
+    assert batch[1] == pytest.approx(stats.norm.logpdf(1), abs=0.3)
+
+
+def test_a_kernel_gives_a_row_the_same_limits_of_its_probability():
+    def observe(m):
+        pm.Bernoulli("y", pm.math.invprobit(m + pm.Data("lab", X[::-1])), observed=X > 0.5)
+
+    own = forecaster(observe, noisy_lab)
+    batch = own.limits({"x": np.r_[1.0, BATCH[:20], 1.0]}, 0)
+    assert_the_same(own.limits({"x": [1.0]}, 0)[0], batch[0])
+    np.testing.assert_allclose(batch[:, 0, 1], stats.norm.cdf(B / np.sqrt(2)), atol=0.035)
+
+
+@pytest.mark.parametrize("kernel", [None, slow(noisy_lab)])
+def test_new_groups_in_a_batch_change_no_row(kernel):
+    def observe(m):
+        effect = pm.Normal("a", shape=5)[pm.Data("site", np.arange(ROWS) % 5)]
+        lab = pm.Data("lab", X[::-1]) if kernel else 0
+        pm.Normal("y", m + effect + lab, observed=X)
+
+    own = forecaster(observe, kernel, a=np.zeros((2000, 5)))
+    for site in (2, -1):
+        rows = pd.DataFrame({"x": BATCH, "site": np.r_[site, np.arange(200) % 6 - 1, site], "y": 1})
+        assert_the_same(own.log_score(rows[:1], 0), own.log_score(rows, 0))
+        assert_the_same(own.predict(rows[:1], 0)["upper"], own.predict(rows, 0)["upper"])

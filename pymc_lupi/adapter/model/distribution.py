@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.exceptions import UndefinedMomentException
@@ -12,8 +13,17 @@ from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.adapter import internals
 from pymc_lupi.graphs.rebuilding import rebuild
+from pymc_lupi.records.rows import Arrays
 
-_CHEAP_QUANTILES = (pm.Normal, pm.StudentT, pm.LogNormal, pm.Laplace, pm.Logistic, pm.Cauchy)
+_CHEAP_QUANTILES = tuple(
+    family.rv_type
+    for family in (
+        pm.Normal, pm.StudentT, pm.LogNormal, pm.Laplace, pm.Logistic, pm.Cauchy, pm.Exponential,
+        pm.Weibull,
+    )
+)  # fmt: skip
+_CACHED_ROWS = 8
+"""So many rows are copied out together, since reading down a wide array is slow."""
 
 
 def plain_law(variable: Any, shape: tuple[int, ...]) -> pt.TensorVariable | None:
@@ -89,9 +99,43 @@ def outcome_draw(variable: pt.TensorVariable, shape: tuple[int, ...]) -> pt.Tens
 
     A row's interval then does not depend on which other rows are predicted with it.
     """
-    if not isinstance(variable.owner.op, tuple(family.rv_type for family in _CHEAP_QUANTILES)):
-        return fresh_copy(variable)
-    return pt.broadcast_to(pm.icdf(fresh_copy(variable), pm.Uniform.dist(), warn_rvs=False), shape)
+    quantile = _quantile(variable, pm.Uniform.dist())
+    return fresh_copy(variable) if quantile is None else pt.broadcast_to(quantile, shape)
+
+
+def _quantile(variable: pt.TensorVariable, share: pt.TensorVariable) -> pt.TensorVariable | None:
+    """None unless it is cheap."""
+    op, inputs = variable.owner.op, variable.owner.inputs
+    if isinstance(op, internals.CensoredRV):
+        latent = _quantile(inputs[0], share)
+        return None if latent is None else pt.clip(latent, *inputs[1:])
+    if isinstance(op, internals.TruncatedRV) and isinstance(op.base_rv_op, _CHEAP_QUANTILES):
+        whole = op.base_rv_op.make_node(*inputs[:-2]).default_output()
+        low, high = (pt.exp(pm.logcdf(whole, bound, warn_rvs=False)) for bound in inputs[-2:])
+        return _quantile(whole, low + share * (high - low))
+    if isinstance(op, _CHEAP_QUANTILES):
+        return pm.icdf(fresh_copy(variable), share, warn_rvs=False)
+    return None
+
+
+def drawn_by_row(variable: pt.TensorVariable | None) -> list[str]:
+    """The parameters that :func:`draw_by_row` needs; none if :func:`outcome_draw` is to be used."""
+    op = None if variable is None else variable.owner.op
+    is_plain = isinstance(op, RandomVariable) and not op.ndim_supp
+    return list(named_inputs(variable)) if is_plain and not isinstance(op, _CHEAP_QUANTILES) else []
+
+
+def draw_by_row(variable: pt.TensorVariable, parameters: Arrays, seed: int) -> np.ndarray:
+    """Outcomes as (draws, rows, ...). Every row is drawn from the same seed.
+
+    A count's or a gamma's quantiles would cost many times more than its draws do.
+    """
+    arrays, drawn = [parameters[name] for name in named_inputs(variable)], []
+    for start in range(0, arrays[0].shape[1], _CACHED_ROWS):
+        near = [array[:, start : start + _CACHED_ROWS].copy().swapaxes(0, 1) for array in arrays]
+        for row in zip(*near, strict=True):
+            drawn.append(variable.owner.op.rng_fn(np.random.default_rng(seed), *row, None))
+    return np.array(drawn).swapaxes(0, 1)
 
 
 def _mean(variable: pt.TensorVariable) -> pt.TensorVariable | None:

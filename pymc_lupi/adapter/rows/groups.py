@@ -291,5 +291,7 @@ def with_new_groups(
             if name not in found:
                 found[name] = np.empty_like(array)
             found[name][:, kinds == kind] = array[:, kinds == kind]
-    rng.random()  # The next draws get other effects, even if the outputs drew nothing.
+    # The next draws need other effects. Any further step would shift the known groups' numbers.
+    if rng.bit_generator.state == start:
+        rng.random()
     return found
