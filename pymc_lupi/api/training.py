@@ -29,7 +29,7 @@ class Training(Result[TrainingRecord]):
     n_unlabelled = RecordField("The number of rows with only the PI.")
     method = RecordField("The name of the leading PI method, or None if none could use the PI.")
     members = RecordField("Each model in the stack: ``name``, ``uses_privileged`` and ``weight``.")
-    gain = RecordField("The recommended predictor's gain over the baseline on unseen rows.")
+    gain = RecordField("The gain of the stack of every member over the baseline on unseen rows.")
     placebo = RecordField("The gain with shuffled PI.")
     performance = RecordField("AUC, Brier score and calibration, or RMSE and coverage.")
     worth = RecordField("The labelled ``rows`` that the baseline would need, with an interval.")

@@ -20,7 +20,7 @@ from pymc_lupi.records.rows import Arrays, Mask
 _TRIALS, _ROUNDING = 2000, 1e-9
 _NEGLIGIBLE = 0.05
 """Of the trivial prediction's CRPS."""
-_MOST_STRETCHES, _HEAVIEST = 20, 0.9
+_FEWEST_FOR_RANGE, _MOST_STRETCHES, _HEAVIEST = 10, 20, 0.9
 
 
 class UncertifiedError(Exception):
@@ -193,6 +193,8 @@ def _default_window(aside: np.ndarray, scored: int) -> tuple[float, float]:
     """
     low, high = np.quantile(aside, [0.01, 0.99]).tolist() if aside.size else (0.0, 0.0)
     high = high if high > low else low + max(1.0, abs(low))
+    if aside.size < _FEWEST_FOR_RANGE:  # So few outcomes show only the middle of their range.
+        low, high = low - (high - low) / 2, high + (high - low) / 2
     for _ in range(_MOST_STRETCHES):
         width = high - low
         below, above = (part > 2 * width / scored for part in _missed((low, high), aside))

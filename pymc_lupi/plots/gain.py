@@ -38,7 +38,7 @@ def plot_gain(
     if record.gain is None:
         raise LupiError(f"This result has no gain to plot. {record.absent.get('gain', '')}")
     rivals = (
-        ("Recommended" if trained else "Deployed", record.gain, DEPLOYED),
+        (record.rival.title(), record.gain, DEPLOYED),
         ("Placebo", record.placebo, PLACEBO),
         ("Oracle", None if trained else record.oracle_gain, ORACLE),
     )

@@ -13,7 +13,7 @@ from pymc_lupi.records.training import TrainingRecord
 
 def effects_by_model(record: ComparisonRecord | TrainingRecord) -> dict[str, dict[str, Effect]]:
     """Each effect under its label, the strongest first, for the baseline and the model to ship."""
-    names = ["recommended" if isinstance(record, TrainingRecord) else "deployed", "baseline"]
+    names = [record.rival, "baseline"]
     models = {n.title(): record.effects[n].found for n in names if n in record.effects}
     classes = record.classes or (record.table and record.table.target.levels)
     found: dict[str, dict[str, Effect]] = {}
@@ -67,7 +67,7 @@ def plot_calibration(
     record: Any = record_of(result, ComparisonRecord, TrainingRecord)
     if (found := record.performance) is None or not found.baseline.calibration:
         raise LupiError("This result has no classes that were predicted on unseen rows.")
-    name = "Recommended" if isinstance(record, TrainingRecord) else "Deployed"
+    name = record.rival.title()
     models = {n: m.calibration for n, m in ((name, found.model), ("Baseline", found.baseline)) if m}
     canvas = Canvas([4.2], backend, visuals, pc_kwargs)
     [panel] = canvas.panels

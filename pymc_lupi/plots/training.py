@@ -46,5 +46,5 @@ def plot_learning_curve(
         panel.points(list(curve.rows), list(scores), look)
     panel.ticks("x", {rows: f"{rows:,.0f}" for rows in curve.rows})
     panel.label(xlabel="labelled rows", ylabel="log score per unseen row")
-    canvas.legend({"Baseline": BASELINE, "Recommended": DEPLOYED})
+    canvas.legend({"Baseline": BASELINE, record.rival.title(): DEPLOYED})
     return canvas.collection

@@ -126,6 +126,11 @@ class ComparisonRecord:
         return self.never.reliable and self.always.reliable and self.refits_reliable
 
     @property
+    def rival(self) -> str:
+        """What summaries call the model that was trained with PI."""
+        return "deployed"
+
+    @property
     def marginalized(self) -> bool:
         """Whether the deployed model is the always-PI one, averaged over a kernel."""
         return self.deployment is not None and self.deployment.kind == "marginalization"

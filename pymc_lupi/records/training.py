@@ -72,6 +72,11 @@ class TrainingRecord:
         return "no_detectable_gain" if verdict == "deploy_lupi" and self.futile else verdict
 
     @property
+    def rival(self) -> str:
+        """What summaries call the stack that was trained with PI."""
+        return "rejected" if self.verdict == "deploy_never" else "recommended"
+
+    @property
     def futile(self) -> bool:
         """Whether the stack did worse on unseen rows than the trivial prediction."""
         found = self.performance

@@ -58,7 +58,7 @@ _ROWS: dict[str, tuple[str, Callable[[float], str], str]] = {
 
 def data_facts(record: Record) -> tuple[Fact, ...]:
     """What was predicted, from what, and on how many rows."""
-    table, trained = record.table, isinstance(record, TrainingRecord)
+    table = record.table
     target, privileged = _names(record)
     rows = count(record.n, "row") if record.n else "A single value"
     if isinstance(record, TrainingRecord) and record.n_unlabelled:
@@ -78,10 +78,9 @@ def data_facts(record: Record) -> tuple[Fact, ...]:
         facts.append(Fact("Features", f"{len(features):,}: {listed(_folded(features), most=20)}"))
     hidden = listed(privileged, most=40) or "Built into the always-PI model"
     facts.append(Fact("Privileged", f"{hidden}: known in training, but not when predicting"))
-    model = "recommended" if trained else "deployed"
     models = (
-        f"The {model} model is trained with the privileged information, and the baseline without. "
-        "Neither needs it to predict."
+        f"The {record.rival} model is trained with the privileged information, and the baseline "
+        "without. Neither needs it to predict."
     )
     scope = (
         [Fact("Groups", record.scope)]
@@ -129,7 +128,7 @@ def _folded(features: list[str]) -> list[str]:
 def _measures(record: Record) -> Section | None:
     if (found := record.performance) is None:
         return None
-    shipped = "Recommended" if isinstance(record, TrainingRecord) else "Deployed"
+    shipped = record.rival.title()
     named = ((shipped, found.model), ("Baseline", found.baseline), ("Trivial", found.trivial))
     models = {name: measures for name, measures in named if measures}
     shown = [key for key in _ROWS if getattr(found.baseline, key) is not None]
@@ -155,7 +154,7 @@ def _measures(record: Record) -> Section | None:
 
 
 def _answer(record: Record, gain: Gain | None) -> str:
-    model = "recommended" if isinstance(record, TrainingRecord) else "deployed"
+    model = record.rival
     if gain is None:
         return f"The {model} model could not be scored on rows that it had not seen."
     if gain.lower > 0:

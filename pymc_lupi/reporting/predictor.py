@@ -7,7 +7,7 @@ from pymc_lupi.reporting.document import Fact, Summary
 _MODELS = {
     "baseline": "The baseline, which was trained without privileged information.",
     "deployed": "The deployed model, which was trained with privileged information and needs none.",
-    "recommended": "The recommended stack, which needs no privileged information.",
+    "recommended": "The recommended model, which needs no privileged information.",
     "certified": "The predictor that the certificate is about. It needs no privileged information.",
 }
 

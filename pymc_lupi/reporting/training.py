@@ -9,7 +9,7 @@ from pymc_lupi.reporting.verdict import NO_MODEL, gain_section
 
 _MODELS = (
     "The baseline is a stack of models that never see the privileged information (PI). The "
-    "recommended model {} models that are trained with the PI. Neither needs it to predict."
+    "{} model {} models that are trained with the PI. Neither needs it to predict."
 )
 _SHIP = "Ship the recommended model"
 
@@ -22,10 +22,13 @@ def summarise_training(record: TrainingRecord) -> Summary:
     about = (
         Fact("Target", f"{record.table.target.name} ({rows})"),
         Fact("Privileged", _privileged(record, most=40)),
-        Fact("Models", _MODELS.format("adds to it" if _holds_baseline(record) else "has only")),
+        Fact(
+            "Models",
+            _MODELS.format(record.rival, "adds to it" if _holds_baseline(record) else "has only"),
+        ),
     )
     absences = [record.absent["placebo"]] if "placebo" in record.absent else []
-    gains = {"Recommended": record.gain, "Placebo": record.placebo}
+    gains = {record.rival.title(): record.gain, "Placebo": record.placebo}
     sections = [
         gain_section(gains, record.placebo, absences) if record.method else None,
         _worth_section(record) if record.method and record.gain else None,
@@ -64,8 +67,7 @@ def _conclusion(record: TrainingRecord) -> tuple[str, Tone, str]:
             return (
                 "Keep the baseline: training with privileged information made predictions worse.",
                 "bad",
-                "So the recommended model is the baseline. The gain and the members below are "
-                "those of the stack that lost.",
+                "So the baseline is recommended, and predictions use it.",
             )
     advice = f"{_SHIP} all the same: it holds the baseline, and gives little weight to what fails."
     if not _holds_baseline(record):
@@ -133,7 +135,7 @@ def _worth_section(record: TrainingRecord) -> Section:
             " The curves are cross-validated on the labelled rows alone. Where they disagree with "
             "the gain on a larger holdout, trust the holdout."
         )
-    table = TextTable(("Labelled rows", "Baseline", "Recommended"), rows)
+    table = TextTable(("Labelled rows", "Baseline", record.rival.title()), rows)
     return Section(*title, _worth_in_words(record, record.worth), table=table, notes=(note,))
 
 

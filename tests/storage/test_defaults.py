@@ -96,6 +96,9 @@ def test_predict_uses_the_baseline_after_a_loss(dropped, tmp_path, monkeypatch):
 def test_a_training_recommends_its_baseline_after_a_loss(tmp_path):
     lost, rows = lupi.load(make_predictors.FOLDER / "training_lost.nc"), make_predictors.table(3, 3)
     assert str(lost).startswith("Keep the baseline")
+    page = lupi.report(lost, tmp_path / "report.html").read_text(encoding="utf-8")
+    assert "Rejected" in page
+    assert "Recommended" not in page
     for predictor in (lost, lost.recommended, *copies(lost.recommended, tmp_path)):
         assert predictor.predict(rows).equals(lost.baseline.predict(rows))
     assert lost.recommended.effects().equals(lost.baseline.effects())
