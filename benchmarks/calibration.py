@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 import pymc_lupi as lupi
-from pymc_lupi.sampler import evidence
+from pymc_lupi.smc import evidence
 from tests.cases.latent_cases import LATENT
 from tests.cases.speed_cases import BENCHMARKS
 from tests.cases.wild_cases import OPTIONS, WILD

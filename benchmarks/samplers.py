@@ -21,7 +21,7 @@ def lupi(model, **options):
 
 def pymc_smc(model):
     """The defaults: two chains of 2,000 particles, whose log evidences are averaged."""
-    from pymc_lupi.adapter.traces.cross_check import sample_smc_chains
+    from pymc_lupi.wrapping.fitting import sample_smc_chains
 
     return lambda seed: float(np.mean(sample_smc_chains(model, seed)))
 
@@ -104,7 +104,7 @@ def dynesty_nested(model):
 
 def _prior_draws(model):
     """Our batched prior draws, so that a peer does not pay for PyMC's slower ones."""
-    from pymc_lupi.adapter.model.compiled import compile_model
+    from pymc_lupi.wrapping.model.compiled import compile_model
 
     compiled = compile_model(model, backend="numpy")
     return lambda count, seed: compiled.draw_prior(count, np.random.default_rng(seed))

@@ -23,11 +23,10 @@ from sklearn.utils.validation import (
 
 from pymc_lupi.api.train import train
 from pymc_lupi.errors import LupiError
-from pymc_lupi.tables.cells import tidy
+from pymc_lupi.tables.cells import MIN_ROWS, tidy
 from pymc_lupi.tables.frames import as_pandas
-from pymc_lupi.tables.limits import MIN_ROWS
-from pymc_lupi.tables.outliers import coded_gaps
-from pymc_lupi.tables.roles import as_names
+from pymc_lupi.tables.suspects import coded_gaps
+from pymc_lupi.tables.table import as_names
 
 __all__ = ["LupiClassifier", "LupiRegressor"]
 

@@ -1,23 +1,61 @@
 """The log evidence of one model."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pymc as pm
+import xarray as xr
 
-from pymc_lupi.adapter.model.compiled import compile_model
-from pymc_lupi.adapter.traces.given import trace_digest
-from pymc_lupi.api.fit import Fit
+from pymc_lupi.api.result import Result
 from pymc_lupi.execution.checkpoint import Folder
+from pymc_lupi.execution.options import Options, Seed, potential_names, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.learners.fitting import fit_compiled
-from pymc_lupi.learners.options import Options, Seed, potential_names, resolve_seed
+from pymc_lupi.results.evidence import FitRecord
+from pymc_lupi.results.record import Estimate
+from pymc_lupi.wrapping.fitted import Fitted
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+
+class Fit(Fitted, Result[FitRecord]):
+    """One model's log evidence and posterior, from :func:`~pymc_lupi.evidence`."""
+
+    _shared_by_default = False
+
+    @classmethod
+    def _of(cls, fitted: Fitted) -> "Fit":
+        return fitted if isinstance(fitted, cls) else cls(fitted.record, fitted.live)
+
+    @property
+    def log_z(self) -> Estimate:
+        """The log evidence in nats, with its Monte Carlo error."""
+        return self.record.log_z
+
+    @property
+    def reliable(self) -> bool:
+        """False if the error passes 0.1 nats or a diagnostic failed; ``warnings`` says which."""
+        return self.record.reliable
+
+    @property
+    def warnings(self) -> list[str]:
+        """What to know, and what to try."""
+        return list(self.record.warnings)
+
+    @property
+    def cross_check(self) -> Estimate | None:
+        """The log evidence by ``pm.sample_smc``, if it was asked for."""
+        return self.record.cross_check
+
+    @property
+    def trace(self) -> xr.DataTree:
+        """Posterior draws and pointwise log likelihoods, for ArviZ."""
+        return self.record.trace
 
 
 @in_turn()
 def evidence(
-    model: pm.Model,
+    model: "pm.Model",
     *,
     trace: Any = None,
     prior_potentials: Sequence[str] | None = None,
@@ -88,6 +126,11 @@ def evidence(
     >>> round(fit.log_z.value, 1)  # log(1/10)
     -2.3
     """
+    # Imported here, so that a saved result opens without PyMC.
+    from pymc_lupi.wrapping.fitting import fit_compiled
+    from pymc_lupi.wrapping.model.compiled import compile_model
+    from pymc_lupi.wrapping.traces import trace_digest
+
     options = Options(draws, chains, tolerance, budget, backend)
     names = potential_names(prior_potentials)
     seed = resolve_seed(random_seed, checkpoint)

@@ -5,13 +5,13 @@ from dataclasses import replace
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
-from pymc_lupi.methods.all_rows import pointing_to_train, prepare_all
-from pymc_lupi.methods.family import with_family_checked
 from pymc_lupi.methods.registry import METHODS, all_methods, method_named
 from pymc_lupi.methods.table_pair import TablePair, table_pair
+from pymc_lupi.tables.all_rows import pointing_to_train, prepare_all
+from pymc_lupi.tables.family import with_family_checked
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
-from pymc_lupi.tables.roles import Names, as_names, assign_roles, mentioned
+from pymc_lupi.tables.table import Names, as_names, assign_roles, mentioned
 
 
 @in_turn()
@@ -120,4 +120,4 @@ def from_table(
         prepared = prepare(*shared, chosen.tags.role, kind, as_names(positive))
         prepared = pointing_to_train(prepared, read, roles)
     prepared = replace(prepared, record=replace(prepared.record, encoding=encoding))
-    return table_pair(with_family_checked(prepared, [chosen], inferred=kind is None))
+    return table_pair(with_family_checked(prepared, [chosen.tags.kinds], inferred=kind is None))

@@ -1,23 +1,25 @@
-"""Opening a saved result."""
+"""Open a saved result, and write any result as an HTML report."""
 
+import os
+from pathlib import Path
 from typing import Any
 
-from pymc_lupi.api.comparison import Comparison
-from pymc_lupi.api.first_look import FirstLook
-from pymc_lupi.api.fit import Fit
+from pymc_lupi.api.compare import Comparison, FirstLook
+from pymc_lupi.api.evidence import Fit
 from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.ranking import Ranking
+from pymc_lupi.api.result import Result
 from pymc_lupi.api.screening import Screening
-from pymc_lupi.api.training import Training
-from pymc_lupi.files import PathLike
-from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.records.first_look import FirstLookRecord
-from pymc_lupi.records.fit import FitRecord
-from pymc_lupi.records.predictor import PredictorRecord
-from pymc_lupi.records.ranking import RankingRecord
-from pymc_lupi.records.screening import ScreeningRecord
-from pymc_lupi.records.training import TrainingRecord
-from pymc_lupi.storage.netcdf import read_record
+from pymc_lupi.api.train import Training
+from pymc_lupi.errors import LupiError
+from pymc_lupi.reporting.page import report_html
+from pymc_lupi.results.comparison import ComparisonRecord, FirstLookRecord
+from pymc_lupi.results.evidence import FitRecord, RankingRecord
+from pymc_lupi.results.files import PathLike, as_path, check_report_name, check_writable, replacing
+from pymc_lupi.results.netcdf import read_record
+from pymc_lupi.results.predictor import PredictorRecord
+from pymc_lupi.results.screening import ScreeningRecord
+from pymc_lupi.results.training import TrainingRecord
 
 _KINDS: dict[str, tuple[type, type]] = {
     "comparison": (ComparisonRecord, Comparison),
@@ -60,3 +62,47 @@ def load(path: PathLike) -> Any:
     """
     record = read_record(path, {kind: types[0] for kind, types in _KINDS.items()})
     return dict(_KINDS.values())[type(record)](record)
+
+
+def report(result: Result[Any] | PathLike, path: PathLike, *, title: str | None = None) -> Path:
+    """Write one HTML file that works offline and holds no row of privileged data.
+
+    Parameters
+    ----------
+    result : Comparison, Training, Screening, Ranking, Fit, FirstLook, or path
+        A result, or the file in which one is saved.
+    path : str or path
+        The report to write.
+    title : str, optional
+        The page's heading.
+
+    Returns
+    -------
+    pathlib.Path
+        The report.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pymc_lupi as lupi
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mean"), observed=[0.3, 1.1])
+    >>> fit = lupi.evidence(model, random_seed=1, progressbar=False)
+    >>> lupi.report(fit, "report.html").name
+    'report.html'
+    """
+    check_report_name(path)
+    if not isinstance(title, str | None):
+        raise LupiError(f"title must be text, not {type(title).__name__}.")
+    if isinstance(result, str | os.PathLike):
+        result = load(result)
+    if not isinstance(result, Result) or isinstance(result, Predictor):
+        raise LupiError(
+            f"Cannot report on {type(result).__name__}. Pass what compare, train, screen, "
+            "rank, evidence or first_look returned."
+        )
+    check_writable(path)
+    page = report_html(result.record, title)
+    with replacing(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
+    return as_path(path)

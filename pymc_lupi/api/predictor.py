@@ -11,21 +11,21 @@ import pandas as pd
 
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.turns import in_turn
-from pymc_lupi.learners.options import child_seed
-from pymc_lupi.learners.stacking.stack import Stack
 from pymc_lupi.methods.certified import Certified
-from pymc_lupi.methods.family import warn_of_negatives
-from pymc_lupi.methods.new_rows import TableEncoder
 from pymc_lupi.methods.registry import restore
-from pymc_lupi.records.predictor import PredictorRecord
+from pymc_lupi.results.predictor import PredictorRecord
+from pymc_lupi.stacking.stack import Stack
+from pymc_lupi.tables.family import warn_of_negatives
+from pymc_lupi.tables.new_rows import TableEncoder
 
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from pymc_lupi.deployment.base import Forecaster
-    from pymc_lupi.learners.problem import Problem
-    from pymc_lupi.records.rows import Arrays
+    from pymc_lupi.assessment.learner import Forecaster
+    from pymc_lupi.comparison.problem import Problem
+    from pymc_lupi.results.record import Arrays
 
 
 class Predictor(Result[PredictorRecord]):
@@ -179,7 +179,7 @@ class Predictor(Result[PredictorRecord]):
         if model is None and table and (table.recipe is not None or not self._problem):
             deployed = record.model == "deployed"
             return restore(table, record.draws, deployed=deployed), TableEncoder(table)
-        from pymc_lupi.learners.forecasting import ModelForecaster
+        from pymc_lupi.comparison.forecasting import ModelForecaster
 
         if model is None and self._problem:
             forecaster = ModelForecaster.live(record, self._problem)

@@ -3,16 +3,38 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pymc_lupi.api.fit import Fit
+import numpy as np
+from scipy import special
+
+from pymc_lupi.api.evidence import Fit
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.checkpoint import Folder
+from pymc_lupi.execution.options import Options, Seed, child_seed, potential_names, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.ranking import rank_fits
-from pymc_lupi.learners.options import Options, Seed, child_seed, potential_names, resolve_seed
-from pymc_lupi.records.estimate import Estimate
-from pymc_lupi.records.ranking import RankingRecord
+from pymc_lupi.results.evidence import FitRecord, RankedModel, RankingRecord
+from pymc_lupi.results.record import Estimate
+
+
+def rank_fits(fits: Mapping[str, FitRecord]) -> RankingRecord:
+    """Order fits of the same data by evidence. The probabilities' errors are the delta method's."""
+    names = sorted(fits, key=lambda name: -fits[name].log_z.value)
+    best = fits[names[0]]
+    shares = special.softmax([fits[name].log_z.value for name in names])
+    slopes = np.diag(shares) - np.outer(shares, shares)
+    errors = np.linalg.norm(slopes * [fits[name].log_z.mcse for name in names], axis=1)
+    models = tuple(
+        RankedModel(
+            name=name,
+            fit=fits[name],
+            log_bayes_factor=fits[name].log_z.minus(best.log_z) if at else Estimate(0.0, 0.0),
+            probability=Estimate(float(shares[at]), float(errors[at])),
+        )
+        for at, name in enumerate(names)
+    )
+    warnings = [f"{name}: {warning}" for name in names for warning in fits[name].warnings]
+    return RankingRecord(models, tuple(warnings), same_data=True)
 
 
 class Ranking(Result[RankingRecord]):
@@ -101,8 +123,8 @@ random_seed, progressbar
     'bent'
     """
     # Loading a ranking must not import PyMC.
-    from pymc_lupi.learners.fitting import fit_compiled
-    from pymc_lupi.learners.same_data import check_same_data
+    from pymc_lupi.wrapping.fitting import fit_compiled
+    from pymc_lupi.wrapping.same_data import check_same_data
 
     if not isinstance(models, Mapping) or len(models) < 2:
         raise LupiError('rank needs two or more named models, as in {"small": a, "large": b}.')
@@ -131,9 +153,9 @@ random_seed, progressbar
 def _compile(
     models: Mapping[str, Any], backend: str | None, tilts: list[str] | None
 ) -> dict[str, Any]:
-    from pymc_lupi.adapter.formulas.recognition import is_bambi
-    from pymc_lupi.adapter.model.compiled import compile_among
-    from pymc_lupi.adapter.model.refusals import as_model
+    from pymc_lupi.wrapping.formulas import is_bambi
+    from pymc_lupi.wrapping.model.compiled import compile_among
+    from pymc_lupi.wrapping.model.refusals import as_model
 
     models = {name: as_model(model) if is_bambi(model) else model for name, model in models.items()}
     known = {each.name for model in models.values() for each in getattr(model, "potentials", ())}

@@ -5,14 +5,29 @@ from copy import copy, deepcopy
 from typing import Any, Self
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.files import PathLike
-from pymc_lupi.records.predictor import PredictorRecord
-from pymc_lupi.reporting.html import notebook_html
+from pymc_lupi.reporting.document import notebook_html, plain_text
 from pymc_lupi.reporting.summaries import summarise
-from pymc_lupi.reporting.text import plain_text
-from pymc_lupi.storage.netcdf import write_record
-from pymc_lupi.storage.sharing import for_sharing, lost_in_sharing
-from pymc_lupi.storage.traces import without_data
+from pymc_lupi.results.files import PathLike
+from pymc_lupi.results.netcdf import without_data, write_record
+from pymc_lupi.results.predictor import PredictorRecord
+from pymc_lupi.results.sharing import for_sharing, lost_in_sharing
+
+
+class RecordField:
+    """Reads the record's field of the same name, and carries its documentation."""
+
+    def __init__(self, doc: str) -> None:
+        self.__doc__ = doc
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, result: Any, owner: type) -> Any:
+        return self if result is None else getattr(result.record, self._name)
+
+    def __set__(self, result: Any, value: Any) -> None:
+        raise AttributeError(f"{self._name} is read-only")
+
 
 _WAY_OUT = "To keep them, save with share=False, and protect the file like the data."
 

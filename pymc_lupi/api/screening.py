@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 
 from pymc_lupi.api.result import Result
+from pymc_lupi.execution.options import Options, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.formats import listed
-from pymc_lupi.learners.options import Options, resolve_seed
-from pymc_lupi.methods.all_rows import prepare_all
-from pymc_lupi.methods.family import with_family_checked
-from pymc_lupi.methods.stack_trials import run_stack_trials
+from pymc_lupi.methods.screening import run_stack_trials
 from pymc_lupi.methods.trainable import trainable
-from pymc_lupi.records.screening import Candidate, ScreeningRecord
+from pymc_lupi.reporting.formats import listed
+from pymc_lupi.results.screening import Candidate, ScreeningRecord
+from pymc_lupi.tables.all_rows import prepare_all
+from pymc_lupi.tables.family import with_family_checked
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
-from pymc_lupi.tables.roles import Names, as_names, assign_roles, candidate_groups, mentioned
+from pymc_lupi.tables.table import Names, as_names, assign_roles, candidate_groups, mentioned
 
 
 class Screening(Result[ScreeningRecord]):
@@ -143,12 +143,13 @@ def screen(
         run: Any = run_stack_trials
     else:
         # Imported here, so that loading a saved screening does not import PyMC.
-        from pymc_lupi.methods.trials import run_trials
+        from pymc_lupi.methods.pair_screening import run_trials
 
         run = run_trials
         method = "each candidate as a marginalised covariate, and as a noise scale"
         prepared = prepare(read, roles, method, "noise", *how)
-    prepared = with_family_checked(prepared, fast, inferred=kind is None)
+    kinds = [method.tags.kinds for method in fast]
+    prepared = with_family_checked(prepared, kinds, inferred=kind is None)
     identity = ("screen", prepared.digest(), candidates, fast or options, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         return Screening(run(prepared, candidates, fast or options, seed, workers))

@@ -8,12 +8,18 @@ from typing import Annotated, Any
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.model_files import ModelFiles, ObjectPath, path_of
-from pymc_lupi.cli.options import Backend, Output, Sampling, Seed, comma_separated, given
-from pymc_lupi.cli.pairs import PairOptions, Source, is_table, models_from_files
-from pymc_lupi.cli.running import run
+from pymc_lupi.cli.command import Backend, Output, Sampling, Seed, comma_separated, given, run
+from pymc_lupi.cli.model_files import (
+    ModelFiles,
+    ObjectPath,
+    PairOptions,
+    Source,
+    is_table,
+    models_from_files,
+    path_of,
+    read_trace,
+)
 from pymc_lupi.cli.tables import TableOptions, table_comparison
-from pymc_lupi.cli.traces import read_trace
 from pymc_lupi.errors import LupiError
 
 _checks = partial(typer.Option, rich_help_panel="Gain and checks", show_default=False)
@@ -128,7 +134,7 @@ def first_look(
     def compute(keywords: dict[str, Any]) -> Any:
         keywords |= _subject(source, privileged, pair, table, Checks())
         if "privileged" in keywords:  # The library's first look takes it only as part of a pair.
-            from pymc_lupi.learners.problem import as_pair
+            from pymc_lupi.comparison.problem import as_pair
 
             parts = {name: keywords.pop(name, None) for name in ("never", "always", "privileged")}
             keywords["pair"] = as_pair(keywords.get("pair"), **parts)

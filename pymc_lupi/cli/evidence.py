@@ -7,11 +7,15 @@ from typing import Annotated, Any
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.model_files import ModelFiles, ObjectPath, path_of
-from pymc_lupi.cli.options import Output, Sampling
-from pymc_lupi.cli.pairs import PRIOR_POTENTIALS, named_potentials
-from pymc_lupi.cli.running import run
-from pymc_lupi.cli.traces import read_trace
+from pymc_lupi.cli.command import Output, Sampling, run
+from pymc_lupi.cli.model_files import (
+    PRIOR_POTENTIALS,
+    ModelFiles,
+    ObjectPath,
+    named_potentials,
+    path_of,
+    read_trace,
+)
 from pymc_lupi.errors import LupiError
 
 

@@ -1,4 +1,4 @@
-"""``pymc-lupi predict``."""
+"""``pymc-lupi predict`` and ``pymc-lupi report``, which read a saved result."""
 
 import json
 import warnings
@@ -9,11 +9,10 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.command import tell
-from pymc_lupi.cli.running import check_outputs, exit_if_unreliable
+from pymc_lupi.cli.command import check_outputs, exit_if_unreliable, tell
 from pymc_lupi.cli.tables import FileOptions, listed
 from pymc_lupi.errors import LupiError
-from pymc_lupi.files import replacing
+from pymc_lupi.results.files import replacing
 
 
 def predict(
@@ -41,7 +40,7 @@ def predict(
     """Predict each row of a new table with a model of a saved run."""
     import pandas as pd
 
-    from pymc_lupi.tables.writing import csv_text
+    from pymc_lupi.tables.reading import csv_text
 
     check_outputs([out], [run, table])
     result = _predictor(run, use)
@@ -95,3 +94,19 @@ def _predictor(path: Path, use: str | None) -> Any:
 
 def _json_text(frame: Any) -> str:
     return json.dumps(json.loads(frame.to_json(orient="records", double_precision=15))) + "\n"
+
+
+def report(
+    saved: Annotated[Path, typer.Argument(metavar="RUN.nc", help="A file written by --out.")],
+    out: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="The report. Default: RUN.html.")
+    ] = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
+) -> None:
+    """Turn a saved result into one HTML file that works offline."""
+    result = lupi.load(saved)
+    out = out or saved.with_suffix(".html")
+    check_outputs([out], [saved])
+    lupi.report(result, out, title=title)
+    typer.echo(f"Report: {out}")
+    exit_if_unreliable(result)

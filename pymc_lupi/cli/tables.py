@@ -9,11 +9,10 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.options import comma_separated, given
-from pymc_lupi.cli.running import check_outputs
+from pymc_lupi.cli.command import check_outputs, comma_separated, given
 from pymc_lupi.errors import LupiError
-from pymc_lupi.files import replacing
 from pymc_lupi.methods.registry import METHODS
+from pymc_lupi.results.files import replacing
 
 _tables = partial(typer.Option, rich_help_panel="Tables", show_default=False)
 _LISTS = ("names", "features", "ignore", "categorical", "positive")

@@ -1,4 +1,4 @@
-"""``pymc-lupi train``."""
+"""``pymc-lupi train`` and ``pymc-lupi screen``."""
 
 from functools import partial
 from pathlib import Path
@@ -7,9 +7,15 @@ from typing import Annotated, Any
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.options import Output, Running, comma_separated
-from pymc_lupi.cli.running import run
-from pymc_lupi.cli.tables import LabelOptions, WriteModels, check_script, listed, write_script
+from pymc_lupi.cli.command import Output, Running, Sampling, comma_separated, run
+from pymc_lupi.cli.tables import (
+    ColumnOptions,
+    LabelOptions,
+    WriteModels,
+    check_script,
+    listed,
+    write_script,
+)
 
 _checks = partial(typer.Option, rich_help_panel="Methods and gain", show_default=False)
 
@@ -70,3 +76,34 @@ def train(
     if write_models:
         arguments["method"] = result.method
         write_script(result.pair, table, arguments, write_models)
+
+
+def screen(
+    table: Annotated[Path, typer.Argument(help="A CSV, TSV, Excel or Parquet file.")],
+    *,
+    target: Annotated[str, typer.Option(metavar="NAME", help="The column to predict.")],
+    privileged: Annotated[
+        str, typer.Option(metavar="NAMES", help="The candidates. a,b+c tries b and c as one.")
+    ],
+    groups: Annotated[
+        str | None, typer.Option(metavar="NAME", help="A column that marks repeated measures.")
+    ] = None,
+    methods: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES", help="Try each by these methods of `train`, as in surrogate."
+        ),
+    ] = None,
+    columns: ColumnOptions,
+    sampling: Sampling,
+    output: Output,
+) -> None:
+    """Say which of several columns is worth collecting."""
+
+    def compute(keywords: dict[str, Any]) -> Any:
+        keywords |= columns.keywords() | {"methods": listed(methods)}
+        return lupi.screen(
+            table, target=target, privileged=listed(privileged), groups=groups, **keywords
+        )
+
+    run(compute, sampling, output, inputs=[table])

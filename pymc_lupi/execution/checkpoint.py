@@ -12,8 +12,8 @@ from typing import Any
 import cloudpickle
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.files import replacing
-from pymc_lupi.records.provenance import installed_versions
+from pymc_lupi.results.files import replacing
+from pymc_lupi.results.record import installed_versions
 
 MANIFEST = "checkpoint.json"
 TASKS = "3"

@@ -1,18 +1,20 @@
-"""Share a batch of tasks between this process and local helper processes.
+"""Share a batch of tasks between this process and local helpers.
 
 A helper needs seconds to import PyMC and load compiled code, and many batches take less. So this
 process starts on the queue at once, and helpers join only a batch that lasts.
 """
 
+import logging
 import os
 import pickle
+import signal
 import sys
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import Future
-from functools import partial
+from functools import lru_cache, partial
 from importlib import import_module
 from queue import Empty, SimpleQueue
 from typing import Any
@@ -20,7 +22,32 @@ from typing import Any
 import cloudpickle
 from loky import ProcessPoolExecutor
 
-from pymc_lupi.execution.tasks import run_packed, serve
+from pymc_lupi.execution.turns import in_turn
+
+
+@lru_cache(maxsize=2)
+def _unpack(function: bytes) -> Any:
+    return pickle.loads(function)
+
+
+def run_packed(function: bytes, item: bytes) -> bytes:
+    """One task. Bytes go in and out, so that any executor can carry closures and models."""
+    with in_turn():
+        return cloudpickle.dumps(_unpack(function)(pickle.loads(item)))
+
+
+def serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    logging.getLogger("pymc_lupi").setLevel(logging.ERROR)  # The parent gives the same warnings.
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()
+
 
 WARM_DELAY = 0.1
 COLD_DELAY = 1.5

@@ -3,17 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pymc_lupi.deployment.base import Forecaster
-from pymc_lupi.learners.pair import Pair
+from pymc_lupi.assessment.learner import Forecaster
+from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.methods.forecasts import DrawForecaster, linear
-from pymc_lupi.records.rows import Arrays
-from pymc_lupi.records.screening import Role
-from pymc_lupi.records.table import Column, TableRecord, TargetKind
+from pymc_lupi.results.record import Arrays
+from pymc_lupi.results.screening import Role
+from pymc_lupi.results.table import Column, TableRecord, TargetKind
 from pymc_lupi.tables.preparation import Prepared
 
 type State = dict[str, Any]
@@ -72,7 +73,7 @@ class Method(ABC):
 
 
 class Builder(Method):
-    """A method whose pair is made by a builder of ``lupi.models``."""
+    """A method whose pair is made by a builder of ``lupi.models``, in its ``model.py``."""
 
     def call(self, table: TableRecord, y: np.ndarray) -> tuple[str, dict[str, Any]]:
         """The builder's name, and its options."""
@@ -80,8 +81,7 @@ class Builder(Method):
         return self.name, {"family": family} if len(self.tags.kinds) > 1 else {}
 
     def pair(self, rows: Prepared) -> Pair:
-        from pymc_lupi import models
-
+        models = import_module(f"{type(self).__module__}.model")
         builder, options = self.call(rows.record, rows.y)
         if np.isnan(rows.x_star).any():
             options["known"] = ~np.isnan(rows.x_star)

@@ -7,13 +7,13 @@ from functools import cached_property
 import numpy as np
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.inference.forecasts import Forecast, Mixture, averaged
-from pymc_lupi.learners.stacking.stack import Stack
 from pymc_lupi.methods.registry import restore
-from pymc_lupi.records.certificates import Snapshot
-from pymc_lupi.records.predictor import draws_of
-from pymc_lupi.records.rows import Arrays
-from pymc_lupi.records.table import TargetColumn
+from pymc_lupi.results.certificates import Snapshot
+from pymc_lupi.results.predictor import draws_of
+from pymc_lupi.results.record import Arrays
+from pymc_lupi.results.table import TargetColumn
+from pymc_lupi.solvers.forecasts import Forecast, Mixture, averaged
+from pymc_lupi.stacking.stack import Stack
 from pymc_lupi.tables.encoding import encode_features
 from pymc_lupi.tables.table import Table
 
@@ -54,7 +54,7 @@ def blocks_of(cells: Table) -> list[Table]:
 
 @dataclass(frozen=True, eq=False)
 class Certified:
-    """A :class:`~pymc_lupi.deployment.base.Forecaster` of rows that come with their ``cells``."""
+    """Forecasts rows that come with their ``cells``, which each snapshot encodes for itself."""
 
     target: TargetColumn
     snapshots: Sequence[Snapshot]

@@ -9,13 +9,13 @@ import numpy as np
 from scipy import special
 from scipy.optimize.elementwise import find_root
 
-from pymc_lupi.inference.draws import count_draws, take
-from pymc_lupi.inference.forecasts import Forecast, Mixture, central_interval
-from pymc_lupi.records.rows import Arrays
-from pymc_lupi.records.table import TargetColumn
-from pymc_lupi.solvers import student
+from pymc_lupi.results.record import Arrays
+from pymc_lupi.results.table import TargetColumn
+from pymc_lupi.smc.draws import count_draws, take
+from pymc_lupi.solvers import regression
+from pymc_lupi.solvers.forecasts import Forecast, Mixture, central_interval
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, with_intercept
-from pymc_lupi.solvers.ridge import Scales
+from pymc_lupi.solvers.regression import Scales
 
 type Score = tuple[np.ndarray, np.ndarray | float]
 """Each row's score under each draw, and the variance of a Gaussian error in it."""
@@ -126,7 +126,7 @@ class DrawForecaster:
             elif self.target.kind == "count":
                 logs = _count_log_density(y[:, None], score, variance, self.draws["sigma"])
             elif self.degrees:
-                logs = student.log_density(
+                logs = regression.log_density(
                     y[:, None] - score, np.log(self.draws["sigma"]), self.degrees
                 )
             else:

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 from pymc_lupi.errors import LupiError
 
 if TYPE_CHECKING:
-    from pymc_lupi.deployment.base import Forecaster
+    from pymc_lupi.assessment.learner import Forecaster
     from pymc_lupi.methods.base import Method
-    from pymc_lupi.records.rows import Arrays
-    from pymc_lupi.records.table import TableRecord
+    from pymc_lupi.results.record import Arrays
+    from pymc_lupi.results.table import TableRecord
 
-# Each is a module of this package that defines METHOD. The first is the default.
+# Each is defined in the module of this package that has its name. The first is the default.
 METHODS = (
     "marginalize",
     "noise",
@@ -28,11 +28,25 @@ METHODS = (
     "finer",
     "precision",
 )
+# These share a module, since they share their models.
+_FAMILIES = {
+    "marginalize": "linear",
+    "noise": "linear",
+    "drop": "linear",
+    "gp_regression": "gaussian_process",
+    "gp_classification": "gaussian_process",
+}
+
+
+def _defined(name: str) -> Method:
+    if name in _FAMILIES:
+        return getattr(import_module(f"pymc_lupi.methods.{_FAMILIES[name]}"), name.upper())
+    return import_module(f"pymc_lupi.methods.{name}").METHOD
 
 
 def all_methods() -> list[Method]:
     """Every method, in the order of ``METHODS``."""
-    return [import_module(f"pymc_lupi.methods.{name}").METHOD for name in METHODS]
+    return [_defined(name) for name in METHODS]
 
 
 def method_named(name: str) -> Method:

@@ -7,19 +7,16 @@ from typing import Any
 
 import numpy as np
 
-from pymc_lupi.comparing.outer_folds import Contest, Fits, fit_members, needed
+from pymc_lupi.assessment.scores import Design, Scores, paired_gain, performance
+from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.measures import performance
-from pymc_lupi.inference.scores import Design, Scores, paired_gain
-from pymc_lupi.inference.units import Units
-from pymc_lupi.learners.options import child_seed
-from pymc_lupi.learners.stacking.baseline import baseline_members
-from pymc_lupi.learners.stacking.sample import Deals, Sample, Subset
-from pymc_lupi.learners.stacking.stack import Stack
 from pymc_lupi.methods.trainable import Plan, Trainable
-from pymc_lupi.records.gain import LOG_SCORE, Gain
-from pymc_lupi.records.performance import Performance
-from pymc_lupi.records.rows import Arrays
+from pymc_lupi.results.assessment import LOG_SCORE, Gain, Performance
+from pymc_lupi.results.record import Arrays
+from pymc_lupi.stacking.members import baseline_members
+from pymc_lupi.stacking.outer_folds import Contest, Fits, fit_members, needed
+from pymc_lupi.stacking.stack import Stack
+from pymc_lupi.tables.dataset import RepeatedFolds, Sample, Subset, Units
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +33,7 @@ class Stacks:
     """The folds and the baseline, which every method, placebo and candidate column shares."""
 
     sample: Sample
-    deals: Deals
+    deals: RepeatedFolds
     subsets: list[Subset]
     plain: list[Fits]
     holdout: Arrays | None
@@ -55,7 +52,7 @@ class Stacks:
         deals: int | None = None,
     ) -> "Stacks":
         """Deal the folds, at most ``deals`` times, and fit the members that use no PI."""
-        dealt = Deals(Deals.of(sample, seed).folds[:deals])
+        dealt = RepeatedFolds(RepeatedFolds.of(sample, seed).folds[:deals])
         subsets = needed(len(dealt), assess=assess and holdout is None, curve=curve)
         members = baseline_members(sample, dealt, child_seed(seed, "baseline"))
         plain = fit_members(members, subsets, workers, "Training the baseline")

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from pymc_lupi.comparison.pair import Pair
+from pymc_lupi.comparison.problem import model_of
 from pymc_lupi.errors import LupiError
-from pymc_lupi.learners.pair import Pair
-from pymc_lupi.learners.problem import model_of
 from pymc_lupi.methods.base import Method, State, map_arrays
-from pymc_lupi.methods.new_rows import TableEncoder, with_limits
 from pymc_lupi.methods.registry import all_methods, method_named
-from pymc_lupi.records.table import TableRecord, listing
+from pymc_lupi.results.table import TableRecord, listing
+from pymc_lupi.tables.new_rows import TableEncoder, with_limits
 from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.suspects import determines
 

@@ -8,11 +8,11 @@ import numpy as np
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.learners.stacking.member import Member
-from pymc_lupi.learners.stacking.sample import Deals, Sample
 from pymc_lupi.methods.base import Method
 from pymc_lupi.methods.registry import all_methods, method_named
-from pymc_lupi.records.table import TableRecord
+from pymc_lupi.results.table import TableRecord
+from pymc_lupi.stacking.members import Member
+from pymc_lupi.tables.dataset import RepeatedFolds, Sample
 from pymc_lupi.tables.preparation import Prepared
 
 WEAK, STRONG = 0.2, 2.0
@@ -67,7 +67,7 @@ class Trainable(Method):
         """Why it cannot use this PI, or would not unless ``asked``."""
 
     @abstractmethod
-    def plan(self, sample: Sample, deals: Deals, seed: int, workers: Workers) -> Plan:
+    def plan(self, sample: Sample, deals: RepeatedFolds, seed: int, workers: Workers) -> Plan:
         """Learn whatever the folds can share."""
 
     @abstractmethod

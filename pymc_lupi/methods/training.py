@@ -7,30 +7,25 @@ from typing import Any
 
 import numpy as np
 
+from pymc_lupi.assessment.criterion import UncertifiedError
+from pymc_lupi.assessment.learning_curve import rows_to_detect, worth
 from pymc_lupi.bounds import check_epsilon
-from pymc_lupi.comparing.criterion import UncertifiedError
-from pymc_lupi.comparing.holdout import fresh_rows
-from pymc_lupi.comparing.outer_folds import CURVE
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.learning_curve import rows_to_detect, worth
-from pymc_lupi.learners.stacking.effects import stack_effects
-from pymc_lupi.learners.stacking.sample import FOLDS, Sample
-from pymc_lupi.methods.all_rows import sample_of
-from pymc_lupi.methods.grouping import with_units
-from pymc_lupi.methods.new_rows import TableEncoder, with_limits
 from pymc_lupi.methods.progression import TableProgression
 from pymc_lupi.methods.stacks import Entry, Stacks
 from pymc_lupi.methods.trainable import Findings, Trainable, choose
-from pymc_lupi.records.certificates import Certificates
-from pymc_lupi.records.checks import StackCurves, Worth
-from pymc_lupi.records.estimate import Estimate
-from pymc_lupi.records.gain import Gain, Placebo
-from pymc_lupi.records.performance import Performance
-from pymc_lupi.records.provenance import Provenance, installed_versions
-from pymc_lupi.records.rows import Arrays
-from pymc_lupi.records.table import TargetColumn
-from pymc_lupi.records.training import StackMember, TrainingRecord
+from pymc_lupi.results.assessment import Gain, Performance, Placebo, StackCurves, Worth
+from pymc_lupi.results.certificates import Certificates
+from pymc_lupi.results.record import Arrays, Estimate, Provenance, installed_versions
+from pymc_lupi.results.table import TargetColumn
+from pymc_lupi.results.training import StackMember, TrainingRecord
+from pymc_lupi.stacking.effects import stack_effects
+from pymc_lupi.stacking.outer_folds import CURVE
+from pymc_lupi.tables.all_rows import sample_of
+from pymc_lupi.tables.dataset import STACK_FOLDS, Sample
+from pymc_lupi.tables.grouping import fresh_rows, with_units
+from pymc_lupi.tables.new_rows import TableEncoder, with_limits
 from pymc_lupi.tables.preparation import Prepared
 
 _FEWEST_FOR_CURVE = 20
@@ -217,7 +212,7 @@ def _holdout(rows: Prepared, given: Any) -> tuple[Arrays, list[str]]:
 def _curves(
     stacks: Stacks, entries: list[Entry], gain: Gain, target: TargetColumn
 ) -> tuple[StackCurves, Worth]:
-    sizes, weights = np.array(CURVE) * stacks.sample.n / FOLDS, stacks.weights(entries)
+    sizes, weights = np.array(CURVE) * stacks.sample.n / STACK_FOLDS, stacks.weights(entries)
     baseline, recommended = (
         np.array([stacks.contest(chosen).scores(size, deals=1).values for size in CURVE]) * weights
         for chosen in ([], entries)

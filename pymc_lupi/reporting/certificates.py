@@ -1,10 +1,10 @@
 """The certificates in words."""
 
-from pymc_lupi.formats import MISSING, count, interval, rounded_down, rounded_up, scaled
-from pymc_lupi.records.certificates import Certificates
-from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.records.training import TrainingRecord
 from pymc_lupi.reporting.document import Section, TextTable
+from pymc_lupi.reporting.formats import MISSING, count, interval, rounded_down, rounded_up, scaled
+from pymc_lupi.results.certificates import Certificates
+from pymc_lupi.results.comparison import ComparisonRecord
+from pymc_lupi.results.training import TrainingRecord
 
 _TITLE = ("Certificates", "how large can the true risk be?")
 _NAMES = {

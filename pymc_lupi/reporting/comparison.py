@@ -3,15 +3,27 @@
 import math
 from dataclasses import replace
 
-from pymc_lupi.formats import count, estimate, gain_cells, gain_unit, interval, listed, number
-from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
-from pymc_lupi.records.comparison import ComparisonRecord, Contraction, DeploymentRecord
-from pymc_lupi.records.estimate import Estimate
-from pymc_lupi.records.first_look import FirstLookRecord
 from pymc_lupi.reporting.certificates import certificate_section
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
 from pymc_lupi.reporting.evidence import ERRORS_NOTE
+from pymc_lupi.reporting.formats import (
+    count,
+    estimate,
+    gain_cells,
+    gain_unit,
+    interval,
+    listed,
+    number,
+)
 from pymc_lupi.reporting.verdict import conclusion, gain_section, log_gain_note
+from pymc_lupi.results.assessment import LearningCurve, PriorSensitivity
+from pymc_lupi.results.comparison import (
+    ComparisonRecord,
+    Contraction,
+    DeploymentRecord,
+    FirstLookRecord,
+)
+from pymc_lupi.results.record import Estimate
 
 _MODELS = (
     "The baseline never sees the privileged information (PI). The oracle always has it. "

@@ -1,7 +1,14 @@
-"""The shape of a summary. Every string is plain text, which each layout escapes as it must."""
+"""The shape of a summary, and its rendering as plain text or as HTML."""
 
+import re
+import textwrap
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from functools import cache
+from typing import Any, Literal
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from rich.cells import cell_len
 
 type Tone = Literal["good", "bad", "neutral", "unreliable"]
 
@@ -47,3 +54,108 @@ class Summary:
     """What was analysed: the target, the privileged columns, the rows."""
     sections: tuple[Section, ...] = ()
     warnings: tuple[str, ...] = ()
+
+
+_WIDTH = 88
+_INDENT = "  "
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+
+
+def plain_text(summary: Summary) -> str:
+    """The summary for a terminal. Its first line is the whole conclusion."""
+    blocks = [[_one_line(summary.headline), *_wrapped(summary.advice, "")]]
+    if summary.about:
+        blocks.append(list(_about(summary.about)))
+    blocks += [list(_section(section)) for section in summary.sections]
+    if summary.warnings:
+        # When nothing else can be trusted, the reasons come before the numbers.
+        place = 1 if summary.tone == "unreliable" else len(blocks)
+        blocks.insert(place, ["Warnings", *_bullets(summary.warnings)])
+    return _CONTROL.sub(" ", "\n\n".join("\n".join(block) for block in blocks))
+
+
+def _section(section: Section) -> Iterator[str]:
+    yield f"{section.title}: {section.question}" if section.question else section.title
+    yield from _wrapped(section.answer, _INDENT)
+    yield from _facts(section.facts)
+    if section.table:
+        yield from _table(section.table)
+    for note in section.notes:
+        yield from _wrapped(note, _INDENT)
+
+
+def _about(facts: Sequence[Fact]) -> Iterator[str]:
+    width = max(len(fact.label) for fact in facts) + 2
+    for fact in facts:
+        yield from _wrapped(fact.value, f"{fact.label}:".ljust(width))
+
+
+def _facts(facts: Sequence[Fact]) -> Iterator[str]:
+    leads = _aligned([(fact.label, fact.value) for fact in facts], numeric=False)
+    for lead, fact in zip(leads, facts, strict=True):
+        if fact.meaning and len(lead) > _WIDTH - 24:
+            yield lead.rstrip()
+            lead = _INDENT * 3
+        yield from _wrapped(fact.meaning, lead + "  ") or [lead.rstrip()]
+
+
+def _table(table: TextTable) -> list[str]:
+    return [line.rstrip() for line in _aligned([table.header, *table.rows], numeric=True)]
+
+
+def _aligned(rows: Sequence[Sequence[str]], *, numeric: bool) -> list[str]:
+    """Columns of equal width; those after the first are set right if they hold numbers."""
+    cells = [[_one_line(cell) for cell in row] for row in rows]
+    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+    def padded(column: int, cell: str) -> str:
+        padding = " " * (widths[column] - cell_len(cell))
+        return padding + cell if numeric and column else cell + padding
+
+    return [_INDENT * 2 + "  ".join(padded(*cell) for cell in enumerate(row)) for row in cells]
+
+
+def _bullets(sentences: Sequence[str]) -> Iterator[str]:
+    for sentence in sentences:
+        yield from _wrapped(sentence, f"{_INDENT}- ")
+
+
+def _wrapped(text: str, lead: str) -> list[str]:
+    """The text after ``lead``, with a hanging indent. Its own line breaks are kept."""
+    lines: list[str] = []
+    for paragraph in text.splitlines():
+        hanging = " " * len(lead)
+        lines += textwrap.wrap(
+            paragraph,
+            _WIDTH,
+            initial_indent=hanging if lines else lead,
+            subsequent_indent=hanging,
+            break_long_words=False,
+            break_on_hyphens=False,
+        )
+    return lines
+
+
+def _one_line(text: str) -> str:
+    return " ".join(text.splitlines())
+
+
+def notebook_html(summary: Summary) -> str:
+    """The conclusion, with each section folded beneath its answer."""
+    return render("notebook.html", summary=summary)
+
+
+def render(template: str, **values: Any) -> str:
+    """One of the package's templates, filled in."""
+    return _environment().get_template(template).render(**values)
+
+
+@cache
+def _environment() -> Environment:
+    return Environment(
+        loader=PackageLoader("pymc_lupi.reporting"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

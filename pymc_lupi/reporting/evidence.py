@@ -2,10 +2,9 @@
 
 import math
 
-from pymc_lupi.formats import count, estimate, number, percent
-from pymc_lupi.records.fit import FitRecord
-from pymc_lupi.records.ranking import RankedModel, RankingRecord
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
+from pymc_lupi.reporting.formats import count, estimate, number, percent
+from pymc_lupi.results.evidence import FitRecord, RankedModel, RankingRecord
 
 ERRORS_NOTE = "± is the Monte Carlo error: how far another seed would move the number."
 _METHODS = {

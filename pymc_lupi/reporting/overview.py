@@ -5,15 +5,13 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from pymc_lupi.formats import MISSING, alike, count, listed, number, percent
-from pymc_lupi.plots.predictions import effects_by_model
-from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.records.effects import NOT_SAVED, Effect
-from pymc_lupi.records.gain import Gain
-from pymc_lupi.records.performance import Performance
-from pymc_lupi.records.training import TrainingRecord
 from pymc_lupi.reporting.document import Fact, Section, TextTable
+from pymc_lupi.reporting.formats import MISSING, alike, count, listed, number, percent
+from pymc_lupi.reporting.plots.predictions import effects_by_model
 from pymc_lupi.reporting.verdict import METHODS, log_gain_note
+from pymc_lupi.results.assessment import NOT_SAVED, Effect, Gain, Performance
+from pymc_lupi.results.comparison import ComparisonRecord
+from pymc_lupi.results.training import TrainingRecord
 
 type Record = ComparisonRecord | TrainingRecord
 

@@ -1,19 +1,375 @@
 """The report: one HTML file, with no script and nothing to fetch."""
 
-from dataclasses import replace
+import base64
+import io
+import itertools
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from typing import Any
 
+import arviz_stats
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+
+from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
-from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.records.training import TrainingRecord
-from pymc_lupi.reporting.appendix import arviz_tables, how_to_repeat
-from pymc_lupi.reporting.document import Fact, Section
-from pymc_lupi.reporting.figures import APPENDIX, draw_figures
-from pymc_lupi.reporting.html import render
-from pymc_lupi.reporting.overview import data_facts, overview
+from pymc_lupi.reporting.document import Fact, Section, TextTable, plain_text, render
+from pymc_lupi.reporting.formats import MISSING, alike, count, number
+from pymc_lupi.reporting.overview import EFFECTS, MEASURES, data_facts, overview
+from pymc_lupi.reporting.plots.certificates import plot_bounds, plot_certificates
+from pymc_lupi.reporting.plots.evidence import plot_evidence, plot_sampler, plot_transfer
+from pymc_lupi.reporting.plots.gain import (
+    plot_gain,
+    plot_learning_curve,
+    plot_members,
+    plot_screening,
+)
+from pymc_lupi.reporting.plots.posteriors import plot_posteriors, scalar_draws
+from pymc_lupi.reporting.plots.predictions import plot_calibration, plot_effects
 from pymc_lupi.reporting.summaries import summarise
-from pymc_lupi.reporting.text import plain_text
 from pymc_lupi.reporting.wording import worded
+from pymc_lupi.results.comparison import ComparisonRecord
+from pymc_lupi.results.evidence import FitRecord, RankingRecord
+from pymc_lupi.results.record import Provenance
+from pymc_lupi.results.screening import ScreeningRecord
+from pymc_lupi.results.training import TrainingRecord
+
+_MOST_PARAMETERS = 120
+_MOST_ROWS = 2000  # ArviZ smooths one row at a time, so a large table would take minutes.
+
+
+def arviz_tables(record: Any) -> list[Section]:
+    """A summary of each posterior, then the leave-one-out scores."""
+    traces, rows, target = _traces(record)
+    tables = [_posterior_table(name, trace, rows) for name, trace in traces.items()]
+    scores = [row for name, trace in traces.items() for row in _loo_rows(name, trace, target)]
+    if scores:
+        header = ("Model", "elpd_loo", "se", "p_loo", "Rows with high k")
+        note = (
+            "az.loo: the log score on left-out rows, summed; higher is better. Rows with a high "
+            "Pareto k make it unsure, and nothing was refitted for this table."
+        )
+        if isinstance(record, ComparisonRecord) and record.posterior == "gibbs":
+            note += " These posteriors are Gibbs, so the scores are of −λ/N times the loss."
+        if any(trace.attrs.get("shared") for trace in traces.values()):
+            note += " These scores need the rows, which a file keeps only with share=False."
+        tables.append(
+            Section("Leave-one-out", table=TextTable(header, tuple(scores)), notes=(note,))
+        )
+    return [table for table in tables if table]
+
+
+def _traces(record: Any) -> tuple[dict[str, xr.DataTree], int | None, str | None]:
+    """The traces by name, with the number of rows and the target where those are known."""
+    match record:
+        case ComparisonRecord(never=never, lupi=lupi, always=always):
+            # Averaged over the PI, the oracle's parameters are not the deployed model's effects.
+            lupi = None if record.marginalized else lupi
+            traces = {"Baseline": never.trace, "Deployed": lupi, "Oracle": always.trace}
+            return {k: v for k, v in traces.items() if v is not None}, record.n, record.target
+        case RankingRecord():
+            return {model.name: model.fit.trace for model in record.models}, None, None
+        case FitRecord():
+            return {"Model": record.trace}, None, None
+    return {}, None, None
+
+
+def _posterior_table(name: str, trace: xr.DataTree, rows: int | None) -> Section | None:
+    scalars = scalar_draws(trace, rows=rows or _row_count(trace))
+    shown = dict(itertools.islice(scalars.items(), _MOST_PARAMETERS))
+    if not shown:
+        return None
+    draws = xr.Dataset({"value": (("scalar", "chain", "draw"), np.stack(list(shown.values())))})
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        frame = arviz_stats.summary(
+            draws, kind="stats", ci_prob=0.95, ci_kind="eti", round_to="none"
+        )
+        # No ESS: it counts autocorrelation, which shuffled particles do not have.
+        r_hat = arviz_stats.rhat(draws)["value"].to_numpy()
+    cells = zip(shown, frame.to_numpy(dtype=float), r_hat, strict=True)
+    table = TextTable(
+        ("Parameter", "Mean", "sd", "2.5%", "97.5%", "R-hat"),
+        tuple(
+            (label, *alike(row, spread=row[1]), number(r, decimals=2)) for label, row, r in cells
+        ),
+    )
+    note = "az.summary. Variables that have a value per row or read the data are left out."
+    if len(shown) < len(scalars):
+        note += f" These are the first {len(shown)}; the saved file has them all."
+    return Section(f"{name}: {count(len(scalars), 'parameter')}", table=table, notes=(note,))
+
+
+def _pointwise(trace: xr.DataTree) -> dict[str, xr.DataArray]:
+    """The log likelihoods that have rows, each summed over its other axes."""
+    if "log_likelihood" not in trace.children:
+        return {}
+    terms = trace["log_likelihood"].to_dataset().transpose("chain", "draw", ...)
+    return {
+        str(name): term.sum(term.dims[3:]) if term.ndim > 3 else term
+        for name, term in terms.items()
+        if term.ndim > 2 and not term.attrs.get("private")
+    }
+
+
+def _row_count(trace: xr.DataTree) -> int | None:
+    return max((term.shape[2] for term in _pointwise(trace).values()), default=None)
+
+
+def _loo_rows(name: str, trace: xr.DataTree, target: str | None) -> list[tuple[str, ...]]:
+    if trace.attrs.get("shared"):
+        return [(name, *(MISSING,) * 4)]
+    terms = {term: values for term, values in _pointwise(trace).items() if target in (None, term)}
+    rows = []
+    for term, values in terms.items():
+        remarks, total = [term] * (len(terms) > 1), values.shape[2]
+        if total > _MOST_ROWS:
+            values = values[:, :, np.linspace(0, total - 1, _MOST_ROWS).astype(int)]
+            remarks.append(f"{_MOST_ROWS:,} of {total:,} rows")
+        rows.append((f"{name} ({', '.join(remarks)})" if remarks else name, *_loo_cells(values)))
+    return rows
+
+
+def _loo_cells(log_likelihood: xr.DataArray) -> tuple[str, ...]:
+    tree = xr.DataTree.from_dict({"log_likelihood": log_likelihood.to_dataset(name="term")})
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The last column is that warning.
+            loo = arviz_stats.loo(tree, pointwise=True, reff=1.0)
+    except ValueError:  # Too few draws, or a row whose likelihood never varies.
+        return (MISSING,) * 4
+    scores = (number(float(score), decimals=1) for score in (loo.elpd, loo.se, loo.p))
+    return (*scores, f"{int((loo.pareto_k > loo.good_k).sum()):,}")
+
+
+def how_to_repeat(record: Any) -> tuple[Fact, ...]:
+    """The seed, the settings and the versions."""
+    if not isinstance(record, RankingRecord):
+        return _provenance(record.provenance)
+    seeds = "; ".join(f"{model.name}: {model.fit.provenance.seed}" for model in record.models)
+    return Fact("Seeds", seeds), *_provenance(record.models[0].fit.provenance)[1:]
+
+
+def _provenance(provenance: Provenance) -> tuple[Fact, ...]:
+    settings = ", ".join(f"{name}={value!r}" for name, value in provenance.settings.items())
+    versions = ", ".join(f"{name} {version}" for name, version in provenance.versions.items())
+    return (
+        Fact("Seed", str(provenance.seed)),
+        Fact("Settings", settings),
+        Fact("Versions", versions),
+    )
+
+
+APPENDIX = "For the analyst"
+
+_STYLE = {
+    # Okabe and Ito's colours, which people with any common colour blindness can tell apart.
+    "axes.prop_cycle": "cycler(color=['#0072b2', '#d98c00', '#009e73', '#cc79a7'])",
+    "axes.edgecolor": "#777777",
+    "axes.formatter.limits": (-4, 6),
+    "axes.formatter.useoffset": False,
+    "axes.spines.right": False,
+    "axes.spines.top": False,
+    "axes.titlesize": "medium",
+    "figure.constrained_layout.hspace": 0.07,
+    "figure.constrained_layout.wspace": 0.05,
+    "font.size": 11.5,
+    "legend.frameon": False,
+    "svg.fonttype": "none",  # The browser sets the text, so names in any script are drawn.
+    "svg.hashsalt": "pymc-lupi",
+}
+
+
+@dataclass(frozen=True)
+class Figure:
+    """A drawn figure, as a URL that holds the whole image."""
+
+    section: str
+    title: str
+    caption: str
+    source: str
+
+
+@dataclass(frozen=True)
+class _Plan:
+    section: str
+    plot: Callable[..., Any]
+    title: str
+    caption: str
+
+
+_SAMPLER = _Plan(
+    APPENDIX,
+    plot_sampler,
+    "The sampler's health",
+    "Where the sampler moves from the prior to the posterior in steps, the temperature should rise "
+    "steadily to 1 (0 on the log scale), while effective sample size and acceptance stay well "
+    "above zero. Markers show the final run, if it needed steps too. In the last panel, a few "
+    "weights hundreds of times the average would mean that a few draws decide the result.",
+)
+_CERTIFICATES = _Plan(
+    "Certificates",
+    plot_certificates,
+    "Where the true risks lie",
+    "Each model's true risk lies in its bar, and the marker is its risk on the rows that were "
+    "scored. Further left is better. A bar that crosses the dashed line, the trivial predictor's "
+    "risk, says little.",
+)
+_OVERVIEW = (
+    _Plan(
+        MEASURES,
+        plot_calibration,
+        "Calibration",
+        "The unseen rows are sorted by their predicted probability, and each point is an equal "
+        "share of them. Points near the diagonal mean that the probabilities can be taken at face "
+        "value. With several classes, the probability is that of each row's likeliest.",
+    ),
+    _Plan(
+        EFFECTS,
+        plot_effects,
+        "The strongest effects",
+        "Each has its own axis, in its own units. A line is a 95% interval, and one that crosses "
+        "the dashed zero leaves the direction unsure.",
+    ),
+)
+_PLANS: dict[type, tuple[_Plan, ...]] = {
+    ComparisonRecord: (
+        *_OVERVIEW,
+        _Plan(
+            "Gain",
+            plot_gain,
+            "Gain on unseen rows",
+            "The dashed line is the baseline, and further right is better. A model beats the "
+            "baseline only if its whole interval is to the right of that line. The oracle cannot "
+            "be deployed: it shows what the PI would be worth if predictions could use it.",
+        ),
+        _Plan(
+            "Potential",
+            plot_evidence,
+            "The evidences, and their gap",
+            "Above: the evidence is how probable each model makes the training rows; further "
+            "right is better. Below: each bar starts where the last ended. The difference in "
+            "fit, less the difference in complexity, leaves ΔZ. Error bars are often too short to "
+            "see.",
+        ),
+        _Plan(
+            "Transfer",
+            plot_transfer,
+            "From potential to margin",
+            "Read from the top; each bar starts where the last ended. Deployment wins back the "
+            "complexity that it sheds, and changes the fit by doing without the PI. What is left "
+            "is the margin. A black line shows how far a bar's end is uncertain.",
+        ),
+        _Plan(
+            "Transfer",
+            plot_posteriors,
+            "What each model learned",
+            "Each curve shows the plausible values of one parameter; narrower is more certain. "
+            "Up to eight are shown, first those that the PI moves most. Where deployed and "
+            "oracle curves coincide, deployment keeps that parameter as it was learned. A model "
+            "that averages over the PI has no curve of its own: see its effects.",
+        ),
+        _CERTIFICATES,
+        _Plan(
+            "Certificates",
+            plot_bounds,
+            "The bounds against λ",
+            "λ sets how much a bound trusts the training rows. The markers are the bounds "
+            "reported above. The curves only show how much that choice matters: a better value "
+            "read off them would not be a valid bound.",
+        ),
+        _SAMPLER,
+    ),
+    TrainingRecord: (
+        *_OVERVIEW,
+        _Plan(
+            "Gain",
+            plot_gain,
+            "Gain on unseen rows",
+            "The dashed line is the baseline, and further right is better. A gain is detected "
+            "only if its whole interval is to the right of that line.",
+        ),
+        _Plan(
+            "Worth",
+            plot_learning_curve,
+            "Learning curves",
+            "Higher is better. Both models were trained again on fewer labelled rows. The worth "
+            "is how far the baseline's curve would have to go on to rise by the gain.",
+        ),
+        _CERTIFICATES,
+        _Plan(
+            "Members",
+            plot_members,
+            "The stack",
+            "Blue members were trained with the privileged information, and grey ones without. "
+            "A weight is no gain: members that predict alike share theirs.",
+        ),
+    ),
+    RankingRecord: (
+        _Plan(
+            "Ranking",
+            plot_evidence,
+            "The evidences",
+            "Further right is better, and only the distances matter: 3 nats is odds of 20 to 1. "
+            "Lines reach two Monte Carlo errors either way, and are often too short to see.",
+        ),
+        _SAMPLER,
+    ),
+    FitRecord: (
+        _Plan(
+            "Evidence",
+            plot_evidence,
+            "Fit and complexity",
+            "Each bar starts where the last ended: the model's fit, less the cost of its "
+            "complexity, is its log evidence.",
+        ),
+        _SAMPLER,
+    ),
+    ScreeningRecord: (
+        _Plan(
+            "Always measured",
+            plot_screening,
+            "Both rankings",
+            "The dashed line is the baseline, and further right is better. A column helps only "
+            "if its whole interval is to the right of that line; intervals that overlap are "
+            "ties. The two panels have different scales. A star marks a flagged column.",
+        ),
+    ),
+}
+
+
+def draw_figures(record: Any) -> list[Figure]:
+    """Every figure that the record has the numbers for."""
+    figures = []
+    with _report_style():
+        for plan in _PLANS.get(type(record), ()):
+            try:
+                figure = plan.plot(record, backend="matplotlib").get_viz("figure")
+            except LupiError:
+                continue  # The section's own words say why that part is absent.
+            figures.append(Figure(plan.section, plan.title, plan.caption, _data_url(figure)))
+    return figures
+
+
+@contextmanager
+def _report_style() -> Iterator[None]:
+    """Draw the same whatever the user's settings are, and leave no figure of ours open."""
+    theirs = set(plt.get_fignums())
+    try:
+        with plt.ioff(), plt.style.context(["default", _STYLE]), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", r"Glyph \d+ |Matplotlib currently does not support")
+            yield
+    finally:
+        for ours in set(plt.get_fignums()) - theirs:
+            plt.close(ours)
+
+
+def _data_url(figure: Any) -> str:
+    image = io.BytesIO()
+    figure.savefig(image, format="svg", metadata={"Date": None, "Creator": None})
+    return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
+
 
 _TERMS = {
     "evidence": "How probable a model makes the training rows. It rewards fit, and charges for "

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
-from pymc_lupi.formats import MISSING, count, estimate, gain_cells, listed
-from pymc_lupi.records.screening import Candidate, Measure, ScreeningRecord, Trial
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone
+from pymc_lupi.reporting.formats import MISSING, count, estimate, gain_cells, listed
+from pymc_lupi.results.screening import Candidate, Measure, ScreeningRecord, Trial
 
 _STRONG_EVIDENCE = 3.0
 _ROLES = {"noise": "noise scale", "finer": "finer measurement"}

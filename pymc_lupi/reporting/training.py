@@ -1,11 +1,11 @@
 """A training in words."""
 
-from pymc_lupi.formats import count, listed, number, percent
-from pymc_lupi.records.checks import Worth
-from pymc_lupi.records.training import TrainingRecord
 from pymc_lupi.reporting.certificates import certificate_section
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone
+from pymc_lupi.reporting.formats import count, listed, number, percent
 from pymc_lupi.reporting.verdict import NO_MODEL, gain_section
+from pymc_lupi.results.assessment import Worth
+from pymc_lupi.results.training import TrainingRecord
 
 _MODELS = (
     "The baseline is a stack of models that never see the privileged information (PI). The "

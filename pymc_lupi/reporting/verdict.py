@@ -1,10 +1,9 @@
 """The verdict, what to do about it, and the gain that it rests on."""
 
-from pymc_lupi.formats import MISSING, count, gain_cells, gain_unit, number, percent
-from pymc_lupi.records.comparison import ComparisonRecord
-from pymc_lupi.records.gain import Gain, Placebo, PlainScore
-from pymc_lupi.records.performance import Performance
 from pymc_lupi.reporting.document import Section, TextTable, Tone
+from pymc_lupi.reporting.formats import MISSING, count, gain_cells, gain_unit, number, percent
+from pymc_lupi.results.assessment import Gain, Performance, Placebo, PlainScore
+from pymc_lupi.results.comparison import ComparisonRecord
 
 METHODS = {
     "loo": "each left out of the fit in turn",

@@ -13,12 +13,14 @@ from pymc_lupi.solvers.mixture import (
     mixture_posterior,
 )
 from pymc_lupi.solvers.probit import ProbitPosterior, expectation_propagation
-from pymc_lupi.solvers.quadratic import Gaussian, QuadraticRisk, quadratic_gibbs
-from pymc_lupi.solvers.variational import (
+from pymc_lupi.solvers.quadratic import (
+    Gaussian,
     GaussianCertificate,
+    QuadraticRisk,
     Tilt,
     gaussian_certificate,
     is_fixed_feature,
+    quadratic_gibbs,
 )
 
 __all__ = [

@@ -18,9 +18,9 @@ from scipy import special
 from scipy.spatial.distance import cdist
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.inference.importance import log_sum_exp
+from pymc_lupi.smc.importance import log_sum_exp
 from pymc_lupi.solvers import checks
-from pymc_lupi.solvers.labels import binary_labels
+from pymc_lupi.solvers.checks import binary_labels
 
 MAX_UNLABELLED_ROWS = 18
 _BLOCK = 15_000  # densities evaluated at a time, few enough to stay in the cache

@@ -16,8 +16,8 @@ from scipy import linalg, special
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.solvers import checks
+from pymc_lupi.solvers.checks import binary_labels
 from pymc_lupi.solvers.kernels import checked_gram
-from pymc_lupi.solvers.labels import binary_labels
 
 MAX_ROWS = 3000
 _MAX_SWEEPS = 1000

@@ -9,9 +9,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.records.table import Column, GrossValues, listing
-from pymc_lupi.tables.limits import MAX_LEVELS
-from pymc_lupi.tables.numerals import is_constant
+from pymc_lupi.results.table import Column, GrossValues, listing
+from pymc_lupi.tables.cells import MAX_LEVELS, is_constant
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.values import (
     in_declared_order,

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.records.table import (
+from pymc_lupi.results.record import Mask
+from pymc_lupi.results.table import (
     Column,
     LeftOutColumn,
     LeftOutRows,
@@ -15,11 +16,9 @@ from pymc_lupi.records.table import (
     TargetColumn,
     listing,
 )
-from pymc_lupi.tables import encoding, outliers, suspects
-from pymc_lupi.tables.cells import tidy
-from pymc_lupi.tables.limits import MAX_ENCODED_COLUMNS, MIN_ROWS
-from pymc_lupi.tables.roles import Roles
-from pymc_lupi.tables.table import UNNAMED, Table
+from pymc_lupi.tables import encoding, suspects
+from pymc_lupi.tables.cells import MAX_ENCODED_COLUMNS, MIN_ROWS, tidy
+from pymc_lupi.tables.table import UNNAMED, Roles, Table
 from pymc_lupi.tables.target import check_gap_words, describe_target, encode_target, has_target
 from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
 
@@ -77,7 +76,7 @@ def prepare(
     used, coded = has_target(table, roles.target), roles.target in roles.categorical
     check_gap_words(table, roles.target, ~used)
     if not (coded or kind == "classes"):
-        gross, said = outliers.gross_targets(table, roles.target, roles.features, roles.outliers)
+        gross, said = suspects.gross_targets(table, roles.target, roles.features, roles.outliers)
         used &= ~gross
         found.warnings += said
     skipped = table.frame[roles.target][~(used | kept)]
@@ -176,7 +175,7 @@ def _learn(table: Table, name: str, roles: Roles, y: np.ndarray, found: _Finding
             )
         return "it looks like an identifier or free text"
     if kind == "number":
-        gross, said = outliers.gross_values(table, name, y, roles.outliers)
+        gross, said = suspects.gross_values(table, name, y, roles.outliers)
         found.warnings += said
         column = encoding.learn_numbers(table, name, privileged=privileged, gross=gross)
     else:
@@ -250,3 +249,50 @@ def _read_groups(table: Table, name: str) -> np.ndarray:
         row = table.frame.index[np.argmax(labels == "")]
         raise LupiError(f"{table.place(name, row)}: the group is missing. Give every row one.")
     return labels.astype(str)
+
+
+def in_own_units(rows: Prepared) -> np.ndarray:
+    """The target's values as the table has them, or the codes of its classes."""
+    target = rows.record.target
+    return target.center + target.scale * rows.y if target.kind == "number" else rows.y
+
+
+def learned_from(rows: Prepared, kept: Mask, role: str | None) -> Prepared:
+    """Only each column's kind, and the target's classes, carry over from the whole table."""
+    assert rows.cells is not None
+    cells, record = rows.cells.take(kept), rows.record
+    y, target = in_own_units(rows)[kept[: len(rows.y)]], record.target
+    if target.kind == "number":
+        # The round trip through the table's own scale leaves equal values a rounding apart.
+        spread = float(y.std()) if np.ptp(y) > 1e-12 * np.abs(y).max() else 0.0
+        target = replace(target, center=float(y.mean()), scale=spread or 1.0)
+        y = (y - target.center) / target.scale * bool(spread)
+    features = _learn_again(cells, record.features, privileged=False)
+    privileged = _learn_again(cells, record.privileged, privileged=True)
+    if role == "noise":
+        privileged = tuple(encoding.with_logarithm(cells, column) for column in privileged)
+    return replace(
+        rows,
+        record=TableRecord(None, record.method, len(y), target, features, privileged),
+        x=encoding.encode_features(cells, features)[0],
+        x_star=encoding.encode_privileged(cells, privileged),
+        y=y,
+        groups=None if rows.groups is None else rows.groups[kept],
+        event=None if rows.event is None else rows.event[kept],
+        positions=rows.positions[kept],
+        cells=cells,
+    )
+
+
+def _learn_again(
+    cells: Table, columns: tuple[Column, ...], *, privileged: bool
+) -> tuple[Column, ...]:
+    learned = []
+    for old in columns:
+        values = cells.frame[old.name]
+        present = values.dropna() if old.kind == "number" else values[values != ""]
+        if len(present) >= (FEWEST_MEASURED if privileged else 1):
+            learn = encoding.learn_numbers if old.kind == "number" else encoding.learn_category
+            column = learn(cells, old.name, privileged=privileged)
+            learned.append(column)
+    return tuple(column for column in learned if column.varies)

@@ -1,12 +1,24 @@
-"""Columns that are not what they seem: identifiers and leaks."""
+"""Columns and cells that are not what they seem: identifiers, leaks and gross errors.
+
+One such cell decides a least-squares fit. A heavy tail is not gross, however far it reaches, since
+it thins out gradually. So a cell is gross only if a wide gap on a logarithmic scale parts it from
+the others, and the rest of its row does not account for it.
+
+A gross feature or privileged value is read as missing, which costs one cell if it was real. A gross
+target may be the very thing to predict, so only the user can say what it is.
+"""
 
 import re
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pymc_lupi.records.table import TargetKind
+from pymc_lupi.errors import LupiError
+from pymc_lupi.results.table import GrossValues, TargetKind, listing
+from pymc_lupi.tables.table import Table
+from pymc_lupi.tables.values import column_kind, read_labels, read_numbers
 
 _PLAIN_NAME = r"(?i:(.*[ _.-])?(id|uuid|mrn)|id[ _.-].*|rownames?)|.*[a-z]I[dD]"
 # These also name measurements.
@@ -119,3 +131,155 @@ def _residual(x: np.ndarray, y: np.ndarray) -> float:
 def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     design = np.column_stack([np.ones(len(y)), x])
     return y - design @ np.linalg.lstsq(design, y)[0]
+
+
+# How many times as far out as the next value a gross one is, on the logarithmic scale. Among 200
+# normal values, that is 9 standard deviations for a feature, and 14 for the target.
+_GAP_IN_FEATURE, _GAP_IN_TARGET = 1.5, 1.7
+# A larger share of far values is a real group of rows, unless they are all the same.
+_MOST_IN_FEATURE, _MOST_IN_TARGET = 0.02, 0.25
+_FEW = 3
+_FEWEST_OTHERS, _FEWEST_BESIDE_A_CODE = 10, 5
+CODE = re.compile(r"-?9+[789]|-?8{3,}|-?9|-1")
+
+
+def gross_targets(
+    table: Table, target: str, features: Sequence[str], outliers: str | None
+) -> tuple[np.ndarray, list[str]]:
+    """Which rows' targets to drop, and a sentence on them. Asks, unless ``outliers`` has said."""
+    nothing = np.zeros(len(table.frame), dtype=bool)
+    if outliers == "keep" or column_kind(table, target) != "number":
+        return nothing, []
+    y = read_numbers(table, target)[0]
+    gross = coded_gaps(y)
+    rest = np.where(gross, np.nan, y)
+    far = _far(rest, _GAP_IN_TARGET, _MOST_IN_TARGET) | _far_heaps(rest)
+    if far.any() and not any(_predicts(x, y, far, gross) for x in _columns(table, features, far)):
+        gross |= far
+    if not gross.any():
+        return nothing, []
+    found = _describe(table, target, y, gross)
+    if outliers is None:
+        raise LupiError(
+            f"{found}, so it would spoil every prediction. If it is a mistake or a code for a "
+            "missing value, correct it or pass outliers='drop'. If it is real, pass "
+            "outliers='keep'."
+        )
+    return gross, [f"{found}, so it was read as missing."]
+
+
+def gross_values(
+    table: Table, name: str, y: np.ndarray, outliers: str | None
+) -> tuple[GrossValues | None, list[str]]:
+    """What is gross in a feature or a privileged column, if anything, and a sentence on it.
+
+    ``y`` is the target as a number, with NaN in the rows that have none.
+    """
+    if outliers == "keep":
+        return None, []
+    values = read_numbers(table, name)[0]
+    coded = coded_gaps(values)
+    rest = np.where(coded, np.nan, values)
+    far = _far(rest, _GAP_IN_FEATURE, _MOST_IN_FEATURE) | _far_heaps(rest)
+    if far.any() and _predicts(values, y, far, coded):
+        far[:] = False
+    gross = coded | far
+    if not gross.any():
+        return None, []
+    low, high = np.nanmin(values[~gross]), np.nanmax(values[~gross])
+    below = values.max(where=far & (values < low), initial=-np.inf)
+    above = values.min(where=far & (values > high), initial=np.inf)
+    codes = tuple(np.unique(values[coded]).tolist())
+    sentence = (
+        f"{_describe(table, name, values, gross)}, so such a value is read as missing. If it is "
+        "real, pass outliers='keep'."
+    )
+    return GrossValues(codes, float(low + below) / 2, float(high + above) / 2), [sentence]
+
+
+def coded_gaps(values: np.ndarray) -> np.ndarray:
+    """The cells, however many, that hold a usual code which the column's other values rule out."""
+    distinct, counts = np.unique(values[~np.isnan(values)], return_counts=True)
+    repeated = distinct[counts > _FEW]
+    ends = np.unique(np.r_[distinct[:3], distinct[-3:]])
+    usual = [value for value in ends if CODE.fullmatch(f"{value:.12g}")]
+    others = np.setdiff1d(distinct, usual)
+    if len(others) < 2:
+        return np.zeros(len(values), dtype=bool)
+    codes = [value for value in usual if _is_ruled_out(value, others, value in repeated)]
+    return np.isin(values, codes)
+
+
+def _is_ruled_out(code: float, others: np.ndarray, repeated: bool) -> bool:
+    """``others`` are the column's distinct values that are no codes, in order."""
+    low, high = others[0], others[-1]
+    gap = max(low - code, code - high)
+    if abs(code) > 9:
+        apart = gap > high - low and (code < 0 or code > 2 * high)
+        return bool(apart or code < 0 <= low)
+    # One digit also ends a scale or a series of doses, so it must repeat, and skip several steps.
+    step = np.diff(others[:6]).max()
+    plausible = low >= 0 if code < 0 else step == 1
+    return bool(plausible and gap > 2 * step and repeated)
+
+
+def _far(values: np.ndarray, gap: float, share: float) -> np.ndarray:
+    """The cells, up to a few or to that share of them, that a wide gap parts from the others."""
+    present = values[~np.isnan(values)]
+    distance = np.abs(values - np.median(present)) if present.size else values
+    # The median's own cells say nothing of the spread, and may be most of the column.
+    ordered = np.sort(distance[distance > 0])[::-1]
+    most = min(max(_FEW, int(share * len(present))), len(ordered) - _FEWEST_OTHERS)
+    if most < 1:
+        return np.zeros(len(values), dtype=bool)
+    # The inverse hyperbolic sine is linear near the median, and a logarithm far from it.
+    reach = np.arcsinh(ordered[: most + 1] / np.median(ordered))
+    # A short column has wide gaps by chance.
+    needed = (gap + 15 / len(ordered)) * np.maximum(reach[1:], 1.5)
+    gaps = np.flatnonzero(reach[:-1] > needed)
+    return distance >= (ordered[gaps[-1]] if gaps.size else np.inf)
+
+
+def _far_heaps(values: np.ndarray) -> np.ndarray:
+    """The cells, however many, of a number other than 0 that repeats far from all the others."""
+    distinct, heaps = np.unique(values[~np.isnan(values)]), np.zeros(len(values), dtype=bool)
+    if len(distinct) > _FEWEST_BESIDE_A_CODE:
+        for value, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
+            apart = np.abs(others - value).min() > 3 * np.ptp(others)
+            if apart and value != 0 and np.count_nonzero(values == value) > _FEW:
+                heaps |= values == value
+    return heaps
+
+
+def _predicts(x: np.ndarray, y: np.ndarray, far: np.ndarray, skipped: np.ndarray) -> bool:
+    """Whether a line through the other rows gives the far rows' ``y``, within a factor of 4."""
+    known = ~(np.isnan(x) | np.isnan(y) | skipped)
+    others, own = known & ~far, known & far
+    if others.sum() < _FEWEST_OTHERS or not own.any():
+        return False
+    if np.ptp(x[others]) == 0:  # The far rows may be a group that this column marks.
+        return bool(own.sum() > 1 and (x[own] != x[others][0]).all())
+    covariance = np.cov(x[others], y[others])
+    expected = covariance[0, 1] / covariance[0, 0] * (x[own] - x[others].mean())
+    found = y[own] - y[others].mean()
+    close = np.abs(found - expected) < 0.75 * np.maximum(np.abs(found), np.abs(expected))
+    return bool(close.mean() > 0.5)
+
+
+def _columns(table: Table, names: Sequence[str], far: np.ndarray) -> Iterator[np.ndarray]:
+    """Each feature as a number. A category says whether a row has a level of the far rows."""
+    for name in names:
+        if column_kind(table, name) == "number":
+            yield read_numbers(table, name)[0]
+        elif len(set(labels := read_labels(table, name))) < len(labels) / 2:
+            yield np.isin(labels, labels[far]).astype(float)
+
+
+def _describe(table: Table, name: str, values: np.ndarray, gross: np.ndarray) -> str:
+    rows, others = table.frame.index[gross], values[~gross]
+    unit = "line" if table.source else "row"
+    more = f" (and {unit} {listing(rows[1:])})" if len(rows) > 1 else ""
+    return (
+        f"{table.place(name, rows[0])}: {values[gross][0]:.10g}{more} is far from the other "
+        f"values, which run from {np.nanmin(others):.4g} to {np.nanmax(others):.4g}"
+    )

@@ -8,10 +8,9 @@ from typing import get_args
 import numpy as np
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.records.table import TargetColumn, TargetKind, listing
-from pymc_lupi.solvers.labels import MAX_CLASSES
-from pymc_lupi.tables.cells import is_gap, tidy
-from pymc_lupi.tables.numerals import is_constant, is_number, parse_number
+from pymc_lupi.results.table import TargetColumn, TargetKind, listing
+from pymc_lupi.solvers.checks import MAX_CLASSES
+from pymc_lupi.tables.cells import is_constant, is_gap, is_number, parse_number, tidy
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.values import (
     column_kind,

@@ -12,14 +12,13 @@ from scipy import stats
 from typer.testing import CliRunner
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import compile_model
-from pymc_lupi.adapter.rows.new_rows import read_rows
-from pymc_lupi.adapter.traces.building import posterior_dataset
-from pymc_lupi.adapter.traces.given import trace_positions
 from pymc_lupi.cli.app import app
-from pymc_lupi.inference.predictive import TERM
-from pymc_lupi.learners.problem import as_pair, build_problem
-from tests.comparing.regressions import compare
+from pymc_lupi.comparison.problem import as_pair, build_problem
+from pymc_lupi.wrapping.model.compiled import compile_model
+from pymc_lupi.wrapping.predictive import TERM
+from pymc_lupi.wrapping.rows.new_rows import read_rows
+from pymc_lupi.wrapping.traces import posterior_dataset, trace_positions
+from tests.comparison.regressions import compare
 
 # Bambi's own use of xarray and pandas.
 pytestmark = pytest.mark.filterwarnings(

@@ -12,15 +12,15 @@ from hypothesis import strategies as st
 from scipy import special, stats
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.formulas.translation import design_of, translate
-from pymc_lupi.adapter.model.compiled import compile_model
-from pymc_lupi.adapter.rows.new_rows import read_rows
-from pymc_lupi.adapter.rows.outcome import describe_outcome
-from pymc_lupi.adapter.rows.predictor import ModelPredictor
-from pymc_lupi.inference.predictive import TERM
-from pymc_lupi.learners.formulas import Formulas
-from pymc_lupi.learners.problem import as_pair
-from tests.comparing.regressions import compare
+from pymc_lupi.comparison.formulas import Formulas
+from pymc_lupi.comparison.problem import as_pair
+from pymc_lupi.wrapping.formulas.translation import design_of, translate
+from pymc_lupi.wrapping.model.compiled import compile_model
+from pymc_lupi.wrapping.predictive import TERM
+from pymc_lupi.wrapping.rows.new_rows import read_rows
+from pymc_lupi.wrapping.rows.outcome import describe_outcome
+from pymc_lupi.wrapping.rows.predictor import ModelPredictor
+from tests.comparison.regressions import compare
 
 # Bambi's own warnings.
 pytestmark = pytest.mark.filterwarnings(

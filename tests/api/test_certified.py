@@ -8,12 +8,12 @@ import pytest
 from scipy import stats
 
 import pymc_lupi as lupi
-from pymc_lupi.comparing.progressive import Schedule
+from pymc_lupi.assessment.progressive import Schedule
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.inference.units import Units
 from pymc_lupi.methods.progression import TableProgression
 from pymc_lupi.methods.registry import METHODS, method_named
-from tests.comparing.worlds import World
+from pymc_lupi.tables.dataset import Units
+from tests.comparison.worlds import World
 from tests.marks import mostly_slow
 from tests.methods.test_contract import table as contract_table
 

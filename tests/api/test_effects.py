@@ -8,7 +8,7 @@ import pytest
 from scipy.special import expit, logit
 
 import pymc_lupi as lupi
-from tests.comparing.regressions import compare, linear_pair, linear_rows, posterior, with_pi
+from tests.comparison.regressions import compare, linear_pair, linear_rows, posterior, with_pi
 
 
 def table(seed, rows=200):

@@ -8,16 +8,16 @@ from scipy import sparse
 
 import pymc_lupi as lupi
 from benchmarks.calibration import calibrate
-from pymc_lupi.sampler import evidence
-from pymc_lupi.sampler.bridge import Bridge
-from pymc_lupi.sampler.latent.rivals import Rivals
-from pymc_lupi.sampler.latent.split import Split
+from pymc_lupi.smc import evidence
+from pymc_lupi.smc.bridge import Bridge
+from pymc_lupi.smc.latent.conditional import Split
+from pymc_lupi.smc.latent.modes import OtherModes
 from tests.cases import latent_cases, wild_cases
 from tests.cases.latent_cases import LATENT
 from tests.cases.trap_cases import TRAPS, tied_groups, wide_lasso, wide_regression
 from tests.cases.wild_cases import OPTIONS, WILD
 from tests.marks import mostly_slow
-from tests.sampler.targets import GaussianTarget
+from tests.smc.targets import GaussianTarget
 
 MODELS = WILD | LATENT | TRAPS
 SMALL = {
@@ -76,7 +76,7 @@ def test_the_latent_route_draws_from_the_posterior(tmp_path):
 def test_a_rival_mode_counts_as_missed_unless_the_draws_visit_it():
     main, other = np.zeros(3), np.array([0.0, 8.0, 0.0])
     split = Split(Bridge(GaussianTarget(main, 1 + main), None), np.arange(3))
-    rivals = Rivals(split, main, other, np.array([0, 0.2, 0]), False, sparse.eye_array(3))
+    rivals = OtherModes(split, main, other, np.array([0, 0.2, 0]), False, sparse.eye_array(3))
     draws = np.zeros((100, 3))
     assert rivals.missed_by(draws) == pytest.approx(0.2, abs=0.02)
     draws[:20] = other

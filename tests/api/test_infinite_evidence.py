@@ -7,8 +7,8 @@ import pymc as pm
 import pytest
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import compile_model
-from pymc_lupi.sampler.divergence import diverging_column
+from pymc_lupi.smc.divergence import diverging_column
+from pymc_lupi.wrapping.model.compiled import compile_model
 from tests.cases.limit_cases import FINITE, IMPROPER, INFINITE
 from tests.cases.prior_cases import build
 

@@ -9,11 +9,11 @@ import pytest
 from scipy import stats
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import compile_model
-from pymc_lupi.adapter.rows.new_rows import read_rows
-from pymc_lupi.adapter.rows.outcome import describe_outcome
-from pymc_lupi.adapter.rows.predictor import ModelPredictor
-from pymc_lupi.inference.predictive import TERM
+from pymc_lupi.wrapping.model.compiled import compile_model
+from pymc_lupi.wrapping.predictive import TERM
+from pymc_lupi.wrapping.rows.new_rows import read_rows
+from pymc_lupi.wrapping.rows.outcome import describe_outcome
+from pymc_lupi.wrapping.rows.predictor import ModelPredictor
 
 X, Y = np.random.default_rng(0).normal(size=(2, 40))
 SITE, ONES = np.arange(40) % 4, np.ones(40)

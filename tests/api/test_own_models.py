@@ -11,8 +11,8 @@ import pytest
 from scipy import stats
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import CompiledModel
-from tests.comparing.regressions import compare, linear_pair, linear_rows, posterior
+from pymc_lupi.wrapping.model.compiled import CompiledModel
+from tests.comparison.regressions import compare, linear_pair, linear_rows, posterior
 
 ROWS, NEW = linear_rows(0), linear_rows(1, rows=8)
 

@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import pymc_lupi as lupi
-from tests.comparing.regressions import (
+from tests.comparison.regressions import (
     compare,
     linear_pair,
     linear_rows,

@@ -12,7 +12,7 @@ from pymc.distributions import transforms
 from scipy import integrate, sparse, special, stats
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import compile_model
+from pymc_lupi.wrapping.model.compiled import compile_model
 from tests.cases.limit_cases import IMPROPER
 from tests.cases.prior_cases import HALVES, MEASURED, PATH, REFUSED, TRUSTED, UNREAD, build, lkj
 from tests.marks import mostly_slow

@@ -10,13 +10,13 @@ import pytest
 from scipy import stats
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import compile_model
-from pymc_lupi.adapter.rows.outcome import describe_outcome
-from pymc_lupi.adapter.rows.predictor import ModelPredictor
-from pymc_lupi.deployment.by_kernel import KernelDeployment
-from pymc_lupi.deployment.by_map import Shipped
-from pymc_lupi.learners.forecasting import ModelForecaster
-from pymc_lupi.learners.pair import Pair
+from pymc_lupi.comparison.deployment.by_kernel import KernelDeployment
+from pymc_lupi.comparison.deployment.by_map import Shipped
+from pymc_lupi.comparison.forecasting import ModelForecaster
+from pymc_lupi.comparison.pair import Pair
+from pymc_lupi.wrapping.model.compiled import compile_model
+from pymc_lupi.wrapping.rows.outcome import describe_outcome
+from pymc_lupi.wrapping.rows.predictor import ModelPredictor
 
 ROWS, B = 130, 0.5
 X = np.linspace(0.2, 1, ROWS)

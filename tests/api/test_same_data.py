@@ -13,8 +13,8 @@ import pytest
 from scipy import special
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import compile_model
-from pymc_lupi.learners.same_data import check_same_data
+from pymc_lupi.wrapping.model.compiled import compile_model
+from pymc_lupi.wrapping.same_data import check_same_data
 
 RNG = np.random.default_rng(0)
 X, U, NOISE = RNG.normal(size=(3, 30))

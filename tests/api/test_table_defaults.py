@@ -8,10 +8,10 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pymc_lupi as lupi
-from pymc_lupi.comparing.criterion import Criterion
-from pymc_lupi.solvers.ranks import measurements
-from pymc_lupi.tables.outliers import gross_targets, gross_values
+from pymc_lupi.assessment.criterion import Criterion
+from pymc_lupi.solvers.thresholds import measurements
 from pymc_lupi.tables.reading import read_table
+from pymc_lupi.tables.suspects import gross_targets, gross_values
 from tests.cases import default_cases as cases
 from tests.cases.default_cases import clinic
 from tests.cases.table_cases import train

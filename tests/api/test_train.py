@@ -14,7 +14,7 @@ import xarray as xr
 from scipy import stats
 
 import pymc_lupi as lupi
-from pymc_lupi.records.checks import Worth
+from pymc_lupi.results.assessment import Worth
 from tests.cases import table_cases as cases
 from tests.cases.table_cases import train, true_gain
 

@@ -42,7 +42,7 @@ def test_the_potential_is_smc_s(name):
 @pytest.mark.parametrize("name", ["number", "finer", "precision"])
 def test_compare_analyses_the_pair_and_predicts_alike(name, monkeypatch):
     # The pair places the threshold by counting rows, without the fast fit's smoothing.
-    monkeypatch.setattr("pymc_lupi.solvers.ranks.threshold_score", lambda *_: 0.0)
+    monkeypatch.setattr("pymc_lupi.solvers.thresholds.threshold_score", lambda *_: 0.0)
     result, new = trained(name), TABLES[name](2)[:LABELS]
     compared = lupi.compare(result.pair, **QUIET)
     assert compared.record.reliable

@@ -10,9 +10,9 @@ import pytest
 from typer.testing import CliRunner
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import compile_model
 from pymc_lupi.cli.app import app
-from pymc_lupi.learners.same_data import check_same_data
+from pymc_lupi.wrapping.model.compiled import compile_model
+from pymc_lupi.wrapping.same_data import check_same_data
 from tests.cases.evidence_cases import mean_evidence
 
 Y = np.random.default_rng(0).normal(4, 1, 20)

@@ -7,7 +7,7 @@ import pytest
 from scipy import integrate, special, stats
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import compile_model
+from pymc_lupi.wrapping.model.compiled import compile_model
 
 RNG = np.random.default_rng(0)
 NOISE = 0.05 * RNG.normal(size=30)

@@ -12,8 +12,8 @@ import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
 import pymc_lupi as lupi
-from pymc_lupi.adapter.model.compiled import compile_model
 from pymc_lupi.execution.workers import Workers
+from pymc_lupi.wrapping.model.compiled import compile_model
 
 SMALL = {"draws": 50, "tolerance": 0.1, "cores": 1}
 

@@ -7,7 +7,7 @@ import pytest
 
 from pymc_lupi import LupiError
 from pymc_lupi.execution.checkpoint import MANIFEST, Checkpoint
-from pymc_lupi.records import provenance
+from pymc_lupi.results import record
 
 
 @pytest.mark.parametrize("library", ["scikit-learn", "bambi", "formulae", "pandas", "llvmlite"])
@@ -22,5 +22,5 @@ def test_a_checkpoint_from_another_version_is_refused(tmp_path, library):
 
 
 def test_a_library_that_is_not_installed_is_left_out(monkeypatch):
-    monkeypatch.setattr(provenance, "_LIBRARIES", "numpy not-installed")
-    assert list(provenance.installed_versions.__wrapped__()) == ["python", "numpy"]
+    monkeypatch.setattr(record, "_LIBRARIES", "numpy not-installed")
+    assert list(record.installed_versions.__wrapped__()) == ["python", "numpy"]

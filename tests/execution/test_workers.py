@@ -9,8 +9,7 @@ import pytest
 
 import pymc_lupi as lupi
 from pymc_lupi.execution import local
-from pymc_lupi.execution.cluster import connect
-from pymc_lupi.execution.workers import Workers
+from pymc_lupi.execution.workers import Workers, connect
 from tests.cases.evidence_cases import eight_schools, normal_mean
 
 

@@ -14,11 +14,11 @@ import pytest
 from pymc.distributions.moments.means import mean
 
 import pymc_lupi as lupi
-from pymc_lupi.deployment.marginalization import Marginalization
+from pymc_lupi.comparison.pair import Marginalization
 from pymc_lupi.methods.forecasts import OUTCOMES
 from pymc_lupi.methods.registry import METHODS, all_methods, method_named, restore
-from pymc_lupi.records.table import TargetKind
-from pymc_lupi.storage.sharing import has_training_features
+from pymc_lupi.results.sharing import has_training_features
+from pymc_lupi.results.table import TargetKind
 
 ROWS, DRAWS = 23, 4
 CASES = [

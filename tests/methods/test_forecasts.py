@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 from pymc_lupi.methods.forecasts import DrawForecaster, linear
-from pymc_lupi.records.table import TargetColumn
+from pymc_lupi.results.table import TargetColumn
 
 NUMBER, COUNT = (TargetColumn("y", kind, "") for kind in ("number", "count"))
 

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.released.interface import FOLDER, interface
-from tests.storage.format_1 import make
+from tests.results.format_1 import make
 
 IN_THE_CHANGELOG = [
     f"/python/{name}/()/prior_potentials was (), and is None"

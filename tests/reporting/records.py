@@ -5,17 +5,31 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from pymc_lupi.records.certificates import BoundCurves, Certificates
-from pymc_lupi.records.checks import LearningCurve, PriorSensitivity
-from pymc_lupi.records.comparison import ComparisonRecord, Contraction, DeploymentRecord
-from pymc_lupi.records.estimate import Estimate
-from pymc_lupi.records.first_look import FirstLookRecord
-from pymc_lupi.records.fit import FitRecord, SamplerHealth, Schedule
-from pymc_lupi.records.gain import LOG_SCORE, Gain, Placebo, PlainScore
-from pymc_lupi.records.provenance import Provenance
-from pymc_lupi.records.ranking import RankedModel, RankingRecord
-from pymc_lupi.records.screening import Candidate, ScreeningRecord, Trial
-from pymc_lupi.records.table import Column, TableRecord, TargetColumn
+from pymc_lupi.results.assessment import (
+    LOG_SCORE,
+    Gain,
+    LearningCurve,
+    Placebo,
+    PlainScore,
+    PriorSensitivity,
+)
+from pymc_lupi.results.certificates import BoundCurves, Certificates
+from pymc_lupi.results.comparison import (
+    ComparisonRecord,
+    Contraction,
+    DeploymentRecord,
+    FirstLookRecord,
+)
+from pymc_lupi.results.evidence import (
+    FitRecord,
+    RankedModel,
+    RankingRecord,
+    SamplerHealth,
+    Schedule,
+)
+from pymc_lupi.results.record import Estimate, Provenance
+from pymc_lupi.results.screening import Candidate, ScreeningRecord, Trial
+from pymc_lupi.results.table import Column, TableRecord, TargetColumn
 
 ROWS = 23
 SECRET = 7000.25 + 37 * np.arange(ROWS)

@@ -9,8 +9,8 @@ from scipy.special import expit
 from sklearn import metrics
 
 import pymc_lupi as lupi
-from pymc_lupi.inference.measures import area_under_curve
-from tests.comparing.regressions import compare, linear_pair, linear_rows
+from pymc_lupi.assessment.scores import area_under_curve
+from tests.comparison.regressions import compare, linear_pair, linear_rows
 
 
 def rare(seed, rows):

@@ -14,9 +14,9 @@ from PIL import Image
 
 import pymc_lupi as lupi
 from pymc_lupi.api.result import Result
-from pymc_lupi.records.estimate import Estimate
-from pymc_lupi.reporting import appendix
-from pymc_lupi.reporting.appendix import arviz_tables
+from pymc_lupi.reporting import page
+from pymc_lupi.reporting.page import arviz_tables
+from pymc_lupi.results.record import Estimate
 from tests.reporting import records
 
 MARKUP = "<b>$x^$</b> 体重"
@@ -103,7 +103,7 @@ def test_the_tables_are_arviz_s():
 
 
 def test_a_leave_one_out_table_of_some_rows_says_so(monkeypatch):
-    monkeypatch.setattr(appendix, "_MOST_ROWS", 12)
+    monkeypatch.setattr(page, "_MOST_ROWS", 12)
     record = records.fit()
     [row] = arviz_tables(record)[-1].table.rows
     every_other = arviz_stats.loo(record.trace.isel(row=slice(None, None, 2)))

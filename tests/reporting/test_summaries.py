@@ -8,11 +8,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import pymc_lupi as lupi
-from pymc_lupi import formats
 from pymc_lupi.api.result import Result
-from pymc_lupi.records.comparison import Contraction, DeploymentRecord, PotentialNote
-from pymc_lupi.records.estimate import Estimate
+from pymc_lupi.reporting import formats
 from pymc_lupi.reporting.summaries import summarise
+from pymc_lupi.results.comparison import Contraction, DeploymentRecord, PotentialNote
+from pymc_lupi.results.record import Estimate
 from tests.reporting import records
 
 

@@ -11,8 +11,8 @@ from typer.testing import CliRunner
 import pymc_lupi as lupi
 from pymc_lupi.cli.app import app
 from pymc_lupi.cli.command import _FLAGS
-from pymc_lupi.records.estimate import Estimate
 from pymc_lupi.reporting.wording import naming_flags, worded
+from pymc_lupi.results.record import Estimate
 from tests.reporting import records
 
 

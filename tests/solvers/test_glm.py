@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import special, stats
 
-from pymc_lupi.solvers.glm import draw_glm
+from pymc_lupi.solvers.regression import draw_glm
 
 SD = np.array([2.5, 0.3])
 

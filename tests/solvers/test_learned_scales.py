@@ -8,9 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
 
-from pymc_lupi.solvers import ranks, ridge, student
+from pymc_lupi.solvers import regression, thresholds
 from pymc_lupi.solvers.boosting import Booster
-from pymc_lupi.solvers.ridge import HALF_CAUCHY, SWITCHABLE, Scales, fit_ridge
+from pymc_lupi.solvers.regression import HALF_CAUCHY, SWITCHABLE, Scales, fit_ridge
 
 ROWS = 120
 RNG = np.random.default_rng(0)
@@ -47,7 +47,7 @@ def test_a_number_s_evidence_is_a_mixture_of_multivariate_t(width):
         variances = np.r_[100, [s**2 / width] * width, [t**2 / 2] * 2]
         design = np.c_[np.ones(12), x, z]
         shape = np.eye(12) + (design * variances) @ design.T
-        scale = ridge.NOISE_RATE / ridge.NOISE_SHAPE * shape
+        scale = regression.NOISE_RATE / regression.NOISE_SHAPE * shape
         logs.append(stats.multivariate_t(shape=scale, df=1).logpdf(y) + np.log(p / 2))
         means.append(variances * (design.T @ np.linalg.solve(shape, y)))
     fit = fit_ridge("number", [(x, SWITCHABLE), (z, own)], y)
@@ -77,7 +77,7 @@ def test_a_count_s_fit_matches_quadrature():
 
     def log_joint(b, w):
         mean = np.exp(b + w * X.T)
-        fitted = [stats.nbinom.logpmf(y, 1 / d, 1 / (1 + d * mean)) for d in ridge.DISPERSIONS]
+        fitted = [stats.nbinom.logpmf(y, 1 / d, 1 / (1 + d * mean)) for d in regression.DISPERSIONS]
         mixed = special.logsumexp(np.sum(fitted, axis=2), axis=0, b=1 / len(fitted))
         return mixed + log_prior(b, w, 10, HALF_CAUCHY)
 
@@ -92,22 +92,22 @@ def test_a_robust_fit_matches_quadrature():
         fitted = stats.t.logpdf(y, 4, b + w * X.T, np.exp(log_scale)).sum(axis=1)
         return fitted + log_prior(b, w, 2.5, HALF_CAUCHY) + stats.norm.logpdf(log_scale[:, 0], 0, 2)
 
-    fit = student.fit_robust([(X, HALF_CAUCHY)], y, np.empty((ROWS, 0)), np.empty(0))
+    fit = regression.fit_robust([(X, HALF_CAUCHY)], y, np.empty((ROWS, 0)), np.empty(0))
     # Its curvature is the expected one, which errs by the order of 1/√n.
     assert_near(fit, *integrate(fit, log_joint, 21), nats=2 / np.sqrt(ROWS))
 
 
 def test_a_fit_to_ranks_matches_quadrature():
     z = SCORE + NOISE
-    ends = ranks.normal_scores(z, 1.0 * (z > 1), np.ones(ROWS, dtype=bool))
+    ends = thresholds.normal_scores(z, 1.0 * (z > 1), np.ones(ROWS, dtype=bool))
 
     def log_joint(b, w, h):
         low, high = (stats.norm.cdf(h * end - b - w * X.T) for end in ends.T)
         sharpness = stats.truncnorm.logpdf(h[:, 0], -0.5, np.inf, 1, 2)
         fitted = np.log(np.maximum(high - low, 1e-300)).sum(axis=1)
-        return fitted + log_prior(b, w, np.sqrt(2.2), ranks.PROBIT_SCALES) + sharpness
+        return fitted + log_prior(b, w, np.sqrt(2.2), thresholds.PROBIT_SCALES) + sharpness
 
-    fit = ranks.fit_ranks(X, ends)
+    fit = thresholds.fit_ranks(X, ends)
     assert_near(fit, *integrate(fit, log_joint, 29), nats=0.05)
 
 
@@ -116,12 +116,14 @@ def test_a_fit_to_ranks_matches_quadrature():
 def test_the_survival_curve_is_scipy_s(rows):
     times, observed = map(np.array, zip(*rows, strict=True))
     curve = stats.ecdf(stats.CensoredData.right_censored(times, ~observed)).sf
-    np.testing.assert_allclose(ranks.survival(times, observed, 9)[1:], curve.evaluate(range(9)))
+    np.testing.assert_allclose(
+        thresholds.survival(times, observed, 9)[1:], curve.evaluate(range(9))
+    )
 
 
 def test_normal_scores_give_each_rank_an_equal_share():
     z = np.exp(NOISE)
-    ends = ranks.normal_scores(z, 1.0 * (z > 2), np.ones(ROWS, dtype=bool))
+    ends = thresholds.normal_scores(z, 1.0 * (z > 2), np.ones(ROWS, dtype=bool))
     shares = stats.norm.cdf(ends + stats.norm.ppf((z <= 2).mean()))
     np.testing.assert_allclose(shares, (stats.rankdata(z)[:, None] + [-1, 0]) / ROWS, atol=1e-9)
 

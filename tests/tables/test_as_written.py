@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 from pymc_lupi import LupiError
-from pymc_lupi.methods.new_rows import TableEncoder, with_limits
+from pymc_lupi.tables.new_rows import TableEncoder, with_limits
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import read_table
-from pymc_lupi.tables.roles import assign_roles
+from pymc_lupi.tables.table import assign_roles
 from pymc_lupi.tables.values import read_numbers
 
 N = 120

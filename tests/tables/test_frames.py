@@ -16,7 +16,7 @@ import pytest
 import pymc_lupi as lupi
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import read_table
-from pymc_lupi.tables.roles import assign_roles
+from pymc_lupi.tables.table import assign_roles
 from pymc_lupi.tables.values import in_declared_order
 
 SIZES = ["small", "medium", "large"]

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 from pymc_lupi import LupiError
-from pymc_lupi.methods.candidates import restricted
+from pymc_lupi.assessment.screening import restricted
 from pymc_lupi.tables.encoding import encode_features
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import read_table
-from pymc_lupi.tables.roles import assign_roles, candidate_groups
+from pymc_lupi.tables.table import assign_roles, candidate_groups
 
 N = 200
 RNG = np.random.default_rng(3)

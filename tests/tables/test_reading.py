@@ -16,7 +16,7 @@ from pymc_lupi import LupiError
 from pymc_lupi.tables import reading
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import read_table
-from pymc_lupi.tables.roles import assign_roles
+from pymc_lupi.tables.table import assign_roles
 from pymc_lupi.tables.values import read_labels, read_numbers
 
 NAMES = ["age", "income", "city", "lab", "y"]

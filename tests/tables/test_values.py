@@ -11,10 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from pymc_lupi import LupiError
-from pymc_lupi.tables.numerals import parse_number
-from pymc_lupi.tables.reading import read_table
+from pymc_lupi.tables.cells import parse_number
+from pymc_lupi.tables.reading import csv_text, read_table
 from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
-from pymc_lupi.tables.writing import csv_text
 
 
 @settings(max_examples=200, derandomize=True, deadline=None, database=None)

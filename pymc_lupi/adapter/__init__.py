@@ -1,1 +1,0 @@
-"""The only code that knows PyMC's and PyTensor's internals."""

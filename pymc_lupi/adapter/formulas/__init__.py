@@ -1,1 +1,0 @@
-"""Bambi's models. Nothing here imports Bambi until it is handed one."""

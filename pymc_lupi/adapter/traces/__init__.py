@@ -1,1 +1,0 @@
-"""Draws to and from the traces of ArviZ and PyMC."""

@@ -1,0 +1,1 @@
+"""Folds, gain, placebo, learning curves, effects and progressive certificates, for any learner."""

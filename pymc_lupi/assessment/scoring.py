@@ -1,0 +1,269 @@
+"""Score any learners on rows that they did not see."""
+
+import operator
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pymc_lupi.assessment.learner import Deployment, Learner, Rows, Truth
+from pymc_lupi.assessment.left_out import LeftOut, Metric, sample_rows
+from pymc_lupi.assessment.scores import Design, Scores, paired_gain
+from pymc_lupi.execution.memory import chunks, fitting
+from pymc_lupi.execution.options import child_seed
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.results.assessment import Gain
+from pymc_lupi.results.record import Mask, RowSelection
+from pymc_lupi.smc.draws import Draws, blocks, take
+from pymc_lupi.tables.dataset import FOLDS
+from pymc_lupi.tables.grouping import FEWEST_UNITS
+from pymc_lupi.wrapping.predictive import Predictive
+
+_FEW_DRAWS = 4
+
+
+@dataclass(frozen=True)
+class ScoringPlan:
+    """How the gain is measured, or why a part of it cannot be."""
+
+    metric: Metric
+    design: Design
+    rows: Rows
+    holdout: RowSelection | None = None
+    no_gain: str | None = None
+    no_deployed: str | None = None
+    no_oracle: str | None = None
+    placebo_note: str | None = None
+    warnings: tuple[str, ...] = ()
+    scope: tuple[str, str] = ("", "")
+    """Whether the result, and the certificates alone, are for known groups or new ones."""
+    width: int = 1
+    """The most numbers that one draw predicts for one row."""
+    sample: Mask | None = None
+    """The training rows that are scored, if not all are."""
+    weights: np.ndarray | None = None
+    """Of the sample's rows."""
+
+    @property
+    def scored(self) -> Mask:
+        """The training rows that are left out and scored."""
+        return self.rows.everything if self.sample is None else self.sample
+
+    def within_budget(
+        self, draws: int, rough: Callable[[], np.ndarray], rng: np.random.Generator
+    ) -> "ScoringPlan":
+        """Score a sample of the rows, if their likelihoods and weights would not fit.
+
+        ``rough`` gives each model's in-sample score of each row. A sampled row's whole group is
+        still left out, and every row still trains the models.
+        """
+        rows, most = len(self.rows.units.labels), fitting(draws, 2)
+        if self.no_gain or self.holdout is not None or rows <= most:
+            return self
+        sample, weights = sample_rows(rough(), most, rng)
+        units = self.rows.units.among(sample)[0]
+        if units.count < FEWEST_UNITS:  # A few huge groups, whose weights take no room.
+            return self
+        design = replace(self.design, units=units, sampled_from=rows)
+        return replace(self, design=design, sample=sample, weights=weights)
+
+    def gain(self, model: Scores, baseline: Scores) -> Gain:
+        """From the scored rows, for all the rows."""
+        if self.weights is not None:
+            model, baseline = (each.weighted(self.weights) for each in (model, baseline))
+        return paired_gain(model, baseline, self.design)
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A fitted learner. It is scored under its own ``name``, and as deployed under ``deployed``."""
+
+    learner: Learner
+    rows: Rows
+    draws: Draws
+    name: str | None
+    deployed: str | None = None
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Scores contenders by the plan, and refits them where it must."""
+
+    plan: ScoringPlan
+    never: Learner
+    always: Learner
+    deployment: Deployment | None
+    draws: int
+    """How many draws score each row."""
+    seed: int
+    workers: Workers
+
+    def rng(self, *path: str | int) -> np.random.Generator:
+        """The stream of one named step."""
+        return np.random.default_rng(child_seed(self.seed, *path))
+
+    def contenders(self, never: Draws, always: Draws) -> tuple[Contender, Contender]:
+        """The two learners with their own draws, under the names that the plan can score."""
+        plan = self.plan
+        names = None if plan.no_oracle else "always", None if plan.no_deployed else "lupi"
+        return (
+            Contender(self.never, plan.rows, never, "never"),
+            Contender(self.always, plan.rows, always, *names),
+        )
+
+    def within_budget(self, draws: tuple[Draws, Draws]) -> "Scorer":
+        """The scorer of as many rows as fit."""
+        rng, everything = self.rng("scored rows"), self.plan.rows.everything
+
+        def rough() -> np.ndarray:
+            rows = RowSelection(np.flatnonzero(everything))
+            hasty = self.contenders(*(each.head(_FEW_DRAWS) for each in draws))
+            views = [self._on(each, everything, rows, rng) for each in hasty]
+            return np.array([scores.values for own in views for scores in own.values()])
+
+        return replace(self, plan=self.plan.within_budget(self.draws, rough, rng))
+
+    def score(
+        self, contenders: Sequence[Contender], label: str
+    ) -> tuple[dict[str, Scores], list[str]]:
+        """Every contender's scores on the unseen rows, and a warning if refits are in doubt."""
+        rng, everything = self.rng("score", label), self.plan.rows.everything
+        contenders = [replace(c, draws=c.draws.head(self.draws)) for c in contenders]
+        if self.plan.holdout is not None:
+            scored = [self.on_unseen(contender, everything, rng) for contender in contenders]
+            return {name: scores for views in scored for name, scores in views.items()}, []
+        scores: dict[str, Scores] = {}
+        failures = []
+        for contender in contenders:
+            views, failed = self._reweighted(contender, rng)
+            scores |= views
+            failures.append(failed)
+        jobs = self._jobs(contenders, failures, rng)
+        # A model of many groups has large draws, so only some refits are held at once.
+        size, doubts = max(contender.draws.positions.size for contender in contenders), []
+        for batch in chunks(len(jobs), size, 2):
+            refits, more = self.refit(jobs[batch], label, first=batch.start)
+            doubts += more
+            for _, train in self.workers.steps(jobs[batch], "Scoring the refits"):
+                fold, unseen = self.on_unseen(refits.pop(0), train, rng), ~train[self.plan.scored]
+                scores |= {name: scores[name].with_refit(unseen, fold[name]) for name in fold}
+        return scores, doubts
+
+    def on_unseen(
+        self, contender: Contender, train: Mask, rng: np.random.Generator
+    ) -> dict[str, Scores]:
+        """Score the holdout, or else the scored rows outside ``train``, on which it was fitted."""
+        unseen = self.plan.holdout or RowSelection(np.flatnonzero(self.plan.scored & ~train))
+        return self._on(contender, train, unseen, rng)
+
+    def _on(
+        self, contender: Contender, train: Mask, selection: RowSelection, rng: np.random.Generator
+    ) -> dict[str, Scores]:
+        plan, draws = self.plan, contender.draws
+        parts = [
+            RowSelection(rows.index[part], rows.new)
+            for rows in selection.blocks(len(train))
+            for part in blocks(len(rows.index), self.draws, plan.width)
+        ]
+        return {
+            name: Scores.joined([
+                plan.metric.score(*view, draws, part, rng)
+                for part in self.workers.steps(parts, _scoring(name))
+            ])
+            for name, view in self._views(contender, train, rng).items()
+        }  # fmt: skip
+
+    def refit(
+        self,
+        jobs: Sequence[tuple[Contender, Mask]],
+        label: str,
+        *,
+        nearby: bool = True,
+        first: int = 0,
+    ) -> tuple[list[Contender], list[str]]:
+        """Fit each contender again on its masked rows, and warn if any fit is in doubt.
+
+        The jobs' seeds are numbered from ``first``.
+        """
+        prepared, tasks = [], []
+        for index, (contender, train) in enumerate(jobs, first):
+            rng, near = self.rng("stage", label, index), contender.draws if nearby else None
+            learner = contender.learner.prepared(contender.rows, train, rng)
+            prepared.append(replace(contender, learner=learner))
+            seed = child_seed(self.seed, "refit", label, index)
+            fits = sum(other.learner is contender.learner for other, _ in jobs)
+            tasks.append(learner.fit(train, self.draws, seed, near, fits))
+        results = self.workers.map(operator.call, tasks, label=label) if tasks else []
+        refits = [replace(c, draws=draws) for c, (draws, _) in zip(prepared, results, strict=True)]
+        if not (doubts := [doubt for _, doubts in results for doubt in doubts[:1]]):
+            return refits, []
+        return refits, [
+            f"{label}: {len(doubts)} of {len(tasks)} fits are in doubt, and so are the scores "
+            f"that they gave. {doubts[0]}"
+        ]
+
+    def _views(
+        self, contender: Contender, train: Mask | None, rng: np.random.Generator
+    ) -> dict[str, tuple[Predictive, Truth]]:
+        """Without ``train``, a learned map reads each training row as if it had not seen it."""
+        own, deployment, views = contender.learner.predictor, self.deployment, {}
+        if contender.name:
+            views[contender.name] = own, contender.learner.truth
+        if contender.deployed and deployment:
+            views[contender.deployed] = (
+                deployment.out_of_sample(own, self.plan.rows.units, rng)
+                if train is None
+                else deployment.deploy(own, train),
+                (self.always if deployment.averages else self.never).truth,
+            )
+        return views
+
+    def _reweighted(
+        self, contender: Contender, rng: np.random.Generator
+    ) -> tuple[dict[str, Scores], np.ndarray]:
+        """Scores by importance weights, and the units for which those cannot be trusted."""
+        plan, draws = self.plan, contender.draws
+        rows = np.flatnonzero(plan.scored)
+        units, kept = plan.rows.units.among(rows)
+        reweight = plan.design.method != "kfold"
+        left_out = LeftOut.of(self._by_unit(contender, kept), rows, units, reweight=reweight)
+        scores, parts = {}, blocks(len(rows), len(draws), plan.width)
+        for name, view in self._views(contender, None, rng).items():
+            shown = self.workers.steps(parts, _scoring(name))
+            scores[name] = plan.metric.score_left_out(*view, draws, left_out, shown, rng)
+        failed = np.full(plan.rows.units.count, not reweight)
+        failed[kept] = left_out.failed
+        return scores, failed
+
+    def _by_unit(self, contender: Contender, kept: np.ndarray) -> np.ndarray:
+        """Those units' log likelihoods, as (draws, units)."""
+        units, draws = self.plan.rows.units, contender.draws
+        found = np.empty((len(draws), len(kept)))
+        for part in self.workers.steps(blocks(len(draws), len(units.labels)), "Leaving rows out"):
+            by_row = contender.learner.log_likelihood(take(draws.values, part))
+            found[part] = units.total(by_row).take(kept, axis=1)
+        return found
+
+    def folds(
+        self, rng: np.random.Generator, chosen: np.ndarray | None = None, count: int = FOLDS
+    ) -> list[Mask]:
+        """Folds of the chosen units, or of all, without any fold that has no row to score."""
+        dealt, scored = self.plan.rows.units.folds(rng, chosen, count), self.plan.scored
+        return [fold for fold in dealt if scored[fold].any()]
+
+    def _jobs(
+        self, contenders: Sequence[Contender], failures: list[np.ndarray], rng: np.random.Generator
+    ) -> list[tuple[Contender, Mask]]:
+        """A fold of several units is refitted in every model, so that all lose the same rows."""
+        units, failed = self.plan.rows.units, np.any(failures, axis=0)
+        return [
+            (contender, ~fold)
+            for fold in self.folds(rng, failed)
+            for contender, own in zip(contenders, failures, strict=True)
+            if len(np.unique(units.labels[fold])) > 1 or own[units.labels[fold][0]]
+        ]
+
+
+def _scoring(name: str) -> str:
+    models = {"never": "baseline", "always": "oracle", "lupi": "deployed model"}
+    return f"Scoring the {models.get(name, name)}"

@@ -1,1 +1,0 @@
-"""Statistics on arrays: what follows from finished runs."""

@@ -1,0 +1,1 @@
+"""What the ready-made PyMC models share: checked rows, likelihoods, priors and first stages."""

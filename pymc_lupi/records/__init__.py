@@ -1,1 +1,0 @@
-"""Frozen values: everything that a result knows, with no model attached."""

@@ -1,0 +1,200 @@
+"""What was measured on unseen rows: gains, performance, learning curves and effects."""
+
+import math
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pymc_lupi.results.record import Estimate, JsonRecord
+
+LOG_SCORE = "log_score"
+
+Verdict = Literal["unreliable", "not_measured", "deploy_lupi", "deploy_never", "no_detectable_gain"]
+
+
+@dataclass(frozen=True)
+class PlainScore(JsonRecord):
+    """The baseline and its rival in a familiar unit. Lower is better."""
+
+    metric: Literal["error_rate", "rmse"]
+    baseline: float
+    model: float
+
+
+@dataclass(frozen=True)
+class Gain(JsonRecord):
+    """A gain per row with its 95% interval; positive when the model beats the baseline."""
+
+    value: float
+    lower: float
+    upper: float
+    se: float
+    metric: str
+    """``"log_score"``, in nats per row, or the name of a bounded loss."""
+    method: Literal["loo", "leave_group_out", "kfold", "holdout"]
+    plain: PlainScore | None
+    rows: int
+    """How many rows were scored."""
+    refitted: int
+    """How many of them were scored by a refit and not by importance weights."""
+    guaranteed: bool
+    """Whether the interval is the finite-sample paired bound and not an approximation."""
+    sampled_from: int | None = field(default=None, kw_only=True)
+    """The number of training rows, if they were so many that ``rows`` are a random sample."""
+
+
+@dataclass(frozen=True)
+class Placebo(Gain):
+    """The gain with permuted privileged information."""
+
+    advantage: Gain
+    """The real deployed model against the placebo's, row by row."""
+
+    _derived = ("matches",)
+
+    @property
+    def matches(self) -> bool:
+        """Whether the real gain fails to beat the placebo's."""
+        return not self.advantage.lower > 0
+
+
+def verdict_of(gain: Gain | None, placebo: Placebo | None) -> Verdict:
+    """What unseen rows say of the model that was trained with privileged information."""
+    if gain is None:
+        return "not_measured"
+    if gain.lower > 0 and not (placebo and placebo.matches):
+        return "deploy_lupi"
+    return "deploy_never" if gain.upper < 0 else "no_detectable_gain"
+
+
+@dataclass(frozen=True)
+class CalibrationBin:
+    """Rows of similar predicted probability."""
+
+    predicted: float
+    observed: float
+    rows: int
+
+
+@dataclass(frozen=True)
+class Measures:
+    """The first five are of classes, and the others of a number or a count."""
+
+    auc: float | None = None
+    brier: float | None = None
+    error_rate: float | None = None
+    log_score: float | None = None
+    calibration: tuple[CalibrationBin, ...] = ()
+    rmse: float | None = None
+    coverage: float | None = None
+    """The share of the outcomes that lie in their 95% interval."""
+
+
+@dataclass(frozen=True)
+class Performance(JsonRecord):
+    """On the rows that the gain was measured on."""
+
+    model: Measures | None
+    """The deployed or the recommended one."""
+    baseline: Measures
+    trivial: Measures
+    """The prediction that ignores the features: the training rows' shares, or their mean."""
+    rows: int
+    events: tuple[int, ...] = ()
+    """How many of those rows each class has; in a weighted sample, by their weights."""
+    log_gain: Gain | None = None
+    """The gain in log score, where a holdout's verdict goes by a loss."""
+
+    @property
+    def worse_than_trivial(self) -> bool:
+        """Whether the model loses to the trivial prediction by RMSE, Brier score or log score."""
+        model, trivial = self.model, self.trivial
+        if model is None:
+            return False
+        if model.log_score is not None and trivial.log_score is not None:
+            return model.log_score < trivial.log_score or (model.brier or 0) > (trivial.brier or 0)
+        return (model.rmse or 0) > (trivial.rmse or math.inf)
+
+
+@dataclass(frozen=True)
+class PriorSensitivity(JsonRecord):
+    """ΔZ with the priors of both models made narrower and wider."""
+
+    scales: tuple[float, ...]
+    """In increasing order. Scale 1 is the comparison itself."""
+    delta_z: tuple[Estimate, ...]
+    reliable: tuple[bool, ...]
+    variables: tuple[str, ...]
+    """The variables whose priors were scaled."""
+
+    _derived = ("flips",)
+
+    @property
+    def flips(self) -> bool:
+        """Whether ΔZ is clearly positive at one width and clearly negative at another."""
+        gaps = [gap for gap, sound in zip(self.delta_z, self.reliable, strict=True) if sound]
+        return len({gap.value > 0 for gap in gaps if abs(gap.value) > 3 * gap.mcse}) == 2
+
+
+@dataclass(frozen=True)
+class LearningCurve(JsonRecord):
+    """The baseline's score on unseen rows, against the number of rows that it was fitted on."""
+
+    rows: tuple[float, ...]
+    scores: tuple[float, ...]
+    """Per row, in the gain's metric. Higher is better, so a loss is negated."""
+    headroom: float
+    """What unlimited rows would add to the score, extrapolated as a − b / rows."""
+    extra_rows: int | None
+    """How many more ordinary rows would bring the gain: 0 without a gain, None if none would."""
+
+
+@dataclass(frozen=True)
+class StackCurves(JsonRecord):
+    """The log score per unseen row, against the number of labelled rows that trained a stack."""
+
+    rows: tuple[float, ...]
+    baseline: tuple[float, ...]
+    recommended: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Worth(JsonRecord):
+    """The labelled rows with which the baseline would do as well, and a 95% interval.
+
+    A value is None where the baseline's learning curve never gets there.
+    """
+
+    rows: int | None
+    lower: int | None
+    upper: int | None
+
+
+@dataclass(frozen=True)
+class Effect:
+    """An average change with its 95% interval, in the target's units or in log odds."""
+
+    feature: str
+    """A number's name, or ``column=level`` for a level against the commonest."""
+    effect: float
+    lower: float
+    upper: float
+    spread: float
+    """The feature's standard deviation, by which effects in different units are ranked."""
+    outcome: int | None = None
+    """The class whose log odds change, if there are more than two."""
+    against: str | None = None
+    """The commonest level, as ``column=level``."""
+
+
+@dataclass(frozen=True)
+class Effects:
+    """One predictor's effects, or why it has none."""
+
+    found: tuple[Effect, ...] = ()
+    log_odds: bool = False
+    reason: str | None = None
+    of_successes: bool = False
+    """Whether they are of a count, though Bambi names it as a proportion."""
+
+
+NOT_SAVED = Effects(reason="The file is from a version that did not work them out. Run it again.")

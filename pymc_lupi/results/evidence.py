@@ -1,0 +1,131 @@
+"""One model's evidence, how the sampler got it, and a ranking of several."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+import xarray as xr
+
+from pymc_lupi.results.record import SCHEMA, Estimate, JsonRecord, Provenance
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """A tempered run, with one entry per step. ``ess`` and ``acceptance`` are shares of one."""
+
+    temperatures: tuple[float, ...]
+    ess: tuple[float, ...]
+    acceptance: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class SamplerHealth(JsonRecord):
+    """Diagnostics of one fit. An exact fit has no schedules and no weights."""
+
+    method: Literal["exact", "importance", "tempered"]
+    evaluations: int
+    particles: int
+    replicates: int
+    ess: float
+    pareto_k: float | None
+    largest_weights: tuple[float, ...]
+    """Up to 200 of the final weights, as shares of the total, largest first."""
+    explorations: tuple[Schedule, ...]
+    """The adaptive runs from the prior, one per chain."""
+    bridge: Schedule | None
+    """The frozen run from the reference, when one importance step was not enough."""
+    route: Literal["general", "latent", "subsample"] = "general"
+    """Whether the reference has the model's latent structure, or was found on some of the rows."""
+    latent: int = 0
+    """On the latent route, how many parameters were drawn given the others."""
+
+    _omitted = ("largest_weights", "explorations", "bridge")
+
+
+@dataclass(frozen=True)
+class FitRecord:
+    """A log evidence with its diagnostics and its trace."""
+
+    log_z: Estimate
+    reliable: bool
+    warnings: tuple[str, ...]
+    unbiased: bool
+    """False when the evidence was divided by an estimated normaliser."""
+    log_prior_mass: Estimate | None
+    """The log integral of the prior as written, unless the prior is just as PyMC draws it."""
+    mean_log_likelihood: Estimate
+    kl: Estimate
+    """KL divergence of the posterior from the prior."""
+    parameters: int
+    observed: dict[str, str]
+    """A digest of each observed variable's values, to tell whether two fits share their data."""
+    health: SamplerHealth
+    cross_check: Estimate | None
+    """What ``pm.sample_smc`` gave; its error is the spread of its chains."""
+    provenance: Provenance
+    trace: xr.DataTree = field(compare=False, repr=False)
+    point_masses: dict[str, int | None] = field(default_factory=dict)
+    """For each likelihood term, how many values have a probability and not a density, or None if
+    that does not matter or is unknown. Version 0.1 stored no term."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fit as JSON."""
+        return {
+            "kind": "fit",
+            "schema": SCHEMA,
+            "log_z": self.log_z.to_dict(),
+            "reliable": self.reliable,
+            "kl": self.kl.to_dict(),
+            "log_prior_mass": self.log_prior_mass and self.log_prior_mass.to_dict(),
+            "cross_check": self.cross_check and self.cross_check.to_dict(),
+            "sampler": self.health.to_dict(),
+            "warnings": list(self.warnings),
+            "provenance": self.provenance.to_dict(),
+        }
+
+
+@dataclass(frozen=True)
+class RankedModel:
+    """One model of a ranking."""
+
+    name: str
+    fit: FitRecord
+    log_bayes_factor: Estimate
+    """Against the best model, so never above 0."""
+    probability: Estimate
+    """Its posterior probability, when all the models are equally likely beforehand."""
+
+    def to_dict(self) -> dict[str, Any]:
+        """The model's line as JSON."""
+        return {
+            "name": self.name,
+            "log_z": self.fit.log_z.to_dict(),
+            "log_bayes_factor": self.log_bayes_factor.to_dict(),
+            "probability": self.probability.to_dict(),
+            "reliable": self.fit.reliable,
+            "cross_check": self.fit.cross_check and self.fit.cross_check.to_dict(),
+        }
+
+
+@dataclass(frozen=True)
+class RankingRecord:
+    """The models, best first."""
+
+    models: tuple[RankedModel, ...]
+    warnings: tuple[str, ...]
+    same_data: bool = False
+    """Whether that was checked or vouched for. Version 0.1 also ranked models of other data."""
+
+    @property
+    def reliable(self) -> bool:
+        """Whether every evidence can be trusted."""
+        return all(model.fit.reliable for model in self.models)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The ranking as JSON."""
+        return {
+            "kind": "ranking",
+            "schema": SCHEMA,
+            "models": [model.to_dict() for model in self.models],
+            "reliable": self.reliable,
+            "warnings": list(self.warnings),
+        }

@@ -1,0 +1,185 @@
+"""One model of a comparison or a training, with what it needs to predict."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
+
+import numpy as np
+import xarray as xr
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.results.assessment import NOT_SAVED, Effects, Verdict
+from pymc_lupi.results.certificates import Snapshot
+from pymc_lupi.results.comparison import ComparisonRecord
+from pymc_lupi.results.record import SCHEMA, Arrays, Provenance
+from pymc_lupi.results.table import TableRecord
+from pymc_lupi.results.training import TrainingRecord
+
+Use = Literal["baseline", "deployed", "recommended", "certified"]
+
+
+@dataclass(frozen=True)
+class PredictorRecord:
+    """Posterior draws or a stack, and what is known of the run that they came from."""
+
+    model: Use
+    target: str
+    privileged: tuple[str, ...]
+    classes: tuple[str | int | float | bool, ...] | None
+    n: int | None
+    posterior: Literal["bayes", "gibbs"]
+    marginalized: bool
+    """Whether it is the always-PI model averaged over a kernel, and not the never-PI model."""
+    parameters: int
+    """The never-PI model's number of free parameters."""
+    verdict: Verdict
+    provenance: Provenance
+    table: TableRecord | None
+    trace: xr.DataTree = field(compare=False, repr=False)
+    """A ``posterior`` group. The attribute ``withheld`` names what ``share=True`` took from it."""
+    stacked: bool = False
+    """Whether it came from a training, and ``trace`` holds a stack's arrays and no draws."""
+    snapshots: tuple[Snapshot, ...] = field(default=(), repr=False)
+    """What a table's certified predictor has in place of a ``trace``."""
+    convex: bool = True
+    """Whether it averages those snapshots, and does not draw one for each row."""
+    effects: Effects = NOT_SAVED
+
+    @classmethod
+    def of(cls, record: ComparisonRecord, model: Use) -> "PredictorRecord":
+        """That model of a comparison, without any variable that was computed from its rows."""
+        marginalized = record.marginalized and model == "deployed"
+        source = _posterior((record.always if marginalized else record.never).trace)
+        draws = source if model == "baseline" else _posterior(record.lupi)
+        marks = {name: (source if name in source else draws)[name].attrs for name in draws}
+        kept = {n: draws[n].assign_attrs(marks[n]) for n in draws if not marks[n].get("private")}
+        trace = xr.DataTree.from_dict({"posterior": xr.Dataset(kept, attrs=draws.attrs)})
+        # What was withheld from the deployed model is missing for the baseline too, if the two
+        # are one model or the table has lost its whole recipe.
+        shares_fate = marginalized == record.marginalized
+        if record.table and model == "baseline":
+            shares_fate = record.table.recipe is None
+        if record.lupi is not None and shares_fate:
+            trace.attrs = dict(record.lupi.attrs)
+        return cls(
+            model=model,
+            marginalized=marginalized,
+            parameters=record.never.parameters,
+            trace=trace,
+            effects=record.effects.get(model, NOT_SAVED),
+            **{name: getattr(record, name) for name in _INHERITED},
+        )
+
+    @classmethod
+    def of_training(cls, record: TrainingRecord, model: Use) -> "PredictorRecord":
+        """That stack of a training, without the sentences that quote its table's cells."""
+        lost = model == "recommended" and record.verdict == "deploy_never"
+        stack = "baseline" if lost else model
+        return cls(
+            model=model,
+            target="y",
+            privileged=("x_star",),
+            classes=record.classes,
+            n=record.n,
+            posterior="bayes",
+            marginalized=False,
+            parameters=0,
+            verdict=record.verdict,
+            provenance=record.provenance,
+            table=replace(record.table, left_out_rows=(), notes=(), warnings=()),
+            trace=getattr(record, stack),
+            stacked=True,
+            effects=record.effects.get(stack, NOT_SAVED),
+        )
+
+    @classmethod
+    def certified(
+        cls, deployed: "PredictorRecord", record: ComparisonRecord | TrainingRecord
+    ) -> "PredictorRecord":
+        """What the run's ``lupi_upper`` is about, given the model that it ships."""
+        bounds, found = record.certificates, replace(deployed, model="certified")
+        if bounds is None or bounds.lupi_upper is None:
+            reason = record.absent.get("certificates", "The deployed model has no bound.")
+            raise LupiError(f"There is no certified predictor. {reason}")
+        if not (bounds.convex or deployed.table):
+            raise LupiError(
+                f"The bound is about one draw from the posterior. The loss {bounds.loss} is not "
+                "convex, so it does not cover the averaged prediction that a predictor makes. "
+                'Compare with loss="brier" for classes, or loss="crps" for numbers.'
+            )
+        if not bounds.snapshots:
+            if bounds.subject:
+                shared = deployed.table or deployed.trace.attrs.get("shared")
+                raise LupiError(
+                    f"This result does not hold the certified predictor. {bounds.subject} "
+                    + (_NOT_SHARED if shared else _NOT_KEPT)
+                )
+            return found
+        found = replace(found, effects=Effects(reason="The certified predictor has none."))
+        if deployed.table is None:
+            marginalized = deployed.marginalized and bounds.method == "progressive"
+            trace = _marked_as(bounds.snapshots[0].trace, deployed.trace)
+            return replace(found, trace=trace, marginalized=marginalized)
+        table = replace(deployed.table, recipe=None)
+        parts = {"snapshots": bounds.snapshots, "convex": bounds.convex}
+        return replace(found, trace=xr.DataTree(), table=table, **parts)  # type: ignore[arg-type]
+
+    @property
+    def reliable(self) -> bool:
+        """Whether the run's fits can be trusted."""
+        return self.verdict != "unreliable"
+
+    @property
+    def caution(self) -> str | None:
+        """What its run found against it."""
+        if not self.reliable:
+            return "The saved run is unreliable, so these predictions are too."
+        if self.stacked and self.model == "deployed":
+            return "This is one method alone, which can do far worse than the recommended stack."
+        if self.model == "baseline" and self.verdict == "deploy_lupi":
+            other = "recommended" if self.stacked else "deployed"
+            return f"The saved run found this model worse than the {other} one."
+        if self.model in ("deployed", "certified") and self.verdict == "deploy_never":
+            return "The saved run found this model worse than the baseline."
+        return None
+
+    @property
+    def draws(self) -> Arrays:
+        """Each variable, with its chains joined."""
+        return draws_of(self.trace)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The predictor as JSON, without its draws."""
+        return {
+            "kind": "predictor",
+            "schema": SCHEMA,
+            "model": self.model,
+            "target": self.table.target.name if self.table else self.target,
+            "n": self.n,
+            "verdict": self.verdict,
+            "table": self.table and self.table.to_dict(),
+            "provenance": self.provenance.to_dict(),
+        }
+
+
+_NOT_SHARED = "Its snapshots were not saved, as they could reveal rows; share=False keeps them."
+_NOT_KEPT = "What it learned outside the posterior is not kept. Learn that on a separate split."
+_INHERITED = ("target", "privileged", "classes", "n", "posterior", "verdict", "provenance", "table")
+
+
+def draws_of(trace: xr.DataTree) -> Arrays:
+    """Each variable of the posterior, with its chains joined."""
+    return {str(n): np.concatenate(a.to_numpy()) for n, a in _posterior(trace).data_vars.items()}
+
+
+def _marked_as(trace: xr.DataTree, other: xr.DataTree) -> xr.DataTree:
+    """A copy whose variables have the marks, such as ``per_row``, of their namesakes."""
+    marked, source = trace.copy(), _posterior(other)
+    for name in _posterior(marked).keys() & source.keys():
+        marked[f"posterior/{name}"].attrs.update(source[name].attrs)
+    return marked
+
+
+def _posterior(trace: xr.DataTree | None) -> xr.Dataset:
+    if trace is None or "posterior" not in trace.children:
+        return xr.Dataset()
+    return trace["posterior"].to_dataset()

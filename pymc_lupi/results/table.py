@@ -1,0 +1,206 @@
+"""How a table became a pair of models: what was inferred, what was left out, and the encoding."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from pymc_lupi.results.record import as_json
+
+TargetKind = Literal["number", "binary", "classes", "count"]
+
+_LISTED = 8
+
+
+def listing(items: Iterable[object]) -> str:
+    """The first few items, separated by commas, and how many more there are."""
+    names = [str(item) for item in items]
+    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
+    return ", ".join(names[:_LISTED]) + more
+
+
+@dataclass(frozen=True)
+class GrossValues:
+    """A column's codes for a missing value, and the ends past which a value is a mistake."""
+
+    codes: tuple[float, ...]
+    low: float
+    high: float
+
+    def among(self, values: np.ndarray) -> np.ndarray:
+        """Which of the values are gross."""
+        return np.isin(values, self.codes) | (values < self.low) | (values > self.high)
+
+
+@dataclass(frozen=True)
+class Column:
+    """How one column of the table becomes numbers."""
+
+    name: str
+    kind: Literal["number", "category"]
+    center: tuple[float, ...]
+    """Subtracted from each encoded column. A gap in a feature takes this value."""
+    scale: float
+    levels: tuple[str, ...] = ()
+    """A category's levels, commonest first. Each but the first has an indicator."""
+    pooled: bool = False
+    """Whether the last level stands for all those too rare to have their own."""
+    missing: int = 0
+    """How many training rows have no value."""
+    marks_missing: bool = False
+    """Whether one more indicator says that the value is missing."""
+    decimal: str | None = None
+    """The decimal mark that the training file used, if it showed one."""
+    logarithm: tuple[float, ...] = ()
+    """The centre and scale of its logarithm, where that is a second encoded column."""
+    limits: tuple[float, ...] = ()
+    """The standardised values past which a new row is far outside the training rows."""
+    gross: GrossValues | None = None
+    """What is read as a gap, if training met gross cells."""
+    order: tuple[str, ...] = ()
+    """The levels of an ordered category, in their order."""
+    rare: tuple[int, ...] = ()
+    """Checksums of a feature's pooled levels, by which a new level is told from them."""
+
+    @property
+    def varies(self) -> bool:
+        """Whether it tells rows apart. A column of ticks and blanks does so by its gaps alone."""
+        return self.marks_missing or (len(self.levels) > 1 if self.levels else self.scale > 0)
+
+    @property
+    def labels(self) -> tuple[str, ...]:
+        """The names of the encoded columns."""
+        indicators = tuple(f"{self.name}={level}" for level in self.levels[1:])
+        own = indicators if self.kind == "category" else (self.name,)
+        own += (f"log({self.name})",) if self.logarithm else ()
+        return (*own, f"{self.name} is missing") if self.marks_missing else own
+
+
+@dataclass(frozen=True)
+class TargetColumn:
+    """The predicted column. The models see a number as ``(value - center) / scale``."""
+
+    name: str
+    kind: TargetKind
+    reason: str
+    """Why it was taken to be of this kind."""
+    center: float = 0.0
+    scale: float = 1.0
+    levels: tuple[str, ...] = ()
+    """The classes, in the order of their codes."""
+    positive: tuple[str, ...] = ()
+    """The values that count as 1, when the user listed them."""
+    decimal: str | None = None
+    alike: tuple[str, ...] = ()
+    """Values that count as 0 though they resemble one that counts as 1, as aa does AA."""
+    never_negative: bool = False
+    """Whether no training row is below 0, though a prediction of a number can be."""
+
+    @property
+    def classes(self) -> tuple[str | int, ...] | None:
+        """The levels as a frame would hold them: whole numbers and Booleans are not text."""
+        if self.levels == ("False", "True"):
+            return False, True
+        whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", level) for level in self.levels)
+        return tuple(map(int, self.levels) if whole else self.levels) or None
+
+
+@dataclass(frozen=True)
+class LeftOutColumn:
+    """A column that the models do not use."""
+
+    name: str
+    reason: str
+
+
+@dataclass(frozen=True)
+class LeftOutRows:
+    """Rows that the models do not use: lines of a file, or positions in a frame counted from 1."""
+
+    rows: tuple[int, ...]
+    reason: str
+
+
+@dataclass(frozen=True)
+class TableRecord:
+    """Everything that was decided about a table. It holds no row of privileged data."""
+
+    source: str | None
+    """The file's name, without its folder."""
+    method: str
+    rows_used: int
+    target: TargetColumn
+    features: tuple[Column, ...]
+    privileged: tuple[Column, ...]
+    left_out_columns: tuple[LeftOutColumn, ...] = ()
+    left_out_rows: tuple[LeftOutRows, ...] = ()
+    notes: tuple[str, ...] = ()
+    """Other things that were inferred, such as the line that holds the header."""
+    warnings: tuple[str, ...] = ()
+    recipe: dict[str, Any] | None = None
+    """Plain numbers from which the deployed model is built again after loading."""
+    encoding: str | None = None
+    """The text encoding, if the user named one. New files are read in it too."""
+    outliers: str | None = None
+    """What the user said to do with gross cells. It goes for a holdout too."""
+
+    def sentences(self) -> tuple[str, ...]:
+        """What was inferred and left out, in words. Warnings are not among them."""
+        unit = "line" if self.source else "row"
+        return (
+            f"Target {self.target.name}: {self.target.reason}. {self.rows_used} rows used.",
+            *_describe("Features", self.features, "the average stands in"),
+            *_describe("Privileged", self.privileged, "those rows are still used"),
+            f"Method: {self.method}.",
+            *(f"Left out column {left.name}: {left.reason}." for left in self.left_out_columns),
+            *(
+                f"Left out {len(left.rows)} of the rows ({unit} {listing(left.rows)}): "
+                f"{left.reason}."
+                for left in self.left_out_rows
+            ),
+            *self.notes,
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """What was inferred and left out, as JSON."""
+        return {
+            "source": self.source,
+            "method": self.method,
+            "rows_used": self.rows_used,
+            "target": {
+                "name": self.target.name,
+                "kind": self.target.kind,
+                "levels": list(self.target.levels) or None,
+            },
+            "features": [_column_json(column) for column in self.features],
+            "privileged": [_column_json(column) for column in self.privileged],
+            "left_out_columns": as_json(self.left_out_columns),
+            "left_out_rows": as_json(self.left_out_rows),
+            "notes": list(self.notes),
+        }
+
+
+def _column_json(column: Column) -> dict[str, Any]:
+    return {
+        "name": column.name,
+        "kind": column.kind,
+        "levels": list(column.order or column.levels) or None,
+        "missing": column.missing,
+    }
+
+
+def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
+    kinds = {"number": "numbers", "category": "categories"}
+    parts = [
+        f"{listing(names)} (as {plural})"
+        for kind, plural in kinds.items()
+        if (names := [column.name for column in columns if column.kind == kind])
+    ]
+    sentences = [f"{role}: {'; '.join(parts) or 'none'}."]
+    if logged := [column.name for column in columns if column.logarithm]:
+        sentences.append(f"The noise may also depend on the logarithm of {listing(logged)}.")
+    if gaps := [f"{column.missing} in {column.name}" for column in columns if column.missing]:
+        sentences.append(f"Missing values: {listing(gaps)}; {remedy}.")
+    return sentences

@@ -1,0 +1,150 @@
+"""Families of densities, log_base + β · log_ratio, that lead to the posterior at β = 1."""
+
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.smc.reference import Reference
+from pymc_lupi.smc.settings import SETTINGS
+from pymc_lupi.smc.target import Target, dense_cost
+
+
+@dataclass(frozen=True)
+class Particles:
+    """Positions with their densities. An impossible particle has a ``log_ratio`` of −∞."""
+
+    positions: NDArray
+    log_base: NDArray
+    log_ratio: NDArray
+    log_likelihood: NDArray
+    gradient: NDArray | None = None
+    """In the continuous columns, at the temperature that they were evaluated for."""
+
+    def __len__(self) -> int:
+        return len(self.positions)
+
+    def __getitem__(self, index: NDArray | slice) -> "Particles":
+        return Particles(*(None if x is None else x[index] for x in vars(self).values()))  # type: ignore[arg-type]
+
+    @property
+    def possible(self) -> NDArray:
+        """Which particles have a density above zero."""
+        return self.log_ratio > -np.inf
+
+    def without_impossible(self) -> "Particles":
+        """Those particles alone."""
+        return self[self.possible]
+
+    def shifted(self, columns: NDArray | slice, offsets: NDArray) -> NDArray:
+        """The positions with offsets added to some columns."""
+        positions = self.positions.copy()
+        positions[:, columns] += offsets
+        return positions
+
+    def log_density(self, beta: float) -> NDArray:
+        """The density at a temperature, which is zero for impossible particles even at β = 0."""
+        tempered = self.log_base + beta * self.log_ratio.clip(min=-1e308)
+        return np.where(self.possible, tempered, -np.inf)
+
+    def where(self, accepted: NDArray, other: "Particles") -> "Particles":
+        """``other`` where accepted, and these particles elsewhere."""
+        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        merged = (
+            None if a is None or b is None else np.where(accepted, b.T, a.T).T for a, b in pairs
+        )
+        return Particles(*merged)  # type: ignore[arg-type]
+
+    @staticmethod
+    def concatenate(groups: list["Particles"]) -> "Particles":
+        """One population from several."""
+        fields = zip(*(vars(group).values() for group in groups), strict=True)
+        joined = (None if any(x is None for x in each) else np.concatenate(each) for each in fields)
+        return Particles(*joined)  # type: ignore[arg-type]
+
+
+@dataclass
+class Tally:
+    """Evaluations so far. Like a generator, it is shared by all the steps of one task."""
+
+    evaluations: int = 0
+
+
+@dataclass(frozen=True)
+class Bridge[R: Reference | None]:
+    """From the reference to the posterior; or from the prior, if there is no reference."""
+
+    target: Target
+    reference: R
+    tally: Tally = field(default_factory=Tally)
+
+    @property
+    def evaluations(self) -> int:
+        """On this bridge and on all that share its tally."""
+        return self.tally.evaluations
+
+    def count_factorisations(self, count: int) -> None:
+        """Charge for so many dense matrices, which outweigh the model in many dimensions."""
+        self.tally.evaluations += int(
+            count * self.target.space.dim**3 / dense_cost(self.target) / 4
+        )
+
+    def starting_at(self, reference: Reference) -> "Bridge[Reference]":
+        """The bridge from another reference, with the same tally."""
+        return Bridge(self.target, reference, self.tally)
+
+    def evaluate(self, positions: NDArray, beta: float | None = None) -> Particles:
+        """The particles at these positions; with their gradients, if given a temperature."""
+        self.tally.evaluations += len(positions)
+        target, reference, gradient = self.target, self.reference, None
+        if beta is None or not target.differentiable:
+            prior, likelihood = target.log_density(positions)
+        else:
+            prior, likelihood, gradient = target.gradient(positions, 1.0 if reference else beta)
+        if reference is None:
+            log_base, log_ratio = prior, likelihood
+        elif gradient is None or beta is None or beta == 1:
+            log_base = reference.log_density(positions)
+            log_ratio = prior + likelihood - log_base
+        else:
+            log_base, reference_gradient = reference.gradient(positions)
+            log_ratio = prior + likelihood - log_base
+            gradient = beta * gradient + (1 - beta) * reference_gradient
+        # NaN and +∞ come from rounding at extreme values, and count as zero density.
+        possible = np.isfinite(log_base + log_ratio)
+        if gradient is not None:
+            gradient = np.where(np.isfinite(gradient), gradient, 0.0)
+        log_base = np.where(possible, log_base, 0.0)
+        log_ratio = np.where(possible, log_ratio, -np.inf)
+        return Particles(positions, log_base, log_ratio, likelihood, gradient)
+
+
+def recentre(bridge: Bridge, natural: NDArray, beta: float, rng: np.random.Generator) -> Bridge:
+    """The bridge from the prior, in coordinates that suit these positions at this temperature.
+
+    Each hierarchical column gets a Gaussian stand-in for its likelihood. The curvature comes
+    from differences of the gradient along random signs (Hutchinson's estimator of a diagonal).
+    """
+    target, probes = bridge.target.recentred(None), SETTINGS.curvature_probes
+    if (columns := target.space.hierarchical).size and target.differentiable:
+        positions = natural[rng.choice(len(natural), probes)]
+        values, nudged = positions[:, columns], positions.copy()
+        width = np.median(np.abs(values - np.median(values, axis=0)), axis=0)
+        nudge = 1e-2 * width.clip(min=1e-12) * rng.choice([-1.0, 1.0], values.shape)
+        nudged[:, columns] += nudge
+        # The likelihood's gradient is the tempered density's less the prior's.
+        points, betas = np.vstack([positions, nudged] * 2), np.repeat([beta, 0.0], 2 * probes)
+        bridge.tally.evaluations += len(points)
+        among = np.searchsorted(target.space.continuous, columns)
+        tempered, prior = np.split(target.gradient(points, betas)[2][:, among], 2)
+        here, there = np.split(tempered - prior, 2)
+        precision = _midmean((here - there) / nudge).clip(min=0.0)
+        shift = _midmean(here + precision * values) * (precision > 0)
+        target = target.recentred((precision, shift))
+    return replace(bridge, target=target, reference=None)
+
+
+def _midmean(samples: NDArray) -> NDArray:
+    """Each column's mean without its outer quarters."""
+    ordered = np.sort(np.nan_to_num(samples, posinf=0.0, neginf=0.0), axis=0)
+    return ordered[len(ordered) // 4 : -(len(ordered) // 4)].mean(axis=0)

@@ -1,0 +1,112 @@
+"""What one estimate may spend, and the run that it gives."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.results.evidence import SamplerHealth
+from pymc_lupi.results.record import Estimate
+from pymc_lupi.smc.bridge import Bridge
+from pymc_lupi.smc.importance import resample
+from pymc_lupi.smc.settings import SETTINGS
+from pymc_lupi.smc.target import Target, dense_cost
+
+
+@dataclass(frozen=True)
+class Run:
+    """Weighted posterior draws and the evidence, both from the same raw weights.
+
+    Particles of no weight are left out, so every density here is finite.
+    """
+
+    positions: NDArray
+    log_weights: NDArray
+    """Pooled over the replicates, and summing to one."""
+    log_prior: NDArray
+    log_likelihood: NDArray
+    replicate: NDArray
+    log_z: Estimate
+    health: SamplerHealth
+    doubts: tuple[str, ...] = ()
+    """Why the run cannot be trusted."""
+    warnings: tuple[str, ...] = ()
+    unbiased: bool = True
+    """False if an earlier frozen run was doubted and thrown away."""
+    backend: str = "numpy"
+    """What ran the density in the end."""
+
+    def mean(self, values: NDArray, *, log_z: float = 0.0) -> Estimate:
+        """The posterior mean of ``values`` plus ``log_z`` times log Z, with its error.
+
+        The error is the delta method's over the replicates, so it allows for the two terms
+        coming from the same particles.
+        """
+        weights, count = np.exp(self.log_weights), self.health.replicates
+        mean = float(weights @ values)
+        parts = np.bincount(self.replicate, weights * (values - mean + log_z), minlength=count)
+        error = float(parts.std(ddof=1) * np.sqrt(count)) if count > 1 else 0.0
+        return Estimate(mean + log_z * self.log_z.value, error)
+
+    def resample(self, count: int, rng: np.random.Generator) -> NDArray:
+        """The indices of equally weighted draws, in random order."""
+        return rng.permutation(resample(self.log_weights, count, rng))
+
+
+type Mapper = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
+"""Given a task, its arguments and a label, returns the results in order."""
+
+
+def _in_turn(function: Callable[[Any], Any], items: Sequence[Any], label: str) -> list[Any]:
+    return [function(item) for item in items]
+
+
+@dataclass(frozen=True)
+class Host:
+    """What runs a job."""
+
+    mapper: Mapper = _in_turn
+    expect: Callable[[float], None] = lambda evaluations: None
+    """Hears between tasks how many evaluations the job needs at least, and may then compile."""
+
+
+@dataclass(frozen=True)
+class Effort:
+    """What to aim for, and how much to spend on it."""
+
+    tolerance: float = 0.02
+    effective_draws: int = 2000
+    chains: int = 2
+    budget: int | None = None
+    draws_only: bool = False
+    """The evidence will not be used, so its error need not be known well, and it may be NaN."""
+
+
+class Job:
+    """``bridge`` leads from the prior, in natural coordinates. Its tally includes the tasks'."""
+
+    def __init__(self, target: Target, effort: Effort, seed: int, host: Host) -> None:
+        self.bridge, self.effort, self.host = Bridge(target, None), effort, host
+        cost, dim = dense_cost(target), target.space.dim
+        for_columns = min(SETTINGS.budget_per_column * dim, 10 * SETTINGS.budget.work / cost)
+        wanted = SETTINGS.budget.at(cost), for_columns
+        self.budget = effort.budget or int(min(max(wanted), SETTINGS.budget.most))
+        self.seeds = np.random.SeedSequence(seed)
+        self.rng = np.random.default_rng(self.seeds.spawn(1)[0])
+
+    @property
+    def left(self) -> float:
+        """The evaluations that remain."""
+        return max(self.budget - self.bridge.evaluations, 0)
+
+    def foresee(self, evaluations: float) -> None:
+        """Announce that about so many more evaluations are certain."""
+        self.host.expect(self.bridge.evaluations + min(evaluations, self.left))
+
+    def run_tasks[T](self, task: Callable[[Any], T], count: int, label: str) -> list[T]:
+        """Run a task once for each of ``count`` new seeds."""
+        results = self.host.mapper(task, self.seeds.spawn(count), label)
+        self.bridge.tally.evaluations += sum(each.evaluations for each in results)
+        return results

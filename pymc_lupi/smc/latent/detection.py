@@ -1,0 +1,157 @@
+"""Choose which variables are latent, and find the structure of their conditional precision."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import combinations_with_replacement
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pymc_lupi.smc.bridge import Bridge
+from pymc_lupi.smc.latent.conditional import Split, approximate
+from pymc_lupi.smc.latent.sparsity import Layout, Probe, find_pattern, lay_out
+from pymc_lupi.smc.settings import SETTINGS
+from pymc_lupi.smc.target import Space, is_smooth
+
+_NOISE = 1e-11
+"""A change below this share of a variable's largest gradient is rounding."""
+
+
+@dataclass(frozen=True)
+class Structure:
+    """A split, its precision's layout, and ordinary values of both parts."""
+
+    split: Split
+    layout: Layout
+    hyper: NDArray
+    start: NDArray
+
+    @property
+    def sparse(self) -> bool:
+        """Whether a precision takes far fewer gradients than there are latent variables."""
+        return 3 * self.layout.probes <= self.layout.size
+
+    @cached_property
+    def gaussian(self) -> bool:
+        """Whether the latent variables are exactly Gaussian given the rest."""
+        split, hyper = self.split, self.hyper[None]
+        laws = approximate(split, self.layout, hyper, self.start, None, tolerance=0, steps=1)
+        return bool(laws.settled[0])
+
+    @property
+    def promising(self) -> bool:
+        """Whether to try it before the general route, which does well on a small dense block.
+
+        It does not if that has many scales, or is large or underdetermined.
+        """
+        size, rows = self.layout.size, self.split.bridge.target.space.rows
+        if self.sparse or (self.split.hyper.size > 12 and self.has_effects):
+            return True
+        return (size > 100 or rows < 2 * size) and self.gaussian
+
+    @property
+    def has_effects(self) -> bool:
+        """Whether some latent variable's prior depends on the hyperparameters."""
+        effects = self.split.bridge.target.space.effects
+        return any(each.flat[0] in self.split.latent for each in effects)
+
+    def batches(self, count: int, copies: int = 0) -> list[slice]:
+        """Slices of so many hyperparameters, each with ``copies`` of its latent variables."""
+        cells = max(self.layout.probes, copies, 1) * self.layout.size + self.layout.cells
+        size = max(1, int(SETTINGS.latent_cells // cells))
+        return [slice(at, at + size) for at in range(0, count, size)]
+
+    def with_own_tally(self) -> "Structure":
+        """The structure for a task."""
+        return replace(self, split=self.split.with_own_tally())
+
+
+def structures(bridge: Bridge, rng: np.random.Generator) -> Iterator[Structure]:
+    """The splits that are worth a trial, the most promising first."""
+    choices = _choices(bridge.target.space)
+    if not (choices and is_smooth(bridge.target)):
+        return
+    if (point := _ordinary_point(bridge, rng)) is None:
+        return
+    for arrays in choices:
+        if (found := _structure(bridge, arrays, point, rng)) is None:
+            continue
+        # A dense block gains little by leaving out an intercept, whose own funnel is hard to fit.
+        absorbs = not found.sparse and found.promising and found.gaussian
+        for columns in bridge.target.space.vectors[: 8 * absorbs]:
+            if columns.flat[0] not in found.split.latent:
+                larger = _structure(bridge, [*arrays, columns], point, rng)
+                if larger and larger.gaussian:
+                    found, arrays = larger, [*arrays, columns]
+        yield found
+
+
+def _structure(
+    bridge: Bridge, arrays: list[NDArray], point: NDArray, rng: np.random.Generator
+) -> Structure | None:
+    sums = tuple(each for columns in arrays for each in _sums(bridge, columns, point, rng))
+    split = Split(bridge, np.concatenate([each.ravel() for each in arrays]), sums)
+    pattern = find_pattern(_probe(split, arrays, point, rng), split.latent.size)
+    if pattern is None or (layout := lay_out(pattern)).probes > SETTINGS.most_probes:
+        return None
+    split = replace(split, latent=split.latent[layout.order])
+    return Structure(split, layout, *(each[0] for each in split.part(point)))
+
+
+def _choices(space: Space) -> list[list[NDArray]]:
+    """Random effects, and what else must be latent for the rest to be few; then the largest."""
+    arrays = [each for each in space.effects if each.size >= SETTINGS.smallest_effect]
+    for columns in sorted(space.vectors, key=np.size, reverse=True):
+        left = space.dim - sum(map(np.size, arrays))
+        # Coefficients that can fit the rows exactly make a funnel with the noise's scale.
+        noisy = space.sharpening.size and columns.flat[0] not in space.sharpening
+        exact = noisy and space.rows < left < 4 * columns.size
+        if exact or left > SETTINGS.few_hyperparameters < 4 * columns.size:
+            arrays.append(columns)
+    choices = [arrays, [max(arrays, key=np.size)]] if len(arrays) > 1 else [arrays]
+    sizes = [sum(map(np.size, each)) for each in choices]
+    least = max(SETTINGS.fewest_latent, space.dim - SETTINGS.most_hyperparameters)
+    return [each for each, size in zip(choices, sizes, strict=True) if size >= least]
+
+
+def _ordinary_point(bridge: Bridge, rng: np.random.Generator) -> NDArray | None:
+    """A position at which no term vanishes or saturates. A vague prior's middle may not do."""
+    drawn = np.nan_to_num(bridge.target.draw(32, rng)).clip(-1e100, 1e100)
+    low, middle, high = np.quantile(drawn, [0.25, 0.5, 0.75], axis=0)
+    noise = 0.1 * np.where(high > low, np.fmin(high - low, 1), 1) * rng.standard_normal(len(middle))
+    middle = np.where(np.abs(middle) < (high - low) / 2, 0, middle)
+    points = bridge.evaluate(np.stack([middle, middle.clip(-1, 1), 0 * middle]) + noise)
+    if not points.possible.any():
+        return None
+    return points.positions[[points.log_density(1.0).argmax()]]
+
+
+def _sums(
+    bridge: Bridge, columns: NDArray, point: NDArray, rng: np.random.Generator
+) -> tuple[tuple[NDArray, int], ...]:
+    """The running sums, if any, in which this variable's entries have the fewest neighbours."""
+    moved = np.arange(columns.size) == rng.integers(columns.size, size=(3, 1))
+    axes = [axis for axis, length in enumerate(columns.shape) if length > 8]
+    options = [()] + [x for order in (1, 2) for x in combinations_with_replacement(axes, order)]
+    fewest, best = np.inf, Split(bridge, columns).sums
+    for option in options:
+        split = Split(bridge, columns.ravel(), tuple((columns, axis) for axis in option))
+        if (count := _probe(split, [columns], point, rng)(moved).sum()) < 0.6 * fewest:
+            fewest, best = count, split.sums
+        if fewest <= 5 * len(moved):
+            break
+    return best
+
+
+def _probe(split: Split, arrays: list[NDArray], point: NDArray, rng: np.random.Generator) -> Probe:
+    hyper, latent = split.part(point)
+    nudge = 0.03 * rng.uniform(0.3, 1, latent.size)
+    before, sizes = split.evaluate(hyper, latent).gradient, [each.size for each in arrays]
+
+    def probe(moved: NDArray) -> NDArray:
+        after = split.evaluate(hyper.repeat(len(moved), axis=0), latent + moved * nudge).gradient
+        largest = np.maximum.reduceat(np.abs(after) + np.abs(before), np.cumsum(sizes) - sizes, 1)
+        return np.abs(after - before) > _NOISE * largest.repeat(sizes, axis=1)
+
+    return probe

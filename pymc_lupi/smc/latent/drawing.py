@@ -1,0 +1,189 @@
+"""Ways to draw the latent variables given the hyperparameters, each with an unbiased weight.
+
+A way returns the draws, and the log of what the joint density there must be multiplied by for its
+expectation to be the hyperparameters' marginal density.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cache, cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from pymc_lupi.smc.importance import log_sum_exp
+from pymc_lupi.smc.latent.conditional import LOG_2PI, Gaussians, Split
+from pymc_lupi.smc.latent.modes import OtherModes
+from pymc_lupi.smc.latent.sparsity import Layout
+
+LARGEST_GROUP = 5
+_LATTICE_SIZES = (3, 5, 8, 13, 21, 34, 55, 89, 144, 233)
+_LATTICE_SCALES = (0.75, 1.2, 1.7)
+_STAGES = (4, 8, 16, 32, 64, 128, 256)
+
+
+@dataclass(frozen=True)
+class Annealing:
+    """One Gaussian draw, tempered to its conditional law in equal stages.
+
+    The weights' log variance falls as 1 / stages, where averaging would need exponentially many.
+    """
+
+    shift: NDArray
+    """From the mode to the mean, in whitened coordinates."""
+    stages: int = 1
+
+    @property
+    def leaps(self) -> int:
+        """The leapfrog steps of one move. More stages mean a larger mismatch to integrate."""
+        return 1 + int(np.log2(self.stages) + 2) // 3
+
+    @property
+    def evaluations(self) -> int:
+        """For one draw."""
+        return 0 if self.stages == 1 else 1 + (self.stages - 1) * self.leaps
+
+    def draw(
+        self, split: Split, gaussians: Gaussians, rng: np.random.Generator
+    ) -> tuple[NDArray, NDArray]:
+        """See the module."""
+        noise, log_weight = rng.standard_normal(gaussians.mode.shape), np.zeros(len(gaussians))
+        if self.stages > 1:
+            noise, log_weight = self._anneal(split, gaussians, noise, rng)
+        log_weight += (np.square(noise) + LOG_2PI).sum(axis=1) / 2 + gaussians.log_volume
+        return gaussians.at((noise + self.shift)[:, None])[1], log_weight
+
+    def _anneal(
+        self, split: Split, gaussians: Gaussians, noise: NDArray, rng: np.random.Generator
+    ) -> tuple[NDArray, NDArray]:
+        """Hamiltonian moves that turn the Gaussian part exactly, and kick by the rest."""
+
+        def excess(noise: NDArray) -> tuple[NDArray, NDArray]:
+            point = split.evaluate(*gaussians.at((noise + self.shift)[:, None]))
+            slope = gaussians.factors.whiten(point.gradient[:, None])[:, 0] + noise
+            return point.height + np.square(noise).sum(axis=1) / 2, slope
+
+        ratio, slope = excess(noise)
+        total, angle = ratio.copy(), np.pi / 2 / self.leaps
+        for stage in range(1, self.stages):
+            beta, momentum = stage / self.stages, rng.standard_normal(noise.shape)
+            energy = (np.square(noise) + np.square(momentum)).sum(axis=1) / 2 - beta * ratio
+            moved, new_ratio, new_slope, kick = noise, ratio, slope, beta * np.tan(angle / 2)
+            for _ in range(self.leaps):
+                turned = (moved + 1j * (momentum + kick * new_slope)) * np.exp(-1j * angle)
+                new_ratio, new_slope = excess(moved := turned.real)
+                momentum = turned.imag + kick * new_slope
+            energy -= (np.square(moved) + np.square(momentum)).sum(axis=1) / 2 - beta * new_ratio
+            taken = -rng.standard_exponential(len(noise)) < energy
+            noise[taken], ratio[taken], slope[taken] = (
+                each[taken] for each in (moved, new_ratio, new_slope)
+            )
+            total += ratio
+        return noise, total / self.stages - ratio
+
+
+@dataclass(frozen=True)
+class Quadrature:
+    """Each group is integrated on a randomly shifted lattice, and one of its nodes is chosen.
+
+    Groups' errors add up, so each must be tiny. On a smooth integrand a few nodes do that.
+    The weight is unbiased even if ``owners`` is wrong, since those only guide the choice.
+    """
+
+    shift: NDArray
+    groups: NDArray
+    owners: sparse.csr_array
+    """For each group, the summands of the density that read it."""
+    evaluations: int
+    """The number of nodes."""
+    scale: float
+    """Of the logistic law that the nodes follow, in whitened coordinates."""
+    reach: NDArray | None = None
+    """From each variable's mode to its other one. The nodes span both, however narrow they get."""
+
+    def draw(
+        self, split: Split, gaussians: Gaussians, rng: np.random.Generator
+    ) -> tuple[NDArray, NDArray]:
+        """See the module."""
+        count, inner, nodes = len(gaussians), len(self.groups), self.evaluations
+        unit = self._lattice + rng.random((count, 1, inner))
+        unit = (unit - (unit >= 1)).clip(1e-16, 1 - 1e-16)
+        below, above = np.log(unit), np.log1p(-unit)
+        border = rng.standard_normal((count, 1, len(self.shift) - inner))
+        apart = 0.0 if self.reach is None else (self.reach / gaussians.width)[:, None, :inner]
+        scale = np.hypot(self.scale, apart / 3)
+        noise = np.concatenate(
+            [apart / 2 + scale * (below - above), border.repeat(nodes, axis=1)], axis=2
+        )
+        hyper, latent = gaussians.at(noise + self.shift)
+        log_nodes = below + above - np.log(scale)
+        if len(self._starts) < inner:
+            log_nodes = np.add.reduceat(log_nodes, self._starts, axis=2)
+        own = split.by_group(self.owners, hyper, latent).reshape(log_nodes.shape)
+        shares = np.where(np.isfinite(own), own - log_nodes, -1e100)
+        shares -= shares.max(axis=1, keepdims=True)
+        shares -= log_sum_exp(shares, axis=1)[:, None]
+        passed = np.exp(shares).cumsum(axis=1) < rng.random((count, 1, len(self._starts)))
+        chosen = passed.sum(axis=1, keepdims=True).clip(max=nodes - 1)
+        log_weight = -np.take_along_axis(log_nodes + shares + np.log(nodes), chosen, 1).sum((1, 2))
+        log_weight += (np.square(border) + LOG_2PI).sum(axis=(1, 2)) / 2 + gaussians.log_volume
+        chosen = np.concatenate([chosen[..., self.groups], np.zeros(border.shape, int)], axis=2)
+        return np.take_along_axis(latent.reshape(noise.shape), chosen, 1)[:, 0], log_weight
+
+    @cached_property
+    def _starts(self) -> NDArray:
+        return np.flatnonzero(np.diff(self.groups, prepend=-1))
+
+    @cached_property
+    def _lattice(self) -> NDArray:
+        within = np.arange(len(self.groups)) - self._starts[self.groups]
+        return korobov_lattice(self.evaluations, int(within.max()) + 1)[:, within]
+
+
+type Way = Annealing | Quadrature
+
+
+@cache
+def korobov_lattice(nodes: int, dim: int) -> NDArray:
+    """The points k (1, a, a², ...) / nodes, for the ``a`` whose worst-case error is least."""
+    generators = np.arange(1, nodes)[:, None] ** np.arange(dim) % nodes
+    points = np.arange(nodes)[:, None, None] * generators % nodes / nodes
+    error = np.prod(1 + 2 * np.pi**2 * (points**2 - points + 1 / 6), axis=2).mean(axis=0)
+    return points[:, error.argmin()]
+
+
+def ways(
+    layout: Layout, central: Gaussians, rivals: OtherModes, rng: np.random.Generator
+) -> Iterator[Way]:
+    """Ways to try at one set of hyperparameters, the cheapest first."""
+    owners, reach = rivals.owners, rivals.other - rivals.main if rivals else None
+    others: list[Way] = []
+    if reach is None:
+        yield Annealing(np.zeros(layout.size))
+        shift, fewest = _mean_shift(rivals.split, central, rng), 0.0
+        yield Annealing(shift)
+        others += [Annealing(shift, stages) for stages in _STAGES]
+    else:
+        shift, fewest = np.zeros(layout.size), 1.5 * np.abs(reach / central.width).max()
+    if np.bincount(layout.groups).max() <= LARGEST_GROUP:
+        others += [
+            Quadrature(shift, layout.groups, owners, nodes, scale, reach)
+            for nodes in _LATTICE_SIZES
+            for scale in _LATTICE_SCALES
+            if nodes >= fewest and owners.nnz
+        ]
+    yield from sorted(others, key=lambda each: each.evaluations)
+
+
+def _mean_shift(split: Split, central: Gaussians, rng: np.random.Generator) -> NDArray:
+    """Where the gradient averages to zero over the approximation, as it does over the truth."""
+    size = central.mode.shape[1]
+    shift = np.zeros(size)
+    for pairs in (16, 48):
+        noise = rng.standard_normal((1, pairs, size))
+        point = split.evaluate(*central.at(np.concatenate([noise, -noise], axis=1) + shift))
+        slope = central.factors.whiten(point.gradient.mean(axis=0)[None, None])[0, 0]
+        # One variable with a wall beside its mode must not be thrown far from it.
+        shift += slope.clip(-0.5, 0.5) if size < 2 * (np.abs(slope) > 0.5).sum() else slope
+    return shift

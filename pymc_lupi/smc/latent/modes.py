@@ -1,0 +1,236 @@
+"""The peaks of the hyperparameters' marginal density, and other modes of the latent variables."""
+
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse, special
+
+from pymc_lupi.smc.latent.conditional import Gaussians, Split, approximate
+from pymc_lupi.smc.latent.detection import Structure
+from pymc_lupi.smc.latent.sparsity import Layout
+from pymc_lupi.smc.modes import Peak, find_peak
+
+FINENESS = 0.1
+_PATIENCE = 2
+_DEPTHS = (6, 8, 10)
+_BENDS = 1e-3
+"""A curvature of the log volume, relative to the whole, below which its cross terms are skipped."""
+
+
+@dataclass(frozen=True, eq=False)
+class Anchor:
+    """A peak, with the latent variables' law there and the change of their mode around it."""
+
+    peak: Peak
+    central: Gaussians
+    drift: NDArray
+    """For each hyperparameter, the derivative of the latent mode."""
+
+
+class Marginal:
+    """A ``newton.Surface``. Each search for the latent mode starts from the last one found."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self.central: Gaussians | None = None
+        self.failures = 0
+        self.drift = np.zeros((structure.split.hyper.size, structure.layout.size))
+
+    def heights(self, points: NDArray) -> NDArray:
+        """Laplace's log marginal density."""
+        return self._evaluate(points, tolerance=1e-2)[0]
+
+    def derivatives(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray, NDArray]:
+        """At the latent mode, the joint's gradient is that of the height.
+
+        So only the log volume needs a point for each pair, and few hyperparameters change that.
+        """
+        self.central = central = self.approximate(point[None], tolerance=1e-7)
+        height, moves = float(central.log_marginal[0]), np.diag(nudge)
+        self.failures += not central.settled[0]
+        if self.failures > _PATIENCE:  # As at a kink, where Newton's method never settles.
+            height = -np.inf
+        if not (np.isfinite(height) and point.size):
+            return height, 0 * point, 0 * moves
+        values, volumes, gradients, modes = (
+            np.split(each, 2) for each in self._evaluate(point + np.vstack([moves, -moves]), 1e-7)
+        )
+        self.drift = (modes[0] - modes[1]) / (2 * nudge[:, None])
+        precision = (gradients[1] - gradients[0]) * nudge / 4
+        up, down = (each - central.log_volume for each in volumes)
+        precision += precision.T - np.diag(up + down)
+        bent = np.flatnonzero(np.abs(up + down) > _BENDS * np.abs(np.diag(precision)))
+        if bent.size > 1:
+            left, right = np.transpose(list(combinations(bent, 2)))
+            both = self._evaluate(point + moves[left] + moves[right], 1e-7)[1] - central.log_volume
+            precision[left, right] -= both - up[left] - up[right]
+            precision[right, left] = precision[left, right]
+        return height, (values[0] - values[1]) / 2, precision
+
+    def approximate(self, points: NDArray, tolerance: float, steps: int = 40) -> Gaussians:
+        """The latent variables' laws, for few enough points to hold at once."""
+        split, layout, last = self.structure.split, self.structure.layout, self.central
+        start, width = (last.mode, last.width) if last else (self.structure.start, None)
+        return approximate(split, layout, points, start, width, tolerance=tolerance, steps=steps)
+
+    def _evaluate(self, points: NDArray, tolerance: float) -> list[NDArray]:
+        parts = []
+        for batch in self.structure.batches(len(points)):
+            each = self.approximate(points[batch], tolerance)
+            parts.append((each.log_marginal, each.log_volume, each.hyper_gradient, each.mode))
+        return [np.concatenate(column) for column in zip(*parts, strict=True)]
+
+
+def climb_from(structure: Structure, point: NDArray, known: list[Anchor]) -> Anchor | None:
+    """The anchor above these hyperparameters, which may be a known one."""
+    surface, peaks = Marginal(structure), [each.peak for each in known]
+    peak = find_peak(surface, point, np.full(point.size, 0.1), peaks, FINENESS)
+    for each in known:
+        if each.peak is peak:
+            return each
+    if peak is None or not (surface.central and surface.central.settled[0]):
+        return None
+    # Deep in a funnel, rounding makes ripples on a slope.
+    around = peak.position + 2 * np.vstack([peak.factor.T, -peak.factor.T])
+    if around.size and surface.heights(around).max() > peak.height:
+        return None
+    return Anchor(peak, surface.central, surface.drift)
+
+
+def has_rising_tail(structure: Structure, anchor: Anchor) -> bool:
+    """Whether the marginal density fails to fall far out along some hyperparameter.
+
+    The evidence may then be infinite, as when a scale can shrink on ties. The general route checks.
+    """
+    peak, surface = anchor.peak, Marginal(structure)
+    strides = np.diag(np.linalg.norm(peak.factor, axis=1).clip(min=1.5))
+    surface.central, heights = anchor.central, []
+    if not len(rays := np.vstack([strides, -strides])):
+        return False
+    for depth in _DEPTHS:
+        points = peak.position + depth * rays
+        ends = [surface.approximate(points[x], 1e-2, 8) for x in structure.batches(len(rays))]
+        heights.append(np.concatenate([np.where(x.settled, x.log_marginal, np.nan) for x in ends]))
+    level = np.diff(heights, axis=0) > -0.05
+    # Between this peak and another one the density rises too, but from far below, and then falls.
+    return bool(np.any(level.all(axis=0) & (heights[-1] > peak.height - 30)))
+
+
+_NEGLIGIBLE = 0.003
+_STEPS = 25 * np.sinh(np.arange(60) / 25)
+"""In widths: one at a time near the mode, and out to 130."""
+_NARROWER = np.log(5)
+"""A log ratio of widths beyond which a lattice that suits one mode would not suit the other."""
+
+
+@dataclass(frozen=True)
+class OtherModes:
+    """For each latent variable, its farthest other mode. Where it has none, that is ``main``."""
+
+    split: Split
+    main: NDArray
+    other: NDArray
+    share: NDArray
+    """A guess at the other mode's part of the variable's mass."""
+    narrow: bool
+    owners: sparse.csr_array
+    """For each group, the summands of the density that read it."""
+
+    def __bool__(self) -> bool:
+        return bool(self.share.sum() > _NEGLIGIBLE)
+
+    def missed_by(self, draws: NDArray) -> float:
+        """The mass of the modes, ``main`` or other, that these posterior draws hardly visit."""
+        latent = self.split.part(draws)[1]
+        visits = np.mean(np.abs(latent - self.other) < np.abs(latent - self.main), axis=0)
+        shares, visits = np.r_[self.share, 1 - self.share], np.r_[visits, 1 - visits]
+        return float(-np.expm1(-np.sum((shares - visits)[visits < shares / 5])))
+
+
+def find_rivals(
+    structure: Structure, central: Gaussians, starts: NDArray, rng: np.random.Generator
+) -> OtherModes:
+    """Scan each variable if they are independent, and climb from these latent values."""
+    split, layout, main = structure.split, structure.layout, central.mode[0]
+    other, share, narrow = main.copy(), np.zeros(len(main)), False
+    owners = _owners(split, layout, central, rng)
+    if not layout.band:
+        distance, share[: len(layout.groups)] = _scan(structure, central, owners)
+        other[: len(distance)] += distance * central.width[0, : len(distance)]
+    for batch in structure.batches(len(starts)):
+        hyper = central.hyper.repeat(len(starts[batch]), axis=0)
+        ends = approximate(split, layout, hyper, starts[batch], None, tolerance=1e-4, steps=40)
+        for end in (ends[at : at + 1] for at in np.flatnonzero(np.isfinite(ends.height))):
+            apart = (np.abs(end.mode - main) > np.minimum(central.width, 3 * end.width))[0]
+            if not apart.any():
+                continue
+            shares = _shares(structure, central, end, apart, owners)
+            apart &= shares > _NEGLIGIBLE / 30
+            narrow |= bool(np.any(np.abs(np.log(end.width / central.width))[0, apart] > _NARROWER))
+            farther = apart & (np.abs(end.mode[0] - main) > 0.99 * np.abs(other - main))
+            other[farther], share[farther] = end.mode[0, farther], np.fmax(share, shares)[farther]
+    return OtherModes(split, main, other, share, narrow, owners)
+
+
+def _owners(
+    split: Split, layout: Layout, central: Gaussians, rng: np.random.Generator
+) -> sparse.csr_array:
+    """Move the groups whose number has each binary digit, and see which summands respond.
+
+    If a summand responds to the other groups too, they cannot be told apart, and none owns any.
+    """
+    count = int(layout.groups.max()) + 1
+    digits = 1 << np.arange(count.bit_length())
+    moved = np.zeros((2 * len(digits) + 1, layout.size), bool)
+    has_digit = (layout.groups + 1 & digits[:, None]) > 0
+    moved[:-1, : len(layout.groups)] = np.vstack([has_digit, ~has_digit])
+    terms = split.summands(*central.at((0.3 + moved * rng.uniform(0.5, 1, layout.size))[None]))
+    own, other = np.split(np.abs(terms[:-1] - terms[-1]) > 1e-11 * (1 + np.abs(terms[-1])), 2)
+    owner = digits @ own * (not np.any(own & other))
+    owned = np.flatnonzero((owner > 0) & (owner <= count))
+    return sparse.csr_array((np.ones(len(owned)), (owner[owned] - 1, owned)), (count, len(owner)))
+
+
+def _shares(
+    structure: Structure,
+    central: Gaussians,
+    end: Gaussians,
+    apart: NDArray,
+    owners: sparse.csr_array,
+) -> NDArray:
+    """For each variable, the part of its mass that lies where a climb ended, if that is a mode."""
+    split, groups, shares = structure.split, structure.layout.groups, np.zeros(len(apart))
+    if groups.max() == 0 or not owners.nnz or apart[len(groups) :].any():
+        # A rival that differs in many places stands for as many rivals that differ in one.
+        gain = (end.log_marginal - central.log_marginal)[0] / apart.sum()
+        return shares + end.settled * special.expit(gain)
+    terms = split.summands(end.hyper.repeat(2, axis=0), np.vstack([end.mode, central.mode]))
+    widening = np.log(end.width / central.width)[0, : len(groups)]
+    gain = owners @ (terms[0] - terms[1]) + np.bincount(groups, widening)
+    slope = (split.evaluate(end.hyper, end.mode).gradient * end.width)[0, : len(groups)]
+    level = np.bincount(groups, slope**2) < 1e-3
+    shares[: len(groups)] = (level * np.nan_to_num(special.expit(gain)))[groups]
+    return shares
+
+
+def _scan(
+    structure: Structure, central: Gaussians, owners: sparse.csr_array
+) -> tuple[NDArray, NDArray]:
+    """For each variable, the mass beyond a valley, and how far off most of that lies."""
+    split, layout = structure.split, structure.layout
+    inner = np.arange(layout.size) < len(layout.groups)
+    sides = []
+    for sign in (-1, 1):
+        noise = (sign * _STEPS[:, None] * inner)[None]
+        points = (central.at(noise[:, each]) for each in structure.batches(len(_STEPS)))
+        heights = np.concatenate([split.by_group(owners, *each) for each in points])
+        heights = np.nan_to_num(heights - heights[0], nan=-np.inf).clip(max=50)
+        rising = np.diff(heights, axis=0, prepend=np.inf) > 0
+        masses = np.exp(heights) * np.gradient(_STEPS)[:, None] / np.sqrt(2 * np.pi)
+        sides.append(masses * rising.cumsum(axis=0).astype(bool))
+    masses, places = np.concatenate(sides), np.concatenate([-_STEPS, _STEPS])
+    total = masses.sum(axis=0)
+    notable = total > _NEGLIGIBLE / 30
+    return places[masses.argmax(axis=0)] * notable, total / (1 + total) * notable

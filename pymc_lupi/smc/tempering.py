@@ -1,0 +1,161 @@
+"""Adaptive tempering: each step is as long as the weights allow.
+
+Adapting biases the evidence, so these runs only find the posterior and tune the frozen run.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import optimize
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.results.evidence import Schedule
+from pymc_lupi.smc.bridge import Bridge, Particles, recentre
+from pymc_lupi.smc.importance import effective_size, resample_groups
+from pymc_lupi.smc.moves import Mixing, MoveSettings, State, initial_state, mix
+from pymc_lupi.smc.settings import SETTINGS, Pace
+from pymc_lupi.smc.target import Target
+
+
+@dataclass(frozen=True)
+class Stage:
+    """One temperature of a run, with the moves that were tuned there."""
+
+    beta: float
+    ess: float
+    settings: MoveSettings
+    mixing: Mixing
+    target: Target
+    """In the coordinates that the moves were tuned in."""
+
+
+def temper(
+    bridge: Bridge,
+    particles: Particles,
+    pace: Pace,
+    budget: float,
+    rng: np.random.Generator,
+    islands: int = 1,
+) -> tuple[State, list[Stage]]:
+    """Carry particles from β = 0 to β = 1, and jump there once ``budget`` evaluations are spent.
+
+    ``islands`` are resampled apart, so that none takes over the others. On a bridge from the
+    prior, a hierarchical target changes its coordinates on the way.
+    """
+    target, recentred_at = bridge.target, 0.0
+    recentres = target.space.hierarchical.size and target.differentiable and not bridge.reference
+    if recentres:
+        bridge, particles = _recentred(bridge, particles, 0.0, islands, rng)
+    state, stages, limit = initial_state(bridge, particles, 0.0), [], bridge.evaluations + budget
+    while (beta := state.beta) < 1:
+        step, log_ratio = 1 - beta, state.particles.log_ratio.reshape(islands, -1)
+        log_ratio = log_ratio - np.nan_to_num(log_ratio.max(axis=1, keepdims=True), neginf=0.0)
+        if bridge.evaluations < limit:
+            step = next_step(log_ratio.ravel(), step, pace.ess)
+        beta = 1.0 if step == 1 - beta else max(beta + step, beta * (1 + 1e-9))
+        ess = float(effective_size(step * log_ratio.ravel())) / log_ratio.size
+        particles = state.particles[resample_groups(step * log_ratio, rng)]
+        if recentres and beta >= min(SETTINGS.recentre_after * recentred_at, 1):
+            bridge, particles = _recentred(bridge, particles, beta, islands, rng)
+            recentred_at = beta
+        state, mixing = mix(State(bridge, particles, beta, state.settings), rng, pace.sweeps)
+        stages.append(Stage(beta, ess, state.settings, mixing, bridge.target))
+    return state, stages
+
+
+def next_step(log_ratio: NDArray, longest: float, share: float) -> float:
+    """The step in temperature at which ``share`` of the living particles stay effective."""
+    log_ratio = log_ratio[np.isfinite(log_ratio)]
+    log_ratio = log_ratio - log_ratio.max()
+
+    def surplus(log_step: float) -> float:
+        weights = np.exp(np.exp(log_step) * log_ratio)
+        return float(weights.sum() ** 2 / (weights @ weights) - share * log_ratio.size)
+
+    if surplus(np.log(longest)) >= 0:
+        return longest
+    # A wide prior can need a first step of 1e-12 or less, so search on a relative scale.
+    shortest = np.log(1e-3) - np.log(-log_ratio.min())
+    return float(np.exp(optimize.brentq(surplus, shortest, np.log(longest), xtol=0.02)))
+
+
+def _recentred(
+    bridge: Bridge, particles: Particles, beta: float, islands: int, rng: np.random.Generator
+) -> tuple[Bridge, Particles]:
+    """Both in coordinates that suit this temperature, unless most particles are lost in those."""
+    natural, _ = bridge.target.to_natural(particles.positions)
+    new = recentre(bridge, natural, beta, rng)
+    moved = new.evaluate(new.target.from_natural(natural))
+    if moved.possible.mean() <= 0.5:
+        return bridge, particles
+    log_weights = np.where(moved.possible, 0.0, -np.inf).reshape(islands, -1)
+    return new, moved[resample_groups(log_weights, rng)]
+
+
+def schedule(stages: Sequence[Stage]) -> Schedule:
+    """The stages as a record."""
+    return Schedule(
+        temperatures=tuple(float(stage.beta) for stage in stages),
+        ess=tuple(stage.ess for stage in stages),
+        acceptance=tuple(stage.mixing.acceptance for stage in stages),
+    )
+
+
+def draw_limit(target: Target) -> int:
+    """How many prior draws to try before giving up on finding possible ones."""
+    return int(SETTINGS.prior_draws.at(target.cost))
+
+
+def draw_possible(bridge: Bridge, count: int, rng: np.random.Generator) -> Particles:
+    """Prior draws whose likelihood is above zero, repeated if too few can be found."""
+    target, size = bridge.target, count
+    found: list[Particles] = []
+    limit = bridge.evaluations + max(draw_limit(target), 4 * count)
+    while sum(map(len, found)) < count and bridge.evaluations < limit:
+        particles = bridge.evaluate(target.space.spread_counts(target.draw(size, rng), rng))
+        found.append(particles[particles.possible & np.isfinite(particles.positions).all(axis=1)])
+        size = min(2 * size, 2**16)
+        rare = len(found) == 4 and sum(map(len, found)) < count / 8
+        if rare and (inside := temper_inside(bridge, count, rng)):
+            found = [inside]
+            break
+    particles = Particles.concatenate(found)
+    if not len(particles):
+        raise LupiError(
+            "Almost no draw from the prior makes the data possible. "
+            "Soften the likelihood's hard limits, or move the prior to where they hold."
+        )
+    particles = particles[np.arange(count) % len(particles)]
+    return particles if target.draws_exactly else _burn_in(bridge, particles, rng)
+
+
+def temper_inside(bridge: Bridge, count: int, rng: np.random.Generator) -> Particles | None:
+    """Draws inside hard constraints that hold on too little of the prior to be met by chance."""
+    if (relaxed := bridge.target.relaxed()) is None:
+        return None
+    soft, size = Bridge(relaxed, None, bridge.tally), max(count, 256)
+    state, _ = temper(soft, draw_possible(soft, size, rng), SETTINGS.chain_pace, 1000 * size, rng)
+    natural, _ = state.bridge.target.to_natural(state.particles.positions)
+    inside = bridge.evaluate(rng.permutation(natural)).without_impossible()
+    return inside if len(inside) >= SETTINGS.fewest_draws else None
+
+
+def draw_prior(target: Target, count: int, rng: np.random.Generator) -> NDArray:
+    """Natural positions from the prior, for a target whose likelihood rules nothing out."""
+    with np.errstate(all="ignore"):
+        return draw_possible(Bridge(target, None), max(count, 256), rng).positions[:count]
+
+
+def _burn_in(bridge: Bridge, particles: Particles, rng: np.random.Generator) -> Particles:
+    """Run MCMC on the prior until the cloud stops changing."""
+    state, history = initial_state(bridge, particles, 0.0), []
+    noise = 0.3 * np.sqrt(bridge.target.space.dim)
+    for _ in range(80):
+        state, _ = mix(state, rng, most_sweeps=2)
+        log_volume = np.log(np.diag(state.settings.factor)).sum()
+        history.append((np.median(state.particles.log_base), log_volume))
+        if len(history) >= 6 and np.abs(np.subtract(history[-1], history[-5])).max() < noise:
+            break
+    return state.particles

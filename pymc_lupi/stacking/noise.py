@@ -1,0 +1,133 @@
+"""The spread of a number or a count around a stack's mean, fitted to out-of-fold residuals."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special, stats
+
+from pymc_lupi.solvers import regression
+from pymc_lupi.solvers.forecasts import Mixture
+from pymc_lupi.solvers.regression import count_log_density, laplace, weighted_gram
+
+_DEGREES = np.array([3.0, 5.0, 10.0, 30.0])
+_TREND_VARIANCE, _HINT_VARIANCE, _LEVEL_VARIANCE = 0.04, 0.5, 25.0
+_MARGIN = 0.5
+"""How far a new row's log scale may lie beyond those of the training rows."""
+_ENDS = np.array([[0.025], [0.975]])
+
+
+@dataclass(frozen=True, eq=False)
+class Located:
+    """Some rows, and what a stack's members say of them."""
+
+    x: np.ndarray
+    mean: np.ndarray
+    hints: np.ndarray
+    """(rows, members)."""
+    stretch: np.ndarray
+    """A number's standard deviation by the members' own account, which the noise multiplies."""
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """Student-t noise, or a negative binomial where ``degrees`` is 0.
+
+    The log of the scale, or of the count's dispersion, is linear in the features, the mean, its
+    distance from the centre, and the members' hints.
+    """
+
+    weights: np.ndarray
+    degrees: float
+    centre: float
+    limits: np.ndarray
+
+    @classmethod
+    def fit(cls, at: Located, y: np.ndarray, weights: np.ndarray, *, count: bool) -> "Noise":
+        """Each row counts as its weight."""
+        x, mean, hints = at.x, at.mean, at.hints
+        level = np.log(mean) if count else mean
+        centre = float(level.mean())
+        raw = _columns(x, level - centre, hints)
+        offsets = np.r_[0, raw[:, 1:].mean(axis=0)]
+        columns, trend = raw - offsets, _TREND_VARIANCE / max(level.var(), 0.01)
+        own = [_TREND_VARIANCE / max(x.shape[1], 1)] * x.shape[1]
+        variances = np.array(
+            [_LEVEL_VARIANCE, *own, trend, trend, *[_HINT_VARIANCE] * hints.shape[1]]
+        )
+        if count:
+            theta, degrees = _fit_dispersion(y, level, weights, columns, variances), 0.0
+        else:
+            fits = [
+                regression.fit_scale((y - mean) / at.stretch, weights, columns, variances, d)
+                for d in _DEGREES
+            ]
+            shares = special.softmax([fit.log_z for fit in fits])
+            theta, degrees = shares @ [fit.mean for fit in fits], 1 / float(shares @ (1 / _DEGREES))
+        fitted = columns @ theta
+        theta[0] -= offsets @ theta
+        return cls(
+            theta, degrees, centre, np.array([fitted.min() - _MARGIN, fitted.max() + _MARGIN])
+        )
+
+    @classmethod
+    def stated(cls, dispersion: float | None, columns: int) -> "Noise":
+        """The members' own noise, or a count's dispersion, at any features and hints."""
+        degrees = 0.0 if dispersion else float(_DEGREES[-1])
+        level = np.log(dispersion) if dispersion else np.log(1 - 2 / degrees) / 2
+        return cls(np.r_[level, np.zeros(columns + 2)], degrees, 0.0, np.full(2, level))
+
+    def log_density(self, at: Located, y: np.ndarray) -> np.ndarray:
+        """Each row's, at its target."""
+        if self.degrees:
+            return regression.log_density(y - at.mean, self._log_scale(at), self.degrees)
+        return count_log_density(y, np.log(at.mean), np.exp(-self._log_scale(at)))
+
+    def interval(self, at: Located) -> np.ndarray:
+        """(2, rows): the ends of a 95% interval for the outcome."""
+        scale = np.exp(self._log_scale(at))
+        if self.degrees:
+            return at.mean + scale * special.stdtrit(self.degrees, _ENDS)
+        return stats.nbinom.ppf(_ENDS, 1 / scale, 1 / (1 + scale * at.mean)).astype(int)
+
+    def rank(self, at: Located, y: np.ndarray) -> np.ndarray:
+        """(2, rows): the chance of less than each row's target, and of no more."""
+        scale = np.exp(self._log_scale(at))
+        if self.degrees:
+            return np.array([special.stdtr(self.degrees, (y - at.mean) / scale)] * 2)
+        return stats.nbinom.cdf([y - 1, y], 1 / scale, 1 / (1 + scale * at.mean))
+
+    def law(self, at: Located) -> Mixture:
+        """Each row's distribution."""
+        scale = np.exp(self._log_scale(at))[:, None]
+        return Mixture.even(at.mean[:, None], scale, self.degrees, counted=not self.degrees)
+
+    def _log_scale(self, at: Located) -> np.ndarray:
+        level = at.mean if self.degrees else np.log(at.mean)
+        learned = _columns(at.x, level - self.centre, at.hints) @ self.weights
+        return learned.clip(*self.limits) + np.log(at.stretch)
+
+
+def _columns(x: np.ndarray, level: np.ndarray, hints: np.ndarray) -> np.ndarray:
+    return np.column_stack([np.ones(len(x)), x, level, np.abs(level), hints])
+
+
+def _fit_dispersion(
+    y: np.ndarray,
+    log_mean: np.ndarray,
+    weights: np.ndarray,
+    columns: np.ndarray,
+    variances: np.ndarray,
+) -> np.ndarray:
+    """The likelihood is not concave in the log dispersion, so its curvature is the scores' own."""
+    mean = np.exp(log_mean)
+
+    def derivatives(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        size = np.exp(-(theta @ columns.T).clip(-14, 14))
+        slope = special.digamma(size) - special.digamma(y + size) + np.log1p(mean / size)
+        slope = size * (slope + (y - mean) / (size + mean))
+        value = count_log_density(y, log_mean, size) @ weights
+        return value, (weights * slope) @ columns, weighted_gram(columns, weights * slope**2)
+
+    start = np.zeros(len(variances))
+    start[0] = np.log(max(((y - mean) ** 2 - mean).sum() / (mean @ mean), 1e-3))
+    return laplace(derivatives, variances[None], np.zeros(1), start, centre=start).mean

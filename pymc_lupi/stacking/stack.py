@@ -1,0 +1,221 @@
+"""Combine members by their out-of-fold predictions.
+
+References
+----------
+Wolpert (1992), "Stacked generalization".
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import xarray as xr
+from scipy.special import expit, logit, ndtri
+
+from pymc_lupi.assessment.scores import Scores, is_covered
+from pymc_lupi.errors import LupiError
+from pymc_lupi.results.record import Arrays
+from pymc_lupi.solvers.boosting import Trees
+from pymc_lupi.solvers.forecasts import Forecast
+from pymc_lupi.stacking.members import Form
+from pymc_lupi.stacking.noise import Located, Noise
+
+PSEUDO_ROWS = 8.0
+"""The weight of the prior on the members' shares, in rows."""
+_BLOCK = 50_000
+
+
+@dataclass(frozen=True, eq=False)
+class Scored:
+    """Labelled rows, each of which counts as its weight."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weights: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Blend:
+    """The members' shares, and for a number or a count, the noise around their mean.
+
+    Its methods take ``parts``, the members' predictions as (members, rows, ...).
+    """
+
+    shares: np.ndarray
+    noise: Noise | None = None
+    ceiling: float = np.inf
+    """The most that a member may predict of a count, whose log link can run away."""
+
+    @classmethod
+    def fit(cls, kind: str, parts: np.ndarray, rows: Scored, prior: np.ndarray) -> "Blend":
+        """``prior`` is the shares to expect, which sum to 1."""
+        ceiling = float(2 ** np.ceil(np.log2(4 * rows.y.max() + 4))) if kind == "count" else np.inf
+        shares = _shares(kind, _values(kind, parts, rows.y).clip(max=ceiling), rows, prior)
+        if kind in ("binary", "classes"):
+            return cls(shares)
+        located = cls(shares, None, ceiling)._located(parts, rows.x)
+        noise = Noise.fit(located, rows.y, rows.weights, count=kind == "count")
+        return cls(shares, noise, ceiling)
+
+    def predict(self, parts: np.ndarray, x: np.ndarray) -> Arrays:
+        """See :class:`~pymc_lupi.assessment.learner.Forecaster`."""
+        if self.noise is None:
+            return {"p": np.tensordot(self.shares, parts, axes=1)}
+        at = self._located(parts, x)
+        lower, upper = self.noise.interval(at)
+        return {"mean": at.mean, "lower": lower, "upper": upper}
+
+    def forecast(self, parts: np.ndarray, x: np.ndarray) -> Forecast:
+        """Each row's distribution."""
+        if self.noise is None:
+            return self.predict(parts, x)["p"]
+        return self.noise.law(self._located(parts, x))
+
+    def score(self, parts: np.ndarray, x: np.ndarray, y: np.ndarray) -> Scores:
+        """The log scores, with what the plain measures need."""
+        if self.noise is None:
+            p = self.predict(parts, x)["p"]
+            return Scores(np.log(p[np.arange(len(y)), y]), p.argmax(axis=1) != y, probabilities=p)
+        at = self._located(parts, x)
+        covered = is_covered(*self.noise.rank(at, y))
+        return Scores(self.noise.log_density(at, y), (y - at.mean) ** 2, covered=covered)
+
+    def _located(self, parts: np.ndarray, x: np.ndarray) -> Located:
+        mean, variances = self.shares @ parts[..., 0].clip(max=self.ceiling), parts[..., 2]
+        stated = self.shares @ (variances > 0)
+        log_sd = self.shares @ np.log(variances + (variances == 0)) / (2 * stated + (stated == 0))
+        return Located(x, mean, parts[..., 1].T, np.exp(log_sd))
+
+
+def best_variant(kind: str, variants: np.ndarray, rows: Scored) -> int:
+    """Which of a member's variants predicts the rows best."""
+    values = _values(kind, variants, rows.y)
+    if kind == "number":
+        return int(np.argmin((values - rows.y) ** 2 @ rows.weights))
+    fit = rows.y * np.log(values) - values if kind == "count" else np.log(values)
+    return int(np.argmax(fit @ rows.weights))
+
+
+def _values(kind: str, parts: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """(members, rows): the means, or the probabilities of the rows' own classes."""
+    return parts[..., 0] if kind in ("number", "count") else parts[:, np.arange(len(y)), y]
+
+
+def _shares(kind: str, values: np.ndarray, rows: Scored, prior: np.ndarray) -> np.ndarray:
+    """Maximise the mixture's likelihood, or least squares, under a Dirichlet prior."""
+    counts, shares, weights = PSEUDO_ROWS * prior, prior.copy(), rows.weights
+    if squares := kind in ("number", "count"):
+        mean = np.median(values, axis=0)
+        unit = mean * (1 + mean / mean.mean()) if kind == "count" else np.ones(len(mean))
+        variance = np.average((rows.y - values) ** 2 / unit, axis=1, weights=weights).min()
+        weights = weights / unit / max(variance, 1e-12)
+    for _ in range(200):
+        mixed = shares @ values
+        slope, curvature = (rows.y - mixed, 1.0) if squares else (1 / mixed, mixed**-2.0)
+        # In units of the shares, the prior's barrier keeps the system well conditioned.
+        scaled = values * shares[:, None]
+        gradient = scaled @ (weights * slope) + counts
+        hessian = (scaled * (weights * curvature)) @ scaled.T + np.diag(counts)
+        system = np.block([[hessian, shares[:, None]], [shares, np.zeros(1)]])
+        step = np.linalg.lstsq(system, np.r_[gradient, 0], rcond=0)[0][:-1]
+        shares = shares * (1 + step / max(1.0, -step.min() / 0.8))
+        if np.abs(step).max() < 1e-4:
+            break
+    return shares / shares.sum()
+
+
+@dataclass(frozen=True, eq=False)
+class Stack:
+    """A :class:`~pymc_lupi.assessment.learner.Forecaster` that holds no row."""
+
+    forms: Sequence[Form]
+    blend: Blend
+
+    @classmethod
+    def constant(cls, y: np.ndarray, classes: int, *, counted: bool) -> "Stack":
+        """One of no features, for rows that can teach no more. A number must be standardised."""
+        if classes:
+            odds = logit((np.bincount(y, minlength=classes) + 0.5) / (len(y) + classes / 2))
+            form = Form("logit", (odds if classes > 2 else odds[1:])[:, None])
+            return cls([form], Blend(np.ones(1)))
+        level = np.log((y.sum() + 0.5) / len(y)) if counted else 0.0
+        form = Form("log" if counted else "identity", np.full((1, 1), level))
+        return cls([form], Blend(np.ones(1), Noise.stated(1.0 if counted else None, 1)))
+
+    def forecast(self, x: np.ndarray, seed: int) -> Forecast:
+        """Each row's distribution."""
+        return self.blend.forecast(self._parts(x), x)
+
+    def predict(self, rows: Arrays, seed: int) -> Arrays:
+        found = [self.blend.predict(self._parts(x), x) for x in _blocks(rows["x"])]
+        return {name: np.concatenate([block[name] for block in found]) for name in found[0]}
+
+    def by_member(self, x: np.ndarray) -> np.ndarray:
+        """(members, rows, outputs): the probabilities, or the mean alone."""
+        parts = self._parts(x)
+        return parts if self.blend.noise is None else parts[..., :1].clip(max=self.blend.ceiling)
+
+    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
+        """In log odds, from the members that have a posterior and from how far all disagree."""
+        return np.concatenate([self._limits(x) for x in _blocks(rows["x"])], axis=1)
+
+    def _limits(self, x: np.ndarray) -> np.ndarray:
+        parts, shares = self._parts(x), self.blend.shares
+        known = {k: sd for k, form in enumerate(self.forms) if (sd := form.doubt(x)) is not None}
+        if not known:
+            raise LupiError("No member of this stack has a posterior, so there are no intervals.")
+        centre = logit(np.tensordot(shares, parts, axes=1))
+        own = np.average([*known.values()], axis=0, weights=shares[[*known]])
+        sd = np.sqrt(own**2 + np.tensordot(shares, (logit(parts) - centre) ** 2, axes=1))
+        return expit(centre + np.multiply.outer(ndtri([0.025, 0.975]), sd))
+
+    def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
+        return self.score(rows["x"], rows["y"]).values
+
+    def score(self, x: np.ndarray, y: np.ndarray) -> Scores:
+        """See :meth:`Blend.score`."""
+        blocks = zip(_blocks(x), _blocks(y), strict=True)
+        return Scores.joined([self.blend.score(self._parts(x), x, y) for x, y in blocks])
+
+    def _parts(self, x: np.ndarray) -> np.ndarray:
+        return np.array([form(x) for form in self.forms])
+
+    def to_tree(self) -> xr.DataTree:
+        """Its arrays, as they are saved."""
+        groups = {"blend": _dataset(self.blend)}
+        groups |= {"noise": _dataset(self.blend.noise)} if self.blend.noise else {}
+        for place, form in enumerate(self.forms):
+            groups[f"member_{place}"] = _dataset(form).assign_attrs(link=form.link)
+            groups |= {f"member_{place}/trees_{k}": _dataset(t) for k, t in enumerate(form.trees)}
+        return xr.DataTree.from_dict(groups)
+
+    @classmethod
+    def from_tree(cls, tree: xr.DataTree) -> "Stack":
+        """The inverse of :meth:`to_tree`."""
+        noise = Noise(**_arrays(tree["noise"])) if "noise" in tree.children else None
+        blend, forms = Blend(**_arrays(tree["blend"]), noise=noise), []
+        for place in range(len(blend.shares)):
+            node = tree[f"member_{place}"]
+            trees = (Trees(**_arrays(node[f"trees_{k}"])) for k in range(len(node.children)))
+            forms.append(Form(node.attrs["link"], **_arrays(node), trees=(*trees,)))
+        return cls(forms, blend)
+
+
+def _blocks(rows: np.ndarray) -> list[np.ndarray]:
+    return np.split(rows, range(_BLOCK, len(rows), _BLOCK))
+
+
+def _dataset(part: Blend | Noise | Form | Trees) -> xr.Dataset:
+    """Groups inherit dimensions, so each axis is named after its length."""
+    values = {field.name: getattr(part, field.name) for field in fields(part)}
+    arrays = {name: a for name, a in values.items() if isinstance(a, np.ndarray | float)}
+    return xr.Dataset(
+        {
+            n: ([f"axis_{k}_of_{size}" for k, size in enumerate(np.shape(a))], a)
+            for n, a in arrays.items()
+        }
+    )
+
+
+def _arrays(node: xr.DataTree | xr.DataArray) -> dict:
+    return {name: array.to_numpy()[()] for name, array in node.data_vars.items()}

@@ -1,1 +1,0 @@
-"""Moving records to and from netCDF files."""

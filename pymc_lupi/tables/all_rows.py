@@ -1,0 +1,161 @@
+"""Prepare a table together with its rows that have PI and no target, and its censoring."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.results.table import TableRecord, listing
+from pymc_lupi.solvers.thresholds import measurements
+from pymc_lupi.tables.cells import tidy
+from pymc_lupi.tables.dataset import LABELLED, Sample
+from pymc_lupi.tables.preparation import Prepared, prepare
+from pymc_lupi.tables.suspects import LEAK
+from pymc_lupi.tables.table import Roles, Table
+from pymc_lupi.tables.target import has_target
+from pymc_lupi.tables.values import read_labels
+
+_EVENTS = {"0": 0.0, "1": 1.0, "false": 0.0, "true": 1.0, "": np.nan}
+
+
+def prepare_all(
+    table: Table,
+    roles: Roles,
+    method: str,
+    kind: str | None,
+    positive: Sequence[object],
+    *,
+    event: str | None,
+    labelled: str,
+) -> Prepared:
+    """Only rows with neither a target nor any PI are left out."""
+    if labelled not in LABELLED:
+        raise LupiError(f"labelled must be 'at_random' or 'by_privileged', not {labelled!r}.")
+    event = event and table.find(event)
+    roles = _without_event(roles, event) if event else roles
+    measured = has_privileged(table, roles)
+    if not measured.any():
+        raise LupiError(
+            f"No row has a value of {listing(roles.privileged)}, so there is no privileged "
+            "information to train with. Check privileged=."
+        )
+    rows = prepare(table, roles, method, None, kind, positive, kept=measured)
+    if labelled == "by_privileged" and len(rows.x) == len(rows.y):
+        raise LupiError(
+            f"labelled='by_privileged' corrects for the rows that got no {roles.target}, but every "
+            "row with privileged values has one. Add the other rows, or leave it out."
+        )
+    if event:
+        rows = replace(rows, event=_read_event(table, event, measured)[rows.positions])
+    finer = finer_columns(rows)
+    false_alarms = {LEAK.format(name, rows.record.target.name) for name in finer}
+    warnings = tuple(each for each in rows.record.warnings if each not in false_alarms)
+    warnings += tuple(_marked_blanks(rows, table))
+    return replace(
+        rows,
+        record=replace(rows.record, warnings=warnings),
+        leaking=rows.leaking - set(finer),
+        by_privileged=labelled == "by_privileged",
+    )
+
+
+def pointing_to_train(rows: Prepared, table: Table, roles: Roles) -> Prepared:
+    """The same rows, with a warning of each thing that ``train`` would use and they do not."""
+    dropped, target = has_privileged(table, roles), rows.record.target.name
+    dropped[rows.positions] = False
+    found = []
+    if dropped.any():
+        found.append(
+            f"{dropped.sum()} of the rows that were left out have privileged values, and the "
+            "largest gains come from such rows. lupi.train uses them."
+        )
+    if finer := finer_columns(rows):
+        found.append(
+            f"{target} is all but a threshold of {finer[0]}. If that is the finer measurement "
+            "behind it, lupi.train learns from its ranks."
+        )
+    return replace(rows, record=replace(rows.record, warnings=(*rows.record.warnings, *found)))
+
+
+def has_privileged(table: Table, roles: Roles) -> np.ndarray:
+    """Which rows have a value in any privileged column."""
+    return np.any([has_target(table, name) for name in roles.privileged], axis=0)
+
+
+def finer_columns(rows: Prepared) -> list[str]:
+    """The privileged columns of which a binary target is a threshold."""
+    if rows.record.target.kind != "binary":
+        return []
+    n, owners = len(rows.y), column_owners(rows.record)
+    observed = np.ones(n, dtype=bool) if rows.event is None else rows.event[:n]
+    found = measurements(rows.x[:n], rows.x_star[:n], rows.y, observed)
+    return [owners[place] for place, _ in found]
+
+
+def column_owners(record: TableRecord) -> list[str]:
+    """The table's name for each encoded column of the PI."""
+    return [column.name for column in record.privileged for _ in column.labels]
+
+
+def sample_of(rows: Prepared) -> Sample:
+    """The arrays alone."""
+    target = rows.record.target
+    zeros = [
+        -column.center[0] / column.scale if column.kind == "number" else np.nan
+        for column in rows.record.privileged
+        for _ in column.labels
+    ]
+    return Sample(
+        kind=target.kind,
+        classes=len(target.levels),
+        x=rows.x,
+        z=rows.x_star,
+        y=rows.y,
+        units=np.arange(len(rows.x)) if rows.groups is None else pd.factorize(rows.groups)[0],
+        zeros=np.array(zeros),
+        event=rows.event,
+        by_privileged=rows.by_privileged,
+    )
+
+
+def _marked_blanks(rows: Prepared, table: Table) -> Iterator[str]:
+    target, unlabelled = rows.record.target, rows.positions[len(rows.y) :]
+    cells = table.frame[target.name].iloc[unlabelled].unique() if target.levels else ()
+    if marks := sorted({*map(tidy, cells)} - {""}):
+        yield (
+            f"Rows whose {target.name} is {listing(marks)} were taken to have no target; if that "
+            "is a class, rename it."
+        )
+
+
+def _without_event(roles: Roles, event: str) -> Roles:
+    """The event is never a feature: it is not known at prediction time."""
+    taken = event in (roles.target, roles.groups) or (roles.chosen and event in roles.features)
+    if taken or roles.privileged == (event,):
+        raise LupiError(
+            f"Column {event!r} has two roles. As the event, it must be a column of its own that "
+            "says whether the privileged time was observed (1) or censored (0)."
+        )
+    return replace(
+        roles,
+        privileged=tuple(name for name in roles.privileged if name != event),
+        features=tuple(name for name in roles.features if name != event),
+        unused={**roles.unused, event: "it says which privileged times were observed"},
+    )
+
+
+def _read_event(table: Table, name: str, measured: np.ndarray) -> np.ndarray:
+    labels = pd.Series(read_labels(table, name))
+    values = labels.str.casefold().map(_EVENTS).to_numpy(float)
+    if (wrong := np.isnan(values) & (measured | (labels != "").to_numpy())).any():
+        first = int(wrong.argmax())
+        found = f"it is {labels[first][:40]!r}" if labels[first] else "it is missing"
+        raise LupiError(
+            f"{table.place(name, table.frame.index[first])}: the event must be 1 (the time was "
+            f"observed) or 0 (it was censored), but {found}."
+        )
+    if not (values == 1).any():
+        raise LupiError(f"The event {name!r} is never 1, so no privileged time was observed.")
+    return values != 0

@@ -1,0 +1,253 @@
+"""Compile a graph once, and run it on any data of the same structure.
+
+Data never enter compiled code: containers and large constants become inputs. So two models
+that differ only in their numbers share one entry of the cache.
+"""
+
+import hashlib
+import logging
+import uuid
+import warnings
+from collections import OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pytensor
+from numpy.typing import NDArray
+from pytensor.graph import Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.variable import TensorConstant
+
+from pymc_lupi.execution.turns import in_turn
+from pymc_lupi.wrapping.graphs.engines import (
+    Engine,
+    Footprint,
+    Graph,
+    batched_engine,
+    double_precision,
+    looping_engine,
+    measure_footprint,
+)
+from pymc_lupi.wrapping.graphs.rebuilding import lower, rebuild
+
+LARGE_CONSTANT = 8
+"""Smaller constants stay in the graph, since they may be shapes."""
+CACHED_PROGRAMS = 256
+
+_log = logging.getLogger(__name__)
+_cache: OrderedDict[Hashable, "_Compiled"] = OrderedDict()
+_reported: set[str] = set()
+
+
+class _Compiled:
+    """One graph's engines, fastest first, each built when it is first needed."""
+
+    def __init__(self, graph: Graph, backend: str) -> None:
+        self.graph = graph
+        self.footprints: dict[Hashable, Footprint] = {}
+        self.names = list(dict.fromkeys([backend, "numpy", "loop"]))
+        self.engines: dict[str, Engine] = {}
+        self.proven: set[str] = set()
+
+    def engine(self, name: str) -> Engine:
+        if name not in self.engines:
+            # Noting where each new variable was made takes a sixth of the time.
+            with pytensor.config.change_flags(on_opt_error="ignore", traceback__limit=0):
+                looping = name == "loop"
+                engine = looping_engine(self.graph) if looping else batched_engine(self.graph, name)
+            self.engines[name] = engine
+        return self.engines[name]
+
+    def attempt(self, call: Callable[[Engine], list[Any]]) -> list[Any]:
+        """Call the first engine that works, and forget any that has never worked."""
+        causes = {}
+        for at, name in enumerate(self.names):
+            try:
+                results = call(self.engine(name))
+            except Exception as error:
+                if name == "loop":
+                    raise
+                _log.debug("The %s engine failed; trying the next.", name, exc_info=True)
+                causes[name] = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+                continue
+            lost = [each for each in causes if each not in self.proven]
+            # Ordinary distributions draw by rejection, which only the loop can do.
+            if lost and not self.graph.generators:
+                _report_fallback(lost[0], name, causes[lost[0]])
+            self.names = [each for each in self.names[:at] if each in self.proven] + self.names[at:]
+            self.proven.add(name)
+            break
+        return results
+
+
+def _report_fallback(wanted: str, used: str, cause: str) -> None:
+    """Warn once, though a model has several programs and each may fail for the same cause."""
+    way = "one particle at a time" if used == "loop" else f"on {used}"
+    message = (
+        f"The {wanted} back end cannot run this model, so it runs {way}, which is slower but as "
+        f"accurate. The cause: {cause}"
+    )
+    if message not in _reported:
+        _reported.add(message)
+        # Logged, since a Python warning would stop a program that runs with warnings as errors.
+        _log.warning(message)
+
+
+class Program:
+    """A graph with inputs that vary by particle. All its other roots are data."""
+
+    def __init__(
+        self,
+        varying: Sequence[Variable],
+        outputs: Sequence[Variable],
+        *,
+        backend: str = "numpy",
+        differentiate: Sequence[int] = (),
+    ) -> None:
+        self.varying, self.outputs = list(varying), list(outputs)
+        self.backend, self.differentiate = backend, tuple(differentiate)
+        roots = [root for root in _roots(self.outputs) if root not in self.varying]
+        self.generators = [root for root in roots if isinstance(root.type, RandomType)]
+        self.fixed = [root for root in roots if root not in self.generators]
+        # Operations lose their identity in a pickle, so a worker knows a program by this.
+        self.token = uuid.uuid4()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "compiled"}
+
+    def bind(self, data: Mapping[Variable, Any]) -> "BoundProgram":
+        """The program on these data."""
+        values = [root.data if isinstance(root, Constant) else data[root] for root in self.fixed]
+        return BoundProgram(self, values)
+
+    @cached_property
+    @in_turn()
+    def compiled(self) -> _Compiled:
+        """The engines, shared with every program of the same structure."""
+        compiled = _cache.get(self.token)
+        key = None if compiled else (self.backend, self.differentiate, *self._structure())
+        compiled = compiled or _cache.get(key) or _Compiled(self._graph(), self.backend)
+        for name in filter(None, (key, self.token)):
+            _cache[name] = compiled
+            _cache.move_to_end(name)
+        while len(_cache) > 2 * CACHED_PROGRAMS:
+            _cache.popitem(last=False)
+        return compiled
+
+    def _graph(self) -> Graph:
+        groups = self.varying, self.generators, self.fixed
+        fresh = {root: root.type() for group in groups for root in group}
+        varying, generators, fixed = ([fresh[root] for root in group] for group in groups)
+        outputs = lower(rebuild(self.outputs, fresh))
+        return Graph(varying, generators, fixed, outputs, self.differentiate)
+
+    def _structure(self) -> Iterator[Hashable]:
+        roots = [*self.varying, *self.generators, *self.fixed]
+        number = {root: at for at, root in enumerate(roots)}
+        yield len(self.varying), tuple(root.type for root in roots)
+
+        def label(variable: Variable) -> Hashable:
+            if variable in number:
+                return number[variable]
+            data = variable.data
+            return variable.type, data.tobytes() if isinstance(data, np.ndarray) else repr(data)
+
+        for node in toposort(self.outputs):
+            yield node.op, tuple(map(label, node.inputs))
+            number.update({each: len(number) + at for at, each in enumerate(node.outputs)})
+        yield tuple(map(label, self.outputs))
+
+
+class BoundProgram:
+    """A program with its data. Call it with one array per varying input, particles first."""
+
+    def __init__(self, program: Program, fixed: list[Any]) -> None:
+        self.program, self.fixed = program, fixed
+        self._prepared: dict[str, Sequence[Any]] = {}
+        self._shapes = [np.shape(value) for value in fixed]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.program, self.fixed)
+
+    @in_turn()
+    def __call__(
+        self, count: int, arrays: Sequence[NDArray], rng: np.random.Generator | None = None
+    ) -> list[NDArray]:
+        """The outputs for ``count`` particles, computed in chunks."""
+        generators = [rng] * len(self.program.generators)
+        pairs = zip(arrays, self.program.varying, strict=True)
+        arrays = [np.require(array, each.dtype, ["C", "W"]) for array, each in pairs]
+        precision = double_precision(self.program.backend)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), precision:
+            size = self.footprint(arrays).chunk
+            run: Callable[..., list[NDArray]] = self._chunk
+            if self.program.backend == "jax":
+                size = 1 << (size.bit_length() - 1)
+                run = partial(self._round_chunk, min(size, 64))
+            chunks = [
+                run(min(size, count - at), [x[at : at + size] for x in arrays], generators)
+                for at in range(0, count, size)
+            ]
+        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+    @property
+    def engine(self) -> str:
+        """The name of the back end that is really in use."""
+        return self.program.compiled.names[0]
+
+    @in_turn()
+    def footprint(self, arrays: Sequence[NDArray]) -> Footprint:
+        """What one particle needs, for arrays of these shapes."""
+        shapes = (*(x.shape[1:] for x in arrays), *self._shapes)
+        known = self.program.compiled.footprints
+        if shapes not in known:
+            known[shapes] = measure_footprint(self.program.compiled.graph, arrays, self.fixed)
+        return known[shapes]
+
+    def digest(self) -> str:
+        """A hash of the operations and the data, which is the same in every process."""
+        nodes = list(toposort(self.program.outputs))
+        constants = [x.data for n in nodes for x in n.inputs if isinstance(x, TensorConstant)]
+        names = " ".join(type(getattr(n.op, "scalar_op", n.op)).__name__ for n in nodes)
+        digest = hashlib.sha256(names.encode())
+        for value in (*constants, *self.fixed):
+            digest.update(np.asarray(value).tobytes() if isinstance(value, np.ndarray) else b"")
+        return digest.hexdigest()
+
+    def _round_chunk(
+        self, least: int, count: int, arrays: list[NDArray], generators: list[Any]
+    ) -> list[NDArray]:
+        """JAX compiles for each batch size, so pad every batch to a power of two."""
+        size = max(least, 1 << int(count - 1).bit_length())
+        padded = [x[np.arange(size) % count] for x in arrays]
+        return [x[:count] for x in self._chunk(size, padded, generators)]
+
+    def _chunk(self, count: int, arrays: list[NDArray], generators: list[Any]) -> list[NDArray]:
+        def call(engine: Engine) -> list[Any]:
+            if engine.name not in self._prepared:
+                self._prepared[engine.name] = engine.prepare(*self.fixed)
+            prepared = self._prepared[engine.name]
+            return list(engine.run(np.asarray(count), *arrays, *generators, *prepared))
+
+        results = self.program.compiled.attempt(call)
+        ranks = [output.ndim for output in self.program.outputs]
+        if wrt := self.program.differentiate:
+            ranks[-1:] = [self.program.varying[at].ndim for at in wrt]
+        return [
+            np.broadcast_to(x, (count, *np.shape(x)[np.ndim(x) - rank :]))
+            for x, rank in zip(results, ranks, strict=True)
+        ]
+
+
+def _roots(outputs: Sequence[Variable]) -> list[Variable]:
+    """The graph's inputs and large constants, in an order that only its structure decides."""
+    used = [*(each for node in toposort(outputs) for each in node.inputs), *outputs]
+    return [each for each in dict.fromkeys(used) if each.owner is None and not _baked(each)]
+
+
+def _baked(variable: Variable) -> bool:
+    large = isinstance(variable, TensorConstant) and variable.data.size >= LARGE_CONSTANT
+    return isinstance(variable, Constant) and not large

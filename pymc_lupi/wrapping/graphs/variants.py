@@ -1,0 +1,173 @@
+"""Variants of a density's graph: with its constraints relaxed, or on some rows only."""
+
+import numpy as np
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pytensor.graph import Apply, Constant, Variable
+from pytensor.graph.basic import equal_computations
+from pytensor.tensor.basic import Alloc, Join, MakeVector
+from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
+from pytensor.tensor.math import All, Any, Dot, Sum
+from pytensor.tensor.shape import Shape, SpecifyShape
+from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
+from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+
+from pymc_lupi.wrapping.graphs.rebuilding import lower, rebuild
+
+
+def violation(term: Variable) -> Variable | None:
+    """A sum that is 0 only where a log density is not cut to −∞, if it is written with a test."""
+    op, inputs = _operation(term)
+    if isinstance(op, ps.Switch) and (_is_impossible(inputs[1]) or _is_impossible(inputs[2])):
+        return _shortfall(inputs[0], wanted=_is_impossible(inputs[2])).sum()
+    if isinstance(op, ps.Log) and _is_test(inputs[0]):
+        return _shortfall(inputs[0], wanted=True).sum()
+    if isinstance(op, ps.Sub):
+        return violation(inputs[0])
+    if isinstance(op, ps.Add | Sum | DimShuffle | Alloc):
+        found = [each for each in map(violation, inputs) if each is not None]
+        return sum(found[1:], found[0]) if found else None
+    return None
+
+
+def _operation(variable: Variable) -> tuple[object, list[Variable]]:
+    if (node := variable.owner) is None:
+        return None, []
+    return node.op.scalar_op if isinstance(node.op, Elemwise) else node.op, node.inputs
+
+
+def _is_impossible(variable: Variable) -> bool:
+    op, inputs = _operation(variable)
+    if isinstance(op, DimShuffle | ps.Cast):
+        return _is_impossible(inputs[0])
+    return isinstance(variable, Constant) and bool(np.all(variable.data == -np.inf))
+
+
+def _is_test(variable: Variable) -> bool:
+    op, inputs = _operation(variable)
+    return variable.dtype == "bool" or (isinstance(op, ps.Cast) and _is_test(inputs[0]))
+
+
+def _shortfall(test: Variable, *, wanted: bool) -> Variable:
+    """For each element, how far the test is from giving what is wanted."""
+    op, inputs = _operation(test)
+    if isinstance(op, ps.LT | ps.LE | ps.GT | ps.GE):
+        low, high = inputs if isinstance(op, ps.LT | ps.LE) == wanted else inputs[::-1]
+        return pt.maximum(pt.cast(low, "float64") - high, 0)
+    if isinstance(op, ps.Invert | ps.Cast) and _is_test(inputs[0]):
+        return _shortfall(inputs[0], wanted=wanted != isinstance(op, ps.Invert))
+    if isinstance(op, DimShuffle):
+        return op(_shortfall(inputs[0], wanted=wanted))
+    if isinstance(op, MakeVector):
+        return pt.stack([_shortfall(each, wanted=wanted) for each in inputs])
+    if isinstance(op, ps.AND | ps.OR):
+        left, right = (_shortfall(each, wanted=wanted) for each in inputs)
+        return left + right if isinstance(op, ps.AND) == wanted else pt.minimum(left, right)
+    if isinstance(op, All | Any):
+        each = _shortfall(inputs[0], wanted=wanted)
+        return each.sum(op.axis) if isinstance(op, All) == wanted else each.min(op.axis)
+    return pt.cast(pt.neq(pt.neq(test, 0), wanted), "float64")
+
+
+def take_rows(term: Variable, index: Variable) -> Variable:
+    """``term[index]``, whose parameters are checked on those rows alone.
+
+    An operation with no rule here is computed whole, and then indexed.
+    """
+    subset = _Subset(index)
+    return rebuild([subset.rows(lower([term])[0], 0)], {}, subset.check)[0]
+
+
+class _Subset:
+    def __init__(self, index: Variable) -> None:
+        self.index, self.taken = index, dict[tuple[Variable, int], Variable]()
+
+    def rows(self, variable: Variable, axis: int) -> Variable:
+        if axis < 0 or variable.broadcastable[axis]:
+            return variable
+        if (variable, axis) not in self.taken:
+            found = self._moved(variable, axis) if variable.owner else None
+            self.taken[variable, axis] = (
+                pt.take(variable, self.index, axis) if found is None else found
+            )
+        return self.taken[variable, axis]
+
+    def check(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        """PyMC tests all the rows at once, and counts their classes, which would compute them."""
+        if isinstance(node.op, Subtensor) and (whole := _shape_of(node.inputs[0])) is not None:
+            other = [each.data % whole.ndim for each in inputs[1:] if isinstance(each, Constant)]
+            if (whole, 0) in self.taken and not node.outputs[0].ndim and any(other):
+                return [node.op(self.taken[whole, 0].shape, *inputs[1:])]
+        if isinstance(node.op, All | Any) and not node.outputs[0].ndim:
+            for axis in range(node.inputs[0].ndim):
+                if self._runs_over_rows(node.inputs[0], axis):
+                    return [node.op(self.rows(node.inputs[0], axis))]
+        return None
+
+    def _runs_over_rows(self, variable: Variable, axis: int) -> bool:
+        if (variable, axis) in self.taken:
+            return True
+        op = variable.owner and variable.owner.op
+        if isinstance(op, Elemwise):
+            return any(self._runs_over_rows(each, axis) for each in variable.owner.inputs)
+        if isinstance(op, CAReduce) and op.axis is not None:
+            return self._runs_over_rows(variable.owner.inputs[0], _kept(variable)[axis])
+        return False
+
+    def _moved(self, variable: Variable, axis: int) -> Variable | None:
+        op, inputs, back = variable.owner.op, variable.owner.inputs, variable.ndim - axis
+        if len(variable.owner.outputs) > 1:
+            return None
+        if isinstance(op, Elemwise | XLogY | XLog1PY | LogAddExp):
+            return op(*(self.rows(each, each.ndim - back) for each in inputs))
+        if isinstance(op, Alloc):
+            value, *shape = inputs
+            shape[axis] = self.index.shape[0]
+            return pt.alloc(self.rows(value, value.ndim - back), *shape)
+        if isinstance(op, SpecifyShape):
+            return self.rows(inputs[0], axis)
+        if isinstance(op, DimShuffle):
+            return op(self.rows(inputs[0], op.new_order[axis]))
+        if isinstance(op, Subtensor) and axis == 0 and op.idx_list[0] == slice(None):
+            return op(self.rows(inputs[0], 0), *inputs[1:])
+        if isinstance(op, CAReduce | LogSumExp) and op.axis is not None:
+            return op(self.rows(inputs[0], _kept(variable)[axis]))
+        if isinstance(op, Softmax | LogSoftmax) and op.axis is not None and axis not in op.axis:
+            return op(self.rows(inputs[0], axis))
+        if isinstance(getattr(op, "core_op", op), Dot) and variable.ndim == 2:
+            left, right = inputs
+            return op(self.rows(left, 0), right) if axis == 0 else op(left, self.rows(right, 1))
+        if isinstance(op, Join) and op.axis != axis:
+            return op(*(self.rows(each, axis) for each in inputs))
+        if isinstance(op, AdvancedSubtensor) and axis == 0 and _is_along_axis(op, inputs):
+            table, _, chosen = inputs
+            return pt.take_along_axis(self.rows(table, 0), self.rows(chosen, 0), axis=1)
+        if isinstance(op, AdvancedSubtensor) and axis == 0 and _looks_up_rows(op, inputs[1:]):
+            return op(inputs[0], *(self.rows(each, each.ndim - 1) for each in inputs[1:]))
+        return None
+
+
+def _kept(reduced: Variable) -> list[int]:
+    """The axes of a reduction's input that are still in its result."""
+    node = reduced.owner
+    return [axis for axis in range(node.inputs[0].ndim) if axis not in node.op.axis]
+
+
+def _shape_of(variable: Variable) -> Variable | None:
+    node = variable.owner
+    return node.inputs[0] if node and isinstance(node.op, Shape) else None
+
+
+def _is_along_axis(op: AdvancedSubtensor, inputs: list[Variable]) -> bool:
+    """Whether it is ``take_along_axis`` of one entry from each row, as in a Categorical."""
+    if op.idx_list != (0, 1) or any(each.ndim != 2 for each in inputs):
+        return False
+    written = pt.take_along_axis(inputs[0], inputs[2], axis=1)
+    return equal_computations([written.owner.inputs[1]], [inputs[1]])
+
+
+def _looks_up_rows(op: AdvancedSubtensor, indices: list[Variable]) -> bool:
+    """Whether the result's first axis is that of the indices, as in ``table[group]``."""
+    leading = not any(isinstance(each, slice) for each in op.idx_list[: len(indices)])
+    vectors = all(each.ndim <= 1 and each.dtype != "bool" for each in indices)
+    return leading and vectors and all(each.ndim for each in indices[:1])

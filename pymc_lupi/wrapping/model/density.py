@@ -1,0 +1,352 @@
+"""A compiled model as the sampler sees it: arrays and callables."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+from numpy.typing import NDArray
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.smc.target import Space, is_smooth
+from pymc_lupi.wrapping.graphs.engines import Footprint
+from pymc_lupi.wrapping.graphs.program import BoundProgram, Program
+from pymc_lupi.wrapping.model.families import family_of
+from pymc_lupi.wrapping.model.graph import find_effects
+from pymc_lupi.wrapping.model.programs import ModelPrograms
+
+
+@dataclass(frozen=True)
+class Variable:
+    """A free variable: its own shape and dims, and its place among the positions."""
+
+    name: str
+    shape: tuple[int, ...]
+    dims: tuple[str | None, ...] | None
+    discrete: bool
+    columns: slice
+    position_shape: tuple[int, ...]
+
+
+def consecutive(shapes: Sequence[tuple[int, ...]]) -> list[slice]:
+    """The columns that arrays of these shapes take, side by side."""
+    ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=int).tolist()
+    return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
+
+
+def split(variables: Sequence[Variable], positions: NDArray) -> list[NDArray]:
+    """One array per variable. A discrete variable's positions round to its values."""
+    arrays = [positions[:, v.columns].reshape(len(positions), *v.position_shape) for v in variables]
+    return [
+        np.nan_to_num(x).clip(-(2**62), 2**62).round() if each.discrete else x
+        for each, x in zip(variables, arrays, strict=True)
+    ]
+
+
+def join(count: int, arrays: Sequence[NDArray]) -> NDArray:
+    """The inverse of ``split``."""
+    flat = [x.reshape(count, math.prod(x.shape[1:])) for x in arrays]
+    return np.concatenate([np.empty((count, 0)), *flat], axis=1)
+
+
+@dataclass
+class Workload:
+    """Copies of a target share it."""
+
+    expected: float = 0.0
+    """Evaluations. It changes only between tasks, so it is the same wherever they run."""
+    listener: Callable[[int], None] | None = None
+    """Hears of each batch of evaluations in the process that made it."""
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"listener": None}
+
+    def expect(self, evaluations: float) -> None:
+        """Note that at least so many are needed."""
+        self.expected = max(self.expected, evaluations)
+
+    def count(self, evaluations: int) -> None:
+        """Tell the listener."""
+        if self.listener:
+            self.listener(evaluations)
+
+
+MOST_LABELS = 32
+"""An integer with more possible values than this is treated as a count."""
+PYTHON_CALL_COST = 20_000
+NEGLIGIBLE_LOSS = 0.02
+"""A share of the prior's draws that may have no density."""
+EXTREME = 30
+"""A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
+WORTH_COMPILING = 1.5e10
+"""The array elements, over all planned fits, on which Numba just repays its compile time."""
+MANY_FITS = 50
+LONG_TERM = 1000
+
+
+@dataclass(frozen=True, eq=False)
+class ModelTarget:
+    """The model's programs on one set of data. See ``sampler.target.Target``."""
+
+    programs: ModelPrograms
+    variables: tuple[Variable, ...]
+    inputs: Mapping[Any, Any]
+    """A value for every root of the graphs: data, observations and row weights."""
+    undrawable: frozenset[str]
+    leaking: frozenset[str]
+    """The variables whose parameters are out of range on a part of the prior."""
+    example: NDArray
+    """One natural position, on which sizes are measured."""
+    sites: tuple[NDArray, NDArray] | None = None
+    fits: int | None = 1
+    """How many fits are planned, or None for many."""
+    workload: Workload = field(default_factory=Workload)
+
+    @cached_property
+    def space(self) -> Space:
+        """Which columns are continuous, which are counts and which are labels."""
+        dim = self.example.shape[1]
+        discrete, levels = np.zeros(dim, bool), np.zeros(dim, int)
+        if any(each.discrete for each in self.variables):
+            values = self.run(self.programs.to_values, self.example)
+            largest = self.bound(self.programs.largest_labels)(1, values)
+            free = self.programs.graph.free
+            for each, own, (top,) in zip(self.variables, free, largest, strict=True):
+                classes = type(family_of(own.rv)[0]) is pm.Categorical.rv_type
+                discrete[each.columns] = each.discrete
+                levels[each.columns] = top + 1 if top < MOST_LABELS or classes else 0
+        arrays = {
+            each.name: np.arange(dim)[each.columns].reshape(each.position_shape)
+            for each in self.variables
+        }
+        effects, scales = find_effects(self.programs.graph, {k: x.size for k, x in arrays.items()})
+        graph = self.programs.graph
+        sharpening = [each for name in self.programs.terms for each in graph.sharpening[name]]
+        return Space(
+            continuous=np.flatnonzero(~discrete),
+            counts=np.flatnonzero(discrete & (levels == 0)),
+            labels=np.flatnonzero(levels),
+            levels=levels[levels > 0],
+            hierarchical=np.sort(self.columns_of(self.programs.sites)),
+            effects=tuple(x for name, x in arrays.items() if name in effects),
+            vectors=tuple(x for name, x in arrays.items() if name not in effects | scales),
+            sharpening=self.columns_of(graph.parents(sharpening)),
+            bounded=any(each.transform is not None for each in graph.free),
+            rows=max(
+                (self.inputs[each].size for each in self.programs.weights.values()), default=0
+            ),
+        )
+
+    @cached_property
+    def cost(self) -> float:
+        """The array elements that one evaluation computes."""
+        return self._footprint.total + PYTHON_CALL_COST * self._footprint.python_calls
+
+    @cached_property
+    def _footprint(self) -> Footprint:
+        density = self.bound(self.programs.density("numpy"))
+        return density.footprint(split(self.variables, self.example))
+
+    @property
+    def _wanted_backend(self) -> str:
+        work = self._footprint.total * self.workload.expected * (self.fits or MANY_FITS)
+        pays = work > WORTH_COMPILING or self._footprint.loops
+        return self.programs.backend or ("numba" if pays else "numpy")
+
+    def for_one_fit(self, workload: Workload) -> "ModelTarget":
+        """A copy that compiles once this workload repays it, whatever earlier fits have done."""
+        _ = self.space, self.cost, self.doubtful, self.differentiable
+        return self._copy(workload=workload)
+
+    @cached_property
+    def differentiable(self) -> bool:
+        """Whether ``gradient`` works."""
+        if not self.space.continuous.size:
+            return False
+        try:
+            self.gradient(self.example, 1.0)
+        except Exception:  # An operation says that it has no gradient in many different ways.
+            return False
+        return True
+
+    @cached_property
+    def doubtful(self) -> frozenset[str]:
+        """The variables whose density is not known to integrate to 1."""
+        free = self.programs.graph.free
+        return self.leaking | self._losing() | {x.rv.name for x in free if not x.normalised}
+
+    def _losing(self) -> set[str]:
+        """The variables whose own draws often have no density, though nothing was rounded."""
+        graph, count = self.programs.graph, int(np.clip(2e6 / self.cost, 64, 256))
+        rng, outputs = np.random.default_rng(0), self.programs.draws(self.undrawable).outputs
+        drawn = self.draw(count, rng)
+        drawn = drawn[~np.isnan(drawn).all(axis=1)]  # A draw that fails does not say where.
+        terms = self.run(self.programs.prior_terms, drawn) if len(drawn) else []
+        found, sound = set(), dict[str, NDArray]()
+        for each, variable, term, draw in zip(
+            graph.free, self.variables, terms, outputs, strict=False
+        ):
+            own = drawn[:, variable.columns]
+            if each.law.surface:  # A share that rounds to 0 makes the whole position NaN.
+                own = np.nan_to_num(own, nan=np.inf)
+            extreme = np.abs(own) > (EXTREME if each.transform else 1e6)
+            parents = [sound[x] for x in graph.parents([each.log_density]) if x in sound]
+            usable = np.all([~extreme.any(axis=1), *parents], axis=0)
+            sound[variable.name] = usable & np.isfinite(term)
+            lost = np.sum(usable & ~np.isfinite(term))
+            if each.law.unchecked and len(drawn) < count and usable.mean() > 0.75:
+                alone = Program([], [draw]).bind(self.inputs)(count, [], rng)
+                lost += np.isnan(join(count, alone)).all(axis=1).sum()
+            if lost > NEGLIGIBLE_LOSS * count:
+                found.add(variable.name)
+        return found
+
+    @property
+    def misdrawn(self) -> list[str]:
+        """The variables whose draws may not follow their density. PyMC's of a CAR do not."""
+        inexact = {*self.doubtful, *self.undrawable, *self.programs.graph.completed}
+        return [each.name for each in self.variables if each.name in inexact]
+
+    @property
+    def draws_exactly(self) -> bool:
+        """Whether ``draw`` follows the prior's density."""
+        return not (self.misdrawn or self.programs.tilts)
+
+    def columns_of(self, names: Iterable[str]) -> NDArray:
+        """The continuous columns of these variables, those of the smallest first."""
+        wanted = set(names)
+        spans = [x.columns for x in self.variables if x.name in wanted and not x.discrete]
+        spans.sort(key=lambda span: span.stop - span.start)
+        return np.array([at for span in spans for at in range(span.start, span.stop)], int)
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        """Natural positions as PyMC would draw them; some may not be finite."""
+        try:
+            return join(count, self.bound(self.programs.draws(self.undrawable))(count, [], rng))
+        except ValueError as error:
+            raise LupiError(
+                f"A draw from the prior failed ({error}). Keep each prior's parameters in range, "
+                "for example with a positive prior on every scale."
+            ) from error
+
+    def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """The log prior and the log likelihood."""
+        if self._main.differentiate:
+            return self.gradient(positions, 1.0)[:2]
+        self.workload.count(len(positions))
+        prior, likelihood = self.run(self._main, positions)
+        return prior, likelihood
+
+    @property
+    def backend(self) -> str:
+        """The back end that really runs the density."""
+        return self.bound(self._main).engine
+
+    @property
+    def _main(self) -> Program:
+        # Compiling a second function takes far longer than computing some unwanted gradients.
+        backend = self._wanted_backend
+        if backend != "numpy" and is_smooth(self):
+            gradient = self.programs.gradient(backend)
+            if self.bound(gradient).engine in ("numba", "jax"):
+                return gradient
+        return self.programs.density(backend)
+
+    def gradient(
+        self, positions: NDArray, beta: float | NDArray
+    ) -> tuple[NDArray, NDArray, NDArray]:
+        """As ``log_density``, with the gradient of prior + β likelihood in continuous columns."""
+        self.workload.count(count := len(positions))
+        arrays = [*split(self.variables, positions), np.full(count, beta)]
+        prior, likelihood, *gradients = self.bound(self.programs.gradient(self._wanted_backend))(
+            count, arrays
+        )
+        return prior, likelihood, join(count, gradients)
+
+    def summands(self, positions: NDArray) -> NDArray:
+        """Each natural position's log density, element by element."""
+        self.workload.count(len(positions))
+        return join(len(positions), self.run(self.programs.summands, positions))
+
+    def recentred(self, sites: tuple[NDArray, NDArray] | None) -> "ModelTarget":
+        """The same posterior in other coordinates; natural ones for None."""
+        return self if sites is self.sites else self._copy(sites=sites)
+
+    def subsampled(self, share: float, rng: np.random.Generator) -> "ModelTarget":
+        """The target with a random share of the rows in each long term of its likelihood."""
+        weights = {name: self.inputs[root] for name, root in self.programs.weights.items()}
+        long = tuple(name for name, each in weights.items() if each.size > LONG_TERM)
+        programs, indices = self.programs.on_some_rows(long)
+        inputs, chosen = dict(self.inputs), dict[int, NDArray]()
+        for name, each in weights.items():
+            if name in long:
+                # Terms of one length are most likely about the same rows.
+                drawn = np.sort(rng.permutation(len(each))[: 1 + int(share * len(each))])
+                inputs[indices[name]] = rows = chosen.setdefault(len(each), drawn)
+                each = each[rows]
+            inputs[programs.weights[name]] = each
+        few = replace(self, programs=programs, inputs=inputs, workload=Workload())
+        vars(few).update(space=self.space, doubtful=self.doubtful)
+        return few
+
+    def relaxed(self) -> "ModelTarget | None":
+        """The prior, with a steep penalty for breaking hard constraints, if it has any."""
+        if (programs := self.programs.relaxed) is None:
+            return None
+        inputs = {**self.inputs, **dict.fromkeys(programs.weights.values(), np.ones(()))}
+        return replace(self, programs=programs, inputs=inputs, sites=None, workload=Workload())
+
+    def _copy(self, **changes: Any) -> "ModelTarget":
+        """With the same model and data, and so with what is known of them."""
+        other = replace(self, **changes)
+        known = ("space", "cost", "doubtful", "differentiable", "_footprint")
+        vars(other).update({name: vars(self)[name] for name in known if name in vars(self)})
+        return other
+
+    def to_natural(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """Natural positions, and the log Jacobian of the map to them."""
+        if self.sites is None:
+            return positions, np.zeros(len(positions))
+        *arrays, log_jacobian = self.run(self.programs.to_natural, positions)
+        return self._with_hierarchical(positions, arrays), log_jacobian
+
+    def from_natural(self, positions: NDArray) -> NDArray:
+        """The inverse of ``to_natural``."""
+        if self.sites is None:
+            return positions
+        return self._with_hierarchical(positions, self.run(self.programs.from_natural, positions))
+
+    def run(self, program: Program, positions: NDArray) -> list[NDArray]:
+        """Run a program whose inputs are positions."""
+        return self.bound(program)(len(positions), split(self.variables, positions))
+
+    def bound(self, program: Program) -> BoundProgram:
+        """The program on this target's data and coordinates."""
+        if program not in self._bound:
+            self._bound[program] = program.bind(self._all_inputs)
+        return self._bound[program]
+
+    def _with_hierarchical(self, positions: NDArray, arrays: list[NDArray]) -> NDArray:
+        result, columns = positions.copy(), self.space.hierarchical
+        result[:, columns] = join(len(positions), arrays)[:, columns]
+        return result
+
+    @cached_property
+    def _bound(self) -> dict[Program, BoundProgram]:
+        return {}
+
+    @cached_property
+    def _all_inputs(self) -> dict[Any, Any]:
+        dim = self.example.shape[1]
+        precision, pull = np.ones(dim), np.zeros(dim)
+        if self.sites is not None:
+            precision[self.space.hierarchical], pull[self.space.hierarchical] = self.sites
+        inputs = {**self.inputs, self.programs.recentre: np.asarray(float(self.sites is not None))}
+        for each in self.variables:
+            roots = self.programs.sites.get(each.name, ())
+            for root, array in zip(roots, (precision, pull), strict=False):
+                inputs[root] = array[each.columns].reshape(each.position_shape).astype(root.dtype)
+        return inputs

@@ -1,0 +1,320 @@
+"""A PyMC model's densities as graphs of plain inputs. The model is never changed."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from copy import copy
+from dataclasses import dataclass, replace
+from typing import Any
+
+import pymc as pm
+import pytensor.scalar as ps
+import pytensor.tensor as pt
+from pymc.distributions import transforms
+from pymc.distributions.transforms import ChainedTransform, Ordered, Transform, ZeroSumTransform
+from pytensor.graph import Apply, Op, Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.math import Dot
+from pytensor.xtensor import as_xtensor
+from pytensor.xtensor.type import XTensorType
+
+from pymc_lupi.wrapping import internals
+from pymc_lupi.wrapping.graphs.rebuilding import as_tensor, rebuild
+from pymc_lupi.wrapping.model.distribution import in_range
+from pymc_lupi.wrapping.model.families import (
+    Law,
+    better_transform,
+    family_of,
+    keeps_mass,
+    law_of,
+    missing_constant,
+    sharpening,
+)
+
+# By distribution: the law of the position less its location, from the parameters.
+_CENTRED: dict[type, Callable[..., Variable]] = {
+    pm.Normal.rv_type: lambda _, scale: pm.Normal.dist(0, scale),
+    pm.LogNormal.rv_type: lambda _, scale: pm.Normal.dist(0, scale),
+    pm.Cauchy.rv_type: lambda _, scale: pm.Cauchy.dist(0, scale),
+    pm.Laplace.rv_type: lambda _, scale: pm.Laplace.dist(0, scale),
+    pm.Logistic.rv_type: lambda _, scale: pm.Logistic.dist(0, scale),
+    pm.StudentT.rv_type: lambda nu, _, scale: pm.StudentT.dist(nu, sigma=scale),
+}
+
+
+@dataclass(frozen=True)
+class Hierarchy:
+    """The location and scale of a position, and its density written on their difference.
+
+    Deep in a funnel, location + deviation rounds to the location. A density that then subtracts
+    the two is flat, and has infinite mass.
+    """
+
+    location: Variable
+    scale: Variable
+    deviation: Variable
+    log_density: Variable
+
+
+def find_hierarchy(
+    op: Op, transform: object, parameters: list[Variable], position: Variable, log_density: Variable
+) -> Hierarchy | None:
+    """The variable's location and scale, if its distribution has them."""
+    family = type(op)
+    if family is pm.ZeroSumNormal.rv_type and isinstance(transform, transforms.ZeroSumTransform):
+        return Hierarchy(pt.zeros(()), parameters[0], position, log_density)
+    own = transforms.log if family is pm.LogNormal.rv_type else None
+    if family not in _CENTRED or type(transform) is not type(own):
+        return None
+    deviation = position.type()
+    centred = pm.logp(_CENTRED[family](*parameters), deviation, warn_rvs=False)
+    return Hierarchy(parameters[-2], parameters[-1], deviation, centred.sum())
+
+
+@dataclass(frozen=True)
+class FreeGraph:
+    """One free variable. Its graphs are written on ``value`` inputs, its parents' included."""
+
+    rv: Variable
+    value: Variable
+    position: Variable
+    """The input on the unconstrained scale."""
+    transform: Transform | None
+    backward: Variable
+    """``value`` as a function of ``position``."""
+    forward: Variable
+    log_density: Variable
+    """The log density of ``position``, Jacobian included."""
+    hierarchy: Hierarchy | None
+    """Set only if the scale of ``position`` is itself unknown."""
+    largest_label: Variable | None
+    """For integers that start at 0 and end at a known value, that value."""
+    law: Law
+    normalised: bool
+    """Whether ``log_density`` is known to integrate to 1, for parameters that are in range."""
+    in_range: Variable | None
+    """Whether its parameters are, if that depends on other variables."""
+
+
+class ModelGraph:
+    """The prior and the likelihood of a model, term by term."""
+
+    def __init__(self, model: pm.Model, replaced: Mapping[str, Variable | None]) -> None:
+        self.observed = {rv.name: _rows_free(model.rvs_to_values[rv]) for rv in model.observed_RVs}
+        self.observations = [as_tensor(model.rvs_to_values[rv]) for rv in model.observed_RVs]
+        values = {rv: as_tensor(rv).type(rv.name) for rv in model.free_RVs}
+        self._inputs = {rv: _like(rv, value) for rv, value in values.items()} | {
+            rv: _like(model.rvs_to_values[rv], self.observed[rv.name]) for rv in model.observed_RVs
+        }
+        rvs = list(self._inputs)
+        terms = internals.transformed_conditional_logp(
+            rvs, rvs_to_values=self._inputs, rvs_to_transforms={}
+        )
+        densities = dict(zip(rvs, map(as_tensor, terms), strict=True))
+        laws = {rv: law_of(rv, frozenset(rvs) - {rv}) for rv in rvs}
+        self.completed: dict[str, Variable] = {}
+        """The constants that were added to PyMC's densities."""
+        for rv in filter(lambda rv: laws[rv].short, rvs):
+            constant = missing_constant(*family_of(rv))
+            if constant is not None:
+                (self.completed[rv.name],) = self.on_values([constant])
+                densities[rv], laws[rv] = densities[rv] + self.completed[rv.name], Law()
+        self.values = list(values.values())
+        imputed = [rv for rv in values if isinstance(rv.owner.op, internals.PartialObservedRV)]
+        self.gaps = [rv.name for rv in imputed if rv.owner.op.ndim_supp]
+        """The missing entries of vectors. They have no density: the observed term holds it all."""
+        self.free = [self._free(model, rv, values[rv], densities[rv], laws[rv]) for rv in values]
+        written = {each.name: each for each in model.potentials} | dict(replaced)
+        kept = {name: term for name, term in written.items() if term is not None}
+        self.terms: dict[str, Variable] = {
+            rv.name: densities[rv] for rv in model.observed_RVs if rv.name not in written
+        } | dict(zip(kept, self.on_values(kept.values()), strict=True))
+        observed = [rv for rv in model.observed_RVs if rv.name not in written]
+        self.written = [*observed, *kept.values()]
+        """The likelihood terms on the model's own variables."""
+        self.observed_laws = {rv.name: laws[rv] for rv in observed}
+        self.sharpening = {name: [self.terms[name]] for name in kept} | {
+            rv.name: self.on_values(sharpening(rv, frozenset(rvs) - {rv})) for rv in observed
+        }
+        """For each term, the tensors through which it may grow without limit."""
+
+    def on_values(self, outputs: Iterable[Any]) -> list[Variable]:
+        """Tensors written on the model's random variables, rewritten on this graph's inputs."""
+        return rebuild([pt.as_tensor(as_tensor(each)) for each in outputs], self._inputs)
+
+    def parents(self, outputs: Sequence[Variable]) -> list[str]:
+        """The names of the free variables that the outputs read."""
+        found = set(ancestors(outputs))
+        return [each.rv.name for each in self.free if each.value in found]
+
+    def restricted(self, names: Iterable[str]) -> "ModelGraph":
+        """The graph with only these free variables and their ancestors."""
+        wanted = set(names)
+        for each in reversed(self.free):
+            if each.rv.name in wanted:
+                wanted.update(self.parents([each.log_density, each.backward]))
+        part = copy(self)
+        part.free = [each for each in self.free if each.rv.name in wanted]
+        part.values = [each.value for each in part.free]
+        return part
+
+    def prior_draws(self, undrawable: frozenset[str]) -> list[Variable]:
+        """A draw of each variable's position. An ``undrawable`` one gets a broad guess."""
+        drawn = {rv: value for rv, value in self._inputs.items() if rv.name in self.observed}
+        known: dict[Variable, Variable] = {}
+        positions = []
+        for each in self.free:
+            if each.rv.name in undrawable:
+                (guess,) = rebuild([internals.support_point(each.rv)], drawn)
+                (centre,) = rebuild([each.forward], known | {each.value: as_tensor(guess)})
+                position = centre + pm.Cauchy.dist(0, 1, size=centre.shape)
+                position = position.astype(each.position.dtype)
+                (value,) = rebuild([each.backward], known | {each.position: position})
+            else:
+                value = as_tensor(rebuild([each.rv], drawn)[0])
+                value = _sorted_for(each.transform, value)
+                (position,) = rebuild([each.forward], known | {each.value: value})
+            drawn[each.rv], known[each.value] = _like(each.rv, value), value
+            positions.append(position)
+        return positions
+
+    def redraw(self, each: FreeGraph) -> Variable:
+        """A new draw of one variable's value, given the others'."""
+        others = {rv: value for rv, value in self._inputs.items() if rv is not each.rv}
+        return as_tensor(rebuild([each.rv], others)[0])
+
+    def _free(
+        self, model: pm.Model, rv: Variable, value: Variable, density: Variable, law: Law
+    ) -> FreeGraph:
+        transform = model.rvs_to_transforms[rv]
+        if rv.name in self.gaps:
+            law = replace(law, normalised=True)
+        atoms = law.atoms and value.dtype.startswith("float")
+        normalised = law.normalised and not atoms and keeps_mass(rv, law, transform)
+        valid = in_range(density, value, self.values)
+        transform = better_transform(transform, rv)
+        inputs = rebuild(rv.owner.inputs, self._inputs)
+        position = as_tensor(model.rvs_to_values[rv]).type(rv.name)
+        backward, forward, density = position, value, density.sum()
+        if transform is not None:
+            native = _like(model.rvs_to_values[rv], position)
+            backward = as_tensor(_in_order(transform.backward(native, *inputs), rv))
+            forward = as_tensor(transform.forward(self._inputs[rv], *inputs))
+            density += as_tensor(transform.log_jac_det(native, *inputs)).sum()
+        hierarchy = None
+        if not _has_dims(rv) and self._is_unknown(*inputs[2:]):
+            hierarchy = find_hierarchy(rv.owner.op, transform, inputs[2:], position, density)
+        return FreeGraph(
+            rv=rv,
+            value=value,
+            position=position,
+            transform=transform,
+            backward=backward,
+            forward=forward,
+            log_density=density,
+            hierarchy=hierarchy if hierarchy and self._is_unknown(hierarchy.scale) else None,
+            largest_label=self._largest_label(rv),
+            law=law,
+            normalised=normalised,
+            in_range=valid,
+        )
+
+    def _is_unknown(self, *outputs: Variable) -> bool:
+        return not set(self.values).isdisjoint(ancestors(outputs))
+
+    def _largest_label(self, rv: Variable) -> Variable | None:
+        op, parameters = family_of(rv)
+        parameters = rebuild(parameters, self._inputs)
+        match type(op), list(map(as_tensor, parameters)):
+            case pm.Bernoulli.rv_type, _:
+                return pt.constant(1)
+            case pm.Categorical.rv_type, _ if _has_dims(parameters[0]):
+                (dim,) = set(parameters[0].type.dims) - set(rv.type.dims)
+                return as_tensor(parameters[0].sizes[dim]) - 1
+            case pm.Categorical.rv_type, [p]:
+                return p.shape[-1] - 1
+            case pm.Binomial.rv_type, [n, _] if not self._is_unknown(n):
+                return n.max()
+            case pm.DiscreteUniform.rv_type, [low, high] if not self._is_unknown(low, high):
+                return pt.switch(low.min() >= 0, high.max(), -1)
+        return None
+
+
+def _has_dims(variable: Variable) -> bool:
+    return isinstance(variable.type, XTensorType)
+
+
+def _like(template: Variable, tensor: Variable) -> Variable:
+    return as_xtensor(tensor, dims=template.type.dims) if _has_dims(template) else tensor
+
+
+def _in_order(variable: Variable, template: Variable) -> Variable:
+    return variable.transpose(*template.type.dims) if _has_dims(template) else variable
+
+
+def _rows_free(observation: Variable) -> Variable:
+    """An input for an observation, which takes any number of rows."""
+    shape = observation.type.shape
+    shape = shape if shape[:1] in ((), (1,)) else (None, *shape[1:])
+    return pt.tensor(dtype=observation.type.dtype, shape=shape)
+
+
+def _sorted_for(transform: Transform | None, value: Variable) -> Variable:
+    """A draw that an ordered transform can take. Sorting lands near that prior, not on it."""
+    steps = transform.transform_list if isinstance(transform, ChainedTransform) else [transform]
+    for step in steps:
+        if isinstance(step, Ordered):
+            return pt.sort(value, axis=-1)[..., :: 1 if step.ascending else -1]
+    return value
+
+
+def own_graph(model: pm.Model, variable: Variable) -> list[Variable]:
+    """The variable's graph, up to but without the model's other random variables."""
+    others = {rv for rv in model.basic_RVs if rv is not variable}
+    return [each for each in ancestors([variable], blockers=others) if each not in others]
+
+
+def find_effects(graph: ModelGraph, sizes: Mapping[str, int]) -> tuple[set[str], set[str]]:
+    """The random effects, and the variables that scale a larger one and so cannot be latent.
+
+    An effect has a prior with unknown parameters or, if it is non-centred, is multiplied by another
+    variable.
+    """
+    bounded = {
+        each.rv.name
+        for each in graph.free
+        if each.transform is not None and not isinstance(each.transform, ZeroSumTransform)
+    }
+
+    def rank(name: str) -> tuple[int, bool]:
+        return sizes[name], name not in bounded
+
+    effects, scales = set[str](), set[str]()
+    for each in graph.free:
+        name = each.rv.name
+        parents = set(graph.parents([each.log_density])) - {name}
+        effects |= {name} if parents else set()
+        scales |= {other for other in parents & bounded if rank(other) < rank(name)}
+    for left, right in _products(graph):
+        for own, others in ((left, right), (right, left)):
+            largest = max(map(rank, others))
+            effects |= {name for name in own if rank(name) > largest and name not in bounded}
+            scales |= {name for name in own if rank(name) < largest}
+    return effects - scales, scales
+
+
+def _products(graph: ModelGraph) -> list[tuple[set[str], set[str]]]:
+    """The free variables on the two sides of each product, as the user wrote it."""
+    reads: dict[Variable, set[str]] = {each.rv: {each.rv.name} for each in graph.free}
+    written = [*graph.written, *(x for each in graph.free for x in each.rv.owner.inputs)]
+    found = []
+    for node in toposort(written, blockers=list(reads)):
+        sides = [reads[each] for each in node.inputs if reads.get(each)]
+        for output in node.outputs:
+            reads.setdefault(output, set().union(*sides))
+        if len(sides) == 2 and _multiplies(node) and sides[0] - sides[1] and sides[1] - sides[0]:
+            found.append((sides[0] - sides[1], sides[1] - sides[0]))
+    return found
+
+
+def _multiplies(node: Apply) -> bool:
+    op = getattr(node.op, "core_op", None) or getattr(node.op, "scalar_op", node.op)
+    return isinstance(op, ps.Mul | ps.TrueDiv | Dot) or type(op).__name__ in ("Einsum", "Dot")

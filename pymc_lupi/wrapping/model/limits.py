@@ -1,0 +1,123 @@
+"""Doubt a run whose posterior does not end where the arithmetic, or the density, does."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+from pymc.distributions.transforms import Ordered
+
+from pymc_lupi.execution.memory import fitting
+from pymc_lupi.smc.divergence import RESOLUTION, diverging_column
+from pymc_lupi.smc.job import Run
+from pymc_lupi.smc.settings import SETTINGS
+from pymc_lupi.wrapping.model.density import EXTREME, ModelTarget
+
+AT_THE_EDGE = 0.015
+"""A share of the posterior at an edge, beyond which as much again may be lost."""
+ROUNDED_DATA = 0.02
+"""The nats by which the data's own rounding may move an evidence."""
+
+_INFINITE = (
+    "The evidence may be infinite: {}. That happens when a scale can shrink to 0 on tied values or "
+    "an exact fit. Keep the scale away from 0, for example with an inverse gamma prior, or model "
+    "the rounding of the data."
+)
+
+
+@np.errstate(all="ignore")
+def posterior_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
+    """Why there may be mass, perhaps infinite, that no run can count."""
+    if (error := _rounding_error(target, run)) > ROUNDED_DATA:
+        return [
+            f"The model holds its data in single precision, whose rounding moves the evidence by "
+            f"about {error:.2g} nats. Centre the data, or build the model with floatX=float64."
+        ]
+    columns = target.space.sharpening
+    if columns.size and _rests_on_rounding(target, run.positions[run.resample(128, rng)], rng):
+        return [_INFINITE.format("the likelihood is so sharp that rounding errors decide it")]
+    # The latent route has followed the tails itself, and this search would cost more than it did.
+    followed = run.health.latent > SETTINGS.checked_columns
+    if not followed and (name := _diverging(target, run, columns, rng)):
+        return [_INFINITE.format(f"the posterior does not die out as {name!r} goes to its limit")]
+    return edge_doubts(target, run, rng)
+
+
+@np.errstate(all="ignore")
+def is_improper(prior: ModelTarget, run: Run, rng: np.random.Generator) -> bool:
+    """Whether a prior whose integral was measured has a tail that does not die out."""
+    tilts = [prior.programs.graph.terms[x] for x in (*prior.programs.tilts, *prior.programs.terms)]
+    columns = prior.columns_of({*prior.doubtful, *prior.programs.graph.parents(tilts)})
+    return bool(_diverging(prior, run, columns, rng))
+
+
+def _diverging(
+    target: ModelTarget, run: Run, columns: NDArray, rng: np.random.Generator
+) -> str | None:
+    column = diverging_column(target, run, columns, rng, ties=_may_have_ties(target))
+    if column is None:
+        return None
+    return next(each.name for each in target.variables if column < each.columns.stop)
+
+
+def _may_have_ties(target: ModelTarget) -> bool:
+    """Whether two observed values are equal, as far as can be told."""
+    observed = target.programs.graph.observed
+    values = [target.inputs[observed[x]] if x in observed else None for x in target.programs.terms]
+    return any(each is None or np.unique(each).size < each.size for each in values)
+
+
+def _rounding_error(target: ModelTarget, run: Run) -> float:
+    """The standard deviation that rounding to single precision gives the log likelihood."""
+    variance = 0.0
+    for root, data in target.inputs.items():
+        if not isinstance(data, np.ndarray) or data.dtype != np.float32:
+            continue
+        draws = run.positions[run.resample(16, np.random.default_rng(0))]
+        # Both steps leave any censoring point, so its jump is not taken for a slope.
+        near, far = (
+            replace(target, inputs={**target.inputs, root: data + steps * np.spacing(data)})
+            for steps in (1, 2)
+        )
+        changes = (far.summands(draws) - near.summands(draws)).mean(axis=0)
+        variance += np.sum(changes[np.isfinite(changes)] ** 2) / 12
+    return float(np.sqrt(variance))
+
+
+def _rests_on_rounding(target: ModelTarget, draws: NDArray, rng: np.random.Generator) -> bool:
+    """Whether a change in the last few bits of the draws changes their likelihood."""
+    nudged, free = draws.copy(), target.space.continuous
+    nudged[:, free] *= 1 + 2 * RESOLUTION * rng.choice([-1, 1], (len(draws), free.size))
+    before, after = np.split(target.log_density(np.concatenate([draws, nudged]))[1], 2)
+    return bool(np.mean(~(np.abs(after - before) < 0.5)) > 0.05)
+
+
+@np.errstate(all="ignore")
+def edge_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
+    """Spread each variable's draws a little, and see whether they fall off an edge."""
+    draws = run.positions[run.resample(np.clip(fitting(target.space.dim, 4), 200, 1000), rng)]
+    doubts, centre = [], np.median(draws, axis=0)
+    for each, variable in zip(target.programs.graph.free, target.variables, strict=True):
+        own = draws[:, variable.columns]
+        censored = each.law.atoms and each.law.normalised and not variable.discrete
+        # The first entry of an ordered vector is not transformed.
+        squeezed = each.transform is not None and not isinstance(each.transform, Ordered)
+        near = np.full(own.shape, censored) | (squeezed & (np.abs(own) > EXTREME))
+        if near.any(axis=1).mean() <= AT_THE_EDGE:
+            continue
+        spread = draws.copy()
+        spread[:, variable.columns] += 0.1 * near * (own - censored * centre[variable.columns])
+        if np.mean(~np.isfinite(np.add(*target.log_density(spread)))) <= AT_THE_EDGE:
+            continue
+        if censored:
+            doubts.append(
+                f"The mass of {variable.name!r} reaches a value at which its prior is "
+                "censored, and the evidence lacks the probability of that value. Clip an "
+                "uncensored variable with pm.math.clip instead."
+            )
+        else:
+            doubts.append(
+                f"The mass of {variable.name!r} reaches values that round to its limit, so "
+                "the evidence lacks what lies beyond, and may be infinite. Give it a prior "
+                "that keeps it from that limit."
+            )
+    return doubts

@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+
+from pymc_lupi.smc.bridge import Bridge
+from pymc_lupi.smc.evidence import estimate_evidence
+from pymc_lupi.smc.job import Effort
+from pymc_lupi.smc.measuring import Pool, measure
+from pymc_lupi.smc.planning import Plan, freeze, run_pilot
+from pymc_lupi.smc.reference import Component, Reference
+from tests.smc.targets import GaussianTarget
+
+
+def target_of(dim, **options):
+    return GaussianTarget(np.linspace(-4, 4, dim), np.geomspace(0.01, 2, dim), **options)
+
+
+def offset_reference(target, shift, width):
+    mean, sd = target.posterior
+    component = Component(1.0, mean + shift * sd, np.diag(width * sd), np.empty((0, 0)), 300.0)
+    return Reference(target.space, (component,))
+
+
+def pool_of(plan, blocks):
+    return Pool(plan, [measure(plan, s) for s in np.random.SeedSequence(1).spawn(blocks)])
+
+
+@pytest.mark.parametrize("differentiable", [True, False])
+def test_evidence_and_posterior_match_the_closed_form(differentiable):
+    target = target_of(5, differentiable=differentiable)
+    run = estimate_evidence(target, Effort(), seed=0)
+    assert not run.doubts
+    assert run.log_z.value == pytest.approx(target.log_z, abs=4 * run.log_z.mcse)
+    for column, exact in enumerate(target.posterior[0]):
+        mean = run.mean(run.positions[:, column])
+        assert mean.value == pytest.approx(exact, abs=4 * mean.mcse)
+
+
+@pytest.mark.parametrize("differentiable", [True, False])
+def test_a_poor_reference_gets_a_bridge_whose_evidence_is_unbiased(differentiable):
+    target, rng = target_of(8, differentiable=differentiable), np.random.default_rng(0)
+    reference = offset_reference(target, shift=1.5, width=1.5)
+    pilot = run_pilot(Bridge(target, reference), reference.draw(8, rng), rng)
+    pool = pool_of(freeze(pilot, np.inf, rng, careful=False), blocks=6)
+    assert pool.tempered
+    assert not pool.doubts()
+    assert pool.log_z.value == pytest.approx(target.log_z, abs=4 * pool.log_z.mcse)
+    assert pool.log_z.mcse < 0.06
+
+
+def test_weights_with_a_heavy_tail_are_doubted():
+    target = target_of(30)
+    pool = pool_of(Plan(Bridge(target, offset_reference(target, shift=1.0, width=0.6))), blocks=4)
+    assert "A few particles hold much of the weight" in pool.doubts()[0]
+
+
+def test_a_tighter_tolerance_is_met():
+    run = estimate_evidence(target_of(5), Effort(tolerance=0.001), seed=0)
+    assert run.log_z.mcse <= 0.001
+    assert not run.warnings
+
+
+def test_a_missed_tolerance_warns_and_the_budget_holds():
+    run = estimate_evidence(target_of(5), Effort(tolerance=1e-5, budget=100_000), seed=0)
+    assert not run.doubts
+    assert "above the tolerance" in run.warnings[0]
+    assert run.health.evaluations < 105_000
+
+
+def test_a_budget_too_small_to_explore_is_doubted():
+    run = estimate_evidence(target_of(60, differentiable=False), Effort(budget=10_000), seed=0)
+    assert "The budget ran out" in run.doubts[0]
+
+
+def test_nearby_draws_replace_the_exploration():
+    target = target_of(5)
+    start = offset_reference(target, 0.5, 1.2).draw(500, np.random.default_rng(0))
+    run = estimate_evidence(target, Effort(), seed=0, start=start)
+    assert run.health.explorations == ()
+    assert run.log_z.value == pytest.approx(target.log_z, abs=4 * run.log_z.mcse)

@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from pymc_lupi.solvers.forecasts import Mixture, averaged, central_interval, window_crps
+
+LAWS = {
+    "normal": (Mixture.even(np.array([[1.0]]), 2.0, np.inf, counted=False), stats.norm(1, 2)),
+    "student": (Mixture.even(np.array([[6.0]]), 0.5, 4.0, counted=False), stats.t(4, 6, 0.5)),
+    "few": (Mixture.even(np.array([[0.4]]), 2.0, 0.0, counted=True), stats.nbinom(0.5, 1 / 1.8)),
+    "many": (Mixture.even(np.array([[30.0]]), 0.1, 0.0, counted=True), stats.nbinom(10, 0.25)),
+}
+
+
+@pytest.mark.parametrize("names", [("normal", "student"), ("few", "many")])
+def test_a_mixture_is_the_weighted_sum_of_its_laws(names):
+    (first, one), (second, other) = (LAWS[name] for name in names)
+    mixed = averaged([first, second], [0.7, 0.3])
+
+    def cdf(at):
+        return 0.7 * one.cdf(at) + 0.3 * other.cdf(at)
+
+    density = sum(
+        weight * (law.pmf(3) if mixed.counted else law.pdf(3))
+        for weight, law in ((0.7, one), (0.3, other))
+    )
+    assert np.exp(mixed.log_density(np.array([3]))) == pytest.approx(density)
+    assert mixed.mean == pytest.approx(0.7 * one.mean() + 0.3 * other.mean())
+    for share in (0.025, 0.6, 0.975):
+        [at] = mixed.quantile(share)
+        assert cdf(at - (1 if mixed.counted else 1e-6)) < share <= cdf(at) + 1e-8
+    drawn = mixed.draw(40_000, np.random.default_rng(0))
+    for at in (0, 2, 6, 30):
+        assert np.mean(drawn <= at) == pytest.approx(cdf(at), abs=0.01)
+    assert drawn.std() == pytest.approx(mixed.sd[0], rel=0.03)
+
+
+@pytest.mark.parametrize("draws", [2, 7])
+@pytest.mark.parametrize("y", [-9.0, 0.5, 2.9, np.inf])
+def test_the_crps_of_a_few_draws_is_bounded_and_unbiased(draws, y):
+    law, rng = stats.norm(1, 2), np.random.default_rng(0)
+    exact = integrate.quad(lambda t: (law.cdf(t) - (y <= t)) ** 2, -2, 3, points=[0.5, 2.9])[0] / 5
+    found = window_crps(law.rvs((draws, 100_000), rng), np.array(y), (-2, 3), independent=True)
+    assert ((found >= 0) & (found <= 1)).all()
+    assert found.mean() == pytest.approx(exact, abs=4 * found.std() / len(found) ** 0.5)
+
+
+def test_the_crps_of_the_draws_own_distribution():
+    # F is 0, then 1/2 from 1 to 3, and then 1.
+    found = window_crps(np.array([[3.0], [1.0]]), np.array([2.0]), (0, 4), independent=False)
+    assert found == pytest.approx(2 * 0.25 / 4)
+
+
+@pytest.mark.parametrize("shape", [(8000, 50), (41, 3, 2), (1, 2)])
+def test_the_central_interval_is_numpys(shape):
+    outcomes = np.random.default_rng(0).poisson(300, shape)
+    expected = np.quantile(outcomes, [0.025, 0.975], axis=0, method="inverted_cdf")
+    np.testing.assert_array_equal(central_interval(outcomes), expected, strict=True)
