@@ -10,8 +10,18 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.tables import cells
-from pymc_lupi.tables.cells import fold, is_date, is_gap, tidy
+from pymc_lupi.tables.cells import (
+    CURRENCY,
+    fold,
+    is_ambiguous,
+    is_date,
+    is_gap,
+    is_number,
+    is_quantity,
+    marks_shown,
+    parse_number,
+    tidy,
+)
 from pymc_lupi.tables.table import Table
 
 # Squares of anything larger overflow.
@@ -34,7 +44,7 @@ def column_kind(table: Table, name: str) -> Literal["number", "category", "date"
     ends = ("-", ")") if all(is_gap(c) or ")" in str(c) for c in cells) else "-"
     numbers, words, ledger = [], [], len(cells) > max(20, len(codes) / 2)
     for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
-        if cells.is_number(cell) and (ledger or not str(cell).rstrip().endswith(ends)):
+        if is_number(cell) and (ledger or not str(cell).rstrip().endswith(ends)):
             numbers.append(count)
         elif not is_gap(cell, among_numbers=True):
             words.append((cell, count))
@@ -45,7 +55,7 @@ def column_kind(table: Table, name: str) -> Literal["number", "category", "date"
         return "date"
     # As levels, numbers that are many or that seldom repeat would be lost.
     measured = len(numbers) > min(10, max(2, numeric / 2))
-    prose = sum(not cells.is_quantity(cell) for cell, _ in words) > 10 and numeric <= 9 * worded
+    prose = sum(not is_quantity(cell) for cell, _ in words) > 10 and numeric <= 9 * worded
     strays = len(numbers) > 2 and numeric > 19 * worded
     return "number" if (measured and not prose) or strays else "category"
 
@@ -66,11 +76,11 @@ def read_numbers(
     if len(cells) <= 3:  # At most True, False and a gap.
         cells = cells.map(lambda cell: _TRUTH.get(fold(cell), cell))
     mark = table.decimal or _decimal_mark(table, cells, usual)
-    values = np.array([cells.parse_number(cell, mark or ".") for cell in cells], dtype=float)
+    values = np.array([parse_number(cell, mark or ".") for cell in cells], dtype=float)
     for row, cell in cells[~(np.abs(values) <= LARGEST)].items():
         if not is_gap(cell, among_numbers=True):
             raise _refusal(table, name, row, _not_a_number(cell, mark or "."))
-    first, *others = dict.fromkeys(cells.CURRENCY.findall("".join(map(str, cells)))) or [""]
+    first, *others = dict.fromkeys(CURRENCY.findall("".join(map(str, cells)))) or [""]
     if others:
         row = next(row for row, cell in cells.items() if others[0] in str(cell))
         raise _refusal(table, name, row, f"is not in {first} like the others. Use one currency.")
@@ -116,7 +126,7 @@ def in_declared_order(table: Table, name: str, levels: Iterable[str]) -> tuple[s
 def label_of(cell: object) -> str:
     """One cell as a label, as it was written but for a decimal comma."""
     text = tidy(cell)
-    decimal = _DECIMAL.fullmatch(text) and not cells.is_ambiguous(text)
+    decimal = _DECIMAL.fullmatch(text) and not is_ambiguous(text)
     return text.replace(",", ".") if decimal else text
 
 
@@ -139,7 +149,7 @@ def merge_cases(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
 
 def loosely(label: str) -> str:
     """A decimal without its last zeros, or a word without its letter case."""
-    decimal = _DECIMAL.fullmatch(label) and not cells.is_ambiguous(label)
+    decimal = _DECIMAL.fullmatch(label) and not is_ambiguous(label)
     return label.rstrip("0").rstrip(".") if decimal else label.casefold()
 
 
@@ -172,9 +182,9 @@ def _distinct(table: Table, name: str) -> tuple[pd.Series, np.ndarray]:
 
 def _decimal_mark(table: Table, cells: pd.Series, usual: str | None) -> str | None:
     """The mark that the column proves; failing that, what the rest of the file suggests."""
-    if votes := Counter(islice(cells.marks_shown(cells), 100)):
+    if votes := Counter(islice(marks_shown(cells), 100)):
         return votes.most_common(1)[0][0]
-    if (row := next((r for r, c in cells.items() if cells.is_ambiguous(c)), None)) is None:
+    if (row := next((r for r, c in cells.items() if is_ambiguous(c)), None)) is None:
         return None
     if mark := table.mark or usual:
         return mark
@@ -189,9 +199,9 @@ def _decimal_mark(table: Table, cells: pd.Series, usual: str | None) -> str | No
 
 
 def _not_a_number(cell: object, mark: str) -> str:
-    if cells.parse_number(cell, mark) is not None:
+    if parse_number(cell, mark) is not None:
         return "is infinite or too large. Correct it, or empty the cell."
-    if cells.is_number(cell):
+    if is_number(cell):
         return f"does not use the column's decimal mark, {mark!r}. Write every number alike."
     return (
         "is not a number, and this column is read as numbers. Write one in its place (for a "
