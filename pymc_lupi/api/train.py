@@ -21,8 +21,8 @@ from pymc_lupi.methods.training import TrainingRun
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.training import TrainingRecord
 from pymc_lupi.tables.all_rows import prepare_all
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.family import with_family_checked
-from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.table import Names, as_names, assign_roles, mentioned
 
@@ -52,7 +52,7 @@ class Training(Result[TrainingRecord]):
     notes = RecordField("Sentences that say how the PI was used.")
     table = RecordField("What was inferred about the table.")
 
-    def __init__(self, record: TrainingRecord, rows: Prepared | None = None) -> None:
+    def __init__(self, record: TrainingRecord, rows: Dataset | None = None) -> None:
         super().__init__(record)
         self._rows = rows
 

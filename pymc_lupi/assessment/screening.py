@@ -9,7 +9,7 @@ from pymc_lupi.assessment.scores import LEVEL, interval_radius, t_quantile
 from pymc_lupi.results.assessment import Gain
 from pymc_lupi.results.record import Estimate, Provenance
 from pymc_lupi.results.screening import Advice, Candidate, Role, ScreeningRecord, Trial
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.table import Group
 
 _ERROR_RATE = 0.05
@@ -80,7 +80,7 @@ class Baseline:
 
 
 def screening_record(
-    prepared: Prepared,
+    prepared: Dataset,
     candidates: Mapping[str, Group],
     outcomes: Mapping[Task, Outcome],
     baseline: Baseline,
@@ -109,7 +109,7 @@ def screening_record(
     )
 
 
-def restricted(rows: Prepared, names: Sequence[str], method: str, role: str | None) -> Prepared:
+def restricted(rows: Dataset, names: Sequence[str], method: str, role: str | None) -> Dataset:
     """The same rows with only some of the privileged columns, used in one way."""
     columns = rows.record.privileged
     chosen = {
@@ -129,7 +129,7 @@ def restricted(rows: Prepared, names: Sequence[str], method: str, role: str | No
 def _candidate(
     name: str,
     columns: Group,
-    prepared: Prepared,
+    prepared: Dataset,
     outcomes: Mapping[Task, Outcome],
     confidence: float,
 ) -> Candidate:

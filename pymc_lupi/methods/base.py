@@ -15,7 +15,7 @@ from pymc_lupi.methods.forecasts import DrawForecaster, linear
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.screening import Role
 from pymc_lupi.results.table import Column, TableRecord, TargetKind
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.dataset import Dataset
 
 type State = dict[str, Any]
 
@@ -48,10 +48,10 @@ class Method(ABC):
     synonyms: tuple[str, ...] = ()
 
     @abstractmethod
-    def pair(self, rows: Prepared) -> Pair:
+    def pair(self, rows: Dataset) -> Pair:
         """The PyMC models of these rows, which name them ``x``, ``x_star`` and ``y``."""
 
-    def state(self, rows: Prepared, pair: Pair) -> State:
+    def state(self, rows: Dataset, pair: Pair) -> State:
         """What ``restore`` needs besides the draws: arrays, and dicts of arrays.
 
         A state with anything of single rows must have the key ``"x"``, so that it is not shared.
@@ -80,7 +80,7 @@ class Builder(Method):
         family = FAMILIES.get(table.target.kind, "normal")
         return self.name, {"family": family} if len(self.tags.kinds) > 1 else {}
 
-    def pair(self, rows: Prepared) -> Pair:
+    def pair(self, rows: Dataset) -> Pair:
         models = import_module(f"{type(self).__module__}.model")
         builder, options = self.call(rows.record, rows.y)
         if np.isnan(rows.x_star).any():
@@ -114,7 +114,7 @@ class _Label:
         return self.text
 
 
-def frames(rows: Prepared) -> tuple[pd.DataFrame, pd.DataFrame]:
+def frames(rows: Dataset) -> tuple[pd.DataFrame, pd.DataFrame]:
     """A builder's ``x`` and ``x_star``, under the table's names."""
     return _named(rows.x, rows.record.features), _named(rows.x_star, rows.record.privileged)
 

@@ -16,7 +16,7 @@ from pymc_lupi.methods.table_pair import table_pair
 from pymc_lupi.results.assessment import Gain
 from pymc_lupi.results.record import Provenance, installed_versions
 from pymc_lupi.results.screening import ScreeningRecord, Trial
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.table import Group
 from pymc_lupi.wrapping.fitted import Fitted
 from pymc_lupi.wrapping.fitting import fit_compiled
@@ -28,7 +28,7 @@ _KERNEL_DRAWS = 128
 
 
 def run_trials(
-    prepared: Prepared,
+    prepared: Dataset,
     candidates: Mapping[str, Group],
     options: Options,
     seed: int,
@@ -54,7 +54,7 @@ def run_trials(
     return screening_record(prepared, candidates, outcomes, found, provenance)
 
 
-def _try(prepared: Prepared, baseline: Fitted, options: Options, seed: int, task: Task) -> Outcome:
+def _try(prepared: Dataset, baseline: Fitted, options: Options, seed: int, task: Task) -> Outcome:
     """One comparison against the shared baseline. Its seed depends on no other candidate."""
     request = Request(placebo=True, brief=True, groups=prepared.groups)
     stream = child_seed(seed, task.name, task.role)

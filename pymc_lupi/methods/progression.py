@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pymc_lupi.assessment.criterion import Criterion, UncertifiedError, check_suits
@@ -29,11 +28,10 @@ from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, with_interce
 from pymc_lupi.solvers.regression import draw_glm
 from pymc_lupi.stacking.members import RIDGE
 from pymc_lupi.stacking.stack import Stack
-from pymc_lupi.tables.all_rows import sample_of
-from pymc_lupi.tables.dataset import Units
+from pymc_lupi.tables.dataset import Dataset, Units
 from pymc_lupi.tables.encoding import encode_features, encode_privileged
 from pymc_lupi.tables.grouping import FEWEST_UNITS, with_units
-from pymc_lupi.tables.preparation import Prepared, in_own_units, learned_from
+from pymc_lupi.tables.preparation import learned_from
 
 _DRAWS = 200
 
@@ -49,10 +47,10 @@ class Snapshots:
     """From x and x* with its gaps, to the PI that the oracle reads."""
 
 
-type Learner = Callable[[Prepared, int], Snapshots]
+type Learner = Callable[[Dataset, int], Snapshots]
 
 
-def constant(rows: Prepared) -> Snapshots:
+def constant(rows: Dataset) -> Snapshots:
     """For rows that are too few, or too alike, for the learner."""
     target = rows.record.target
     stack = Stack.constant(rows.y, len(target.levels), counted=target.kind == "count")
@@ -60,14 +58,14 @@ def constant(rows: Prepared) -> Snapshots:
     return Snapshots(bare, bare, bare, lambda x, x_star: x[:, :0])
 
 
-def by_stacking(names: Sequence[object] | None, rows: Prepared, seed: int) -> Snapshots:
+def by_stacking(names: Sequence[object] | None, rows: Dataset, seed: int) -> Snapshots:
     """``train``'s baseline and recommended stack, with those of the methods that suit the rows."""
-    sample, workers = sample_of(rows), Workers.inline()
-    stacks = Stacks.begin(sample, seed, workers, assess=False, curve=False, deals=1)
+    data, workers = rows, Workers.inline()
+    stacks = Stacks.begin(data, seed, workers, assess=False, curve=False, splits=1)
     entries = [
         stacks.enter(method, workers)
         for method in trainable(names)
-        if sample.z.size and not method.why_not(sample, asked=names is not None)
+        if data.x_star.size and not method.why_not(data, asked=names is not None)
     ]
     return Snapshots(_stacked(rows, stacks.stack()), _stacked(rows, stacks.stack(entries)))
 
@@ -81,18 +79,18 @@ def learner_of(method: Method, overruled: dict[str, Any]) -> tuple[Learner, str]
     return partial(_by_smc, overruled), "a short SMC run"
 
 
-def _by_closed_forms(method: Trainable, rows: Prepared, seed: int) -> Snapshots:
-    sample, workers = sample_of(rows), Workers.inline()
-    if reason := method.why_not(sample, asked=True):
+def _by_closed_forms(method: Trainable, rows: Dataset, seed: int) -> Snapshots:
+    data, workers = rows, Workers.inline()
+    if reason := method.why_not(data, asked=True):
         raise LupiError(reason)
-    stacks = Stacks.begin(sample, seed, workers, assess=False, curve=False, deals=1)
+    stacks = Stacks.begin(data, seed, workers, assess=False, curve=False, splits=1)
     entry = stacks.enter(method, workers)
     own = [fits for fits in stacks.plain if fits.name == (entry.plan.twin or RIDGE)]
     never, lupi = replace(stacks, plain=own).stack(), stacks.stack([entry], alone=True)
     return Snapshots(_stacked(rows, never), _stacked(rows, lupi))
 
 
-def _by_laplace(method: Regression, rows: Prepared, seed: int) -> Snapshots:
+def _by_laplace(method: Regression, rows: Dataset, seed: int) -> Snapshots:
     target, rng, width = rows.record.target, np.random.default_rng(seed), rows.x.shape[1]
     priors = method.priors(rows.record, rows.y if rows.y.any() else rows.y + 1)
     kernel = LinearKernel.fit(
@@ -135,7 +133,7 @@ def _marginalised(
     return own, sigma
 
 
-def _by_smc(overruled: dict[str, Any], rows: Prepared, seed: int) -> Snapshots:
+def _by_smc(overruled: dict[str, Any], rows: Dataset, seed: int) -> Snapshots:
     from pymc_lupi.comparison.learners import rough_draws
     from pymc_lupi.comparison.problem import build_problem
     from pymc_lupi.methods.table_pair import table_pair
@@ -149,18 +147,18 @@ def _by_smc(overruled: dict[str, Any], rows: Prepared, seed: int) -> Snapshots:
     return Snapshots(replace(never, deployed=False), lupi)
 
 
-def _stacked(rows: Prepared, stack: Stack) -> Snapshot:
+def _stacked(rows: Dataset, stack: Stack) -> Snapshot:
     return Snapshot(1.0, replace(rows.record, privileged=()), True, stack.to_tree())
 
 
-def _linear(rows: Prepared, weights: np.ndarray, sigma: np.ndarray | None) -> Snapshot:
+def _linear(rows: Dataset, weights: np.ndarray, sigma: np.ndarray | None) -> Snapshot:
     draws = {"intercept": weights[:, 0], "weights": weights[:, 1:]}
     # That method's draws are restored as a plain linear model.
     plain = replace(rows, record=replace(rows.record, method="drop", recipe={}))
     return _drawn(plain, draws if sigma is None else draws | {"sigma": sigma})
 
 
-def _drawn(rows: Prepared, draws: Arrays) -> Snapshot:
+def _drawn(rows: Dataset, draws: Arrays) -> Snapshot:
     posterior = {
         name: (("chain", "draw", *(f"{name}_dim_{k}" for k in range(a.ndim - 1))), a[None])
         for name, a in draws.items()
@@ -184,7 +182,7 @@ _NO_SAMPLE = (
 class TableProgression:
     """A :class:`~pymc_lupi.assessment.progressive.Progression` of a table's rows."""
 
-    rows: Prepared
+    rows: Dataset
     loss: Loss
     learner: Learner
     model: str
@@ -194,7 +192,7 @@ class TableProgression:
 
     @classmethod
     def of_training(
-        cls, rows: Prepared, loss: Any, methods: Sequence[object] | None
+        cls, rows: Dataset, loss: Any, methods: Sequence[object] | None
     ) -> "TableProgression":
         """Raise for a loss under which the snapshots' average has no bound."""
         found = cls(rows, _loss_of(rows, loss), partial(by_stacking, methods), "the stack")
@@ -237,20 +235,26 @@ class TableProgression:
 
     def certify(self, units: Units, epsilon: float, seed: int, workers: Workers) -> Certificates:
         """``units`` are those of the rows that have a target."""
-        rows, y, target = self.rows, in_own_units(self.rows), self.rows.record.target
+        rows, y, target = self.rows, self.rows.raw_y, self.rows.record.target
         if rows.by_privileged:
             raise UncertifiedError(_NO_SAMPLE.format("The privileged information"))
         if rows.event is not None and not rows.event[len(y) :].all():
             raise UncertifiedError(_NO_SAMPLE.format("Censoring"))
-        if rows.groups is not None and not units.grouped:
-            units = Units(pd.factorize(rows.groups[: len(y)])[0])
+        if not units.grouped:
+            units = rows.units
+        elif rows.groups is None:
+            rows = replace(
+                rows, groups=np.r_[units.labels, units.count : units.count + len(rows.x) - rows.n]
+            )
         schedule = Schedule.of(units, seed)
         criterion = Criterion.settle(self.loss, y, schedule.warm_up, schedule.scored)
         if target.kind == "number":
             criterion = criterion.standardised(y[schedule.warm_up])
         # The largest first, so that workers finish together.
         jobs = [(block, child_seed(seed, "snapshot", k)) for k, block in enumerate(schedule.blocks)]
-        found = workers.map(partial(self._run, criterion, units), jobs[::-1], "Certifying")[::-1]
+        found = workers.map(
+            partial(replace(self, rows=rows)._run, criterion, units), jobs[::-1], "Certifying"
+        )[::-1]
         missing = len(y) < len(rows.x) or bool(rows.record.left_out_rows)
         convex = self.convex
         return schedule.certificates(
@@ -268,15 +272,8 @@ class TableProgression:
         self, criterion: Criterion, units: Units, job: tuple[Block, int]
     ) -> tuple[Snapshot, Arrays]:
         """The deployed snapshot, and each model's loss on each row of its block."""
-        (block, seed), rows, n = job, self.rows, len(self.rows.y)
-        # A row with no target may teach, unless its group is yet to be scored.
-        free = np.ones(len(rows.x) - n, dtype=bool)
-        if rows.groups is not None:
-            free = ~np.isin(rows.groups[n:], rows.groups[:n][~block.train])
-        earlier = learned_from(rows, np.r_[block.train, free], self.role)
-        if units.grouped and rows.groups is None:
-            own = np.r_[units.labels[block.train], units.count + np.arange(free.sum())]
-            earlier = replace(earlier, groups=own)
+        (block, seed), rows = job, self.rows
+        earlier = learned_from(rows, block.train, self.role)
         fits = constant(earlier)
         if len(np.unique(units.labels[block.train])) >= FEWEST_UNITS and np.ptp(earlier.y):
             # Few rows can defeat a learner in many ways, and the constant has a true bound too.
@@ -287,12 +284,12 @@ class TableProgression:
         return replace(fits.lupi, weight=block.weight, groups=groups), losses
 
     def _score(
-        self, criterion: Criterion, fits: Snapshots, earlier: Prepared, block: Block, seed: int
+        self, criterion: Criterion, fits: Snapshots, earlier: Dataset, block: Block, seed: int
     ) -> Arrays:
         rows, record = self.rows, earlier.record
         assert rows.cells is not None
         scored = np.r_[block.scored, np.zeros(len(rows.x) - len(rows.y), dtype=bool)]
-        y, losses = in_own_units(rows)[block.scored], {}
+        y, losses = rows.raw_y[block.scored], {}
         for role in ("never", "lupi", "always"):
             if (snapshot := getattr(fits, role)) is None:
                 continue
@@ -310,7 +307,7 @@ class TableProgression:
         return losses
 
 
-def _loss_of(rows: Prepared, given: Any) -> Loss:
+def _loss_of(rows: Dataset, given: Any) -> Loss:
     target = rows.record.target
     loss = (brier() if target.levels else crps()) if given is None else resolve_loss(given)
     check_suits(loss, len(target.levels), counted=target.kind == "count")

@@ -16,14 +16,14 @@ from pymc_lupi.methods.trainable import Trainable
 from pymc_lupi.results.record import Estimate, Provenance, installed_versions
 from pymc_lupi.results.screening import ScreeningRecord, Trial
 from pymc_lupi.stacking.members import ridge
-from pymc_lupi.tables.all_rows import finer_columns, sample_of
+from pymc_lupi.tables.all_rows import finer_columns
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.grouping import with_units
-from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.table import Group
 
 
 def run_stack_trials(
-    rows: Prepared,
+    rows: Dataset,
     candidates: Mapping[str, Group],
     methods: Sequence[Trainable],
     seed: int,
@@ -31,14 +31,14 @@ def run_stack_trials(
 ) -> ScreeningRecord:
     """Stack each candidate's members with the baseline's, one method at a time."""
     rows, warnings = with_units(rows)
-    sample, usable = sample_of(rows), {column.name for column in rows.record.privileged}
-    stacks = Stacks.begin(sample, seed, workers, assess=True, curve=False)
+    data, usable = rows, {column.name for column in rows.record.privileged}
+    stacks = Stacks.begin(data, seed, workers, assess=True, curve=False)
     tried = [entry for entry in candidates.items() if usable.intersection(entry[1])]
     results = workers.map(partial(_try, rows, stacks, methods), tried, label="Trying candidates")
     outcomes = {task: outcome for found in results for task, outcome in found.items()}
-    fit = ridge(sample.family, sample.x[: sample.n], sample.outcomes[0])
+    fit = ridge(data.family, data.x[: data.n], data.outcomes[0])
     baseline = Baseline(
-        Estimate(fit.log_z if sample.classes <= 2 else math.nan, 0.0), True, (*warnings,)
+        Estimate(fit.log_z if data.classes <= 2 else math.nan, 0.0), True, (*warnings,)
     )
     settings = {"methods": [method.name for method in methods]}
     provenance = Provenance(seed, settings, installed_versions())
@@ -46,25 +46,25 @@ def run_stack_trials(
 
 
 def _try(
-    rows: Prepared, stacks: Stacks, methods: Sequence[Trainable], candidate: tuple[str, Group]
+    rows: Dataset, stacks: Stacks, methods: Sequence[Trainable], candidate: tuple[str, Group]
 ) -> dict[Task, Outcome]:
     """Its seed depends on no other candidate."""
     own, workers = restricted(rows, candidate[1], rows.record.method, None), Workers.inline()
-    sample, scale, baseline = sample_of(own), rows.record.target.scale, stacks.baseline_scores
+    data, scale, baseline = own, rows.record.target.scale, stacks.baseline_scores
     oracle = None
     if not finer_columns(own):  # That would give the target away.
-        measured = replace(sample, x=np.hstack([sample.x, np.nan_to_num(sample.z)]))
+        measured = replace(data, x=np.hstack([data.x, np.nan_to_num(data.x_star)]))
         always = Stacks.begin(measured, stacks.seed, workers, assess=True, curve=False)
         oracle = stacks.gain(always.baseline_scores, baseline, [], scale)
     stacks, found = replace(stacks, seed=child_seed(stacks.seed, candidate[0])), {}
     for method in methods:
         role: Any = method.name
-        if method.why_not(sample, asked=True):
+        if method.why_not(data, asked=True):
             unused = Trial(role, Estimate(math.nan, 0.0), oracle, None, None, None, True)
             found[Task(*candidate, role)] = Outcome(unused, ())
             continue
-        entry = stacks.enter(method, workers, sample)
-        real, fake = stacks.scores([entry]), stacks.scores([stacks.placebo(entry, workers, sample)])
+        entry = stacks.enter(method, workers, data)
+        real, fake = stacks.scores([entry]), stacks.scores([stacks.placebo(entry, workers, data)])
         pairs = (real, baseline), (fake, baseline), (real, fake)
         gain, placebo, lead = (stacks.gain(*two, [entry], scale) for two in pairs)
         findings = entry.plan.findings(own.record)

@@ -11,8 +11,8 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.methods.base import Method, State, map_arrays
 from pymc_lupi.methods.registry import all_methods, method_named
 from pymc_lupi.results.table import TableRecord, listing
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.new_rows import TableEncoder, with_limits
-from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.suspects import determines
 
 _UNCERTIFIED = (
@@ -38,7 +38,7 @@ class TablePair(Pair):
     x_star: np.ndarray
     y: np.ndarray
     _built: tuple[Any, ...] = ()
-    _source: tuple[Prepared, Pair] | None = None
+    _source: tuple[Dataset, Pair] | None = None
     """The rows, and what the method made of them."""
 
     def __post_init__(self) -> None:
@@ -64,7 +64,7 @@ class TablePair(Pair):
         return replace(Pair(**kept), table=record, **changes)
 
     @property
-    def _unedited(self) -> tuple[Prepared, Pair] | None:
+    def _unedited(self) -> tuple[Dataset, Pair] | None:
         """Its source, if the method would still build these models from it."""
         return None if self.table.recipe is None else self._source
 
@@ -72,7 +72,7 @@ class TablePair(Pair):
         return "\n".join([super().__repr__(), *self.table.sentences(), *self.table.warnings])
 
 
-def table_pair(prepared: Prepared) -> TablePair:
+def table_pair(prepared: Dataset) -> TablePair:
     """The pair of some prepared rows, by the method that their record names."""
     method = method_named(prepared.record.method)
     _check_tags(method, prepared.record)
@@ -108,7 +108,7 @@ def _check_tags(method: Method, record: TableRecord) -> None:
         )
 
 
-def _check_noisy(method: Method, prepared: Prepared) -> None:
+def _check_noisy(method: Method, prepared: Dataset) -> None:
     """With no noise left to explain, the likelihood is unbounded and the evidence infinite."""
     record, blocks = prepared.record, {"the features": prepared.x[: len(prepared.y)]}
     if method.tags.role == "covariate":

@@ -12,8 +12,7 @@ from pymc_lupi.methods.base import Method
 from pymc_lupi.methods.registry import all_methods, method_named
 from pymc_lupi.results.table import TableRecord
 from pymc_lupi.stacking.members import Member
-from pymc_lupi.tables.dataset import RepeatedFolds, Sample
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.dataset import Dataset, RepeatedFolds
 
 WEAK, STRONG = 0.2, 2.0
 """The prior odds against the baseline of a method that seldom gains, and one that mostly does."""
@@ -50,32 +49,30 @@ class Plan:
 class Trainable(Method):
     """Only ``pair`` and ``script`` may import PyMC."""
 
-    def why_not(self, sample: Sample, *, asked: bool) -> str | None:
+    def why_not(self, data: Dataset, *, asked: bool) -> str | None:
         """What its tags, or its own ``obstacle``, have against these rows."""
-        if sample.kind not in self.tags.kinds:
-            return (
-                f"it takes a target of the kind {' or '.join(self.tags.kinds)}, not {sample.kind}"
-            )
-        if not self.tags.gaps and np.isnan(sample.z).any():
+        if data.kind not in self.tags.kinds:
+            return f"it takes a target of the kind {' or '.join(self.tags.kinds)}, not {data.kind}"
+        if not self.tags.gaps and np.isnan(data.x_star).any():
             return "it needs privileged values on every row"
-        if sample.by_privileged and not self.tags.unlabelled:
+        if data.by_privileged and not self.tags.unlabelled:
             return "it cannot correct for the rows that got no target"
-        return self.obstacle(sample, asked=asked)
+        return self.obstacle(data, asked=asked)
 
     @abstractmethod
-    def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
+    def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
         """Why it cannot use this PI, or would not unless ``asked``."""
 
     @abstractmethod
-    def plan(self, sample: Sample, deals: RepeatedFolds, seed: int, workers: Workers) -> Plan:
+    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
         """Learn whatever the folds can share."""
 
     @abstractmethod
-    def placebo(self, sample: Sample, rng: np.random.Generator) -> Sample:
+    def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
         """The same rows, with PI from which this method can learn nothing."""
 
 
-def with_blanks(rows: Prepared) -> np.ndarray:
+def with_blanks(rows: Dataset) -> np.ndarray:
     """A builder's ``y``, which is None where a row has no target."""
     return np.array([*rows.y.tolist(), *[None] * (len(rows.x) - len(rows.y))], dtype=object)
 
@@ -92,15 +89,15 @@ def trainable(names: Sequence[object] | None) -> list[Trainable]:
     return [method for method in known if method in asked]
 
 
-def choose(sample: Sample, names: Sequence[object] | None) -> tuple[list[Trainable], list[str]]:
+def choose(data: Dataset, names: Sequence[object] | None) -> tuple[list[Trainable], list[str]]:
     """The named methods, or all that suit the table, and why the others do not."""
     chosen, notes = [], [] if names is None or len(names) else ["No method was asked for."]
     for method in trainable(names):
-        reason = method.why_not(sample, asked=names is not None)
+        reason = method.why_not(data, asked=names is not None)
         if reason and names is not None:
             raise LupiError(f"The method {method.name} cannot be used: {reason}.")
         if not reason:
             chosen.append(method)
-        elif sample.kind in method.tags.kinds:
+        elif data.kind in method.tags.kinds:
             notes.append(f"The method {method.name} was not used: {reason}.")
     return chosen, notes

@@ -22,11 +22,9 @@ from pymc_lupi.results.table import TargetColumn
 from pymc_lupi.results.training import StackMember, TrainingRecord
 from pymc_lupi.stacking.effects import stack_effects
 from pymc_lupi.stacking.outer_folds import CURVE
-from pymc_lupi.tables.all_rows import sample_of
-from pymc_lupi.tables.dataset import STACK_FOLDS, Sample
+from pymc_lupi.tables.dataset import STACK_FOLDS, Dataset
 from pymc_lupi.tables.grouping import fresh_rows, with_units
 from pymc_lupi.tables.new_rows import TableEncoder, with_limits
-from pymc_lupi.tables.preparation import Prepared
 
 _FEWEST_FOR_CURVE = 20
 _ONLY_FITTED = "It was only fitted, as assess=False asks."
@@ -53,8 +51,8 @@ class _Assessment:
 class TrainingRun:
     """A training whose input has all been checked."""
 
-    rows: Prepared
-    sample: Sample
+    rows: Dataset
+    data: Dataset
     methods: list[Trainable]
     holdout: Arrays | None
     placebo: bool
@@ -67,7 +65,7 @@ class TrainingRun:
     @classmethod
     def checked(
         cls,
-        rows: Prepared,
+        rows: Dataset,
         methods: Sequence[object] | None,
         holdout: Any,
         *,
@@ -81,21 +79,21 @@ class TrainingRun:
             raise LupiError("assess=False measures no gain, so it takes no holdout and no placebo.")
         check_epsilon(epsilon)
         rows, warnings = with_units(rows)
-        sample = sample_of(rows)
-        chosen, notes = choose(sample, methods)
+        data = rows
+        chosen, notes = choose(data, methods)
         if holdout is not None:
             holdout, doubts = _holdout(rows, holdout)
             warnings += doubts
         certificate = TableProgression.of_training(rows, loss, methods), float(epsilon)
         checks = holdout, bool(placebo), bool(assess)
-        return cls(rows, sample, chosen, *checks, (*notes,), (*warnings,), *certificate)
+        return cls(rows, data, chosen, *checks, (*notes,), (*warnings,), *certificate)
 
     @property
     def settings(self) -> dict[str, object]:
         """The options that change the numbers."""
         return {
             "methods": [method.name for method in self.methods],
-            "labelled": "by_privileged" if self.sample.by_privileged else "at_random",
+            "labelled": "by_privileged" if self.data.by_privileged else "at_random",
             "scoring": "kfold" if self.holdout is None else "holdout",
             "placebo": self.placebo,
             "assess": self.assess,
@@ -105,12 +103,10 @@ class TrainingRun:
 
     def run(self, seed: int, workers: Workers) -> TrainingRecord:
         """Fit the three stacks, and assess the recommended one against the baseline."""
-        sample, table = self.sample, self.rows.record
-        assess = self.assess and not sample.by_privileged
-        curve = assess and sample.labelled.count >= _FEWEST_FOR_CURVE
-        stacks = Stacks.begin(
-            sample, seed, workers, assess=assess, curve=curve, holdout=self.holdout
-        )
+        data, table = self.data, self.rows.record
+        assess = self.assess and not data.by_privileged
+        curve = assess and data.units.count >= _FEWEST_FOR_CURVE
+        stacks = Stacks.begin(data, seed, workers, assess=assess, curve=curve, holdout=self.holdout)
         entries = [stacks.enter(method, workers) for method in self.methods]
         recommended, members = stacks.stack(entries), stacks.contest(entries).fits
         shares = dict(zip(members, recommended.blend.shares.tolist(), strict=True))
@@ -128,10 +124,10 @@ class TrainingRun:
             "recommended": recommended,
         }
         return TrainingRecord(
-            table=with_limits(replace(table, method=f"a stack of {used}"), sample.x[: sample.n]),
+            table=with_limits(replace(table, method=f"a stack of {used}"), data.x[: data.n]),
             classes=table.target.classes,
-            n=sample.n,
-            n_unlabelled=len(sample.x) - sample.n,
+            n=data.n,
+            n_unlabelled=len(data.x) - data.n,
             method=leader.method.name if leader else None,
             members=tuple(StackMember(f.name, f not in stacks.plain, shares[f]) for f in members),
             delta_z=_exact(leading.delta_z),
@@ -143,8 +139,8 @@ class TrainingRun:
                 *(w for f in findings.values() for w in f.warnings),
             ),
             provenance=Provenance(seed, self.settings, installed_versions()),
-            effects=stack_effects(shipped, sample, table),
-            events=tuple(np.bincount(sample.y).tolist()) if sample.classes else (),
+            effects=stack_effects(shipped, data, table),
+            events=tuple(np.bincount(data.y).tolist()) if data.classes else (),
             **{name: stack.to_tree() for name, stack in shipped.items()},  # type: ignore[arg-type]
             **vars(found),
         )
@@ -153,7 +149,7 @@ class TrainingRun:
         try:
             if not self.assess:
                 raise UncertifiedError(_ONLY_FITTED)
-            units = self.sample.labelled
+            units = self.data.units
             found.certificates = self.progression.certify(units, self.epsilon, seed, workers)
         except UncertifiedError as error:
             found.absent["certificates"] = str(error)
@@ -162,7 +158,7 @@ class TrainingRun:
         self, stacks: Stacks, entries: list[Entry], workers: Workers, *, curve: bool
     ) -> _Assessment:
         found, target = _Assessment(), self.rows.record.target
-        if not self.assess or (self.sample.by_privileged and self.holdout is None):
+        if not self.assess or (self.data.by_privileged and self.holdout is None):
             reason = _SELECTED if self.assess else _ONLY_FITTED
             found.absent = dict.fromkeys(["gain", "worth", *["placebo"] * self.placebo], reason)
             return found
@@ -181,7 +177,7 @@ class TrainingRun:
             found.absent["placebo"] = "No method uses the privileged information."
         if curve:
             found.learning_curve, found.worth = _curves(stacks, entries, found.gain, target)
-        elif self.sample.by_privileged:
+        elif self.data.by_privileged:
             found.absent["worth"] = "Rows that the PI chose give no learning curve for new rows."
         else:
             found.absent["worth"] = (
@@ -190,7 +186,7 @@ class TrainingRun:
         return found
 
 
-def _holdout(rows: Prepared, given: Any) -> tuple[Arrays, list[str]]:
+def _holdout(rows: Dataset, given: Any) -> tuple[Arrays, list[str]]:
     encoder, n = TableEncoder.of(rows), len(rows.y)
     if rows.event is None:
         encoded = encoder.holdout(given)
@@ -212,14 +208,14 @@ def _holdout(rows: Prepared, given: Any) -> tuple[Arrays, list[str]]:
 def _curves(
     stacks: Stacks, entries: list[Entry], gain: Gain, target: TargetColumn
 ) -> tuple[StackCurves, Worth]:
-    sizes, weights = np.array(CURVE) * stacks.sample.n / STACK_FOLDS, stacks.weights(entries)
+    sizes, weights = np.array(CURVE) * stacks.data.n / STACK_FOLDS, stacks.weights(entries)
     baseline, recommended = (
-        np.array([stacks.contest(chosen).scores(size, deals=1).values for size in CURVE]) * weights
+        np.array([stacks.contest(chosen).scores(size, splits=1).values for size in CURVE]) * weights
         for chosen in ([], entries)
     )
     means = ((s.mean(axis=1) - math.log(target.scale)).tolist() for s in (baseline, recommended))
     curves = StackCurves(tuple(sizes.tolist()), *map(tuple, means))
-    return curves, worth(sizes, baseline, stacks.sample.labelled, gain)
+    return curves, worth(sizes, baseline, stacks.data.units, gain)
 
 
 def _exact(value: float | None) -> Estimate | None:

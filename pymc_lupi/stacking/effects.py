@@ -10,21 +10,21 @@ from pymc_lupi.results.assessment import Effect, Effects
 from pymc_lupi.results.table import TableRecord
 from pymc_lupi.stacking.members import ridge
 from pymc_lupi.stacking.stack import Stack
-from pymc_lupi.tables.dataset import Sample
+from pymc_lupi.tables.dataset import Dataset
 
 _ROWS = 8000
 
 
 def stack_effects(
-    stacks: Mapping[str, Stack], sample: Sample, table: TableRecord
+    stacks: Mapping[str, Stack], sample: Dataset, table: TableRecord
 ) -> dict[str, Effects]:
     """An interval is that of a ridge's coefficient, widened by how far the members disagree."""
     x, scale = sample.x[: sample.n], table.target.scale
     covariances = [ridge(sample.family, x, y).covariance[1:, 1:] for y in sample.outcomes]
     # Rows that come in groups may be worth no more than the groups.
     inflation, t = (
-        sample.n / sample.labelled.count,
-        t_quantile(LEVEL, max(sample.labelled.count, 2)),
+        sample.n / sample.units.count,
+        t_quantile(LEVEL, max(sample.units.count, 2)),
     )
     rows = chosen_rows(len(sample.x), x.shape[1], _ROWS)
     found: dict[str, list[Effect]] = {name: [] for name in stacks}

@@ -18,7 +18,7 @@ from pymc_lupi.solvers.regression import (
     fit_ridge,
     fit_robust,
 )
-from pymc_lupi.tables.dataset import RepeatedFolds, Sample, Subset
+from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset
 
 type Link = Literal["identity", "log", "logit", "probit"]
 
@@ -153,7 +153,7 @@ class Member(Protocol):
         """What users see."""
 
     @property
-    def promise(self) -> float:
+    def prior_weight(self) -> float:
         """Its prior share, against the other members of its method."""
 
     def fit(self, subset: Subset) -> Trained:
@@ -168,14 +168,14 @@ type Regression = Callable[[str, np.ndarray, np.ndarray], tuple[np.ndarray, np.n
 """From a family, x and y, to the mean and covariance of the intercept and the weights."""
 
 
-def baseline_members(sample: Sample, deals: RepeatedFolds, seed: int) -> list[Member]:
+def baseline_members(data: Dataset, splits: RepeatedFolds, seed: int) -> list[Member]:
     """Those that suit the target and the number of features."""
-    x, width = sample.x[: sample.n], sample.x.shape[1]
-    rows = sample.family, x, sample.outcomes, deals.first(sample.n)
+    x, width = data.x[: data.n], data.x.shape[1]
+    rows = data.family, x, data.outcomes, splits.first(data.n)
     members: list[Member] = [Linear(RIDGE, *rows, _ridge)]
     if width > _LEADERS:
         members.append(Linear("ridge with one large weight", *rows, _with_leader))
-    if sample.kind == "number":
+    if data.kind == "number":
         members.append(Linear(ROBUST, *rows, _robust))
     return [*members, Boosting("boosting", *rows, seed)] if width else members
 
@@ -186,7 +186,7 @@ class _Plain:
     family: str
     x: np.ndarray
     outcomes: np.ndarray
-    deals: RepeatedFolds
+    splits: RepeatedFolds
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,10 +194,10 @@ class Linear(_Plain):
     """A regression on the features."""
 
     regression: Regression
-    promise = 1.0
+    prior_weight = 1.0
 
     def fit(self, subset: Subset) -> Trained:
-        train = self.deals.mask(subset)
+        train = self.splits.mask(subset)
         fits = [self.regression(self.family, self.x[train], y[train]) for y in self.outcomes]
         weights, covariance = map(np.array, zip(*fits, strict=True))
         if self.family == "number":
@@ -243,10 +243,10 @@ class Boosting(_Plain):
     """Trees, whose number the stack chooses."""
 
     seed: int
-    promise = 0.5  # The prior counts only where rows are few, and trees need many.
+    prior_weight = 0.5  # The prior counts only where rows are few, and trees need many.
 
     def fit(self, subset: Subset) -> Trained:
-        train, link = self.deals.mask(subset), LINKS[self.family]
+        train, link = self.splits.mask(subset), LINKS[self.family]
         rounds, rate = schedule(len(train), len(self.outcomes))
         x, loss = self.x[train], _LOSSES[self.family]
         models = [

@@ -10,8 +10,8 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.results.table import TableRecord, listing
 from pymc_lupi.solvers.thresholds import measurements
 from pymc_lupi.tables.cells import tidy
-from pymc_lupi.tables.dataset import LABELLED, Sample
-from pymc_lupi.tables.preparation import Prepared, prepare
+from pymc_lupi.tables.dataset import LABELLED, Dataset
+from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.suspects import LEAK
 from pymc_lupi.tables.table import Roles, Table
 from pymc_lupi.tables.target import has_target
@@ -29,7 +29,7 @@ def prepare_all(
     *,
     event: str | None,
     labelled: str,
-) -> Prepared:
+) -> Dataset:
     """Only rows with neither a target nor any PI are left out."""
     if labelled not in LABELLED:
         raise LupiError(f"labelled must be 'at_random' or 'by_privileged', not {labelled!r}.")
@@ -48,7 +48,7 @@ def prepare_all(
             "row with privileged values has one. Add the other rows, or leave it out."
         )
     if event:
-        rows = replace(rows, event=_read_event(table, event, measured)[rows.positions])
+        rows = replace(rows, event=_read_event(table, event, measured)[_positions(rows, table)])
     finer = finer_columns(rows)
     false_alarms = {LEAK.format(name, rows.record.target.name) for name in finer}
     warnings = tuple(each for each in rows.record.warnings if each not in false_alarms)
@@ -61,10 +61,10 @@ def prepare_all(
     )
 
 
-def pointing_to_train(rows: Prepared, table: Table, roles: Roles) -> Prepared:
+def pointing_to_train(rows: Dataset, table: Table, roles: Roles) -> Dataset:
     """The same rows, with a warning of each thing that ``train`` would use and they do not."""
     dropped, target = has_privileged(table, roles), rows.record.target.name
-    dropped[rows.positions] = False
+    dropped[_positions(rows, table)] = False
     found = []
     if dropped.any():
         found.append(
@@ -84,7 +84,7 @@ def has_privileged(table: Table, roles: Roles) -> np.ndarray:
     return np.any([has_target(table, name) for name in roles.privileged], axis=0)
 
 
-def finer_columns(rows: Prepared) -> list[str]:
+def finer_columns(rows: Dataset) -> list[str]:
     """The privileged columns of which a binary target is a threshold."""
     if rows.record.target.kind != "binary":
         return []
@@ -99,29 +99,14 @@ def column_owners(record: TableRecord) -> list[str]:
     return [column.name for column in record.privileged for _ in column.labels]
 
 
-def sample_of(rows: Prepared) -> Sample:
-    """The arrays alone."""
-    target = rows.record.target
-    zeros = [
-        -column.center[0] / column.scale if column.kind == "number" else np.nan
-        for column in rows.record.privileged
-        for _ in column.labels
-    ]
-    return Sample(
-        kind=target.kind,
-        classes=len(target.levels),
-        x=rows.x,
-        z=rows.x_star,
-        y=rows.y,
-        units=np.arange(len(rows.x)) if rows.groups is None else pd.factorize(rows.groups)[0],
-        zeros=np.array(zeros),
-        event=rows.event,
-        by_privileged=rows.by_privileged,
-    )
+def _positions(rows: Dataset, table: Table) -> np.ndarray:
+    """Where each row stands in the table that it was prepared from."""
+    assert rows.cells is not None
+    return table.frame.index.get_indexer(rows.cells.frame.index)
 
 
-def _marked_blanks(rows: Prepared, table: Table) -> Iterator[str]:
-    target, unlabelled = rows.record.target, rows.positions[len(rows.y) :]
+def _marked_blanks(rows: Dataset, table: Table) -> Iterator[str]:
+    target, unlabelled = rows.record.target, _positions(rows, table)[rows.n :]
     cells = table.frame[target.name].iloc[unlabelled].unique() if target.levels else ()
     if marks := sorted({*map(tidy, cells)} - {""}):
         yield (

@@ -1,17 +1,178 @@
-"""The rows that are learned from, the units that are left out together, and their folds."""
+"""The rows that are learned from, and every way in which they are split.
 
+Rows that are not independent, such as one patient's visits, form a *unit*. A split never divides a
+unit, or a model would be scored on rows that it had all but seen. Cross-validation, the folds of a
+stack and the blocks of a progressive certificate are therefore all made here, from ``Units``.
+"""
+
+import hashlib
 import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from pymc_lupi.execution.options import child_seed
 from pymc_lupi.results.record import Mask
-from pymc_lupi.results.table import TargetKind
+from pymc_lupi.results.table import TableRecord, TargetColumn, TargetKind
+from pymc_lupi.tables.table import Table
 
+LABELLED = ("at_random", "by_privileged")
 FOLDS = 10
+STACK_FOLDS = 5
+FREE = -1
+"""The fold of an unlabelled row whose unit has no labelled row. It is never held out."""
+_FEW_ROWS = 2_000
+"""Up to here, repeating the folds steadies a stack and its gain by enough to be worth the time."""
+
+
+@dataclass(frozen=True, eq=False)
+class Dataset:
+    """Encoded rows, and how they were sampled.
+
+    The rows with a target come first, so ``y`` may be shorter than the other arrays.
+    """
+
+    record: TableRecord
+    x: np.ndarray
+    x_star: np.ndarray
+    """The PI, with NaN where it was not measured."""
+    y: np.ndarray
+    groups: np.ndarray | None = None
+    event: np.ndarray | None = None
+    """False where the privileged time was censored."""
+    by_privileged: bool = False
+    """Whether the PI decided which rows got a target."""
+    cells: Table | None = None
+    """The columns in use, read but not encoded."""
+    leaking: frozenset[str] = frozenset()
+    """The privileged columns that give the target away."""
+    identifying: frozenset[str] = frozenset()
+    """The columns that look like identifiers."""
+    seed: int = 0
+    """For whatever a method learns at random while it builds its pair."""
+
+    @classmethod
+    def of_arrays(
+        cls,
+        kind: TargetKind,
+        classes: int,
+        x: np.ndarray,
+        x_star: np.ndarray,
+        y: np.ndarray,
+        **sampling: Any,
+    ) -> "Dataset":
+        """Rows that came from no table, so their columns have no description."""
+        target = TargetColumn("y", kind, "", levels=tuple(map(str, range(classes))))
+        return cls(TableRecord(None, "", len(y), target, (), ()), x, x_star, y, **sampling)
+
+    @property
+    def n(self) -> int:
+        """How many rows have a target."""
+        return len(self.y)
+
+    @property
+    def kind(self) -> TargetKind:
+        """The target's."""
+        return self.record.target.kind
+
+    @property
+    def classes(self) -> int:
+        """How many the target has; 0 for a number or a count."""
+        return len(self.record.target.levels)
+
+    @property
+    def raw_y(self) -> np.ndarray:
+        """The target's values as the table has them, or the codes of its classes."""
+        target = self.record.target
+        return target.center + target.scale * self.y if target.kind == "number" else self.y
+
+    @cached_property
+    def outcomes(self) -> np.ndarray:
+        """(outputs, rows): the target, or each of several classes against the rest."""
+        several = self.y == np.arange(self.classes)[:, None]
+        return (several if self.classes > 2 else self.y[None]).astype(float)
+
+    @property
+    def family(self) -> str:
+        """The kind of each of ``outcomes``."""
+        return "binary" if self.classes else self.kind
+
+    @property
+    def observed(self) -> Mask:
+        """The rows that are not censored."""
+        return np.ones(len(self.x), dtype=bool) if self.event is None else self.event
+
+    @property
+    def zeros(self) -> np.ndarray:
+        """The code of the value 0 in each column of ``x_star``; NaN in a category's."""
+        codes = [
+            -column.center[0] / column.scale if column.kind == "number" else np.nan
+            for column in self.record.privileged
+            for _ in column.labels
+        ]
+        return np.array(codes or 0.0)
+
+    @cached_property
+    def group_codes(self) -> np.ndarray:
+        """Numbers each row's group from 0, in the order of their first rows."""
+        return np.arange(len(self.x)) if self.groups is None else pd.factorize(self.groups)[0]
+
+    @property
+    def units(self) -> "Units":
+        """Those of the rows that have a target."""
+        return Units(self.group_codes[: self.n])
+
+    def take(self, kept: Mask) -> "Dataset":
+        """Some of the rows, encoded as before."""
+        return replace(
+            self,
+            x=self.x[kept],
+            x_star=self.x_star[kept],
+            y=self.y[kept[: self.n]],
+            groups=None if self.groups is None else self.groups[kept],
+            event=None if self.event is None else self.event[kept],
+            cells=None if self.cells is None else self.cells.take(kept),
+        )
+
+    def seen_with(self, train: Mask) -> Mask:
+        """All the rows that a model may see, given the labelled ones that it is trained on.
+
+        A row with no target may teach, unless a row of its group is held out.
+        """
+        held_out = self.group_codes[: self.n][~train]
+        return np.r_[train, ~np.isin(self.group_codes[self.n :], held_out)]
+
+    def folds(self, seed: int) -> "RepeatedFolds":
+        """The folds of a stack, over which each class is spread evenly."""
+        units, strata = self.units, None
+        rng = np.random.default_rng(child_seed(seed, "deals"))
+        # Unlabelled rows that go with a fold are boosted again for each repeat.
+        repeats = 1 if np.count_nonzero(self.group_codes < units.count) > _FEW_ROWS else 2
+        if self.classes:
+            strata = units.total(self.y.astype(float)) / np.bincount(units.labels)
+        by_group = np.full((repeats, self.group_codes.max() + 1), FREE, dtype=np.int8)
+        for repeat in by_group:
+            for fold, rows in enumerate(units.folds(rng, count=STACK_FOLDS, strata=strata)):
+                repeat[units.labels[rows]] = fold
+        return RepeatedFolds(by_group[:, self.group_codes])
+
+    def shuffled(self, rng: np.random.Generator, strata: np.ndarray) -> "Dataset":
+        """With whole rows of the PI permuted among the rows of each stratum."""
+        donor = shuffle_within(strata, rng)
+        event = None if self.event is None else self.event[donor]
+        return replace(self, x_star=self.x_star[donor], event=event)
+
+    def digest(self) -> str:
+        """The same for the same rows, encoded the same way."""
+        digest = hashlib.sha256(repr((self.kind, self.x.shape)).encode())
+        digest.update(repr([column.labels for column in self.record.privileged]).encode())
+        for values in (self.x, self.x_star, self.y, self.groups, self.event):
+            digest.update(b"" if values is None else values.tobytes())
+        return digest.hexdigest()
 
 
 @dataclass(frozen=True)
@@ -65,67 +226,6 @@ def sum_by(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     return (members @ values.T).T
 
 
-STACK_FOLDS = 5
-FREE = -1
-"""The fold of an unlabelled row whose unit has no labelled row. It is never held out."""
-LABELLED = ("at_random", "by_privileged")
-_FEW_ROWS = 2_000
-"""Up to here, a second deal steadies the shares and the gain by enough to be worth its time."""
-
-
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Encoded rows. Those with a target come first, so ``y`` may be shorter than the rest."""
-
-    kind: TargetKind
-    classes: int
-    x: np.ndarray
-    z: np.ndarray
-    """The PI, with NaN where it was not measured."""
-    y: np.ndarray
-    units: np.ndarray
-    """Numbers each row's group from 0, in the order of their first rows."""
-    event: np.ndarray | None = None
-    """False where the privileged time was censored."""
-    by_privileged: bool = False
-    """Whether the PI decided which rows got a target."""
-    zeros: np.ndarray | float = 0.0
-    """The code of the value 0 in each column of ``z``; NaN in a category's."""
-
-    @property
-    def n(self) -> int:
-        """How many rows have a target."""
-        return len(self.y)
-
-    @property
-    def observed(self) -> Mask:
-        """The rows that are not censored."""
-        return np.ones(len(self.x), dtype=bool) if self.event is None else self.event
-
-    @property
-    def labelled(self) -> Units:
-        """The units of the rows that have a target."""
-        return Units(self.units[: self.n])
-
-    @property
-    def family(self) -> str:
-        """The kind of each of ``outcomes``."""
-        return "binary" if self.classes else self.kind
-
-    @cached_property
-    def outcomes(self) -> np.ndarray:
-        """(outputs, rows): the target, or each of several classes against the rest."""
-        several = self.y == np.arange(self.classes)[:, None]
-        return (several if self.classes > 2 else self.y[None]).astype(float)
-
-    def shuffled(self, rng: np.random.Generator, strata: np.ndarray) -> "Sample":
-        """With whole rows of the PI dealt again among the rows of each stratum."""
-        donor = shuffle_within(strata, rng)
-        return replace(
-            self, z=self.z[donor], event=None if self.event is None else self.event[donor]
-        )
-
-
 def shuffle_within(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """A permutation that keeps each row in its stratum."""
     donor = np.empty(len(strata), dtype=int)
@@ -135,51 +235,37 @@ def shuffle_within(strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Subset:
-    """Some folds of one deal, on which models are trained."""
+    """Some folds of one repeat, on which models are trained."""
 
-    deal: int
+    repeat: int
     folds: frozenset[int]
 
     def without(self, fold: int) -> "Subset":
-        return Subset(self.deal, self.folds - {fold})
+        return Subset(self.repeat, self.folds - {fold})
 
 
 EVERYTHING = Subset(0, frozenset(range(STACK_FOLDS)))
 
 
-def subsets(deal: int, size: int) -> list[Subset]:
+def subsets(repeat: int, size: int) -> list[Subset]:
     """Every choice of that many folds."""
-    return [Subset(deal, frozenset(c)) for c in itertools.combinations(range(STACK_FOLDS), size)]
+    choices = itertools.combinations(range(STACK_FOLDS), size)
+    return [Subset(repeat, frozenset(folds)) for folds in choices]
 
 
 @dataclass(frozen=True, eq=False)
 class RepeatedFolds:
-    """``folds`` is (deals, rows). An unlabelled row goes with the labelled rows of its group."""
+    """``folds`` is (repeats, rows). An unlabelled row goes with the labelled rows of its group."""
 
     folds: np.ndarray
-
-    @classmethod
-    def of(cls, sample: Sample, seed: int) -> "RepeatedFolds":
-        """Deal whole units, and spread each class evenly."""
-        units, strata = sample.labelled, None
-        rng = np.random.default_rng(child_seed(seed, "deals"))
-        # Unlabelled rows that go with a fold are boosted again for each deal.
-        count = 1 if np.count_nonzero(sample.units < units.count) > _FEW_ROWS else 2
-        if sample.classes:
-            strata = units.total(sample.y.astype(float)) / np.bincount(units.labels)
-        by_unit = np.full((count, sample.units.max() + 1), FREE, dtype=np.int8)
-        for deal in by_unit:
-            for fold, rows in enumerate(units.folds(rng, count=STACK_FOLDS, strata=strata)):
-                deal[units.labels[rows]] = fold
-        return cls(by_unit[:, sample.units])
 
     def __len__(self) -> int:
         return len(self.folds)
 
     def first(self, rows: int | np.ndarray) -> "RepeatedFolds":
-        """The deals of the first rows, or of those with these positions."""
+        """The folds of the first rows, or of those with these positions."""
         return RepeatedFolds(self.folds[:, slice(rows) if isinstance(rows, int) else rows].copy())
 
     def mask(self, subset: Subset) -> Mask:
         """The rows that a model of these folds may see."""
-        return np.isin(self.folds[subset.deal], [FREE, *subset.folds])
+        return np.isin(self.folds[subset.repeat], [FREE, *subset.folds])

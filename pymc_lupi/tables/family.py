@@ -9,7 +9,7 @@ from scipy.special import ndtr
 
 from pymc_lupi.results.table import TargetColumn
 from pymc_lupi.solvers.regression import negative_binomial, rounded_normal
-from pymc_lupi.tables.preparation import Prepared, in_own_units
+from pymc_lupi.tables.dataset import Dataset
 
 _MOST_ROWS = 5_000
 _CLEAR_NATS = 2.0
@@ -19,14 +19,14 @@ _NEGATIVE_MASS = 0.05
 
 
 def with_family_checked(
-    prepared: Prepared, kinds: Sequence[Sequence[str]], *, inferred: bool
-) -> Prepared:
+    prepared: Dataset, kinds: Sequence[Sequence[str]], *, inferred: bool
+) -> Dataset:
     """The same rows, with an ``inferred`` kind of target changed if the other clearly fits better.
 
     ``kinds`` has those that each method takes, since all the methods must take the new one.
     """
     record, target = prepared.record, prepared.record.target
-    y, rounding = in_own_units(prepared), 1e-9 * target.scale
+    y, rounding = prepared.raw_y, 1e-9 * target.scale
     if target.levels or y.min() < -rounding:
         return prepared
     whole = bool(np.abs(y - y.round()).max() < rounding)

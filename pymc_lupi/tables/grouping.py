@@ -8,13 +8,13 @@ import numpy as np
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.tables.cells import MIN_ROWS
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.fingerprints import (
     as_columns,
     few_originals,
     label_copies,
     overlap_with_training,
 )
-from pymc_lupi.tables.preparation import Prepared
 
 FEWEST_UNITS = 5
 """The fewest rows or groups on which a gain is measured."""
@@ -64,7 +64,7 @@ def copies_warning(labels: np.ndarray) -> str:
     )
 
 
-def with_units(rows: Prepared) -> tuple[Prepared, list[str]]:
+def with_units(rows: Dataset) -> tuple[Dataset, list[str]]:
     """The rows with enough groups to leave out. Copies of a row become one, with a warning."""
     n, target, warnings = len(rows.y), rows.record.target.name, list[str]()
     labelled = as_columns([rows.x[:n], rows.x_star[:n], rows.y], n)
@@ -90,7 +90,7 @@ def _copies(labelled: np.ndarray, rows: int) -> tuple[np.ndarray | None, list[st
     return np.r_[copies, len(copies) : rows], [copies_warning(copies)]
 
 
-def _repeats(rows: Prepared) -> tuple[np.ndarray | None, list[str]] | None:
+def _repeats(rows: Dataset) -> tuple[np.ndarray | None, list[str]] | None:
     """An unlabelled row that has a held-out row's features would teach that row's own PI."""
     n = len(rows.y)
     for arrays in ([rows.x], [rows.x, rows.x_star]) if n < len(rows.x) else ():

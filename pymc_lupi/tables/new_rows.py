@@ -12,9 +12,9 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import Column, TableRecord, listing
 from pymc_lupi.tables.cells import is_number, is_quantity
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.encoding import encode_features, encode_privileged, read_cells
 from pymc_lupi.tables.fingerprints import overlap_with_training
-from pymc_lupi.tables.preparation import Prepared
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.suspects import CODE, gross_targets, gross_values
 from pymc_lupi.tables.table import Table
@@ -38,7 +38,7 @@ class TableEncoder:
     """The training rows that have no target, of which a holdout may hold none."""
 
     @classmethod
-    def of(cls, rows: Prepared, inner: Callable[[Arrays], Arrays] | None = None) -> "TableEncoder":
+    def of(cls, rows: Dataset, inner: Callable[[Arrays], Arrays] | None = None) -> "TableEncoder":
         """One that also knows those rows."""
         n = len(rows.y)
         unlabelled = {"x": rows.x[n:], "x_star": rows.x_star[n:]} if rows.x[n:].size else None

@@ -1,6 +1,5 @@
 """From a table and its roles to arrays, with a record of every decision on the way."""
 
-import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
@@ -18,38 +17,12 @@ from pymc_lupi.results.table import (
 )
 from pymc_lupi.tables import encoding, suspects
 from pymc_lupi.tables.cells import MAX_ENCODED_COLUMNS, MIN_ROWS, tidy
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.table import UNNAMED, Roles, Table
 from pymc_lupi.tables.target import check_gap_words, describe_target, encode_target, has_target
 from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
 
 FEWEST_MEASURED = 5
-
-
-@dataclass(frozen=True, eq=False)
-class Prepared:
-    """The rows in use; any without a target come last. ``x_star`` has NaN in the PI's gaps."""
-
-    record: TableRecord
-    x: np.ndarray
-    x_star: np.ndarray
-    y: np.ndarray
-    groups: np.ndarray | None
-    leaking: frozenset[str]
-    identifying: frozenset[str]
-    positions: np.ndarray
-    event: np.ndarray | None = None
-    by_privileged: bool = False
-    seed: int = 0
-    cells: Table | None = None
-    """The columns in use, read but not encoded."""
-
-    def digest(self) -> str:
-        """The same for the same rows, encoded the same way."""
-        digest = hashlib.sha256(repr((self.record.target.kind, self.x.shape)).encode())
-        digest.update(repr([column.labels for column in self.record.privileged]).encode())
-        for values in (self.x, self.x_star, self.y, self.groups, self.event):
-            digest.update(b"" if values is None else values.tobytes())
-        return digest.hexdigest()
 
 
 @dataclass
@@ -70,7 +43,7 @@ def prepare(
     kind: str | None,
     positive: Sequence,
     kept: np.ndarray | bool = False,
-) -> Prepared:
+) -> Dataset:
     """Encode every column, the PI for its ``role``. A row with no target stays only if ``kept``."""
     found = _Findings(dict(roles.unused), list(table.notes))
     used, coded = has_target(table, roles.target), roles.target in roles.categorical
@@ -127,7 +100,9 @@ def prepare(
     )
     groups = _read_groups(table, roles.groups) if roles.groups else None
     identifying = frozenset(found.identifying)
-    return Prepared(record, x, x_star, y, groups, leaking, identifying, order, cells=cells)
+    return Dataset(
+        record, x, x_star, y, groups, cells=cells, leaking=leaking, identifying=identifying
+    )
 
 
 def _learn_all(
@@ -251,36 +226,29 @@ def _read_groups(table: Table, name: str) -> np.ndarray:
     return labels.astype(str)
 
 
-def in_own_units(rows: Prepared) -> np.ndarray:
-    """The target's values as the table has them, or the codes of its classes."""
-    target = rows.record.target
-    return target.center + target.scale * rows.y if target.kind == "number" else rows.y
+def learned_from(data: Dataset, train: Mask, role: str | None) -> Dataset:
+    """The rows that may be seen with those labelled ones, encoded as if there were no others.
 
-
-def learned_from(rows: Prepared, kept: Mask, role: str | None) -> Prepared:
-    """Only each column's kind, and the target's classes, carry over from the whole table."""
+    Only each column's kind, and the target's classes, carry over from the whole table.
+    """
+    rows, record = data.take(data.seen_with(train)), data.record
     assert rows.cells is not None
-    cells, record = rows.cells.take(kept), rows.record
-    y, target = in_own_units(rows)[kept[: len(rows.y)]], record.target
+    y, target = rows.raw_y, record.target
     if target.kind == "number":
         # The round trip through the table's own scale leaves equal values a rounding apart.
         spread = float(y.std()) if np.ptp(y) > 1e-12 * np.abs(y).max() else 0.0
         target = replace(target, center=float(y.mean()), scale=spread or 1.0)
         y = (y - target.center) / target.scale * bool(spread)
-    features = _learn_again(cells, record.features, privileged=False)
-    privileged = _learn_again(cells, record.privileged, privileged=True)
+    features = _learn_again(rows.cells, record.features, privileged=False)
+    privileged = _learn_again(rows.cells, record.privileged, privileged=True)
     if role == "noise":
-        privileged = tuple(encoding.with_logarithm(cells, column) for column in privileged)
+        privileged = tuple(encoding.with_logarithm(rows.cells, column) for column in privileged)
     return replace(
         rows,
         record=TableRecord(None, record.method, len(y), target, features, privileged),
-        x=encoding.encode_features(cells, features)[0],
-        x_star=encoding.encode_privileged(cells, privileged),
+        x=encoding.encode_features(rows.cells, features)[0],
+        x_star=encoding.encode_privileged(rows.cells, privileged),
         y=y,
-        groups=None if rows.groups is None else rows.groups[kept],
-        event=None if rows.event is None else rows.event[kept],
-        positions=rows.positions[kept],
-        cells=cells,
     )
 
 

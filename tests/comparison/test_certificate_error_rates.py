@@ -20,7 +20,7 @@ from pymc_lupi.methods.certified import Restored
 from pymc_lupi.methods.progression import TableProgression, learner_of
 from pymc_lupi.methods.registry import method_named
 from pymc_lupi.results.predictor import draws_of
-from pymc_lupi.tables.all_rows import prepare_all, sample_of
+from pymc_lupi.tables.all_rows import prepare_all
 from pymc_lupi.tables.reading import read_table
 from pymc_lupi.tables.table import assign_roles
 from tests.comparison.regressions import compare, linear_pair, posterior, with_pi
@@ -77,7 +77,7 @@ def table_certificates(frame, kind, route, seed):
             kept.append((block.weight, fits))
             return super()._score(criterion, fits, earlier, block, seed)
 
-    units = sample_of(rows).labelled
+    units = rows.units
     return Recording(**vars(plan)).certify(units, EPSILON, seed, Workers.inline()), kept
 
 

@@ -10,7 +10,7 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.methods.registry import method_named
 from pymc_lupi.methods.stacks import Stacks
 from pymc_lupi.stacking.stack import PSEUDO_ROWS, Blend, Scored
-from pymc_lupi.tables.dataset import RepeatedFolds, Sample
+from pymc_lupi.tables.dataset import Dataset, RepeatedFolds
 from tests.cases import table_cases as cases
 
 LABELS = 80
@@ -19,13 +19,13 @@ LABELS = 80
 def sample_for(method, grouped):
     rows = cases.surrogate(1, LABELS, 400, "threshold" if method == "finer" else "number")
     y, units = rows["y"][:LABELS], np.arange(len(rows))
-    return Sample(
-        kind="binary" if method == "finer" else "number",
-        classes=2 * (method == "finer"),
-        x=rows[cases.FEATURES].to_numpy(),
-        z=rows[["lab"]].to_numpy(),
-        y=np.array(1 * (y == "yes") if method == "finer" else y),
-        units=units % 40 if grouped else units,
+    return Dataset.of_arrays(
+        "binary" if method == "finer" else "number",
+        2 * (method == "finer"),
+        rows[cases.FEATURES].to_numpy(),
+        rows[["lab"]].to_numpy(),
+        np.array(1 * (y == "yes") if method == "finer" else y),
+        groups=units % 40 if grouped else units,
     )
 
 
@@ -41,15 +41,15 @@ def scores_of(sample, method):
 )
 def test_a_row_s_score_does_not_depend_on_the_rest_of_its_fold(method, grouped, monkeypatch):
     sample = sample_for(method, grouped)
-    deals = RepeatedFolds(RepeatedFolds.of(sample, 1).folds[:1])
-    monkeypatch.setattr(RepeatedFolds, "of", lambda *_: deals)
+    deals = RepeatedFolds(sample.folds(1).folds[:1])
+    monkeypatch.setattr(Dataset, "folds", lambda *_: deals)
     held = np.flatnonzero(deals.folds[0] == 0)
     # Dealt again among the fold's own rows, so that each column keeps its mean and spread.
-    z, y, others = sample.z.copy(), sample.y.copy(), held[held < LABELS][1:]
+    z, y, others = sample.x_star.copy(), sample.y.copy(), held[held < LABELS][1:]
     for rows in (others, held[held >= LABELS]):
         z[rows] = z[rows[::-1]]
     y[others] = y[others[::-1]]
-    before, after = scores_of(sample, method), scores_of(replace(sample, z=z, y=y), method)
+    before, after = scores_of(sample, method), scores_of(replace(sample, x_star=z, y=y), method)
     assert after[held[0]] == pytest.approx(before[held[0]], abs=1e-9)
     assert (np.abs(after - before)[deals.folds[0, :LABELS] != 0] > 1e-7).mean() > 0.9
 

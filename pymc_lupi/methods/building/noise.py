@@ -35,11 +35,11 @@ class AverageNoise:
     variable: str | None
 
     def __call__(self, draws: xr.Dataset) -> xr.Dataset:
-        sample = [dim for dim in draws["noise_weights"].dims if dim != "privileged"]
-        shape = [draws.sizes[dim] for dim in sample]
+        data = [dim for dim in draws["noise_weights"].dims if dim != "privileged"]
+        shape = [draws.sizes[dim] for dim in data]
 
         def flat(name: str) -> np.ndarray:
-            return draws[name].transpose(*sample, ...).to_numpy().reshape(np.prod(shape), -1)
+            return draws[name].transpose(*data, ...).to_numpy().reshape(np.prod(shape), -1)
 
         scaled = self.scaled_variables([str(name) for name in draws])
         if self.variable:
@@ -47,7 +47,7 @@ class AverageNoise:
         else:
             coefficients = np.hstack([*map(flat, scaled)])
             factor = self._on_rows(_match_logits, coefficients, flat("noise_weights"))
-        per_draw = xr.DataArray(factor.reshape(shape), dims=sample)
+        per_draw = xr.DataArray(factor.reshape(shape), dims=data)
         deployed = draws.drop_dims("privileged")
         return deployed.assign({name: deployed[name] * per_draw for name in scaled})
 

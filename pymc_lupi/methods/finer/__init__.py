@@ -20,8 +20,7 @@ from pymc_lupi.solvers import thresholds
 from pymc_lupi.solvers.boosting import Booster
 from pymc_lupi.stacking.members import Boosting, Form, Member, Trained, respond, schedule
 from pymc_lupi.tables.all_rows import column_owners
-from pymc_lupi.tables.dataset import RepeatedFolds, Sample, Subset
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset
 
 _MOST_ROWS = 5_000
 _FEWEST_TO_BOOST = 80
@@ -40,13 +39,13 @@ class _Ranked:
     """Whether each labelled row is in the class of the large values."""
     sign: float
     """1 if that is the class 1, and otherwise −1."""
-    deals: RepeatedFolds
+    splits: RepeatedFolds
     used: np.ndarray
-    promise = 1.0
+    prior_weight = 1.0
 
     def intervals(self, subset: Subset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The training rows and their normal scores, and the held-out rows' features."""
-        train, n = self.deals.mask(subset), len(self.above)
+        train, n = self.splits.mask(subset), len(self.above)
         above = thresholds.sides(self.z, self.above, self.observed, train)
         rows = train & self.used
         ends = thresholds.normal_scores(self.z[rows], above[rows], self.observed[rows])
@@ -70,7 +69,7 @@ class _Boosted:
     name: str
     rows: _Ranked
     seed: int
-    promise = Boosting.promise
+    prior_weight = Boosting.prior_weight
 
     def fit(self, subset: Subset) -> Trained:
         rows, ends, held_out = self.rows.intervals(subset)
@@ -88,18 +87,18 @@ class _Boosted:
         )
 
 
-def _labelled(sample: Sample) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return sample.z[: sample.n], sample.y, sample.observed[: sample.n]
+def _labelled(data: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return data.x_star[: data.n], data.y, data.observed[: data.n]
 
 
-def _measurements(sample: Sample) -> list[tuple[int, int]]:
-    return thresholds.measurements(sample.x[: sample.n], *_labelled(sample))
+def _measurements(data: Dataset) -> list[tuple[int, int]]:
+    return thresholds.measurements(data.x[: data.n], *_labelled(data))
 
 
-def _drift(sample: Sample, z: np.ndarray) -> str | None:
+def _drift(data: Dataset, z: np.ndarray) -> str | None:
     """Whether z is clearly higher or lower in the labelled rows. Censoring would explain either."""
-    labelled, others = (part[~np.isnan(part)] for part in np.split(z, [sample.n]))
-    if sample.by_privileged or not sample.observed.all() or not len(others):
+    labelled, others = (part[~np.isnan(part)] for part in np.split(z, [data.n]))
+    if data.by_privileged or not data.observed.all() or not len(others):
         return None
     test = stats.mannwhitneyu(labelled, others, method="asymptotic")
     side = "higher" if test.statistic > len(labelled) * len(others) / 2 else "lower"
@@ -107,42 +106,42 @@ def _drift(sample: Sample, z: np.ndarray) -> str | None:
 
 
 class Finer(Trainable):
-    def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
-        if _measurements(sample):
+    def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
+        if _measurements(data):
             return None
-        if thresholds.ordering_columns(*_labelled(sample)):
+        if thresholds.ordering_columns(*_labelled(data)):
             return thresholds.BROKEN
         return "no privileged column orders the two classes"
 
-    def plan(self, sample: Sample, deals: RepeatedFolds, seed: int, workers: Workers) -> Plan:
+    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
         # A placebo's column still orders the classes, though it is no measurement.
-        place, upper = (_measurements(sample) or thresholds.ordering_columns(*_labelled(sample)))[0]
-        n, z, rng = sample.n, sample.z[:, place], np.random.default_rng(seed)
+        place, upper = (_measurements(data) or thresholds.ordering_columns(*_labelled(data)))[0]
+        n, z, rng = data.n, data.x_star[:, place], np.random.default_rng(seed)
         labelled = np.arange(len(z)) < n
-        drift = _drift(sample, z)
+        drift = _drift(data, z)
         usable = labelled | (~np.isnan(z) & (not drift))
         # Labelled rows are thinned alike, since they may be no sample of the others.
         used = usable & (rng.uniform(size=len(z)) < max(n, _MOST_ROWS) / usable.sum())
         kept = np.flatnonzero(used | labelled)
-        arrays = sample.x[kept], z[kept], sample.observed[kept], sample.y == upper
+        arrays = data.x[kept], z[kept], data.observed[kept], data.y == upper
         rows = _Ranked(
             "ranks of the finer measurement",
             *arrays,
             2.0 * upper - 1,
-            deals.first(kept),
+            splits.first(kept),
             used[kept],
         )
         members: list[Member] = [rows]
-        if n >= _FEWEST_TO_BOOST and sample.x.shape[1] and not sample.by_privileged:
+        if n >= _FEWEST_TO_BOOST and data.x.shape[1] and not data.by_privileged:
             members.append(_Boosted("boosted ranks", replace(rows, used=labelled[kept]), seed))
-        weights = thresholds.censoring_weights(z, sample.y == upper, sample.observed)
-        findings = partial(_findings, sample, place, upper, weights is not None, drift)
+        weights = thresholds.censoring_weights(z, data.y == upper, data.observed)
+        findings = partial(_findings, data, place, upper, weights is not None, drift)
         return Plan(members, findings, STRONG, weights)
 
-    def placebo(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        return sample.shuffled(rng, np.r_[sample.y, np.full(len(sample.x) - sample.n, -1)])
+    def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
+        return data.shuffled(rng, np.r_[data.y, np.full(len(data.x) - data.n, -1)])
 
-    def pair(self, rows: Prepared) -> Pair:
+    def pair(self, rows: Dataset) -> Pair:
         from pymc_lupi.methods.finer.model import finer
 
         return finer(*frames(rows), with_blanks(rows), event=rows.event)
@@ -164,19 +163,19 @@ def _logit(x: np.ndarray, draws: Arrays) -> Score:
 
 
 def _findings(
-    sample: Sample, place: int, upper: int, weighted: bool, drift: str | None, table: TableRecord
+    data: Dataset, place: int, upper: int, weighted: bool, drift: str | None, table: TableRecord
 ) -> Findings:
     """ΔZ is the pair's, which has the labelled rows alone."""
-    n, name, above = sample.n, column_owners(table)[place], (sample.y == upper) * 1.0
+    n, name, above = data.n, column_owners(table)[place], (data.y == upper) * 1.0
     x, ends = (
-        sample.x[:n],
-        thresholds.normal_scores(sample.z[:n, place], above, sample.observed[:n]),
+        data.x[:n],
+        thresholds.normal_scores(data.x_star[:n, place], above, data.observed[:n]),
     )
     chance = thresholds.log_chance(ends, 1 - above.mean()).sum()
     delta_z = float(
         thresholds.fit_ranks(x, ends).log_z - chance - thresholds.probit_log_z(x, above)
     )
-    others = int(np.count_nonzero(~np.isnan(sample.z[n:, place]))) * (not drift)
+    others = int(np.count_nonzero(~np.isnan(data.x_star[n:, place]))) * (not drift)
     notes = [
         f"{table.target.name} is a threshold of {name}, so {name} was used as a finer measurement. "
         "Predictions do not read it, so that is no leak. The finer method learned from its "

@@ -13,7 +13,7 @@ from pymc_lupi.methods.forecasts import DrawForecaster, Score, dot
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord
 from pymc_lupi.solvers.kernels import LatentBasis, probit_probability
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.dataset import Dataset
 
 
 class GaussianProcess(Builder):
@@ -22,7 +22,7 @@ class GaussianProcess(Builder):
     def call(self, table: TableRecord, y: np.ndarray) -> tuple[str, dict[str, Any]]:
         return self.name, {"amplitude": self.amplitude}
 
-    def state(self, rows: Prepared, pair: Pair) -> State:
+    def state(self, rows: Dataset, pair: Pair) -> State:
         # The basis is stored too, since another machine may give an eigenvector the other sign.
         return {"x": rows.x, "latent": asdict(LatentBasis.fit(rows.x, None, self.amplitude))}
 

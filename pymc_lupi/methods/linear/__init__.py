@@ -14,7 +14,7 @@ from pymc_lupi.methods.script import source_of
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import Column, TableRecord
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, with_intercept
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.dataset import Dataset
 
 _SCRIPT = """
 {functions}
@@ -71,7 +71,7 @@ class Regression(Builder):
 
 
 class Marginalize(Regression):
-    def state(self, rows: Prepared, pair: Pair) -> State:
+    def state(self, rows: Dataset, pair: Pair) -> State:
         sd, known = self.priors(rows.record, rows.y)["prior_sd"], ~np.isnan(rows.x_star)
         kernel = LinearKernel.fit(rows.x, rows.x_star, known=known, prior_sd=sd)
         alone = any(_singles_out_a_row(rows.x[measured]) for measured in known.T)

@@ -24,9 +24,8 @@ from pymc_lupi.solvers.regression import (
     fit_robust,
 )
 from pymc_lupi.stacking.members import ROBUST, Form, Trained, design, noise_variance
-from pymc_lupi.tables.all_rows import column_owners, sample_of
-from pymc_lupi.tables.dataset import RepeatedFolds, Sample, Subset
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.all_rows import column_owners
+from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset
 
 SHIFT_SCALES = Scales.even(OFF, 0.5)
 """The prior scales of the precision's effect on the mean."""
@@ -85,11 +84,11 @@ class _Weighted:
     x: np.ndarray
     u: np.ndarray
     y: np.ndarray
-    deals: RepeatedFolds
-    promise = 1.0
+    splits: RepeatedFolds
+    prior_weight = 1.0
 
     def fit(self, subset: Subset) -> Trained:
-        train, width = self.deals.mask(subset), self.u.shape[1]
+        train, width = self.splits.mask(subset), self.u.shape[1]
         x, u = self.x[train], self.u[train]
         ends = np.cumsum([1 + x.shape[1] + width, 1, width])
         fit, expected = fit_weighted(x, u, self.y[train]), residual_kernel(x, u).coefficients
@@ -105,36 +104,34 @@ class _Weighted:
 
 
 class Precision(Trainable):
-    def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
+    def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
         if asked:
             return None
-        z = sample.z[: sample.n]
-        columns = pd.DataFrame(z[:, wide(z - sample.zeros)])
+        z = data.x_star[: data.n]
+        columns = pd.DataFrame(z[:, wide(z - data.zeros)])
         if columns.empty:
             return "no privileged column is positive and varies as a standard error would"
-        if (columns.corrwith(pd.Series(sample.y), method="spearman").abs() > _TRACKS).all():
+        if (columns.corrwith(pd.Series(data.y), method="spearman").abs() > _TRACKS).all():
             return "the privileged values follow the target itself, as a second outcome does"
         return None
 
-    def plan(self, sample: Sample, deals: RepeatedFolds, seed: int, workers: Workers) -> Plan:
-        n, z = sample.n, sample.z[: sample.n]
-        columns = NoiseColumns.learn(z, sample.zeros)
-        member = _Weighted(
-            "weighted by precision", sample.x[:n], columns(z), sample.y, deals.first(n)
-        )
+    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
+        n, z = data.n, data.x_star[: data.n]
+        columns = NoiseColumns.learn(z, data.zeros)
+        member = _Weighted("weighted by precision", data.x[:n], columns(z), data.y, splits.first(n))
         return Plan([member], partial(_findings, member, columns), WEAK, twin=ROBUST)
 
-    def placebo(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        return sample.shuffled(rng, np.arange(len(sample.x)) < sample.n)
+    def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
+        return data.shuffled(rng, np.arange(len(data.x)) < data.n)
 
-    def pair(self, rows: Prepared) -> Pair:
+    def pair(self, rows: Dataset) -> Pair:
         from pymc_lupi.methods.building.scores import read_with_gaps
         from pymc_lupi.methods.precision.model import precision_pair
 
         everything, labelled = read_with_gaps(
             *frames(rows), with_blanks(rows), "normal", ("normal",)
         )
-        return precision_pair(everything.take(labelled), sample_of(rows).zeros)
+        return precision_pair(everything.take(labelled), rows.zeros)
 
     def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
         draws = on_grids(draws, weights=HALF_CAUCHY) | {"sigma": np.exp(draws["log_sigma"])}

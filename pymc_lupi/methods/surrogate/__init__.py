@@ -41,8 +41,7 @@ from pymc_lupi.stacking.members import (
     noise_variance,
     smoothed_rate,
 )
-from pymc_lupi.tables.dataset import EVERYTHING, LABELLED, RepeatedFolds, Sample, Subset
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.dataset import EVERYTHING, LABELLED, Dataset, RepeatedFolds, Subset
 
 _UNCHECKED = "No labelled row has the surrogate, so a gap between the two sets of rows cannot show."
 
@@ -56,14 +55,14 @@ class _Regression:
     outcomes: np.ndarray
     stage: SurrogateStage
     with_z: bool
-    promise = 1.0
+    prior_weight = 1.0
 
     def posteriors(self, inputs: Inputs, train: np.ndarray) -> list[Posterior]:
         blocks = inputs.blocks(self.stage.x, train, with_z=self.with_z)
         return [fit_ridge(self.family, blocks, y[train]) for y in self.outcomes]
 
     def fit(self, subset: Subset) -> Trained:
-        stage, train = self.stage, self.stage.deals.mask(subset)
+        stage, train = self.stage, self.stage.splits.mask(subset)
         inputs, first = stage.inputs(subset), stage.estimate(subset)
         fits, expected = self.posteriors(inputs, train), first.weights.copy()
         expected[:, 0] += inputs.offset
@@ -107,28 +106,28 @@ def _variance(fit: Posterior, own: slice, covariance: np.ndarray) -> float:
 
 
 class Surrogate(Trainable):
-    def obstacle(self, sample: Sample, *, asked: bool) -> str | None:
-        n = sample.n
-        if not sample.x.shape[1]:
+    def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
+        n = data.n
+        if not data.x.shape[1]:
             return "there is no feature from which to predict the privileged columns"
-        if asked or sample.kind != "binary" or sample.observed[n:].any():
+        if asked or data.kind != "binary" or data.observed[n:].any():
             return None
-        if ordering_columns(sample.z[:n], sample.y, sample.observed[:n]):
+        if ordering_columns(data.x_star[:n], data.y, data.observed[:n]):
             return "a privileged column all but gives the class, so only its ranks could say more"
         return None
 
-    def plan(self, sample: Sample, deals: RepeatedFolds, seed: int, workers: Workers) -> Plan:
-        rows = sample.family, sample.outcomes, SurrogateStage.learn(sample, deals, seed, workers)
+    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
+        rows = data.family, data.outcomes, SurrogateStage.learn(data, splits, seed, workers)
         members = [_Regression("surrogate", *rows, True)]
-        if sample.n < len(sample.x) and not sample.by_privileged:
+        if data.n < len(data.x) and not data.by_privileged:
             members.append(_Regression("surrogate's prediction alone", *rows, False))
-        odds = WEAK + (STRONG - WEAK) * (1 - sample.n / len(sample.x))
-        return Plan(members, partial(_findings, sample, rows[2]), odds)
+        odds = WEAK + (STRONG - WEAK) * (1 - data.n / len(data.x))
+        return Plan(members, partial(_findings, data, rows[2]), odds)
 
-    def placebo(self, sample: Sample, rng: np.random.Generator) -> Sample:
-        return sample.shuffled(rng, np.arange(len(sample.x)) < sample.n)
+    def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
+        return data.shuffled(rng, np.arange(len(data.x)) < data.n)
 
-    def pair(self, rows: Prepared) -> Pair:
+    def pair(self, rows: Dataset) -> Pair:
         from pymc_lupi.methods.surrogate.model import surrogate
 
         return surrogate(
@@ -141,7 +140,7 @@ class Surrogate(Trainable):
             random_seed=rows.seed,
         )
 
-    def state(self, rows: Prepared, pair: Pair) -> State:
+    def state(self, rows: Dataset, pair: Pair) -> State:
         encoder: Any = pair.encode
         return encoder.taught.state()
 
@@ -178,20 +177,20 @@ def _sampled(taught: SurrogateModel, rng: np.random.Generator) -> Scoring:
     return partial(_score, taught, sampled(taught.kernel, rng))
 
 
-def _findings(sample: Sample, stage: SurrogateStage, table: TableRecord) -> Findings:
+def _findings(data: Dataset, stage: SurrogateStage, table: TableRecord) -> Findings:
     """The evidences are the pair's, whose ẑ has seen no labelled row."""
-    names, others = listing(column.name for column in table.privileged), len(sample.x) - sample.n
+    names, others = listing(column.name for column in table.privileged), len(data.x) - data.n
     containers = SurrogateModel.of(stage)[1]
     own = [(containers["x_star"], OWN_SCALES)]
     hat = [(containers["x_star_hat"], EXPECTED_SCALES)] if others else []
 
     def log_z(blocks: list[Block]) -> float:
-        return fit_ridge(sample.family, [(stage.x, SWITCHABLE), *blocks], sample.outcomes[0]).log_z
+        return fit_ridge(data.family, [(stage.x, SWITCHABLE), *blocks], data.outcomes[0]).log_z
 
     delta_z = transfer = None
-    if sample.classes <= 2:  # Classes are fitted against the rest, which is no one likelihood.
+    if data.classes <= 2:  # Classes are fitted against the rest, which is no one likelihood.
         delta_z = log_z(own + hat) - log_z([])
-        transfer = log_z(hat) - log_z([]) if others and not sample.by_privileged else None
+        transfer = log_z(hat) - log_z([]) if others and not data.by_privileged else None
     if not others:
         note = (
             f"Every row with {names} has a target too. A surrogate gains little until it is known "
@@ -202,7 +201,7 @@ def _findings(sample: Sample, stage: SurrogateStage, table: TableRecord) -> Find
         f"The surrogate method learned to predict {names} from the features, with "
         f"{count(others, 'row')} that have no target."
     )
-    if sample.by_privileged:
+    if data.by_privileged:
         trust = (
             "The labelled rows were taken to be chosen by the privileged values and the features "
             "alone. They cannot judge the members, so only those that correct for this are stacked."
@@ -210,17 +209,17 @@ def _findings(sample: Sample, stage: SurrogateStage, table: TableRecord) -> Find
         return Findings(delta_z, transfer, (note, trust))
     if np.isnan(stage.z).all():
         return Findings(delta_z, transfer, (note, _UNCHECKED))
-    gap, clear = _gap(sample, stage, containers["x_star_hat"], table)
+    gap, clear = _gap(data, stage, containers["x_star_hat"], table)
     return Findings(delta_z, transfer, (note, *[gap] * (not clear)), (gap,) * clear)
 
 
 def _gap(
-    sample: Sample, stage: SurrogateStage, expected: np.ndarray, table: TableRecord
+    data: Dataset, stage: SurrogateStage, expected: np.ndarray, table: TableRecord
 ) -> tuple[str, bool]:
     """A sentence on the column in which the two cohorts differ most, and whether that is clear."""
     miss, others = np.ma.masked_invalid(stage.z - expected), stage.unlabelled(EVERYTHING)[:, 0, 0]
     gap, spread = miss.mean(axis=0).filled(0), miss.std(axis=0).filled(1).clip(1e-9)
-    totals = sample.labelled.total((miss - gap).filled(0).T)
+    totals = data.units.total((miss - gap).filled(0).T)
     rows = miss.count(axis=0).clip(1)
     own = (totals**2).sum(axis=1) / rows
     theirs = np.maximum(own, stage.residual_variance(EVERYTHING, labelled=False))

@@ -29,7 +29,7 @@ from pymc_lupi.methods.surrogate.stages import (
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers import checks, regression
 from pymc_lupi.solvers.linear_kernel import LinearKernel
-from pymc_lupi.tables.dataset import LABELLED, RepeatedFolds, Sample
+from pymc_lupi.tables.dataset import LABELLED, Dataset
 
 _KINDS: dict[str, Any] = {
     "normal": "number",
@@ -103,17 +103,17 @@ def surrogate(
         raise LupiError(f"`groups` must hold one label for each of the {len(order)} rows.")
     rows, observed = everything.take(has_target), observed_times(event, len(order))
     kind = _KINDS[rows.outcome.family]
-    sample = Sample(
-        kind=kind,
-        classes=len(rows.outcome.classes or ()),
-        x=everything.x[order],
-        z=everything.x_star[order],
-        y=rows.y,
-        units=pd.factorize(labels[order])[0],
+    data = Dataset.of_arrays(
+        kind,
+        len(rows.outcome.classes or ()),
+        everything.x[order],
+        everything.x_star[order],
+        rows.y,
+        groups=labels[order],
         event=None if observed is None else observed[order],
         by_privileged=labelled == "by_privileged",
     )
-    taught, containers = _learn(sample, random_seed)
+    taught, containers = _learn(data, random_seed)
     width = containers["x_star"].shape[1]
     names = rows.encoder.privileged.names + ["(event)"] * (event is not None)
     names = names if len(names) == width else [f"component {k + 1}" for k in range(width)]
@@ -121,16 +121,16 @@ def surrogate(
     never = surrogate_model(rows.coords, kind, priors, rows.x, rows.y)
     coords = rows.coords | {"privileged": names}
     always = surrogate_model(coords, kind, priors, rows.x, rows.y, **containers)
-    shared = np.isin(sample.units[sample.n :], sample.units[: sample.n]).any()
-    learned = shared or sample.by_privileged or np.isnan(rows.x_star).any()
-    fixed = sample.by_privileged
+    shared = np.isin(data.group_codes[data.n :], data.group_codes[: data.n]).any()
+    learned = shared or data.by_privileged or np.isnan(rows.x_star).any()
+    fixed = data.by_privileged
     return rows.pair(
         never,
         always,
         marginalize(Around(taught.kernel)) if fixed else marginalize(fit=_fit_kernel),
         stand_in=StandIn(priors.intercept_sd, max(priors.weights[0]), _NOISE, relative=True),
         encode=SurrogateEncoder(rows.encoder, taught),
-        permute=partial(_placebo, sample, random_seed),
+        permute=partial(_placebo, data, random_seed),
         groups=None if groups is None else labels[has_target],
         uncertified=_LEARNED if learned else rows.uncertified,
         notes=(_SELECTED,) * fixed,
@@ -208,9 +208,9 @@ class SurrogateEncoder:
         return rows | self.taught.containers(rows["x"], z if usable else None)
 
 
-def _learn(sample: Sample, seed: int) -> tuple[SurrogateModel, Arrays]:
-    deals, stream = RepeatedFolds.of(sample, seed), child_seed(seed, "surrogate")
-    return SurrogateModel.of(SurrogateStage.learn(sample, deals, stream, Workers.inline()))
+def _learn(data: Dataset, seed: int) -> tuple[SurrogateModel, Arrays]:
+    splits, stream = data.folds(seed), child_seed(seed, "surrogate")
+    return SurrogateModel.of(SurrogateStage.learn(data, splits, stream, Workers.inline()))
 
 
 def _fit_kernel(rows: Arrays, train: np.ndarray) -> Around:
@@ -218,6 +218,6 @@ def _fit_kernel(rows: Arrays, train: np.ndarray) -> Around:
     return Around(residual_kernel(rows["x"][train], residual[train]))
 
 
-def _placebo(sample: Sample, seed: int, rng: np.random.Generator) -> Arrays:
+def _placebo(data: Dataset, seed: int, rng: np.random.Generator) -> Arrays:
     """Permuted residuals would keep what x says of the surrogate, which is all that it brings."""
-    return _learn(sample.shuffled(rng, np.arange(len(sample.x)) < sample.n), seed)[1]
+    return _learn(data.shuffled(rng, np.arange(len(data.x)) < data.n), seed)[1]

@@ -20,7 +20,7 @@ from pymc_lupi.solvers.boosting import Booster, Loss, Trees
 from pymc_lupi.solvers.linear_kernel import LinearKernel, with_intercept
 from pymc_lupi.solvers.regression import OFF, SWITCHABLE, Block, Scales, conjugate_log_z, fit_ridge
 from pymc_lupi.stacking.members import Link, design, smoothed_rate
-from pymc_lupi.tables.dataset import EVERYTHING, FREE, STACK_FOLDS, RepeatedFolds, Sample, Subset
+from pymc_lupi.tables.dataset import EVERYTHING, FREE, STACK_FOLDS, Dataset, RepeatedFolds, Subset
 
 OWN_SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
 """The prior scales of the weights of z."""
@@ -105,11 +105,11 @@ class _Boosted:
     left: np.ndarray
     """The share of the ridge's squared error that they leave, on unseen rows."""
     noise: Trees | None
-    deal: int | None = None
+    repeat: int | None = None
     fold: int = FREE
 
     def is_in(self, subset: Subset) -> bool:
-        return self.deal is None or (self.deal == subset.deal and self.fold in subset.folds)
+        return self.repeat is None or (self.repeat == subset.repeat and self.fold in subset.folds)
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,7 +129,7 @@ class SurrogateStage:
 
     x: np.ndarray
     z: np.ndarray
-    deals: RepeatedFolds
+    splits: RepeatedFolds
     pool: dict[tuple[int, int], np.ndarray]
     """For each deal and fold, and each column of z: the unlabelled rows' sums of products."""
     boosted: list[_Boosted]
@@ -140,24 +140,24 @@ class SurrogateStage:
 
     @classmethod
     def learn(
-        cls, sample: Sample, deals: RepeatedFolds, seed: int, workers: Workers
+        cls, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers
     ) -> "SurrogateStage":
         """A censored time is no outcome by itself, so its event is one more."""
-        n, x, z = sample.n, sample.x, sample.z
-        if sample.event is not None:
-            event = np.where(np.isnan(z).all(axis=1), np.nan, sample.event)
+        n, x, z = data.n, data.x, data.x_star
+        if data.event is not None:
+            event = np.where(np.isnan(z).all(axis=1), np.nan, data.event)
             z = np.c_[z, (event - np.nanmean(event)) / (np.nanstd(event) or 1.0)]
         components = few_columns(z)
         z = reduced(z, components)
         pool = {
-            (deal, fold): _products(x[n:][folds == fold], z[n:][folds == fold])
-            for deal, folds in enumerate(deals.folds[:, n:])
+            (repeat, fold): _products(x[n:][folds == fold], z[n:][folds == fold])
+            for repeat, folds in enumerate(splits.folds[:, n:])
             for fold in np.unique(folds).tolist()
         }
-        parts = _parts(sample, deals, np.random.default_rng(child_seed(seed, "parts")))
-        work = partial(_boost, x, z, sample.kind == "number", seed)
+        parts = _parts(data, splits, np.random.default_rng(child_seed(seed, "parts")))
+        work = partial(_boost, x, z, data.kind == "number", seed)
         boosted = workers.map(work, parts, label="Learning the surrogate") if parts else []
-        stage = cls(x[:n], z[:n], deals.first(n), pool, boosted, sample.by_privileged, components)
+        stage = cls(x[:n], z[:n], splits.first(n), pool, boosted, data.by_privileged, components)
         for trees in filter(None, (t for part in boosted for t in (*part.trees, part.noise))):
             stage._sums[trees] = trees(stage.x)
         return stage
@@ -166,14 +166,14 @@ class SurrogateStage:
         """For each column of z, the sums of products of the unlabelled rows that it may see."""
         empty = np.zeros((self.z.shape[1], *[self.x.shape[1] + 2] * 2))
         return sum(
-            (self.pool.get((subset.deal, f), empty) for f in (FREE, *sorted(subset.folds))), empty
+            (self.pool.get((subset.repeat, f), empty) for f in (FREE, *sorted(subset.folds))), empty
         )
 
     def estimate(self, subset: Subset, *, labelled: bool = True) -> Expectation:
         """From the rows of these folds, or from their unlabelled rows alone."""
         parts, width = [part for part in self.boosted if part.is_in(subset)], self.z.shape[1]
         if (subset, labelled) not in self._ridges:
-            train = self.deals.mask(subset) & labelled
+            train = self.splits.mask(subset) & labelled
             cohorts = self.unlabelled(subset), _products(self.x[train], self.z[train])
             stacked = np.stack([np.add(*cohorts)] if self.one_cohort else cohorts, axis=1)
             self._ridges[subset, labelled] = np.array([_ridge(sums) for sums in stacked])
@@ -199,7 +199,7 @@ class SurrogateStage:
         """ẑ of every labelled row, from the subset without that row's own fold."""
         found = np.empty_like(self.z)
         for fold in range(STACK_FOLDS):
-            rows = self.deals.folds[subset.deal] == fold
+            rows = self.splits.folds[subset.repeat] == fold
             estimate = self.estimate(subset.without(fold), labelled=labelled)
             found[rows] = estimate.columns[rows] @ estimate.weights.T
         return found
@@ -208,7 +208,7 @@ class SurrogateStage:
         """What the second stage reads, when it is trained on these folds."""
         others = self.unlabelled(subset)[:, 0, 0] * (not self.one_cohort)
         inputs = Inputs.of(
-            self.z, self.out_of_fold(subset, labelled=labelled), self.deals.mask(subset), others
+            self.z, self.out_of_fold(subset, labelled=labelled), self.splits.mask(subset), others
         )
         if not self.one_cohort:
             return inputs
@@ -218,7 +218,7 @@ class SurrogateStage:
 
     def residual_variance(self, subset: Subset, *, labelled: bool = True) -> np.ndarray:
         """That of each column of z − ẑ, on the rows from which :meth:`estimate` learns."""
-        _, train = self.estimate(subset, labelled=labelled), self.deals.mask(subset) & labelled
+        _, train = self.estimate(subset, labelled=labelled), self.splits.mask(subset) & labelled
         sums = self.unlabelled(subset) + _products(self.x[train], self.z[train])
         line = np.c_[-self._ridges[subset, labelled], np.ones(len(sums))]
         variance = np.einsum("ka,kab,kb->k", line, sums, line) / sums[:, 0, 0].clip(min=1)
@@ -273,32 +273,34 @@ def _ridge(cohorts: np.ndarray) -> np.ndarray:
 class _Part:
     train: np.ndarray
     validation: np.ndarray
-    deal: int | None = None
+    repeat: int | None = None
     fold: int = FREE
 
 
-def _parts(sample: Sample, deals: RepeatedFolds, rng: np.random.Generator) -> list[_Part]:
+def _parts(data: Dataset, splits: RepeatedFolds, rng: np.random.Generator) -> list[_Part]:
     """The rows of each booster, split by whole units for its early stopping."""
-    rows = np.arange(0 if sample.by_privileged else sample.n, len(sample.x))
-    if len(sample.x) - sample.n < _FEWEST_TO_BOOST or not sample.x.shape[1]:
+    rows = np.arange(0 if data.by_privileged else data.n, len(data.x))
+    if len(data.x) - data.n < _FEWEST_TO_BOOST or not data.x.shape[1]:
         return []
-    place = rng.permutation(sample.units.max() + 1)[sample.units] / (sample.units.max() + 1)
+    place = rng.permutation(data.group_codes.max() + 1)[data.group_codes] / (
+        data.group_codes.max() + 1
+    )
 
     def split(rows: np.ndarray, turn: int, turns: int) -> tuple[np.ndarray, np.ndarray]:
         held = (place[rows] * turns).astype(int) == turn
         return rows[~held], rows[held]
 
-    free = rows[deals.folds[0, rows] == FREE]
-    if not sample.by_privileged and len(free) > 0.8 * len(rows):
+    free = rows[splits.folds[0, rows] == FREE]
+    if not data.by_privileged and len(free) > 0.8 * len(rows):
         turns = [(0, 8)] if len(free) > _MANY_ROWS else [(turn, 3) for turn in range(3)]
         return [_Part(*split(free, *turn)) for turn in turns]
     parts = []
-    for deal, folds in enumerate(deals.folds):
+    for repeat, folds in enumerate(splits.folds):
         for fold in range(STACK_FOLDS):
             own = rows[folds[rows] == fold]
             # Selected rows stand for those of the other folds, or the part would lack their like.
-            own = np.repeat(own, STACK_FOLDS) if sample.by_privileged else own
-            parts.append(_Part(*split(np.r_[free, own], fold, STACK_FOLDS), deal, fold))
+            own = np.repeat(own, STACK_FOLDS) if data.by_privileged else own
+            parts.append(_Part(*split(np.r_[free, own], fold, STACK_FOLDS), repeat, fold))
     return parts
 
 
@@ -333,7 +335,7 @@ def _boost(x: np.ndarray, z: np.ndarray, with_noise: bool, seed: int, part: _Par
     size = np.ma.filled(np.abs(np.ma.masked_invalid(residuals)).mean(axis=1), np.nan)
     wanted = with_noise and np.count_nonzero(size > 0) >= _FEWEST_FOR_NOISE / 2
     noise = grow(size / np.nanmean(size) + 0.05, "gamma") if wanted else None
-    return _Boosted(trees, shares, left, noise and noise[0], part.deal, part.fold)
+    return _Boosted(trees, shares, left, noise and noise[0], part.repeat, part.fold)
 
 
 @dataclass(frozen=True, eq=False)

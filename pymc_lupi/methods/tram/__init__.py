@@ -10,11 +10,11 @@ from pymc_lupi.methods.base import Builder, State, Tags
 from pymc_lupi.methods.forecasts import DrawForecaster, Score, dot
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord
-from pymc_lupi.tables.preparation import Prepared
+from pymc_lupi.tables.dataset import Dataset
 
 
 class Tram(Builder):
-    def state(self, rows: Prepared, pair: Pair) -> State:
+    def state(self, rows: Dataset, pair: Pair) -> State:
         models: State = {"carried": pair.always, "baseline": pair.never}
         return {key: {n: m[n].get_value() for n in pair.carried} for key, m in models.items()}
 
