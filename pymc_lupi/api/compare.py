@@ -16,7 +16,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import Options, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.methods.progression import TableProgression
+from pymc_lupi.methods.learners import pair_progression
 from pymc_lupi.results.comparison import ComparisonRecord, FirstLookRecord
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.wrapping.fitted import Fitted
@@ -282,7 +282,7 @@ def compare(
         epsilon=epsilon,
         certify=certify,
         prior_split=prior_split,
-        progression=TableProgression.of_pair(pair),
+        progression=pair_progression(pair),
         holdout=holdout,
         groups=groups,
         placebo=placebo,

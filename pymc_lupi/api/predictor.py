@@ -13,9 +13,10 @@ from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.turns import in_turn
-from pymc_lupi.methods.certified import Certified
 from pymc_lupi.methods.registry import restore
+from pymc_lupi.methods.snapshots import Certified, SnapshotForecaster
 from pymc_lupi.results.predictor import PredictorRecord
+from pymc_lupi.solvers.forecasts import log_score, predict
 from pymc_lupi.stacking.stack import Stack
 from pymc_lupi.tables.family import warn_of_negatives
 from pymc_lupi.tables.new_rows import TableEncoder
@@ -23,9 +24,9 @@ from pymc_lupi.tables.new_rows import TableEncoder
 if TYPE_CHECKING:
     from collections.abc import Callable, Sequence
 
-    from pymc_lupi.assessment.learner import Forecaster
     from pymc_lupi.comparison.problem import Problem
     from pymc_lupi.results.record import Arrays
+    from pymc_lupi.solvers.forecasts import Forecaster
 
 
 class Predictor(Result[PredictorRecord]):
@@ -76,20 +77,14 @@ class Predictor(Result[PredictorRecord]):
         forecaster, encode = self._forecaster(model)
         seed = child_seed(record.provenance.seed, "predict")
         encoded = encode(rows) if encode else rows
-        columns: dict[Any, np.ndarray] = forecaster.predict(encoded, seed)
+        interval = intervals or not forecaster.categorical
+        mean, *ends = predict(forecaster, encoded, seed, interval=interval)
         target = record.table.target if record.table else None
-        if (p := columns.get("p")) is not None:
-            labels = self._classes(p.shape[-1])
-            columns = dict(zip(labels, np.moveaxis(p, -1, 0), strict=True))
-            if intervals:
-                lower, upper = forecaster.limits(encoded, seed)
-                ends = {"lower": np.minimum(lower, p), "upper": np.maximum(upper, p)}
-                columns |= {
-                    f"{label} {end}": ends[end][:, k]
-                    for k, label in enumerate(labels)
-                    for end in ends
-                }
-        elif target and target.kind == "number":
+        if forecaster.categorical:
+            columns = self._by_class(mean, ends)
+        else:
+            columns = dict(zip(("mean", "lower", "upper"), (mean, *ends), strict=True))
+        if target and target.kind == "number":
             columns = {name: target.center + target.scale * a for name, a in columns.items()}
             warn_of_negatives(target, columns["mean"])
         count, *outputs = next(iter(columns.values())).shape
@@ -121,10 +116,10 @@ class Predictor(Result[PredictorRecord]):
         if isinstance(encode, TableEncoder):
             encoded, known = encode.labelled(rows)
             scores = np.full(len(known), np.nan)
-            scores[known] = forecaster.log_score(encoded, seed)
+            scores[known] = log_score(forecaster, encoded, seed)
         else:
             encode = getattr(encode, "holdout", encode)
-            scores = forecaster.log_score(encode(rows) if encode else rows, seed)
+            scores = log_score(forecaster, encode(rows) if encode else rows, seed)
         if record.table and record.table.target.kind == "number":
             scores -= math.log(record.table.target.scale)
         return pd.Series(scores, _index(rows, len(scores)), name="log_score")
@@ -144,12 +139,22 @@ class Predictor(Result[PredictorRecord]):
             raise LupiError(f"There are no effects. {effects.reason}")
         columns, found = ["effect", "lower", "upper"], effects.found
         index = pd.Index([each.feature for each in found], name="feature")
-        if outcomes := [each.outcome for each in found if each.outcome is not None]:
+        outcomes = [each.outcome for each in found if each.outcome is not None]
+        if outcomes:
             labels = self._classes(max(outcomes) + 1)
             levels = [index, [labels[k] for k in outcomes]]
             index = pd.MultiIndex.from_arrays(levels, names=["feature", "class"])
         rows = [[getattr(each, name) for name in columns] for each in found]
         return pd.DataFrame(rows, index, columns, dtype=float)
+
+    def _by_class(self, p: np.ndarray, ends: list[np.ndarray]) -> dict[Any, np.ndarray]:
+        """A column for each class, and then the ends of its interval, which must hold it."""
+        labels = self._classes(p.shape[-1])
+        columns = dict(zip(labels, np.moveaxis(p, -1, 0), strict=True))
+        for k, label in enumerate(labels if ends else ()):
+            columns[f"{label} lower"] = np.minimum(ends[0][:, k], p[:, k])
+            columns[f"{label} upper"] = np.maximum(ends[1][:, k], p[:, k])
+        return columns
 
     def _classes(self, count: int) -> Sequence[Any]:
         table = self.record.table
@@ -162,12 +167,14 @@ class Predictor(Result[PredictorRecord]):
     @cached_property
     def _certified(self) -> Certified:
         assert self.record.table is not None
-        return Certified(self.record.table.target, self.record.snapshots, self.record.convex)
+        models = [SnapshotForecaster(snapshot) for snapshot in self.record.snapshots]
+        return Certified(self.record.table.target, models, self.record.convex)
 
-    def _forecaster(self, model: Any) -> tuple[Forecaster, Callable[[Any], Arrays] | None]:
+    def _forecaster(self, model: Any) -> tuple[Forecaster[Any], Callable[[Any], Arrays] | None]:
         """What predicts, and what turns the user's rows into its arrays."""
         record, table = self.record, self.record.table
-        if withheld := record.trace.attrs.get("withheld"):
+        withheld = record.trace.attrs.get("withheld")
+        if withheld:
             raise LupiError(
                 f"This result was saved with share=True, which left out {withheld}, so it cannot "
                 "predict. Use a file that was saved with share=False."

@@ -10,7 +10,7 @@ from pymc_lupi.api.result import Result
 from pymc_lupi.execution.options import Options, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.methods.screening import run_stack_trials
+from pymc_lupi.methods.screening import screen_by_pairs, screen_by_stacks
 from pymc_lupi.methods.trainable import trainable
 from pymc_lupi.reporting.formats import listed
 from pymc_lupi.results.screening import Candidate, ScreeningRecord
@@ -135,17 +135,15 @@ def screen(
         outliers=outliers,
     )
     seed, how = resolve_seed(random_seed, checkpoint), (kind, as_names(positive))
-    if fast := trainable(as_names(methods)):
+    fast = trainable(as_names(methods))
+    if fast:
         method = (
             f"each candidate by {listed([each.name for each in fast])}, stacked with the baseline"
         )
         prepared = prepare_all(read, roles, method, *how, event=None, labelled="at_random")
-        run: Any = run_stack_trials
+        run: Any = screen_by_stacks
     else:
-        # Imported here, so that loading a saved screening does not import PyMC.
-        from pymc_lupi.methods.pair_screening import run_trials
-
-        run = run_trials
+        run = screen_by_pairs
         method = "each candidate as a marginalised covariate, and as a noise scale"
         prepared = prepare(read, roles, method, "noise", *how)
     kinds = [method.tags.kinds for method in fast]

@@ -11,18 +11,21 @@ import pandas as pd
 
 from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.result import RecordField, Result
+from pymc_lupi.bounds import check_epsilon
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.methods.trainable import trainable
-from pymc_lupi.methods.training import TrainingRun
+from pymc_lupi.methods.learners import training_progression
+from pymc_lupi.methods.trainable import choose, trainable
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.training import TrainingRecord
+from pymc_lupi.stacking.training import TrainingRun, read_holdout
 from pymc_lupi.tables.all_rows import prepare_all
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.family import with_family_checked
+from pymc_lupi.tables.grouping import with_units
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.table import Names, as_names, assign_roles, mentioned
 
@@ -209,10 +212,27 @@ def train(
     kinds = [method.tags.kinds for method in trainable(as_names(methods))]
     rows = with_family_checked(rows, kinds, inferred=kind is None)
     asked = None if methods is None else as_names(methods)
-    run = TrainingRun.checked(
-        rows, asked, holdout, placebo=placebo, assess=assess, epsilon=epsilon, loss=loss
+    if not assess and (placebo or holdout is not None):
+        raise LupiError("assess=False measures no gain, so it takes no holdout and no placebo.")
+    check_epsilon(epsilon)
+    rows, warnings = with_units(rows)
+    chosen, notes = choose(rows, asked)
+    if holdout is not None:
+        holdout, doubts = read_holdout(rows, holdout)
+        warnings += doubts
+    progression = training_progression(rows, loss, asked)
+    run = TrainingRun(
+        rows,
+        chosen,
+        progression,
+        holdout,
+        bool(placebo),
+        bool(assess),
+        float(epsilon),
+        notes,
+        warnings,
     )
     seed = resolve_seed(random_seed, checkpoint)
-    identity = checkpoint and ("train", rows.digest(), run.settings, run.progression.loss, seed)
+    identity = checkpoint and ("train", rows.digest(), run.settings, progression.loss, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
-        return Training(run.run(seed, workers), replace(run.rows, seed=seed))
+        return Training(run.run(seed, workers), replace(rows, seed=seed))

@@ -14,7 +14,7 @@ from pymc_lupi.reporting.formats import number
 from pymc_lupi.results.certificates import Certificates
 from pymc_lupi.results.record import Arrays, Mask
 from pymc_lupi.smc.draws import affordable
-from pymc_lupi.solvers.forecasts import Forecast, Mixture, averaged, window_crps
+from pymc_lupi.solvers.forecasts import ClosedForm, Mixture, Probabilities, averaged, window_crps
 from pymc_lupi.tables.dataset import Units
 
 _TRIALS, _ROUNDING = 2000, 1e-9
@@ -91,7 +91,7 @@ class Criterion:
         )
 
     def of_forecast(
-        self, forecast: Forecast, y: np.ndarray, rng: np.random.Generator
+        self, forecast: ClosedForm, y: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Each row's loss, before it is capped."""
         if self.window and isinstance(forecast, Mixture):
@@ -132,7 +132,9 @@ class Criterion:
         if classes:
             y = y.astype(int)
             rates = np.bincount(y, _shares(units), minlength=classes)
-            choices: list[Any] = [np.tile(p, (len(y), 1)) for p in (rates, *np.eye(classes))]
+            choices: list[Any] = [
+                Probabilities(np.tile(p, (len(y), 1))) for p in (rates, *np.eye(classes))
+            ]
         else:
             centres = np.full((len(y), 1), y.mean()), np.full((len(y), 1), np.median(y))
             choices = [Mixture.even(c, y.std() or 1.0, np.inf, counted=False) for c in centres]
@@ -238,26 +240,27 @@ def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
     return round(ends[0] / 10.0**digits, digits), round(ends[1] / 10.0**digits, digits)
 
 
-def _parameters(forecast: Forecast, y: np.ndarray) -> Arrays:
+def _parameters(forecast: ClosedForm, y: np.ndarray) -> Arrays:
     if isinstance(forecast, Mixture):
         found = {"mean": forecast.mean, "mu": forecast.mean, "logp": forecast.log_density(y)}
         return found if forecast.counted else found | {"sigma": forecast.sd}
-    logp = np.log(forecast[np.arange(len(y)), y])
-    if forecast.shape[1] > 2:
-        return {"p": forecast, "logp": logp}
-    p = forecast[:, 1]
+    logp = forecast.log_density(y)
+    if forecast.mean.shape[1] > 2:
+        return {"p": forecast.mean, "logp": logp}
+    p = forecast.mean[:, 1]
     return {"p": p, "mean": p, "logit_p": logit(p), "logp": logp}
 
 
 def _trials(
     classes: int, counted: bool, rng: np.random.Generator
-) -> tuple[list[Forecast], np.ndarray]:
+) -> tuple[list[ClosedForm], np.ndarray]:
     if classes:
         p = rng.dirichlet(np.full(classes, 0.3), (2, _TRIALS)).clip(1e-12)
-        return list(p / p.sum(axis=-1, keepdims=True)), rng.integers(classes, size=_TRIALS)
+        p /= p.sum(axis=-1, keepdims=True)
+        return [Probabilities(each) for each in p], rng.integers(classes, size=_TRIALS)
     size = 10 ** rng.uniform(0 if counted else -9, 9, (_TRIALS, 1))
     *means, y = size * rng.exponential(size=(3, _TRIALS, 1))
-    forecasts: list[Forecast] = [
+    forecasts: list[ClosedForm] = [
         Mixture.even(mean, 1.0 if counted else size / 4, np.inf, counted=counted) for mean in means
     ]
     return forecasts, y[:, 0].round() if counted else y[:, 0]

@@ -1,140 +1,128 @@
-"""What an assessment needs of a model, whatever fits it."""
+"""What is asked of any way of learning, and the gain, which is measured in one way for all.
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any, Protocol, Self
+A ``Learner`` fits its models on some of a dataset's rows. That is enough to assess it: fit without
+each fold, and score the fold. Since that is slow, a ``Validation`` gives the same scores by a
+short cut. A stack shares its members' fits between the folds, and a posterior is reweighted.
+"""
+
+from dataclasses import dataclass, field
+from typing import Protocol
 
 import numpy as np
 
-from pymc_lupi.assessment.placebo import permute_arrays
-from pymc_lupi.results.record import Arrays, Mask, RowSelection
-from pymc_lupi.smc.draws import Draws
-from pymc_lupi.tables.dataset import Units
-from pymc_lupi.wrapping.predictive import Predictive
+from pymc_lupi.assessment.scores import Design, Scores, paired_gain, performance
+from pymc_lupi.results.assessment import Gain, Performance, Placebo
+from pymc_lupi.results.certificates import Snapshot
+from pymc_lupi.results.record import Mask
+from pymc_lupi.solvers.forecasts import ClosedForm, Forecaster
+from pymc_lupi.tables.dataset import Dataset
 
 
-@dataclass(frozen=True)
-class Rows:
-    """Which rows are left out together, and the arrays that a placebo needs."""
+@dataclass(frozen=True, eq=False)
+class Models:
+    """What a learner made of the same rows."""
 
-    units: Units
-    privileged: Arrays = field(default_factory=dict)
-    ordinary: Sequence[np.ndarray] = ()
-    """What the placebo keeps the PI's link to. In both, each array has one entry per row."""
-    permute: Callable[[np.random.Generator], Arrays] | None = None
-    """Gives the placebo's PI, where permuting its residuals would not do."""
-
-    @property
-    def everything(self) -> Mask:
-        """The mask that keeps every row."""
-        return np.ones(len(self.units.labels), dtype=bool)
-
-    def placebo(self, rng: np.random.Generator) -> "Rows":
-        """The same rows, with PI that says nothing more than the ordinary inputs do."""
-        return replace(self, privileged=self.privileged | (self.permute or self._permuted)(rng))
-
-    def _permuted(self, rng: np.random.Generator) -> Arrays:
-        return permute_arrays(self.privileged, self.ordinary, (), rng)
-
-
-type Refit = Callable[[], tuple[Draws, tuple[str, ...]]]
-"""A fit that a worker can run. It gives draws, and the diagnostics that failed."""
-
-
-class Truth(Protocol):
-    """The outcomes that a learner's predictions are held against, and their bounded loss."""
-
-    @property
-    def loss_inputs(self) -> tuple[str, ...]:
-        """The outputs from which the loss is computed."""
-
-    def losses(self, outputs: Arrays, selection: RowSelection) -> np.ndarray:
-        """The loss, as (draws, rows)."""
-
-    def outcomes(self, selection: RowSelection) -> np.ndarray:
-        """The target's values in those rows."""
+    forecasters: dict[str, Forecaster[ClosedForm]]
+    """The baseline as ``never``, the deployed model as ``lupi``, and any oracle as ``always``.
+    They read the rows' ``cells``, and predict in the target's own units."""
+    snapshot: Snapshot
+    """The deployed model, as it is saved."""
 
 
 class Learner(Protocol):
-    """A model of the rows, and the way to fit it."""
+    """A PyMC model that is fitted by SMC, a regression with a closed form, or a whole stack."""
 
     @property
-    def predictor(self) -> Predictive:
-        """Reads rows at the draws."""
+    def description(self) -> str:
+        """What it trains, in words."""
 
-    @property
-    def truth(self) -> Truth:
-        """What the predictor is scored against."""
+    def fit(self, data: Dataset, train: Mask, seed: int) -> Models:
+        """Learn everything, the encoding included, from the masked rows that have a target.
 
-    def prepared(self, rows: Rows, train: Mask, rng: np.random.Generator) -> Self:
-        """The learner of these rows, with its first stage, if any, learned from ``train``."""
-
-    def fit(self, train: Mask, count: int, seed: int, near: Draws | None, fits: int) -> Refit:
-        """The task that draws from the masked rows' posterior, which may start from ``near``.
-
-        It is one of so many ``fits`` of this learner, which together may repay compiling.
+        It may also use the rows with no target that ``data.seen_with(train)`` allows.
         """
 
-    def log_likelihood(self, values: Arrays) -> np.ndarray:
-        """Each training row's, as (draws, rows)."""
 
-
-class Deployment(Protocol):
-    """A map T. It is handed ``always``, the always-PI learner's own predictor."""
+class Validation(Protocol):
+    """Scores a learner's models on rows that they did not see."""
 
     @property
-    def averages(self) -> bool:
-        """Whether it averages the always-PI model over the PI, and does not use the baseline's."""
+    def design(self) -> Design:
+        """Which rows are scored, and how."""
 
-    def deploy(self, always: Any, train: Mask) -> Predictive:
-        """What predicts without PI, with whatever T learns taken from the masked rows."""
+    def scores(self) -> dict[str, Scores]:
+        """Under ``never``, and under ``lupi`` and ``always`` where those can be scored."""
 
-    def out_of_sample(self, always: Any, units: Units, rng: np.random.Generator) -> Predictive:
-        """The same for the training rows, having learned nothing from the row that it reads."""
+    def placebo(self) -> Scores:
+        """Those of the deployed model, when it is trained on PI that says nothing new."""
 
-
-class Forecaster(Protocol):
-    """A model with its draws, which reads encoded rows and no PI."""
-
-    def predict(self, rows: Arrays, seed: int) -> Arrays:
-        """``p`` as (rows, classes), or ``mean`` with a 95% interval's ``lower`` and ``upper``."""
-
-    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
-        """The ends of each probability's 95% interval, as (2, rows, classes)."""
-
-    def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
-        """The log of each row's density, averaged over the draws."""
+    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        """Those of the scored rows, and those from which a constant is learned."""
 
 
-@dataclass(frozen=True)
-class CrossFitted:
-    """Reads each fold of the training rows with the predictor that was learned without it."""
+@dataclass
+class Assessment:
+    """What the unseen rows showed. A part that is None and was asked for is in ``absent``."""
 
-    folds: list[tuple[Mask, Predictive]]
+    gain: Gain | None = None
+    oracle_gain: Gain | None = None
+    placebo: Placebo | None = None
+    performance: Performance | None = None
+    scores: dict[str, Scores] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)
 
-    @classmethod
-    def of(
-        cls, train: Callable[[Mask], Predictive], units: Units, rng: np.random.Generator
-    ) -> "CrossFitted":
-        """Deal the units into folds, and learn without each."""
-        return cls([(held_out, train(~held_out)) for held_out in units.folds(rng)])
 
-    def read(
-        self,
-        names: Sequence[str],
-        values: Arrays,
-        selection: RowSelection,
-        rng: np.random.Generator,
-        *,
-        precise: bool = False,
-    ) -> Arrays:
-        """See :class:`~pymc_lupi.wrapping.rows.predictor.Predictive`."""
-        found: Arrays = {}
-        for held_out, predictor in self.folds:
-            if (inside := held_out[selection.index]).any():
-                rows = RowSelection(selection.index[inside])
-                for name, part in predictor.read(names, values, rows, rng, precise=precise).items():
-                    if name not in found:
-                        found[name] = np.empty((len(part), len(inside), *part.shape[2:]))
-                    found[name][:, inside] = part
-        return found
+def assess(validation: Validation, *, placebo: bool) -> Assessment:
+    """The gains over the baseline, and the plain measures."""
+    design, scores = validation.design, validation.scores()
+    found, baseline = Assessment(scores=scores), scores["never"]
+
+    def gain(name: str, part: str) -> Gain | None:
+        if name not in scores:
+            return None
+        reason = _impossible(baseline, design) or _impossible(scores[name], design)
+        if reason:
+            found.absent[part] = reason
+            return None
+        return paired_gain(scores[name], baseline, design)
+
+    found.gain = gain("lupi", "gain")
+    unsteady = _unsteady(scores["lupi"], found.gain) if found.gain else None
+    if unsteady:
+        found.gain, found.absent["gain"] = None, unsteady
+    found.oracle_gain = gain("always", "oracle_gain")
+    if baseline.errors is not None or baseline.covered is not None:
+        deployed = scores["lupi"] if found.gain else None
+        found.performance = performance(deployed, baseline, *validation.outcomes(), design)
+    if found.gain and placebo:
+        scores["placebo"] = validation.placebo()
+        fake = gain("placebo", "placebo")
+        if fake:
+            advantage = paired_gain(scores["lupi"], scores["placebo"], design)
+            found.placebo = Placebo(**vars(fake), advantage=advantage)
+    return found
+
+
+def _impossible(scores: Scores, design: Design) -> str | None:
+    possible = np.isfinite(scores.values)
+    if possible.all():
+        return None
+    row = possible.argmin()
+    if design.sample is not None:
+        row = np.flatnonzero(design.sample)[row]
+    return (
+        f"Unseen row {row} is impossible under one of the models, so its log score is infinite. "
+        "Check that row, or use a likelihood that allows it."
+    )
+
+
+def _unsteady(deployed: Scores, gain: Gain) -> str | None:
+    """Why the gain is too low, if rows whose average over the PI did not settle can move it."""
+    count = 0 if deployed.unsteady is None else np.count_nonzero(deployed.unsteady)
+    if count / gain.rows <= gain.se:
+        return None
+    return (
+        f"The kernel rarely draws PI that explains {count} of the rows, so their scores are too "
+        "low to give a gain. Correct any outliers in the target and the PI. If the kernel is your "
+        "own, widen it or raise lupi.marginalize(draws=...)."
+    )

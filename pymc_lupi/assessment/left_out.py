@@ -1,7 +1,11 @@
-"""Score rows that are left out by importance weights.
+"""Score a posterior on rows that it has seen, as if it had not.
 
-A uniform sample can miss every rare event, and its spread then says nothing of what it missed. So
-the most extreme rows are all taken, and weights undo that.
+Weighting each draw by one over a row's likelihood turns the posterior into the one without that
+row. The weights are smoothed by PSIS, which also says where they fail, and those rows are refitted.
+
+Where there are too many rows to score, a sample is. A uniform sample can miss every rare event, and
+its spread then says nothing of what it missed. So the most extreme rows are all taken, and
+Horvitz-Thompson weights undo that.
 
 References
 ----------
@@ -9,20 +13,73 @@ Horvitz and Thompson (1952), "A generalization of sampling without replacement f
 universe".
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Protocol
 
 import numpy as np
 from scipy.special import logit
 
-from pymc_lupi.assessment.learner import Truth
 from pymc_lupi.assessment.scores import Scores, influence, is_covered, measured_units
 from pymc_lupi.results.record import Arrays, Mask, RowSelection
 from pymc_lupi.smc.draws import Draws, affordable
 from pymc_lupi.smc.importance import leave_out_weights
 from pymc_lupi.tables.dataset import Units, sum_by
 from pymc_lupi.wrapping.predictive import NOISE, RANK, RISK, TERM, Predictive
+
+_CERTAIN = 0.125
+"""The share of the sample that the extreme rows take."""
+# When a few draws of the PI hold all of a row's likelihood, its log score can be a nat too low.
+_UNSTEADY = 0.5
+
+
+class Truth(Protocol):
+    """The outcomes that a learner's predictions are held against, and their bounded loss."""
+
+    @property
+    def loss_inputs(self) -> tuple[str, ...]:
+        """The outputs from which the loss is computed."""
+
+    def losses(self, outputs: Arrays, selection: RowSelection) -> np.ndarray:
+        """The loss, as (draws, rows)."""
+
+    def outcomes(self, selection: RowSelection) -> np.ndarray:
+        """The target's values in those rows."""
+
+
+@dataclass(frozen=True)
+class CrossFitted:
+    """Reads each fold of the training rows with the predictor that was learned without it."""
+
+    folds: list[tuple[Mask, Predictive]]
+
+    @classmethod
+    def of(
+        cls, train: Callable[[Mask], Predictive], units: Units, rng: np.random.Generator
+    ) -> "CrossFitted":
+        """Deal the units into folds, and learn without each."""
+        return cls([(held_out, train(~held_out)) for held_out in units.folds(rng)])
+
+    def read(
+        self,
+        names: Sequence[str],
+        values: Arrays,
+        selection: RowSelection,
+        rng: np.random.Generator,
+        *,
+        precise: bool = False,
+    ) -> Arrays:
+        """See ``Predictive``."""
+        found: Arrays = {}
+        for held_out, predictor in self.folds:
+            inside = held_out[selection.index]
+            if inside.any():
+                rows = RowSelection(selection.index[inside])
+                for name, part in predictor.read(names, values, rows, rng, precise=precise).items():
+                    if name not in found:
+                        found[name] = np.empty((len(part), len(inside), *part.shape[2:]))
+                    found[name][:, inside] = part
+        return found
 
 
 @dataclass(frozen=True)
@@ -62,10 +119,6 @@ class LeftOut:
         return sum_by(np.searchsorted(chosen, labels[inside]), values[:, inside], len(chosen))
 
 
-_CERTAIN = 0.125
-"""The share of the sample that the extreme rows take."""
-
-
 def sample_rows(
     scores: np.ndarray, count: int, rng: np.random.Generator
 ) -> tuple[Mask, np.ndarray]:
@@ -84,10 +137,6 @@ def sample_rows(
     stands_for[rng.permutation(others)[: count - certain]] = len(others) / (count - certain)
     sample = stands_for > 0
     return sample, stands_for[sample] * count / rows
-
-
-# When a few draws of the PI hold all of a row's likelihood, its log score can be a nat too low.
-_UNSTEADY = 0.5
 
 
 @dataclass(frozen=True)

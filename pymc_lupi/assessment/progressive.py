@@ -1,7 +1,9 @@
 """The progressive certificate, for any learner: nothing is fitted on the rows that it scores.
 
 The units are shuffled and cut into a warm-up and some blocks. A *snapshot* is the whole learner
-run on the units before a block, which it then scores. The bounds are about the snapshots.
+run on the units before a block, which it then scores. Each block is fresh to its snapshot, so the
+losses differ from their expectations as a martingale does, and a concentration inequality bounds
+the snapshots' average risk. That holds however well or badly they were fitted.
 
 References
 ----------
@@ -9,30 +11,36 @@ Blum, Kalai and Langford (1999), "Beating the hold-out: bounds for K-fold and pr
 cross-validation".
 """
 
-import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from pymc_lupi.assessment.criterion import Criterion
+from pymc_lupi.assessment.criterion import Criterion, UncertifiedError
+from pymc_lupi.assessment.learner import Learner
 from pymc_lupi.bounds import paired_lower_bound, progressive_bound
 from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.losses import Loss
 from pymc_lupi.results.certificates import Certificates, Snapshot
 from pymc_lupi.results.record import Arrays, Mask
-from pymc_lupi.tables.dataset import Units
+from pymc_lupi.solvers.forecasts import forecasts
+from pymc_lupi.tables.dataset import Block, Dataset, Units
 
-WARM_UP = 0.2
-# Each block is a fit. Blocks that grow by one factor keep the snapshots nearly as well trained as
-# twice as many of equal size would.
-_BLOCKS = 5
-_FEWEST_UNITS = 5
 _INDEPENDENT = (
     "The {}s are independent draws from one population, and new ones come from it too. What "
     "to fit, and the loss, were chosen without them."
+)
+_SCHEMA = (
+    "Which columns are used, the kind of each, and the target's classes are taken as known "
+    "beforehand. All else was learned again for each snapshot."
+)
+_AT_RANDOM = "Which rows have a target is a matter of chance."
+_NO_SAMPLE = (
+    "{} decided which rows have a target, so they are no sample of new rows and no certificate "
+    "holds."
 )
 _NEED_A_KL = (
     "lambdas",
@@ -48,27 +56,6 @@ _NEED_A_KL = (
 )
 
 
-class Progression(Protocol):
-    """A route that runs its own learner on the blocks."""
-
-    @property
-    def loss(self) -> Loss:
-        """The loss that is bounded."""
-
-    def certify(self, units: Units, epsilon: float, seed: int, workers: Workers) -> Certificates:
-        """Raises ``UncertifiedError`` if no certificate holds."""
-
-
-@dataclass(frozen=True, eq=False)
-class Block:
-    """The rows that train a snapshot, and those that it scores."""
-
-    train: Mask
-    scored: Mask
-    weight: float
-    """Its share of the scored units."""
-
-
 @dataclass(frozen=True, eq=False)
 class Schedule:
     """The blocks, which depend on the seed and the number of units alone."""
@@ -78,16 +65,8 @@ class Schedule:
 
     @classmethod
     def of(cls, units: Units, seed: int) -> "Schedule":
-        """Shuffle whole units."""
-        count = units.count
-        place = np.random.default_rng(child_seed(seed, "schedule")).permutation(count)[units.labels]
-        first = max(round(WARM_UP * count), min(_FEWEST_UNITS, count // 2), 1)
-        ends = np.unique(np.geomspace(first, count, _BLOCKS + 1).round().astype(int)).tolist()
-        blocks = [
-            Block(place < start, (start <= place) & (place < end), (end - start) / (count - first))
-            for start, end in itertools.pairwise(ends)
-        ]
-        return cls(units, blocks)
+        """The same seed gives the same blocks to every model of the rows."""
+        return cls(units, units.blocks(np.random.default_rng(child_seed(seed, "schedule"))))
 
     @property
     def warm_up(self) -> Mask:
@@ -97,7 +76,7 @@ class Schedule:
     @property
     def scored(self) -> int:
         """How many units the bounds rest on."""
-        return len(np.unique(self.units.labels[~self.warm_up]))
+        return self.units.among(~self.warm_up)[0].count
 
     def certificates(
         self,
@@ -151,7 +130,7 @@ class Schedule:
 
     def describe(self, model: str, *, convex: bool) -> str:
         """What the bounds are about, where ``model`` is what was fitted to all the rows."""
-        low, high = (len(np.unique(self.units.labels[self.blocks[k].train])) for k in (0, -1))
+        low, high = (self.units.among(self.blocks[k].train)[0].count for k in (0, -1))
         fits = f"{len(self.blocks)} snapshots of {model}, trained on {low:,} to {high:,}"
         how = "the average of" if convex else "one drawn at random for each prediction, of"
         return (
@@ -159,3 +138,73 @@ class Schedule:
             f"{'groups' if self.units.grouped else 'rows'}. The fit to all of them usually does "
             "a little better, but has no bound."
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Progression:
+    """The progressive certificate of a learner on a table's rows."""
+
+    data: Dataset
+    loss: Loss
+    learner: Learner
+    notes: tuple[str, ...] = ()
+
+    @property
+    def convex(self) -> bool:
+        """Whether the loss is convex in the prediction."""
+        return Criterion(self.loss).is_convex(self.data.classes, counted=self.data.kind == "count")
+
+    def certify(self, units: Units, epsilon: float, seed: int, workers: Workers) -> Certificates:
+        """``units`` are those of the labelled rows. Raises ``UncertifiedError`` if none holds."""
+        data, y = self.data, self.data.raw_y
+        if data.by_privileged:
+            raise UncertifiedError(_NO_SAMPLE.format("The privileged information"))
+        if not data.observed[data.n :].all():
+            raise UncertifiedError(_NO_SAMPLE.format("Censoring"))
+        if not units.grouped:
+            units = data.units
+        elif data.groups is None:
+            unlabelled = units.count + np.arange(len(data.x) - data.n)
+            data = replace(data, groups=np.r_[units.labels, unlabelled])
+        schedule = Schedule.of(units, seed)
+        criterion = Criterion.settle(self.loss, y, schedule.warm_up, schedule.scored)
+        if data.kind == "number":
+            criterion = criterion.standardised(y[schedule.warm_up])
+        jobs = [(block, child_seed(seed, "snapshot", k)) for k, block in enumerate(schedule.blocks)]
+        work = partial(_snapshot, self.learner, data, units, criterion)
+        # The largest go first, so that workers finish together.
+        snapshots, losses = zip(*workers.map(work, jobs[::-1], "Certifying")[::-1], strict=True)
+        assumptions = [_SCHEMA]
+        if data.n < len(data.x) or data.record.left_out_rows:
+            assumptions.append(_AT_RANDOM)
+        convex = self.convex
+        return schedule.certificates(
+            criterion,
+            losses,
+            epsilon,
+            assumptions=(*assumptions, *self.notes),
+            snapshots=snapshots,
+            trivial=criterion.trivial(y, data.classes, units),
+            convex=convex,
+            subject=schedule.describe(self.learner.description, convex=convex),
+        )
+
+
+def _snapshot(
+    learner: Learner, data: Dataset, units: Units, criterion: Criterion, job: tuple[Block, int]
+) -> tuple[Snapshot, Arrays]:
+    """The deployed snapshot, and each model's loss on each row of its block."""
+    block, seed = job
+    models = learner.fit(data, block.train, seed)
+    rows, losses = data.raw_rows(block.scored), {}
+    for role, model in models.forecasters.items():
+        # The same random numbers for each model keep noise out of their differences.
+        rng = np.random.default_rng(child_seed(seed, "outcomes"))
+        losses[role] = np.concatenate(
+            [
+                criterion.of_forecast(forecast, y, rng)
+                for forecast, y in forecasts(model, rows, seed)
+            ]
+        )
+    groups = units.among(block.scored)[0].count if units.grouped else None
+    return replace(models.snapshot, weight=block.weight, groups=groups), losses

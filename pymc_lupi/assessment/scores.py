@@ -1,4 +1,9 @@
-"""Scores on unseen rows, and the gain of one set of scores over another.
+"""Scores on unseen rows, the gain of one set of scores over another, and the plain measures.
+
+A gain is the mean of the row-by-row differences of two models' scores. In cross-validation those
+differences are not independent, since each row also trains the fits that score the others. The
+standard error therefore adds their covariance, as far as the draws show it, and the interval
+allows for skew.
 
 References
 ----------
@@ -23,11 +28,16 @@ from pymc_lupi.results.assessment import (
     Performance,
     PlainScore,
 )
+from pymc_lupi.results.record import Mask
+from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
 from pymc_lupi.tables.dataset import Units
 
 type Scheme = Literal["loo", "leave_group_out", "kfold", "holdout"]
 
 LEVEL = 0.95
+_TAIL = (1 - LEVEL) / 2
+_MOST_BINS, _BIN_ROWS = 10, 25
+_LEAST = 1e-12
 _INFLUENCE_UNITS = 400
 _BY_ROW = ("values", "errors", "unsteady", "probabilities", "covered")
 
@@ -52,6 +62,15 @@ class Scores:
     """Whether each row's outcome is in its 95% interval."""
 
     @classmethod
+    def of(cls, forecast: ClosedForm, y: np.ndarray) -> "Scores":
+        """A forecast's log scores, with what the plain measures need."""
+        values, mean = forecast.log_density(y), forecast.mean
+        if isinstance(forecast, Probabilities):
+            return cls(values, mean.argmax(axis=1) != y, probabilities=mean)
+        covered = is_covered(forecast.cdf(y - forecast.counted), forecast.cdf(y))
+        return cls(values, (y - mean) ** 2, covered=covered)
+
+    @classmethod
     def joined(cls, blocks: list["Scores"]) -> "Scores":
         """Blocks of rows that the same draws scored, whose Monte Carlo errors may all add up."""
         by_row: dict[str, Any] = {n: _joined([getattr(b, n) for b in blocks]) for n in _BY_ROW}
@@ -71,7 +90,8 @@ class Scores:
         """These scores, with those of the masked rows replaced."""
         by_row: dict[str, Any] = {}
         for name in _BY_ROW:
-            if (array := getattr(self, name)) is not None:
+            array = getattr(self, name)
+            if array is not None:
                 by_row[name] = array.copy()
                 by_row[name][rows] = getattr(refit, name)
         return replace(
@@ -111,9 +131,16 @@ class Design:
     """The target's unit, by which the RMSE is multiplied."""
     independent: bool = True
     """Whether a holdout's rows are fresh and independent, as far as can be seen."""
-    sampled_from: int | None = None
-    """The number of rows, if only a sample of them is scored. ``units`` are the sample's,
-    so the interval has the error of sampling twice: the rows, and some of those."""
+    sample: Mask | None = None
+    """The training rows that are scored, if not all are. ``units`` are then the sample's, so the
+    interval has the error of sampling twice: the rows, and some of those."""
+    weights: np.ndarray | None = None
+    """How many rows each scored row stands for, scaled to a mean of 1."""
+
+    @property
+    def sampled_from(self) -> int | None:
+        """The number of rows, if only a sample of them is scored."""
+        return None if self.sample is None else len(self.sample)
 
 
 def influence(sensitivity: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:
@@ -131,6 +158,8 @@ def influence(sensitivity: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray
 
 def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
     """The mean of the row-by-row differences, with its 95% interval."""
+    if design.weights is not None:
+        model, baseline = model.weighted(design.weights), baseline.weighted(design.weights)
     differences = model.values - baseline.values
     value = float(differences.mean())
     se = _standard_error(differences, model, baseline, design)
@@ -239,11 +268,6 @@ def _plain(model: Scores, baseline: Scores, design: Design) -> PlainScore | None
     return PlainScore(design.plain, *means.tolist())
 
 
-_TAIL = (1 - LEVEL) / 2
-_MOST_BINS, _BIN_ROWS = 10, 25
-_LEAST = 1e-12
-
-
 def is_covered(below: np.ndarray, at_most: np.ndarray) -> np.ndarray:
     """Whether an outcome is in the central 95%, from the chances of less and of no more."""
     return (at_most >= _TAIL) & (below < 1 - _TAIL)
@@ -255,13 +279,13 @@ def performance(
     y: np.ndarray,
     training: np.ndarray,
     design: Design,
-    weights: np.ndarray | None = None,
 ) -> Performance | None:
-    """``y`` holds the scored rows' outcomes. Each row counts as its weight."""
-    weights = np.ones(len(y)) if weights is None else weights
+    """The plain measures, beside those of a constant. ``y`` holds the scored rows' outcomes."""
     # Training rows that are scored have the same weights when they make the trivial prediction.
-    own = None if design.method == "holdout" else weights
-    if (p := baseline.probabilities) is not None:
+    own = design.weights
+    weights = np.ones(len(y)) if own is None else own
+    p = baseline.probabilities
+    if p is not None:
         counts = np.bincount(training.astype(int), own, p.shape[1])
         return _for_classes(model, p, y.astype(int), counts, design, weights)
     if design.plain == "error_rate":

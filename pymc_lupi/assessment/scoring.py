@@ -1,25 +1,94 @@
-"""Score any learners on rows that they did not see."""
+"""The fast way to score PyMC models on rows that they did not see.
+
+Refitting a model without each row in turn would take as many fits as there are rows. Instead its
+one posterior is reweighted, and only the rows for which that fails are refitted, in a few folds.
+"""
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 
-from pymc_lupi.assessment.learner import Deployment, Learner, Rows, Truth
-from pymc_lupi.assessment.left_out import LeftOut, Metric, sample_rows
-from pymc_lupi.assessment.scores import Design, Scores, paired_gain
+from pymc_lupi.assessment.left_out import LeftOut, Metric, Truth, sample_rows
+from pymc_lupi.assessment.placebo import permute_arrays
+from pymc_lupi.assessment.scores import Design, Scores
 from pymc_lupi.execution.memory import chunks, fitting
 from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.results.assessment import Gain
-from pymc_lupi.results.record import Mask, RowSelection
+from pymc_lupi.results.record import Arrays, Mask, RowSelection
 from pymc_lupi.smc.draws import Draws, blocks, take
-from pymc_lupi.tables.dataset import FOLDS
-from pymc_lupi.tables.grouping import FEWEST_UNITS
+from pymc_lupi.tables.dataset import FEWEST_UNITS, FOLDS, Units
 from pymc_lupi.wrapping.predictive import Predictive
 
 _FEW_DRAWS = 4
+
+
+@dataclass(frozen=True)
+class Rows:
+    """The rows of a pair of models, which hold the data themselves: their units and their PI."""
+
+    units: Units
+    privileged: Arrays = field(default_factory=dict)
+    ordinary: Sequence[np.ndarray] = ()
+    """What the placebo keeps the PI's link to. In both, each array has one entry per row."""
+    permute: Callable[[np.random.Generator], Arrays] | None = None
+    """Gives the placebo's PI, where permuting its residuals would not do."""
+
+    @property
+    def everything(self) -> Mask:
+        """The mask that keeps every row."""
+        return np.ones(len(self.units.labels), dtype=bool)
+
+    def placebo(self, rng: np.random.Generator) -> "Rows":
+        """The same rows, with PI that says nothing more than the ordinary inputs do."""
+        return replace(self, privileged=self.privileged | (self.permute or self._permuted)(rng))
+
+    def _permuted(self, rng: np.random.Generator) -> Arrays:
+        return permute_arrays(self.privileged, self.ordinary, (), rng)
+
+
+type Refit = Callable[[], tuple[Draws, tuple[str, ...]]]
+"""A fit that a worker can run. It gives draws, and the diagnostics that failed."""
+
+
+class PosteriorModel(Protocol):
+    """A model that has draws, and a likelihood for each row by which they can be weighted."""
+
+    @property
+    def predictor(self) -> Predictive:
+        """Reads rows at the draws."""
+
+    @property
+    def truth(self) -> Truth:
+        """What the predictor is scored against."""
+
+    def prepared(self, rows: Rows, train: Mask, rng: np.random.Generator) -> Self:
+        """The model of these rows, with its first stage, if any, learned from ``train``."""
+
+    def fit(self, train: Mask, count: int, seed: int, near: Draws | None, fits: int) -> Refit:
+        """The task that draws from the masked rows' posterior, which may start from ``near``.
+
+        It is one of so many ``fits`` of this model, which together may repay compiling.
+        """
+
+    def log_likelihood(self, values: Arrays) -> np.ndarray:
+        """Each training row's, as (draws, rows)."""
+
+
+class Deployment(Protocol):
+    """A map T. It is handed ``always``, the always-PI model's own predictor."""
+
+    @property
+    def averages(self) -> bool:
+        """Whether it averages the always-PI model over the PI, and does not use the baseline's."""
+
+    def deploy(self, always: Any, train: Mask) -> Predictive:
+        """What predicts without PI, with whatever T learns taken from the masked rows."""
+
+    def out_of_sample(self, always: Any, units: Units, rng: np.random.Generator) -> Predictive:
+        """The same for the training rows, having learned nothing from the row that it reads."""
 
 
 @dataclass(frozen=True)
@@ -39,15 +108,11 @@ class ScoringPlan:
     """Whether the result, and the certificates alone, are for known groups or new ones."""
     width: int = 1
     """The most numbers that one draw predicts for one row."""
-    sample: Mask | None = None
-    """The training rows that are scored, if not all are."""
-    weights: np.ndarray | None = None
-    """Of the sample's rows."""
 
     @property
     def scored(self) -> Mask:
         """The training rows that are left out and scored."""
-        return self.rows.everything if self.sample is None else self.sample
+        return self.rows.everything if self.design.sample is None else self.design.sample
 
     def within_budget(
         self, draws: int, rough: Callable[[], np.ndarray], rng: np.random.Generator
@@ -64,21 +129,15 @@ class ScoringPlan:
         units = self.rows.units.among(sample)[0]
         if units.count < FEWEST_UNITS:  # A few huge groups, whose weights take no room.
             return self
-        design = replace(self.design, units=units, sampled_from=rows)
-        return replace(self, design=design, sample=sample, weights=weights)
-
-    def gain(self, model: Scores, baseline: Scores) -> Gain:
-        """From the scored rows, for all the rows."""
-        if self.weights is not None:
-            model, baseline = (each.weighted(self.weights) for each in (model, baseline))
-        return paired_gain(model, baseline, self.design)
+        design = replace(self.design, units=units, sample=sample, weights=weights)
+        return replace(self, design=design)
 
 
 @dataclass(frozen=True)
 class Contender:
     """A fitted learner. It is scored under its own ``name``, and as deployed under ``deployed``."""
 
-    learner: Learner
+    learner: PosteriorModel
     rows: Rows
     draws: Draws
     name: str | None
@@ -90,8 +149,8 @@ class Scorer:
     """Scores contenders by the plan, and refits them where it must."""
 
     plan: ScoringPlan
-    never: Learner
-    always: Learner
+    never: PosteriorModel
+    always: PosteriorModel
     deployment: Deployment | None
     draws: int
     """How many draws score each row."""
@@ -195,7 +254,8 @@ class Scorer:
             tasks.append(learner.fit(train, self.draws, seed, near, fits))
         results = self.workers.map(operator.call, tasks, label=label) if tasks else []
         refits = [replace(c, draws=draws) for c, (draws, _) in zip(prepared, results, strict=True)]
-        if not (doubts := [doubt for _, doubts in results for doubt in doubts[:1]]):
+        doubts = [own[0] for _, own in results if own]
+        if not doubts:
             return refits, []
         return refits, [
             f"{label}: {len(doubts)} of {len(tasks)} fits are in doubt, and so are the scores "
@@ -262,6 +322,40 @@ class Scorer:
             for contender, own in zip(contenders, failures, strict=True)
             if len(np.unique(units.labels[fold])) > 1 or own[units.labels[fold][0]]
         ]
+
+
+@dataclass
+class PosteriorValidation:
+    """A ``Validation`` of a pair's two posteriors. It collects the doubts about its refits."""
+
+    scorer: Scorer
+    never: Contender
+    always: Contender
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def design(self) -> Design:
+        return self.scorer.plan.design
+
+    def scores(self) -> dict[str, Scores]:
+        scores, self.warnings = self.scorer.score([self.never, self.always], "Refitting")
+        return scores
+
+    def placebo(self) -> Scores:
+        scorer = self.scorer
+        rows = self.always.rows.placebo(scorer.rng("placebo"))
+        fake = replace(self.always, rows=rows, name=None, deployed="placebo")
+        fitted, doubts = scorer.refit(
+            [(fake, rows.everything)], "Fitting the placebo", nearby=False
+        )
+        scores, more = scorer.score(fitted, "Refitting the placebo")
+        self.warnings += doubts + more
+        return scores["placebo"]
+
+    def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
+        plan, truth = self.scorer.plan, self.never.learner.truth
+        training = RowSelection(np.flatnonzero(plan.scored))
+        return truth.outcomes(plan.holdout or training), truth.outcomes(training)
 
 
 def _scoring(name: str) -> str:

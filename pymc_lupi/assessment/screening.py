@@ -63,7 +63,7 @@ class Task:
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Tried:
     """A task's trial, unless it could not be run."""
 
     trial: Trial | None
@@ -80,16 +80,16 @@ class Baseline:
 
 
 def screening_record(
-    prepared: Dataset,
+    data: Dataset,
     candidates: Mapping[str, Group],
-    outcomes: Mapping[Task, Outcome],
+    outcomes: Mapping[Task, Tried],
     baseline: Baseline,
     provenance: Provenance,
 ) -> ScreeningRecord:
     """Rank and advise on every candidate."""
     confidence = joint_confidence(len(outcomes))
-    found = [_candidate(*entry, prepared, outcomes, confidence) for entry in candidates.items()]
-    warnings = [*prepared.record.warnings, *baseline.warnings]
+    found = [_candidate(*entry, data, outcomes, confidence) for entry in candidates.items()]
+    warnings = [*data.record.warnings, *baseline.warnings]
     warnings += [
         f"{task.name}, as a {task.role}: {warning}"
         for task, outcome in outcomes.items()
@@ -99,12 +99,12 @@ def screening_record(
     judged = [c for c in found if c.advice != "suspect" and "unusable" not in c.flags]
     return ScreeningRecord(
         candidates=_ranked(found),
-        n=len(prepared.y),
+        n=len(data.y),
         baseline_log_z=baseline.log_z,
         confidence=confidence,
         reliable=baseline.reliable and all(any(t.reliable for t in c.trials) for c in judged),
         warnings=tuple(warnings),
-        table=prepared.record,
+        table=data.record,
         provenance=provenance,
     )
 
@@ -129,18 +129,17 @@ def restricted(rows: Dataset, names: Sequence[str], method: str, role: str | Non
 def _candidate(
     name: str,
     columns: Group,
-    prepared: Dataset,
-    outcomes: Mapping[Task, Outcome],
+    data: Dataset,
+    outcomes: Mapping[Task, Tried],
     confidence: float,
 ) -> Candidate:
-    units = len(prepared.y if prepared.groups is None else set(prepared.groups[: len(prepared.y)]))
-    widen = partial(widened, confidence=confidence, units=units)
+    widen = partial(widened, confidence=confidence, units=data.units.count)
+    own = [outcome.trial for task, outcome in outcomes.items() if task.name == name]
     trials = tuple(
         replace(t, oracle_gain=widen(t.oracle_gain), gain=widen(t.gain), placebo=widen(t.placebo))
-        for task, outcome in outcomes.items()
-        if task.name == name and (t := outcome.trial)
+        for t in filter(None, own)
     )
-    marked = {"leak": prepared.leaking, "identifier": prepared.identifying}
+    marked = {"leak": data.leaking, "identifier": data.identifying}
     flags: Any = tuple(flag for flag, names in marked.items() if names.intersection(columns))
     if not trials and not flags:
         flags = ("unusable",)

@@ -13,7 +13,7 @@ from pymc_lupi.assessment.progressive import Schedule
 from pymc_lupi.assessment.scoring import Contender, Scorer
 from pymc_lupi.comparison.audit import Audit
 from pymc_lupi.comparison.groups import leaked_group_pi, observed_by_group
-from pymc_lupi.comparison.learners import RoughLearner
+from pymc_lupi.comparison.learners import RoughSideModel
 from pymc_lupi.comparison.model_losses import ModelLosses, certificate_loss
 from pymc_lupi.comparison.pac_bayes import PacBayes
 from pymc_lupi.comparison.problem import Problem, posterior_tree
@@ -26,8 +26,7 @@ from pymc_lupi.results.certificates import Certificates, Snapshot
 from pymc_lupi.results.evidence import FitRecord
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.smc.draws import Draws, affordable
-from pymc_lupi.tables.dataset import Units
-from pymc_lupi.tables.grouping import FEWEST_UNITS
+from pymc_lupi.tables.dataset import FEWEST_UNITS, Units
 
 _NEW_GROUP = (
     "The models treat all groups alike, and a new group is predicted with its effects drawn from "
@@ -47,7 +46,7 @@ def certify_by_refits(
     cells = 3e5 if deployment and deployment.averages else 3e6
     count = affordable(cells, problem.n or 1, 128, 1000)
     jobs = [
-        (Contender(RoughLearner(**vars(learner)), rows, own, None), block.train)
+        (Contender(RoughSideModel(**vars(learner)), rows, own, None), block.train)
         for block in schedule.blocks
         for learner, own in zip((scorer.never, scorer.always), draws, strict=True)
     ]

@@ -1,7 +1,8 @@
 """A PyMC model's predictions and log scores for new rows, from given draws."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.record import Arrays, RowSelection
 from pymc_lupi.smc.draws import affordable, count_draws, counted, take
-from pymc_lupi.solvers.forecasts import central_interval
+from pymc_lupi.solvers.forecasts import CENTRAL, quantiles
 from pymc_lupi.tables.frames import as_pandas
 from pymc_lupi.wrapping.fitted import Fitted
 from pymc_lupi.wrapping.formulas import is_bambi
@@ -38,11 +39,12 @@ _ROUNDING = 1e-9
 
 @dataclass(frozen=True)
 class ModelForecaster:
-    """A :class:`~pymc_lupi.assessment.learner.Forecaster` that is handed no container of PI."""
+    """A ``Forecaster`` that is handed no container of PI."""
 
     deployment: Shipped | KernelDeployment
     values: Arrays
     pair: Pair
+    block = None
 
     @classmethod
     def live(cls, record: PredictorRecord, problem: Problem) -> "ModelForecaster":
@@ -87,12 +89,20 @@ class ModelForecaster:
         return self.deployment.model.target
 
     @property
+    def categorical(self) -> bool:
+        return self.target.categorical
+
+    def forecast(self, rows: Arrays, seed: int) -> "ModelForecast":
+        return ModelForecast(self, as_pandas(rows), seed)
+
+    @property
     def expectation(self) -> str:
         """The output whose mean is the prediction of rows that bring no censoring bounds."""
-        prefix = UNCENSORED if self._lacks_bounds({}) else ""
+        prefix = UNCENSORED if self.lacks_bounds({}) else ""
         names = ["p"] if self.target.categorical else [prefix + "mean", prefix + DRAW]
-        if name := next((name for name in names if name in self.target.outputs), None):
-            return name
+        for name in names:
+            if name in self.target.outputs:
+                return name
         raise LupiError(f"{self.target.name!r} does not say what is predicted for each row.")
 
     def inputs(self, feature: str, *names: str) -> tuple[list[str], list[str]]:
@@ -117,108 +127,31 @@ class ModelForecaster:
             predictor.read([name], values, block, np.random.default_rng(seed), precise=precise)
             for block in selection.blocks(self._block)
         ]
-        found = self._by_class(np.concatenate([part[name] for part in parts], axis=1))
+        found = self.by_class(np.concatenate([part[name] for part in parts], axis=1))
         if found.ndim > 2 + self.target.categorical:
             raise LupiError(f"{self.target.name!r} has several outputs for each row.")
         if not np.isfinite(found).all():
             raise LupiError(f"{self.target.name!r} has no finite mean in some rows and draws.")
         return np.atleast_3d(found)
 
-    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
-        """See :class:`~pymc_lupi.assessment.learner.Forecaster`."""
-        parts, model, shipped = [], self.deployment.model, self.deployment.shipped
-        for block in self._blocks(rows, *self.inputs("predict", "p")):
-            own = take(block.new or {"": block.index}, block.index)
-            fillings: list[Arrays] = [{}]
-            if isinstance(shipped, KernelPredictor):
-                fillings = shipped.typical_pi(block, seed)
-            total = sum(self.expected(model, own | pi, _LIMIT_DRAWS, seed) for pi in fillings)
-            parts.append(np.quantile(total, [0.025, 0.975], axis=0) / len(fillings))
-        return np.concatenate(parts, axis=1)
-
-    def predict(self, rows: Arrays, seed: int) -> Arrays:
-        """See :class:`~pymc_lupi.assessment.learner.Forecaster`."""
-        model, target = self.deployment.model, self.target
-        if target.draw is None or not target.rows:
-            raise LupiError(
-                f"{target.name!r} does not say what is predicted for each row. Use an observed "
-                "variable, or lupi.Risk(name, losses, prediction=...)."
-            )
-        rows = as_pandas(rows)
-        prefix = UNCENSORED if self._lacks_bounds(rows) else ""
-        names = [prefix + name for name in (DRAW, "mean") if prefix + name in target.outputs]
-        names = ["p"] if target.categorical else names
-        needed, optional = self.inputs("predict", *names)
-        order = np.random.default_rng(seed).permutation(count_draws(self.values))
-        # Where anything is drawn, each draw is used several times, which steadies the result.
-        if DRAW in names[0] or model.indices or isinstance(self.deployment, KernelDeployment):
-            order = np.resize(order, affordable(8e7, self._smallest.size, 500, _OUTCOMES))
-        values = take(counted(self.values, 1), order)
-        if not target.categorical:
-            # NumPy refuses a parameter that is out of range, but a graph may draw with it.
-            if parameters := drawn_by_row(self._law(bool(prefix))):
-                names[:1] = [prefix + name for name in parameters]
-            elif IN_RANGE in target.outputs:
-                names.append(IN_RANGE)
-        try:
-            blocks = self._blocks(rows, needed, optional)
-            return _joined([self._predicted(names, values, block, seed + 1) for block in blocks])
-        except NotImplementedError as error:
-            raise LupiError(
-                f"predict draws from the distribution of {target.name!r}, which has a density but "
-                "no way to draw. Give its pm.CustomDist a random= or a dist= function."
-            ) from error
-
-    def _predicted(
-        self, names: list[str], values: Arrays, block: RowSelection, seed: int
-    ) -> Arrays:
-        """A block that fails is halved, until the row at fault is alone and can be named."""
-        try:
-            return self._summary(self.deployment.forecast(names, values, block, seed), seed)
-        except ValueError as error:
-            if len(block.index) == 1:
-                raise LupiError(
-                    f"{self.target.name!r} cannot be predicted in row {block.index[0]} of the new "
-                    f"rows, under some of the draws ({error}). Check that row's values, or use a "
-                    "link that keeps every parameter in range."
-                ) from error
-        halves = block.blocks((len(block.index) + 1) // 2)
-        return _joined([self._predicted(names, values, half, seed) for half in halves])
-
-    def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
-        """See :class:`~pymc_lupi.assessment.learner.Forecaster`."""
-        model, target = self.deployment.model, self.target
-        if target.losses is not None or not target.rows or self.pair.gain_by_loss:
-            raise LupiError(
-                f"{target.name!r} has no density for each row, so there is no log score. Score "
-                "the predictions by its loss."
-            )
-        values, parts = counted(self.values, 1), []
-        for block in self._blocks(rows, *self.deployment.inputs([TERM], "log_score")):
-            model.check_classes(block, "The new rows'")
-            if isinstance(self.deployment, KernelDeployment):
-                parts.append(self.deployment.shipped.log_score(values, block, seed))
-            else:
-                terms = self.deployment.forecast([TERM], values, block, seed)[TERM]
-                parts.append(logsumexp(terms, axis=0) - np.log(len(terms)))
-        return np.concatenate(parts)
-
     @property
     def _block(self) -> int:
         """A model that cannot shrink costs the same for any number of rows, so it gets many."""
-        size = self._smallest.size
+        size = self.smallest.size
         return max(min(size, BLOCK_SIZES[-1]), size // 4)
 
     @property
-    def _smallest(self) -> ModelPredictor:
+    def smallest(self) -> ModelPredictor:
+        """The model on as few rows as it can be shrunk to."""
         return self.deployment.model.shrunk(BLOCK_SIZES[-1])
 
-    def _blocks(self, rows: Arrays, needed: list[str], optional: list[str]) -> list[RowSelection]:
+    def blocks(self, rows: Arrays, needed: list[str], optional: list[str]) -> list[RowSelection]:
+        """The user's rows, checked, and as many at a time as the model holds."""
         known, scored = self.deployment.known, [self.deployment.model]
         selection = read_rows(rows, known, needed, optional, "The new rows", scored)
         return list(selection.blocks(self._block))
 
-    def _lacks_bounds(self, rows: Any) -> bool:
+    def lacks_bounds(self, rows: Any) -> bool:
         """Whether each training row had its own censoring bounds, and these rows have none."""
         model = self.deployment.model
         if UNCENSORED + DRAW not in model.target.extras:
@@ -226,34 +159,147 @@ class ModelForecaster:
         given = set(rows) if isinstance(rows, Mapping | pd.DataFrame) else set()
         return not censoring(model) <= given or model.row_inputs([TERM]) is None
 
-    def _law(self, uncensored: bool) -> Any:
-        law: Any = self.target.separate
-        return law.owner.inputs[0] if uncensored else law
-
-    def _summary(self, found: Arrays, seed: int) -> Arrays:
-        if self.target.categorical:
-            if not -_ROUNDING <= found["p"].min() <= found["p"].max() <= 1 + _ROUNDING:
-                raise ValueError("its probability is not between 0 and 1")
-            return {"p": self._by_class(found["p"].mean(axis=0))}
-        law = self._law(any(name.startswith(UNCENSORED) for name in found))
-        found = {name.removeprefix(UNCENSORED): array for name, array in found.items()}
-        if DRAW not in found:
-            # The seed itself has drawn the PI, which the outcomes must owe nothing to.
-            found[DRAW] = draw_by_row(law, found, seed + 1)
-        if not (np.all(found.get(IN_RANGE, True)) and np.isfinite(found[DRAW]).all()):
-            raise ValueError("a parameter is out of range")
-        lower, upper = central_interval(found[DRAW])
-        mean = found.get("mean", found[DRAW]).mean(axis=0)
-        # PyMC gives NaN for the mean of a tail that is too heavy to have one, as a Pareto's can be.
-        return {"mean": np.where(np.isnan(mean), np.inf, mean), "lower": lower, "upper": upper}
-
-    def _by_class(self, p: np.ndarray) -> np.ndarray:
+    def by_class(self, p: np.ndarray) -> np.ndarray:
+        """A binary target's one probability becomes that of each class."""
         binary = self.target.categorical and "logit_p" in self.target.parameters
         return np.stack([1 - p, p], axis=-1) if binary else p
 
 
-def _joined(parts: list[Arrays]) -> Arrays:
-    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+@dataclass(frozen=True, eq=False)
+class ModelForecast:
+    """The rows come under the names of the model's containers, and so do their outcomes."""
+
+    model: ModelForecaster
+    rows: Any
+    seed: int
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._central[0]
+
+    def quantile(self, shares: Sequence[float]) -> np.ndarray:
+        if self.model.categorical:
+            return self._of_probabilities(shares)
+        _, *ends = self._central if shares == CENTRAL else self._simulate(shares)
+        return np.array(ends)
+
+    def log_density(self, y: None) -> np.ndarray:
+        target, deployment = self.model.target, self.model.deployment
+        if target.losses is not None or not target.rows or self.model.pair.gain_by_loss:
+            raise LupiError(
+                f"{target.name!r} has no density for each row, so there is no log score. Score "
+                "the predictions by its loss."
+            )
+        values, parts = counted(self.model.values, 1), []
+        for block in self.model.blocks(self.rows, *deployment.inputs([TERM], "log_score")):
+            deployment.model.check_classes(block, "The new rows'")
+            if isinstance(deployment, KernelDeployment):
+                parts.append(deployment.shipped.log_score(values, block, self.seed))
+            else:
+                terms = deployment.forecast([TERM], values, block, self.seed)[TERM]
+                parts.append(logsumexp(terms, axis=0) - np.log(len(terms)))
+        return np.concatenate(parts)
+
+    def _of_probabilities(self, shares: Sequence[float]) -> np.ndarray:
+        """Over the draws, each of which is first averaged over the PI."""
+        model, deployment, parts = self.model, self.model.deployment, []
+        for block in model.blocks(self.rows, *model.inputs("predict", "p")):
+            own = take(block.new or {"": block.index}, block.index)
+            fillings: list[Arrays] = [{}]
+            if isinstance(deployment.shipped, KernelPredictor):
+                fillings = deployment.shipped.typical_pi(block, self.seed)
+            total = sum(
+                model.expected(deployment.model, own | pi, _LIMIT_DRAWS, self.seed)
+                for pi in fillings
+            )
+            parts.append(np.quantile(total, shares, axis=0) / len(fillings))
+        return np.concatenate(parts, axis=1)
+
+    @cached_property
+    def _central(self) -> list[np.ndarray]:
+        """One simulation gives both the mean and the usual interval."""
+        return self._simulate(CENTRAL)
+
+    @cached_property
+    def _prefix(self) -> str:
+        """Rows with no censoring bounds get the outcome before it is censored."""
+        return UNCENSORED if self.model.lacks_bounds(self.rows) else ""
+
+    @property
+    def _law(self) -> Any:
+        law: Any = self.model.target.separate
+        return law.owner.inputs[0] if self._prefix else law
+
+    def _simulate(self, shares: Sequence[float]) -> list[np.ndarray]:
+        """The mean, and unless it is of classes, those quantiles."""
+        model, target, prefix = self.model, self.model.target, self._prefix
+        if target.draw is None or not target.rows:
+            raise LupiError(
+                f"{target.name!r} does not say what is predicted for each row. Use an observed "
+                "variable, or lupi.Risk(name, losses, prediction=...)."
+            )
+        names = [prefix + name for name in (DRAW, "mean") if prefix + name in target.outputs]
+        names = ["p"] if target.categorical else names
+        needed, optional = model.inputs("predict", *names)
+        order = np.random.default_rng(self.seed).permutation(count_draws(model.values))
+        # Where anything is drawn, each draw is used several times, which steadies the result.
+        averages = isinstance(model.deployment, KernelDeployment)
+        if DRAW in names[0] or model.deployment.model.indices or averages:
+            order = np.resize(order, affordable(8e7, model.smallest.size, 500, _OUTCOMES))
+        values = take(counted(model.values, 1), order)
+        if not target.categorical:
+            # NumPy refuses a parameter that is out of range, but a graph may draw with it.
+            parameters = drawn_by_row(self._law)
+            if parameters:
+                names[:1] = [prefix + name for name in parameters]
+            elif IN_RANGE in target.outputs:
+                names.append(IN_RANGE)
+        try:
+            return self._in_blocks(model.blocks(self.rows, needed, optional), names, values, shares)
+        except NotImplementedError as error:
+            raise LupiError(
+                f"predict draws from the distribution of {target.name!r}, which has a density but "
+                "no way to draw. Give its pm.CustomDist a random= or a dist= function."
+            ) from error
+
+    def _in_blocks(
+        self,
+        blocks: Iterable[RowSelection],
+        names: list[str],
+        values: Arrays,
+        shares: Sequence[float],
+    ) -> list[np.ndarray]:
+        """A block that fails is halved, until the row at fault is alone and can be named."""
+        parts = []
+        for block in blocks:
+            try:
+                found = self.model.deployment.forecast(names, values, block, self.seed + 1)
+                parts.append(self._summary(found, shares))
+            except ValueError as error:
+                if len(block.index) == 1:
+                    raise LupiError(
+                        f"{self.model.target.name!r} cannot be predicted in row {block.index[0]} "
+                        f"of the new rows, under some of the draws ({error}). Check that row's "
+                        "values, or use a link that keeps every parameter in range."
+                    ) from error
+                halves = block.blocks((len(block.index) + 1) // 2)
+                parts.append(self._in_blocks(halves, names, values, shares))
+        return [np.concatenate(each) for each in zip(*parts, strict=True)]
+
+    def _summary(self, found: Arrays, shares: Sequence[float]) -> list[np.ndarray]:
+        if self.model.categorical:
+            if not -_ROUNDING <= found["p"].min() <= found["p"].max() <= 1 + _ROUNDING:
+                raise ValueError("its probability is not between 0 and 1")
+            return [self.model.by_class(found["p"].mean(axis=0))]
+        found = {name.removeprefix(UNCENSORED): array for name, array in found.items()}
+        if DRAW not in found:
+            # The seed before this one has drawn the PI, which the outcomes must owe nothing to.
+            found[DRAW] = draw_by_row(self._law, found, self.seed + 2)
+        if not (np.all(found.get(IN_RANGE, True)) and np.isfinite(found[DRAW]).all()):
+            raise ValueError("a parameter is out of range")
+        mean = found.get("mean", found[DRAW]).mean(axis=0)
+        # PyMC gives NaN for the mean of a tail that is too heavy to have one, as a Pareto's can be.
+        return [np.where(np.isnan(mean), np.inf, mean), *quantiles(found[DRAW], shares)]
 
 
 def _kernel(record: PredictorRecord, pair: Pair) -> KernelDeployment:
@@ -270,9 +316,11 @@ def _never(record: PredictorRecord, pair: Pair) -> Shipped:
         raise LupiError(f"model= has no target {record.target!r}. Pass the never-PI model.")
     never = ModelPredictor(compiled, describe_outcome(compiled, record.target, pair.predictive))
     read = pair.encode.never.columns if isinstance(pair.encode, Formulas) else []
-    if leaked := {*never.term_data(record.target), *read} & set(record.privileged):
+    leaked = {*never.term_data(record.target), *read} & set(record.privileged)
+    if leaked:
         raise LupiError(f"model= reads the PI {sorted(leaked)}. Pass the never-PI model.")
-    if (learned := record.trace["posterior"].attrs.get("carried")) and not pair.carried:
+    learned = record.trace["posterior"].attrs.get("carried")
+    if learned and not pair.carried:
         raise LupiError(
             f"The deployed model takes {learned} from the always-PI model, so model= must be the "
             "pair that was compared."

@@ -1,22 +1,23 @@
-"""The gains of the deployed model, the oracle and the placebo, and the learning curve."""
+"""A comparison's gains, its learning curve, and its left-out scores in ArviZ's form."""
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOO
 from scipy.special import logsumexp
 
+from pymc_lupi.assessment.learner import Assessment, assess
 from pymc_lupi.assessment.learning_curve import extrapolate
-from pymc_lupi.assessment.scores import RowScores, Scores, performance
-from pymc_lupi.assessment.scoring import Contender, Scorer, ScoringPlan
+from pymc_lupi.assessment.scores import RowScores, Scores
+from pymc_lupi.assessment.scoring import Contender, PosteriorValidation, Scorer, ScoringPlan
 from pymc_lupi.comparison.request import Request
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.assessment import LOG_SCORE, Gain, LearningCurve, Performance, Placebo
+from pymc_lupi.results.assessment import LOG_SCORE, Gain, LearningCurve
 from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.evidence import FitRecord
-from pymc_lupi.results.record import Mask, RowSelection
+from pymc_lupi.results.record import Mask
 from pymc_lupi.smc.draws import Draws
 from pymc_lupi.wrapping.traces import stored_terms
 
@@ -31,70 +32,49 @@ _SAMPLED = (
 
 
 @dataclass
-class Gains:
+class Gains(Assessment):
     """The gain part of a comparison, filled in step by step."""
 
-    gain: Gain | None = None
-    oracle_gain: Gain | None = None
-    placebo: Placebo | None = None
     learning_curve: LearningCurve | None = None
-    performance: Performance | None = None
     row_scores: RowScores | None = None
     reliable: bool = True
-    absent: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 
 
 def measure_gains(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> Gains:
     """``draws`` are the never-PI and the always-PI posterior's."""
-    plan, found = scorer.plan, Gains()
-    if plan.no_gain:
-        found.absent = dict.fromkeys(["gain", "oracle_gain"], plan.no_gain)
-    else:
-        _measure(found, scorer, draws, request)
+    plan = scorer.plan
+    found = Gains() if plan.no_gain else _measure(scorer, draws, request)
+    for part, reason in (("gain", plan.no_deployed), ("oracle_gain", plan.no_oracle)):
+        reason = plan.no_gain or reason
+        if reason:
+            found.absent[part] = reason
     for check in ("placebo", "learning_curve"):
         if getattr(request, check) and found.gain is None:
             found.absent[check] = "There is no gain to check."
     return found
 
 
-def _measure(found: Gains, scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> None:
-    plan, (never, always) = scorer.plan, scorer.contenders(*draws)
-    scores, found.warnings = scorer.score([never, always], "Refitting")
-
-    def gain(name: str, part: str, missing: str | None) -> Gain | None:
-        if reason := missing or _impossible(scores, name, plan.sample):
-            found.absent[part] = reason
-            return None
-        return plan.gain(scores[name], scores["never"])
-
-    found.gain = gain("lupi", "gain", plan.no_deployed)
-    if found.gain and (reason := _unsteady(scores["lupi"], found.gain)):
-        found.gain, found.absent["gain"] = None, reason
-    found.oracle_gain = gain("always", "oracle_gain", plan.no_oracle)
-    if scores["never"].errors is not None or scores["never"].covered is not None:
-        training = RowSelection(np.flatnonzero(plan.scored))
-        y, known = map(scorer.never.truth.outcomes, (plan.holdout or training, training))
-        deployed = scores["lupi"] if found.gain else None
-        found.performance = performance(
-            deployed, scores["never"], y, known, plan.design, plan.weights
-        )
-    if found.gain and request.placebo:
-        scores["placebo"], doubts = _score_placebo(scorer, always)
-        found.warnings += doubts
-        found.notes += [plan.placebo_note] if plan.placebo_note else []
-        if fake := gain("placebo", "placebo", None):
-            advantage = plan.gain(scores["lupi"], scores["placebo"])
-            found.placebo = Placebo(**vars(fake), advantage=advantage)
+def _measure(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> Gains:
+    plan, validation = scorer.plan, PosteriorValidation(scorer, *scorer.contenders(*draws))
+    found = Gains(**vars(assess(validation, placebo=request.placebo)), warnings=validation.warnings)
     # The learning curve's refits come later, and do not bear on the verdict.
     found.reliable = not found.warnings
+    baseline = found.scores["never"]
+    if "placebo" in found.scores and plan.placebo_note:
+        found.notes.append(plan.placebo_note)
     if found.gain and request.learning_curve:
-        found.learning_curve, doubts = _learning_curve(scorer, never, scores["never"], found.gain)
+        found.learning_curve, doubts = _learning_curve(
+            scorer, validation.never, baseline, found.gain
+        )
         found.warnings += doubts
-    found.row_scores = RowScores(**{n: _in_place(s.values, plan.sample) for n, s in scores.items()})
+    found.row_scores = RowScores(
+        **{name: _in_place(own.values, plan.design.sample) for name, own in found.scores.items()}
+    )
     if plan.design.sampled_from:
-        found.notes.append(_SAMPLED.format(len(scores["never"].values), plan.design.sampled_from))
+        found.notes.append(_SAMPLED.format(len(baseline.values), plan.design.sampled_from))
+    return found
 
 
 def _in_place(values: np.ndarray, sample: Mask | None) -> np.ndarray:
@@ -106,43 +86,11 @@ def _in_place(values: np.ndarray, sample: Mask | None) -> np.ndarray:
     return placed
 
 
-def _score_placebo(scorer: Scorer, real: Contender) -> tuple[Scores, list[str]]:
-    """The deployed model's scores when it is trained on the placebo's PI."""
-    rows = real.rows.placebo(scorer.rng("placebo"))
-    fake = replace(real, rows=rows, name=None, deployed="placebo")
-    fitted, doubts = scorer.refit([(fake, rows.everything)], "Fitting the placebo", nearby=False)
-    scores, more = scorer.score(fitted, "Refitting the placebo")
-    return scores["placebo"], doubts + more
-
-
-def _unsteady(deployed: Scores, gain: Gain) -> str | None:
-    """Why the gain is too low, if rows whose average over the PI did not settle can move it."""
-    count = int(np.count_nonzero(deployed.unsteady))  # type: ignore[arg-type]
-    if count / gain.rows <= gain.se:
-        return None
-    return (
-        f"The kernel rarely draws PI that explains {count} of the rows, so their scores are too "
-        "low to give a gain. Correct any outliers in the target and the PI. If the kernel is your "
-        "own, widen it or raise lupi.marginalize(draws=...)."
-    )
-
-
-def _impossible(scores: dict[str, Scores], name: str, sample: Mask | None) -> str | None:
-    for model in ("never", name):
-        if not (possible := np.isfinite(scores[model].values)).all():
-            row = possible.argmin() if sample is None else np.flatnonzero(sample)[possible.argmin()]
-            return (
-                f"Unseen row {row} is impossible under one of the models, so its log "
-                "score is infinite. Check that row, or use a likelihood that allows it."
-            )
-    return None
-
-
 def _learning_curve(
     scorer: Scorer, never: Contender, full: Scores, gain: Gain
 ) -> tuple[LearningCurve, list[str]]:
     units, rng = scorer.plan.rows.units, scorer.rng("learning curve")
-    rows, scored, weights = len(units.labels), scorer.plan.scored, scorer.plan.weights
+    rows, scored, weights = len(units.labels), scorer.plan.scored, scorer.plan.design.weights
     sizes, means, warnings = [], [], []
     for count, repeats in _CURVE:
         trains = [~fold for _ in range(repeats) for fold in scorer.folds(rng, count=count)]
@@ -186,7 +134,7 @@ def as_elpd(
             found[name] = ELPDDataLOO(
                 elpd=float(points.sum()),
                 se=float(points.std() * math.sqrt(len(points))),
-                p=float(len(rows) * np.average(optimism, weights=plan.weights)),
+                p=float(len(rows) * np.average(optimism, weights=plan.design.weights)),
                 n_samples=draws,
                 n_data_points=len(points),
                 scale="log",
@@ -200,10 +148,10 @@ def as_elpd(
 def _points(scores: np.ndarray, plan: ScoringPlan) -> np.ndarray:
     """Each unit's. In a sample, neither a weight nor a unit's share of it may add to the spread."""
     units = plan.design.units
-    if plan.weights is None:
+    if plan.design.weights is None:
         return units.total(scores)
-    mean = np.average(scores, weights=plan.weights)
-    return units.total(plan.weights * (scores - mean)) + mean * len(scores) / units.count
+    mean = np.average(scores, weights=plan.design.weights)
+    return units.total(plan.design.weights * (scores - mean)) + mean * len(scores) / units.count
 
 
 def _fitted(fit: FitRecord, target: str, rows: Mask) -> np.ndarray:

@@ -7,8 +7,7 @@ import numpy as np
 from pymc_lupi.comparison.deployment.mapping import CopyMap, DrawMap
 from pymc_lupi.comparison.problem import Problem
 from pymc_lupi.results.record import RowSelection
-from pymc_lupi.tables.dataset import Units
-from pymc_lupi.tables.grouping import FEWEST_UNITS
+from pymc_lupi.tables.dataset import FEWEST_UNITS, Units
 from pymc_lupi.wrapping.rows.dependence import arrays_behind
 from pymc_lupi.wrapping.rows.groups import NEW_GROUP, GroupIndex
 from pymc_lupi.wrapping.rows.predictor import ModelPredictor

@@ -12,8 +12,8 @@ from typing import Self
 
 import numpy as np
 
-from pymc_lupi.assessment.learner import Refit, Rows
 from pymc_lupi.assessment.placebo import permute_arrays
+from pymc_lupi.assessment.scoring import Refit, Rows
 from pymc_lupi.comparison.problem import Problem, Side
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import Options
@@ -36,8 +36,8 @@ _START_DRAWS = 1024
 
 
 @dataclass(frozen=True)
-class SmcLearner:
-    """A :class:`~pymc_lupi.assessment.learner.Learner` of one side of a pair."""
+class SideModel:
+    """A ``PosteriorModel`` of one side of a pair."""
 
     truth: Side
     predictor: ModelPredictor
@@ -102,7 +102,7 @@ def rough_draws(compiled: CompiledModel, count: int, seed: int) -> Draws:
 
 
 @dataclass(frozen=True)
-class RoughLearner(SmcLearner):
+class RoughSideModel(SideModel):
     """The same learner, fitted roughly."""
 
     def fit(self, train: Mask, count: int, seed: int, near: Draws | None, fits: int) -> Refit:
@@ -123,10 +123,10 @@ _SHUFFLED = (
 )
 
 
-def learners_of(problem: Problem, rows: Rows, options: Options) -> tuple[SmcLearner, SmcLearner]:
+def learners_of(problem: Problem, rows: Rows, options: Options) -> tuple[SideModel, SideModel]:
     """The never-PI and the always-PI learner."""
-    never = SmcLearner(problem.never, problem.never.predictor, options, None)
-    always = SmcLearner(problem.always, problem.always.predictor, options, rows.privileged)
+    never = SideModel(problem.never, problem.never.predictor, options, None)
+    always = SideModel(problem.always, problem.always.predictor, options, rows.privileged)
     if stage := problem.pair.first_stage:
         learn, names = stage.always, list(stage.privileged)
         always = replace(always, stage=lambda pi, *rest: learn({n: pi[n] for n in names}, *rest))

@@ -17,7 +17,6 @@ from scipy import stats
 
 from pymc_lupi import bounds
 from pymc_lupi.assessment.criterion import Criterion, UncertifiedError
-from pymc_lupi.assessment.progressive import WARM_UP
 from pymc_lupi.assessment.scoring import Scorer
 from pymc_lupi.bounds import lambda_grid, paired_gibbs_bound, upper_certificate
 from pymc_lupi.comparison.deployment.contraction import ERRORS
@@ -34,6 +33,7 @@ from pymc_lupi.results.evidence import FitRecord
 from pymc_lupi.results.record import Mask
 from pymc_lupi.smc.draws import Draws, affordable, blocks, take
 from pymc_lupi.smc.job import Run
+from pymc_lupi.tables.dataset import WARM_UP
 from pymc_lupi.wrapping.fitting import sample_compiled
 from pymc_lupi.wrapping.predictive import Predictive
 

@@ -23,9 +23,9 @@ from pymc_lupi.comparison.request import Request
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.assessment import LOG_SCORE
 from pymc_lupi.results.record import RowSelection
-from pymc_lupi.tables.dataset import Units
+from pymc_lupi.tables.dataset import FEWEST_UNITS, Units
 from pymc_lupi.tables.frames import as_pandas
-from pymc_lupi.tables.grouping import FEWEST_UNITS, copies_warning, fresh_rows
+from pymc_lupi.tables.grouping import copies_warning, fresh_rows
 from pymc_lupi.wrapping.predictive import TERM
 from pymc_lupi.wrapping.rows.new_rows import read_rows
 from pymc_lupi.wrapping.rows.predictor import needs_containers

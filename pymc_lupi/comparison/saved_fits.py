@@ -21,8 +21,8 @@ from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.evidence import FitRecord
 from pymc_lupi.results.record import Arrays, Provenance, RowSelection, installed_versions
 from pymc_lupi.smc.draws import Draws, blocks
-from pymc_lupi.tables.dataset import Units
-from pymc_lupi.tables.grouping import FEWEST_UNITS, copies_warning
+from pymc_lupi.tables.dataset import FEWEST_UNITS, Units
+from pymc_lupi.tables.grouping import copies_warning
 from pymc_lupi.wrapping.fitted import Fitted
 from pymc_lupi.wrapping.model.compiled import CompiledModel, compile_model
 from pymc_lupi.wrapping.predictive import TERM

@@ -55,7 +55,7 @@ COLD_DELAY = 1.5
 SHORT_TASK = 3.0
 """A task shorter than this is run again here, which is faster than a helper's compiling."""
 IDLE_SECONDS = 300
-_SLOW = ("pymc", "sklearn.ensemble", "pymc_lupi.methods.stacks")
+_SLOW = ("pymc", "sklearn.ensemble", "pymc_lupi.stacking.fitting")
 """Imports that a helper makes before it takes a task, if this process has made them."""
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_lupi.assessment.learner import Forecaster
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.methods.forecasts import DrawForecaster, linear
 from pymc_lupi.results.record import Arrays
@@ -63,7 +62,7 @@ class Method(ABC):
         """The state that a run holds."""
         return map_arrays(np.array, table.recipe)
 
-    def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> Forecaster:
+    def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
         """The deployed model or the baseline. By default, ``intercept + x @ weights``."""
         return DrawForecaster(table.target, draws, linear)
 

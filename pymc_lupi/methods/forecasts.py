@@ -1,8 +1,8 @@
 """Predictions from posterior draws, in NumPy. Arrays are shaped (rows, draws[, classes])."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TargetColumn
 from pymc_lupi.smc.draws import count_draws, take
 from pymc_lupi.solvers import regression
-from pymc_lupi.solvers.forecasts import Forecast, Mixture, central_interval
+from pymc_lupi.solvers.forecasts import ClosedForm, Mixture, Probabilities, quantiles
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, with_intercept
 from pymc_lupi.solvers.regression import Scales
 
@@ -41,7 +41,8 @@ def on_grids(draws: Arrays, unit: Any = 1.0, **grids: Scales) -> Arrays:
     """The draws, with the weights of each block of ``models.learned_scales.shrunk`` among them."""
     found = dict(draws)
     for name, grid in grids.items():
-        if (raw := draws.get(f"{name}_raw")) is not None:
+        raw = draws.get(f"{name}_raw")
+        if raw is not None:
             scale = unit * grid.values[draws[f"{name}_scale"].astype(int)]
             found[name] = (raw.T * scale).T / raw.shape[1] ** 0.5
     return found
@@ -59,86 +60,105 @@ class DrawForecaster:
     degrees: float | None = None
     """Those of Student-t noise, for a number that has it."""
 
-    def predict(self, rows: Arrays, seed: int) -> Arrays:
-        """Class probabilities, or the mean and a 95% interval, from simulated outcomes.
+    @property
+    def categorical(self) -> bool:
+        return bool(self.target.levels)
 
-        The random numbers are those that the PyMC models get, so that both give one answer.
-        """
-        order = np.random.default_rng(seed).permutation(count_draws(self.draws))
-        draws, parts = take(self.draws, np.resize(order, OUTCOMES)), []
-        score = self.sampled(np.random.default_rng(seed + 1)) if self.sampled else self.score
-        for block in self._blocks(rows):
-            mean, variance = score(rows["x"][block], draws)
-            rng = np.random.default_rng([seed + 1, 1] if self.sampled else seed + 1)
-            if self.target.levels:
-                parts.append(np.exp(_log_p(mean, variance)).mean(axis=1))
-                continue
-            if self.target.kind == "count":
-                mean = np.exp(mean)
-                outcomes = _counts(mean, _alpha(draws["sigma"]), rng)
-            else:
-                shares = rng.uniform(size=OUTCOMES)
-                noise = (
-                    special.stdtrit(self.degrees, shares) if self.degrees else special.ndtri(shares)
-                )
-                outcomes = mean + np.sqrt(draws["sigma"] ** 2 + variance) * noise
-            ends = central_interval(outcomes.T)
-            parts.append(np.column_stack([mean.mean(axis=1), *ends]))
-        found = np.vstack(parts)
-        if self.target.levels:
-            return {"p": found}
-        whole = self.target.kind == "count" and np.isfinite(found).all()
-        lower, upper = found[:, 1:].T.astype(int if whole else float)
-        return {"mean": found[:, 0], "lower": lower, "upper": upper}
-
-    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
-        """Over the draws, each of which is first averaged over the PI."""
-        draws, rng, parts = take(self.draws, slice(OUTCOMES)), np.random.default_rng(seed), []
-        closed = not self.sampled or len(self.target.levels) == 2
-        scores = [self.score] if closed else [self.sampled(rng) for _ in range(_PI_DRAWS)]  # type: ignore[misc]
-        for block in self._blocks(rows):
-            p = sum(np.exp(_log_p(*score(rows["x"][block], draws))) for score in scores)
-            parts.append(np.quantile(p / len(scores), [0.025, 0.975], axis=1))
-        return np.concatenate(parts, axis=1)
-
-    def forecast(self, x: np.ndarray, seed: int) -> Forecast:
-        """Each row's distribution, with one part for each draw, of which there must be few."""
-        exact = self.target.kind == "number" or not self.sampled
-        score = self.score if exact else self.sampled(np.random.default_rng(seed))  # type: ignore[misc]
-        mean, variance = score(x, self.draws)
-        if self.target.levels:
-            return np.exp(_log_p(mean, variance)).mean(axis=1)
-        sigma = self.draws["sigma"]
+    @property
+    def block(self) -> int:
         if self.target.kind == "count":
+            return _COUNT_BLOCK
+        cells = max(OUTCOMES, count_draws(self.draws)) * (len(self.target.levels) or 1)
+        return max(1, _CELLS // cells)
+
+    def forecast(self, rows: Arrays, seed: int) -> "DrawForecast":
+        return DrawForecast(self, rows["x"], seed)
+
+
+@dataclass(frozen=True, eq=False)
+class DrawForecast:
+    """The mean and the quantiles come from simulated outcomes, and the density is exact.
+
+    The random numbers are those that the PyMC models get, so that both give one answer.
+    """
+
+    model: DrawForecaster
+    x: np.ndarray
+    seed: int
+
+    @cached_property
+    def _simulated(self) -> tuple[np.ndarray, np.ndarray | float, Any]:
+        """The score, its variance and the noise's ``sigma``, for each simulated outcome."""
+        model = self.model
+        order = np.random.default_rng(self.seed).permutation(count_draws(model.draws))
+        draws = take(model.draws, np.resize(order, OUTCOMES))
+        rng = np.random.default_rng(self.seed + 1)
+        score = model.sampled(rng) if model.sampled else model.score
+        return *score(self.x, draws), draws.get("sigma")
+
+    @cached_property
+    def _expected(self) -> np.ndarray:
+        score, variance, _ = self._simulated
+        if self.model.categorical:
+            return np.exp(_log_p(score, variance))
+        return np.exp(score) if self.model.target.kind == "count" else score
+
+    @property
+    def mean(self) -> np.ndarray:
+        return self._expected.mean(axis=1)
+
+    def quantile(self, shares: Sequence[float]) -> np.ndarray:
+        model = self.model
+        if model.categorical:
+            return np.quantile(self._probabilities_by_draw(), shares, axis=1)
+        _, variance, sigma = self._simulated
+        rng = np.random.default_rng([self.seed + 1, 1] if model.sampled else self.seed + 1)
+        if model.target.kind == "count":
+            ends = quantiles(_counts(self._expected, _alpha(sigma), rng).T, shares)
+            return ends.astype(int) if np.isfinite(ends).all() else ends
+        levels = rng.uniform(size=OUTCOMES)
+        noise = special.stdtrit(model.degrees, levels) if model.degrees else special.ndtri(levels)
+        return quantiles((self._expected + np.sqrt(sigma**2 + variance) * noise).T, shares)
+
+    def _probabilities_by_draw(self) -> np.ndarray:
+        """Each draw's, averaged over the PI. With more than two classes that takes simulation."""
+        model, rng = self.model, np.random.default_rng(self.seed)
+        draws, scores = take(model.draws, slice(OUTCOMES)), [model.score]
+        if model.sampled and len(model.target.levels) > 2:
+            scores = [model.sampled(rng) for _ in range(_PI_DRAWS)]
+        total: Any = sum(np.exp(_log_p(*score(self.x, draws))) for score in scores)
+        return total / len(scores)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        model = self.model
+        if model.categorical and model.sampled:  # Its classes have no closed form.
+            return Probabilities(self.mean).log_density(y)
+        score, variance = model.score(self.x, model.draws)
+        if model.categorical:
+            logs = _log_p(score, variance)[np.arange(len(y)), :, y]
+        elif model.target.kind == "count":
+            logs = _count_log_density(y[:, None], score, variance, model.draws["sigma"])
+        elif model.degrees:
+            log_scale = np.log(model.draws["sigma"])
+            logs = regression.log_density(y[:, None] - score, log_scale, model.degrees)
+        else:
+            variance = variance + model.draws["sigma"] ** 2
+            logs = -((y[:, None] - score) ** 2 / variance + np.log(2 * np.pi * variance)) / 2
+        return special.logsumexp(logs, axis=1) - np.log(logs.shape[1])
+
+    def closed_form(self) -> ClosedForm:
+        """With one part for each draw, of which there must be few."""
+        model, score = self.model, self.model.score
+        if model.sampled and model.target.kind != "number":
+            score = model.sampled(np.random.default_rng(self.seed))
+        mean, variance = score(self.x, model.draws)
+        if model.categorical:
+            return Probabilities(np.exp(_log_p(mean, variance)).mean(axis=1))
+        sigma = model.draws["sigma"]
+        if model.target.kind == "count":
             return Mixture.even(np.exp(mean.clip(max=100)), 1 / _alpha(sigma), 0.0, counted=True)
         scales = np.sqrt(sigma**2 + variance)
-        return Mixture.even(mean, scales, self.degrees or np.inf, counted=False)
-
-    def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
-        """The log of each row's predictive density at its ``y``."""
-        if self.target.levels and self.sampled:  # Its classes have no closed form.
-            return np.log(self.predict(rows, seed)["p"][np.arange(len(rows["y"])), rows["y"]])
-        parts = []
-        for block in self._blocks(rows):
-            (score, variance), y = self.score(rows["x"][block], self.draws), rows["y"][block]
-            if self.target.levels:
-                logs = _log_p(score, variance)[np.arange(len(y)), :, y]
-            elif self.target.kind == "count":
-                logs = _count_log_density(y[:, None], score, variance, self.draws["sigma"])
-            elif self.degrees:
-                logs = regression.log_density(
-                    y[:, None] - score, np.log(self.draws["sigma"]), self.degrees
-                )
-            else:
-                variance = variance + self.draws["sigma"] ** 2
-                logs = -((y[:, None] - score) ** 2 / variance + np.log(2 * np.pi * variance)) / 2
-            parts.append(special.logsumexp(logs, axis=1) - np.log(logs.shape[1]))
-        return np.concatenate(parts)
-
-    def _blocks(self, rows: Arrays) -> Iterator[slice]:
-        cells = max(OUTCOMES, count_draws(self.draws)) * (len(self.target.levels) or 1)
-        step = _COUNT_BLOCK if self.target.kind == "count" else max(1, _CELLS // cells)
-        return (slice(start, start + step) for start in range(0, len(rows["x"]), step))
+        return Mixture.even(mean, scales, model.degrees or np.inf, counted=False)
 
 
 def _log_p(score: np.ndarray, variance: np.ndarray | float) -> np.ndarray:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from pymc_lupi.errors import LupiError
 
 if TYPE_CHECKING:
-    from pymc_lupi.assessment.learner import Forecaster
     from pymc_lupi.methods.base import Method
+    from pymc_lupi.methods.forecasts import DrawForecaster
     from pymc_lupi.results.record import Arrays
     from pymc_lupi.results.table import TableRecord
 
@@ -58,7 +58,7 @@ def method_named(name: str) -> Method:
     raise LupiError(f"There is no method {name!r} for tables. Use {', '.join(METHODS)}.")
 
 
-def restore(table: TableRecord, draws: Arrays, *, deployed: bool) -> Forecaster:
+def restore(table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
     """A table run's deployed model, or its baseline, from that model's draws."""
     if table.recipe is None:
         raise LupiError(

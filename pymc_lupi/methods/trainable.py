@@ -1,18 +1,15 @@
 """A method that ``train`` can use: it has a fast fit besides its pair of PyMC models."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 import numpy as np
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.execution.workers import Workers
 from pymc_lupi.methods.base import Method
 from pymc_lupi.methods.registry import all_methods, method_named
-from pymc_lupi.results.table import TableRecord
-from pymc_lupi.stacking.members import Member
-from pymc_lupi.tables.dataset import Dataset, RepeatedFolds
+from pymc_lupi.stacking.fitting import StackMethod
+from pymc_lupi.tables.dataset import Dataset
 
 WEAK, STRONG = 0.2, 2.0
 """The prior odds against the baseline of a method that seldom gains, and one that mostly does."""
@@ -22,31 +19,7 @@ DRIFT = (
 )
 
 
-@dataclass(frozen=True)
-class Findings:
-    """What a method learned of the PI, besides its predictions. Evidences are in nats."""
-
-    delta_z: float | None = None
-    transfer_evidence: float | None = None
-    notes: tuple[str, ...] = ()
-    warnings: tuple[str, ...] = ()
-
-
-@dataclass(frozen=True, eq=False)
-class Plan:
-    """A method's members of the stack."""
-
-    members: Sequence[Member]
-    findings: Callable[[TableRecord], Findings]
-    odds: float
-    weights: np.ndarray | None = None
-    """How many rows each labelled row stands for, if they are no plain sample."""
-    twin: str | None = None
-    """The baseline's member that these equal if the PI is useless. The odds come out of its own,
-    or the stack would gain by holding that member twice."""
-
-
-class Trainable(Method):
+class Trainable(Method, StackMethod):
     """Only ``pair`` and ``script`` may import PyMC."""
 
     def why_not(self, data: Dataset, *, asked: bool) -> str | None:
@@ -63,14 +36,6 @@ class Trainable(Method):
     def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
         """Why it cannot use this PI, or would not unless ``asked``."""
 
-    @abstractmethod
-    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
-        """Learn whatever the folds can share."""
-
-    @abstractmethod
-    def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
-        """The same rows, with PI from which this method can learn nothing."""
-
 
 def with_blanks(rows: Dataset) -> np.ndarray:
     """A builder's ``y``, which is None where a row has no target."""
@@ -81,7 +46,8 @@ def trainable(names: Sequence[object] | None) -> list[Trainable]:
     """The methods of ``train`` with these names, or all of them."""
     known = [method for method in all_methods() if isinstance(method, Trainable)]
     asked = known if names is None else [method_named(str(name)) for name in names]
-    if unfit := [method.name for method in asked if method not in known]:
+    unfit = [method.name for method in asked if method not in known]
+    if unfit:
         raise LupiError(
             f"The method {unfit[0]} needs SMC, so it is for from_table and compare. Here, use "
             f"{', '.join(method.name for method in known)}."

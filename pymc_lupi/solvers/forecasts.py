@@ -1,20 +1,107 @@
-"""Predicted distributions of some rows' outcomes, and the CRPS of draws from them.
+"""Forecasts, which are the predicted distributions of some rows' outcomes.
+
+Every model, whatever fitted it, is a ``Forecaster`` that gives a ``Forecast``. Predictions and log
+scores are read from that here, once. The two forecasts with closed forms, ``Mixture`` and
+``Probabilities``, can also be averaged exactly, as a certificate needs.
 
 References
 ----------
 Gneiting and Raftery (2007), "Strictly proper scoring rules, prediction, and estimation".
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 from scipy import special, stats
 from scipy.optimize.elementwise import find_root
 
+from pymc_lupi.errors import LupiError
+from pymc_lupi.results.record import Arrays
+from pymc_lupi.smc.draws import take
+
+CENTRAL = (0.025, 0.975)
+"""The shares at the ends of a 95% interval."""
 # NumPy draws no count whose rate is far past this.
 _LARGEST_RATE = 1e15
 _COLUMNS = 24
+
+
+class Forecast(Protocol):
+    """What a model says of some rows. Each array has the rows first, after any axis of shares."""
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The expected outcome, or for classes the probability of each."""
+
+    def quantile(self, shares: Sequence[float]) -> np.ndarray:
+        """Those of the outcome, or for classes those of each probability over the posterior."""
+
+    def log_density(self, y: Any) -> np.ndarray:
+        """At each row's outcome."""
+
+
+class Forecaster[F: Forecast](Protocol):
+    """A fitted model that reads no PI."""
+
+    @property
+    def categorical(self) -> bool:
+        """Whether it predicts classes."""
+
+    @property
+    def block(self) -> int | None:
+        """How many rows fit in memory at once; None if it divides the rows itself."""
+
+    def forecast(self, rows: Arrays, seed: int) -> F:
+        """A row's forecast does not depend on the other rows."""
+
+
+def forecasts[F: Forecast](
+    model: Forecaster[F], rows: Arrays, seed: int
+) -> Iterator[tuple[F, Any]]:
+    """The forecast of each block of rows, with the block's outcomes if the rows have a ``y``."""
+    if model.block is None:
+        yield model.forecast(rows, seed), None
+        return
+    for start in range(0, len(next(iter(rows.values()))), model.block):
+        block = take(rows, slice(start, start + model.block))
+        yield model.forecast(block, seed), block.get("y")
+
+
+def predict(model: Forecaster[Any], rows: Arrays, seed: int, *, interval: bool) -> list[np.ndarray]:
+    """The means, and after them the two ends of a 95% interval, if asked."""
+    blocks = [
+        [forecast.mean, *(forecast.quantile(CENTRAL) if interval else ())]
+        for forecast, _ in forecasts(model, rows, seed)
+    ]
+    return [np.concatenate(parts) for parts in zip(*blocks, strict=True)]
+
+
+def log_score(model: Forecaster[Any], rows: Arrays, seed: int) -> np.ndarray:
+    """The log predictive density of each row's outcome."""
+    return np.concatenate([each.log_density(y) for each, y in forecasts(model, rows, seed)])
+
+
+@dataclass(frozen=True, eq=False)
+class Probabilities:
+    """For each row, the probability of each class."""
+
+    mean: np.ndarray
+    """(rows, classes)."""
+    doubt: Callable[[], np.ndarray] | None = None
+    """Gives the standard deviations of their log odds."""
+
+    def quantile(self, shares: Sequence[float]) -> np.ndarray:
+        if self.doubt is None:
+            raise LupiError(
+                "The certified predictor's probabilities have no intervals. Use another."
+            )
+        shifts = np.multiply.outer(special.ndtri(shares), self.doubt())
+        return special.expit(special.logit(self.mean) + shifts)
+
+    def log_density(self, y: np.ndarray) -> np.ndarray:
+        return np.log(self.mean[np.arange(len(y)), y.astype(int)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,19 +158,28 @@ class Mixture:
             return rng.poisson(rng.gamma(1 / scales, scales * means).clip(max=_LARGEST_RATE))
         return means + scales * rng.standard_t(self.degrees.clip(max=1e9)[parts])
 
-    def quantile(self, share: float) -> np.ndarray:
-        """Each row's. Cantelli's inequality brackets it."""
+    def quantile(self, shares: Sequence[float]) -> np.ndarray:
+        """A single law has a closed form, and a mixture's is the root of its CDF."""
+        if len(self.weights) > 1:
+            return np.array([self._root(share) for share in shares])
+        levels = np.reshape(shares, (-1, 1, 1))
+        if self.counted:
+            return stats.nbinom.ppf(levels, *self._trials(slice(None)))[..., 0].astype(int)
+        return (self.means + self.scales * special.stdtrit(self.degrees, levels))[..., 0]
+
+    def _root(self, share: float) -> np.ndarray:
+        """Cantelli's inequality brackets it."""
         mean, reach = self.mean, self.sd / np.sqrt(min(share, 1 - share))
         ends = (np.full(len(mean), -1.0) if self.counted else mean - reach, mean + reach + 1)
         root = find_root(
-            lambda at, rows: self._cdf(at, rows) - share,
+            lambda at, rows: self.cdf(at, rows) - share,
             ends,
             args=(np.arange(len(mean)),),
             tolerances={"fatol": 1e-9},
         ).x
         return np.ceil(root).clip(0, 2.0**62).astype(np.int64) if self.counted else root
 
-    def _cdf(self, at: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    def cdf(self, at: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
         """A count's is joined up between the whole numbers, so that it has roots."""
         if self.counted:
             size, p = self._trials(rows)
@@ -103,15 +199,14 @@ class Mixture:
         return self.scales**2 / (1 - 2 / self.degrees)
 
 
-type Forecast = Mixture | np.ndarray
-"""A mixture, or class probabilities as (rows, classes)."""
+type ClosedForm = Mixture | Probabilities
 
 
-def averaged(forecasts: Sequence[Forecast], weights: Sequence[float]) -> Forecast:
+def averaged(parts: Sequence[ClosedForm], weights: Sequence[float]) -> ClosedForm:
     """The mixture of several forecasts of the same rows."""
-    mixtures = [forecast for forecast in forecasts if isinstance(forecast, Mixture)]
+    mixtures = [part for part in parts if isinstance(part, Mixture)]
     if not mixtures:
-        return np.tensordot(weights, np.array(forecasts), axes=1)
+        return Probabilities(np.tensordot(weights, np.array([part.mean for part in parts]), axes=1))
     return Mixture(
         np.hstack([each.means for each in mixtures]),
         np.hstack([each.scales for each in mixtures]),
@@ -121,21 +216,21 @@ def averaged(forecasts: Sequence[Forecast], weights: Sequence[float]) -> Forecas
     )
 
 
-def central_interval(outcomes: np.ndarray) -> np.ndarray:
-    """The 2.5% and 97.5% quantiles of (draws, ...) outcomes, as outcomes themselves.
+def quantiles(outcomes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
+    """The quantiles of (draws, ...) outcomes, as outcomes themselves.
 
     It is ``np.quantile`` by the inverted CDF. Selecting one rank at a time, in a few columns that
     fit in the cache, is several times faster.
     """
     columns = outcomes.reshape(len(outcomes), -1)
-    ranks = np.quantile(np.arange(len(outcomes)), [0.025, 0.975], method="inverted_cdf")
-    ends = np.empty((2, columns.shape[1]), outcomes.dtype)
+    ranks = np.quantile(np.arange(len(outcomes)), shares, method="inverted_cdf")
+    ends = np.empty((len(shares), columns.shape[1]), outcomes.dtype)
     for start in range(0, columns.shape[1], _COLUMNS):
         block = columns[:, start : start + _COLUMNS].copy().T.copy()
         for end, rank in zip(ends, ranks, strict=True):
             block.partition(rank, axis=1)
             end[start : start + _COLUMNS] = block[:, rank]
-    return ends.reshape(2, *outcomes.shape[1:])
+    return ends.reshape(len(shares), *outcomes.shape[1:])
 
 
 def window_crps(

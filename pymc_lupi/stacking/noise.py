@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special, stats
+from scipy import special
 
 from pymc_lupi.solvers import regression
 from pymc_lupi.solvers.forecasts import Mixture
@@ -13,11 +13,10 @@ _DEGREES = np.array([3.0, 5.0, 10.0, 30.0])
 _TREND_VARIANCE, _HINT_VARIANCE, _LEVEL_VARIANCE = 0.04, 0.5, 25.0
 _MARGIN = 0.5
 """How far a new row's log scale may lie beyond those of the training rows."""
-_ENDS = np.array([[0.025], [0.975]])
 
 
 @dataclass(frozen=True, eq=False)
-class Located:
+class Centres:
     """Some rows, and what a stack's members say of them."""
 
     x: np.ndarray
@@ -42,7 +41,7 @@ class Noise:
     limits: np.ndarray
 
     @classmethod
-    def fit(cls, at: Located, y: np.ndarray, weights: np.ndarray, *, count: bool) -> "Noise":
+    def fit(cls, at: Centres, y: np.ndarray, weights: np.ndarray, *, count: bool) -> "Noise":
         """Each row counts as its weight."""
         x, mean, hints = at.x, at.mean, at.hints
         level = np.log(mean) if count else mean
@@ -76,35 +75,14 @@ class Noise:
         level = np.log(dispersion) if dispersion else np.log(1 - 2 / degrees) / 2
         return cls(np.r_[level, np.zeros(columns + 2)], degrees, 0.0, np.full(2, level))
 
-    def log_density(self, at: Located, y: np.ndarray) -> np.ndarray:
-        """Each row's, at its target."""
-        if self.degrees:
-            return regression.log_density(y - at.mean, self._log_scale(at), self.degrees)
-        return count_log_density(y, np.log(at.mean), np.exp(-self._log_scale(at)))
-
-    def interval(self, at: Located) -> np.ndarray:
-        """(2, rows): the ends of a 95% interval for the outcome."""
-        scale = np.exp(self._log_scale(at))
-        if self.degrees:
-            return at.mean + scale * special.stdtrit(self.degrees, _ENDS)
-        return stats.nbinom.ppf(_ENDS, 1 / scale, 1 / (1 + scale * at.mean)).astype(int)
-
-    def rank(self, at: Located, y: np.ndarray) -> np.ndarray:
-        """(2, rows): the chance of less than each row's target, and of no more."""
-        scale = np.exp(self._log_scale(at))
-        if self.degrees:
-            return np.array([special.stdtr(self.degrees, (y - at.mean) / scale)] * 2)
-        return stats.nbinom.cdf([y - 1, y], 1 / scale, 1 / (1 + scale * at.mean))
-
-    def law(self, at: Located) -> Mixture:
+    def forecast(self, at: Centres) -> Mixture:
         """Each row's distribution."""
-        scale = np.exp(self._log_scale(at))[:, None]
-        return Mixture.even(at.mean[:, None], scale, self.degrees, counted=not self.degrees)
-
-    def _log_scale(self, at: Located) -> np.ndarray:
         level = at.mean if self.degrees else np.log(at.mean)
         learned = _columns(at.x, level - self.centre, at.hints) @ self.weights
-        return learned.clip(*self.limits) + np.log(at.stretch)
+        scale = np.exp(learned.clip(*self.limits)) * at.stretch
+        return Mixture.even(
+            at.mean[:, None], scale[:, None], self.degrees, counted=not self.degrees
+        )
 
 
 def _columns(x: np.ndarray, level: np.ndarray, hints: np.ndarray) -> np.ndarray:

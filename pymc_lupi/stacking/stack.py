@@ -1,4 +1,9 @@
-"""Combine members by their out-of-fold predictions.
+"""A stack: several models, mixed in the shares that predict best out of fold.
+
+Each member predicts rows that it was not trained on. The shares are those under which the mixed
+predictions fit these rows best, with a Dirichlet prior that keeps few rows from choosing wildly.
+For a number or a count, only the members' means are mixed, and one law of noise is then fitted
+around the result.
 
 References
 ----------
@@ -6,23 +11,22 @@ Wolpert (1992), "Stacked generalization".
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
+from functools import partial
 
 import numpy as np
 import xarray as xr
-from scipy.special import expit, logit, ndtri
+from scipy.special import logit
 
-from pymc_lupi.assessment.scores import Scores, is_covered
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers.boosting import Trees
-from pymc_lupi.solvers.forecasts import Forecast
+from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
 from pymc_lupi.stacking.members import Form
-from pymc_lupi.stacking.noise import Located, Noise
+from pymc_lupi.stacking.noise import Centres, Noise
 
 PSEUDO_ROWS = 8.0
 """The weight of the prior on the members' shares, in rows."""
-_BLOCK = 50_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,34 +61,17 @@ class Blend:
         noise = Noise.fit(located, rows.y, rows.weights, count=kind == "count")
         return cls(shares, noise, ceiling)
 
-    def predict(self, parts: np.ndarray, x: np.ndarray) -> Arrays:
-        """See :class:`~pymc_lupi.assessment.learner.Forecaster`."""
-        if self.noise is None:
-            return {"p": np.tensordot(self.shares, parts, axes=1)}
-        at = self._located(parts, x)
-        lower, upper = self.noise.interval(at)
-        return {"mean": at.mean, "lower": lower, "upper": upper}
-
-    def forecast(self, parts: np.ndarray, x: np.ndarray) -> Forecast:
+    def forecast(self, parts: np.ndarray, x: np.ndarray) -> ClosedForm:
         """Each row's distribution."""
         if self.noise is None:
-            return self.predict(parts, x)["p"]
-        return self.noise.law(self._located(parts, x))
+            return Probabilities(np.tensordot(self.shares, parts, axes=1))
+        return self.noise.forecast(self._located(parts, x))
 
-    def score(self, parts: np.ndarray, x: np.ndarray, y: np.ndarray) -> Scores:
-        """The log scores, with what the plain measures need."""
-        if self.noise is None:
-            p = self.predict(parts, x)["p"]
-            return Scores(np.log(p[np.arange(len(y)), y]), p.argmax(axis=1) != y, probabilities=p)
-        at = self._located(parts, x)
-        covered = is_covered(*self.noise.rank(at, y))
-        return Scores(self.noise.log_density(at, y), (y - at.mean) ** 2, covered=covered)
-
-    def _located(self, parts: np.ndarray, x: np.ndarray) -> Located:
+    def _located(self, parts: np.ndarray, x: np.ndarray) -> Centres:
         mean, variances = self.shares @ parts[..., 0].clip(max=self.ceiling), parts[..., 2]
         stated = self.shares @ (variances > 0)
         log_sd = self.shares @ np.log(variances + (variances == 0)) / (2 * stated + (stated == 0))
-        return Located(x, mean, parts[..., 1].T, np.exp(log_sd))
+        return Centres(x, mean, parts[..., 1].T, np.exp(log_sd))
 
 
 def best_variant(kind: str, variants: np.ndarray, rows: Scored) -> int:
@@ -104,7 +91,8 @@ def _values(kind: str, parts: np.ndarray, y: np.ndarray) -> np.ndarray:
 def _shares(kind: str, values: np.ndarray, rows: Scored, prior: np.ndarray) -> np.ndarray:
     """Maximise the mixture's likelihood, or least squares, under a Dirichlet prior."""
     counts, shares, weights = PSEUDO_ROWS * prior, prior.copy(), rows.weights
-    if squares := kind in ("number", "count"):
+    squares = kind in ("number", "count")
+    if squares:
         mean = np.median(values, axis=0)
         unit = mean * (1 + mean / mean.mean()) if kind == "count" else np.ones(len(mean))
         variance = np.average((rows.y - values) ** 2 / unit, axis=1, weights=weights).min()
@@ -126,10 +114,11 @@ def _shares(kind: str, values: np.ndarray, rows: Scored, prior: np.ndarray) -> n
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """A :class:`~pymc_lupi.assessment.learner.Forecaster` that holds no row."""
+    """A ``Forecaster`` that holds no row."""
 
     forms: Sequence[Form]
     blend: Blend
+    block = 50_000
 
     @classmethod
     def constant(cls, y: np.ndarray, classes: int, *, counted: bool) -> "Stack":
@@ -142,40 +131,32 @@ class Stack:
         form = Form("log" if counted else "identity", np.full((1, 1), level))
         return cls([form], Blend(np.ones(1), Noise.stated(1.0 if counted else None, 1)))
 
-    def forecast(self, x: np.ndarray, seed: int) -> Forecast:
-        """Each row's distribution."""
-        return self.blend.forecast(self._parts(x), x)
+    @property
+    def categorical(self) -> bool:
+        return self.blend.noise is None
 
-    def predict(self, rows: Arrays, seed: int) -> Arrays:
-        found = [self.blend.predict(self._parts(x), x) for x in _blocks(rows["x"])]
-        return {name: np.concatenate([block[name] for block in found]) for name in found[0]}
+    def forecast(self, rows: Arrays, seed: int) -> ClosedForm:
+        parts = self._parts(rows["x"])
+        found = self.blend.forecast(parts, rows["x"])
+        if isinstance(found, Probabilities):
+            return replace(found, doubt=partial(self._doubt, rows["x"], parts, found.mean))
+        return found
 
     def by_member(self, x: np.ndarray) -> np.ndarray:
         """(members, rows, outputs): the probabilities, or the mean alone."""
         parts = self._parts(x)
         return parts if self.blend.noise is None else parts[..., :1].clip(max=self.blend.ceiling)
 
-    def limits(self, rows: Arrays, seed: int) -> np.ndarray:
+    def _doubt(self, x: np.ndarray, parts: np.ndarray, p: np.ndarray) -> np.ndarray:
         """In log odds, from the members that have a posterior and from how far all disagree."""
-        return np.concatenate([self._limits(x) for x in _blocks(rows["x"])], axis=1)
-
-    def _limits(self, x: np.ndarray) -> np.ndarray:
-        parts, shares = self._parts(x), self.blend.shares
-        known = {k: sd for k, form in enumerate(self.forms) if (sd := form.doubt(x)) is not None}
+        shares = self.blend.shares
+        doubts = {place: form.doubt(x) for place, form in enumerate(self.forms)}
+        known = {place: sd for place, sd in doubts.items() if sd is not None}
         if not known:
             raise LupiError("No member of this stack has a posterior, so there are no intervals.")
-        centre = logit(np.tensordot(shares, parts, axes=1))
         own = np.average([*known.values()], axis=0, weights=shares[[*known]])
-        sd = np.sqrt(own**2 + np.tensordot(shares, (logit(parts) - centre) ** 2, axes=1))
-        return expit(centre + np.multiply.outer(ndtri([0.025, 0.975]), sd))
-
-    def log_score(self, rows: Arrays, seed: int) -> np.ndarray:
-        return self.score(rows["x"], rows["y"]).values
-
-    def score(self, x: np.ndarray, y: np.ndarray) -> Scores:
-        """See :meth:`Blend.score`."""
-        blocks = zip(_blocks(x), _blocks(y), strict=True)
-        return Scores.joined([self.blend.score(self._parts(x), x, y) for x, y in blocks])
+        disagreement = np.tensordot(shares, (logit(parts) - logit(p)) ** 2, axes=1)
+        return np.sqrt(own**2 + disagreement)
 
     def _parts(self, x: np.ndarray) -> np.ndarray:
         return np.array([form(x) for form in self.forms])
@@ -199,10 +180,6 @@ class Stack:
             trees = (Trees(**_arrays(node[f"trees_{k}"])) for k in range(len(node.children)))
             forms.append(Form(node.attrs["link"], **_arrays(node), trees=(*trees,)))
         return cls(forms, blend)
-
-
-def _blocks(rows: np.ndarray) -> list[np.ndarray]:
-    return np.split(rows, range(_BLOCK, len(rows), _BLOCK))
 
 
 def _dataset(part: Blend | Noise | Form | Trees) -> xr.Dataset:

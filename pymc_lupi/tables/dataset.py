@@ -16,11 +16,17 @@ import pandas as pd
 from scipy import sparse
 
 from pymc_lupi.execution.options import child_seed
-from pymc_lupi.results.record import Mask
+from pymc_lupi.results.record import Arrays, Mask
 from pymc_lupi.results.table import TableRecord, TargetColumn, TargetKind
 from pymc_lupi.tables.table import Table
 
 LABELLED = ("at_random", "by_privileged")
+FEWEST_UNITS = 5
+"""The fewest rows or groups on which a gain is measured, or a snapshot is trained."""
+WARM_UP = 0.2
+# Each block is a fit. Blocks that grow by one factor keep the snapshots nearly as well trained as
+# twice as many of equal size would.
+_BLOCKS = 5
 FOLDS = 10
 STACK_FOLDS = 5
 FREE = -1
@@ -138,6 +144,11 @@ class Dataset:
             cells=None if self.cells is None else self.cells.take(kept),
         )
 
+    def raw_rows(self, kept: Mask) -> Arrays:
+        """The ``cells`` and the ``y`` of those labelled rows, as the table has them."""
+        assert self.cells is not None
+        return {"cells": self.cells.frame[: self.n][kept], "y": self.raw_y[kept]}
+
     def seen_with(self, train: Mask) -> Mask:
         """All the rows that a model may see, given the labelled ones that it is trained on.
 
@@ -215,6 +226,27 @@ class Units:
         if strata is not None:
             units = units[np.argsort(strata[units], kind="stable")]
         return [np.isin(self.labels, units[k::count]) for k in range(min(count, len(units)))]
+
+    def blocks(self, rng: np.random.Generator) -> list["Block"]:
+        """Shuffle the units, and cut them into a warm-up and the blocks that are scored in turn."""
+        count = self.count
+        place = rng.permutation(count)[self.labels]
+        first = max(round(WARM_UP * count), min(FEWEST_UNITS, count // 2), 1)
+        ends = np.unique(np.geomspace(first, count, _BLOCKS + 1).round().astype(int)).tolist()
+        return [
+            Block(place < start, (start <= place) & (place < end), (end - start) / (count - first))
+            for start, end in itertools.pairwise(ends)
+        ]
+
+
+@dataclass(frozen=True, eq=False)
+class Block:
+    """The rows that train a snapshot, and those that it scores."""
+
+    train: Mask
+    scored: Mask
+    weight: float
+    """Its share of the scored units."""
 
 
 def sum_by(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:

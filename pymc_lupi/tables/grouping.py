@@ -8,16 +8,13 @@ import numpy as np
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.tables.cells import MIN_ROWS
-from pymc_lupi.tables.dataset import Dataset
+from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset
 from pymc_lupi.tables.fingerprints import (
     as_columns,
     few_originals,
     label_copies,
     overlap_with_training,
 )
-
-FEWEST_UNITS = 5
-"""The fewest rows or groups on which a gain is measured."""
 
 
 def fresh_rows(

@@ -112,7 +112,7 @@ class TableEncoder:
                 surprises += _far_outside(table, column, values, self.record.outliers)
         for surprise in surprises:
             warnings.warn(surprise, stacklevel=3)
-        cells = {"cells": read_cells(table, self.record.features)} if self.with_cells else {}
+        cells = {"cells": read_cells(table, self.record.features).frame} if self.with_cells else {}
         return {"x": x} | cells
 
     def _finish(self, encoded: Arrays) -> Arrays:

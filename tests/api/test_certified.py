@@ -10,7 +10,7 @@ from scipy import stats
 import pymc_lupi as lupi
 from pymc_lupi.assessment.progressive import Schedule
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.methods.progression import TableProgression
+from pymc_lupi.methods.learners import pair_progression
 from pymc_lupi.methods.registry import METHODS, method_named
 from pymc_lupi.tables.dataset import Units
 from tests.comparison.worlds import World
@@ -29,7 +29,7 @@ def certify(rows, loss=None, seed=1, **options):
     """What ``compare`` would certify, without its fits to all the rows."""
     pair = replace(lupi.from_table(rows, **ROLES | options), **({"loss": loss} if loss else {}))
     units = Units(np.arange(len(pair.y)) if pair.groups is None else pd.factorize(pair.groups)[0])
-    return TableProgression.of_pair(pair).certify(units, 0.025, seed, Workers.inline())
+    return pair_progression(pair).certify(units, 0.025, seed, Workers.inline())
 
 
 def messy(rows=100):

@@ -14,6 +14,7 @@ from pymc_lupi.comparison.deployment.by_kernel import KernelDeployment
 from pymc_lupi.comparison.deployment.by_map import Shipped
 from pymc_lupi.comparison.forecasting import ModelForecaster
 from pymc_lupi.comparison.pair import Pair
+from pymc_lupi.solvers.forecasts import CENTRAL, log_score, predict
 from pymc_lupi.wrapping.model.compiled import compile_model
 from pymc_lupi.wrapping.rows.outcome import describe_outcome
 from pymc_lupi.wrapping.rows.predictor import ModelPredictor
@@ -37,6 +38,11 @@ def forecaster(observe, kernel=None, **others):
         deployment = KernelDeployment.build(lupi.marginalize(kernel), own, own, ("lab",))
     values = {"b": np.full(2000, B)} | others
     return ModelForecaster(deployment, values, Pair(model, model))
+
+
+def predicted(model, rows):
+    found = predict(model, rows, 0, interval=not model.categorical)
+    return dict(zip(("mean", "lower", "upper"), found, strict=False))
 
 
 @cache
@@ -87,22 +93,22 @@ LIMITED = {
 def test_a_row_out_of_range_is_impossible_alone_and_is_named(name):
     own, x = limited(name), np.array([0.5, 1.0, 0.7, -1.0, 0.3])
     rows = {"x": x, "y": np.ones((5, 2) if name == "vector" else 5)}
-    scores = own.log_score(rows, 0)
+    scores = log_score(own, rows, 0)
     np.testing.assert_allclose(scores[x > 0], LIMITED[name][1](B * x[x > 0]))
     assert scores[3] == -np.inf
     with pytest.raises(lupi.LupiError, match="row 3 of the new rows"):
-        own.predict(rows, 0)
+        predicted(own, rows)
 
 
 def test_a_row_is_named_by_its_place_among_all_the_blocks():
     x = np.where(np.arange(300) == 277, 2.1, 1.0)
     with pytest.raises(lupi.LupiError, match="row 277 of the new rows"):
-        limited("chance").predict({"x": x}, 0)
+        predicted(limited("chance"), {"x": x})
 
 
 def test_a_mean_that_does_not_exist_is_infinite():
     own = forecaster(lambda m: pm.Pareto("y", m, 1.0, observed=1 + X))
-    np.testing.assert_allclose(own.predict({"x": [1.0, 4.0]}, 0)["mean"], [np.inf, 2])
+    np.testing.assert_allclose(predicted(own, {"x": [1.0, 4.0]})["mean"], [np.inf, 2])
 
 
 def noisy_lab(rows, rng):
@@ -121,10 +127,10 @@ def test_under_a_kernel_too_a_row_out_of_range_spoils_no_other():
     rows = pd.DataFrame({"x": [2.0, -1.0, 4.0], "y": 0.5})
     expected = stats.norm.logpdf(0.5, 0, np.sqrt([2, 5]))
     np.testing.assert_allclose(
-        marginalized().log_score(rows, 0), np.insert(expected, 1, -np.inf), atol=0.03
+        log_score(marginalized(), rows, 0), np.insert(expected, 1, -np.inf), atol=0.03
     )
     with pytest.raises(lupi.LupiError, match="row 1 of the new rows"):
-        marginalized().predict(rows, 0)
+        predicted(marginalized(), rows)
 
 
 def cut(law, lower, upper):
@@ -179,7 +185,7 @@ def assert_the_same(alone, batch):
 def test_a_row_is_drawn_alike_alone_and_anywhere_in_a_batch(name):
     observe, quantile = DRAWN[name]
     own = forecaster(lambda m: observe(m, name="y", observed=np.ones(ROWS, int)))
-    alone, batch = own.predict({"x": BATCH[:1]}, 0), own.predict({"x": BATCH}, 0)
+    alone, batch = predicted(own, {"x": BATCH[:1]}), predicted(own, {"x": BATCH})
     for column in alone:
         assert_the_same(alone[column], batch[column])
     # Four standard errors of a quantile of 8,000 draws.
@@ -191,9 +197,9 @@ def test_a_row_is_drawn_alike_alone_and_anywhere_in_a_batch(name):
 
 def test_a_kernel_scores_a_row_alike_and_looks_longer_at_a_sharp_one():
     x = np.r_[4.0, 0.005, BATCH]
-    batch = marginalized().log_score({"x": x, "y": 0 * x + 1}, 0)
-    assert_the_same(marginalized().log_score({"x": [4.0], "y": [1.0]}, 0), batch)
-    assert batch[1] == marginalized().log_score({"x": [0.005], "y": [1.0]}, 0)[0]
+    batch = log_score(marginalized(), {"x": x, "y": 0 * x + 1}, 0)
+    assert_the_same(log_score(marginalized(), {"x": [4.0], "y": [1.0]}, 0), batch)
+    assert batch[1] == log_score(marginalized(), {"x": [0.005], "y": [1.0]}, 0)[0]
     assert batch[1] == pytest.approx(stats.norm.logpdf(1), abs=0.3)
 
 
@@ -202,8 +208,8 @@ def test_a_kernel_gives_a_row_the_same_limits_of_its_probability():
         pm.Bernoulli("y", pm.math.invprobit(m + pm.Data("lab", X[::-1])), observed=X > 0.5)
 
     own = forecaster(observe, noisy_lab)
-    batch = own.limits({"x": np.r_[1.0, BATCH[:20], 1.0]}, 0)
-    assert_the_same(own.limits({"x": [1.0]}, 0)[0], batch[0])
+    batch = own.forecast({"x": np.r_[1.0, BATCH[:20], 1.0]}, 0).quantile(CENTRAL)
+    assert_the_same(own.forecast({"x": [1.0]}, 0).quantile(CENTRAL)[0], batch[0])
     np.testing.assert_allclose(batch[:, 0, 1], stats.norm.cdf(B / np.sqrt(2)), atol=0.035)
 
 
@@ -217,5 +223,5 @@ def test_new_groups_in_a_batch_change_no_row(kernel):
     own = forecaster(observe, kernel, a=np.zeros((2000, 5)))
     for site in (2, -1):
         rows = pd.DataFrame({"x": BATCH, "site": np.r_[site, np.arange(200) % 6 - 1, site], "y": 1})
-        assert_the_same(own.log_score(rows[:1], 0), own.log_score(rows, 0))
-        assert_the_same(own.predict(rows[:1], 0)["upper"], own.predict(rows, 0)["upper"])
+        assert_the_same(log_score(own, rows[:1], 0), log_score(own, rows, 0))
+        assert_the_same(predicted(own, rows[:1])["upper"], predicted(own, rows)["upper"])

@@ -8,10 +8,9 @@ import pytest
 from scipy import stats
 
 import pymc_lupi as lupi
-from pymc_lupi.assessment.learner import Rows
 from pymc_lupi.assessment.left_out import Metric
-from pymc_lupi.assessment.scores import Design, Scores
-from pymc_lupi.assessment.scoring import Scorer, ScoringPlan
+from pymc_lupi.assessment.scores import Design, Scores, paired_gain
+from pymc_lupi.assessment.scoring import Rows, Scorer, ScoringPlan
 from pymc_lupi.comparison.deployment.by_kernel import find_linear_score
 from pymc_lupi.comparison.deployment.contraction import ConditionalProposal
 from pymc_lupi.comparison.gains import measure_gains
@@ -121,7 +120,7 @@ def test_sampled_rows_have_their_left_out_scores(fits, monkeypatch, together):
     assert (scored.sum(), found.gain.rows, found.gain.sampled_from) == (100, 100, SIZE)
     never, always = exact_scores(ROWS["x"], 1.1, labels), exact_scores(with_pi(ROWS), 0.5, labels)
     np.testing.assert_allclose(found.row_scores.never[scored], never[scored], atol=0.05)
-    weights, table = found._live.plan.weights, found.loo()
+    weights, table = found._live.plan.design.weights, found.loo()
     assert found.oracle_gain.value == pytest.approx(
         weights @ (always - never)[scored] / 100, abs=0.005
     )
@@ -157,7 +156,7 @@ def test_a_samples_interval_covers_the_true_gain_and_that_of_all_rows(monkeypatc
         differences = 0.3 + rng.normal(size=1000) + rng.normal(size=units.count)[units.labels]
         own = plan.within_budget(DRAWS, lambda d=differences: np.array([0 * d, d]), rng)
         sample = differences[own.scored]
-        gain = own.gain(Scores(sample, None), Scores(0 * sample, None))
+        gain = paired_gain(Scores(sample, None), Scores(0 * sample, None), own.design)
         covered += [gain.lower < value < gain.upper for value in (0.3, differences.mean())]
     low, high = stats.binom.interval(0.999, trials, 0.95)
     assert low <= covered[0] <= high
@@ -211,7 +210,7 @@ def test_a_few_huge_groups_are_not_sampled_away(monkeypatch):
     allow(monkeypatch, 20)
     units = Units(np.arange(5000).clip(max=5))
     plan = ScoringPlan(LOG, Design(LOG_SCORE, "leave_group_out", units), Rows(units))
-    assert plan.within_budget(DRAWS, alike(plan), np.random.default_rng(0)).sample is None
+    assert plan.within_budget(DRAWS, alike(plan), np.random.default_rng(0)).design.sample is None
 
 
 class Mean:

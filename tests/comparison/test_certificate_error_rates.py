@@ -15,9 +15,8 @@ from pymc_lupi.assessment.progressive import Schedule
 from pymc_lupi.comparison import pac_bayes, pipeline
 from pymc_lupi.comparison.gains import Gains
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.methods import progression
-from pymc_lupi.methods.certified import Restored
-from pymc_lupi.methods.progression import TableProgression, learner_of
+from pymc_lupi.methods import learners
+from pymc_lupi.methods.learners import LaplaceLearner, StackLearner, training_progression
 from pymc_lupi.methods.registry import method_named
 from pymc_lupi.results.predictor import draws_of
 from pymc_lupi.tables.all_rows import prepare_all
@@ -67,29 +66,34 @@ def table_certificates(frame, kind, route, seed):
         read, target="y", privileged="lab", groups="site" if "site" in frame else None, **roles
     )
     rows = prepare_all(read, roles, "marginalize", kind, (), event=None, labelled="at_random")
-    plan = TableProgression.of_training(rows, None, None)
-    if route == "compare":
-        plan = replace(plan, learner=learner_of(method_named("marginalize"), {})[0])
+    learner = (
+        StackLearner(None) if route == "train" else LaplaceLearner(method_named("marginalize"))
+    )
     kept = []
 
-    class Recording(TableProgression):
-        def _score(self, criterion, fits, earlier, block, seed):
-            kept.append((block.weight, fits))
-            return super()._score(criterion, fits, earlier, block, seed)
+    class Recording:
+        description = learner.description
 
-    units = rows.units
-    return Recording(**vars(plan)).certify(units, EPSILON, seed, Workers.inline()), kept
+        def fit(self, data, train, seed):
+            kept.append((train.sum(), learner.fit(data, train, seed)))
+            return kept[-1][1]
+
+    plan = replace(training_progression(rows, None, None), learner=Recording())
+    bounds = plan.certify(rows.units, EPSILON, seed, Workers.inline())
+    in_order = [models for _, models in sorted(kept, key=lambda each: each[0])]
+    return bounds, list(zip([each.weight for each in bounds.snapshots], in_order, strict=True))
 
 
 def snapshot_risks(kept, fresh, window, rng):
-    risks, cells, y = {"never": 0.0, "lupi": 0.0}, read_table(fresh), fresh["y"].to_numpy()
-    for weight, fits in kept:
+    risks, y = {"never": 0.0, "lupi": 0.0}, fresh["y"].to_numpy()
+    rows = {"cells": read_table(fresh).frame}
+    for weight, models in kept:
         for role in risks:
-            forecast = Restored(getattr(fits, role)).forecast(cells)
+            forecast = models.forecasters[role].forecast(rows, 0)
             losses = (
                 crps_by_pairs(*forecast.draw(2, rng), y, window)
                 if window
-                else (forecast[:, 1] - y) ** 2
+                else (forecast.mean[:, 1] - y) ** 2
             )
             risks[role] += weight * losses.mean()
     return risks
@@ -113,9 +117,9 @@ def test_a_tables_bounds_hold(route, worlds):
 
 
 def test_snapshots_that_saw_their_blocks_are_caught(monkeypatch):
-    honest = progression.learned_from
+    honest = learners.learned_from
     monkeypatch.setattr(
-        progression, "learned_from", lambda rows, kept, role: honest(rows, kept | True, role)
+        learners, "learned_from", lambda rows, kept, role: honest(rows, kept | True, role)
     )
     assert table_rates("compare", {"wide": WORLDS["wide"]}, 45) > 2 * EPSILON
 
@@ -219,9 +223,9 @@ def group_rates(count, worlds=GROUPED):
             pipeline.Request(EPSILON, groups="group"),
             pipeline.Options(),
         )
-        learners = pipeline.learners_of(job.problem, job.plan.rows, job.options)
+        models = pipeline.learners_of(job.problem, job.plan.rows, job.options)
         scorer = pipeline.Scorer(
-            job.plan, *learners, job.problem.deployment, 0, seed, Workers.inline()
+            job.plan, *models, job.problem.deployment, 0, seed, Workers.inline()
         )
         # No snapshot reads the fits to all the rows, so none is made.
         bounds = job.certifier.run((None, None), (None, None), None, scorer, job.options)[0]

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from pymc_lupi.solvers.forecasts import Mixture, averaged, central_interval, window_crps
+from pymc_lupi.solvers.forecasts import Mixture, averaged, quantiles, window_crps
 
 LAWS = {
     "normal": (Mixture.even(np.array([[1.0]]), 2.0, np.inf, counted=False), stats.norm(1, 2)),
@@ -27,12 +27,18 @@ def test_a_mixture_is_the_weighted_sum_of_its_laws(names):
     assert np.exp(mixed.log_density(np.array([3]))) == pytest.approx(density)
     assert mixed.mean == pytest.approx(0.7 * one.mean() + 0.3 * other.mean())
     for share in (0.025, 0.6, 0.975):
-        [at] = mixed.quantile(share)
+        [[at]] = mixed.quantile([share])
         assert cdf(at - (1 if mixed.counted else 1e-6)) < share <= cdf(at) + 1e-8
     drawn = mixed.draw(40_000, np.random.default_rng(0))
     for at in (0, 2, 6, 30):
         assert np.mean(drawn <= at) == pytest.approx(cdf(at), abs=0.01)
     assert drawn.std() == pytest.approx(mixed.sd[0], rel=0.03)
+
+
+@pytest.mark.parametrize("name", LAWS)
+def test_a_single_law_has_its_own_quantiles(name):
+    forecast, law = LAWS[name]
+    np.testing.assert_allclose(forecast.quantile([0.025, 0.6])[:, 0], law.ppf([0.025, 0.6]))
 
 
 @pytest.mark.parametrize("draws", [2, 7])
@@ -55,4 +61,4 @@ def test_the_crps_of_the_draws_own_distribution():
 def test_the_central_interval_is_numpys(shape):
     outcomes = np.random.default_rng(0).poisson(300, shape)
     expected = np.quantile(outcomes, [0.025, 0.975], axis=0, method="inverted_cdf")
-    np.testing.assert_array_equal(central_interval(outcomes), expected, strict=True)
+    np.testing.assert_array_equal(quantiles(outcomes, [0.025, 0.975]), expected, strict=True)

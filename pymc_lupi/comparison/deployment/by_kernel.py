@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import special, stats
 
-from pymc_lupi.assessment.learner import CrossFitted
+from pymc_lupi.assessment.left_out import CrossFitted
 from pymc_lupi.comparison.deployment.by_map import refuse_leaks
 from pymc_lupi.comparison.deployment.conditional_prior import MOST_COLUMNS, contraction_in
 from pymc_lupi.comparison.deployment.contraction import (
@@ -302,7 +302,7 @@ def _rank(matrix: np.ndarray) -> int:
 
 @dataclass(frozen=True)
 class KernelDeployment:
-    """A :class:`~pymc_lupi.assessment.learner.Deployment` by :func:`marginalize`."""
+    """A :class:`~pymc_lupi.assessment.scoring.Deployment` by :func:`marginalize`."""
 
     model: ModelPredictor
     known: list[ModelPredictor]
@@ -371,7 +371,7 @@ class KernelDeployment:
                 )
 
     def deploy(self, always: ModelPredictor, train: Mask) -> KernelPredictor:
-        """See :class:`~pymc_lupi.assessment.learner.Deployment`."""
+        """See :class:`~pymc_lupi.assessment.scoring.Deployment`."""
         kernel, fit = self.marginalization.kernel, self.marginalization.fit
         if fit is not None:
             rows = self.ordinary | always.data
@@ -386,7 +386,7 @@ class KernelDeployment:
     def out_of_sample(
         self, always: ModelPredictor, units: Units, rng: np.random.Generator
     ) -> Predictive:
-        """See :class:`~pymc_lupi.assessment.learner.Deployment`."""
+        """See :class:`~pymc_lupi.assessment.scoring.Deployment`."""
         whole = self.deploy(always, np.ones(always.size, dtype=bool))
         if not self.learned:
             return whole

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from pytensor.graph.traversal import ancestors
 
-from pymc_lupi.assessment.learner import CrossFitted
+from pymc_lupi.assessment.left_out import CrossFitted
 from pymc_lupi.comparison.deployment.conditional_prior import MOST_COLUMNS, contraction_in
 from pymc_lupi.comparison.deployment.contraction import (
     Ends,
@@ -215,7 +215,7 @@ class Shipped:
 
 @dataclass(frozen=True)
 class MapDeployment(Shipped):
-    """A :class:`~pymc_lupi.assessment.learner.Deployment` into the never-PI model."""
+    """A :class:`~pymc_lupi.assessment.scoring.Deployment` into the never-PI model."""
 
     draw_map: DrawMap
     carried: tuple[str, ...]
@@ -253,7 +253,7 @@ class MapDeployment(Shipped):
         return not (self.learned or self.carried)
 
     def deploy(self, always: ModelPredictor, train: Mask) -> Predictive:
-        """See :class:`~pymc_lupi.assessment.learner.Deployment`."""
+        """See :class:`~pymc_lupi.assessment.scoring.Deployment`."""
         function: Any = self.draw_map.function
         function = function.refit(always.data, train) if self.learned else function
         model = self.model.with_data({name: always.data[name] for name in self.carried})
@@ -263,7 +263,7 @@ class MapDeployment(Shipped):
     def out_of_sample(
         self, always: ModelPredictor, units: Units, rng: np.random.Generator
     ) -> Predictive:
-        """See :class:`~pymc_lupi.assessment.learner.Deployment`."""
+        """See :class:`~pymc_lupi.assessment.scoring.Deployment`."""
         if self.learned:
             return CrossFitted.of(partial(self.deploy, always), units, rng)
         return self.deploy(always, np.ones(always.size, dtype=bool))

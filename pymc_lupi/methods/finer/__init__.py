@@ -12,12 +12,13 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.methods.base import Tags, frames
 from pymc_lupi.methods.forecasts import DrawForecaster, Score, linear, on_grids
 from pymc_lupi.methods.script import model_script
-from pymc_lupi.methods.trainable import DRIFT, STRONG, Findings, Plan, Trainable, with_blanks
+from pymc_lupi.methods.trainable import DRIFT, STRONG, Trainable, with_blanks
 from pymc_lupi.reporting.formats import count
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord
 from pymc_lupi.solvers import thresholds
 from pymc_lupi.solvers.boosting import Booster
+from pymc_lupi.stacking.fitting import Findings, Plan
 from pymc_lupi.stacking.members import Boosting, Form, Member, Trained, respond, schedule
 from pymc_lupi.tables.all_rows import column_owners
 from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset

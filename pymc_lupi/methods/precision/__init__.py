@@ -12,7 +12,7 @@ from pymc_lupi.methods.base import Tags, frames
 from pymc_lupi.methods.forecasts import DrawForecaster, linear, on_grids
 from pymc_lupi.methods.script import model_script
 from pymc_lupi.methods.surrogate.stages import residual_kernel
-from pymc_lupi.methods.trainable import WEAK, Findings, Plan, Trainable, with_blanks
+from pymc_lupi.methods.trainable import WEAK, Trainable, with_blanks
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord, listing
 from pymc_lupi.solvers.regression import (
@@ -23,6 +23,7 @@ from pymc_lupi.solvers.regression import (
     Scales,
     fit_robust,
 )
+from pymc_lupi.stacking.fitting import Findings, Plan
 from pymc_lupi.stacking.members import ROBUST, Form, Trained, design, noise_variance
 from pymc_lupi.tables.all_rows import column_owners
 from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset

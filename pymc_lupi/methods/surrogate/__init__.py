@@ -27,12 +27,13 @@ from pymc_lupi.methods.surrogate.stages import (
     SurrogateModel,
     SurrogateStage,
 )
-from pymc_lupi.methods.trainable import DRIFT, STRONG, WEAK, Findings, Plan, Trainable, with_blanks
+from pymc_lupi.methods.trainable import DRIFT, STRONG, WEAK, Trainable, with_blanks
 from pymc_lupi.reporting.formats import count
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord, listing
 from pymc_lupi.solvers.regression import DISPERSIONS, SWITCHABLE, Block, Posterior, fit_ridge
 from pymc_lupi.solvers.thresholds import ordering_columns
+from pymc_lupi.stacking.fitting import Findings, Plan
 from pymc_lupi.stacking.members import (
     LINKS,
     Form,

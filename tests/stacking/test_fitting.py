@@ -8,7 +8,7 @@ from scipy import optimize
 
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.methods.registry import method_named
-from pymc_lupi.methods.stacks import Stacks
+from pymc_lupi.stacking.fitting import SharedFits
 from pymc_lupi.stacking.stack import PSEUDO_ROWS, Blend, Scored
 from pymc_lupi.tables.dataset import Dataset, RepeatedFolds
 from tests.cases import table_cases as cases
@@ -31,8 +31,8 @@ def sample_for(method, grouped):
 
 def scores_of(sample, method):
     workers = Workers.inline()
-    stacks = Stacks.begin(sample, 1, workers, assess=True, curve=False)
-    return stacks.scores([stacks.enter(method_named(method), workers)]).values
+    fits = SharedFits.begin(sample, 1, workers)
+    return fits.scores([fits.enter(method_named(method), workers)]).values
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""A learner that is no PyMC model is scored by the same folds, gain and placebo."""
+"""Reweighting and refitting a posterior give the scores of its closed form."""
 
 from dataclasses import dataclass, replace
 from functools import partial
@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pymc_lupi.assessment.learner import Rows
 from pymc_lupi.assessment.left_out import Metric
 from pymc_lupi.assessment.scores import Design
-from pymc_lupi.assessment.scoring import Scorer, ScoringPlan
+from pymc_lupi.assessment.scoring import Rows, Scorer, ScoringPlan
 from pymc_lupi.comparison.gains import measure_gains
 from pymc_lupi.comparison.request import Request
 from pymc_lupi.execution.workers import Workers
