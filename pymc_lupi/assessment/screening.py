@@ -99,7 +99,7 @@ def screening_record(
     judged = [c for c in found if c.advice != "suspect" and "unusable" not in c.flags]
     return ScreeningRecord(
         candidates=_ranked(found),
-        n=len(data.y),
+        n=data.n,
         baseline_log_z=baseline.log_z,
         confidence=confidence,
         reliable=baseline.reliable and all(any(t.reliable for t in c.trials) for c in judged),

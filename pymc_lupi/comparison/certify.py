@@ -76,7 +76,7 @@ def certify_by_refits(
         losses.criterion,
         found,
         epsilon,
-        assumptions=(_FIXED, *[_NEW_GROUP] * rows.units.grouped),
+        assumptions=(_FIXED, _NEW_GROUP) if rows.units.grouped else (_FIXED,),
         snapshots=_pooled(problem, shipped),
         subject=schedule.describe("the deployed model", convex=description["convex"]),
         **description,
@@ -157,7 +157,8 @@ def _check_prior_split(problem: Problem, *, progressive: bool) -> None:
             "prior_split= is for the PAC-Bayes certificate. A table, groups and a first stage get "
             "the progressive one, which has no prior to tune. Leave prior_split= out."
         )
-    if tangled := _tangled(problem):
+    tangled = _tangled(problem)
+    if tangled:
         raise LupiError(
             f"prior_split= fits the models to some of the rows, but {tangled!r} has no entry for "
             "each row. Give it one, or leave prior_split= out."
@@ -184,12 +185,14 @@ def _why_not(audit: Audit, loss: Loss | None, units: Units, *, refits: bool) -> 
     for side in (problem.never, problem.always):
         if problem.target in side.terms.tangled:
             return f"The rows of {problem.target!r} are not independent, so no certificate holds."
-        if not refits and (gaps := side.compiled.target.programs.graph.gaps):
+        gaps = side.compiled.target.programs.graph.gaps
+        if gaps and not refits:
             return (
                 f"PyMC gives {gaps[0]!r} no prior of its own, so the KL divergence lacks a term "
                 "and no certificate holds. Observe each column of that variable on its own."
             )
-    if refits and (tangled := _tangled(problem)):
+    tangled = _tangled(problem)
+    if refits and tangled:
         return (
             f"A certificate here comes from fits to some of the rows, but {tangled!r} has no entry "
             "for each row. Give it one."

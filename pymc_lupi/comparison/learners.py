@@ -127,10 +127,12 @@ def learners_of(problem: Problem, rows: Rows, options: Options) -> tuple[SideMod
     """The never-PI and the always-PI learner."""
     never = SideModel(problem.never, problem.never.predictor, options, None)
     always = SideModel(problem.always, problem.always.predictor, options, rows.privileged)
-    if stage := problem.pair.first_stage:
+    stage = problem.pair.first_stage
+    if stage:
         learn, names = stage.always, list(stage.privileged)
         always = replace(always, stage=lambda pi, *rest: learn({n: pi[n] for n in names}, *rest))
-        if baseline := stage.never:
+        baseline = stage.never
+        if baseline:
             never = replace(never, stage=lambda _, *rest: baseline(*rest))
     return never, always
 

@@ -1,7 +1,13 @@
-"""A comparison from start to finish."""
+"""A comparison from start to finish.
+
+Everything that can be refused is checked first, before there is sampling to lose. Both models are
+then fitted. Their evidences give the potential, the deployment map gives the transfer, and rows
+that the fits did not see give the certificates and the gain.
+"""
 
 import hashlib
 from dataclasses import dataclass, replace
+from typing import Any
 
 from pymc_lupi.assessment.scores import RowScores
 from pymc_lupi.assessment.scoring import Scorer, ScoringPlan
@@ -136,20 +142,14 @@ class Pipeline:
         gains = measure_gains(scorer, draws, request)
         gap = conditional_gap(problem, fits, self.options, seed, workers)
         widths = prior_sensitivity(self.rescaled, fits, self.options, seed, workers)
-        fit_gap = always.record.mean_log_likelihood.minus(never.record.mean_log_likelihood)
         absent = {"certificates": uncertified, **_absent_transfer(problem, transfer)}
         record = ComparisonRecord(
             target=problem.target,
             privileged=problem.formulas.privileged if problem.formulas else problem.privileged,
             classes=problem.pair.classes,
             n=problem.n,
-            lam=problem.lam,
             posterior="gibbs" if problem.gibbs_lam else "bayes",
-            never=never.record,
-            always=always.record,
-            delta_z=always.record.log_z.minus(never.record.log_z),
-            delta_r=fit_gap.scaled(1 / problem.lam) if problem.lam else None,
-            delta_kl=always.record.kl.minus(never.record.kl),
+            **potential(*fits, problem.lam),
             observed_privileged=problem.observed_privileged,
             conditional_gap=gap,
             deployment=transfer.deployment if transfer else None,
@@ -197,12 +197,8 @@ class Pipeline:
         widths: PriorSensitivity | None,
         gains: Gains,
     ) -> tuple[str, ...]:
-        warnings = [
-            f"{role}-PI model: {warning}"
-            for role, fit in zip(("Never", "Always"), fits, strict=True)
-            for warning in fit.warnings
-        ]
-        warnings += [*self.problem.warnings, *self.plan.warnings, *gains.warnings]
+        warnings = [*fit_warnings(*fits), *self.problem.warnings, *self.plan.warnings]
+        warnings += gains.warnings
         if self.problem.never.fit or self.problem.always.fit:
             warnings += not_cross_checked(self.problem.pair, self.request)
         warnings += filter(None, (self.problem.no_map, self.plan.no_gain, self.plan.no_deployed))
@@ -212,6 +208,25 @@ class Pipeline:
                 "The sign of ΔZ changes with the priors' width, so go by the gain alone."
             )
         return tuple(dict.fromkeys(warnings))
+
+
+def potential(never: FitRecord, always: FitRecord, lam: float | None) -> dict[str, Any]:
+    """The fields of a comparison that follow from its two fits: ΔZ = λΔR − ΔKL."""
+    fit_gap = always.mean_log_likelihood.minus(never.mean_log_likelihood)
+    return {
+        "lam": lam,
+        "never": never,
+        "always": always,
+        "delta_z": always.log_z.minus(never.log_z),
+        "delta_r": fit_gap.scaled(1 / lam) if lam else None,
+        "delta_kl": always.kl.minus(never.kl),
+    }
+
+
+def fit_warnings(never: FitRecord, always: FitRecord) -> list[str]:
+    """Each under the name of its model."""
+    fits = {"Never": never, "Always": always}
+    return [f"{role}-PI model: {each}" for role, fit in fits.items() for each in fit.warnings]
 
 
 def _planned_fits(pair: Pair, request: Request) -> int | None:

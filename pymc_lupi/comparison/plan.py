@@ -135,19 +135,22 @@ def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | No
         )
     if not leave_out:
         return None
-    if tangled := [name for side in sides for name in side.terms.tangled]:
+    tangled = [name for side in sides for name in side.terms.tangled]
+    if tangled:
         return (
             f"{tangled[0]!r} holds data of the rows but has no entry for each row, so a row "
             "cannot be left out of it. Make it an observed variable whose entries read their own "
             "rows' features, or pass holdout=."
         )
-    if guessed := [name for side in sides for name in side.terms.guessed]:
+    guessed = [name for side in sides for name in side.terms.guessed]
+    if guessed:
         return (
             f"The features of {guessed[0]!r} do not show which of its entries are of the scored "
             "rows, so a row that is left out may leave its PI behind. Scale the features alike in "
             "both terms, put any scored rows first and in the same order, or pass holdout=."
         )
-    if units.grouped and (others := other_rows_in_groups(problem)):
+    others = units.grouped and other_rows_in_groups(problem)
+    if others:
         return f"{others} To measure the gain, pass holdout= with rows of other groups."
     if units.count < FEWEST_UNITS:
         kind = "groups" if units.grouped else "rows"
@@ -180,7 +183,9 @@ def _holdout(problem: Problem, given: Any) -> tuple[RowSelection, str | None]:
     except LupiError as error:
         table = problem.pair.table
         names = [c.name for c in table.privileged] if table else sorted(set(oracle) - set(needed))
-        if not (names := list(problem.formulas.privileged) if problem.formulas else names):
+        if problem.formulas:
+            names = list(problem.formulas.privileged)
+        if not names:
             return selection, f"The oracle cannot be scored. {error}"
         return selection, (
             f"To score the oracle, the holdout needs {', '.join(names)} too, in the same form as "

@@ -10,6 +10,7 @@ from pymc_lupi.assessment.left_out import LeftOut, Metric
 from pymc_lupi.assessment.scores import Design, Scores, paired_gain
 from pymc_lupi.comparison.audit import Audit
 from pymc_lupi.comparison.pair import Pair, named_privileged
+from pymc_lupi.comparison.pipeline import fit_warnings, potential
 from pymc_lupi.comparison.potential import fit_side, not_cross_checked
 from pymc_lupi.comparison.problem import build_problem, model_of, refuse_unshared
 from pymc_lupi.comparison.request import Request
@@ -61,7 +62,8 @@ class SavedPair:
         _refuse_what_needs_models(pair, request)
         compiled = {}
         for role in _ROLES:
-            if not isinstance(side := getattr(pair, role), Fitted):
+            side = getattr(pair, role)
+            if not isinstance(side, Fitted):
                 compiled[role] = compile_model(
                     model_of(side, role),
                     backend=options.backend,
@@ -71,7 +73,7 @@ class SavedPair:
                 compiled[role] = side.live.compiled
         never, always = (compiled.get(role) or getattr(pair, role).record for role in _ROLES)
         ours, theirs = never.point_masses, always.point_masses
-        # A file of version 0.1 names only its observed variables.
+        # A file of the first release names only its observed variables.
         refuse_unshared(*((ours, theirs) if ours and theirs else (never.observed, always.observed)))
         for name in ours:
             check_same_masses({"never": ours[name], "always": theirs.get(name)})
@@ -88,7 +90,8 @@ class SavedPair:
 
     def record(self, role: str, seed: int, workers: Workers) -> FitRecord:
         """That side's fit, which is made now if it is a model."""
-        if isinstance(side := getattr(self.pair, role), Fitted):
+        side = getattr(self.pair, role)
+        if isinstance(side, Fitted):
             return side.record
         return fit_side(self.compiled[role], role, self.request, self.options, seed, workers).record
 
@@ -98,7 +101,8 @@ class SavedPair:
             side = getattr(self.pair, role)
             twice = Pair(side, side, target=target, prior_potentials=self.pair.prior_potentials)
             alone = Audit(build_problem(twice, "numpy"))
-            if reason := alone.unscorable or alone.learned_model:
+            reason = alone.unscorable or alone.learned_model
+            if reason:
                 return reason.replace("In the never-PI model", f"In the {role}-PI model")
             if alone.copies is not None:
                 return f"{copies_warning(alone.copies)} Leaving groups out takes both models."
@@ -111,9 +115,12 @@ def _way_out(role: str | None) -> str:
 
 def _refuse_what_needs_models(pair: Pair, request: Request) -> None:
     role = loaded_role(pair)
-    asked = [n for n in _NEED_MODELS if np.ndim(x := getattr(request, n)) or x]
+    given = {name: getattr(request, name) for name in _NEED_MODELS}
+    asked = [name for name, value in given.items() if np.ndim(value) or value]
     asked += [n for n in ("deploy", "loss", "lam") if getattr(pair, n) is not None]
-    if asked := asked + ["posterior"] * (pair.posterior != "bayes"):
+    if pair.posterior != "bayes":
+        asked.append("posterior")
+    if asked:
         raise LupiError(
             f"{role}= is a fit that was loaded from a file, so it has no model, and {asked[0]}= "
             f"needs one. {_way_out(role)}"
@@ -131,8 +138,14 @@ def compare_saved(saved: SavedPair, seed: int, workers: Workers) -> ComparisonRe
     learned = saved.audit(target) if scorable else None
     gain = _oracle_gain(terms) if scorable and not learned else None
     reason = f"The {role}-PI fit was loaded from a file, which holds no model. {_way_out(role)}"
-    absent = ["gain", "d_t", "certificates", *["oracle_gain"] * (gain is None)]
-    fit_gap = always.mean_log_likelihood.minus(never.mean_log_likelihood)
+    absent = dict.fromkeys(["gain", "d_t", "certificates"], reason)
+    notes, warnings = list(pair.notes), fit_warnings(never, always)
+    if gain:
+        notes.append(_UNAUDITED)
+    else:
+        absent["oracle_gain"] = learned or reason
+    if learned:
+        warnings.append(learned)
     extra = tuple(name for name in always.observed if name not in never.observed)
     named = named_privileged(pair)
     lacking = "conditional_gap deployment d_t kappa_t margin certificates gain placebo"
@@ -144,23 +157,13 @@ def compare_saved(saved: SavedPair, seed: int, workers: Workers) -> ComparisonRe
         privileged=tuple(named or extra),
         classes=pair.classes,
         n=n,
-        lam=n and float(n),
         posterior="bayes",
-        never=never,
-        always=always,
-        delta_z=always.log_z.minus(never.log_z),
-        delta_r=fit_gap.scaled(1 / n) if n else None,
-        delta_kl=always.kl.minus(never.kl),
+        **potential(never, always, n and float(n)),
         observed_privileged=extra,
         oracle_gain=gain,
-        absent=dict.fromkeys(absent, reason) | ({"oracle_gain": learned} if learned else {}),
-        notes=(*pair.notes, *[_UNAUDITED] * (gain is not None)),
-        warnings=(
-            *(f"Never-PI model: {warning}" for warning in never.warnings),
-            *(f"Always-PI model: {warning}" for warning in always.warnings),
-            *filter(None, [learned]),
-            *not_cross_checked(pair, saved.request),
-        ),
+        absent=absent,
+        notes=tuple(notes),
+        warnings=(*warnings, *not_cross_checked(pair, saved.request)),
         provenance=Provenance(seed, vars(saved.options), installed_versions()),
         **nothing,
     )

@@ -39,7 +39,7 @@ class Trainable(Method, StackMethod):
 
 def with_blanks(rows: Dataset) -> np.ndarray:
     """A builder's ``y``, which is None where a row has no target."""
-    return np.array([*rows.y.tolist(), *[None] * (len(rows.x) - len(rows.y))], dtype=object)
+    return np.array([*rows.y.tolist(), *[None] * (len(rows.x) - rows.n)], dtype=object)
 
 
 def trainable(names: Sequence[object] | None) -> list[Trainable]:

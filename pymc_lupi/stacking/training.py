@@ -153,7 +153,7 @@ class TrainingRun:
 
 def read_holdout(rows: Dataset, given: Any) -> tuple[Arrays, list[str]]:
     """The rows to score, and why they may not be fresh, independent rows."""
-    encoder, n = TableEncoder.of(rows), len(rows.y)
+    encoder, n = TableEncoder.of(rows), rows.n
     if rows.event is None:
         encoded = encoder.holdout(given)
     else:

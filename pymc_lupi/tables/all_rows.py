@@ -42,7 +42,7 @@ def prepare_all(
             "information to train with. Check privileged=."
         )
     rows = prepare(table, roles, method, None, kind, positive, kept=measured)
-    if labelled == "by_privileged" and len(rows.x) == len(rows.y):
+    if labelled == "by_privileged" and len(rows.x) == rows.n:
         raise LupiError(
             f"labelled='by_privileged' corrects for the rows that got no {roles.target}, but every "
             "row with privileged values has one. Add the other rows, or leave it out."
@@ -71,7 +71,8 @@ def pointing_to_train(rows: Dataset, table: Table, roles: Roles) -> Dataset:
             f"{dropped.sum()} of the rows that were left out have privileged values, and the "
             "largest gains come from such rows. lupi.train uses them."
         )
-    if finer := finer_columns(rows):
+    finer = finer_columns(rows)
+    if finer:
         found.append(
             f"{target} is all but a threshold of {finer[0]}. If that is the finer measurement "
             "behind it, lupi.train learns from its ranks."
@@ -88,9 +89,8 @@ def finer_columns(rows: Dataset) -> list[str]:
     """The privileged columns of which a binary target is a threshold."""
     if rows.record.target.kind != "binary":
         return []
-    n, owners = len(rows.y), column_owners(rows.record)
-    observed = np.ones(n, dtype=bool) if rows.event is None else rows.event[:n]
-    found = measurements(rows.x[:n], rows.x_star[:n], rows.y, observed)
+    n, owners = rows.n, column_owners(rows.record)
+    found = measurements(rows.x[:n], rows.x_star[:n], rows.y, rows.observed[:n])
     return [owners[place] for place, _ in found]
 
 
@@ -108,7 +108,8 @@ def _positions(rows: Dataset, table: Table) -> np.ndarray:
 def _marked_blanks(rows: Dataset, table: Table) -> Iterator[str]:
     target, unlabelled = rows.record.target, _positions(rows, table)[rows.n :]
     cells = table.frame[target.name].iloc[unlabelled].unique() if target.levels else ()
-    if marks := sorted({*map(tidy, cells)} - {""}):
+    marks = sorted({*map(tidy, cells)} - {""})
+    if marks:
         yield (
             f"Rows whose {target.name} is {listing(marks)} were taken to have no target; if that "
             "is a class, rename it."
@@ -134,7 +135,8 @@ def _without_event(roles: Roles, event: str) -> Roles:
 def _read_event(table: Table, name: str, measured: np.ndarray) -> np.ndarray:
     labels = pd.Series(read_labels(table, name))
     values = labels.str.casefold().map(_EVENTS).to_numpy(float)
-    if (wrong := np.isnan(values) & (measured | (labels != "").to_numpy())).any():
+    wrong = np.isnan(values) & (measured | (labels != "").to_numpy())
+    if wrong.any():
         first = int(wrong.argmax())
         found = f"it is {labels[first][:40]!r}" if labels[first] else "it is missing"
         raise LupiError(

@@ -63,9 +63,10 @@ def copies_warning(labels: np.ndarray) -> str:
 
 def with_units(rows: Dataset) -> tuple[Dataset, list[str]]:
     """The rows with enough groups to leave out. Copies of a row become one, with a warning."""
-    n, target, warnings = len(rows.y), rows.record.target.name, list[str]()
+    n, target, warnings = rows.n, rows.record.target.name, list[str]()
     labelled = as_columns([rows.x[:n], rows.x_star[:n], rows.y], n)
-    if distinct := few_originals(labelled):
+    distinct = few_originals(labelled)
+    if distinct:
         raise LupiError(
             f"The {n} rows with a value of {target!r} are copies of only {distinct} distinct "
             f"rows, and at least {MIN_ROWS} are needed."
@@ -73,25 +74,27 @@ def with_units(rows: Dataset) -> tuple[Dataset, list[str]]:
     if rows.groups is None:
         groups, warnings = _repeats(rows) or _copies(labelled, len(rows.x))
         rows = replace(rows, groups=groups)
-    if rows.groups is not None and (count := len(set(rows.groups[:n]))) < FEWEST_UNITS:
+    if rows.groups is not None and rows.units.count < FEWEST_UNITS:
         raise LupiError(
-            f"Only {count} of the groups have a row with a value of {target!r}. "
+            f"Only {rows.units.count} of the groups have a row with a value of {target!r}. "
             f"Whole groups are left out in turn, so at least {FEWEST_UNITS} are needed."
         )
     return rows, warnings
 
 
 def _copies(labelled: np.ndarray, rows: int) -> tuple[np.ndarray | None, list[str]]:
-    if (copies := label_copies(labelled)) is None:
+    copies = label_copies(labelled)
+    if copies is None:
         return None, []
     return np.r_[copies, len(copies) : rows], [copies_warning(copies)]
 
 
 def _repeats(rows: Dataset) -> tuple[np.ndarray | None, list[str]] | None:
     """An unlabelled row that has a held-out row's features would teach that row's own PI."""
-    n = len(rows.y)
+    n = rows.n
     for arrays in ([rows.x], [rows.x, rows.x_star]) if n < len(rows.x) else ():
-        if (labels := label_copies(as_columns(arrays, len(rows.x)), scored=n)) is not None:
+        labels = label_copies(as_columns(arrays, len(rows.x)), scored=n)
+        if labels is not None:
             return labels, [
                 f"{len(labels) - labels.max() - 1:,} rows repeat the features of another, so each "
                 "such set is treated as one group. If they are copies, as from appending the "

@@ -40,7 +40,7 @@ class TableEncoder:
     @classmethod
     def of(cls, rows: Dataset, inner: Callable[[Arrays], Arrays] | None = None) -> "TableEncoder":
         """One that also knows those rows."""
-        n = len(rows.y)
+        n = rows.n
         unlabelled = {"x": rows.x[n:], "x_star": rows.x_star[n:]} if rows.x[n:].size else None
         return cls(rows.record, inner, unlabelled=unlabelled)
 

@@ -81,7 +81,8 @@ def prepare(
     _doubt_rows(target, y, skipped.tolist(), f"{len(used)} rows have no {lacking}", found)
     levels = {target.name: target.levels} | {c.name: c.levels for c in (*privileged, *features)}
     for name in filter(levels.get, levels):
-        if respelled := merge_cases(read_labels(known, name))[1]:
+        respelled = merge_cases(read_labels(known, name))[1]
+        if respelled:
             found.notes.append(f"In {name}, letter case was ignored in {listing(respelled)}.")
     lines = tuple(map(int, skipped.index))
     reason = f"they have no {lacking}" if np.any(kept) else f"{target.name} is missing"
@@ -211,7 +212,8 @@ def _doubt_rows(
         )
     if target.levels:
         sizes = np.bincount(y, minlength=len(target.levels))
-        if rare := [level for level, size in zip(target.levels, sizes, strict=True) if size < 5]:
+        rare = [level for level, size in zip(target.levels, sizes, strict=True) if size < 5]
+        if rare:
             found.warnings.append(
                 f"Fewer than 5 rows have {target.name} = {listing(rare)}. Check the spelling, "
                 "or merge classes with positive=."
