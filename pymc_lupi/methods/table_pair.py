@@ -8,7 +8,7 @@ import numpy as np
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.comparison.problem import model_of
 from pymc_lupi.errors import LupiError
-from pymc_lupi.methods.base import Method, State, map_arrays
+from pymc_lupi.methods.base import Method, map_arrays
 from pymc_lupi.methods.registry import all_methods, method_named
 from pymc_lupi.results.table import TableRecord, listing
 from pymc_lupi.tables.new_rows import TableEncoder, with_limits
@@ -79,8 +79,7 @@ def table_pair(prepared: Prepared) -> TablePair:
     if prepared.record.target.kind == "number":
         _check_noisy(method, prepared)
     pair = method.pair(prepared)
-    # Version 0.1 opens no recipe without "carried".
-    state: State = {"carried": {}} | method.state(prepared, pair)
+    state = method.state(prepared, pair)
     record = replace(prepared.record, recipe=map_arrays(lambda a: np.asarray(a).tolist(), state))
     n = len(prepared.y)
     record = with_limits(record, prepared.x[:n])

@@ -27,6 +27,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.results.files import PathLike, as_path, replacing
 from pymc_lupi.results.record import SCHEMA
 from pymc_lupi.results.sharing import has_training_features
+from pymc_lupi.results.upgrade import with_potential_notes
 
 # Left out of a trace's group, so that it is "/never" and not "/never/trace".
 _UNNAMED_FIELDS = ("fit", "trace")
@@ -77,13 +78,7 @@ def decode[R](text: str, record_type: type[R], tree_at: Callable[[str], xr.DataT
         return value
 
     validator = _validator(cast(Hashable, record_type))
-    return validator.validate_python((rich(_upgraded(json.loads(text))),))[0]
-
-
-def _upgraded(fields: dict[str, Any]) -> dict[str, Any]:
-    """Version 0.1 did not mark a comparison's notes, and showed those that name ΔZ beside it."""
-    places = [place for place, note in enumerate(fields.get("notes", ())) if "ΔZ" in note]
-    return {"potential_notes": places} | fields if places else fields
+    return validator.validate_python((rich(with_potential_notes(json.loads(text))),))[0]
 
 
 def _escape(key: Any) -> str:

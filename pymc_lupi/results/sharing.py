@@ -22,6 +22,7 @@ from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.screening import ScreeningRecord
 from pymc_lupi.results.table import Column, TableRecord, listing
 from pymc_lupi.results.training import TrainingRecord
+from pymc_lupi.results.upgrade import may_be_per_row
 
 _NOTE = "Saved with share=True, so notes on single lines and cells are left out."
 _SNAPSHOTS = "the certified predictor's snapshots"
@@ -200,21 +201,18 @@ def _without_cells[R: (ComparisonRecord, TrainingRecord)](record: R) -> R:
 
 def _shareable(trace: xr.DataTree, rows: int | None) -> list[Any]:
     """The posterior's variables that are of no single row."""
-    lengths = {rows} | {
+    lengths = {rows or 1} | {
         length
         for group in {"log_likelihood", "observed_data"} & trace.children.keys()
         for term in trace[group].data_vars.values()
         for length in _shape(term)
     }
-    lengths -= {None, 1}
+    lengths -= {1}
 
     def per_row(variable: xr.DataArray) -> bool:
         if "per_row" in variable.attrs:
             return bool(variable.attrs["per_row"])
-        # Files of version 0.1 have no marks. Where they show no rows, any axis may be theirs.
-        shape = _shape(variable)
-        as_long = not lengths.isdisjoint(shape) if lengths else bool(shape)
-        return as_long or str(variable.name).endswith("_unobserved")
+        return may_be_per_row(str(variable.name), _shape(variable), lengths)
 
     variables = _posterior(trace).data_vars
     return [name for name, x in variables.items() if not (x.attrs.get("private") or per_row(x))]

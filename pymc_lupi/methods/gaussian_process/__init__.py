@@ -12,6 +12,7 @@ from pymc_lupi.methods.base import Builder, State, Tags
 from pymc_lupi.methods.forecasts import DrawForecaster, Score, dot
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord
+from pymc_lupi.results.upgrade import latent_basis
 from pymc_lupi.solvers.kernels import LatentBasis, probit_probability
 from pymc_lupi.tables.preparation import Prepared
 
@@ -27,11 +28,8 @@ class GaussianProcess(Builder):
         return {"x": rows.x, "latent": asdict(LatentBasis.fit(rows.x, None, self.amplitude))}
 
     def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
-        state = self.stored(table)
-        if "latent" in state:
-            latent = LatentBasis(**state["latent"])
-        else:  # Version 0.1 stored only the rows.
-            latent = LatentBasis.fit(state["x"], None, self.amplitude)
+        refit = partial(LatentBasis.fit, lengthscale=None, amplitude=self.amplitude)
+        latent = LatentBasis(**latent_basis(self.stored(table), refit))
         return DrawForecaster(table.target, draws, partial(self.score, latent))
 
     def score(self, latent: LatentBasis, x: np.ndarray, draws: Arrays) -> Score:

@@ -5,11 +5,11 @@ from functools import partial
 import numpy as np
 
 from pymc_lupi.comparison.pair import Pair
-from pymc_lupi.errors import LupiError
 from pymc_lupi.methods.base import Builder, State, Tags
 from pymc_lupi.methods.forecasts import DrawForecaster, Score, dot
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord
+from pymc_lupi.results.upgrade import tram_layer
 from pymc_lupi.tables.preparation import Prepared
 
 
@@ -19,11 +19,7 @@ class Tram(Builder):
         return {key: {n: m[n].get_value() for n in pair.carried} for key, m in models.items()}
 
     def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
-        if not (layer := self.stored(table).get("carried" if deployed else "baseline")):
-            raise LupiError(
-                "This run was saved by the first release, which did not store the features of a "
-                "TRAM baseline. For that, compare again, or else predict with .deployed."
-            )
+        layer = tram_layer(self.stored(table), deployed=deployed)
         return DrawForecaster(table.target, draws, partial(_score, layer))
 
 

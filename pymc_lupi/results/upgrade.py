@@ -1,0 +1,44 @@
+"""What older files of format 1 lack, and what stands in for it.
+
+Several releases were numbered 0.1.0, so a file's ``written_by`` cannot tell them apart. Each
+function here looks at what the file holds instead. A field that was added to a record needs
+nothing here, since its default stands in.
+"""
+
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+from pymc_lupi.errors import LupiError
+from pymc_lupi.results.record import Arrays
+
+
+def with_potential_notes(fields: dict[str, Any]) -> dict[str, Any]:
+    """A record's JSON. Where its notes have no marks, those that name ΔZ are shown beside it."""
+    places = [place for place, note in enumerate(fields.get("notes", ())) if "ΔZ" in note]
+    return {"potential_notes": places} | fields if places else fields
+
+
+def may_be_per_row(name: str, shape: list[int], row_counts: set[int]) -> bool:
+    """Whether a variable that has no ``per_row`` mark may hold a value for each row.
+
+    Where the file shows no rows, any axis may be theirs.
+    """
+    as_long = not row_counts.isdisjoint(shape) if row_counts else bool(shape)
+    return as_long or name.endswith("_unobserved")
+
+
+def latent_basis(state: dict[str, Any], fit: Callable[..., Any]) -> dict[str, Any]:
+    """A Gaussian process's basis. The first release stored only the rows, which ``fit`` takes."""
+    return state["latent"] if "latent" in state else asdict(fit(state["x"]))
+
+
+def tram_layer(state: dict[str, Any], *, deployed: bool) -> Arrays:
+    """The frozen features of a TRAM run's deployed model or of its baseline."""
+    layer = state.get("carried" if deployed else "baseline")
+    if not layer:
+        raise LupiError(
+            "This run was saved by the first release, which did not store the features of a "
+            "TRAM baseline. For that, compare again, or else predict with .deployed."
+        )
+    return layer
