@@ -21,17 +21,23 @@ Examples
 >>> lupi.plots.plot_sampler(lupi.evidence(model, random_seed=1)).savefig("sampler.png")
 """
 
-from pymc_lupi.reporting.plots.certificates import plot_bounds, plot_certificates
-from pymc_lupi.reporting.plots.evidence import plot_evidence, plot_sampler, plot_transfer
+from pymc_lupi.reporting.plots.evidence import (
+    plot_bounds,
+    plot_certificates,
+    plot_evidence,
+    plot_posteriors,
+    plot_sampler,
+    plot_transfer,
+)
 from pymc_lupi.reporting.plots.gain import (
+    plot_calibration,
+    plot_effects,
     plot_gain,
     plot_learning_curve,
     plot_members,
     plot_screening,
     plot_study,
 )
-from pymc_lupi.reporting.plots.posteriors import plot_posteriors
-from pymc_lupi.reporting.plots.predictions import plot_calibration, plot_effects
 
 __all__ = [
     "plot_bounds",

@@ -21,14 +21,14 @@ from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.screening import ScreeningRecord
 from pymc_lupi.results.training import TrainingRecord
 
-_KINDS: dict[str, tuple[type, type]] = {
-    "comparison": (ComparisonRecord, Comparison),
-    "first_look": (FirstLookRecord, FirstLook),
-    "fit": (FitRecord, Fit),
-    "predictor": (PredictorRecord, Predictor),
-    "ranking": (RankingRecord, Ranking),
-    "screening": (ScreeningRecord, Screening),
-    "training": (TrainingRecord, Training),
+_RESULTS: dict[Any, type] = {
+    ComparisonRecord: Comparison,
+    FirstLookRecord: FirstLook,
+    FitRecord: Fit,
+    PredictorRecord: Predictor,
+    RankingRecord: Ranking,
+    ScreeningRecord: Screening,
+    TrainingRecord: Training,
 }
 
 
@@ -60,8 +60,8 @@ def load(path: PathLike) -> Any:
     >>> lupi.load("fit.nc").reliable
     True
     """
-    record = read_record(path, {kind: types[0] for kind, types in _KINDS.items()})
-    return dict(_KINDS.values())[type(record)](record)
+    record = read_record(path, {each.kind: each for each in _RESULTS})
+    return _RESULTS[type(record)](record)
 
 
 def report(result: Result[Any] | PathLike, path: PathLike, *, title: str | None = None) -> Path:

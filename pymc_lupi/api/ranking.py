@@ -17,26 +17,6 @@ from pymc_lupi.results.evidence import FitRecord, RankedModel, RankingRecord
 from pymc_lupi.results.record import Estimate
 
 
-def rank_fits(fits: Mapping[str, FitRecord]) -> RankingRecord:
-    """Order fits of the same data by evidence. The probabilities' errors are the delta method's."""
-    names = sorted(fits, key=lambda name: -fits[name].log_z.value)
-    best = fits[names[0]]
-    shares = special.softmax([fits[name].log_z.value for name in names])
-    slopes = np.diag(shares) - np.outer(shares, shares)
-    errors = np.linalg.norm(slopes * [fits[name].log_z.mcse for name in names], axis=1)
-    models = tuple(
-        RankedModel(
-            name=name,
-            fit=fits[name],
-            log_bayes_factor=fits[name].log_z.minus(best.log_z) if at else Estimate(0.0, 0.0),
-            probability=Estimate(float(shares[at]), float(errors[at])),
-        )
-        for at, name in enumerate(names)
-    )
-    warnings = [f"{name}: {warning}" for name in names for warning in fits[name].warnings]
-    return RankingRecord(models, tuple(warnings), same_data=True)
-
-
 class Ranking(Result[RankingRecord]):
     """Models in order of their evidence, from :func:`~pymc_lupi.rank`. Mappings go best first."""
 
@@ -136,11 +116,9 @@ random_seed, progressbar
     if not same_data:
         check_same_data(finished | compiled)
     fits = {name: each.record for name, each in finished.items()}
-    identity = checkpoint and (
-        {name: each.digest for name, each in compiled.items()},
-        options,
-        seed,
-    )
+    identity = None
+    if checkpoint:
+        identity = {name: each.digest for name, each in compiled.items()}, options, seed
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         for name, each in compiled.items():
             own = child_seed(seed, name)
@@ -159,10 +137,9 @@ def _compile(
 
     models = {name: as_model(model) if is_bambi(model) else model for name, model in models.items()}
     known = {each.name for model in models.values() for each in getattr(model, "potentials", ())}
-    if unknown := [tilt for tilt in tilts or () if tilt not in known]:
-        raise LupiError(
-            f"prior_potentials= names {unknown[0]!r}, which is a Potential of no model."
-        )
+    for tilt in tilts or ():
+        if tilt not in known:
+            raise LupiError(f"prior_potentials= names {tilt!r}, which is a Potential of no model.")
     compiled = {}
     for name, model in models.items():
         try:
@@ -170,3 +147,23 @@ def _compile(
         except LupiError as error:
             raise LupiError(f"In the model {name!r}: {error}") from error
     return compiled
+
+
+def rank_fits(fits: Mapping[str, FitRecord]) -> RankingRecord:
+    """Order fits of the same data by evidence. The probabilities' errors are the delta method's."""
+    names = sorted(fits, key=lambda name: -fits[name].log_z.value)
+    best = fits[names[0]]
+    shares = special.softmax([fits[name].log_z.value for name in names])
+    slopes = np.diag(shares) - np.outer(shares, shares)
+    errors = np.linalg.norm(slopes * [fits[name].log_z.mcse for name in names], axis=1)
+    models = tuple(
+        RankedModel(
+            name=name,
+            fit=fits[name],
+            log_bayes_factor=fits[name].log_z.minus(best.log_z) if at else Estimate(0.0, 0.0),
+            probability=Estimate(float(shares[at]), float(errors[at])),
+        )
+        for at, name in enumerate(names)
+    )
+    warnings = [f"{name}: {warning}" for name in names for warning in fits[name].warnings]
+    return RankingRecord(models, tuple(warnings), same_data=True)

@@ -10,7 +10,12 @@ from pymc_lupi.reporting.summaries import summarise
 from pymc_lupi.results.files import PathLike
 from pymc_lupi.results.netcdf import without_data, write_record
 from pymc_lupi.results.predictor import PredictorRecord
+from pymc_lupi.results.record import ResultRecord
 from pymc_lupi.results.sharing import for_sharing, lost_in_sharing
+
+_WAY_OUT = "To keep them, save with share=False, and protect the file like the data."
+
+_log = logging.getLogger(__name__)
 
 
 class RecordField:
@@ -29,12 +34,7 @@ class RecordField:
         raise AttributeError(f"{self._name} is read-only")
 
 
-_WAY_OUT = "To keep them, save with share=False, and protect the file like the data."
-
-_log = logging.getLogger(__name__)
-
-
-class Result[R]:
+class Result[R: ResultRecord]:
     """A frozen record of numbers and traces, with the ways to get it out.
 
     Subclass it as ``Result[TheRecord]``.
@@ -47,8 +47,7 @@ class Result[R]:
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON, with its ``kind`` and ``schema``."""
-        record: Any = self.record
-        return record.to_dict()
+        return self.record.to_dict()
 
     def save(
         self, path: PathLike, *, include_data: bool = False, share: bool | None = None
@@ -73,9 +72,10 @@ class Result[R]:
             raise LupiError(
                 "share=True leaves out the rows that include_data=True keeps. Pass one."
             )
+        by_default = share is None and self._shared_by_default and not include_data
         record = self.record
-        if share or (share is None and self._shared_by_default and not include_data):
-            record = self._shared(f"'{path}'", asked=bool(share))
+        if share or by_default:
+            record = self._shared(f"'{path}'", asked=not by_default)
         write_record(record, path, include_data=include_data)
 
     def _shared(self, holder: str, *, asked: bool = False) -> R:

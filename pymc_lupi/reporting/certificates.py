@@ -2,9 +2,8 @@
 
 from pymc_lupi.reporting.document import Section, TextTable
 from pymc_lupi.reporting.formats import MISSING, count, interval, rounded_down, rounded_up, scaled
+from pymc_lupi.results.assessment import AssessedRecord
 from pymc_lupi.results.certificates import Certificates
-from pymc_lupi.results.comparison import ComparisonRecord
-from pymc_lupi.results.training import TrainingRecord
 
 _TITLE = ("Certificates", "how large can the true risk be?")
 _NAMES = {
@@ -15,7 +14,7 @@ _NAMES = {
 }
 
 
-def certificate_section(record: ComparisonRecord | TrainingRecord) -> Section:
+def certificate_section(record: AssessedRecord) -> Section:
     """The bounds with their confidence and assumptions, or why there are none."""
     bounds = record.certificates
     if bounds is None:
@@ -35,7 +34,7 @@ def _answer(bounds: Certificates) -> str:
         for name in ("Certified", "Deployed", "Baseline")
         if uppers.get(name, 1) < 1
     ]
-    where = " on a new group," * (bounds.unit == "group")
+    where = " on a new group," if bounds.unit == "group" else ""
     answer = f"{standing},{where} at {_level(bounds.confidence)} for each bound: "
     answer += f"{', and '.join(claims) or 'only what the table shows'}."
     return " ".join([answer, *_against_trivial(bounds, uppers), *_gains(bounds, uppers)])
@@ -54,41 +53,40 @@ def _against_trivial(bounds: Certificates, uppers: dict[str, float]) -> list[str
 
 
 def _gains(bounds: Certificates, uppers: dict[str, float]) -> list[str]:
-    found, name = [], _NAMES["Certified" if "Certified" in uppers else "Deployed"].capitalize()
-    rival = _baseline(bounds)
-    if (gain := bounds.gain_lower) is not None and gain > 0:
+    name = _NAMES["Certified" if "Certified" in uppers else "Deployed"].capitalize()
+    # The baseline that is fitted to all the rows may do better, so the gain over it is smaller.
+    progressive = bounds.method == "progressive"
+    rival = "the baseline's snapshots" if progressive else "a draw of the baseline"
+    gain, oracle_gain = bounds.gain_lower, bounds.oracle_gain_lower or 0
+    found = []
+    if gain is not None and gain > 0:
         found.append(f"{name} beats {rival} by at least {rounded_down(gain, bounds.scale)}.")
     elif gain is not None and -gain < (bounds.lupi_upper or 0):  # Past that it says nothing new.
         most = rounded_up(-gain, bounds.scale)
         found.append(f"{name} is no worse than {rival} by more than {most}.")
-    if (gain := bounds.oracle_gain_lower) is not None and gain > 0:
-        found.append(f"The oracle beats {rival} by at least {rounded_down(gain, bounds.scale)}.")
+    if oracle_gain > 0:
+        least = rounded_down(oracle_gain, bounds.scale)
+        found.append(f"The oracle beats {rival} by at least {least}.")
     if bounds.envelope is not None:
         found.append(
             "The oracle is separated from the baseline: the two bounds leave a gap of "
             f"{rounded_down(bounds.envelope, bounds.scale)}, at {_level(1 - 2 * bounds.epsilon)}."
         )
-    elif "Oracle" in uppers and not (gain and gain > 0):
+    elif "Oracle" in uppers and not oracle_gain > 0:
         found.append("The bounds do not separate the oracle from the baseline.")
     return found
-
-
-def _baseline(bounds: Certificates) -> str:
-    """The baseline that is fitted to all the rows may do better, so the gain over it is smaller."""
-    return (
-        "the baseline's snapshots" if bounds.method == "progressive" else "a draw of the baseline"
-    )
 
 
 def _subject(bounds: Certificates) -> list[str]:
     if not bounds.subject or bounds.lupi_upper is None:
         return []
-    offered = bounds.snapshots and (bounds.convex or bounds.snapshots[0].table)
-    use = " To predict with the certified one, use .certified." if offered else ""
-    if offered and not bounds.snapshots[0].table:
-        new = ", with −1 for the group" * (bounds.unit == "group")
-        use = f" To predict with the certified one, use .certified in Python{new}."
-    return [bounds.subject + use]
+    use = f"{bounds.subject} To predict with the certified one, use .certified"
+    if bounds.snapshots and bounds.snapshots[0].table:
+        return [f"{use}."]
+    if bounds.snapshots and bounds.convex:
+        new = ", with −1 for the group" if bounds.unit == "group" else ""
+        return [f"{use} in Python{new}."]
+    return [bounds.subject]
 
 
 def _meaning(bounds: Certificates) -> str:
@@ -102,18 +100,19 @@ def _meaning(bounds: Certificates) -> str:
         )
     elif "second_moment" in bounds.loss:
         loss = f"Loss: {bounds.loss}, in its own units."
-    trivial = " The trivial predictor ignores the features." * (bounds.trivial is not None)
+    if bounds.trivial is not None:
+        loss += " The trivial predictor ignores the features."
     if bounds.method == "progressive":
         return (
             f"Risk is the mean loss on {unit}. Each of {count(bounds.scored or 0, bounds.unit)} "
             "was scored by a snapshot that had not seen it. The baseline has snapshots too: its "
             "bound and the gains go by their mean risk, and the gain over the baseline of all the "
-            f"rows can be smaller. {loss}{trivial}"
+            f"rows can be smaller. {loss}"
         )
     averaged = "does at least as well" if bounds.convex else "usually does better"
     return (
         f"Risk is the mean loss on {unit} of one predictor drawn from the posterior; the averaged "
-        f"prediction {averaged}. {loss}{trivial}"
+        f"prediction {averaged}. {loss}"
     )
 
 
@@ -129,19 +128,19 @@ def _criterion(bounds: Certificates) -> list[str]:
 
 def _table(bounds: Certificates) -> TextTable:
     scale, progressive = bounds.scale, bounds.method == "progressive"
-    rows = []
+    rows, lower = [], bounds.never_lower
     for name, (key, upper) in bounds.uppers.items():
         row = {"Model": name}
         risk = scaled(bounds.risks[key], scale) if key in bounds.risks else MISSING
         row["Scored risk" if progressive else "Training risk"] = risk
-        if (lower := bounds.never_lower) is not None:
+        if lower is not None:
             least = rounded_down(lower, scale) if lower else "0 (vacuous)"
             row["At least"] = least if key == "never" else MISSING
         row["At most"] = rounded_up(upper, scale) if upper < 1 else f"{scale:.4g} (vacuous)"
         if bounds.trivial is not None:
             row["Trivial"] = scaled(bounds.trivial, scale)
         rows.append(row)
-    return TextTable(tuple(rows[0]), tuple(tuple(row.values()) for row in rows))
+    return TextTable(list(rows[0]), [list(row.values()) for row in rows])
 
 
 def _level(confidence: float) -> str:

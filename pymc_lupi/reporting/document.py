@@ -2,7 +2,7 @@
 
 import re
 import textwrap
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
@@ -10,7 +10,13 @@ from typing import Any, Literal
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from rich.cells import cell_len
 
+from pymc_lupi.results.table import TableRecord
+
 type Tone = Literal["good", "bad", "neutral", "unreliable"]
+
+_WIDTH = 88
+_INDENT = "  "
+_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 
 
 @dataclass(frozen=True)
@@ -26,8 +32,8 @@ class Fact:
 class TextTable:
     """Rows of formatted cells. The first column names the row."""
 
-    header: tuple[str, ...]
-    rows: tuple[tuple[str, ...], ...]
+    header: Sequence[str]
+    rows: Sequence[Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -37,9 +43,9 @@ class Section:
     title: str
     question: str = ""
     answer: str = ""
-    facts: tuple[Fact, ...] = ()
+    facts: Sequence[Fact] = ()
     table: TextTable | None = None
-    notes: tuple[str, ...] = ()
+    notes: Sequence[str] = ()
 
 
 @dataclass(frozen=True)
@@ -50,28 +56,29 @@ class Summary:
     headline: str
     tone: Tone
     advice: str = ""
-    about: tuple[Fact, ...] = ()
+    about: Sequence[Fact] = ()
     """What was analysed: the target, the privileged columns, the rows."""
-    sections: tuple[Section, ...] = ()
-    warnings: tuple[str, ...] = ()
+    sections: Sequence[Section] = ()
+    warnings: Sequence[str] = ()
 
 
-_WIDTH = 88
-_INDENT = "  "
-_CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
+def table_section(table: TableRecord, *remarks: str) -> Section:
+    """What was inferred of a table, and what was left out."""
+    return Section("How the table was read", notes=(*table.sentences(), *remarks))
 
 
 def plain_text(summary: Summary) -> str:
     """The summary for a terminal. Its first line is the whole conclusion."""
-    blocks = [[_one_line(summary.headline), *_wrapped(summary.advice, "")]]
+    blocks: list[Iterable[str]] = [[_one_line(summary.headline), *_wrapped(summary.advice, "")]]
     if summary.about:
-        blocks.append(list(_about(summary.about)))
-    blocks += [list(_section(section)) for section in summary.sections]
+        blocks.append(_about(summary.about))
+    blocks += map(_section, summary.sections)
     if summary.warnings:
         # When nothing else can be trusted, the reasons come before the numbers.
         place = 1 if summary.tone == "unreliable" else len(blocks)
-        blocks.insert(place, ["Warnings", *_bullets(summary.warnings)])
-    return _CONTROL.sub(" ", "\n\n".join("\n".join(block) for block in blocks))
+        bullets = [line for each in summary.warnings for line in _wrapped(each, f"{_INDENT}- ")]
+        blocks.insert(place, ["Warnings", *bullets])
+    return _CONTROL.sub(" ", "\n\n".join(map("\n".join, blocks)))
 
 
 def _section(section: Section) -> Iterator[str]:
@@ -113,11 +120,6 @@ def _aligned(rows: Sequence[Sequence[str]], *, numeric: bool) -> list[str]:
         return padding + cell if numeric and column else cell + padding
 
     return [_INDENT * 2 + "  ".join(padded(*cell) for cell in enumerate(row)) for row in cells]
-
-
-def _bullets(sentences: Sequence[str]) -> Iterator[str]:
-    for sentence in sentences:
-        yield from _wrapped(sentence, f"{_INDENT}- ")
 
 
 def _wrapped(text: str, lead: str) -> list[str]:

@@ -41,7 +41,7 @@ def summarise_fit(fit: FitRecord) -> Summary:
     )
 
 
-def _fit_facts(fit: FitRecord) -> tuple[Fact, ...]:
+def _fit_facts(fit: FitRecord) -> list[Fact]:
     facts = [
         Fact("Fit", estimate(fit.mean_log_likelihood), "the posterior's mean log likelihood"),
         Fact("Complexity", estimate(fit.kl), "KL from the prior; log Z is fit minus complexity"),
@@ -60,17 +60,19 @@ def _fit_facts(fit: FitRecord) -> tuple[Fact, ...]:
         facts.append(Fact("Route", "latent", meaning))
     elif fit.health.route == "subsample":
         facts.append(Fact("Route", "subsample", "modes found on some rows; the evidence uses all"))
-    return tuple(facts)
+    return facts
 
 
 def summarise_ranking(ranking: RankingRecord) -> Summary:
     """Which model the data favour, and by how much."""
     checked = any(model.fit.cross_check for model in ranking.models)
-    header = ("Model", "log Z", "log Bayes factor", "Probability") + ("pm.sample_smc",) * checked
+    header = ["Model", "log Z", "log Bayes factor", "Probability"]
+    if checked:
+        header.append("pm.sample_smc")
     section = Section(
         "Ranking",
         "which model makes the data most probable?",
-        table=TextTable(header, tuple(_ranking_row(model, checked) for model in ranking.models)),
+        table=TextTable(header, [_ranking_row(model, checked) for model in ranking.models]),
         notes=(
             "Bayes factors are against the best model. The probabilities take the models as "
             "equally likely beforehand, and one of them as true.",
@@ -88,16 +90,15 @@ def summarise_ranking(ranking: RankingRecord) -> Summary:
     )
 
 
-def _ranking_row(model: RankedModel, checked: bool) -> tuple[str, ...]:
+def _ranking_row(model: RankedModel, checked: bool) -> list[str]:
     probability = percent(model.probability.value)
     if model.probability.mcse >= 0.001:
         probability += f" ± {percent(model.probability.mcse)}"
-    return (
-        model.name + ("" if model.fit.reliable else " (unreliable)"),
-        estimate(model.fit.log_z),
-        estimate(model.log_bayes_factor),
-        probability,
-    ) + (estimate(model.fit.cross_check),) * checked
+    name = model.name if model.fit.reliable else f"{model.name} (unreliable)"
+    row = [name, estimate(model.fit.log_z), estimate(model.log_bayes_factor), probability]
+    if checked:
+        row.append(estimate(model.fit.cross_check))
+    return row
 
 
 def _ranking_conclusion(ranking: RankingRecord) -> tuple[str, str]:

@@ -7,17 +7,12 @@ from functools import partial
 
 from pymc_lupi.reporting.document import Fact, Section, TextTable
 from pymc_lupi.reporting.formats import MISSING, alike, count, listed, number, percent
-from pymc_lupi.reporting.plots.predictions import effects_by_model
-from pymc_lupi.reporting.verdict import METHODS, log_gain_note
-from pymc_lupi.results.assessment import NOT_SAVED, Effect, Gain, Performance
-from pymc_lupi.results.comparison import ComparisonRecord
+from pymc_lupi.reporting.verdict import HOW_SCORED, Assessed, gain_for_anyone, log_gain_note
+from pymc_lupi.results.assessment import NOT_SAVED, Effect, Measures, Performance
 from pymc_lupi.results.training import TrainingRecord
-
-type Record = ComparisonRecord | TrainingRecord
 
 MEASURES, EFFECTS = "How well it predicts", "What moves the prediction"
 _MOST_EFFECTS, _FEW_EVENTS = 20, 20
-_METRICS = {"log_score": "log score", "zero_one": "error rate", "brier": "Brier score"}
 _LOW_AUC = (
     "Leaving a row out moves its prediction away from its outcome, so a model that has learned "
     "little gets an AUC below 0.5. Read that as guessing."
@@ -54,15 +49,16 @@ _ROWS: dict[str, tuple[str, Callable[[float], str], str]] = {
 }
 
 
-def data_facts(record: Record) -> tuple[Fact, ...]:
+def data_facts(record: Assessed) -> list[Fact]:
     """What was predicted, from what, and on how many rows."""
     table = record.table
-    target, privileged = _names(record)
+    target, privileged = record.users_names
     rows = count(record.n, "row") if record.n else "A single value"
     if isinstance(record, TrainingRecord) and record.n_unlabelled:
         rows += f" with the target, and {record.n_unlabelled:,} without"
     facts = [Fact("Target", target), Fact("Rows", rows)]
-    labels, events = _classes(record), record.events
+    events = record.events
+    labels = record.class_labels or range(len(events))
     if len(events) == 2:
         positive = " or ".join(table.target.positive) if table else ""
         share = percent(events[1] / sum(events))
@@ -71,7 +67,7 @@ def data_facts(record: Record) -> tuple[Fact, ...]:
     elif events:
         counts = [f"{label} ({n:,})" for label, n in zip(labels, events, strict=False)]
         facts.append(Fact("Classes", listed(counts, most=20)))
-    features = [each.name for each in table.features] if table else _features(record)
+    features = _features(record)
     if features:
         facts.append(Fact("Features", f"{len(features):,}: {listed(_folded(features), most=20)}"))
     hidden = listed(privileged, most=40) or "Built into the always-PI model"
@@ -80,35 +76,44 @@ def data_facts(record: Record) -> tuple[Fact, ...]:
         f"The {record.rival} model is trained with the privileged information, and the baseline "
         "without. Neither needs it to predict."
     )
-    scope = (
-        [Fact("Groups", record.scope)]
-        if isinstance(record, ComparisonRecord) and record.scope
-        else []
-    )
-    return (*facts, Fact("Models", models), *scope)
+    facts.append(Fact("Models", models))
+    if record.scope:
+        facts.append(Fact("Groups", record.scope))
+    return facts
 
 
-def overview(record: Record) -> tuple[Section, ...]:
+def overview(record: Assessed) -> list[Section]:
     """The familiar measures, then the effects. An unreliable result has no first page."""
     if not record.reliable:
-        return ()
-    return tuple(filter(None, (_measures(record), _effects(record))))
+        return []
+    return [section for section in (_measures(record), _effects(record)) if section]
 
 
-def _names(record: Record) -> tuple[str, tuple[str, ...]]:
-    if isinstance(record, ComparisonRecord):
-        return record.users_names
-    return record.table.target.name, tuple(column.name for column in record.table.privileged)
+def effects_by_model(record: Assessed) -> dict[str, dict[str, Effect]]:
+    """Each effect under its label, the strongest first, for the model to ship and the baseline."""
+    classes = record.class_labels
+    found: dict[str, dict[str, Effect]] = {}
+    for model in (record.rival, "baseline"):
+        effects = record.effects.get(model, NOT_SAVED).found
+        for each in sorted(effects, key=lambda each: -abs(each.effect * each.spread)):
+            label = each.feature
+            if each.outcome is not None:
+                label += f" on {classes[each.outcome] if classes else f'class {each.outcome}'}"
+            found.setdefault(label, {})[model.title()] = each
+    return found
 
 
-def _classes(record: Record) -> list[str]:
-    known = record.classes or (record.table and record.table.target.levels)
-    return [str(label) for label in known or range(len(record.events))]
+def measures_by_model(record: Assessed, found: Performance) -> dict[str, Measures]:
+    """Those of the model to ship, if it could be scored, and of the baseline."""
+    shipped = {record.rival.title(): found.model} if found.model else {}
+    return shipped | {"Baseline": found.baseline}
 
 
-def _features(record: Record) -> list[str]:
-    """A matrix's columns, where the effects name them."""
-    names = list(record.features) if isinstance(record, ComparisonRecord) else []
+def _features(record: Assessed) -> list[str]:
+    """A table's columns, or else the containers, or a matrix's columns where effects name them."""
+    if record.table:
+        return [column.name for column in record.table.features]
+    names: list[str] = list(record.features)
     moved = dict.fromkeys(each.feature for each in record.effects.get("baseline", NOT_SAVED).found)
     whole = all(any(f == n or f.startswith(f"{n}=") for n in names) for f in moved)
     others = [n for n in names if not any(re.match(rf"{re.escape(n)}($|[=\[])", f) for f in moved)]
@@ -123,88 +128,71 @@ def _folded(features: list[str]) -> list[str]:
     return [f"{stem} ({n:,} columns)" if n > 1 else stem for stem, n in stems.items()]
 
 
-def _measures(record: Record) -> Section | None:
-    if (found := record.performance) is None:
+def _measures(record: Assessed) -> Section | None:
+    found = record.performance
+    if found is None:
         return None
-    shipped = record.rival.title()
-    named = ((shipped, found.model), ("Baseline", found.baseline), ("Trivial", found.trivial))
-    models = {name: measures for name, measures in named if measures}
-    shown = [key for key in _ROWS if getattr(found.baseline, key) is not None]
-    rows = tuple(
-        (_ROWS[key][0], *(_ROWS[key][1](getattr(each, key)) for each in models.values()))
-        for key in shown
-    )
-    gain = record.gain or getattr(record, "oracle_gain", None)
-    how = f", {METHODS[gain.method]}" if gain else ""
-    left_out = gain is not None and gain.method != "holdout"
-    low = left_out and any(x.auc is not None and x.auc < 0.47 for x in models.values())
+    models = measures_by_model(record, found) | {"Trivial": found.trivial}
+    rows, meanings = [], []
+    for key, (name, formatted, meaning) in _ROWS.items():
+        if getattr(found.baseline, key) is not None:
+            rows.append([name, *(formatted(getattr(each, key)) for each in models.values())])
+            meanings.append(meaning)
+    gain = record.gain or record.oracle_gain
+    how = f", {HOW_SCORED[gain.method]}" if gain else ""
     trivial = "the classes' shares" if found.events else "the mean"
-    notes = (
+    notes = [
         f"Measured on {count(found.rows, 'row')}{how}. The trivial predictor ignores the features, "
         f"and always gives {trivial}.",
-        " ".join(_ROWS[key][2] for key in shown),
-        *_rare(found),
-        *[_LOW_AUC] * low,
-        *log_gain_note(found),
-    )
+        " ".join(meanings),
+    ]
+    if len(found.events) == 2 and min(found.events) <= 0.15 * found.rows:
+        notes.append(_rare_class(min(found.events)))
+    low_auc = any(each.auc is not None and each.auc < 0.47 for each in models.values())
+    if low_auc and gain and gain.method != "holdout":
+        notes.append(_LOW_AUC)
+    notes += log_gain_note(found)
     table = TextTable(("Measure", *models), rows)
-    return Section(MEASURES, answer=_answer(record, record.gain), table=table, notes=notes)
+    return Section(MEASURES, answer=gain_for_anyone(record), table=table, notes=notes)
 
 
-def _answer(record: Record, gain: Gain | None) -> str:
-    model = record.rival
-    if gain is None:
-        return f"The {model} model could not be scored on rows that it had not seen."
-    if gain.lower > 0:
-        outcome = "does better than the baseline, by more than chance would explain"
-        outcome += ", but so does a placebo" * bool(record.placebo and record.placebo.matches)
-    elif gain.upper < 0:
-        outcome = "does worse than the baseline, by more than chance would explain"
-    else:
-        outcome = "and the baseline differ by no more than chance could explain"
-    measure = _METRICS.get(gain.metric, f"loss {gain.metric}")
-    return (
-        f"On rows that neither had seen, the {model} model {outcome}. That goes by the {measure}."
-    )
+def _rare_class(rows: int) -> str:
+    note = "One class is rare, so the error rate says little."
+    if rows < _FEW_EVENTS:
+        note += f" With {count(rows, 'such row')}, every measure is rough."
+    return note
 
 
-def _rare(found: Performance) -> list[str]:
-    if len(found.events) != 2 or min(found.events) > 0.15 * found.rows:
-        return []
-    rare = min(found.events)
-    few = f" With {count(rare, 'such row')}, every measure is rough." * (rare < _FEW_EVENTS)
-    return [f"One class is rare, so the error rate says little.{few}"]
-
-
-def _effects(record: Record) -> Section | None:
-    if not (effects := effects_by_model(record)):
+def _effects(record: Assessed) -> Section | None:
+    effects = effects_by_model(record)
+    if not effects:
         return None
-    models = list(dict.fromkeys(model for each in effects.values() for model in each))
-    rows = tuple(
-        (label, *_cells(each.get(models[0])), *(_cells(each.get(m))[0] for m in models[1:]))
-        for label, each in list(effects.items())[:_MOST_EFFECTS]
-    )
-    unit = (
-        "the count of successes in " * record.effects["baseline"].of_successes + _names(record)[0]
-    )
-    if record.effects["baseline"].log_odds:
-        unit = "the log odds of " + ("being positive" if len(record.events) == 2 else "each class")
-    shown = [next(iter(each.values())) for each in effects.values()][:_MOST_EFFECTS]
-    against = list(dict.fromkeys(each.against for each in shown if each.against))
-    answer = (
-        f"The average change in {unit}, as the {models[0].lower()} model predicts it, for one more "
-        f"unit of a feature{', or for a level against the commonest one' * bool(against)}."
-    )
+    first, *others = dict.fromkeys(model for each in effects.values() for model in each)
+    shown = dict(list(effects.items())[:_MOST_EFFECTS])
+    rows = [
+        (label, *_cells(each.get(first)), *(_cells(each.get(model))[0] for model in others))
+        for label, each in shown.items()
+    ]
     notes = [
         "These describe the predictor, and not what causes the outcome. The strongest is first."
     ]
-    notes += [f"The commonest levels: {listed(against, most=_MOST_EFFECTS)}."] * bool(against)
-    if record.effects["baseline"].log_odds:
+    step = "one more unit of a feature"
+    levels = dict.fromkeys(next(iter(each.values())).against for each in shown.values())
+    against = [level for level in levels if level]
+    if against:
+        step += ", or for a level against the commonest one"
+        notes.append(f"The commonest levels: {listed(against, most=_MOST_EFFECTS)}.")
+    unit, baseline = record.users_names[0], record.effects["baseline"]
+    if baseline.log_odds:
+        unit = "the log odds of " + ("being positive" if len(record.events) == 2 else "each class")
         notes.append("A change of 0.7 in log odds doubles the odds, and one of −0.7 halves them.")
+    elif baseline.of_successes:
+        unit = f"the count of successes in {unit}"
     if len(effects) > _MOST_EFFECTS:
         notes.append(f"These are {_MOST_EFFECTS} of {len(effects):,}; effects() gives them all.")
-    header = ("Feature", "Effect", "95% interval", *models[1:])
-    return Section(EFFECTS, answer=answer, table=TextTable(header, rows), notes=tuple(notes))
+    answer = f"The average change in {unit}, as the {first.lower()} model predicts it, for {step}."
+    table = TextTable(("Feature", "Effect", "95% interval", *others), rows)
+    return Section(EFFECTS, answer=answer, table=table, notes=notes)
 
 
 def _cells(effect: Effect | None) -> tuple[str, str]:

@@ -19,148 +19,33 @@ from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.reporting.document import Fact, Section, TextTable, plain_text, render
 from pymc_lupi.reporting.formats import MISSING, alike, count, number
 from pymc_lupi.reporting.overview import EFFECTS, MEASURES, data_facts, overview
-from pymc_lupi.reporting.plots.certificates import plot_bounds, plot_certificates
-from pymc_lupi.reporting.plots.evidence import plot_evidence, plot_sampler, plot_transfer
+from pymc_lupi.reporting.plots.evidence import (
+    plot_bounds,
+    plot_certificates,
+    plot_evidence,
+    plot_posteriors,
+    plot_sampler,
+    plot_transfer,
+    posterior_traces,
+    scalar_draws,
+)
 from pymc_lupi.reporting.plots.gain import (
+    plot_calibration,
+    plot_effects,
     plot_gain,
     plot_learning_curve,
     plot_members,
     plot_screening,
 )
-from pymc_lupi.reporting.plots.posteriors import plot_posteriors, scalar_draws
-from pymc_lupi.reporting.plots.predictions import plot_calibration, plot_effects
 from pymc_lupi.reporting.summaries import summarise
 from pymc_lupi.reporting.wording import worded
 from pymc_lupi.results.comparison import ComparisonRecord
-from pymc_lupi.results.evidence import FitRecord, RankingRecord
-from pymc_lupi.results.record import Provenance
+from pymc_lupi.results.evidence import FitRecord, RankingRecord, trace_group
 from pymc_lupi.results.screening import ScreeningRecord
 from pymc_lupi.results.training import TrainingRecord
 
 _MOST_PARAMETERS = 120
 _MOST_ROWS = 2000  # ArviZ smooths one row at a time, so a large table would take minutes.
-
-
-def arviz_tables(record: Any) -> list[Section]:
-    """A summary of each posterior, then the leave-one-out scores."""
-    traces, rows, target = _traces(record)
-    tables = [_posterior_table(name, trace, rows) for name, trace in traces.items()]
-    scores = [row for name, trace in traces.items() for row in _loo_rows(name, trace, target)]
-    if scores:
-        header = ("Model", "elpd_loo", "se", "p_loo", "Rows with high k")
-        note = (
-            "az.loo: the log score on left-out rows, summed; higher is better. Rows with a high "
-            "Pareto k make it unsure, and nothing was refitted for this table."
-        )
-        if isinstance(record, ComparisonRecord) and record.posterior == "gibbs":
-            note += " These posteriors are Gibbs, so the scores are of −λ/N times the loss."
-        if any(trace.attrs.get("shared") for trace in traces.values()):
-            note += " These scores need the rows, which a file keeps only with share=False."
-        tables.append(
-            Section("Leave-one-out", table=TextTable(header, tuple(scores)), notes=(note,))
-        )
-    return [table for table in tables if table]
-
-
-def _traces(record: Any) -> tuple[dict[str, xr.DataTree], int | None, str | None]:
-    """The traces by name, with the number of rows and the target where those are known."""
-    match record:
-        case ComparisonRecord(never=never, lupi=lupi, always=always):
-            # Averaged over the PI, the oracle's parameters are not the deployed model's effects.
-            lupi = None if record.marginalized else lupi
-            traces = {"Baseline": never.trace, "Deployed": lupi, "Oracle": always.trace}
-            return {k: v for k, v in traces.items() if v is not None}, record.n, record.target
-        case RankingRecord():
-            return {model.name: model.fit.trace for model in record.models}, None, None
-        case FitRecord():
-            return {"Model": record.trace}, None, None
-    return {}, None, None
-
-
-def _posterior_table(name: str, trace: xr.DataTree, rows: int | None) -> Section | None:
-    scalars = scalar_draws(trace, rows=rows or _row_count(trace))
-    shown = dict(itertools.islice(scalars.items(), _MOST_PARAMETERS))
-    if not shown:
-        return None
-    draws = xr.Dataset({"value": (("scalar", "chain", "draw"), np.stack(list(shown.values())))})
-    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
-        frame = arviz_stats.summary(
-            draws, kind="stats", ci_prob=0.95, ci_kind="eti", round_to="none"
-        )
-        # No ESS: it counts autocorrelation, which shuffled particles do not have.
-        r_hat = arviz_stats.rhat(draws)["value"].to_numpy()
-    cells = zip(shown, frame.to_numpy(dtype=float), r_hat, strict=True)
-    table = TextTable(
-        ("Parameter", "Mean", "sd", "2.5%", "97.5%", "R-hat"),
-        tuple(
-            (label, *alike(row, spread=row[1]), number(r, decimals=2)) for label, row, r in cells
-        ),
-    )
-    note = "az.summary. Variables that have a value per row or read the data are left out."
-    if len(shown) < len(scalars):
-        note += f" These are the first {len(shown)}; the saved file has them all."
-    return Section(f"{name}: {count(len(scalars), 'parameter')}", table=table, notes=(note,))
-
-
-def _pointwise(trace: xr.DataTree) -> dict[str, xr.DataArray]:
-    """The log likelihoods that have rows, each summed over its other axes."""
-    if "log_likelihood" not in trace.children:
-        return {}
-    terms = trace["log_likelihood"].to_dataset().transpose("chain", "draw", ...)
-    return {
-        str(name): term.sum(term.dims[3:]) if term.ndim > 3 else term
-        for name, term in terms.items()
-        if term.ndim > 2 and not term.attrs.get("private")
-    }
-
-
-def _row_count(trace: xr.DataTree) -> int | None:
-    return max((term.shape[2] for term in _pointwise(trace).values()), default=None)
-
-
-def _loo_rows(name: str, trace: xr.DataTree, target: str | None) -> list[tuple[str, ...]]:
-    if trace.attrs.get("shared"):
-        return [(name, *(MISSING,) * 4)]
-    terms = {term: values for term, values in _pointwise(trace).items() if target in (None, term)}
-    rows = []
-    for term, values in terms.items():
-        remarks, total = [term] * (len(terms) > 1), values.shape[2]
-        if total > _MOST_ROWS:
-            values = values[:, :, np.linspace(0, total - 1, _MOST_ROWS).astype(int)]
-            remarks.append(f"{_MOST_ROWS:,} of {total:,} rows")
-        rows.append((f"{name} ({', '.join(remarks)})" if remarks else name, *_loo_cells(values)))
-    return rows
-
-
-def _loo_cells(log_likelihood: xr.DataArray) -> tuple[str, ...]:
-    tree = xr.DataTree.from_dict({"log_likelihood": log_likelihood.to_dataset(name="term")})
-    try:
-        with warnings.catch_warnings(action="ignore"):  # The last column is that warning.
-            loo = arviz_stats.loo(tree, pointwise=True, reff=1.0)
-    except ValueError:  # Too few draws, or a row whose likelihood never varies.
-        return (MISSING,) * 4
-    scores = (number(float(score), decimals=1) for score in (loo.elpd, loo.se, loo.p))
-    return (*scores, f"{int((loo.pareto_k > loo.good_k).sum()):,}")
-
-
-def how_to_repeat(record: Any) -> tuple[Fact, ...]:
-    """The seed, the settings and the versions."""
-    if not isinstance(record, RankingRecord):
-        return _provenance(record.provenance)
-    seeds = "; ".join(f"{model.name}: {model.fit.provenance.seed}" for model in record.models)
-    return Fact("Seeds", seeds), *_provenance(record.models[0].fit.provenance)[1:]
-
-
-def _provenance(provenance: Provenance) -> tuple[Fact, ...]:
-    settings = ", ".join(f"{name}={value!r}" for name, value in provenance.settings.items())
-    versions = ", ".join(f"{name} {version}" for name, version in provenance.versions.items())
-    return (
-        Fact("Seed", str(provenance.seed)),
-        Fact("Settings", settings),
-        Fact("Versions", versions),
-    )
-
-
 APPENDIX = "For the analyst"
 
 _STYLE = {
@@ -180,26 +65,35 @@ _STYLE = {
     "svg.hashsalt": "pymc-lupi",
 }
 
+_TERMS = {
+    "evidence": "How probable a model makes the training rows. It rewards fit, and charges for "
+    "complexity. Its logarithm is log Z.",
+    "nats": "The unit of a natural logarithm. One more nat is 2.7 times as probable.",
+    "log score": "The logarithm of the probability that a model gave to what really happened. "
+    "A gain of 0.05 per row makes each outcome about 5% more probable.",
+    "RMSE": "Root mean squared error: the size of a typical miss. Lower is better.",
+    "placebo": "The same model, trained on shuffled privileged information.",
+    "stack": "A weighted average of several models. The weights are chosen on rows that those "
+    "models were not trained on.",
+    "prior": "What a model takes to be plausible before it sees the rows.",
+    "posterior": "What it takes to be plausible after it has seen them.",
+    "Monte Carlo": "Computed by random sampling, so that the last digits depend on the seed.",
+}
+
 
 @dataclass(frozen=True)
 class Figure:
-    """A drawn figure, as a URL that holds the whole image."""
+    """A plot, its words, and the section that it goes in."""
 
-    section: str
-    title: str
-    caption: str
-    source: str
-
-
-@dataclass(frozen=True)
-class _Plan:
     section: str
     plot: Callable[..., Any]
     title: str
     caption: str
+    source: str = ""
+    """Once it is drawn, a URL that holds the whole image."""
 
 
-_SAMPLER = _Plan(
+_SAMPLER = Figure(
     APPENDIX,
     plot_sampler,
     "The sampler's health",
@@ -208,7 +102,7 @@ _SAMPLER = _Plan(
     "above zero. Markers show the final run, if it needed steps too. In the last panel, a few "
     "weights hundreds of times the average would mean that a few draws decide the result.",
 )
-_CERTIFICATES = _Plan(
+_CERTIFICATES = Figure(
     "Certificates",
     plot_certificates,
     "Where the true risks lie",
@@ -217,7 +111,7 @@ _CERTIFICATES = _Plan(
     "risk, says little.",
 )
 _OVERVIEW = (
-    _Plan(
+    Figure(
         MEASURES,
         plot_calibration,
         "Calibration",
@@ -225,7 +119,7 @@ _OVERVIEW = (
         "share of them. Points near the diagonal mean that the probabilities can be taken at face "
         "value. With several classes, the probability is that of each row's likeliest.",
     ),
-    _Plan(
+    Figure(
         EFFECTS,
         plot_effects,
         "The strongest effects",
@@ -233,10 +127,10 @@ _OVERVIEW = (
         "the dashed zero leaves the direction unsure.",
     ),
 )
-_PLANS: dict[type, tuple[_Plan, ...]] = {
+_FIGURES: dict[type, tuple[Figure, ...]] = {
     ComparisonRecord: (
         *_OVERVIEW,
-        _Plan(
+        Figure(
             "Gain",
             plot_gain,
             "Gain on unseen rows",
@@ -244,7 +138,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "baseline only if its whole interval is to the right of that line. The oracle cannot "
             "be deployed: it shows what the PI would be worth if predictions could use it.",
         ),
-        _Plan(
+        Figure(
             "Potential",
             plot_evidence,
             "The evidences, and their gap",
@@ -253,7 +147,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "fit, less the difference in complexity, leaves ΔZ. Error bars are often too short to "
             "see.",
         ),
-        _Plan(
+        Figure(
             "Transfer",
             plot_transfer,
             "From potential to margin",
@@ -261,7 +155,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "complexity that it sheds, and changes the fit by doing without the PI. What is left "
             "is the margin. A black line shows how far a bar's end is uncertain.",
         ),
-        _Plan(
+        Figure(
             "Transfer",
             plot_posteriors,
             "What each model learned",
@@ -271,7 +165,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "that averages over the PI has no curve of its own: see its effects.",
         ),
         _CERTIFICATES,
-        _Plan(
+        Figure(
             "Certificates",
             plot_bounds,
             "The bounds against λ",
@@ -283,14 +177,14 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
     ),
     TrainingRecord: (
         *_OVERVIEW,
-        _Plan(
+        Figure(
             "Gain",
             plot_gain,
             "Gain on unseen rows",
             "The dashed line is the baseline, and further right is better. A gain is detected "
             "only if its whole interval is to the right of that line.",
         ),
-        _Plan(
+        Figure(
             "Worth",
             plot_learning_curve,
             "Learning curves",
@@ -298,7 +192,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
             "is how far the baseline's curve would have to go on to rise by the gain.",
         ),
         _CERTIFICATES,
-        _Plan(
+        Figure(
             "Members",
             plot_members,
             "The stack",
@@ -307,7 +201,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
         ),
     ),
     RankingRecord: (
-        _Plan(
+        Figure(
             "Ranking",
             plot_evidence,
             "The evidences",
@@ -317,7 +211,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
         _SAMPLER,
     ),
     FitRecord: (
-        _Plan(
+        Figure(
             "Evidence",
             plot_evidence,
             "Fit and complexity",
@@ -327,7 +221,7 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
         _SAMPLER,
     ),
     ScreeningRecord: (
-        _Plan(
+        Figure(
             "Always measured",
             plot_screening,
             "Both rankings",
@@ -339,16 +233,38 @@ _PLANS: dict[type, tuple[_Plan, ...]] = {
 }
 
 
+@in_turn()  # Matplotlib's settings and open figures belong to the whole process.
+def report_html(record: Any, title: str | None = None) -> str:
+    """The record's summary, with figures, ArviZ's tables, and what is needed to repeat it."""
+    summary, figures = summarise(record), draw_figures(record)
+    folded = isinstance(record, ComparisonRecord | TrainingRecord)
+    if folded:
+        summary = replace(summary, about=worded(data_facts(record)))
+    words = " ".join([plain_text(summary), *(figure.caption for figure in figures)])
+    words = " ".join(words.split())
+    return render(
+        "report.html",
+        summary=replace(summary, title=title or summary.title),
+        overview=overview(record) if folded else (),
+        folded=folded,
+        figures=figures,
+        terms=[Fact(term, meaning) for term, meaning in _TERMS.items() if term in words],
+        appendix=APPENDIX,
+        tables=arviz_tables(record),
+        provenance=how_to_repeat(record),
+    )
+
+
 def draw_figures(record: Any) -> list[Figure]:
     """Every figure that the record has the numbers for."""
     figures = []
     with _report_style():
-        for plan in _PLANS.get(type(record), ()):
+        for figure in _FIGURES.get(type(record), ()):
             try:
-                figure = plan.plot(record, backend="matplotlib").get_viz("figure")
+                drawn = figure.plot(record, backend="matplotlib")
             except LupiError:
                 continue  # The section's own words say why that part is absent.
-            figures.append(Figure(plan.section, plan.title, plan.caption, _data_url(figure)))
+            figures.append(replace(figure, source=_data_url(drawn.get_viz("figure"))))
     return figures
 
 
@@ -371,39 +287,103 @@ def _data_url(figure: Any) -> str:
     return "data:image/svg+xml;base64," + base64.b64encode(image.getvalue()).decode()
 
 
-_TERMS = {
-    "evidence": "How probable a model makes the training rows. It rewards fit, and charges for "
-    "complexity. Its logarithm is log Z.",
-    "nats": "The unit of a natural logarithm. One more nat is 2.7 times as probable.",
-    "log score": "The logarithm of the probability that a model gave to what really happened. "
-    "A gain of 0.05 per row makes each outcome about 5% more probable.",
-    "RMSE": "Root mean squared error: the size of a typical miss. Lower is better.",
-    "placebo": "The same model, trained on shuffled privileged information.",
-    "stack": "A weighted average of several models. The weights are chosen on rows that those "
-    "models were not trained on.",
-    "prior": "What a model takes to be plausible before it sees the rows.",
-    "posterior": "What it takes to be plausible after it has seen them.",
-    "Monte Carlo": "Computed by random sampling, so that the last digits depend on the seed.",
-}
+def arviz_tables(record: Any) -> list[Section]:
+    """A summary of each posterior, then the leave-one-out scores."""
+    traces, rows, target = {}, None, None
+    match record:
+        case ComparisonRecord():
+            traces, rows, target = posterior_traces(record), record.n, record.target
+        case RankingRecord():
+            traces = {model.name: model.fit.trace for model in record.models}
+        case FitRecord():
+            traces = {"Model": record.trace}
+    tables = [_posterior_table(name, trace, rows) for name, trace in traces.items()]
+    scores = [row for name, trace in traces.items() for row in _loo_rows(name, trace, target)]
+    if scores:
+        header = ("Model", "elpd_loo", "se", "p_loo", "Rows with high k")
+        note = (
+            "az.loo: the log score on left-out rows, summed; higher is better. Rows with a high "
+            "Pareto k make it unsure, and nothing was refitted for this table."
+        )
+        if isinstance(record, ComparisonRecord) and record.posterior == "gibbs":
+            note += " These posteriors are Gibbs, so the scores are of −λ/N times the loss."
+        if any(trace.attrs.get("shared") for trace in traces.values()):
+            note += " These scores need the rows, which a file keeps only with share=False."
+        tables.append(Section("Leave-one-out", table=TextTable(header, scores), notes=(note,)))
+    return [table for table in tables if table]
 
 
-@in_turn()  # Matplotlib's settings and open figures belong to the whole process.
-def report_html(record: Any, title: str | None = None) -> str:
-    """The record's summary, with figures, ArviZ's tables, and what is needed to repeat it."""
-    summary, figures = summarise(record), draw_figures(record)
-    first: tuple[Section, ...] = ()
-    if folded := isinstance(record, ComparisonRecord | TrainingRecord):
-        summary, first = replace(summary, about=worded(data_facts(record))), overview(record)
-    words = " ".join([plain_text(summary), *(figure.caption for figure in figures)])
-    words = " ".join(words.split())
-    return render(
-        "report.html",
-        summary=replace(summary, title=title or summary.title),
-        overview=first,
-        folded=folded,
-        figures=figures,
-        terms=[Fact(term, meaning) for term, meaning in _TERMS.items() if term in words],
-        appendix=APPENDIX,
-        tables=arviz_tables(record),
-        provenance=how_to_repeat(record),
-    )
+def _posterior_table(name: str, trace: xr.DataTree, rows: int | None) -> Section | None:
+    scalars = scalar_draws(trace, rows=rows or _row_count(trace))
+    shown = dict(itertools.islice(scalars.items(), _MOST_PARAMETERS))
+    if not shown:
+        return None
+    draws = xr.Dataset({"value": (("scalar", "chain", "draw"), np.stack(list(shown.values())))})
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        frame = arviz_stats.summary(
+            draws, kind="stats", ci_prob=0.95, ci_kind="eti", round_to="none"
+        )
+        # No ESS: it counts autocorrelation, which shuffled particles do not have.
+        r_hat = arviz_stats.rhat(draws)["value"].to_numpy()
+    cells = [
+        (label, *alike(row, spread=row[1]), number(r, decimals=2))
+        for label, row, r in zip(shown, frame.to_numpy(dtype=float), r_hat, strict=True)
+    ]
+    table = TextTable(("Parameter", "Mean", "sd", "2.5%", "97.5%", "R-hat"), cells)
+    note = "az.summary. Variables that have a value per row or read the data are left out."
+    if len(shown) < len(scalars):
+        note += f" These are the first {len(shown)}; the saved file has them all."
+    return Section(f"{name}: {count(len(scalars), 'parameter')}", table=table, notes=(note,))
+
+
+def _pointwise(trace: xr.DataTree) -> dict[str, xr.DataArray]:
+    """The log likelihoods that have rows, each summed over its other axes."""
+    terms = trace_group(trace, "log_likelihood")
+    terms = terms.transpose("chain", "draw", ..., missing_dims="ignore")
+    return {
+        str(name): term.sum(term.dims[3:]) if term.ndim > 3 else term
+        for name, term in terms.items()
+        if term.ndim > 2 and not term.attrs.get("private")
+    }
+
+
+def _row_count(trace: xr.DataTree) -> int | None:
+    return max((term.shape[2] for term in _pointwise(trace).values()), default=None)
+
+
+def _loo_rows(name: str, trace: xr.DataTree, target: str | None) -> list[tuple[str, ...]]:
+    if trace.attrs.get("shared"):
+        return [(name, *(MISSING,) * 4)]
+    terms = {term: values for term, values in _pointwise(trace).items() if target in (None, term)}
+    rows = []
+    for term, values in terms.items():
+        remarks = [term] if len(terms) > 1 else []
+        total = values.shape[2]
+        if total > _MOST_ROWS:
+            values = values[:, :, np.linspace(0, total - 1, _MOST_ROWS).astype(int)]
+            remarks.append(f"{_MOST_ROWS:,} of {total:,} rows")
+        rows.append((f"{name} ({', '.join(remarks)})" if remarks else name, *_loo_cells(values)))
+    return rows
+
+
+def _loo_cells(log_likelihood: xr.DataArray) -> tuple[str, ...]:
+    tree = xr.DataTree.from_dict({"log_likelihood": log_likelihood.to_dataset(name="term")})
+    try:
+        with warnings.catch_warnings(action="ignore"):  # The last column is that warning.
+            loo = arviz_stats.loo(tree, pointwise=True, reff=1.0)
+    except ValueError:  # Too few draws, or a row whose likelihood never varies.
+        return (MISSING,) * 4
+    scores = (number(float(score), decimals=1) for score in (loo.elpd, loo.se, loo.p))
+    return (*scores, f"{int((loo.pareto_k > loo.good_k).sum()):,}")
+
+
+def how_to_repeat(record: Any) -> tuple[Fact, ...]:
+    """The seed, the settings and the versions."""
+    if isinstance(record, RankingRecord):
+        seeds = "; ".join(f"{model.name}: {model.fit.provenance.seed}" for model in record.models)
+        provenance, seed = record.models[0].fit.provenance, Fact("Seeds", seeds)
+    else:
+        provenance, seed = record.provenance, Fact("Seed", str(record.provenance.seed))
+    settings = ", ".join(f"{name}={value!r}" for name, value in provenance.settings.items())
+    versions = ", ".join(f"{name} {version}" for name, version in provenance.versions.items())
+    return seed, Fact("Settings", settings), Fact("Versions", versions)

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone
+from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone, table_section
 from pymc_lupi.reporting.formats import MISSING, count, estimate, gain_cells, listed
 from pymc_lupi.results.screening import Candidate, Measure, ScreeningRecord, Trial
 
@@ -13,7 +13,6 @@ _FLAGS = {"leak": "leaks the target", "identifier": "identifier", "unusable": "u
 
 def summarise_screening(record: ScreeningRecord) -> Summary:
     """Which columns are worth collecting, and for what."""
-    headline, tone, advice = _conclusion(record)
     about = (
         Fact("Target", f"{record.table.target.name} ({count(record.n, 'row')})"),
         Fact("Privileged", listed([candidate.name for candidate in record.candidates], most=40)),
@@ -38,10 +37,10 @@ def summarise_screening(record: ScreeningRecord) -> Summary:
             table=_table(record, "oracle_gain"),
             notes=(reading,),
         ),
-        Section("How the table was read", notes=record.table.sentences()),
+        table_section(record.table),
     )
     title = "Which column is worth collecting?"
-    return Summary(title, headline, tone, advice, about, sections, record.warnings)
+    return Summary(title, *_conclusion(record), about, sections, record.warnings)
 
 
 def _advised(record: ScreeningRecord, advice: str, measure: Measure) -> list[str]:
@@ -83,12 +82,15 @@ def _conclusion(record: ScreeningRecord) -> tuple[str, Tone, str]:
 
 def _promise(record: ScreeningRecord) -> str:
     """Names the columns whose evidence is strong although their gain is not yet clear."""
-    names = [
-        candidate.name
-        for candidate, trial in record.ranked_trials("oracle_gain")
-        if trial.reliable and not candidate.flags and trial.delta_z.value >= _STRONG_EVIDENCE
-    ]
+    sound = _sound_trials(record, "oracle_gain")
+    names = [name for name, trial in sound.items() if trial.delta_z.value >= _STRONG_EVIDENCE]
     return f" The training rows do show potential in {listed(names, most=4)}." if names else ""
+
+
+def _sound_trials(record: ScreeningRecord, measure: Measure) -> dict[str, Trial]:
+    """The best trial of each unflagged candidate, if it is reliable."""
+    ranked = record.ranked_trials(measure)
+    return {each.name: trial for each, trial in ranked if trial.reliable and not each.flags}
 
 
 def _answer(record: ScreeningRecord, measure: Measure) -> str:
@@ -97,11 +99,8 @@ def _answer(record: ScreeningRecord, measure: Measure) -> str:
     if measure == "gain":
         helpful = _advised(record, "collect_for_training", measure)
     else:
-        helpful = [
-            candidate.name
-            for candidate, trial in record.ranked_trials(measure)
-            if trial.reliable and not candidate.flags and getattr(trial, measure).lower > 0
-        ]
+        sound = _sound_trials(record, measure)
+        helpful = [name for name, trial in sound.items() if getattr(trial, measure).lower > 0]
     return f"A detectable gain from {listed(helpful)}." if helpful else "None detectably."
 
 
@@ -109,7 +108,7 @@ def _table(record: ScreeningRecord, measure: Measure) -> TextTable:
     ranked = record.ranked_trials(measure)
     places = [c.gain_rank if measure == "gain" else c.oracle_rank for c, _ in ranked]
     shared = Counter(places)
-    rows: list[tuple[str, ...]] = []
+    rows = []
     for (candidate, trial), place in zip(ranked, places, strict=True):
         rows.append((
             _marked(candidate, reliable=trial.reliable),
@@ -118,10 +117,11 @@ def _table(record: ScreeningRecord, measure: Measure) -> TextTable:
             _ROLES.get(trial.role, trial.role),
             _placebo(trial) if measure == "gain" else estimate(trial.delta_z, signed=True),
         ))  # fmt: skip
-    unscored = [candidate for candidate in record.candidates if not candidate.best(measure)]
-    rows += [(_marked(candidate, reliable=True), *[""] * 5) for candidate in unscored]
+    for candidate in record.candidates:
+        if not candidate.best(measure):
+            rows.append((_marked(candidate, reliable=True), "", "", "", "", ""))
     last = "Placebo" if measure == "gain" else "ΔZ"
-    return TextTable(("Column", "Rank", "Gain", "Interval", "Used as", last), tuple(rows))
+    return TextTable(("Column", "Rank", "Gain", "Interval", "Used as", last), rows)
 
 
 def _marked(candidate: Candidate, *, reliable: bool) -> str:

@@ -3,11 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
-from pymc_lupi.reporting.comparison import summarise_comparison, summarise_first_look
 from pymc_lupi.reporting.document import Fact, Summary
 from pymc_lupi.reporting.evidence import summarise_fit, summarise_ranking
+from pymc_lupi.reporting.runs import summarise_comparison, summarise_first_look, summarise_training
 from pymc_lupi.reporting.screening import summarise_screening
-from pymc_lupi.reporting.training import summarise_training
 from pymc_lupi.reporting.wording import worded
 from pymc_lupi.results.comparison import ComparisonRecord, FirstLookRecord
 from pymc_lupi.results.evidence import FitRecord, RankingRecord
@@ -22,6 +21,11 @@ _MODELS = {
     "recommended": "The recommended model, which needs no privileged information.",
     "certified": "The predictor that the certificate is about. It needs no privileged information.",
 }
+
+
+def summarise(record: Any) -> Summary:
+    """The record in words."""
+    return worded(_WRITERS[type(record)](record))
 
 
 def summarise_predictor(record: PredictorRecord) -> Summary:
@@ -48,8 +52,3 @@ _WRITERS: dict[type, Callable[[Any], Summary]] = {
     PredictorRecord: summarise_predictor,
     TrainingRecord: summarise_training,
 }
-
-
-def summarise(record: Any) -> Summary:
-    """The record in words."""
-    return worded(_WRITERS[type(record)](record))

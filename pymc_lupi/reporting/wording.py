@@ -27,24 +27,21 @@ def naming_flags(flags: Collection[str]) -> Iterator[None]:
         _flags.reset(token)
 
 
-def worded[T](value: T) -> T:
+def worded(value: Any) -> Any:
     """A sentence, or all those of a summary, for the interface that is in use."""
-    found: Any = value
     if not _flags.get():
         return value
     if isinstance(value, str):
-        found = _MENTION.sub(_flag, value)
-    elif isinstance(value, tuple):
-        found = tuple(map(worded, value))
-    elif isinstance(value, list):
-        found = list(map(worded, value))
-    elif isinstance(value, dict):
-        found = {key: worded(each) for key, each in value.items()}
-    elif is_dataclass(found):
+        return _MENTION.sub(_flag, value)
+    if isinstance(value, tuple | list):
+        return type(value)(map(worded, value))
+    if isinstance(value, dict):
+        return {key: worded(each) for key, each in value.items()}
+    if is_dataclass(value):
         # A table's cells are the user's names and numbers.
-        names = [field.name for field in fields(found) if field.name != "table"]
-        found = replace(found, **{name: worded(getattr(found, name)) for name in names})  # type: ignore[type-var]
-    return found
+        names = [field.name for field in fields(value) if field.name != "table"]
+        return replace(value, **{name: worded(getattr(value, name)) for name in names})  # type: ignore[type-var]
+    return value
 
 
 def _flag(match: re.Match[str]) -> str:
@@ -53,7 +50,8 @@ def _flag(match: re.Match[str]) -> str:
     if match["dot"]:
         return match[0].replace(".", "--use ")
     name, value = match["name"] or "", match["value"]
-    flag = "--" + "no-" * (value == "False") + _RENAMED.get(name, name).replace("_", "-")
+    prefix = "--no-" if value == "False" else "--"
+    flag = prefix + _RENAMED.get(name, name).replace("_", "-")
     if flag not in _flags.get():
         return match[0]
     if value in ("", "True", "False"):

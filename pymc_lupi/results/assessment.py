@@ -1,10 +1,13 @@
 """What was measured on unseen rows: gains, performance, learning curves and effects."""
 
 import math
+from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
-from pymc_lupi.results.record import Estimate, JsonRecord
+from pymc_lupi.results.certificates import Certificates
+from pymc_lupi.results.record import Estimate, JsonRecord, Provenance, ResultRecord
+from pymc_lupi.results.table import TableRecord
 
 LOG_SCORE = "log_score"
 
@@ -57,17 +60,8 @@ class Placebo(Gain):
         return not self.advantage.lower > 0
 
 
-def verdict_of(gain: Gain | None, placebo: Placebo | None) -> Verdict:
-    """What unseen rows say of the model that was trained with privileged information."""
-    if gain is None:
-        return "not_measured"
-    if gain.lower > 0 and not (placebo and placebo.matches):
-        return "deploy_lupi"
-    return "deploy_never" if gain.upper < 0 else "no_detectable_gain"
-
-
 @dataclass(frozen=True)
-class CalibrationBin:
+class CalibrationBin(JsonRecord):
     """Rows of similar predicted probability."""
 
     predicted: float
@@ -76,7 +70,7 @@ class CalibrationBin:
 
 
 @dataclass(frozen=True)
-class Measures:
+class Measures(JsonRecord):
     """The first five are of classes, and the others of a number or a count."""
 
     auc: float | None = None
@@ -198,3 +192,69 @@ class Effects:
 
 
 NOT_SAVED = Effects(reason="The file is from a version that did not work them out. Run it again.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class AssessedRecord(ResultRecord, ABC):
+    """What a comparison and a training both find out about a model that was trained with PI.
+
+    What is None was not asked for, or is in ``absent``.
+    """
+
+    table: TableRecord | None
+    n: int | None
+    """How many rows have a target; None if the target has no rows."""
+    classes: tuple[str | int | float | bool, ...] | None
+    """The labels of a categorical target's classes, where they are known."""
+    events: tuple[int, ...] = ()
+    """How many training rows each class has."""
+    gain: Gain | None
+    placebo: Placebo | None
+    performance: Performance | None = None
+    certificates: Certificates | None = None
+    effects: dict[str, Effects] = field(default_factory=dict)
+    """By the predictor's name."""
+    absent: dict[str, str]
+    """Why a field is None, as sentences with the way out, by the field's name. In a comparison,
+    ``d_t`` covers all of transfer."""
+    notes: tuple[str, ...]
+    """Sentences that explain the numbers and ask for no action."""
+    warnings: tuple[str, ...]
+    """Sentences to act on. A comparison's include those of both fits."""
+    provenance: Provenance
+
+    @property
+    @abstractmethod
+    def users_names(self) -> tuple[str, tuple[str, ...]]:
+        """The target and the PI as the user knows them: a table's columns, not its containers."""
+
+    @property
+    def verdict(self) -> Verdict:
+        """What unseen rows say of the model that was trained with privileged information."""
+        if self.gain is None:
+            return "not_measured"
+        if self.gain.lower > 0 and not (self.placebo and self.placebo.matches):
+            return "deploy_lupi"
+        return "deploy_never" if self.gain.upper < 0 else "no_detectable_gain"
+
+    @property
+    def class_labels(self) -> tuple[Any, ...]:
+        """The classes as the user knows them; empty if they have only their codes."""
+        return self.classes or (self.table.target.levels if self.table else ())
+
+    @property
+    def worse_than_trivial(self) -> bool:
+        """Whether the model did worse on unseen rows than a prediction that ignores features."""
+        return self.performance is not None and self.performance.worse_than_trivial
+
+    def reasons(self, *parts: str) -> list[str]:
+        """Why each of these parts is absent, for those that are."""
+        return [self.absent[part] for part in parts if part in self.absent]
+
+    def _json_with(self, findings: dict[str, Any]) -> dict[str, Any]:
+        """The keys that both kinds of result have, around the ``findings`` of one kind."""
+        target, privileged = self.users_names
+        about = self._json("kind", "schema", "verdict", "n", target=target, privileged=privileged)
+        measured = self._json("gain", "placebo", "performance", "learning_curve", "delta_z")
+        remarks = self._json("table", "provenance", "absent", "notes", "warnings")
+        return about | measured | findings | remarks

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 import xarray as xr
 
-from pymc_lupi.results.record import SCHEMA, Estimate, JsonRecord, Provenance
+from pymc_lupi.results.record import Estimate, JsonRecord, Provenance, ResultRecord
 
 
 @dataclass(frozen=True)
@@ -42,8 +42,10 @@ class SamplerHealth(JsonRecord):
 
 
 @dataclass(frozen=True)
-class FitRecord:
+class FitRecord(ResultRecord):
     """A log evidence with its diagnostics and its trace."""
+
+    kind = "fit"
 
     log_z: Estimate
     reliable: bool
@@ -65,26 +67,23 @@ class FitRecord:
     trace: xr.DataTree = field(compare=False, repr=False)
     point_masses: dict[str, int | None] = field(default_factory=dict)
     """For each likelihood term, how many values have a probability and not a density, or None if
-    that does not matter or is unknown. Version 0.1 stored no term."""
+    that does not matter or is unknown. The releases before 0.2.0 stored no term."""
 
     def to_dict(self) -> dict[str, Any]:
         """The fit as JSON."""
-        return {
-            "kind": "fit",
-            "schema": SCHEMA,
-            "log_z": self.log_z.to_dict(),
-            "reliable": self.reliable,
-            "kl": self.kl.to_dict(),
-            "log_prior_mass": self.log_prior_mass and self.log_prior_mass.to_dict(),
-            "cross_check": self.cross_check and self.cross_check.to_dict(),
-            "sampler": self.health.to_dict(),
-            "warnings": list(self.warnings),
-            "provenance": self.provenance.to_dict(),
-        }
+        found = self._json("kind", "schema", "log_z", "reliable", "kl", "log_prior_mass")
+        return found | self._json("cross_check", "warnings", "provenance", sampler=self.health)
+
+
+def trace_group(trace: xr.DataTree | None, name: str = "posterior") -> xr.Dataset:
+    """A group of the trace, which is empty if there is none."""
+    if trace is None or name not in trace.children:
+        return xr.Dataset()
+    return trace[name].to_dataset()
 
 
 @dataclass(frozen=True)
-class RankedModel:
+class RankedModel(JsonRecord):
     """One model of a ranking."""
 
     name: str
@@ -96,24 +95,20 @@ class RankedModel:
 
     def to_dict(self) -> dict[str, Any]:
         """The model's line as JSON."""
-        return {
-            "name": self.name,
-            "log_z": self.fit.log_z.to_dict(),
-            "log_bayes_factor": self.log_bayes_factor.to_dict(),
-            "probability": self.probability.to_dict(),
-            "reliable": self.fit.reliable,
-            "cross_check": self.fit.cross_check and self.fit.cross_check.to_dict(),
-        }
+        own = self._json("name", "log_bayes_factor", "probability")
+        return own | self.fit._json("log_z", "reliable", "cross_check")
 
 
 @dataclass(frozen=True)
-class RankingRecord:
+class RankingRecord(ResultRecord):
     """The models, best first."""
+
+    kind = "ranking"
 
     models: tuple[RankedModel, ...]
     warnings: tuple[str, ...]
     same_data: bool = False
-    """Whether that was checked or vouched for. Version 0.1 also ranked models of other data."""
+    """Whether the data were checked or vouched for. The releases before 0.2.0 did neither."""
 
     @property
     def reliable(self) -> bool:
@@ -122,10 +117,4 @@ class RankingRecord:
 
     def to_dict(self) -> dict[str, Any]:
         """The ranking as JSON."""
-        return {
-            "kind": "ranking",
-            "schema": SCHEMA,
-            "models": [model.to_dict() for model in self.models],
-            "reliable": self.reliable,
-            "warnings": list(self.warnings),
-        }
+        return self._json("kind", "schema", "models", "reliable", "warnings")

@@ -1,10 +1,10 @@
 """One result in one netCDF file. Reading it runs no code.
 
-Tuples are JSON arrays and records are objects. What JSON lacks is an object with one key that
-starts with ``$``; a ``$`` that starts an ordinary key is doubled.
+Each trace is a group of the file, so that xarray and ArviZ can open it. All else is one JSON
+attribute, in which tuples are arrays and records are objects. What JSON lacks is an object with one
+key that starts with ``$``; a ``$`` that starts an ordinary key is doubled.
 """
 
-import dataclasses
 import json
 import logging
 import mmap
@@ -16,7 +16,7 @@ from dataclasses import fields, is_dataclass, replace
 from functools import cache, partial
 from importlib.metadata import version
 from pathlib import PurePosixPath
-from typing import Any, BinaryIO, cast
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
@@ -25,105 +25,82 @@ from pydantic import ConfigDict, TypeAdapter
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.files import PathLike, as_path, replacing
-from pymc_lupi.results.record import SCHEMA
+from pymc_lupi.results.record import SCHEMA, ResultRecord
 from pymc_lupi.results.sharing import has_training_features
 from pymc_lupi.results.upgrade import with_potential_notes
 
+_FORMAT = "pymc-lupi"
+_HEADER = ("format", "schema", "kind", "written_by", "record", "record_crc32")
+_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+_HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
+_HEAP_ENTRY = struct.Struct("<H6xQ")
+_WAY_OUT = "Give a file written by `save` or `--out`."
+_DATA_GROUPS = ("constant_data", "predictions_constant_data")
 # Left out of a trace's group, so that it is "/never" and not "/never/trace".
 _UNNAMED_FIELDS = ("fit", "trace")
 
-
-def encode(record: Any) -> tuple[str, dict[str, xr.DataTree]]:
-    """The record's JSON, and its traces by the group that each belongs in."""
-    trees: dict[str, xr.DataTree] = {}
-
-    def plain(value: Any, group: str) -> Any:
-        match value:
-            case xr.DataTree():
-                trees[group or "/"] = value
-                return {"$tree": group or "/"}
-            case np.generic():
-                return value.item()
-            case tuple():
-                return [plain(item, f"{group}/{index}") for index, item in enumerate(value)]
-            case list():
-                return {"$list": plain(tuple(value), group)}
-            case Mapping():
-                items = plain(tuple(value.values()), group)
-                return dict(zip(map(_escape, value), items, strict=True))
-            case _ if dataclasses.is_dataclass(value):
-                fields = {f.name: getattr(value, f.name) for f in dataclasses.fields(value)}
-                return {
-                    name: plain(item, group if name in _UNNAMED_FIELDS else f"{group}/{name}")
-                    for name, item in fields.items()
-                }
-        return value
-
-    return json.dumps(plain(record, "")), trees
+_log = logging.getLogger(__name__)
 
 
-def decode[R](text: str, record_type: type[R], tree_at: Callable[[str], xr.DataTree]) -> R:
-    """The record that `encode` took apart, checked against the types of its fields."""
-
-    def rich(value: Any) -> Any:
-        match value:
-            case {"$tree": group}:
-                return tree_at(group)
-            case {"$list": items}:
-                return list(rich(items))
-            case dict():
-                return {key.removeprefix("$"): rich(item) for key, item in value.items()}
-            case list():
-                return tuple(map(rich, value))
-        return value
-
-    validator = _validator(cast(Hashable, record_type))
-    return validator.validate_python((rich(with_potential_notes(json.loads(text))),))[0]
-
-
-def _escape(key: Any) -> str:
-    return f"${key}" if str(key).startswith("$") else str(key)
-
-
-@cache
-def _validator(record_type: Any) -> TypeAdapter[Any]:
-    # Pydantic takes no config for a bare dataclass, but hands a container's down to it.
-    return TypeAdapter(tuple[record_type], config=ConfigDict(arbitrary_types_allowed=True))
-
-
-_DATA_GROUPS = ("constant_data", "predictions_constant_data")
-
-
-def storable_groups(trace: xr.DataTree, *, include_data: bool) -> dict[str, xr.Dataset]:
-    """The trace's groups, by their paths inside it, ready to be written."""
+def write_record(record: ResultRecord, path: PathLike, *, include_data: bool) -> None:
+    """Write the record, with its traces as groups and the rest as one JSON attribute."""
+    text, traces = encode(record if include_data else without_data(record))
     groups = {}
-    for path, node in trace.subtree_with_keys:
-        dataset = node.to_dataset()
-        if not include_data:
-            if node.name in _DATA_GROUPS:
-                continue
-            dataset = _without_private(dataset)
-        if dataset.data_vars or node.children or node is trace or node.name == "posterior":
-            groups[path] = _storable(dataset)
-    return groups
+    for home, trace in traces.items():
+        for inner, node in trace.subtree_with_keys:
+            if node.data_vars or node.children or node is trace or node.name == "posterior":
+                groups[str(PurePosixPath(home, inner))] = _storable(node.to_dataset())
+    tree = xr.DataTree.from_dict(groups)
+    header = (_FORMAT, SCHEMA, record.kind, version("pymc-lupi"), text, _checksum(text))
+    tree.attrs |= dict(zip(_HEADER, header, strict=True))
+    # Built in memory: HDF5 crashes when it has to close a file on a full disk. And released, since
+    # Python crashes when it collects a view of a BytesIO that an error's traceback has kept.
+    with (
+        replacing(path) as scratch,
+        memoryview(tree.to_netcdf(engine="h5netcdf")) as view,
+        scratch.open("wb") as file,
+    ):
+        file.write(view)
+    disclosed = _disclosure(record, {PurePosixPath(name).name for name in groups})
+    if disclosed:
+        # Logged, since a Python warning would stop a program that runs with warnings as errors.
+        _log.warning("'%s' holds %s. To pass it on, save with share=True.", path, disclosed)
+
+
+def _disclosure(record: Any, groups: Collection[str]) -> str | None:
+    """What a file with these groups gives away about single rows."""
+    if "constant_data" in groups:
+        return "every row of the data, privileged values included"
+    holders = (record, *getattr(record, "snapshots", ()))
+    features = any(has_training_features(getattr(each, "table", None)) for each in holders)
+    if "log_likelihood" not in groups:
+        return "each training row's features" if features else None
+    held = "features, target" if features else "target"
+    return (
+        f"each row's {held} and log likelihood, from which the other data can be computed, "
+        "privileged values included"
+    )
 
 
 def without_data(value: Any) -> Any:
-    """A record whose traces hold only what a file does by default."""
+    """A record whose traces have no data container, and nothing that is computed from one."""
     if isinstance(value, xr.DataTree):
-        nodes = [
-            (path, node) for path, node in value.subtree_with_keys if node.name not in _DATA_GROUPS
-        ]
-        return xr.DataTree.from_dict(
-            {path: _without_private(node.to_dataset()) for path, node in nodes}
-        )
+        groups = {
+            path: _without_private(node.to_dataset())
+            for path, node in value.subtree_with_keys
+            if node.name not in _DATA_GROUPS
+        }
+        return xr.DataTree.from_dict(groups)
     if isinstance(value, tuple):
         return tuple(map(without_data, value))
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(
-            value, **{f.name: without_data(getattr(value, f.name)) for f in fields(value)}
-        )
+    if is_dataclass(value):
+        parts = {name: without_data(part) for name, part in _fields(value).items()}
+        return replace(value, **parts)  # type: ignore[type-var]
     return value
+
+
+def _fields(record: Any) -> dict[str, Any]:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 def _without_private(dataset: xr.Dataset) -> xr.Dataset:
@@ -171,61 +148,6 @@ def _storable_attributes(attributes: Mapping[Hashable, Any]) -> dict[str, Any]:
         return str(value)
 
     return {str(name): storable(value) for name, value in attributes.items()}
-
-
-_FORMAT = "pymc-lupi"
-_HEADER = ("format", "schema", "kind", "written_by", "record", "record_crc32")
-_HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
-_HEAP_SIGNATURE = b"GCOL\x01\0\0\0"
-_HEAP_ENTRY = struct.Struct("<H6xQ")
-_WAY_OUT = "Give a file written by `save` or `--out`."
-
-_log = logging.getLogger(__name__)
-
-
-def write_record(record: Any, path: PathLike, *, include_data: bool) -> None:
-    """Write the record, with its traces as groups and the rest as one JSON attribute."""
-    text, traces = encode(record)
-    groups = {
-        str(PurePosixPath(home, inner)): dataset
-        for home, trace in traces.items()
-        for inner, dataset in storable_groups(trace, include_data=include_data).items()
-    }
-    tree = xr.DataTree.from_dict(groups)
-    header = (
-        _FORMAT,
-        SCHEMA,
-        record.to_dict()["kind"],
-        version("pymc-lupi"),
-        text,
-        _checksum(text),
-    )
-    tree.attrs |= dict(zip(_HEADER, header, strict=True))
-    # Built in memory: HDF5 crashes when it has to close a file on a full disk. And released, since
-    # Python crashes when it collects a view of a BytesIO that an error's traceback has kept.
-    with (
-        replacing(path) as scratch,
-        memoryview(tree.to_netcdf(engine="h5netcdf")) as view,
-        scratch.open("wb") as file,
-    ):
-        file.write(view)
-    if disclosed := _disclosure(record, {PurePosixPath(name).name for name in groups}):
-        # Logged, since a Python warning would stop a program that runs with warnings as errors.
-        _log.warning("'%s' holds %s. To pass it on, save with share=True.", path, disclosed)
-
-
-def _disclosure(record: Any, groups: Collection[str]) -> str | None:
-    """What a file with these groups gives away about single rows."""
-    if "constant_data" in groups:
-        return "every row of the data, privileged values included"
-    holders = (record, *getattr(record, "snapshots", ()))
-    features = any(has_training_features(getattr(each, "table", None)) for each in holders)
-    if "log_likelihood" not in groups:
-        return "each training row's features" if features else None
-    return (
-        f"each row's {'features, ' * features}target and log likelihood, from which the other "
-        "data can be computed, privileged values included"
-    )
 
 
 def read_record(path: PathLike, record_types: Mapping[str, type]) -> Any:
@@ -332,3 +254,61 @@ def _damaged(path: PathLike) -> LupiError:
     return LupiError(
         f"'{path}' is damaged or cut short. Copy it again, or repeat the run that wrote it."
     )
+
+
+def encode(record: Any) -> tuple[str, dict[str, xr.DataTree]]:
+    """The record's JSON, and its traces by the group that each belongs in."""
+    trees: dict[str, xr.DataTree] = {}
+
+    def plain(value: Any, group: str) -> Any:
+        match value:
+            case xr.DataTree():
+                trees[group or "/"] = value
+                return {"$tree": group or "/"}
+            case np.generic():
+                return value.item()
+            case tuple():
+                return [plain(item, f"{group}/{index}") for index, item in enumerate(value)]
+            case list():
+                return {"$list": plain(tuple(value), group)}
+            case Mapping():
+                items = plain(tuple(value.values()), group)
+                return dict(zip(map(_escape, value), items, strict=True))
+            case _ if is_dataclass(value):
+                return {
+                    name: plain(item, group if name in _UNNAMED_FIELDS else f"{group}/{name}")
+                    for name, item in _fields(value).items()
+                }
+        return value
+
+    return json.dumps(plain(record, "")), trees
+
+
+def decode(text: str, record_type: Any, tree_at: Callable[[str], xr.DataTree]) -> Any:
+    """The record that `encode` took apart, checked against the types of its fields."""
+
+    def rich(value: Any) -> Any:
+        match value:
+            case {"$tree": group}:
+                return tree_at(group)
+            case {"$list": items}:
+                return list(rich(items))
+            case dict():
+                return {key.removeprefix("$"): rich(item) for key, item in value.items()}
+            case list():
+                return tuple(map(rich, value))
+        return value
+
+    stored = with_potential_notes(json.loads(text))
+    [record] = _validator(record_type).validate_python([rich(stored)])
+    return record
+
+
+def _escape(key: Any) -> str:
+    return f"${key}" if str(key).startswith("$") else str(key)
+
+
+@cache
+def _validator(record_type: Any) -> TypeAdapter[Any]:
+    # Pydantic takes no config for a bare dataclass, but hands a container's down to it.
+    return TypeAdapter(tuple[record_type], config=ConfigDict(arbitrary_types_allowed=True))

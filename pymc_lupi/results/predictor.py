@@ -7,19 +7,26 @@ import numpy as np
 import xarray as xr
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.assessment import NOT_SAVED, Effects, Verdict
+from pymc_lupi.results.assessment import NOT_SAVED, AssessedRecord, Effects, Verdict
 from pymc_lupi.results.certificates import Snapshot
 from pymc_lupi.results.comparison import ComparisonRecord
-from pymc_lupi.results.record import SCHEMA, Arrays, Provenance
+from pymc_lupi.results.evidence import trace_group
+from pymc_lupi.results.record import Arrays, Provenance, ResultRecord
 from pymc_lupi.results.table import TableRecord
 from pymc_lupi.results.training import TrainingRecord
 
 Use = Literal["baseline", "deployed", "recommended", "certified"]
 
+_NOT_SHARED = "Its snapshots were not saved, as they could reveal rows; share=False keeps them."
+_NOT_KEPT = "What it learned outside the posterior is not kept. Learn that on a separate split."
+_INHERITED = ("target", "privileged", "classes", "n", "posterior", "verdict", "provenance", "table")
+
 
 @dataclass(frozen=True)
-class PredictorRecord:
+class PredictorRecord(ResultRecord):
     """Posterior draws or a stack, and what is known of the run that they came from."""
+
+    kind = "predictor"
 
     model: Use
     target: str
@@ -48,8 +55,8 @@ class PredictorRecord:
     def of(cls, record: ComparisonRecord, model: Use) -> "PredictorRecord":
         """That model of a comparison, without any variable that was computed from its rows."""
         marginalized = record.marginalized and model == "deployed"
-        source = _posterior((record.always if marginalized else record.never).trace)
-        draws = source if model == "baseline" else _posterior(record.lupi)
+        source = trace_group((record.always if marginalized else record.never).trace)
+        draws = source if model == "baseline" else trace_group(record.lupi)
         marks = {name: (source if name in source else draws)[name].attrs for name in draws}
         kept = {n: draws[n].assign_attrs(marks[n]) for n in draws if not marks[n].get("private")}
         trace = xr.DataTree.from_dict({"posterior": xr.Dataset(kept, attrs=draws.attrs)})
@@ -92,9 +99,7 @@ class PredictorRecord:
         )
 
     @classmethod
-    def certified(
-        cls, deployed: "PredictorRecord", record: ComparisonRecord | TrainingRecord
-    ) -> "PredictorRecord":
+    def certified(cls, deployed: "PredictorRecord", record: AssessedRecord) -> "PredictorRecord":
         """What the run's ``lupi_upper`` is about, given the model that it ships."""
         bounds, found = record.certificates, replace(deployed, model="certified")
         if bounds is None or bounds.lupi_upper is None:
@@ -120,8 +125,13 @@ class PredictorRecord:
             trace = _marked_as(bounds.snapshots[0].trace, deployed.trace)
             return replace(found, trace=trace, marginalized=marginalized)
         table = replace(deployed.table, recipe=None)
-        parts = {"snapshots": bounds.snapshots, "convex": bounds.convex}
-        return replace(found, trace=xr.DataTree(), table=table, **parts)  # type: ignore[arg-type]
+        return replace(
+            found,
+            trace=xr.DataTree(),
+            table=table,
+            snapshots=bounds.snapshots,
+            convex=bounds.convex,
+        )
 
     @property
     def reliable(self) -> bool:
@@ -149,37 +159,19 @@ class PredictorRecord:
 
     def to_dict(self) -> dict[str, Any]:
         """The predictor as JSON, without its draws."""
-        return {
-            "kind": "predictor",
-            "schema": SCHEMA,
-            "model": self.model,
-            "target": self.table.target.name if self.table else self.target,
-            "n": self.n,
-            "verdict": self.verdict,
-            "table": self.table and self.table.to_dict(),
-            "provenance": self.provenance.to_dict(),
-        }
-
-
-_NOT_SHARED = "Its snapshots were not saved, as they could reveal rows; share=False keeps them."
-_NOT_KEPT = "What it learned outside the posterior is not kept. Learn that on a separate split."
-_INHERITED = ("target", "privileged", "classes", "n", "posterior", "verdict", "provenance", "table")
+        target = self.table.target.name if self.table else self.target
+        about = self._json("kind", "schema", "model", target=target)
+        return about | self._json("n", "verdict", "table", "provenance")
 
 
 def draws_of(trace: xr.DataTree) -> Arrays:
     """Each variable of the posterior, with its chains joined."""
-    return {str(n): np.concatenate(a.to_numpy()) for n, a in _posterior(trace).data_vars.items()}
+    return {str(n): np.concatenate(a.to_numpy()) for n, a in trace_group(trace).data_vars.items()}
 
 
 def _marked_as(trace: xr.DataTree, other: xr.DataTree) -> xr.DataTree:
     """A copy whose variables have the marks, such as ``per_row``, of their namesakes."""
-    marked, source = trace.copy(), _posterior(other)
-    for name in _posterior(marked).keys() & source.keys():
+    marked, source = trace.copy(), trace_group(other)
+    for name in trace_group(marked).keys() & source.keys():
         marked[f"posterior/{name}"].attrs.update(source[name].attrs)
     return marked
-
-
-def _posterior(trace: xr.DataTree | None) -> xr.Dataset:
-    if trace is None or "posterior" not in trace.children:
-        return xr.Dataset()
-    return trace["posterior"].to_dataset()

@@ -1,43 +1,67 @@
 """What records are made of: estimates, arrays by name, provenance and strict JSON."""
 
-import json
 import math
 import platform
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, fields
 from functools import cache
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any, ClassVar
 
 import numpy as np
-from pydantic import TypeAdapter
 
-_adapter: Any = cache(TypeAdapter)
+SCHEMA = 1
+"""The format version of every result's JSON and saved file."""
 
-
-def as_json(value: Any) -> Any:
-    """Dataclasses as objects, tuples as arrays, and NumPy's scalars as Python's."""
-    text = _adapter(type(value)).dump_json(value, warnings=False, fallback=lambda x: x.item())
-    return json.loads(text)
+# By line: those that build and run models, that compute, that read tables, and that keep tasks.
+_LIBRARIES = """
+    pymc-lupi pymc pymc-extras pytensor bambi formulae numba llvmlite jax jaxlib
+    numpy scipy scikit-learn arviz arviz-base arviz-stats xarray
+    pandas narwhals polars pyarrow python-calamine clevercsv charset-normalizer
+    cloudpickle
+"""
 
 
 class JsonRecord:
-    """A dataclass whose JSON has its fields, less ``_omitted``, and the properties ``_derived``."""
+    """A dataclass that can become strict JSON.
+
+    By default the JSON has its fields, less ``_omitted``, and the properties ``_derived``.
+    """
 
     _omitted: ClassVar[tuple[str, ...]] = ()
     _derived: ClassVar[tuple[str, ...]] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The record as JSON."""
-        # An omitted field may hold what JSON cannot.
-        shown = replace(self, **dict.fromkeys(self._omitted))  # type: ignore[type-var]
-        fields = {name: x for name, x in as_json(shown).items() if name not in self._omitted}
-        return fields | as_json({name: getattr(self, name) for name in self._derived})
+        names = [each.name for each in fields(self) if each.name not in self._omitted]  # type: ignore[arg-type]
+        return self._json(*names, *self._derived)
+
+    def _json(self, *names: str, **others: Any) -> dict[str, Any]:
+        """An object with the attributes of these names, and the other values under their keys."""
+        return _as_json({name: getattr(self, name) for name in names} | others)
 
 
-SCHEMA = 1
-"""The format version of every result's JSON and saved file."""
+class ResultRecord(JsonRecord):
+    """The record of a whole result, which a file can hold."""
+
+    kind: ClassVar[str]
+    schema = SCHEMA
+
+
+def _as_json(value: Any) -> Any:
+    match value:
+        case JsonRecord():
+            return value.to_dict()
+        case dict():
+            return {key: _as_json(item) for key, item in value.items()}
+        case tuple() | list():
+            return [_as_json(item) for item in value]
+        case np.generic():
+            return _as_json(value.item())
+        case float() if not math.isfinite(value):
+            return None
+    return value
 
 
 @dataclass(frozen=True)
@@ -68,26 +92,13 @@ class Estimate(JsonRecord):
         return self.value < limit - 0.1 - 5 * self.mcse
 
 
-# By line: those that build and run models, that compute, that read tables, and that keep tasks.
-_LIBRARIES = """
-    pymc-lupi pymc pymc-extras pytensor bambi formulae numba llvmlite jax jaxlib
-    numpy scipy scikit-learn arviz arviz-base arviz-stats xarray
-    pandas narwhals polars pyarrow python-calamine clevercsv charset-normalizer
-    cloudpickle
-"""
-
-
 @dataclass(frozen=True)
-class Provenance:
+class Provenance(JsonRecord):
     """The seed, the options that change the numbers, and the libraries' versions."""
 
     seed: int
     settings: dict[str, Any]
     versions: dict[str, str]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The provenance as JSON."""
-        return asdict(self)
 
 
 @cache

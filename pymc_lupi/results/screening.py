@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from pymc_lupi.results.assessment import Gain
-from pymc_lupi.results.record import SCHEMA, Estimate, Provenance
+from pymc_lupi.results.record import Estimate, JsonRecord, Provenance, ResultRecord
 from pymc_lupi.results.table import TableRecord
 
 Measure = Literal["oracle_gain", "gain"]
@@ -15,7 +15,7 @@ Advice = Literal[
 
 
 @dataclass(frozen=True)
-class Trial:
+class Trial(JsonRecord):
     """One candidate in one role. The intervals allow for every trial of the screening."""
 
     role: Role
@@ -29,18 +29,12 @@ class Trial:
 
     def to_dict(self) -> dict[str, Any]:
         """The trial as JSON."""
-        return {
-            "role": self.role,
-            "delta_z": self.delta_z.to_dict(),
-            "oracle_gain": self.oracle_gain and self.oracle_gain.to_dict(),
-            "gain": self.gain and self.gain.to_dict(),
-            "placebo": self.placebo and self.placebo.to_dict() | {"matches": self.placebo_matches},
-            "reliable": self.reliable,
-        }
+        placebo = self.placebo and self.placebo.to_dict() | {"matches": self.placebo_matches}
+        return self._json("role", "delta_z", "oracle_gain", "gain", "reliable", placebo=placebo)
 
 
 @dataclass(frozen=True)
-class Candidate:
+class Candidate(JsonRecord):
     """A column or a group of columns. One that could not be tried has no trials and no ranks."""
 
     name: str
@@ -73,26 +67,28 @@ class Candidate:
         """The candidate as JSON."""
         always = self.measured_always.to_dict() if self.measured_always else {}
         training = self.training_only.to_dict() if self.training_only else {}
-        return {
-            "name": self.name,
-            "columns": list(self.columns),
-            "delta_z": always.get("delta_z"),
-            "oracle_gain": always.get("oracle_gain"),
-            "gain": training.get("gain"),
-            "placebo": training.get("placebo"),
-            "oracle_role": always.get("role"),
-            "gain_role": training.get("role"),
-            "oracle_rank": self.oracle_rank,
-            "gain_rank": self.gain_rank,
-            "advice": self.advice,
-            "flags": list(self.flags),
-            "trials": [trial.to_dict() for trial in self.trials],
-        }
+        return self._json(
+            "name",
+            "columns",
+            "advice",
+            "flags",
+            "oracle_rank",
+            "gain_rank",
+            "trials",
+            delta_z=always.get("delta_z"),
+            oracle_gain=always.get("oracle_gain"),
+            gain=training.get("gain"),
+            placebo=training.get("placebo"),
+            oracle_role=always.get("role"),
+            gain_role=training.get("role"),
+        )
 
 
 @dataclass(frozen=True)
-class ScreeningRecord:
+class ScreeningRecord(ResultRecord):
     """The candidates, best ``oracle_gain`` first."""
+
+    kind = "screening"
 
     candidates: tuple[Candidate, ...]
     n: int
@@ -106,32 +102,26 @@ class ScreeningRecord:
 
     def ranking(self, measure: Measure) -> tuple[Candidate, ...]:
         """The candidates that were scored, best first."""
-        scores = {
-            candidate.name: getattr(trial, measure).value
-            for candidate in self.candidates
-            if (trial := candidate.best(measure))
-        }
-        scored = (candidate for candidate in self.candidates if candidate.name in scores)
-        return tuple(sorted(scored, key=lambda candidate: -scores[candidate.name]))
+        return tuple(candidate for candidate, _ in self.ranked_trials(measure))
 
     def ranked_trials(self, measure: Measure) -> list[tuple[Candidate, Trial]]:
         """The scored candidates, best first, each with its best trial."""
-        best = ((candidate, candidate.best(measure)) for candidate in self.ranking(measure))
-        return [(candidate, trial) for candidate, trial in best if trial]
+        scored = [(each, trial) for each in self.candidates if (trial := each.best(measure))]
+        return sorted(scored, key=lambda entry: -getattr(entry[1], measure).value)
 
     def to_dict(self) -> dict[str, Any]:
         """The screening as JSON."""
-        return {
-            "kind": "screening",
-            "schema": SCHEMA,
-            "n": self.n,
-            "candidates": [candidate.to_dict() for candidate in self.candidates],
-            "by_oracle_gain": [candidate.name for candidate in self.ranking("oracle_gain")],
-            "by_gain": [candidate.name for candidate in self.ranking("gain")],
-            "baseline_log_z": self.baseline_log_z.to_dict(),
-            "confidence": self.confidence,
-            "reliable": self.reliable,
-            "warnings": list(self.warnings),
-            "table": self.table.to_dict(),
-            "provenance": self.provenance.to_dict(),
-        }
+        return self._json(
+            "kind",
+            "schema",
+            "n",
+            "candidates",
+            "baseline_log_z",
+            "confidence",
+            "reliable",
+            "warnings",
+            "table",
+            "provenance",
+            by_oracle_gain=[candidate.name for candidate in self.ranking("oracle_gain")],
+            by_gain=[candidate.name for candidate in self.ranking("gain")],
+        )

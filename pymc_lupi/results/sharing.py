@@ -7,7 +7,7 @@ a few thousand such equations can be solved for the rows of a small table.
 import hashlib
 import math
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,9 +15,10 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_lupi.results.assessment import AssessedRecord
 from pymc_lupi.results.certificates import Certificates, Snapshot
 from pymc_lupi.results.comparison import ComparisonRecord
-from pymc_lupi.results.evidence import FitRecord, RankingRecord
+from pymc_lupi.results.evidence import FitRecord, RankingRecord, trace_group
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.screening import ScreeningRecord
 from pymc_lupi.results.table import Column, TableRecord, listing
@@ -35,21 +36,18 @@ def for_sharing(record: Any) -> Any:
     """The record that ``share=True`` writes."""
     match record:
         case FitRecord():
-            return _fit(record, None)
+            return _fit(record)
         case RankingRecord():
-            models = tuple(replace(model, fit=_fit(model.fit, None)) for model in record.models)
+            models = tuple(replace(model, fit=_fit(model.fit)) for model in record.models)
             return replace(record, models=models)
         case ComparisonRecord():
             return _comparison(record)
         case TrainingRecord():
-            return replace(
-                _without_cells(record),
-                certificates=_bounds(record.certificates, record.table),
-            )
+            return _assessed(record)
         case PredictorRecord():
             return _predictor(record)
         case ScreeningRecord():
-            warnings = tuple(map(_redactor(record.table), record.warnings))
+            warnings = tuple(_redacted(record.table, warning) for warning in record.warnings)
             return replace(record, table=_table(record.table), warnings=warnings)
     return record
 
@@ -102,16 +100,15 @@ def _shares(column: Column) -> tuple[float, ...]:
     return (mean, 1 - mean) if math.isclose(column.scale**2, mean * (1 - mean)) else ()
 
 
-def _fit(fit: FitRecord, rows: int | None) -> FitRecord:
-    return replace(
-        fit, observed=_digests(fit), trace=_draws(fit.trace, _shareable(fit.trace, rows))
-    )
+def _fit(fit: FitRecord, rows: int | None = None) -> FitRecord:
+    trace = _draws(fit.trace, _shareable(fit.trace, rows))
+    return replace(fit, observed=_digests(fit), trace=trace)
 
 
 def _digests(fit: FitRecord) -> dict[str, str]:
     """One value can be guessed from its digest, so those of single values are joined."""
-    values = fit.trace["observed_data"].data_vars if "observed_data" in fit.trace.children else {}
-    singles = [str(name) for name, x in values.items() if x.size == 1]
+    observed = trace_group(fit.trace, "observed_data")
+    singles = [str(name) for name, values in observed.items() if values.size == 1]
     if len(singles) < 2:
         return fit.observed
     joint = hashlib.sha256(repr(sorted(fit.observed.values())).encode()).hexdigest()[:16]
@@ -122,17 +119,13 @@ def _comparison(record: ComparisonRecord) -> ComparisonRecord:
     never, always = _fit(record.never, record.n), _fit(record.always, record.n)
     lupi = record.lupi
     if lupi is not None:
-        lupi = _draws(lupi, _posterior((always if record.marginalized else never).trace).data_vars)
-        if secret := _recipe_secret(record.table):
+        source = always if record.marginalized else never
+        lupi = _draws(lupi, trace_group(source.trace))
+        secret = _recipe_secret(record.table)
+        if secret:
             lupi.attrs["withheld"] = secret
-    parameters = {*_posterior(never.trace).data_vars, *_posterior(always.trace).data_vars}
-    return replace(
-        _without_cells(record),
-        never=never,
-        always=always,
-        lupi=lupi,
-        certificates=_bounds(record.certificates, record.table, parameters),
-    )
+    parameters = {*trace_group(never.trace), *trace_group(always.trace)}
+    return replace(_assessed(record, parameters), never=never, always=always, lupi=lupi)
 
 
 def _predictor(record: PredictorRecord) -> PredictorRecord:
@@ -151,11 +144,11 @@ def _predictor(record: PredictorRecord) -> PredictorRecord:
 
 
 def _bounds(
-    bounds: Certificates | None, table: TableRecord | None, parameters: Collection[Any] = ()
-) -> Certificates | None:
+    bounds: Certificates, table: TableRecord | None, parameters: Collection[Any]
+) -> Certificates:
     """Without snapshots that reveal rows. Those of a user's model keep only ``parameters``."""
-    if bounds is None or _reveal_rows(bounds.snapshots, table):
-        return bounds and replace(bounds, snapshots=())
+    if _reveal_rows(bounds.snapshots, table):
+        return replace(bounds, snapshots=())
     snapshots = tuple(
         each if each.table else replace(each, trace=_draws(each.trace, parameters))
         for each in bounds.snapshots
@@ -187,12 +180,14 @@ def _measured(table: TableRecord, name: str) -> int:
     return sum(table.rows_used - each.missing for each in table.features if each.name == name)
 
 
-def _without_cells[R: (ComparisonRecord, TrainingRecord)](record: R) -> R:
-    """The record with no line number or cell in its sentences."""
-    redact = _redactor(record.table)
+def _assessed[R: AssessedRecord](record: R, parameters: Collection[Any] = ()) -> R:
+    """The record with no line number or cell in its sentences, and no snapshot that has rows."""
+    bounds = record.certificates
+    redact = partial(_redacted, record.table)
     return replace(
         record,
         table=record.table and _table(record.table),
+        certificates=bounds and _bounds(bounds, record.table, parameters),
         absent={part: redact(reason) for part, reason in record.absent.items()},
         notes=tuple(map(redact, record.notes)),
         warnings=tuple(map(redact, record.warnings)),
@@ -203,8 +198,8 @@ def _shareable(trace: xr.DataTree, rows: int | None) -> list[Any]:
     """The posterior's variables that are of no single row."""
     lengths = {rows or 1} | {
         length
-        for group in {"log_likelihood", "observed_data"} & trace.children.keys()
-        for term in trace[group].data_vars.values()
+        for group in ("log_likelihood", "observed_data")
+        for term in trace_group(trace, group).values()
         for length in _shape(term)
     }
     lengths -= {1}
@@ -214,25 +209,22 @@ def _shareable(trace: xr.DataTree, rows: int | None) -> list[Any]:
             return bool(variable.attrs["per_row"])
         return may_be_per_row(str(variable.name), _shape(variable), lengths)
 
-    variables = _posterior(trace).data_vars
+    variables = trace_group(trace)
     return [name for name, x in variables.items() if not (x.attrs.get("private") or per_row(x))]
 
 
 def _draws(trace: xr.DataTree, names: Collection[Any]) -> xr.DataTree:
     """Those variables of the posterior. The root's attributes say what was left out."""
-    posterior = _posterior(trace)
+    posterior = trace_group(trace)
     kept = {name: x.assign_attrs(per_row=0) for name, x in posterior.items() if name in names}
     shared = xr.DataTree.from_dict({"posterior": xr.Dataset(kept, attrs=posterior.attrs)})
     shared.attrs["shared"] = 1
     needed = [name for name, x in posterior.items() if not x.attrs.get("deterministic")]
     withheld = listing(repr(name) for name in needed if name not in kept)
-    if withheld := trace.attrs.get("withheld", withheld):
+    withheld = trace.attrs.get("withheld", withheld)
+    if withheld:
         shared.attrs["withheld"] = withheld
     return shared
-
-
-def _posterior(trace: xr.DataTree) -> xr.Dataset:
-    return trace["posterior"].to_dataset() if "posterior" in trace.children else xr.Dataset()
 
 
 def _shape(variable: xr.DataArray) -> list[int]:
@@ -260,15 +252,11 @@ def _table(table: TableRecord) -> TableRecord:
     )
 
 
-def _redactor(table: TableRecord | None) -> Callable[[str], str]:
-    """Takes the numbers of rows out of a sentence, and cells out of those about the table."""
-
-    def redact(sentence: str) -> str:
-        for warning in table.warnings if table else ():
-            sentence = sentence.replace(warning, _masked(table, warning))
-        return _PLACES.sub(r"\1 …", sentence)
-
-    return redact
+def _redacted(table: TableRecord | None, sentence: str) -> str:
+    """The sentence without the numbers of rows, and without cells if it is about the table."""
+    for warning in table.warnings if table else ():
+        sentence = sentence.replace(warning, _masked(table, warning))
+    return _PLACES.sub(r"\1 …", sentence)
 
 
 def _masked(table: Any, sentence: str) -> str:

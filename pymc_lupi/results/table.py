@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pymc_lupi.results.record import as_json
+from pymc_lupi.results.record import JsonRecord
 
 TargetKind = Literal["number", "binary", "classes", "count"]
 
@@ -35,7 +35,7 @@ class GrossValues:
 
 
 @dataclass(frozen=True)
-class Column:
+class Column(JsonRecord):
     """How one column of the table becomes numbers."""
 
     name: str
@@ -77,9 +77,13 @@ class Column:
         own += (f"log({self.name})",) if self.logarithm else ()
         return (*own, f"{self.name} is missing") if self.marks_missing else own
 
+    def to_dict(self) -> dict[str, Any]:
+        """What was inferred of the column, as JSON."""
+        return self._json("name", "kind", "missing", levels=self.order or self.levels or None)
+
 
 @dataclass(frozen=True)
-class TargetColumn:
+class TargetColumn(JsonRecord):
     """The predicted column. The models see a number as ``(value - center) / scale``."""
 
     name: str
@@ -106,9 +110,13 @@ class TargetColumn:
         whole = all(re.fullmatch(r"0|-?[1-9][0-9]*", level) for level in self.levels)
         return tuple(map(int, self.levels) if whole else self.levels) or None
 
+    def to_dict(self) -> dict[str, Any]:
+        """What was inferred of the target, as JSON."""
+        return self._json("name", "kind", levels=self.levels or None)
+
 
 @dataclass(frozen=True)
-class LeftOutColumn:
+class LeftOutColumn(JsonRecord):
     """A column that the models do not use."""
 
     name: str
@@ -116,7 +124,7 @@ class LeftOutColumn:
 
 
 @dataclass(frozen=True)
-class LeftOutRows:
+class LeftOutRows(JsonRecord):
     """Rows that the models do not use: lines of a file, or positions in a frame counted from 1."""
 
     rows: tuple[int, ...]
@@ -124,7 +132,7 @@ class LeftOutRows:
 
 
 @dataclass(frozen=True)
-class TableRecord:
+class TableRecord(JsonRecord):
     """Everything that was decided about a table. It holds no row of privileged data."""
 
     source: str | None
@@ -146,6 +154,13 @@ class TableRecord:
     outliers: str | None = None
     """What the user said to do with gross cells. It goes for a holdout too."""
 
+    _omitted = ("warnings", "recipe", "encoding", "outliers")
+
+    @property
+    def users_names(self) -> tuple[str, tuple[str, ...]]:
+        """The names of the target and of the privileged columns."""
+        return self.target.name, tuple(column.name for column in self.privileged)
+
     def sentences(self) -> tuple[str, ...]:
         """What was inferred and left out, in words. Warnings are not among them."""
         unit = "line" if self.source else "row"
@@ -163,44 +178,18 @@ class TableRecord:
             *self.notes,
         )
 
-    def to_dict(self) -> dict[str, Any]:
-        """What was inferred and left out, as JSON."""
-        return {
-            "source": self.source,
-            "method": self.method,
-            "rows_used": self.rows_used,
-            "target": {
-                "name": self.target.name,
-                "kind": self.target.kind,
-                "levels": list(self.target.levels) or None,
-            },
-            "features": [_column_json(column) for column in self.features],
-            "privileged": [_column_json(column) for column in self.privileged],
-            "left_out_columns": as_json(self.left_out_columns),
-            "left_out_rows": as_json(self.left_out_rows),
-            "notes": list(self.notes),
-        }
-
-
-def _column_json(column: Column) -> dict[str, Any]:
-    return {
-        "name": column.name,
-        "kind": column.kind,
-        "levels": list(column.order or column.levels) or None,
-        "missing": column.missing,
-    }
-
 
 def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
-    kinds = {"number": "numbers", "category": "categories"}
-    parts = [
-        f"{listing(names)} (as {plural})"
-        for kind, plural in kinds.items()
-        if (names := [column.name for column in columns if column.kind == kind])
-    ]
+    parts = []
+    for kind, plural in (("number", "numbers"), ("category", "categories")):
+        names = listing(column.name for column in columns if column.kind == kind)
+        if names:
+            parts.append(f"{names} (as {plural})")
     sentences = [f"{role}: {'; '.join(parts) or 'none'}."]
-    if logged := [column.name for column in columns if column.logarithm]:
-        sentences.append(f"The noise may also depend on the logarithm of {listing(logged)}.")
-    if gaps := [f"{column.missing} in {column.name}" for column in columns if column.missing]:
-        sentences.append(f"Missing values: {listing(gaps)}; {remedy}.")
+    logged = listing(column.name for column in columns if column.logarithm)
+    if logged:
+        sentences.append(f"The noise may also depend on the logarithm of {logged}.")
+    gaps = listing(f"{column.missing} in {column.name}" for column in columns if column.missing)
+    if gaps:
+        sentences.append(f"Missing values: {gaps}; {remedy}.")
     return sentences

@@ -1,5 +1,6 @@
-"""Plots of gains on unseen rows, and of a training's stack."""
+"""Plots of what unseen rows show: gains, learning curves, a stack, effects and calibration."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -8,63 +9,52 @@ from arviz_plots import PlotCollection
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.reporting.formats import gain_cells, gain_unit, number, percent
+from pymc_lupi.reporting.overview import effects_by_model, measures_by_model
 from pymc_lupi.reporting.plots.canvas import (
     BASELINE,
     DEPLOYED,
     LOOKS,
     ORACLE,
-    PLACEBO,
     Canvas,
     ForestRow,
     Look,
     Visuals,
-    draw_intervals,
+    check_limit,
     height_for,
-    name_rows,
+    look_of,
+    plot_of,
     record_of,
     shortened,
 )
+from pymc_lupi.reporting.verdict import Assessed, rivals
+from pymc_lupi.results.assessment import NOT_SAVED
 from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.screening import Measure, ScreeningRecord
 from pymc_lupi.results.training import TrainingRecord
 
 _MOST_CANDIDATES = 25
-_STUDY_COLUMNS = ("setting", "delta_z", "gain")
 
 
-def plot_gain(
-    result: Any, *, backend: str | None = None, visuals: Visuals = None, **pc_kwargs: Any
-) -> PlotCollection:
+@plot_of(ComparisonRecord, TrainingRecord)
+def plot_gain(canvas: Canvas, record: Assessed) -> None:
     """Plot a Comparison's or a Training's gain and its 95% interval, beside any placebo's."""
-    record: Any = record_of(result, ComparisonRecord, TrainingRecord)
-    trained = isinstance(record, TrainingRecord)
     if record.gain is None:
         raise LupiError(f"This result has no gain to plot. {record.absent.get('gain', '')}")
-    rivals = (
-        (record.rival.title(), record.gain, DEPLOYED),
-        ("Placebo", record.placebo, PLACEBO),
-        ("Oracle", None if trained else record.oracle_gain, ORACLE),
-    )
     rows = [
-        ForestRow(name, gain.value, gain.lower, gain.upper, look, gain_cells(gain)[0])
-        for name, gain, look in rivals
-        if gain
+        ForestRow(name, gain.value, gain.lower, gain.upper, look_of(name), gain_cells(gain)[0])
+        for name, gain in rivals(record).items()
     ]
     unit = shortened(gain_unit(record.gain), width=44, lines=1)
-    canvas = Canvas([height_for(rows) + 0.2], backend, visuals, pc_kwargs)
-    draw_intervals(canvas.panels[0], rows, reference=0)
-    canvas.panels[0].label(xlabel=f"gain over the baseline, in\n{unit}")
-    return canvas.collection
+    panel = canvas.panel(height_for(rows) + 0.2)
+    panel.forest(rows, f"gain over the baseline, in\n{unit}", from_zero=True)
 
 
-def plot_screening(
-    result: Any, *, backend: str | None = None, visuals: Visuals = None, **pc_kwargs: Any
-) -> PlotCollection:
+@plot_of(ScreeningRecord)
+def plot_screening(canvas: Canvas, record: ScreeningRecord) -> None:
     """Plot a Screening's two rankings, each cut to its best 25 columns.
 
     A column that is flagged as a leak or an identifier is grey and starred.
     """
-    record = record_of(result, ScreeningRecord)
     rankings = {
         "Training only": _candidates(record, "gain", DEPLOYED),
         "Always measured": _candidates(record, "oracle_gain", ORACLE),
@@ -72,21 +62,18 @@ def plot_screening(
     rankings = {title: rows for title, rows in rankings.items() if rows}
     if not rankings:
         raise LupiError("This screening scored no column, so there is nothing to plot.")
-    canvas = Canvas([height_for(rows) for rows in rankings.values()], backend, visuals, pc_kwargs)
-    for panel, (title, rows) in zip(canvas.panels, rankings.items(), strict=True):
-        draw_intervals(panel, rows, reference=0)
-        panel.label(title=title, xlabel="gain (log score per row)")
-    return canvas.collection
+    panels = canvas.panels([height_for(rows) for rows in rankings.values()])
+    for panel, (title, rows) in zip(panels, rankings.items(), strict=True):
+        panel.forest(rows, "gain (log score per row)", from_zero=True)
+        panel.label(title=title)
 
 
 def _candidates(record: ScreeningRecord, measure: Measure, look: Look) -> list[ForestRow]:
     rows = []
     for candidate, trial in record.ranked_trials(measure)[:_MOST_CANDIDATES]:
-        gain, flagged = getattr(trial, measure), bool(candidate.flags)
-        name = shortened(candidate.name) + " *" * flagged
-        rows.append(
-            ForestRow(name, gain.value, gain.lower, gain.upper, BASELINE if flagged else look)
-        )
+        gain = getattr(trial, measure)
+        row = ForestRow(shortened(candidate.name), gain.value, gain.lower, gain.upper, look)
+        rows.append(replace(row, name=f"{row.name} *", look=BASELINE) if candidate.flags else row)
     return rows
 
 
@@ -99,16 +86,17 @@ def plot_study(
     one row per data set, as in the ``results.csv`` that the studies write.
     """
     frame = _study_frame(results)
-    canvas = Canvas([4.0], backend, visuals, pc_kwargs)
-    [panel] = canvas.panels
+    canvas = Canvas(backend, visuals, pc_kwargs)
+    panel = canvas.panel(4.0)
     panel.reference(0, "hline")
-    for index, (setting, runs) in enumerate(frame.groupby("setting", sort=False)):
+    settings = frame.groupby("setting", sort=False)
+    means = settings.mean()
+    for index, (setting, runs) in enumerate(settings):
         look = Look(f"C{index}", LOOKS[index % len(LOOKS)].marker)
-        mean = (runs["delta_z"].mean(), runs["gain"].mean())
+        x, y = means.iloc[index]
         panel.points(runs["delta_z"].to_numpy(), runs["gain"].to_numpy(), look, size=16, alpha=0.4)
-        panel.points([mean[0]], [mean[1]], look, size=110)
-        panel.text(*mean, "   " + shortened(str(setting), lines=1))
-    means = frame.groupby("setting")[["delta_z", "gain"]].mean()
+        panel.points([x], [y], look, size=110)
+        panel.text(x, y, "   " + shortened(str(setting), lines=1))
     title = f"r = {_correlation(frame)} over data sets, {_correlation(means)} over settings"
     panel.label(title=title, xlabel="potential, ΔZ (nats)", ylabel="gain")
     return canvas.collection
@@ -116,7 +104,7 @@ def plot_study(
 
 def _study_frame(results: Any) -> pd.DataFrame:
     try:
-        frame = pd.DataFrame(results)[list(_STUDY_COLUMNS)]
+        frame = pd.DataFrame(results)[["setting", "delta_z", "gain"]]
         return frame.astype({"delta_z": float, "gain": float})
     except (KeyError, TypeError, ValueError) as error:
         raise LupiError(
@@ -130,40 +118,81 @@ def _correlation(frame: pd.DataFrame) -> str:
     return number(np.corrcoef(pairs.T)[0, 1] if defined else None, decimals=2)
 
 
-def plot_members(
-    result: Any, *, backend: str | None = None, visuals: Visuals = None, **pc_kwargs: Any
-) -> PlotCollection:
+@plot_of(TrainingRecord)
+def plot_members(canvas: Canvas, record: TrainingRecord) -> None:
     """Plot the weight of each member of a Training's stack. Those that use no PI are grey."""
-    members = sorted(record_of(result, TrainingRecord).members, key=lambda member: -member.weight)
-    rows = [
-        ForestRow(
-            shortened(m.name), m.weight, 0, m.weight, DEPLOYED if m.uses_privileged else BASELINE
-        )
-        for m in members
-    ]
-    canvas = Canvas([height_for(rows)], backend, visuals, pc_kwargs)
-    [panel] = canvas.panels
-    name_rows(panel, rows, [0, 1.2 * rows[0].value])
+    rows = []
+    for member in sorted(record.members, key=lambda member: -member.weight):
+        look = DEPLOYED if member.uses_privileged else BASELINE
+        rows.append(ForestRow(shortened(member.name), member.weight, 0, member.weight, look))
+    panel = canvas.panel(height_for(rows))
+    panel.name_rows(rows, [0, 1.2 * rows[0].value], "weight in the stack")
     for place, row in enumerate(rows):
         panel.bar(0, row.value, -place, row.look.color)
         panel.text(row.value, -place, f" {percent(row.value)}")
-    panel.label(xlabel="weight in the stack")
-    return canvas.collection
 
 
-def plot_learning_curve(
-    result: Any, *, backend: str | None = None, visuals: Visuals = None, **pc_kwargs: Any
-) -> PlotCollection:
+@plot_of(TrainingRecord)
+def plot_learning_curve(canvas: Canvas, record: TrainingRecord) -> None:
     """Plot a Training's score on unseen rows against its labelled rows, with and without the PI."""
-    record = record_of(result, TrainingRecord)
-    if (curve := record.learning_curve) is None:
+    curve = record.learning_curve
+    if curve is None:
         raise LupiError(f"This training has no learning curve. {record.absent.get('worth', '')}")
-    canvas = Canvas([3.4], backend, visuals, pc_kwargs)
-    [panel] = canvas.panels
+    panel = canvas.panel(3.4)
     for scores, look in ((curve.baseline, BASELINE), (curve.recommended, DEPLOYED)):
         panel.line(list(curve.rows), list(scores), look)
         panel.points(list(curve.rows), list(scores), look)
     panel.ticks("x", {rows: f"{rows:,.0f}" for rows in curve.rows})
     panel.label(xlabel="labelled rows", ylabel="log score per unseen row")
     canvas.legend({"Baseline": BASELINE, record.rival.title(): DEPLOYED})
+
+
+def plot_effects(
+    result: Any,
+    *,
+    limit: int = 8,
+    backend: str | None = None,
+    visuals: Visuals = None,
+    **pc_kwargs: Any,
+) -> PlotCollection:
+    """Plot a Comparison's or a Training's strongest ``effects()``, each on an axis of its own."""
+    record = record_of(result, ComparisonRecord, TrainingRecord)
+    check_limit(limit)
+    chosen = list(effects_by_model(record).items())[:limit]
+    if not chosen:
+        reason = record.effects.get("baseline", NOT_SAVED).reason or "The models read no feature."
+        raise LupiError(f"This result has no effects to plot. {reason}")
+    canvas = Canvas(backend, visuals, pc_kwargs)
+    heights = [1.15 + 0.4 / len(chosen)] * len(chosen)
+    panels = canvas.panels(heights, columns=min(len(chosen), 2))
+    for panel, (label, models) in zip(panels, chosen, strict=True):
+        panel.reference(0)
+        for place, (model, each) in enumerate(models.items()):
+            panel.line([each.lower, each.upper], [-place] * 2, look_of(model))
+            panel.points([each.effect], [-place], look_of(model))
+        panel.limits("y", 0.4 - len(models), 0.6)
+        panel.label(title=shortened(label))
+        panel.hide_y_axis()
+    canvas.legend({model: look_of(model) for _, models in chosen for model in models})
     return canvas.collection
+
+
+@plot_of(ComparisonRecord, TrainingRecord)
+def plot_calibration(canvas: Canvas, record: Assessed) -> None:
+    """Plot how often a class happened against its predicted probability, on unseen rows.
+
+    With more than two classes, it is each row's likeliest class.
+    """
+    found = record.performance
+    if found is None or not found.baseline.calibration:
+        raise LupiError("This result has no classes that were predicted on unseen rows.")
+    models = {name: each.calibration for name, each in measures_by_model(record, found).items()}
+    panel = canvas.panel(4.2)
+    top = 100 * max(max(x.predicted, x.observed) for bins in models.values() for x in bins)
+    panel.line([0, top], [0, top], Look("B3"), width=1)
+    for model, bins in reversed(models.items()):
+        points = [100 * x.predicted for x in bins], [100 * x.observed for x in bins]
+        panel.line(*points, look_of(model))
+        panel.points(*points, look_of(model))
+    panel.label(xlabel="predicted probability (%)", ylabel="how often it happened (%)")
+    canvas.legend({model: look_of(model) for model in models})

@@ -1,21 +1,20 @@
-"""Comparisons and first looks in words."""
+"""Comparisons, trainings and first looks in words."""
 
 import math
 from dataclasses import replace
 
 from pymc_lupi.reporting.certificates import certificate_section
-from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
+from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, table_section
 from pymc_lupi.reporting.evidence import ERRORS_NOTE
 from pymc_lupi.reporting.formats import (
     count,
     estimate,
-    gain_cells,
-    gain_unit,
     interval,
     listed,
     number,
+    percent,
 )
-from pymc_lupi.reporting.verdict import conclusion, gain_section, log_gain_note
+from pymc_lupi.reporting.verdict import Assessed, conclusion, gain_section, worth_section
 from pymc_lupi.results.assessment import LearningCurve, PriorSensitivity
 from pymc_lupi.results.comparison import (
     ComparisonRecord,
@@ -24,11 +23,8 @@ from pymc_lupi.results.comparison import (
     FirstLookRecord,
 )
 from pymc_lupi.results.record import Estimate
+from pymc_lupi.results.training import TrainingRecord
 
-_MODELS = (
-    "The baseline never sees the privileged information (PI). The oracle always has it. "
-    "The deployed model is trained with it, and predicts without it."
-)
 _SCALED = "Parameters and evidences are for the standardised columns."
 _KEEPS = {
     "score": "κ_T is for the averaged mean, logits or log rate. The log score also keeps their "
@@ -39,49 +35,64 @@ _KEEPS = {
 
 def summarise_comparison(record: ComparisonRecord) -> Summary:
     """The verdict and its gain, then potential, transfer and certificates."""
-    headline, tone, advice = conclusion(record)
-    rivals = {"Deployed": record.gain, "Placebo": record.placebo, "Oracle": record.oracle_gain}
-    absences = [record.absent[part] for part in ("oracle_gain", "placebo") if part in record.absent]
-    absences += log_gain_note(record.performance)
-    findings = [
-        gain_section(rivals, record.placebo, absences) or _oracle_alone(record),
+    findings = (
+        gain_section(record),
         _potential(record),
         _transfer(record),
         certificate_section(record),
         record.prior_sensitivity and _prior_widths(record.prior_sensitivity),
         _more_rows(record),
-    ]
-    sections = [section for section in findings if section]
-    if not record.reliable:
-        sections = [_disowned(section) for section in sections]
-    if record.table:
-        sections.append(
-            Section("How the table was read", notes=(*record.table.sentences(), _SCALED))
-        )
-    said = {note for section in sections for note in section.notes} | {record.scope}
-    if notes := tuple(note for note in record.notes if note not in said):
-        sections.append(Section("Notes", notes=notes))
-    title = "Is the privileged information worth training with?"
-    return Summary(title, headline, tone, advice, _about(record), tuple(sections), record.warnings)
-
-
-def _about(record: ComparisonRecord) -> tuple[Fact, ...]:
-    target, names = record.users_names
-    rows = f" ({count(record.n, 'row')})" if record.n else ""
-    privileged = listed(names, most=40) or "built into the always-PI model"
-    facts = Fact("Target", target + rows), Fact("Privileged", privileged), Fact("Models", _MODELS)
-    return (*facts, Fact("Groups", record.scope)) if record.scope else facts
-
-
-def _oracle_alone(record: ComparisonRecord) -> Section | None:
-    if record.oracle_gain is None:
-        return None
-    value, ends = gain_cells(record.oracle_gain)
-    answer = (
-        f"With its PI, the oracle's gain over the baseline is {value} (95% interval: {ends}), in "
-        f"{gain_unit(record.oracle_gain)}."
     )
-    return Section("Oracle", "what if the PI were always known?", answer)
+    sections = [each if record.reliable else _disowned(each) for each in findings if each]
+    if record.table:
+        sections.append(table_section(record.table, _SCALED))
+    said = {note for section in sections for note in section.notes} | {record.scope}
+    notes = tuple(note for note in record.notes if note not in said)
+    if notes:
+        sections.append(Section("Notes", notes=notes))
+    models = (
+        "The baseline never sees the privileged information (PI). The oracle always has it. "
+        "The deployed model is trained with it, and predicts without it."
+    )
+    rows = count(record.n, "row") if record.n else ""
+    title = "Is the privileged information worth training with?"
+    return _summary(record, title, sections, rows=rows, models=models)
+
+
+def summarise_training(record: TrainingRecord) -> Summary:
+    """What to ship, what the PI bought, and how it was used."""
+    sections = [certificate_section(record), _members(record)]
+    if record.method:
+        gain = gain_section(record)
+        bought = [gain, worth_section(record)] if gain else []
+        sections = [*bought, *sections, _use(record)]
+    sections.append(table_section(record.table))
+    relation = "adds to it" if record.holds_baseline else "has only"
+    models = (
+        "The baseline is a stack of models that never see the privileged information (PI). The "
+        f"{record.rival} model {relation} models that are trained with the PI. Neither needs it "
+        "to predict."
+    )
+    rows = count(record.n, "labelled row")
+    if record.n_unlabelled:
+        rows += f", and {record.n_unlabelled:,} with only the PI"
+    title = "What did the privileged information buy?"
+    return _summary(record, title, sections, rows=rows, models=models)
+
+
+def _summary(
+    record: Assessed, title: str, sections: list[Section], *, rows: str, models: str
+) -> Summary:
+    """The conclusion and what was analysed, above the sections."""
+    target, privileged = record.users_names
+    about = [
+        Fact("Target", f"{target} ({rows})" if rows else target),
+        Fact("Privileged", listed(privileged, most=40) or "built into the always-PI model"),
+        Fact("Models", models),
+    ]
+    if record.scope:
+        about.append(Fact("Groups", record.scope))
+    return Summary(title, *conclusion(record), about, sections, record.warnings)
 
 
 def _disowned(section: Section) -> Section:
@@ -108,25 +119,23 @@ def _potential(record: ComparisonRecord) -> Section:
     if record.conditional_gap:
         meaning = "compares the models on the target alone, so its sign does count"
         facts.append(Fact("Conditional ΔZ", estimate(record.conditional_gap, signed=True), meaning))
-    for name, side in (("Baseline", record.never), ("Oracle", record.always)):
-        remarks = [f"{'never' if side is record.never else 'always'}-PI log evidence"]
-        remarks += [] if side.reliable else ["unreliable"]
-        remarks += [f"pm.sample_smc gives {estimate(side.cross_check)}"] * bool(side.cross_check)
-        facts.append(Fact(f"{name} log Z", estimate(side.log_z), "; ".join(remarks)))
-    return Section(
-        "Potential",
-        "does the privileged information carry anything?",
-        _potential_answer(record),
-        tuple(facts),
-        notes=(
-            *(record.notes[i] for i in record.potential_notes),
-            f"In nats. {ERRORS_NOTE}",
-        ),
-    )
+    sides = (("Baseline", "never", record.never), ("Oracle", "always", record.always))
+    for name, key, side in sides:
+        meaning = f"{key}-PI log evidence"
+        if not side.reliable:
+            meaning += "; unreliable"
+        if side.cross_check:
+            meaning += f"; pm.sample_smc gives {estimate(side.cross_check)}"
+        facts.append(Fact(f"{name} log Z", estimate(side.log_z), meaning))
+    notes = [record.notes[place] for place in record.potential_notes]
+    notes.append(f"In nats. {ERRORS_NOTE}")
+    question = "does the privileged information carry anything?"
+    return Section("Potential", question, _potential_answer(record), facts, notes=notes)
 
 
 def _potential_answer(record: ComparisonRecord) -> str:
-    if unshared := _unshared_observations(record):
+    unshared = _unshared_observations(record)
+    if unshared:
         return (
             f"Only {unshared}, so the two evidences are of different data, and the sign of ΔZ "
             "means nothing here."
@@ -148,8 +157,9 @@ def _gap_in_words(gap: Estimate, rows: int) -> str:
         return "Nothing clear: the two models explain the training rows about equally well."
     if gap.value < 0:
         return "None found: under these priors the baseline explains the training rows better."
-    large = gap.value >= max(5, 0.1 * rows)
-    size = "Yes, a large potential" if large else "Yes" if gap.value >= 3 else "A little"
+    size = "Yes" if gap.value >= 3 else "A little"
+    if gap.value >= max(5, 0.1 * rows):
+        size = "Yes, a large potential"
     return (
         f"{size}: the training rows are better explained with it. Potential is not gain: "
         "the deployed model has to do without it."
@@ -181,12 +191,12 @@ def _transfer(record: ComparisonRecord) -> Section:
         facts.append(
             Fact("Margin", estimate(record.margin, signed=True), f"ΔZ + κ_T − λD_T{rough}")
         )
-    notes = [record.absent[part] for part in ("d_t", "margin") if part in record.absent]
+    notes = record.reasons("d_t", "margin")
     if record.kappa_t and record.kappa_t.keeps:
         notes.append(_KEEPS[record.kappa_t.keeps])
     if record.margin:
         notes.append(_margin_note(record.margin, record.deployment))
-    return Section(*title, answer, tuple(facts), notes=tuple(notes))
+    return Section(*title, answer, facts, notes=notes)
 
 
 def _gap_per_row(gap: Estimate) -> str:
@@ -212,16 +222,13 @@ def _cost_in_words(cost: Estimate, record: ComparisonRecord) -> str:
     sentence = f"Without the PI, that {effect} {number(abs(cost.value))} nats of fit"
     if _unshared_observations(record) or record.delta_z.value < 1:
         return f"{sentence} on the training rows."
-    return (
-        f"{sentence} on the training rows, against a potential of {number(record.delta_z.value)}."
-    )
+    potential = number(record.delta_z.value)
+    return f"{sentence} on the training rows, against a potential of {potential}."
 
 
 def _contraction(kappa: Contraction) -> Fact:
-    meaning, bracket = (
-        "complexity that deployment sheds, in nats",
-        interval(kappa.lower, kappa.upper),
-    )
+    meaning = "complexity that deployment sheds, in nats"
+    bracket = interval(kappa.lower, kappa.upper)
     if kappa.value is None:
         return Fact("Contraction, κ_T", bracket, f"{meaning}; only this bracket is known")
     if kappa.approximate:
@@ -282,6 +289,40 @@ def _extra_rows(curve: LearningCurve) -> str:
     )
 
 
+def _members(record: TrainingRecord) -> Section:
+    members = sorted(record.members, key=lambda member: -member.weight)
+    share = sum(member.weight for member in members if member.uses_privileged)
+    answer = (
+        f"Those trained with the PI have {percent(min(share, 1))} of it." if record.method else ""
+    )
+    rows = tuple((m.name, "yes" if m.uses_privileged else "no", percent(m.weight)) for m in members)
+    table = TextTable(("Member", "Trained with PI", "Weight"), rows)
+    return Section("Members", "which models carry the weight?", answer, table=table)
+
+
+def _use(record: TrainingRecord) -> Section:
+    evidences = (
+        ("ΔZ", record.delta_z, "potential on the training rows, in nats, which is not gain"),
+        (
+            "Transfer evidence",
+            record.transfer_evidence,
+            "for what the unlabelled rows taught, in nats; above 1 is a good sign",
+        ),
+    )
+    facts = tuple(
+        Fact(name, number(x.value, decimals=1, signed=True), words)
+        for name, x, words in evidences
+        if x
+    )
+    return Section(
+        "Use",
+        "how was the PI used?",
+        f"The leading method is {record.method}.",
+        facts,
+        notes=record.notes,
+    )
+
+
 def summarise_first_look(look: FirstLookRecord) -> Summary:
     """The estimates from prior draws, and whether enough of the draws counted."""
     facts = [Fact("ΔZ", estimate(look.delta_z, signed=True), "the potential, in nats")]
@@ -301,6 +342,6 @@ def summarise_first_look(look: FirstLookRecord) -> Summary:
         headline,
         "neutral" if look.reliable else "unreliable",
         advice,
-        sections=(Section("From prior draws alone", facts=tuple(facts)),),
+        sections=(Section("From prior draws alone", facts=facts),),
         warnings=look.warnings,
     )
