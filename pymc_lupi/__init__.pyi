@@ -8,13 +8,13 @@ from .api.compare import FirstLook as FirstLook
 from .api.compare import compare as compare
 from .api.compare import first_look as first_look
 from .api.evidence import Fit as Fit
+from .api.evidence import Ranking as Ranking
 from .api.evidence import evidence as evidence
+from .api.evidence import rank as rank
 from .api.from_table import from_table as from_table
 from .api.loading import load as load
 from .api.loading import report as report
 from .api.predictor import Predictor as Predictor
-from .api.ranking import Ranking as Ranking
-from .api.ranking import rank as rank
 from .api.screening import Screening as Screening
 from .api.screening import screen as screen
 from .api.train import Training as Training

@@ -93,7 +93,8 @@ class _Lupi(BaseEstimator):
         frame = _as_frame(X)
         validate_data(self, frame, skip_check_array=True)
         check_consistent_length(frame, y)
-        if (count := np.count_nonzero(~np.isnan(y))) < MIN_ROWS:
+        count = np.count_nonzero(~np.isnan(y))
+        if count < MIN_ROWS:
             raise _BadInput(
                 f"Too few rows have a target: n_samples={count}, and it takes {MIN_ROWS}."
             )
@@ -250,12 +251,8 @@ class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
             raise _BadInput(
                 f"y has one class only ({self.classes_[0]}), so there is nothing to predict."
             )
-        checked = labels.dtype.kind in "if" and self.outliers != "keep"
-        if checked and (coded := labels[coded_gaps(labels)]).size:
-            raise _BadInput(
-                f"y has the value {coded[0]:g}, which looks like a code for a missing label. If it "
-                "is, write NaN in its place. If it is a class, pass outliers='keep'."
-            )
+        if labels.dtype.kind in "if" and self.outliers != "keep":
+            _refuse_coded_gaps(labels)
         return self._train(X, codes, "classes")
 
     def predict_proba(self, X: Any) -> np.ndarray:
@@ -281,6 +278,15 @@ def _unlabelled(values: np.ndarray) -> np.ndarray:
         stacklevel=2,
     )
     return marked
+
+
+def _refuse_coded_gaps(labels: np.ndarray) -> None:
+    coded = labels[coded_gaps(labels)]
+    if coded.size:
+        raise _BadInput(
+            f"y has the value {coded[0]:g}, which looks like a code for a missing label. If it "
+            "is, write NaN in its place. If it is a class, pass outliers='keep'."
+        )
 
 
 def _is_minus_one(values: np.ndarray) -> np.ndarray:

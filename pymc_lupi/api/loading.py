@@ -5,9 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from pymc_lupi.api.compare import Comparison, FirstLook
-from pymc_lupi.api.evidence import Fit
+from pymc_lupi.api.evidence import Fit, Ranking
 from pymc_lupi.api.predictor import Predictor
-from pymc_lupi.api.ranking import Ranking
 from pymc_lupi.api.result import Result
 from pymc_lupi.api.screening import Screening
 from pymc_lupi.api.train import Training

@@ -7,10 +7,9 @@ import typer
 
 import pymc_lupi as lupi
 from pymc_lupi.cli.command import Output, Sampling, command, run, tell
-from pymc_lupi.cli.compare import compare, first_look
-from pymc_lupi.cli.evidence import evidence
+from pymc_lupi.cli.compare import compare, evidence, first_look
 from pymc_lupi.cli.predict import predict, report
-from pymc_lupi.cli.train import screen, train
+from pymc_lupi.cli.tables import screen, train
 
 _ROWS, _FEATURES = 200, 15
 _STORY = (
@@ -43,9 +42,8 @@ def _models() -> tuple[Any, Any]:
     def regression(*, privileged: bool) -> Any:
         with pm.Model() as model:
             mean = pm.Data("x", x) @ pm.Normal("beta", shape=_FEATURES)
-            pm.Normal(
-                "y", mean, pm.Data("noise_level", noise_level) if privileged else 1.9, observed=y
-            )
+            sigma = pm.Data("noise_level", noise_level) if privileged else 1.9
+            pm.Normal("y", mean, sigma, observed=y)
         return model
 
     return regression(privileged=False), regression(privileged=True)

@@ -1,8 +1,7 @@
 """What every command shares: groups of options, its course, and errors that the user can read."""
 
-import dataclasses
+import csv
 import errno
-import functools
 import inspect
 import json
 import logging
@@ -12,9 +11,9 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, is_dataclass
 from enum import IntEnum
-from functools import partial
+from functools import partial, wraps
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast, get_args
 
@@ -26,6 +25,7 @@ from pymc_lupi.reporting.wording import naming_flags, worded
 from pymc_lupi.results.files import as_path, check_report_name, check_writable
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+_STDOUT, _STDERR = 1, 2
 _FLAGS: set[str] = set()
 """Those of every command, since a saved result speaks of the command that made it."""
 
@@ -53,19 +53,19 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
     groups: dict[str, Any] = {
         name: parameter.annotation
         for name, parameter in parameters.items()
-        if dataclasses.is_dataclass(parameter.annotation)
+        if is_dataclass(parameter.annotation)
     }
 
-    @functools.wraps(function)
+    @wraps(function)
     @naming_flags(_FLAGS)
-    def run(**values: Any) -> None:
+    def wrapper(**values: Any) -> None:
         logger, to_stderr = logging.getLogger("pymc_lupi"), logging.StreamHandler()
         to_stderr.setFormatter(_WithFlags())
         logger.addHandler(to_stderr)
         try:
             for name, group in groups.items():
-                fields = dataclasses.fields(group)
-                values[name] = group(**{field.name: values.pop(field.name) for field in fields})
+                options = {field.name: values.pop(field.name) for field in fields(group)}
+                values[name] = group(**options)
             function(**values)
         except LupiError as error:
             tell(f"Error: {error}")
@@ -82,21 +82,20 @@ def command(function: Callable[..., None]) -> Callable[..., None]:
         finally:
             logger.removeHandler(to_stderr)
 
-    flat = [
-        _as_option(member)
-        for name, parameter in parameters.items()
-        for member in (
-            inspect.signature(groups[name]).parameters.values() if name in groups else [parameter]
+    flat: list[inspect.Parameter] = []
+    for name, parameter in parameters.items():
+        members = (
+            inspect.signature(groups[name]).parameters if name in groups else {name: parameter}
         )
-    ]
+        flat += map(_as_option, members.values())
     for parameter in flat:
         flag = parameter.name.replace("_", "-")
         _FLAGS.add(f"--{flag}")
         if parameter.default is True or get_args(parameter.annotation)[:1] == (bool | None,):
             _FLAGS.add(f"--no-{flag}")
-    cast(Any, run).__signature__ = inspect.Signature(flat)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
-    return run
+    cast(Any, wrapper).__signature__ = inspect.Signature(flat)
+    wrapper.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return wrapper
 
 
 def tell(line: str) -> None:
@@ -144,7 +143,8 @@ class Running:
         renamed = {"seed": "random_seed", "progress": "progressbar"}
         keywords = {renamed.get(name, name): value for name, value in given(self).items()}
         with ExitStack() as stack:
-            if (address := keywords.pop("scheduler", None)) is not None:
+            address = keywords.pop("scheduler", None)
+            if address is not None:
                 from pymc_lupi.execution.workers import connect
 
                 keywords["executor"] = stack.enter_context(connect(address))
@@ -197,11 +197,10 @@ def given(group: Any) -> dict[str, Any]:
 
 
 def comma_separated(text: str | None) -> list[str]:
-    """The names in ``a,b,c``."""
+    """The names in ``a,b,c``. One that holds a comma goes in double quotes, as in a CSV."""
+    if text and '"' in text:
+        return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
     return [name.strip() for name in (text or "").split(",") if name.strip()]
-
-
-_STDOUT, _STDERR = 1, 2
 
 
 def run(
@@ -247,12 +246,13 @@ def check_outputs(outputs: Iterable[Path | None], inputs: Iterable[Path | None])
     taken = {as_path(path).resolve() for path in inputs if path is not None}
     for path in filter(None, outputs):
         check_writable(path)
-        if as_path(path).resolve() in taken:
+        resolved = as_path(path).resolve()
+        if resolved in taken:
             raise LupiError(
                 f"Cannot write '{path}': this command also reads or writes that file. "
                 "Choose another path."
             )
-        taken.add(as_path(path).resolve())
+        taken.add(resolved)
 
 
 def exit_if_unreliable(result: Any) -> None:

@@ -1,5 +1,6 @@
-"""``pymc-lupi compare`` and ``pymc-lupi first-look``."""
+"""The commands that sample models: ``pymc-lupi compare``, ``first-look`` and ``evidence``."""
 
+from collections import Counter
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -10,12 +11,13 @@ import typer
 import pymc_lupi as lupi
 from pymc_lupi.cli.command import Backend, Output, Sampling, Seed, comma_separated, given, run
 from pymc_lupi.cli.model_files import (
+    PRIOR_POTENTIALS,
     ModelFiles,
     ObjectPath,
     PairOptions,
     Source,
-    is_table,
     models_from_files,
+    named_potentials,
     path_of,
     read_trace,
 )
@@ -153,7 +155,7 @@ def _subject(
 ) -> dict[str, Any]:
     """The keywords that hold models or data, from a table or from Python files."""
     files = ModelFiles()
-    if source is not None and is_table(source):
+    if source is not None and not ObjectPath.parse(source):
         if pair.never or pair.always:
             raise LupiError(f"'{source}' is read as a table, so leave out --never and --always.")
         models, keywords = table_comparison(
@@ -165,7 +167,8 @@ def _subject(
             options=table,
         )
         return {"pair": models, **keywords, **pair.keywords(files)}
-    if misplaced := [name for name in given(table) if name != "encoding" or not checks.holdout]:
+    misplaced = [name for name in given(table) if name != "encoding" or not checks.holdout]
+    if misplaced:
         flag = misplaced[0].replace("_", "-")
         raise LupiError(f"--{flag} is for tables. Leave it out when the models come from a file.")
     keywords = models_from_files(source, pair, files) | pair.keywords(files)
@@ -179,21 +182,109 @@ def _subject(
 
 
 def _holdout(text: str, files: ModelFiles, pair: Any, encoding: str | None) -> Any:
-    if reference := ObjectPath.parse(text):
-        return files.called(reference.path, reference.name or "holdout")
+    reference = ObjectPath.parse(text, "holdout")
+    if reference:
+        return files.called(*reference)
     from pymc_lupi.tables.reading import read_table
     from pymc_lupi.tables.values import typed_frame
 
-    if record := getattr(pair, "table", None):
+    record = getattr(pair, "table", None)
+    if record:
         # A table's pair knows which columns are codes, so it takes the cells as written.
         encoding = encoding or record.encoding
-        return read_table(Path(text), encoding=encoding, expected=[record.target.name])
-    return typed_frame(read_table(Path(text), encoding=encoding))
+        return read_table(text, encoding=encoding, expected=[record.target.name])
+    return typed_frame(read_table(text, encoding=encoding))
 
 
 def _groups(text: str, source: str | None, files: ModelFiles) -> Any:
-    if reference := ObjectPath.parse(text):
-        return files.called(reference.path, reference.name or "groups")
+    reference = ObjectPath.parse(text, "groups")
+    if reference:
+        return files.called(*reference)
     home = path_of(source)
     # Any other name is that of a pm.Data container, which the library finds.
     return files.called(home, text) if home and text in files.namespace(home) else text
+
+
+def evidence(
+    models: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="MODEL",
+            help="FILE.py:NAME, a FILE.py for all of its models, or a saved fit.",
+        ),
+    ],
+    *,
+    trace: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Draws to start from, for one model.")
+    ] = None,
+    prior_potentials: Annotated[
+        str | None, typer.Option(metavar="NAMES", help=PRIOR_POTENTIALS)
+    ] = None,
+    same_data: Annotated[
+        bool, typer.Option("--same-data", help="Vouch that ranked models are of the same data.")
+    ] = False,
+    cross_check: Annotated[
+        bool, typer.Option("--cross-check", help="Also run pm.sample_smc, and show both.")
+    ] = False,
+    sampling: Sampling,
+    output: Output,
+) -> None:
+    """Give one model's log evidence, or rank several by their Bayes factors."""
+
+    def compute(keywords: dict[str, Any]) -> Any:
+        named = _named_models(models)
+        keywords["prior_potentials"] = named_potentials(prior_potentials)
+        keywords["cross_check"] = cross_check
+        if len(named) > 1:
+            if trace is not None:
+                raise LupiError(
+                    "--trace is for one model. Run each with its --trace and --out, then rank "
+                    "the saved fits: pymc-lupi evidence a.nc b.nc"
+                )
+            return lupi.rank(named, same_data=same_data, **keywords)
+        [model] = named.values()
+        if isinstance(model, lupi.Fit):
+            return model
+        return lupi.evidence(model, trace=read_trace(trace), **keywords)
+
+    run(compute, sampling, output, inputs=[trace, *map(path_of, models)])
+
+
+def _named_models(arguments: list[str]) -> dict[str, Any]:
+    """Each model under its own name, or with its file's if two have the same."""
+    files = ModelFiles()
+    found = [entry for argument in arguments for entry in _models_in(argument, files)]
+    short = Counter(name for name, _, _ in found)
+    for long, times in Counter(long for _, long, _ in found).items():
+        if times > 1:
+            raise LupiError(f"'{long}' is given twice. Name each model once.")
+    return {name if short[name] == 1 else long: model for name, long, model in found}
+
+
+def _models_in(argument: str, files: ModelFiles) -> list[tuple[str, str, Any]]:
+    """The short name, the full name and the model, for each one that the argument stands for."""
+    reference = ObjectPath.parse(argument)
+    if reference is None:
+        return [(Path(argument).stem, argument, _saved_fit(argument))]
+    path, name = reference
+    models = {name: files.model(path, name)} if name else files.models(path)
+    if not models:
+        raise LupiError(
+            f"'{path}' builds no PyMC model at its top level. If a function returns the model, "
+            f"name it: {path}:NAME"
+        )
+    return [(name, f"{path}:{name}", model) for name, model in models.items()]
+
+
+def _saved_fit(argument: str) -> Any:
+    if not argument.lower().endswith(".nc"):
+        raise LupiError(
+            f"'{argument}' is not a model. Give FILE.py:NAME, FILE.py, or a fit saved as FILE.nc."
+        )
+    fit = lupi.load(argument)
+    if not isinstance(fit, lupi.Fit):
+        raise LupiError(
+            f"'{argument}' holds a {fit.to_dict()['kind']}, not one model's fit. "
+            "Save a fit with `pymc-lupi evidence FILE.py:NAME --out FILE.nc`."
+        )
+    return fit

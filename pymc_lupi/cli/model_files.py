@@ -7,9 +7,9 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 import typer
 
@@ -18,28 +18,28 @@ from pymc_lupi.cli.command import comma_separated
 from pymc_lupi.errors import LupiError
 
 _REFERENCE = re.compile(r"(?P<path>.+\.py)(:(?P<name>[^:]*))?", re.IGNORECASE | re.DOTALL)
+_models = partial(typer.Option, rich_help_panel="Models", show_default=False)
+_OBJECT = "FILE.py:NAME"
+PRIOR_POTENTIALS = "Potentials that are part of the prior, or none if all are likelihood."
 
 
-@dataclass(frozen=True)
-class ObjectPath:
+class ObjectPath(NamedTuple):
     """``file.py:name``, or a whole ``file.py``."""
 
     path: Path
-    name: str | None = None
+    name: str = ""
 
     @classmethod
-    def parse(cls, text: str | None) -> Self | None:
+    def parse(cls, text: str | None, default_name: str = "") -> Self | None:
         """The reference, or None if the text does not name a Python file."""
         match = _REFERENCE.fullmatch(text or "")
-        return cls(Path(match["path"]), match["name"] or None) if match else None
-
-    def __str__(self) -> str:
-        return f"{self.path}:{self.name}" if self.name else str(self.path)
+        return cls(Path(match["path"]), match["name"] or default_name) if match else None
 
 
 def path_of(text: str | None) -> Path | None:
     """The file that an argument names, with or without a ``:name``."""
-    if reference := ObjectPath.parse(text):
+    reference = ObjectPath.parse(text)
+    if reference:
         return reference.path
     return Path(text) if text else None
 
@@ -52,24 +52,22 @@ class ModelFiles:
 
     def namespace(self, path: Path) -> dict[str, Any]:
         """Everything that the file defines."""
-        if path.resolve() not in self._namespaces:
-            self._namespaces[path.resolve()] = _execute(path)
-        return self._namespaces[path.resolve()]
+        key = path.resolve()
+        if key not in self._namespaces:
+            self._namespaces[key] = _execute(path)
+        return self._namespaces[key]
 
     def value(self, path: Path, name: str) -> Any:
         """The object of that name; dots reach its attributes, as in ``pair.never``."""
         first, *attributes = name.split(".")
         try:
-            value = self.namespace(path)[first]
-            for attribute in attributes:
-                value = getattr(value, attribute)
+            return reduce(getattr, attributes, self.namespace(path)[first])
         except (KeyError, AttributeError):
             found = ", ".join(self.models(path)) or "none"
             raise LupiError(
                 f"'{path}' does not define `{name}` (its models: {found}). Define it at the top "
                 'level, outside `if __name__ == "__main__":`, or name another as FILE.py:NAME.'
             ) from None
-        return value
 
     def called(self, path: Path, name: str) -> Any:
         """The object of that name, or what it returns if it is a function."""
@@ -107,9 +105,13 @@ def _is_model(value: Any) -> bool:
     return isinstance(value, pm.Model) or is_bambi(value)
 
 
-def _execute(path: Path) -> dict[str, Any]:
+def _check_exists(path: Path) -> None:
     if not path.is_file():
         raise LupiError(f"There is no file '{path}'. Check its name and folder.")
+
+
+def _execute(path: Path) -> dict[str, Any]:
+    _check_exists(path)
     # As under `python file.py`, the file can import its neighbours, now or when it is called.
     folder = str(path.resolve().parent)
     if folder not in sys.path:
@@ -136,10 +138,6 @@ def _blamed_on(path: Path, action: str) -> Iterator[None]:
             "Fix the file and try again."
         ) from error
 
-
-_models = partial(typer.Option, rich_help_panel="Models", show_default=False)
-_OBJECT = "FILE.py:NAME"
-PRIOR_POTENTIALS = "Potentials that are part of the prior, or none if all are likelihood."
 
 Source = Annotated[
     str | None,
@@ -186,9 +184,10 @@ class PairOptions:
 
     def keywords(self, files: ModelFiles) -> dict[str, Any]:
         """The library's keywords for how the models are scored and deployed."""
+        loss = ObjectPath.parse(self.loss, "loss")
         keywords = {
             "deploy": self.deploy and _deploy(self.deploy, files),
-            "loss": self.loss and (_referred(self.loss, "loss", files) or self.loss),
+            "loss": files.value(*loss) if loss else self.loss,
             "posterior": self.posterior,
             "lam": self.lam,
             "prior_potentials": named_potentials(self.prior_potentials),
@@ -203,22 +202,16 @@ def named_potentials(text: str | None) -> tuple[str, ...] | None:
     return () if text == "none" else tuple(comma_separated(text))
 
 
-def is_table(source: str | None) -> bool:
-    """Whether the argument names a table and not a Python file."""
-    return source is not None and ObjectPath.parse(source) is None
-
-
 def models_from_files(
     source: str | None, options: PairOptions, files: ModelFiles
 ) -> dict[str, Any]:
     """The library's keywords for the models: ``pair``, or ``never`` and ``always``."""
-    reference = ObjectPath.parse(source)
+    home, name = ObjectPath.parse(source) or (None, "")
     keywords: dict[str, Any] = {} if options.target is None else {"target": options.target}
-    if reference and (name := reference.name or _pair_name(reference.path, files)):
+    if home and (name or _gives_a_pair(files.namespace(home))):
         if options.never or options.always:
             raise LupiError(f"'{source}' gives a whole pair. Leave out --never and --always.")
-        return keywords | {"pair": _pair(reference.path, name, files)}
-    home = reference.path if reference else None
+        return keywords | {"pair": _pair(home, name or "pair", files)}
     for side, text in (("never", options.never), ("always", options.always)):
         keywords[side] = files.model(*_locate(side, text, home))
     if home and files.namespace(home).get("deploy") is not None:
@@ -226,14 +219,12 @@ def models_from_files(
     return keywords
 
 
-def _pair_name(path: Path, files: ModelFiles) -> str | None:
-    """``pair``, if the file defines it and any ``never`` and ``always`` there are its own."""
-    names = files.namespace(path)
+def _gives_a_pair(names: dict[str, Any]) -> bool:
+    """Whether a file defines ``pair``, and any ``never`` and ``always`` there are its own."""
     if "pair" not in names:
-        return None
-    sides = [side for side in ("never", "always") if side in names]
-    own = all(names[side] is getattr(names["pair"], side, None) for side in sides)
-    return "pair" if own else None
+        return False
+    sides = names.keys() & {"never", "always"}
+    return all(names[side] is getattr(names["pair"], side, None) for side in sides)
 
 
 def _pair(path: Path, name: str, files: ModelFiles) -> Any:
@@ -248,8 +239,9 @@ def _pair(path: Path, name: str, files: ModelFiles) -> Any:
 
 def _locate(side: str, text: str | None, home: Path | None) -> tuple[Path, str]:
     """The file and the name of one side's model; either may be left to its default."""
-    if reference := ObjectPath.parse(text):
-        return reference.path, reference.name or side
+    reference = ObjectPath.parse(text, side)
+    if reference:
+        return reference
     if home is None:
         problem = f"--{side} '{text}' does not name a Python file" if text else f"No `{side}` model"
         raise LupiError(
@@ -259,15 +251,10 @@ def _locate(side: str, text: str | None, home: Path | None) -> tuple[Path, str]:
     return home, text or side
 
 
-def _referred(text: str, default_name: str, files: ModelFiles) -> Any:
-    """The object that ``FILE.py:NAME`` stands for, or None for any other text."""
-    reference = ObjectPath.parse(text)
-    return reference and files.value(reference.path, reference.name or default_name)
-
-
 def _deploy(text: str, files: ModelFiles) -> Any:
-    if ObjectPath.parse(text):
-        return _referred(text, "deploy", files)
+    reference = ObjectPath.parse(text, "deploy")
+    if reference:
+        return files.value(*reference)
     renames = [[name.strip() for name in entry.split("=")] for entry in comma_separated(text)]
     if not renames or not all(len(rename) == 2 and all(rename) for rename in renames):
         raise LupiError(
@@ -281,8 +268,7 @@ def read_trace(path: Path | None) -> Any:
     """The DataTree in a netCDF file, or None if no file was given."""
     if path is None:
         return None
-    if not path.is_file():
-        raise LupiError(f"There is no file '{path}'. Check its name and folder.")
+    _check_exists(path)
     import xarray as xr
 
     from pymc_lupi.results.netcdf import check_string_heaps

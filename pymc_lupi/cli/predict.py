@@ -9,8 +9,8 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.command import check_outputs, exit_if_unreliable, tell
-from pymc_lupi.cli.tables import FileOptions, listed
+from pymc_lupi.cli.command import check_outputs, comma_separated, exit_if_unreliable, tell
+from pymc_lupi.cli.tables import FileOptions
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.files import replacing
 
@@ -46,9 +46,10 @@ def predict(
     result = _predictor(run, use)
     trained = result.record.table
     file = replace(file, encoding=file.encoding or trained.encoding)
-    expected = [*listed(keep), *(column.name for column in trained.features)]
+    copied = comma_separated(keep)
+    expected = [*copied, *(column.name for column in trained.features)]
     rows = file.read(table, expected, every_row=True)
-    kept = rows.frame[[rows.find(name) for name in listed(keep)]].reset_index(drop=True)
+    kept = rows.frame[[rows.find(name) for name in copied]].reset_index(drop=True)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", UserWarning)
         predictions = result.predict(rows, intervals=intervals).reset_index(drop=True)
@@ -63,7 +64,7 @@ def predict(
         typer.echo(text, nl=False)
     else:
         with replacing(out) as scratch:
-            Path(scratch).write_text(text, encoding="utf-8")
+            scratch.write_text(text, encoding="utf-8")
         typer.echo(f"Saved: {out}", err=True)
     exit_if_unreliable(result)
 

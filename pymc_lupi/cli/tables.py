@@ -1,6 +1,5 @@
-"""The options of the commands that read a table, and a table's pair."""
+"""``pymc-lupi train`` and ``screen``, and how any command reads a table."""
 
-import csv
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,14 +8,27 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.command import check_outputs, comma_separated, given
+from pymc_lupi.cli.command import (
+    Output,
+    Running,
+    Sampling,
+    check_outputs,
+    comma_separated,
+    given,
+    run,
+)
 from pymc_lupi.errors import LupiError
 from pymc_lupi.methods.registry import METHODS
 from pymc_lupi.results.files import replacing
 
 _tables = partial(typer.Option, rich_help_panel="Tables", show_default=False)
-_LISTS = ("names", "features", "ignore", "categorical", "positive")
+_checks = partial(typer.Option, rich_help_panel="Methods and gain", show_default=False)
+_LISTS = ("privileged", "names", "features", "ignore", "categorical", "positive")
 
+TableFile = Annotated[Path, typer.Argument(help="A CSV, TSV, Excel or Parquet file.")]
+Groups = Annotated[
+    str | None, typer.Option(metavar="NAME", help="A column that marks repeated measures.")
+]
 WriteModels = Annotated[
     Path | None, _tables(metavar="FILE.py", help="Also write the PyMC models, for you to edit.")
 ]
@@ -38,17 +50,11 @@ class FileOptions:
         str | None, _tables(metavar="NAME", help="The text encoding, such as cp1251, if unusual.")
     ] = None
 
-    def keywords(self) -> dict[str, Any]:
-        """The library's keywords."""
-        return {
-            name: listed(value) if name in _LISTS else value for name, value in given(self).items()
-        }
-
     def read(self, path: Path, expected: list[str], *, every_row: bool = False) -> Any:
         """The table in a file, whose header should have the ``expected`` names."""
         from pymc_lupi.tables.reading import read_table
 
-        names = None if self.names is None else listed(self.names)
+        names = None if self.names is None else comma_separated(self.names)
         return read_table(
             path,
             names=names,
@@ -85,6 +91,16 @@ class ColumnOptions(FileOptions):
         _tables(metavar="HOW", help="drop or keep cells that are far from all the others."),
     ] = None
 
+    def arguments(self, target: str, privileged: str, groups: str | None) -> dict[str, Any]:
+        """The library's keywords for the table and its columns."""
+        arguments = {"target": target, "privileged": privileged} | given(self)
+        if groups:
+            arguments["groups"] = groups
+        return {
+            name: comma_separated(value) if name in _LISTS else value
+            for name, value in arguments.items()
+        }
+
 
 @dataclass(frozen=True)
 class LabelOptions(ColumnOptions):
@@ -109,11 +125,86 @@ class TableOptions(LabelOptions):
     write_models: WriteModels = None
 
 
-def listed(text: str | None) -> list[str]:
-    """The names in ``a,b,c``. One that holds a comma goes in double quotes, as in a CSV."""
-    if text and '"' in text:
-        return [name.strip() for name in next(csv.reader([text], skipinitialspace=True))]
-    return comma_separated(text)
+def train(
+    table: TableFile,
+    *,
+    target: Annotated[
+        str, typer.Option(metavar="NAME", help="The column to predict. It may have empty cells.")
+    ],
+    privileged: Annotated[
+        str, typer.Option(metavar="NAMES", help="The columns that predictions will not have.")
+    ],
+    groups: Groups = None,
+    methods: Annotated[
+        str | None, _checks(metavar="NAMES", help="The methods to try. Default: all that suit.")
+    ] = None,
+    holdout: Annotated[
+        Path | None, _checks(metavar="FILE", help="Unseen rows on which to measure the gain.")
+    ] = None,
+    placebo: Annotated[bool, _checks("--placebo", help="Train again with shuffled PI.")] = False,
+    assess: Annotated[bool, _checks(help="Measure the gain and certify, or only fit.")] = True,
+    epsilon: Annotated[
+        float, _checks(help="The error rate of one certificate. Default: 0.025.")
+    ] = 0.025,
+    loss: Annotated[
+        str | None,
+        _checks(
+            metavar="LOSS", help="The certificate's loss: brier, crps, crps:0,20 or squared:M."
+        ),
+    ] = None,
+    columns: LabelOptions,
+    write_models: WriteModels = None,
+    running: Running,
+    output: Output,
+) -> None:
+    """Train a predictor with a table's privileged columns, and say what they bought."""
+    arguments = columns.arguments(target, privileged, groups)
+
+    def compute(keywords: dict[str, Any]) -> Any:
+        _check_script(write_models, [table, holdout, output.out, output.report])
+        return lupi.train(
+            table,
+            methods=None if methods is None else comma_separated(methods),
+            holdout=holdout and columns.read(holdout, [target]),
+            placebo=placebo,
+            assess=assess,
+            epsilon=epsilon,
+            loss=loss,
+            **arguments,
+            **keywords,
+        )
+
+    result = run(compute, running, output, inputs=[table, holdout])
+    if write_models:
+        arguments["method"] = result.method
+        _write_script(result.pair, table, arguments, write_models)
+
+
+def screen(
+    table: TableFile,
+    *,
+    target: Annotated[str, typer.Option(metavar="NAME", help="The column to predict.")],
+    privileged: Annotated[
+        str, typer.Option(metavar="NAMES", help="The candidates. a,b+c tries b and c as one.")
+    ],
+    groups: Groups = None,
+    methods: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES", help="Try each by these methods of `train`, as in surrogate."
+        ),
+    ] = None,
+    columns: ColumnOptions,
+    sampling: Sampling,
+    output: Output,
+) -> None:
+    """Say which of several columns is worth collecting."""
+
+    def compute(keywords: dict[str, Any]) -> Any:
+        keywords |= columns.arguments(target, privileged, groups)
+        return lupi.screen(table, methods=comma_separated(methods), **keywords)
+
+    run(compute, sampling, output, inputs=[table])
 
 
 def table_comparison(
@@ -131,30 +222,28 @@ def table_comparison(
             f"'{path}' is read as a table, so name its columns: --target COLUMN to predict, and "
             "--privileged COLUMNS that will be missing at prediction time."
         )
-    arguments: dict[str, Any] = {"target": target, "privileged": listed(privileged)}
-    arguments |= options.keywords()
-    arguments |= {"groups": groups} if groups else {}
+    arguments = options.arguments(target, privileged, groups)
     script = arguments.pop("write_models", None)
-    check_script(script, [path, holdout])
+    _check_script(script, [path, holdout])
     # Read before PyMC is imported, so that a bad file is refused at once.
-    expected = [target, *listed(privileged)]
+    expected = [target, *arguments["privileged"]]
     table = options.read(path, expected)
     keywords = {"holdout": options.read(holdout, expected)} if holdout else {}
     reading: dict[str, Any] = dict.fromkeys(["names", "sheet", "decimal"])
     pair = lupi.from_table(table, **arguments | reading)
     if script:
-        write_script(pair, path, arguments, script)
+        _write_script(pair, path, arguments, script)
     return pair, keywords
 
 
-def check_script(script: Path | None, inputs: list[Path | None]) -> None:
+def _check_script(script: Path | None, inputs: list[Path | None]) -> None:
     """Refuse a bad name for ``--write-models``."""
     check_outputs([script], inputs)
     if script and script.suffix != ".py":
         raise LupiError(f"--write-models needs a name that ends in .py, not '{script}'.")
 
 
-def write_script(pair: Any, source: Path, arguments: dict[str, Any], script: Path) -> None:
+def _write_script(pair: Any, source: Path, arguments: dict[str, Any], script: Path) -> None:
     """Write the file that builds the pair, given ``from_table``'s arguments."""
     from pymc_lupi.methods.script import models_script
 
@@ -162,5 +251,5 @@ def write_script(pair: Any, source: Path, arguments: dict[str, Any], script: Pat
     if script.exists() and script.read_bytes() not in (text, b""):
         raise LupiError(f"'{script}' exists, and may hold your edits. Remove it, or name another.")
     with replacing(script) as scratch:
-        Path(scratch).write_bytes(text)
+        scratch.write_bytes(text)
     typer.echo(f"Models: {script}", err=True)

@@ -35,12 +35,9 @@ class Checkpoint:
     def __init__(self, folder: Folder, identity: object) -> None:
         self.folder, self._warned = Path(folder), False
         digest = hashlib.sha256(repr(identity).encode()).hexdigest()
+        versions = installed_versions() | {"tasks": TASKS}
         for key, value, other in (
-            (
-                "versions",
-                installed_versions() | {"tasks": TASKS},
-                "other versions of the libraries",
-            ),
+            ("versions", versions, "other versions of the libraries"),
             ("run", digest, "other data, models, settings or seed"),
         ):
             if _settle(self.folder, key, value) != value:

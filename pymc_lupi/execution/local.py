@@ -24,31 +24,6 @@ from loky import ProcessPoolExecutor
 
 from pymc_lupi.execution.turns import in_turn
 
-
-@lru_cache(maxsize=2)
-def _unpack(function: bytes) -> Any:
-    return pickle.loads(function)
-
-
-def run_packed(function: bytes, item: bytes) -> bytes:
-    """One task. Bytes go in and out, so that any executor can carry closures and models."""
-    with in_turn():
-        return cloudpickle.dumps(_unpack(function)(pickle.loads(item)))
-
-
-def serve(parent: int) -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    logging.getLogger("pymc_lupi").setLevel(logging.ERROR)  # The parent gives the same warnings.
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()
-
-
 WARM_DELAY = 0.1
 COLD_DELAY = 1.5
 """Seconds that a batch must last before running helpers join it, or new ones are started."""
@@ -59,40 +34,7 @@ _SLOW = ("pymc", "sklearn.ensemble", "pymc_lupi.methods.stacks")
 """Imports that a helper makes before it takes a task, if this process has made them."""
 _THREAD_LIMITS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS")
 
-
-def start_process() -> ProcessPoolExecutor:
-    """One worker process, which needs no ``__main__`` guard in the user's script."""
-    return ProcessPoolExecutor(
-        max_workers=1,
-        timeout=IDLE_SECONDS,
-        initializer=serve,
-        initargs=(os.getpid(),),
-        # loky would take compiled models for a leak, restart the worker and warn the user.
-        env=dict.fromkeys(_THREAD_LIMITS, "1") | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
-    )
-
-
-def _warm_up(modules: list[str]) -> None:
-    for name in modules:
-        import_module(name)
-
-
-class _Helper:
-    """One process and the last thing that it was given."""
-
-    def __init__(self) -> None:
-        self.process = start_process()
-        self.job: Future = self.process.submit(_warm_up, [m for m in _SLOW if m in sys.modules])
-
-
-_helpers: list[_Helper] = []
-
-
-def stop_helpers(*, idle_too: bool) -> None:
-    """End the helpers that are still busy, whose work nobody waits for."""
-    for helper in [each for each in _helpers if idle_too or not each.job.done()]:
-        _helpers.remove(helper)
-        helper.process.shutdown(wait=True, kill_workers=True)
+_helpers: list["_Helper"] = []
 
 
 class SharedBatch:
@@ -107,15 +49,15 @@ class SharedBatch:
 
     def run(self, helpers: int, finish: Callable[[int, Any], None], *, eager: bool) -> None:
         """Call ``finish(index, result)`` once for each item, in this thread."""
-        timer = threading.Timer(
-            WARM_DELAY if _helpers or eager else COLD_DELAY, self._recruit, [helpers]
-        )
+        delay = WARM_DELAY if _helpers or eager else COLD_DELAY
+        timer = threading.Timer(delay, self._recruit, [helpers])
         timer.start()
         longest = 0.0
         try:
             while self.unfinished:
                 patience = longest if longest < SHORT_TASK else None
-                if (index := self._next(finish, patience)) is not None:
+                index = self._next(finish, patience)
+                if index is not None:
                     started = time.perf_counter()
                     result = self.function(self.items[index])
                     longest = max(longest, time.perf_counter() - started)
@@ -153,7 +95,7 @@ class SharedBatch:
             for helper in _helpers[:count]:
                 helper.job.add_done_callback(partial(self._feed, helper, packed, None))
 
-    def _feed(self, helper: _Helper, packed: bytes, index: int | None, job: Future) -> None:
+    def _feed(self, helper: "_Helper", packed: bytes, index: int | None, job: Future) -> None:
         if index is not None:
             self.returned.put((index, job))
         with self.lock:
@@ -169,3 +111,59 @@ class SharedBatch:
                     _helpers.remove(helper)
                 return
             helper.job.add_done_callback(partial(self._feed, helper, packed, following))
+
+
+def start_process() -> ProcessPoolExecutor:
+    """One worker process, which needs no ``__main__`` guard in the user's script."""
+    return ProcessPoolExecutor(
+        max_workers=1,
+        timeout=IDLE_SECONDS,
+        initializer=serve,
+        initargs=(os.getpid(),),
+        # loky would take compiled models for a leak, restart the worker and warn the user.
+        env=dict.fromkeys(_THREAD_LIMITS, "1") | {"LOKY_MAX_MEMORY_LEAK_SIZE": "1e15"},
+    )
+
+
+def _warm_up(modules: list[str]) -> None:
+    for name in modules:
+        import_module(name)
+
+
+class _Helper:
+    """One process and the last thing that it was given."""
+
+    def __init__(self) -> None:
+        self.process = start_process()
+        self.job: Future = self.process.submit(_warm_up, [m for m in _SLOW if m in sys.modules])
+
+
+def stop_helpers(*, idle_too: bool) -> None:
+    """End the helpers that are still busy, whose work nobody waits for."""
+    for helper in [each for each in _helpers if idle_too or not each.job.done()]:
+        _helpers.remove(helper)
+        helper.process.shutdown(wait=True, kill_workers=True)
+
+
+@lru_cache(maxsize=2)
+def _unpack(function: bytes) -> Any:
+    return pickle.loads(function)
+
+
+def run_packed(function: bytes, item: bytes) -> bytes:
+    """One task. Bytes go in and out, so that any executor can carry closures and models."""
+    with in_turn():
+        return cloudpickle.dumps(_unpack(function)(pickle.loads(item)))
+
+
+def serve(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and do not outlive it."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    logging.getLogger("pymc_lupi").setLevel(logging.ERROR)  # The parent gives the same warnings.
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    threading.Thread(target=watch, daemon=True).start()

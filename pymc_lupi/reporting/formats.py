@@ -7,6 +7,7 @@ from pymc_lupi.results.assessment import LOG_SCORE, Gain
 from pymc_lupi.results.record import Estimate
 
 MISSING = "n/a"
+ERRORS_NOTE = "± is the Monte Carlo error: how far another seed would move the number."
 _MOST_DECIMALS = 5
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from pymc_lupi.reporting.certificates import certificate_section
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, table_section
-from pymc_lupi.reporting.evidence import ERRORS_NOTE
 from pymc_lupi.reporting.formats import (
+    ERRORS_NOTE,
     count,
     estimate,
     interval,

@@ -1,20 +1,28 @@
-"""The summary of any record."""
+"""The summary of any record. Those of fits, rankings and predictors are short, and are here."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
-from pymc_lupi.reporting.document import Fact, Summary
-from pymc_lupi.reporting.evidence import summarise_fit, summarise_ranking
+from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
+from pymc_lupi.reporting.formats import ERRORS_NOTE, count, estimate, number, percent
 from pymc_lupi.reporting.runs import summarise_comparison, summarise_first_look, summarise_training
 from pymc_lupi.reporting.screening import summarise_screening
 from pymc_lupi.reporting.wording import worded
 from pymc_lupi.results.comparison import ComparisonRecord, FirstLookRecord
-from pymc_lupi.results.evidence import FitRecord, RankingRecord
+from pymc_lupi.results.evidence import FitRecord, RankedModel, RankingRecord
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.screening import ScreeningRecord
 from pymc_lupi.results.table import listing
 from pymc_lupi.results.training import TrainingRecord
 
+_METHODS = {
+    "exact": "exact",
+    "importance": "importance sampling",
+    "tempered": "tempered SMC",
+}
+# Kass and Raftery's grades, as log Bayes factors.
+_GRADES = ((5.0, "very strong"), (3.0, "strong"), (1.0, "moderate"))
 _MODELS = {
     "baseline": "The baseline, which was trained without privileged information.",
     "deployed": "The deployed model, which was trained with privileged information and needs none.",
@@ -25,7 +33,136 @@ _MODELS = {
 
 def summarise(record: Any) -> Summary:
     """The record in words."""
-    return worded(_WRITERS[type(record)](record))
+    writers: dict[type, Callable[[Any], Summary]] = {
+        FitRecord: summarise_fit,
+        RankingRecord: summarise_ranking,
+        ComparisonRecord: summarise_comparison,
+        FirstLookRecord: summarise_first_look,
+        ScreeningRecord: summarise_screening,
+        PredictorRecord: summarise_predictor,
+        TrainingRecord: summarise_training,
+    }
+    return worded(writers[type(record)](record))
+
+
+def summarise_fit(fit: FitRecord) -> Summary:
+    """The evidence, and whether to trust it."""
+    log_z = f"log Z = {estimate(fit.log_z)}"
+    section = Section(
+        "Evidence",
+        "how probable are the data under this model?",
+        facts=_fit_facts(fit),
+        notes=(ERRORS_NOTE,),
+    )
+    if fit.reliable:
+        headline = f"Log evidence: {log_z} nats."
+        advice = "Higher is better. It means something beside another model of the same data."
+    else:
+        headline = f"Unreliable: the estimate {log_z} cannot be trusted."
+        advice = "Do not use it. Follow the warnings, then run it again."
+    return Summary(
+        "Model evidence",
+        headline,
+        "neutral" if fit.reliable else "unreliable",
+        advice,
+        sections=(section,),
+        warnings=fit.warnings,
+    )
+
+
+def _fit_facts(fit: FitRecord) -> list[Fact]:
+    facts = [
+        Fact("Fit", estimate(fit.mean_log_likelihood), "the posterior's mean log likelihood"),
+        Fact("Complexity", estimate(fit.kl), "KL from the prior; log Z is fit minus complexity"),
+    ]
+    if fit.log_prior_mass:
+        meaning = "log integral of the prior as written, which log Z is divided by"
+        facts.append(Fact("Prior mass", estimate(fit.log_prior_mass), meaning))
+    if fit.cross_check:
+        facts.append(Fact("Cross-check", estimate(fit.cross_check), "log Z by pm.sample_smc"))
+    effort = count(fit.parameters, "parameter")
+    if fit.health.method != "exact":
+        effort += f"; effective sample size {number(fit.health.ess, decimals=0)}"
+    facts.append(Fact("Method", _METHODS[fit.health.method], effort))
+    if fit.health.route == "latent":
+        meaning = f"{fit.health.latent:,} latent variables drawn given the other parameters"
+        facts.append(Fact("Route", "latent", meaning))
+    elif fit.health.route == "subsample":
+        facts.append(Fact("Route", "subsample", "modes found on some rows; the evidence uses all"))
+    return facts
+
+
+def summarise_ranking(ranking: RankingRecord) -> Summary:
+    """Which model the data favour, and by how much."""
+    checked = any(model.fit.cross_check for model in ranking.models)
+    header = ["Model", "log Z", "log Bayes factor", "Probability"]
+    if checked:
+        header.append("pm.sample_smc")
+    section = Section(
+        "Ranking",
+        "which model makes the data most probable?",
+        table=TextTable(header, [_ranking_row(model, checked) for model in ranking.models]),
+        notes=(
+            "Bayes factors are against the best model. The probabilities take the models as "
+            "equally likely beforehand, and one of them as true.",
+            ERRORS_NOTE,
+        ),
+    )
+    headline, advice = _ranking_conclusion(ranking)
+    return Summary(
+        "Models ranked by evidence",
+        headline,
+        "neutral" if ranking.reliable else "unreliable",
+        advice,
+        sections=(section,),
+        warnings=ranking.warnings,
+    )
+
+
+def _ranking_row(model: RankedModel, checked: bool) -> list[str]:
+    probability = percent(model.probability.value)
+    if model.probability.mcse >= 0.001:
+        probability += f" ± {percent(model.probability.mcse)}"
+    name = model.name if model.fit.reliable else f"{model.name} (unreliable)"
+    row = [name, estimate(model.fit.log_z), estimate(model.log_bayes_factor), probability]
+    if checked:
+        row.append(estimate(model.fit.cross_check))
+    return row
+
+
+def _ranking_conclusion(ranking: RankingRecord) -> tuple[str, str]:
+    best, *others = ranking.models
+    if not ranking.reliable:
+        return (
+            "Unreliable: not every evidence can be trusted, so neither can the order.",
+            "Do not act on it. Follow the warnings, then run it again.",
+        )
+    if not others:
+        return f"{best.name} has log Z = {estimate(best.fit.log_z)}.", "Add a model to compare."
+    if not ranking.same_data and any(_different_data(best.fit, other.fit) for other in others):
+        return (
+            "These models observe different data, so their order means nothing.",
+            "Give every model the same observations, on the same scale, and rank them again.",
+        )
+    second = others[0]
+    lead = second.log_bayes_factor.scaled(-1)
+    size = f"log Bayes factor {estimate(lead)}"
+    grade = next((name for least, name in _GRADES if lead.value >= least), None)
+    if grade is None or not math.isfinite(lead.mcse) or lead.value < 2 * lead.mcse:
+        return (
+            f"The data hardly tell {best.name} from {second.name} ({size}).",
+            "Choose between them on other grounds, or average their predictions.",
+        )
+    return (
+        f"The data favour {best.name}: {grade} evidence over {second.name} ({size}).",
+        f"Prefer {best.name}, if its priors are ones that you believe: evidences depend on them.",
+    )
+
+
+def _different_data(first: FitRecord, second: FitRecord) -> bool:
+    """Names are ignored; a model whose likelihood is a Potential has nothing to compare."""
+    digests = [sorted(fit.observed.values()) for fit in (first, second)]
+    return all(digests) and digests[0] != digests[1]
 
 
 def summarise_predictor(record: PredictorRecord) -> Summary:
@@ -41,14 +178,3 @@ def summarise_predictor(record: PredictorRecord) -> Summary:
         about=(*about, Fact("Verdict", record.verdict)),
         warnings=(record.caution,) if record.caution else (),
     )
-
-
-_WRITERS: dict[type, Callable[[Any], Summary]] = {
-    FitRecord: summarise_fit,
-    RankingRecord: summarise_ranking,
-    ComparisonRecord: summarise_comparison,
-    FirstLookRecord: summarise_first_look,
-    ScreeningRecord: summarise_screening,
-    PredictorRecord: summarise_predictor,
-    TrainingRecord: summarise_training,
-}

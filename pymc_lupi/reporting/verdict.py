@@ -140,7 +140,7 @@ def gain_section(record: Assessed) -> Section | None:
     """How each model did on unseen rows."""
     gain = record.gain
     if gain is None:
-        return record.oracle_gain and _oracle_alone(record.oracle_gain)
+        return _oracle_alone(record.oracle_gain) if record.oracle_gain else None
     answer, plain = _outcome(gain)[0], gain.plain
     if plain:
         model, baseline = _plain(plain, plain.model), _plain(plain, plain.baseline)

@@ -19,21 +19,6 @@ MAX_ENCODED_COLUMNS = 1_000
 MAX_LEVELS = 500
 MIN_ROWS = 10
 
-
-def check_shape(rows: int, columns: int, source: str) -> None:
-    """Refuse a table with too many columns or cells."""
-    if columns > MAX_COLUMNS:
-        raise LupiError(
-            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
-            "Save a copy with only the columns that you need."
-        )
-    if rows * columns > MAX_CELLS:
-        raise LupiError(
-            f"{source} has {rows:,} rows of {columns:,} columns, and the limit is "
-            f"{MAX_CELLS:,} cells. Save a copy with fewer columns, or a sample of the rows."
-        )
-
-
 _INVISIBLE = dict.fromkeys([0x00, 0x1A, 0x200B, 0x200E, 0x200F, 0x2060, 0xFEFF])
 
 _GAPS = frozenset(
@@ -51,6 +36,36 @@ _DATE = re.compile(
     rf"|{_CLOCK}",
     re.IGNORECASE,
 )
+
+MARKS = (".", ",")
+CURRENCY = re.compile("[$€£¥₹]")
+
+_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|[+-]?inf(inity)?", re.I)
+_FULL_WIDTH = {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}
+_TO_ASCII = str.maketrans(_FULL_WIDTH | {"−": "-", "–": "-", "’": "'"})
+_PRICE = re.compile(rf"^([+(-]?){CURRENCY.pattern} ?| ?{CURRENCY.pattern}$")
+# Groups of three, or the Indian grouping: twos before the last three.
+_GROUPED = {
+    mark: re.compile(
+        rf"[+-]?[1-9][0-9]{{0,2}}(?P<group>[{other} '])"
+        rf"(([0-9]{{3}}(?P=group))*|([0-9]{{2}},)+)[0-9]{{3}}([{mark}][0-9]*)?"
+    )
+    for mark, other in (".,", ",.")
+}
+
+
+def check_shape(rows: int, columns: int, source: str) -> None:
+    """Refuse a table with too many columns or cells."""
+    if columns > MAX_COLUMNS:
+        raise LupiError(
+            f"{source} has {columns:,} columns, and the limit is {MAX_COLUMNS:,}. "
+            "Save a copy with only the columns that you need."
+        )
+    if rows * columns > MAX_CELLS:
+        raise LupiError(
+            f"{source} has {rows:,} rows of {columns:,} columns, and the limit is "
+            f"{MAX_CELLS:,} cells. Save a copy with fewer columns, or a sample of the rows."
+        )
 
 
 def tidy(cell: object) -> str:
@@ -82,23 +97,6 @@ def is_date(cell: object) -> bool:
     return _DATE.fullmatch(tidy(cell)) is not None
 
 
-MARKS = (".", ",")
-CURRENCY = re.compile("[$€£¥₹]")
-
-_PLAIN = re.compile(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]+)?|[+-]?inf(inity)?", re.I)
-_FULL_WIDTH = {chr(code + 0xFEE0): chr(code) for code in range(0x21, 0x7F)}
-_TO_ASCII = str.maketrans(_FULL_WIDTH | {"−": "-", "–": "-", "’": "'"})
-_PRICE = re.compile(rf"^([+(-]?){CURRENCY.pattern} ?| ?{CURRENCY.pattern}$")
-# Groups of three, or the Indian grouping: twos before the last three.
-_GROUPED = {
-    mark: re.compile(
-        rf"[+-]?[1-9][0-9]{{0,2}}(?P<group>[{other} '])"
-        rf"(([0-9]{{3}}(?P=group))*|([0-9]{{2}},)+)[0-9]{{3}}([{mark}][0-9]*)?"
-    )
-    for mark, other in (".,", ",.")
-}
-
-
 def parse_number(cell: object, mark: str) -> float | None:
     """The cell's value when ``mark`` is the decimal mark, or None if it is then no number."""
     if not isinstance(cell, str):
@@ -107,7 +105,8 @@ def parse_number(cell: object, mark: str) -> float | None:
     if mark == "." and _PLAIN.fullmatch(cell):
         return float(cell)
     text, divisor = _undress(cell)
-    if grouped := _GROUPED[mark].fullmatch(text):
+    grouped = _GROUPED[mark].fullmatch(text)
+    if grouped:
         text = text.replace(grouped["group"], "")
     if mark == ",":
         text = text.translate(str.maketrans(".,", ",."))
@@ -129,7 +128,8 @@ def marks_shown(cells: Iterable[object]) -> Iterator[str]:
     for cell in cells:
         if isinstance(cell, str) and ("." in cell or "," in cell):
             fitting = [mark for mark in MARKS if parse_number(cell, mark) is not None]
-            yield from fitting if len(fitting) == 1 else ()
+            if len(fitting) == 1:
+                yield fitting[0]
 
 
 def is_ambiguous(cell: object) -> bool:

@@ -1,8 +1,13 @@
 """Traces that the rows leave in other numbers, and rows that two tables share.
 
-Equal features settle it. Without any, the entries may be of other rows, or of the same rows on
-another scale. Standardising each table then brings a row much nearer to its own entry than to any
-other, which is Lowe's ratio test.
+A certificate needs a model that was chosen without the rows that it is scored on. So this module
+looks for what would betray otherwise: a column that is centred or scaled exactly, a constant that
+is a multiple of one of the rows' statistics, and rows that are copies of others.
+
+Leaving a row out must remove its entries from every term, so it also matches one table's entries
+with another's rows. Equal features settle that. Without any, the entries may be of other rows, or
+of the same rows on another scale. Standardising each table then brings a row much nearer to its
+own entry than to any other, which is Lowe's ratio test.
 
 References
 ----------
@@ -22,6 +27,21 @@ _CLOSE = 0.01
 _FEWEST_VALUES = 10
 _COPIED_SHARE = 0.1
 
+OTHER_ROW = -1
+_DISTINCT = 0.9
+_TRIED = 1000
+"""The most rows on which the ratio test is tried."""
+_SUSPECT = 0.15
+"""The share of rows that may pass it, beyond chance, in tables of different rows."""
+_FEWEST_FEATURES = 6
+"""With fewer, standardising moves a row about as far as its neighbours are."""
+_FEWEST_MATCHED = 4
+"""Columns with fewer often have the same number of each by chance, or by design."""
+_ROUNDING = 0.02
+"""Two sorted samples of one law are further apart than this, in half their squared distance."""
+_CORRELATED = 5
+"""In standard errors of Fisher's z, which is enough for the largest of very many."""
+
 
 def as_columns(arrays: list[np.ndarray], rows: int) -> np.ndarray:
     """The columns that vary, of arrays whose first axis is the rows. Gaps count as 0."""
@@ -32,8 +52,7 @@ def as_columns(arrays: list[np.ndarray], rows: int) -> np.ndarray:
 
 def among(columns: np.ndarray, known: np.ndarray) -> np.ndarray:
     """For each column, whether it is one of the known ones, shifted or scaled."""
-    ours, theirs = ((a - a.mean(axis=0)) / a.std(axis=0) for a in (columns, known))
-    return (np.abs(ours.T @ theirs) > (1 - 1e-9) * len(columns)).any(axis=1)
+    return (_correlations(columns, known) > 1 - 1e-9).any(axis=1)
 
 
 def is_standardised(column: np.ndarray) -> bool:
@@ -156,22 +175,6 @@ def _is_round(numbers: np.ndarray) -> np.ndarray:
     return np.abs(digits - digits.round()) < 1e-7
 
 
-OTHER_ROW = -1
-_DISTINCT = 0.9
-_TRIED = 1000
-"""The most rows on which the ratio test is tried."""
-_SUSPECT = 0.15
-"""The share of rows that may pass it, beyond chance, in tables of different rows."""
-_FEWEST_FEATURES = 6
-"""With fewer, standardising moves a row about as far as its neighbours are."""
-_FEWEST_MATCHED = 4
-"""Columns with fewer often have the same number of each by chance, or by design."""
-_ROUNDING = 0.02
-"""Two sorted samples of one law are further apart than this, in half their squared distance."""
-_CORRELATED = 5
-"""In standard errors of Fisher's z, which is enough for the largest of very many."""
-
-
 def match_rows(ours: np.ndarray, theirs: np.ndarray, *, others: bool) -> tuple[np.ndarray, bool]:
     """Our row for each of their entries, and whether that is sure.
 
@@ -203,17 +206,19 @@ def share_values(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Whether equally long tables have many values in common, or a column on any scale."""
     ordered = [np.sort(table, axis=0) for table in (ours, theirs)]
     varied = [x[:, np.count_nonzero(np.diff(x, axis=0), 0) + 1 >= _FEWEST_MATCHED] for x in ordered]
-    return _correlation(*varied) > 1 - _ROUNDING / len(ours) or _often_tie(ours, theirs)
+    alike = _correlations(*varied) > 1 - _ROUNDING / len(ours)
+    return bool(alike.any()) or _often_tie(ours, theirs)
 
 
 def are_correlated(ours: np.ndarray, theirs: np.ndarray) -> bool:
     """Whether some column follows one of the other table row by row, as no shuffled one would."""
-    return _correlation(ours, theirs) > np.tanh(_CORRELATED / np.sqrt(max(len(ours) - 3, 1)))
+    by_chance = np.tanh(_CORRELATED / np.sqrt(max(len(ours) - 3, 1)))
+    return bool((_correlations(ours, theirs) > by_chance).any())
 
 
-def _correlation(ours: np.ndarray, theirs: np.ndarray) -> float:
-    """The largest between a column of each."""
-    return float(np.abs(_scaled(ours).T @ _scaled(theirs)).max(initial=0)) / len(ours)
+def _correlations(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """The size of the correlation between each of our columns and each of theirs."""
+    return np.abs(_scaled(ours).T @ _scaled(theirs)) / len(ours)
 
 
 def _often_tie(ours: np.ndarray, theirs: np.ndarray) -> bool:

@@ -1,5 +1,9 @@
 """Where the table is in a grid of cells: the header, the data, and any rows of totals.
 
+The header is the wide row that has the most of the expected names, or else words above columns of
+numbers. Titles above it, a row of units below it, its repeats and notes under the data are skipped,
+and each skipped line is reported.
+
 A summary is known by its numbers, whatever its label. In each column, the distance from the
 others' sum or mean, in units of their spread, is about the chance that a row of data comes so
 close. These chances multiply over the columns, of which correlated ones count as fewer.
@@ -11,7 +15,6 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import islice, takewhile
-from operator import gt
 from statistics import median
 from typing import NamedTuple
 
@@ -46,138 +49,6 @@ _NEAR = 0.2
 _SURE, _DOUBTFUL = 1e-5, 1e-3
 _SURE_CELLS = 6
 
-
-def without_summaries(table: Table, index: Sequence[object]) -> Table:
-    """The table less any summary rows. ``index`` holds a frame's own labels of its rows."""
-    numbers, count = _numbers(table), len(table.frame)
-    if subtotals := _subtotals(numbers):
-        table = _skipped(table, subtotals, sure=True)
-        labels = [label for row, label in enumerate(index) if row not in subtotals]
-        return without_summaries(table, labels)
-    if named := _named_rows(table, index):
-        near, _ = _likeness(numbers, named)
-        return _skipped(table, named, sure=near.max() > 0.5)
-    if count < MIN_ROWS:
-        return table
-    for rows in _candidates(numbers):
-        near, chance = _likeness(numbers, rows)
-        last = count - 1 in rows
-        # Among all the rows, some will be close by luck.
-        sure = ((near == 1) & (chance * (1 if last else count) < _SURE)).all()
-        # One number alone is near a mean too often to ask about.
-        doubtful = last and numbers.shape[1] > 1 and ((near > 0.7) & (chance < _DOUBTFUL)).any()
-        if sure or doubtful:
-            return _skipped(table, rows, sure=sure)
-    return table
-
-
-def _skipped(table: Table, rows: Sequence[int], *, sure: bool) -> Table:
-    lines = table.frame.index[rows]
-    place = f"{'line' if table.source else 'row'} {listing(lines)}"
-    if not sure:
-        raise LupiError(
-            f"{table.title}, {place}: this may be a summary of the other rows, such as their sums "
-            "or means. Delete it if so, or move it to the top if it is data."
-        )
-    note = f"Skipped {place} (a summary of the other rows)."
-    return replace(table, frame=table.frame.drop(index=lines), notes=(*table.notes, note))
-
-
-def _numbers(table: Table) -> np.ndarray:
-    """The first columns that end in numbers, with NaN for any other cell."""
-    read = partial(parse_number, mark=table.decimal or table.mark or ".")
-    ending = table.frame.tail(_LAST_ROWS)
-    names = (name for name, cells in ending.items() if any(map(is_number, cells)))
-    parsed = []
-    for name in islice(names, _MOST_COLUMNS):
-        cells = table.frame[name]
-        parsed.append(cells.astype(float) if cells.dtype.kind in "iuf" else [*map(read, cells)])
-    numbers = np.array(parsed, dtype=float).reshape(-1, len(table.frame)).T
-    return np.where(np.abs(numbers) < LARGEST, numbers, np.nan)
-
-
-def _subtotals(numbers: np.ndarray) -> list[int]:
-    """The rows that each sum up the run of rows above them, if chance could not give so many."""
-    found, start, cells = [], 0, 0
-    while len(rest := numbers[start:]) > 2:
-        sums = np.nancumsum(rest, axis=0)[1:-1]
-        # Small whole numbers add up by chance.
-        equal = np.isclose(rest[2:], sums, rtol=1e-3) & ~np.isin(sums, range(4))
-        # A subtotal may leave a column empty, or repeat its group's code in one.
-        closing = equal.sum(axis=1) >= np.maximum(2, np.isfinite(rest[2:]).sum(axis=1) - 1)
-        if not closing.any():
-            break
-        cells += equal[closing.argmax()].sum()
-        found.append(start + 2 + int(closing.argmax()))
-        start = found[-1] + 1
-    # The runs must cover the table, but for a grand total.
-    return found if len(found) > 1 and cells >= _SURE_CELLS and len(rest) <= 2 else []
-
-
-def _named_rows(table: Table, index: Sequence[object]) -> range:
-    """The last rows whose label is a summary's, and is on no other row."""
-    count = len(table.frame)
-    for labels in (index, *(cells.array for _, cells in table.frame.items())):
-        upwards = map(fold, labels[:0:-1])
-        names = list(takewhile(SUMMARY.fullmatch, upwards))
-        start = count - len(names)
-        if any(map(_TOTAL.fullmatch, names)) and set(names).isdisjoint(map(fold, labels[:start])):
-            return range(start, count)
-    return range(0)
-
-
-def _candidates(numbers: np.ndarray) -> Iterator[range]:
-    """The last few rows, and then the rows that come closest to the others' means and sums."""
-    count, frame = len(numbers), pd.DataFrame(numbers)
-    for size in range(1, min(_LAST_ROWS, count // 2) + 1):
-        yield range(count - size, count)
-    for summary in (frame.mean(), frame.sum() / 2):
-        distances = (abs(frame - summary) / frame.std()).mean(axis=1)
-        row = distances.fillna(np.inf).argmin()
-        yield range(row, row + 1)
-
-
-@np.errstate(over="ignore")
-def _likeness(numbers: np.ndarray, rows: range) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's share of numbers near the others' sums or means, and the chance of that."""
-    others = np.delete(numbers, rows, axis=0)
-    sample = others[:: len(others) // _SAMPLED_ROWS + 1]
-    low, high = np.fmin.reduce(sample, initial=np.inf), np.fmax.reduce(sample, initial=-np.inf)
-    varies = low < high
-    if not varies.any():
-        return np.zeros(len(rows)), np.ones(len(rows))
-    others, sample, cells = others[:, varies], sample[:, varies], numbers[rows][:, varies]
-    mean, total = np.nanmean(others, axis=0), np.nansum(others, axis=0)
-    deviations = np.nan_to_num(sample - mean)
-    spread = np.nanmedian(np.where(deviations, abs(deviations), np.nan), axis=0)
-
-    summed = abs(cells - total) < abs(cells - mean)
-    miss = abs(cells - np.where(summed, total, mean))
-    scale = np.maximum(spread, summed * abs(total - mean))
-    rounding = np.vectorize(_rounding)(cells)
-    exact = miss <= rounding
-    chances = np.where(exact, rounding / scale, miss / scale / _NEAR).clip(max=1 / _NEAR)
-    near = (exact | (chances < 1)).sum(axis=1) / np.isfinite(cells).sum(axis=1).clip(min=1)
-
-    # A mean is the only fraction among whole numbers.
-    chances[(cells % 1 > 0) & (np.nansum(sample % 1, axis=0) == 0)] /= len(sample)
-    # The centre point of a designed experiment is at the mean of each factor.
-    chances[np.isclose(cells, (low[varies] + high[varies]) / 2, atol=0)] = 1
-    return near, np.exp(np.nansum(np.log(chances) / _overlap(deviations), axis=1))
-
-
-def _overlap(deviations: np.ndarray) -> np.ndarray:
-    """How many columns say what each one says: the sum of its squared correlations."""
-    correlations = np.corrcoef(deviations / abs(deviations).max(axis=0), rowvar=False)
-    return (np.atleast_2d(correlations) ** 2).sum(axis=0)
-
-
-def _rounding(value: float) -> float:
-    """Half a unit of the number's last digit."""
-    decimals = np.format_float_positional(value, precision=12, fractional=False).partition(".")[2]
-    return 0.5 * 10.0 ** -len(decimals)
-
-
 _SEARCHED_ROWS = 200
 _IDENTIFIER = re.compile(r"(.*[ _.])?id|")
 
@@ -192,7 +63,7 @@ class Row(NamedTuple):
     @property
     def filled(self) -> list[str]:
         """The cells that are not empty."""
-        return [text for cell in self.cells if (text := tidy(cell))]
+        return list(filter(None, map(tidy, self.cells)))
 
 
 def arrange(
@@ -225,12 +96,17 @@ def arrange(
     end = _end_of_data(body, len(header), numeric, every_row=every_row)
     body, below = body[:end], body[end:]
     skipped["a note or total below the data"] = below
-    notes = [f"Skipped line {listing(r.line for r in v)} ({k})." for k, v in skipped.items() if v]
+    notes = [
+        f"Skipped line {listing(row.line for row in lines)} ({reason})."
+        for reason, lines in skipped.items()
+        if lines
+    ]
     if names is None and _lacks_index_name(above, body, delimiter, source):
         header = ["", *header]
         notes.append("Each row has one field more than the header, so its first is the row's name.")
     if every_row:
-        inside = [r for r in rows if above.line < r.line < (below[0].line if below else np.inf)]
+        last = below[0].line if below else np.inf
+        inside = [row for row in rows if above.line < row.line < last]
         body = sorted([*body, *_blank_rows(inside, len(header))], key=lambda row: row.line)
     if not body:
         raise LupiError(f"{source} has a header and no rows of data. Save the table again.")
@@ -266,9 +142,14 @@ def _find_header(
         return 2 * len(cells) > usual, len(cells & wanted), words > 0, len(cells)
 
     # A row of names with data under it ends the search: a second table must not replace the first.
-    data = (i for i, row in enumerate(rows) if i and gt(*_numbers_and_words(row, numeric)))
-    ends = (i for i in data if score(rows[i - 1])[0] and score(rows[i - 1])[1] > 1)
-    best = max(rows[: next(ends, None)], key=score)
+    end = len(rows)
+    for place in range(1, len(rows)):
+        numbers, words = _numbers_and_words(rows[place], numeric)
+        wide, matches, *_ = score(rows[place - 1])
+        if numbers > words and wide and matches > 1:
+            end = place
+            break
+    best = max(rows[:end], key=score)
     if numeric and not any(score(best)[1:3]):
         raise LupiError(
             f"{source} seems to have no header: line {best.line} holds {listing(best.filled)}. "
@@ -378,3 +259,137 @@ def _frame(header: list[object], body: Sequence[Row], source: str, *, named: boo
     )
     blank = [c for c in frame if c.startswith(UNNAMED) and not any(map(tidy, frame[c]))]
     return frame.drop(columns=blank)
+
+
+def without_summaries(table: Table, index: Sequence[object]) -> Table:
+    """The table less any summary rows. ``index`` holds a frame's own labels of its rows."""
+    numbers, count = _numbers(table), len(table.frame)
+    subtotals = _subtotals(numbers)
+    if subtotals:
+        table = _skipped(table, subtotals, sure=True)
+        labels = [label for row, label in enumerate(index) if row not in subtotals]
+        return without_summaries(table, labels)
+    named = _named_rows(table, index)
+    if named:
+        near, _ = _likeness(numbers, named)
+        return _skipped(table, named, sure=near.max() > 0.5)
+    if count < MIN_ROWS:
+        return table
+    for rows in _candidates(numbers):
+        near, chance = _likeness(numbers, rows)
+        last = count - 1 in rows
+        # Among all the rows, some will be close by luck.
+        sure = ((near == 1) & (chance * (1 if last else count) < _SURE)).all()
+        # One number alone is near a mean too often to ask about.
+        doubtful = last and numbers.shape[1] > 1 and ((near > 0.7) & (chance < _DOUBTFUL)).any()
+        if sure or doubtful:
+            return _skipped(table, rows, sure=sure)
+    return table
+
+
+def _skipped(table: Table, rows: Sequence[int], *, sure: bool) -> Table:
+    lines = table.frame.index[rows]
+    place = f"{'line' if table.source else 'row'} {listing(lines)}"
+    if not sure:
+        raise LupiError(
+            f"{table.title}, {place}: this may be a summary of the other rows, such as their sums "
+            "or means. Delete it if so, or move it to the top if it is data."
+        )
+    note = f"Skipped {place} (a summary of the other rows)."
+    return replace(table, frame=table.frame.drop(index=lines), notes=(*table.notes, note))
+
+
+def _numbers(table: Table) -> np.ndarray:
+    """The first columns that end in numbers, with NaN for any other cell."""
+    read = partial(parse_number, mark=table.decimal or table.mark or ".")
+    ending = table.frame.tail(_LAST_ROWS)
+    names = (name for name, cells in ending.items() if any(map(is_number, cells)))
+    parsed = []
+    for name in islice(names, _MOST_COLUMNS):
+        cells = table.frame[name]
+        parsed.append(cells.astype(float) if cells.dtype.kind in "iuf" else [*map(read, cells)])
+    numbers = np.array(parsed, dtype=float).reshape(-1, len(table.frame)).T
+    return np.where(np.abs(numbers) < LARGEST, numbers, np.nan)
+
+
+def _subtotals(numbers: np.ndarray) -> list[int]:
+    """The rows that each sum up the run of rows above them, if chance could not give so many."""
+    found, rest, cells = [], numbers, 0
+    while len(rest) > 2:
+        sums = np.nancumsum(rest, axis=0)[1:-1]
+        # Small whole numbers add up by chance.
+        equal = np.isclose(rest[2:], sums, rtol=1e-3) & ~np.isin(sums, range(4))
+        # A subtotal may leave a column empty, or repeat its group's code in one.
+        closing = equal.sum(axis=1) >= np.maximum(2, np.isfinite(rest[2:]).sum(axis=1) - 1)
+        if not closing.any():
+            break
+        first = int(closing.argmax())
+        cells += equal[first].sum()
+        rest = rest[first + 3 :]
+        found.append(len(numbers) - len(rest) - 1)
+    # The runs must cover the table, but for a grand total.
+    return found if len(found) > 1 and cells >= _SURE_CELLS and len(rest) <= 2 else []
+
+
+def _named_rows(table: Table, index: Sequence[object]) -> range:
+    """The last rows whose label is a summary's, and is on no other row."""
+    count = len(table.frame)
+    for labels in (index, *(cells.array for _, cells in table.frame.items())):
+        upwards = map(fold, labels[:0:-1])
+        names = list(takewhile(SUMMARY.fullmatch, upwards))
+        start = count - len(names)
+        if any(map(_TOTAL.fullmatch, names)) and set(names).isdisjoint(map(fold, labels[:start])):
+            return range(start, count)
+    return range(0)
+
+
+def _candidates(numbers: np.ndarray) -> Iterator[range]:
+    """The last few rows, and then the rows that come closest to the others' means and sums."""
+    count, frame = len(numbers), pd.DataFrame(numbers)
+    for size in range(1, min(_LAST_ROWS, count // 2) + 1):
+        yield range(count - size, count)
+    for summary in (frame.mean(), frame.sum() / 2):
+        distances = (abs(frame - summary) / frame.std()).mean(axis=1)
+        row = distances.fillna(np.inf).argmin()
+        yield range(row, row + 1)
+
+
+@np.errstate(over="ignore")
+def _likeness(numbers: np.ndarray, rows: range) -> tuple[np.ndarray, np.ndarray]:
+    """Each row's share of numbers near the others' sums or means, and the chance of that."""
+    others = np.delete(numbers, rows, axis=0)
+    sample = others[:: len(others) // _SAMPLED_ROWS + 1]
+    low, high = np.fmin.reduce(sample, initial=np.inf), np.fmax.reduce(sample, initial=-np.inf)
+    varies = low < high
+    if not varies.any():
+        return np.zeros(len(rows)), np.ones(len(rows))
+    others, sample, cells = others[:, varies], sample[:, varies], numbers[rows][:, varies]
+    mean, total = np.nanmean(others, axis=0), np.nansum(others, axis=0)
+    deviations = np.nan_to_num(sample - mean)
+    spread = np.nanmedian(np.where(deviations, abs(deviations), np.nan), axis=0)
+
+    summed = abs(cells - total) < abs(cells - mean)
+    miss = abs(cells - np.where(summed, total, mean))
+    scale = np.maximum(spread, summed * abs(total - mean))
+    rounding = np.vectorize(_rounding)(cells)
+    exact = miss <= rounding
+    chances = np.where(exact, rounding / scale, miss / scale / _NEAR).clip(max=1 / _NEAR)
+    near = (exact | (chances < 1)).sum(axis=1) / np.isfinite(cells).sum(axis=1).clip(min=1)
+
+    # A mean is the only fraction among whole numbers.
+    chances[(cells % 1 > 0) & (np.nansum(sample % 1, axis=0) == 0)] /= len(sample)
+    # The centre point of a designed experiment is at the mean of each factor.
+    chances[np.isclose(cells, (low[varies] + high[varies]) / 2, atol=0)] = 1
+    return near, np.exp(np.nansum(np.log(chances) / _overlap(deviations), axis=1))
+
+
+def _overlap(deviations: np.ndarray) -> np.ndarray:
+    """How many columns say what each one says: the sum of its squared correlations."""
+    correlations = np.corrcoef(deviations / abs(deviations).max(axis=0), rowvar=False)
+    return (np.atleast_2d(correlations) ** 2).sum(axis=0)
+
+
+def _rounding(value: float) -> float:
+    """Half a unit of the number's last digit."""
+    decimals = np.format_float_positional(value, precision=12, fractional=False).partition(".")[2]
+    return 0.5 * 10.0 ** -len(decimals)

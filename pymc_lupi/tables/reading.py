@@ -1,4 +1,9 @@
-"""One way in for every table, whether a text file, a workbook or a frame, and a way out."""
+"""One way in for every table, whether a text file, a workbook or a frame, and a way out.
+
+A file is known by its first bytes, and never by its name. Text is decoded and split into rows of
+cells, as a workbook's sheet is, and `layout` then finds the table among those rows. Cells stay as
+they were written: `values` interprets them later, a whole column at a time.
+"""
 
 import csv
 import io
@@ -37,6 +42,120 @@ _CONTROL = re.compile(r"[\x00-\x08\x0e-\x19\x1c-\x1f]")
 _QUOTED = re.compile(r'(?<![^\s,;|])"(?:\\"|""|[^"])*+"')
 _SEPARATORS = ("\t", ";", ",", "|")
 _SAMPLE_LINES = 200
+
+_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>\s*<(?:v|is|f)\b')
+
+type TableLike = IntoFrame | Mapping[str, Any] | str | os.PathLike[str] | Table
+
+
+def read_table(
+    table: TableLike,
+    *,
+    names: Sequence[str] | None = None,
+    sheet: str | None = None,
+    decimal: str | None = None,
+    encoding: str | None = None,
+    expected: Collection[str] = (),
+    every_row: bool = False,
+) -> Table:
+    """Read a file by its content, whatever its extension, or wrap a frame without changing it.
+
+    ``expected`` are names that the caller will ask for; they help to find the header.
+    ``every_row`` keeps whatever can be read as a row, even an empty one, as predicting needs.
+    """
+    if decimal not in (None, *MARKS):
+        raise LupiError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+    if isinstance(table, Table):
+        return table
+    if isinstance(table, str | os.PathLike):
+        path = Path(table).expanduser()
+        found, index = _from_file(path, names, sheet, encoding, expected, every_row)
+    else:
+        found, index = _from_frame(table, names, None, expected)
+    found = replace(found, decimal=decimal)
+    return found if every_row else without_summaries(found, index)
+
+
+def _from_file(
+    path: Path,
+    names: Sequence[str] | None,
+    sheet: str | None,
+    encoding: str | None,
+    expected: Collection[str],
+    every_row: bool,
+) -> tuple[Table, Sequence[object]]:
+    data, source, delimiter = _contents(path), path.name, None
+    if data.startswith(b"PAR1"):
+        stored = _parquet(data, source)
+        return _from_frame(stored, names, source, stored.index.names)
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # A workbook, zipped or binary.
+        rows, notes = sheet_rows(data, source, sheet=sheet, expected=expected)
+    else:
+        text, notes = decode(data, source, encoding)
+        rows, delimiter = split_rows(text, source)
+    frame, skipped = arrange(
+        rows, source, names=names, expected=expected, delimiter=delimiter, every_row=every_row
+    )
+    return Table(frame, source, notes + skipped, delimiter), ()
+
+
+def _contents(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            data = file.read(MAX_FILE_BYTES + 1)
+    except OSError as error:
+        raise LupiError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
+    if len(data) > MAX_FILE_BYTES:
+        raise LupiError(
+            f"{path.name} is larger than the limit of {MAX_FILE_BYTES // 2**20} MB. "
+            "Save a copy with fewer columns, or a sample of the rows."
+        )
+    return data
+
+
+def _parquet(data: bytes, source: str) -> pd.DataFrame:
+    try:
+        import pyarrow
+        from pyarrow import parquet
+    except ImportError as error:
+        raise LupiError(
+            f"{source} is a Parquet file, which needs PyArrow: "
+            'pip install ".[parquet]" in the folder of pymc-lupi.'
+        ) from error
+    try:
+        file = parquet.ParquetFile(io.BytesIO(data))
+        check_shape(file.metadata.num_rows, file.metadata.num_columns, source)
+        return file.read(use_threads=False).to_pandas(use_threads=False)
+    except (pyarrow.ArrowException, OSError, ValueError) as error:
+        raise LupiError(f"{source} is a damaged Parquet file ({error}). Save it again.") from error
+
+
+def _from_frame(
+    data: Any, names: Sequence[str] | None, source: str | None, wanted: Collection[str]
+) -> tuple[Table, Sequence[object]]:
+    """The frame's columns with the ``wanted`` levels of its index, and its labels of rows."""
+    title = source or "The table"
+    try:
+        frame = pd.DataFrame(as_pandas(data))
+    except (TypeError, ValueError) as error:
+        raise LupiError(
+            f"A table is a DataFrame, a dict of equally long columns, or a file's path: {error}"
+        ) from error
+    absent = set(map(fold, wanted)) - {"", *map(fold, frame.columns)}
+    levels = [name for name in frame.index.names if fold(name) in absent]
+    if levels and names is None:
+        frame = frame.reset_index(levels)
+    if frame.empty:
+        raise LupiError(f"{title} is empty: it has no rows or no columns.")
+    check_shape(len(frame), frame.shape[1], title)
+    if names is not None and len(names) != frame.shape[1]:
+        raise LupiError(
+            f"{title} has {frame.shape[1]} columns, but {len(names)} names were given. "
+            "Give one name for each column."
+        )
+    columns = column_names(list(frame.columns) if names is None else names, title)
+    numbered = frame.set_axis(columns, axis="columns").set_axis(range(1, len(frame) + 1))
+    return Table(numbered, source), frame.index.get_level_values(0)
 
 
 def decode(data: bytes, source: str, encoding: str | None) -> tuple[str, tuple[str, ...]]:
@@ -145,9 +264,6 @@ def _records(text: str, dialect: dict[str, Any], source: str, *, strict: bool) -
     return rows
 
 
-_FILLED_CELL = re.compile(rb'<c r="([A-Z]+)(\d+)"[^>]*(?<!/)>\s*<(?:v|is|f)\b')
-
-
 def sheet_rows(
     data: bytes, source: str, *, sheet: str | None, expected: Collection[str]
 ) -> tuple[list[Row], tuple[str, ...]]:
@@ -203,120 +319,9 @@ def _check_size(data: bytes, source: str) -> None:
             for cell in _FILLED_CELL.finditer(archive.read(name)):
                 rows = max(rows, int(cell[2]))
                 letters.add(cell[1])
-            width = max(sum(26**i * (c - 64) for i, c in enumerate(s[::-1])) for s in letters)
+            last = max(letters, key=lambda name: (len(name), name))
+            width = sum(26**place * (letter - 64) for place, letter in enumerate(last[::-1]))
             check_shape(rows, width, source)
-
-
-type TableLike = IntoFrame | Mapping[str, Any] | str | os.PathLike[str] | Table
-
-
-def read_table(
-    table: TableLike,
-    *,
-    names: Sequence[str] | None = None,
-    sheet: str | None = None,
-    decimal: str | None = None,
-    encoding: str | None = None,
-    expected: Collection[str] = (),
-    every_row: bool = False,
-) -> Table:
-    """Read a file by its content, whatever its extension, or wrap a frame without changing it.
-
-    ``expected`` are names that the caller will ask for; they help to find the header.
-    ``every_row`` keeps whatever can be read as a row, even an empty one, as predicting needs.
-    """
-    if decimal not in (None, *MARKS):
-        raise LupiError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
-    if isinstance(table, Table):
-        return table
-    if isinstance(table, str | os.PathLike):
-        path = Path(table).expanduser()
-        found, index = _from_file(path, names, sheet, encoding, expected, every_row)
-    else:
-        found, index = _from_frame(table, names, None, expected)
-    found = replace(found, decimal=decimal)
-    return found if every_row else without_summaries(found, index)
-
-
-def _from_file(
-    path: Path,
-    names: Sequence[str] | None,
-    sheet: str | None,
-    encoding: str | None,
-    expected: Collection[str],
-    every_row: bool,
-) -> tuple[Table, Sequence[object]]:
-    data, source, delimiter = _contents(path), path.name, None
-    if data.startswith(b"PAR1"):
-        stored = _parquet(data, source)
-        return _from_frame(stored, names, source, stored.index.names)
-    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):  # A workbook, zipped or binary.
-        rows, notes = sheet_rows(data, source, sheet=sheet, expected=expected)
-    else:
-        text, notes = decode(data, source, encoding)
-        rows, delimiter = split_rows(text, source)
-    frame, skipped = arrange(
-        rows, source, names=names, expected=expected, delimiter=delimiter, every_row=every_row
-    )
-    return Table(frame, source, notes + skipped, delimiter), ()
-
-
-def _contents(path: Path) -> bytes:
-    try:
-        with path.open("rb") as file:
-            data = file.read(MAX_FILE_BYTES + 1)
-    except OSError as error:
-        raise LupiError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    if len(data) > MAX_FILE_BYTES:
-        raise LupiError(
-            f"{path.name} is larger than the limit of {MAX_FILE_BYTES // 2**20} MB. "
-            "Save a copy with fewer columns, or a sample of the rows."
-        )
-    return data
-
-
-def _parquet(data: bytes, source: str) -> pd.DataFrame:
-    try:
-        import pyarrow
-        from pyarrow import parquet
-    except ImportError as error:
-        raise LupiError(
-            f"{source} is a Parquet file, which needs PyArrow: "
-            'pip install ".[parquet]" in the folder of pymc-lupi.'
-        ) from error
-    try:
-        file = parquet.ParquetFile(io.BytesIO(data))
-        check_shape(file.metadata.num_rows, file.metadata.num_columns, source)
-        return file.read(use_threads=False).to_pandas(use_threads=False)
-    except (pyarrow.ArrowException, OSError, ValueError) as error:
-        raise LupiError(f"{source} is a damaged Parquet file ({error}). Save it again.") from error
-
-
-def _from_frame(
-    data: Any, names: Sequence[str] | None, source: str | None, wanted: Collection[str]
-) -> tuple[Table, Sequence[object]]:
-    """The frame's columns with the ``wanted`` levels of its index, and its labels of rows."""
-    title = source or "The table"
-    try:
-        frame = pd.DataFrame(as_pandas(data))
-    except (TypeError, ValueError) as error:
-        raise LupiError(
-            f"A table is a DataFrame, a dict of equally long columns, or a file's path: {error}"
-        ) from error
-    absent = set(map(fold, wanted)) - {"", *map(fold, frame.columns)}
-    if names is None and (levels := [n for n in frame.index.names if fold(n) in absent]):
-        frame = frame.reset_index(levels)
-    if frame.empty:
-        raise LupiError(f"{title} is empty: it has no rows or no columns.")
-    check_shape(len(frame), frame.shape[1], title)
-    if names is not None and len(names) != frame.shape[1]:
-        raise LupiError(
-            f"{title} has {frame.shape[1]} columns, but {len(names)} names were given. "
-            "Give one name for each column."
-        )
-    columns = column_names(list(frame.columns) if names is None else names, title)
-    numbered = frame.set_axis(columns, axis="columns").set_axis(range(1, len(frame) + 1))
-    return Table(numbered, source), frame.index.get_level_values(0)
 
 
 def csv_text(frame: pd.DataFrame) -> str:

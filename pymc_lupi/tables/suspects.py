@@ -1,6 +1,6 @@
 """Columns and cells that are not what they seem: identifiers, leaks and gross errors.
 
-One such cell decides a least-squares fit. A heavy tail is not gross, however far it reaches, since
+One gross cell decides a least-squares fit. A heavy tail is not gross, however far it reaches, since
 it thins out gradually. So a cell is gross only if a wide gap on a logarithmic scale parts it from
 the others, and the rest of its row does not account for it.
 
@@ -34,6 +34,15 @@ LEAK = (
     "Column {} predicts {} almost perfectly, so it may leak the target. "
     "If it is computed from the target or recorded after it, leave it out."
 )
+
+# How many times as far out as the next value a gross one is, on the logarithmic scale. Among 200
+# normal values, that is 9 standard deviations for a feature, and 14 for the target.
+_GAP_IN_FEATURE, _GAP_IN_TARGET = 1.5, 1.7
+# A larger share of far values is a real group of rows, unless they are all the same.
+_MOST_IN_FEATURE, _MOST_IN_TARGET = 0.02, 0.25
+_FEW = 3
+_FEWEST_OTHERS, _FEWEST_BESIDE_A_CODE = 10, 5
+CODE = re.compile(r"-?9+[789]|-?8{3,}|-?9|-1")
 
 
 def identifier_signs(name: str, values: np.ndarray) -> int:
@@ -133,16 +142,6 @@ def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     return y - design @ np.linalg.lstsq(design, y)[0]
 
 
-# How many times as far out as the next value a gross one is, on the logarithmic scale. Among 200
-# normal values, that is 9 standard deviations for a feature, and 14 for the target.
-_GAP_IN_FEATURE, _GAP_IN_TARGET = 1.5, 1.7
-# A larger share of far values is a real group of rows, unless they are all the same.
-_MOST_IN_FEATURE, _MOST_IN_TARGET = 0.02, 0.25
-_FEW = 3
-_FEWEST_OTHERS, _FEWEST_BESIDE_A_CODE = 10, 5
-CODE = re.compile(r"-?9+[789]|-?8{3,}|-?9|-1")
-
-
 def gross_targets(
     table: Table, target: str, features: Sequence[str], outliers: str | None
 ) -> tuple[np.ndarray, list[str]]:
@@ -151,9 +150,7 @@ def gross_targets(
     if outliers == "keep" or column_kind(table, target) != "number":
         return nothing, []
     y = read_numbers(table, target)[0]
-    gross = coded_gaps(y)
-    rest = np.where(gross, np.nan, y)
-    far = _far(rest, _GAP_IN_TARGET, _MOST_IN_TARGET) | _far_heaps(rest)
+    gross, far = _coded_and_far(y, _GAP_IN_TARGET, _MOST_IN_TARGET)
     if far.any() and not any(_predicts(x, y, far, gross) for x in _columns(table, features, far)):
         gross |= far
     if not gross.any():
@@ -178,9 +175,7 @@ def gross_values(
     if outliers == "keep":
         return None, []
     values = read_numbers(table, name)[0]
-    coded = coded_gaps(values)
-    rest = np.where(coded, np.nan, values)
-    far = _far(rest, _GAP_IN_FEATURE, _MOST_IN_FEATURE) | _far_heaps(rest)
+    coded, far = _coded_and_far(values, _GAP_IN_FEATURE, _MOST_IN_FEATURE)
     if far.any() and _predicts(values, y, far, coded):
         far[:] = False
     gross = coded | far
@@ -195,6 +190,13 @@ def gross_values(
         "real, pass outliers='keep'."
     )
     return GrossValues(codes, float(low + below) / 2, float(high + above) / 2), [sentence]
+
+
+def _coded_and_far(values: np.ndarray, gap: float, share: float) -> tuple[np.ndarray, np.ndarray]:
+    """The cells that hold a code for a missing value, and the other ones that lie far out."""
+    coded = coded_gaps(values)
+    rest = np.where(coded, np.nan, values)
+    return coded, _far(rest, gap, share) | _far_heaps(rest)
 
 
 def coded_gaps(values: np.ndarray) -> np.ndarray:
@@ -271,7 +273,9 @@ def _columns(table: Table, names: Sequence[str], far: np.ndarray) -> Iterator[np
     for name in names:
         if column_kind(table, name) == "number":
             yield read_numbers(table, name)[0]
-        elif len(set(labels := read_labels(table, name))) < len(labels) / 2:
+            continue
+        labels = read_labels(table, name)
+        if len(set(labels)) < len(labels) / 2:
             yield np.isin(labels, labels[far]).astype(float)
 
 

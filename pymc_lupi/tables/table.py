@@ -16,6 +16,9 @@ from pymc_lupi.tables.cells import fold, marks_shown, tidy
 UNNAMED = "Unnamed: "
 """How pandas, and so this package, starts the name of a column that has none."""
 
+type Names = str | Iterable[object] | None
+type Group = tuple[str, ...]
+
 
 @dataclass(frozen=True, eq=False)
 class Table:
@@ -57,7 +60,8 @@ class Table:
 
     def find(self, name: object) -> str:
         """The column of this name; an error suggests the nearest."""
-        if (found := self.lookup(name)) is not None:
+        found = self.lookup(name)
+        if found is not None:
             return found
         folded = {fold(column): column for column in self.frame.columns}
         nearest = difflib.get_close_matches(fold(name), folded, n=1, cutoff=0.5)
@@ -71,22 +75,21 @@ class Table:
 def column_names(cells: Sequence[object], title: str) -> list[str]:
     """Tidy names for the columns, refusing two that would be mistaken for each other."""
     names = [tidy(cell) for cell in cells]
-    for index in (index for index, name in enumerate(names) if not name):
-        # A frame that was saved twice with its index already has this name.
-        names[index] = f"{UNNAMED}{index}" + (".1" if f"{UNNAMED}{index}" in names else "")
+    for index, name in enumerate(names):
+        if not name:
+            unnamed = f"{UNNAMED}{index}"
+            # A frame that was saved twice with its index already has this name.
+            names[index] = f"{unnamed}.1" if unnamed in names else unnamed
     # One-letter names are symbols, and t is not T.
     keys = [fold(name) if len(name) > 1 else name for name in names]
-    if repeated := next((key for key, count in Counter(keys).items() if count > 1), None):
+    repeated = next((key for key, count in Counter(keys).items() if count > 1), None)
+    if repeated:
         places = [index for index, key in enumerate(keys) if key == repeated]
         raise LupiError(
             f"{title} has a duplicate column name: {names[places[0]]!r} is the name of columns "
             f"{listing(index + 1 for index in places)}. Give each column its own name."
         )
     return names
-
-
-type Names = str | Iterable[object] | None
-type Group = tuple[str, ...]
 
 
 def as_names(names: object) -> tuple[object, ...]:

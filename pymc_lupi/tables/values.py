@@ -42,7 +42,8 @@ def column_kind(table: Table, name: str) -> Literal["number", "category", "date"
     cells, codes = _distinct(table, name)
     # A last dash opens a band, and brackets on every cell mark codes, unless values are many.
     ends = ("-", ")") if all(is_gap(c) or ")" in str(c) for c in cells) else "-"
-    numbers, words, ledger = [], [], len(cells) > max(20, len(codes) / 2)
+    ledger = len(cells) > max(20, len(codes) / 2)
+    numbers, words = [], []
     for cell, count in zip(cells, np.bincount(codes).tolist(), strict=True):
         if is_number(cell) and (ledger or not str(cell).rstrip().endswith(ends)):
             numbers.append(count)
@@ -85,7 +86,8 @@ def read_numbers(
         row = next(row for row, cell in cells.items() if others[0] in str(cell))
         raise _refusal(table, name, row, f"is not in {first} like the others. Use one currency.")
     percent = cells.astype(str).str.contains("[%％]").to_numpy()
-    if percent.any() and (bare := cells.index[~percent & (np.abs(values) > 1)]).size:
+    bare = cells.index[~percent & (np.abs(values) > 1)]
+    if percent.any() and bare.size:
         raise _refusal(table, name, bare[0], "has no % sign, as others do. Write them all alike.")
     return values[codes], mark
 
@@ -182,11 +184,14 @@ def _distinct(table: Table, name: str) -> tuple[pd.Series, np.ndarray]:
 
 def _decimal_mark(table: Table, cells: pd.Series, usual: str | None) -> str | None:
     """The mark that the column proves; failing that, what the rest of the file suggests."""
-    if votes := Counter(islice(marks_shown(cells), 100)):
+    votes = Counter(islice(marks_shown(cells), 100))
+    if votes:
         return votes.most_common(1)[0][0]
-    if (row := next((r for r, c in cells.items() if is_ambiguous(c)), None)) is None:
+    row = next((row for row, cell in cells.items() if is_ambiguous(cell)), None)
+    if row is None:
         return None
-    if mark := table.mark or usual:
+    mark = table.mark or usual
+    if mark:
         return mark
     sign = "," if "," in cells[row] else "."
     # Beside 980, 1.234 may as well be a thousand and more.
