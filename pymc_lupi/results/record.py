@@ -29,17 +29,23 @@ class JsonRecord:
     By default the JSON has its fields, less ``_omitted``, and the properties ``_derived``.
     """
 
+    __dataclass_fields__: ClassVar[dict[str, Any]]
     _omitted: ClassVar[tuple[str, ...]] = ()
     _derived: ClassVar[tuple[str, ...]] = ()
 
     def to_dict(self) -> dict[str, Any]:
         """The record as JSON."""
-        names = [each.name for each in fields(self) if each.name not in self._omitted]  # type: ignore[arg-type]
+        names = [each.name for each in fields(self) if each.name not in self._omitted]
         return self._json(*names, *self._derived)
 
     def _json(self, *names: str, **others: Any) -> dict[str, Any]:
         """An object with the attributes of these names, and the other values under their keys."""
-        return _as_json({name: getattr(self, name) for name in names} | others)
+        values = {name: getattr(self, name) for name in names}
+        for each in fields(self):
+            # A key's type in the JSON must not depend on how its number was computed.
+            if each.type in (float, float | None) and values.get(each.name) is not None:
+                values[each.name] = float(values[each.name])
+        return _as_json(values | others)
 
 
 class ResultRecord(JsonRecord):

@@ -3,6 +3,7 @@
 import dataclasses
 import inspect
 import json
+import re
 import typing
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import pymc_lupi as lupi
 from pymc_lupi.cli.app import app
 
 FOLDER = Path(__file__).parent
+RESULTS = (lupi.Comparison, lupi.Training, lupi.Fit, lupi.Ranking, lupi.Screening, lupi.FirstLook)
 
 
 def arguments(function):
@@ -42,19 +44,31 @@ def described(value):
     return {"()": arguments(value)} if inspect.isfunction(value) else {}
 
 
-# A record's fields are public and stored, but its class's name is neither.
-RENAMED = {"TargetColumn": "Target"}
+def attributes(kind, path):
+    """Each chain of attributes below a record, such as ``Comparison.gain.lower``.
 
-
-def records(kind, found):
-    """The classes that a result's attributes lead to."""
-    if dataclasses.is_dataclass(kind) and (key := RENAMED.get(kind.__name__, kind.__name__)):
-        found[key] = {name: {} for name in described(kind) if name != "()"}
-        for hint in typing.get_type_hints(kind).values():
-            records(hint, found)
+    Users reach records by such chains, so the names of their classes are free to change.
+    """
+    if dataclasses.is_dataclass(kind) and kind is not lupi.Estimate:
+        hints = typing.get_type_hints(kind)
+        for name in described(kind).keys() - {"()"}:
+            yield f"{path}.{name}"
+            yield from attributes(hints.get(name), f"{path}.{name}")
     for part in typing.get_args(kind):
-        records(part, found)
-    return found
+        yield from attributes(part, path)
+
+
+def documented(chains):
+    """The chains whose every name is code in the manual, the API's docstrings or an example."""
+    root = FOLDER.parents[1]
+    prose = [root / "README.md", *root.glob("docs/*.md"), *root.glob("pymc_lupi/api/*.py")]
+    scripts = [root / "pymc_lupi/methods/script.py", *root.glob("examples/**/*.py")]
+    code = []
+    for paths, pattern in ((prose, r"(?s:```.*?```)|``?[^`]+``?|>>> .*"), (scripts, r"\.\w+")):
+        for path in paths:
+            code += re.findall(pattern, path.read_text(encoding="utf-8"))
+    words = set(re.findall(r"\w+", " ".join(code)))
+    return {chain: {} for chain in sorted(chains) if words.issuperset(chain.split(".")[1:])}
 
 
 def commands():
@@ -69,12 +83,14 @@ def commands():
 
 
 def interface():
-    held = {}
-    for result in (lupi.Comparison, lupi.Fit, lupi.Ranking, lupi.Screening, lupi.FirstLook):
-        for record in typing.get_args(result.__orig_bases__[-1]):
-            records(record, held)
-    return {"python": described(lupi), "records": held, "commands": commands()}
+    chains = {}
+    for result in RESULTS:
+        [record] = typing.get_args(result.__orig_bases__[-1])
+        chains |= {chain: {} for chain in attributes(record, result.__name__)}
+    return {"python": described(lupi), "records": chains, "commands": commands()}
 
 
 if __name__ == "__main__":
-    (FOLDER / f"{lupi.__version__}.json").write_text(json.dumps(interface(), indent=1) + "\n")
+    release = interface()
+    release["records"] = documented(release["records"])
+    (FOLDER / f"{lupi.__version__}.json").write_text(json.dumps(release, indent=1) + "\n")
