@@ -9,7 +9,7 @@ from pymc_lupi.results.record import Estimate, JsonRecord, Provenance, ResultRec
 
 
 @dataclass(frozen=True)
-class Schedule:
+class TemperingPath:
     """A tempered run, with one entry per step. ``ess`` and ``acceptance`` are shares of one."""
 
     temperatures: tuple[float, ...]
@@ -29,9 +29,9 @@ class SamplerHealth(JsonRecord):
     pareto_k: float | None
     largest_weights: tuple[float, ...]
     """Up to 200 of the final weights, as shares of the total, largest first."""
-    explorations: tuple[Schedule, ...]
+    explorations: tuple[TemperingPath, ...]
     """The adaptive runs from the prior, one per chain."""
-    bridge: Schedule | None
+    bridge: TemperingPath | None
     """The frozen run from the reference, when one importance step was not enough."""
     route: Literal["general", "latent", "subsample"] = "general"
     """Whether the reference has the model's latent structure, or was found on some of the rows."""

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.results.evidence import SamplerHealth, Schedule
+from pymc_lupi.results.evidence import SamplerHealth, TemperingPath
 from pymc_lupi.results.record import Estimate
 from pymc_lupi.smc.bridge import Bridge, recentre
 from pymc_lupi.smc.chains import draw_by_chains
@@ -128,7 +128,9 @@ def _locate(job: Job, climber: Climber, trace: NDArray | None) -> Located:
     return locate_by_subsamples(job, climber, trace) or locate(job, climber, trace)
 
 
-def _cross_check(job: Job, trace: NDArray | None) -> tuple[NDArray | None, tuple[Schedule, ...]]:
+def _cross_check(
+    job: Job, trace: NDArray | None
+) -> tuple[NDArray | None, tuple[TemperingPath, ...]]:
     """Posterior draws that owe nothing to the structure: the user's, and chains' if affordable."""
     target, chains = job.bridge.target, []
     if target.space.dim <= SETTINGS.checked_columns and target.cost < 3e4:

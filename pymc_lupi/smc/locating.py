@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.evidence import Schedule
+from pymc_lupi.results.evidence import TemperingPath
 from pymc_lupi.smc import modes
 from pymc_lupi.smc.bridge import Bridge, Particles, recentre
 from pymc_lupi.smc.importance import log_sum_exp, normalise
@@ -34,7 +34,7 @@ class Located:
 
     pilot: Pilot
     explored: NDArray
-    schedules: tuple[Schedule, ...] = ()
+    schedules: tuple[TemperingPath, ...] = ()
     doubts: tuple[str, ...] = ()
     subsampled: bool = False
 
@@ -44,7 +44,7 @@ class Exploration:
     """One chain's equally weighted draws, as natural positions."""
 
     positions: NDArray
-    schedule: Schedule
+    schedule: TemperingPath
     evaluations: int
     finished: bool  # False if the budget ran out on the way.
 

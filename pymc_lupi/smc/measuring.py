@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution import memory
-from pymc_lupi.results.evidence import SamplerHealth, Schedule
+from pymc_lupi.results.evidence import SamplerHealth, TemperingPath
 from pymc_lupi.results.record import Estimate
 from pymc_lupi.smc.bridge import Bridge, Particles, Tally
 from pymc_lupi.smc.importance import (
@@ -184,7 +184,7 @@ class Pool:
             )
         return doubts
 
-    def as_run(self, explorations: tuple[Schedule, ...]) -> Run:
+    def as_run(self, explorations: tuple[TemperingPath, ...]) -> Run:
         """The result. A small region that was not reached is counted in its error."""
         bridge, counts = self.plan.bridge, self.plan.bridge.target.space.counts
         log_weights = self.log_weights - log_sum_exp(self.log_weights)
@@ -240,7 +240,7 @@ def add_replicates(
     return pool
 
 
-def conclude(job: Job, pool: Pool, schedules: tuple[Schedule, ...] = ()) -> Run:
+def conclude(job: Job, pool: Pool, schedules: tuple[TemperingPath, ...] = ()) -> Run:
     """The pool as a run, which warns if it stopped short of the aim."""
     if not np.isfinite(pool.log_z.value):
         raise LupiError(NOTHING_FINITE)

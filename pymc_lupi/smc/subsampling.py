@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.results.evidence import Schedule
+from pymc_lupi.results.evidence import TemperingPath
 from pymc_lupi.smc import modes
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.importance import log_sum_exp, resample
@@ -27,7 +27,7 @@ class _Scouting:
 
     positions: NDArray
     spread: NDArray
-    schedule: Schedule
+    schedule: TemperingPath
     evaluations: int
     """In evaluations of the whole data."""
 

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from scipy import optimize
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.evidence import Schedule
+from pymc_lupi.results.evidence import TemperingPath
 from pymc_lupi.smc.bridge import Bridge, Particles, recentre
 from pymc_lupi.smc.importance import effective_size, resample_groups
 from pymc_lupi.smc.moves import Mixing, MoveSettings, State, initial_state, mix
@@ -94,9 +94,9 @@ def _recentred(
     return new, moved[resample_groups(log_weights, rng)]
 
 
-def schedule(stages: Sequence[Stage]) -> Schedule:
+def schedule(stages: Sequence[Stage]) -> TemperingPath:
     """The stages as a record."""
-    return Schedule(
+    return TemperingPath(
         temperatures=tuple(float(stage.beta) for stage in stages),
         ess=tuple(stage.ess for stage in stages),
         acceptance=tuple(stage.mixing.acceptance for stage in stages),

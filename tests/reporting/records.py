@@ -25,7 +25,7 @@ from pymc_lupi.results.evidence import (
     RankedModel,
     RankingRecord,
     SamplerHealth,
-    Schedule,
+    TemperingPath,
 )
 from pymc_lupi.results.record import Estimate, Provenance
 from pymc_lupi.results.screening import Candidate, ScreeningRecord, Trial
@@ -57,7 +57,7 @@ def trace(labels=("age", "mass"), *, centre=0.0, privileged=False):
 
 
 def fit(log_z=-50.0, **changes):
-    schedule = Schedule((0.001, 0.03, 0.4, 1.0), (0.5, 0.5, 0.5, 0.8), (0.9, 0.8, 0.7, 0.7))
+    schedule = TemperingPath((0.001, 0.03, 0.4, 1.0), (0.5, 0.5, 0.5, 0.8), (0.9, 0.8, 0.7, 0.7))
     weights = tuple(np.linspace(4, 1.5, 50) / 8000)
     record = FitRecord(
         log_z=Estimate(log_z, 0.012),

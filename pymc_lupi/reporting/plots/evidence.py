@@ -35,7 +35,7 @@ from pymc_lupi.results.evidence import (
     FitRecord,
     RankingRecord,
     SamplerHealth,
-    Schedule,
+    TemperingPath,
     trace_group,
 )
 from pymc_lupi.results.record import Estimate
@@ -155,7 +155,7 @@ def _fits(record: Any) -> list[tuple[str, SamplerHealth, Look]]:
     ]
 
 
-def _series(schedule: Schedule) -> list[tuple[np.ndarray, Sequence[float]]]:
+def _series(schedule: TemperingPath) -> list[tuple[np.ndarray, Sequence[float]]]:
     logs = [np.log10(beta) if beta > 0 else np.nan for beta in schedule.temperatures]
     return [(np.arange(1, len(y) + 1), y) for y in (logs, schedule.ess, schedule.acceptance)]
 
