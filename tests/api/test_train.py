@@ -289,7 +289,7 @@ def test_the_report_shows_the_members_and_the_curve(result, tmp_path):
     page = lupi.report(result, tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.count("<svg") + page.count("<img") >= 3
     assert all(words in page for words in ("60 labelled rows and your lab", "robust ridge"))
-    assert "beat the baseline" in result._repr_html_()
+    assert "it beats the baseline" in result._repr_html_()
 
 
 def test_compare_points_to_train():
