@@ -1,6 +1,7 @@
 """What the adapter takes from PyMC and PyTensor that they do not promise to keep."""
 
 import inspect
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -21,6 +22,8 @@ from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import CheckParameterValue
 from pymc.model.fgraph import ModelFreeRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
+from pytensor.graph import Apply, Variable
+from pytensor.graph.replace import _vectorize_node
 from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XRV
 
@@ -59,3 +62,27 @@ def transform_kind(transform: Any, rv: Any) -> type:
         named.SimplexTransform: plain.SimplexTransform,
         named.ZeroSumTransform: plain.ZeroSumTransform,
     }.get(type(transform), type(transform))
+
+
+OBJECT_MODE_WARNING = "Numba will use object mode"
+LOWERING_REWRITES = ("lower_xtensor",)
+FAST_REWRITES = ("canonicalize", "stabilize", "specialize")
+C_REWRITES = ("cxx_only",)
+"""To decide whether they apply, these run a C compiler."""
+LIBRARY_MODULES = ("pytensor.", "pymc.distributions", "pymc.logprob")
+
+
+def vectorize_node(node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
+    """The node's outputs for batched inputs, by PyTensor's own rule."""
+    result = _vectorize_node(node.op, node, *inputs)
+    return result.outputs if isinstance(result, Apply) else result
+
+
+def core_node(node: Apply) -> Apply:
+    """What a Blockwise node computes for one element of its batch."""
+    return node.op._create_dummy_core_node(node.inputs)
+
+
+def outer_places(node: Apply) -> dict[int, int]:
+    """For each input of a Scan's body, its place among the node's inputs."""
+    return node.op.get_oinp_iinp_iout_oout_mappings()["outer_inp_from_inner_inp"]

@@ -20,8 +20,8 @@ from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, X
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
 
-from pymc_lupi.wrapping.graphs.internals import outer_places, vectorize_node
 from pymc_lupi.wrapping.graphs.rebuilding import inline, inner_graph, lower, rebuild
+from pymc_lupi.wrapping.internals import outer_places, vectorize_node
 
 
 def batched_like(variable: Variable) -> Variable:

@@ -34,8 +34,8 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
-from pymc_lupi.wrapping.graphs.internals import core_node
 from pymc_lupi.wrapping.graphs.rebuilding import inner_graph
+from pymc_lupi.wrapping.internals import core_node
 
 LARGE = 4096
 """With fewer elements, a plain call is over before these functions have chosen a way."""

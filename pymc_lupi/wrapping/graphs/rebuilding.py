@@ -16,7 +16,7 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.math import All
 from pytensor.xtensor.type import XTensorType
 
-from pymc_lupi.wrapping.graphs.internals import LOWERING_REWRITES
+from pymc_lupi.wrapping.internals import LOWERING_REWRITES
 
 JOINING = (All, MakeVector, ScalarFromTensor, TensorFromScalar)
 """The operations that join a check's tests into one condition."""

@@ -12,9 +12,8 @@ from numpy.typing import NDArray
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.smc.target import Space, is_smooth
-from pymc_lupi.wrapping.graphs.engines import Footprint
-from pymc_lupi.wrapping.graphs.program import BoundProgram, Program
-from pymc_lupi.wrapping.model.families import family_of
+from pymc_lupi.wrapping.graphs.program import BoundProgram, Footprint, Program
+from pymc_lupi.wrapping.model.distribution import family_of
 from pymc_lupi.wrapping.model.graph import find_effects
 from pymc_lupi.wrapping.model.programs import ModelPrograms
 

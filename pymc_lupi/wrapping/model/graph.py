@@ -18,11 +18,11 @@ from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.wrapping import internals
 from pymc_lupi.wrapping.graphs.rebuilding import as_tensor, rebuild
-from pymc_lupi.wrapping.model.distribution import in_range
-from pymc_lupi.wrapping.model.families import (
+from pymc_lupi.wrapping.model.distribution import (
     Law,
     better_transform,
     family_of,
+    in_range,
     keeps_mass,
     law_of,
     missing_constant,

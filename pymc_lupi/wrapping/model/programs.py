@@ -19,7 +19,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.wrapping.graphs.program import Program
 from pymc_lupi.wrapping.graphs.rebuilding import in_double, rebuild
-from pymc_lupi.wrapping.graphs.variants import take_rows, violation
+from pymc_lupi.wrapping.graphs.rewrites import take_rows, violation
 from pymc_lupi.wrapping.model.distribution import in_range
 from pymc_lupi.wrapping.model.graph import FreeGraph, Hierarchy, ModelGraph
 

@@ -23,7 +23,7 @@ from pymc_lupi.wrapping.formulas import is_bambi
 from pymc_lupi.wrapping.formulas.translation import translate
 from pymc_lupi.wrapping.graphs.program import Program
 from pymc_lupi.wrapping.model.density import ModelTarget, Variable
-from pymc_lupi.wrapping.model.families import family_of, has_islands
+from pymc_lupi.wrapping.model.distribution import family_of, has_islands
 from pymc_lupi.wrapping.model.graph import FreeGraph, ModelGraph, own_graph
 
 _IMPROPER = (

@@ -14,10 +14,10 @@ from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.special import xlog1py, xlogy
 
 from pymc_lupi.wrapping.graphs.batching import batch, batched_like
-from pymc_lupi.wrapping.graphs.engines import Graph, batched_engine, looping_engine
 from pymc_lupi.wrapping.graphs.interpreter import Interpreter
+from pymc_lupi.wrapping.graphs.program import Graph, batched_engine, looping_engine
 from pymc_lupi.wrapping.graphs.rebuilding import lower
-from pymc_lupi.wrapping.graphs.shortcuts import simplify
+from pymc_lupi.wrapping.graphs.rewrites import simplify
 
 X, COUNT = pt.vector("x", shape=(3,)), pt.lscalar("count")
 POINTS = np.random.default_rng(0).normal(size=(5, 3))

@@ -9,7 +9,7 @@ from pytensor.compile.mode import optdb
 from pytensor.graph import Apply, Op, rewrite_graph
 from pytensor.graph.traversal import ancestors
 
-from pymc_lupi.wrapping.graphs import internals
+from pymc_lupi.wrapping import internals
 
 
 class PythonOnly(Op):

@@ -3,7 +3,7 @@ import pytensor.tensor as pt
 import pytest
 
 from pymc_lupi.wrapping.graphs.interpreter import Interpreter
-from pymc_lupi.wrapping.graphs.variants import violation
+from pymc_lupi.wrapping.graphs.rewrites import violation
 
 X = pt.dvector("x")
 TERMS = {
