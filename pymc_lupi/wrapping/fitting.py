@@ -1,4 +1,9 @@
-"""From a compiled model to a fit."""
+"""From a compiled model to a fit.
+
+The sampler integrates the likelihood against the prior as it is written. If that prior does not
+integrate to 1, its own integral is measured too and divided out. The fit is then checked for mass
+that no run can count, and its particles become a trace.
+"""
 
 import hashlib
 import logging
@@ -27,6 +32,60 @@ from pymc_lupi.wrapping.model.density import Workload
 from pymc_lupi.wrapping.model.limits import posterior_doubts
 from pymc_lupi.wrapping.prior_mass import prior_mass
 from pymc_lupi.wrapping.traces import build_trace, trace_positions
+
+CHAINS = 4
+TIME_LIMIT = 600
+"""In seconds. That sampler hangs on some models, so it runs in a process that can be ended."""
+
+
+def fit_compiled(
+    compiled: CompiledModel,
+    options: Options,
+    seed: int,
+    workers: Workers,
+    *,
+    trace: Any = None,
+    start: NDArray | None = None,
+    label: str = "",
+    cross_check: bool = False,
+) -> Fitted:
+    """Sample, divide by the prior's integral where that is not 1, and build the trace."""
+    given = None if trace is None else trace_positions(compiled, trace)
+    prior = prior_mass(compiled, options, child_seed(seed, "prior"), workers.count)
+    run = sample_compiled(compiled, options, seed, workers, start=start, trace=given, label=label)
+    mass = prior.log_mass or Estimate(0.0, 0.0)
+    log_z = run.log_z.minus(mass)
+    rng = np.random.default_rng(child_seed(seed, "limits"))
+    doubts = [*posterior_doubts(compiled.target, run, rng), *run.doubts, *prior.doubts]
+    warnings = [*run.warnings, *prior.warnings, *filter(None, [backend_warning(compiled.model)])]
+    kl = run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0))
+    if kl.is_below(0) and not compiled.target.graph.gaps:
+        doubts.append(
+            f"The posterior's KL divergence from the prior comes out as {kl.value:.2f}, but cannot "
+            "be negative, so the evidence is too high. Check that each prior integrates to 1."
+        )
+    rng = np.random.default_rng(child_seed(seed, "trace"))
+    tree, trimmed = build_trace(compiled, run, log_z, options.draws, options.chains, rng)
+    peer, problems = pymc_evidence(compiled, mass, seed) if cross_check else (None, [])
+    record = FitRecord(
+        log_z=log_z,
+        reliable=not doubts,
+        warnings=(*doubts, *warnings, *trimmed, *problems),
+        unbiased=run.unbiased and not prior.measured,
+        log_prior_mass=prior.log_mass,
+        mean_log_likelihood=run.mean(run.log_likelihood),
+        kl=kl,
+        parameters=compiled.dim,
+        observed={name: digest(values) for name, values in compiled.observed.items()},
+        health=run.health,
+        cross_check=peer,
+        provenance=Provenance(
+            seed, asdict(options) | {"backend": run.backend}, installed_versions()
+        ),
+        trace=tree,
+        point_masses=compiled.point_masses,
+    )
+    return Fitted(record, LiveFit(compiled, run))
 
 
 def sample_compiled(
@@ -58,66 +117,10 @@ def sample_compiled(
     return replace(run, backend=target.backend)
 
 
-def fit_compiled(
-    compiled: CompiledModel,
-    options: Options,
-    seed: int,
-    workers: Workers,
-    *,
-    trace: Any = None,
-    start: NDArray | None = None,
-    label: str = "",
-    cross_check: bool = False,
-) -> Fitted:
-    """Sample, divide by the prior's integral where that is not 1, and build the trace."""
-    given = None if trace is None else trace_positions(compiled, trace)
-    prior = prior_mass(compiled, options, child_seed(seed, "prior"), workers.count)
-    run = sample_compiled(compiled, options, seed, workers, start=start, trace=given, label=label)
-    mass = prior.log_mass or Estimate(0.0, 0.0)
-    log_z = run.log_z.minus(mass)
-    rng = np.random.default_rng(child_seed(seed, "limits"))
-    doubts = [*posterior_doubts(compiled.target, run, rng), *run.doubts, *prior.doubts]
-    warnings = [*run.warnings, *prior.warnings, *filter(None, [backend_warning(compiled.model)])]
-    kl = run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0))
-    if kl.is_below(0) and not compiled.target.programs.graph.gaps:
-        doubts.append(
-            f"The posterior's KL divergence from the prior comes out as {kl.value:.2f}, but cannot "
-            "be negative, so the evidence is too high. Check that each prior integrates to 1."
-        )
-    rng = np.random.default_rng(child_seed(seed, "trace"))
-    tree, trimmed = build_trace(compiled, run, log_z, options.draws, options.chains, rng)
-    peer, problems = pymc_evidence(compiled, mass, seed) if cross_check else (None, [])
-    record = FitRecord(
-        log_z=log_z,
-        reliable=not doubts,
-        warnings=(*doubts, *warnings, *trimmed, *problems),
-        unbiased=run.unbiased and not prior.measured,
-        log_prior_mass=prior.log_mass,
-        mean_log_likelihood=run.mean(run.log_likelihood),
-        kl=kl,
-        parameters=compiled.dim,
-        observed={name: digest(values) for name, values in compiled.observed.items()},
-        health=run.health,
-        cross_check=peer,
-        provenance=Provenance(
-            seed, asdict(options) | {"backend": run.backend}, installed_versions()
-        ),
-        trace=tree,
-        point_masses=compiled.point_masses,
-    )
-    return Fitted(record, LiveFit(compiled, run))
-
-
 def digest(values: NDArray) -> str:
     """The same for the same numbers in any order, shape or type."""
-    return hashlib.sha256((np.sort(values.astype(float), axis=None) + 0.0).tobytes()).hexdigest()[
-        :16
-    ]
-
-
-CHAINS = 4
-TIME_LIMIT = 600
-"""In seconds. That sampler hangs on some models, so it runs in a process that can be ended."""
+    ordered = np.sort(values.astype(float), axis=None) + 0.0  # Adding 0 turns −0 into 0.
+    return hashlib.sha256(ordered.tobytes()).hexdigest()[:16]
 
 
 def pymc_evidence(

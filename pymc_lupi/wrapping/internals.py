@@ -1,4 +1,8 @@
-"""What the adapter takes from PyMC and PyTensor that they do not promise to keep."""
+"""The private names and texts that are taken from PyMC and PyTensor, each of which has a test.
+
+This is not all that an upgrade can break. The rest of this package also relies on how their
+operations order their inputs, and ``formulas`` on Bambi's back end. So their versions are capped.
+"""
 
 import inspect
 from collections.abc import Sequence
@@ -24,12 +28,18 @@ from pymc.model.fgraph import ModelFreeRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
 from pytensor.graph import Apply, Variable
 from pytensor.graph.replace import _vectorize_node
-from pytensor.xtensor.type import XTensorType
 from pytensor.xtensor.vectorization import XRV
 
 default_transform = plain._default_transform
 OBSERVED, UNOBSERVED = "_observed", "_unobserved"
 """What imputation adds to the names of a variable's two parts."""
+
+OBJECT_MODE_WARNING = "Numba will use object mode"
+LOWERING_REWRITES = ("lower_xtensor",)
+FAST_REWRITES = ("canonicalize", "stabilize", "specialize")
+C_REWRITES = ("cxx_only",)
+"""To decide whether they apply, these run a C compiler."""
+LIBRARY_MODULES = ("pytensor.", "pymc.distributions", "pymc.logprob")
 
 
 @cache
@@ -47,29 +57,12 @@ def settings(transform: Any) -> object:
     return type(transform), bounds, getattr(transform, "zerosum_axes", None)
 
 
-def transform_kind(transform: Any, rv: Any) -> type:
-    """The class of a variable's transform, or its plain twin if the variable has named dims."""
-    if not isinstance(rv.type, XTensorType):
-        return type(transform)
-    # Importing pymc.dims changes PyMC, so that is left to the models that use it.
-    from pymc.dims.distributions import transforms as named
-
-    return {
-        named.LogTransform: plain.LogTransform,
-        named.LogOddsTransform: plain.LogOddsTransform,
-        named.CircularTransform: plain.CircularTransform,
-        named.IntervalTransform: plain.IntervalTransform,
-        named.SimplexTransform: plain.SimplexTransform,
-        named.ZeroSumTransform: plain.ZeroSumTransform,
-    }.get(type(transform), type(transform))
-
-
-OBJECT_MODE_WARNING = "Numba will use object mode"
-LOWERING_REWRITES = ("lower_xtensor",)
-FAST_REWRITES = ("canonicalize", "stabilize", "specialize")
-C_REWRITES = ("cxx_only",)
-"""To decide whether they apply, these run a C compiler."""
-LIBRARY_MODULES = ("pytensor.", "pymc.distributions", "pymc.logprob")
+def transform_kind(transform: Any) -> type:
+    """A transform's class. One for named dims counts as its plain twin, which has the same name."""
+    kind = type(transform)
+    # Importing pymc.dims changes PyMC, so its classes are known by their module.
+    named = kind.__module__ == "pymc.dims.distributions.transforms"
+    return getattr(plain, kind.__name__, kind) if named else kind
 
 
 def vectorize_node(node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:

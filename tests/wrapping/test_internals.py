@@ -1,4 +1,4 @@
-"""Each private name, attribute or text that the adapter takes from PyMC still means what it did."""
+"""Each private name, attribute or text that the package takes from PyMC still means what it did."""
 
 import numpy as np
 import pymc as pm
@@ -108,7 +108,7 @@ def test_settings_tell_the_axes_of_a_zero_sum_apart():
     ],
 )
 def test_a_transform_with_named_dims_has_its_plain_twin(transform, twin):
-    assert internals.transform_kind(transform, dims.Normal.dist()) is type(twin)
+    assert internals.transform_kind(transform) is type(twin)
 
 
 def test_a_truncation_keeps_its_family_and_has_its_bounds_last():

@@ -1,4 +1,8 @@
-"""The arrays that a Bambi model computes from a frame, for both sides of its formula."""
+"""The arrays that a Bambi model computes from a frame, for both sides of its formula.
+
+Bambi bakes its design matrices into the graph. Here each term's array is kept with the function
+that computes it in other rows, so that the translated model can read it from a container.
+"""
 
 import hashlib
 from collections.abc import Callable, Iterator
@@ -14,7 +18,6 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.wrapping.formulas.terms import (
     AsInTraining,
-    Expression,
     Read,
     group_codes,
     is_call,
@@ -41,7 +44,7 @@ class Response:
     @property
     def name(self) -> str:
         """That of the observed variable."""
-        return str(self.term.alias or self.term.name)
+        return label(self.term)
 
     @property
     def columns(self) -> set[str]:
@@ -78,8 +81,10 @@ class Response:
         if total in self.training and not self.has_trials:
             return {total: self._totals(frame, self.training[total])}
         found = {}
-        for part, argument in self._arguments().items():
-            if missing := sorted(argument.columns - set(frame)):
+        for part, place in self._given().items():
+            argument = self.read.expression(self._component).arguments[place]
+            missing = sorted(argument.columns - set(frame))
+            if missing:
                 raise LupiError(f"The new rows lack {missing}, which {self.term.name!r} reads.")
             with self._reading():
                 values = np.broadcast_to(argument.of(frame), len(frame))
@@ -96,6 +101,11 @@ class Response:
         """Whether its distribution is cut off at bounds."""
         return bool(self.term.is_truncated or self.term.is_constrained)
 
+    @property
+    def _component(self) -> Any:
+        """The column or the call that the formula has on its left."""
+        return self.term.term.components[0]
+
     @contextmanager
     def _reading(self) -> Iterator[None]:
         try:
@@ -110,20 +120,13 @@ class Response:
 
     def _given(self) -> dict[str, int | str]:
         """Where the formula writes the trials or the bounds, of those that it has."""
-        parts = ["trials"] if self.has_trials else ["lower", "upper"] if self.is_truncated else []
-        if not parts:
+        if not (self.has_trials or self.is_truncated):
             return {}
-        call = self.term.term.components[0].call
+        parts = ["trials"] if self.has_trials else ["lower", "upper"]
+        call = self._component.call
         written = dict(enumerate(call.args)) | call.kwargs
         places = {place for place, argument in written.items() if str(argument) != "None"}
         return {part: place for part in parts for place in _PLACES[part] if place in places}
-
-    def _arguments(self) -> dict[str, Expression]:
-        component = self.term.term.components[0]
-        return {
-            part: self.read.expression(component).arguments[place]
-            for part, place in self._given().items()
-        }
 
     def _totals(self, frame: pd.DataFrame, training: np.ndarray) -> np.ndarray:
         """A multinomial's total has no column of its own, so rows to predict may well lack it."""
@@ -138,14 +141,14 @@ class Response:
         return np.full(len(frame), training[0])
 
     def _cells(self, frame: pd.DataFrame) -> np.ndarray:
-        part = self.term.term.components[0]
+        part = self._component
         cells = self.read(part, frame) if is_call(part) else frame[part.name]
         return np.asarray(cells, float)
 
     def _codes(self, frame: pd.DataFrame) -> np.ndarray:
         term = self.term.term
         if term.levels is None:
-            return (frame[term.components[0].name] == self.term.success).to_numpy(int)
+            return (frame[self._component.name] == self.term.success).to_numpy(int)
         chosen = np.asarray(term_values(term, frame, self.read)).argmax(axis=1)
         return (
             chosen if self.term.success is None else chosen == term.levels.index(self.term.success)
@@ -167,7 +170,7 @@ class Response:
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Container:
     """One container's values."""
 
     name: str
@@ -192,8 +195,8 @@ class Block:
 
 
 @dataclass(frozen=True, eq=False)
-class Design:
-    """A built Bambi model's terms, as blocks."""
+class FormulaDesign:
+    """A built Bambi model's terms, as the containers that hold their rows."""
 
     model: Any
 
@@ -251,19 +254,21 @@ class Design:
         return [term.group_index for term in self._varying]
 
     @cached_property
-    def blocks(self) -> dict[str, Block]:
+    def blocks(self) -> dict[str, Container]:
         """The terms, then the columns themselves, which a kernel and a placebo need."""
         found = [block for component in self.components for block in self._blocks(component)]
         for name in self.columns:
             numbers = partial(self._numbers, name)
-            found.append(Block(copy_name(name), frozenset([name]), numbers(self.frame), numbers))
+            found.append(
+                Container(copy_name(name), frozenset([name]), numbers(self.frame), numbers)
+            )
         return {block.name: block for block in found}
 
     def means(self, component: Any) -> list[tuple[Any, np.ndarray]]:
         """Each common term with what Bambi subtracts from it, if it centres them."""
         if not self.is_centred(component):
             return []
-        return [(term, _matrix(term.data).mean(axis=0)) for term in self._common(component)]
+        return [(term, _matrix(term.data).mean(axis=0)) for term in component.common_terms.values()]
 
     def is_centred(self, component: Any) -> bool:
         """Whether the intercept that is sampled is that at the predictors' means."""
@@ -281,7 +286,7 @@ class Design:
     @property
     def learned(self) -> str | None:
         """What was fitted to the rows, as a spline's knots are, or Bambi's own priors."""
-        for part in [*self.response.term.term.components, *self._parts]:
+        for part in self._both_sides:
             if self.read.is_learned(part):
                 return f"term {part.name}"
         scaled = self.model.parameters[self.model.family.likelihood.parent].terms.values()
@@ -293,7 +298,7 @@ class Design:
     @cached_property
     def digest(self) -> str:
         """A hash of the levels, and of the columns that a term was fitted to, in any row order."""
-        parts = [*self.response.term.term.components, *self._parts]
+        parts = self._both_sides
         digest = hashlib.sha256(repr([each.levels for each in parts]).encode())
         for part in filter(self.read.is_learned, parts):
             columns = [name for name in sorted(part.var_names) if name in self.frame]
@@ -320,6 +325,10 @@ class Design:
         return [part for product in products for part in getattr(product, "components", ())]
 
     @property
+    def _both_sides(self) -> list[Any]:
+        return [*self.response.term.term.components, *self._parts]
+
+    @property
     def _terms(self) -> list[Any]:
         return [term for component in self.components for term in component.terms.values()]
 
@@ -327,27 +336,24 @@ class Design:
     def _varying(self) -> list[Any]:
         return [term for each in self.components for term in each.group_specific_terms.values()]
 
-    def _common(self, component: Any) -> list[Any]:
-        return list(component.common_terms.values())
-
-    def _blocks(self, component: Any) -> Iterator[Block]:
+    def _blocks(self, component: Any) -> Iterator[Container]:
         means = dict(self.means(component))
-        for term in self._common(component):
+        for term in component.common_terms.values():
             mean = means.get(term, 0.0)
             compute = partial(_centred, term.term, mean)
             values = _matrix(term.data) - mean
-            yield Block(self.data_name(component, term), self._read(term.term), values, compute)
+            yield Container(self.data_name(component, term), self._read(term.term), values, compute)
         for term in component.offset_terms.values():
             values, compute = np.ravel(term.data).astype(float), partial(offset_values, term.term)
-            yield Block(container_name(term.name), self._read(term.term), values, compute)
+            yield Container(container_name(term.name), self._read(term.term), values, compute)
         for term in component.group_specific_terms.values():
             factor, slope = term.term.factor, term.term.expr
             compute = partial(group_codes, term)
-            yield Block(index_name(term), self._read(factor), term.group_index, compute)
+            yield Container(index_name(term), self._read(factor), term.group_index, compute)
             if term.kind != "intercept":
                 values, compute = _matrix(term.predictor), partial(term_values, slope)
                 values = values if len(term.coords) > 1 else values.ravel()
-                yield Block(container_name(term.name), self._read(slope), values, compute)
+                yield Container(container_name(term.name), self._read(slope), values, compute)
 
     def _read(self, term: Any) -> frozenset[str]:
         return frozenset(term.var_names).intersection(self.columns)
@@ -361,6 +367,11 @@ class Design:
 def copy_name(column: str) -> str:
     """The container that holds a column itself. A coefficient already has the column's name."""
     return container_name(column, "column")
+
+
+def label(term: Any) -> str:
+    """The name of a term's variable in the model."""
+    return str(term.alias or term.name)
 
 
 def index_name(term: Any) -> str:

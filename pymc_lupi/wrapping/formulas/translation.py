@@ -5,6 +5,7 @@ Bambi's terms: each linear predictor, and the outcome's trials or bounds. Nothin
 its values, since two arrays that are equal in the training rows may differ in new ones.
 """
 
+from contextlib import suppress
 from copy import copy
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,24 +19,28 @@ from pytensor.graph.traversal import ancestors
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.wrapping.formulas import ROWS
-from pymc_lupi.wrapping.formulas.design import Design, container_name, index_name
+from pymc_lupi.wrapping.formulas.design import FormulaDesign, container_name, index_name, label
 from pymc_lupi.wrapping.graphs.rebuilding import rebuild
 
 _CENTRED = "{}_centered"
 # Not an attribute of the model, since formulas hold their callers' namespaces and do not pickle.
-_designs: WeakKeyDictionary[pm.Model, Design] = WeakKeyDictionary()
+_designs: WeakKeyDictionary[pm.Model, FormulaDesign] = WeakKeyDictionary()
 
 
-def design_of(model: Any) -> Design | None:
+def design_of(model: Any) -> FormulaDesign | None:
     """The formulas behind a model that :func:`translate` made."""
     return _designs.get(model) if isinstance(model, pm.Model) else None
 
 
 def translate(given: Any) -> pm.Model:
-    """Its draws are as Bambi's own: the sampled intercept is renamed, and the uncentred added."""
-    design = Design(_built(given))
+    """The PyMC model of a Bambi model, with a container for each term.
+
+    Bambi samples the intercept of centred predictors, but reports that of the plain ones. So the
+    sampled intercept is renamed, and the reported one is added as a Deterministic.
+    """
+    design = FormulaDesign(_built(given))
     old = design.model.backend.model
-    centred = {_label(c.intercept_term): c for c in design.components if design.is_centred(c)}
+    centred = {label(c.intercept_term): c for c in design.components if design.is_centred(c)}
     # Bambi's own traces leave out the Deterministics of each row.
     kept = [x for x in old.deterministics if ROWS not in old.named_vars_to_dims.get(x.name, ())]
     variables = [*old.free_RVs, *kept, *old.potentials]
@@ -57,35 +62,35 @@ def translate(given: Any) -> pm.Model:
                 (pm.Deterministic if was in kept else pm.Potential)(name, now, dims=dims)
         _observe(design, dict(zip(parameters, outputs[len(variables) :], strict=True)))
         for name, component in centred.items():
-            shift = _shift(design, component, lambda term, mean: _dot(term, mean, model))
+            shift = sum(_dot(term, mean, model) for term, mean in design.means(component))
             dims = old.named_vars_to_dims.get(name)
             pm.Deterministic(name, model[_CENTRED.format(name)] - shift, dims=dims)
     _designs[model] = design
     return model
 
 
-def free_draws(model: pm.Model, design: Design, posterior: xr.Dataset) -> xr.Dataset:
+def free_draws(model: pm.Model, design: FormulaDesign, posterior: xr.Dataset) -> xr.Dataset:
     """A posterior from Bambi's ``fit``, with the variables that it samples and then hides."""
     found = posterior.drop_dims(ROWS, errors="ignore")
 
     def product(term: Any, mean: np.ndarray) -> xr.DataArray:
-        draws = posterior[_label(term)]
+        draws = posterior[label(term)]
         if not term.coords:
             return mean.item() * draws
-        dim = model.named_vars_to_dims[_label(term)][0]
+        dim = model.named_vars_to_dims[label(term)][0]
         return xr.dot(draws, xr.DataArray(mean, dims=dim), dim=dim)
 
-    try:
+    # A trace of another model fails here, and the caller will say so.
+    with suppress(KeyError, ValueError):
         for component in design.components:
             if design.is_centred(component):
-                name = _label(component.intercept_term)
-                found[_CENTRED.format(name)] = posterior[name] + _shift(design, component, product)
+                name = label(component.intercept_term)
+                shift = sum(product(term, mean) for term, mean in design.means(component))
+                found[_CENTRED.format(name)] = posterior[name] + shift
             for term in component.group_specific_terms.values():
-                name, scale = _label(term), term.hyperprior_alias.get("sigma", "sigma")
+                name, scale = label(term), term.hyperprior_alias.get("sigma", "sigma")
                 if f"{name}_offset" in model.named_vars:
                     found[f"{name}_offset"] = posterior[name] / posterior[f"{name}_{scale}"]
-    except (KeyError, ValueError):
-        return found  # It is of another model, which the caller will say.
     return found
 
 
@@ -106,16 +111,8 @@ def _built(given: Any) -> Any:
     return model
 
 
-def _label(term: Any) -> str:
-    return str(term.alias or term.name)
-
-
-def _shift(design: Design, component: Any, product: Any) -> Any:
-    return sum(product(term, mean) for term, mean in design.means(component))
-
-
 def _dot(term: Any, mean: np.ndarray, model: pm.Model) -> Variable:
-    coefficients = model[_label(term)]
+    coefficients = model[label(term)]
     return pt.dot(mean, coefficients) if term.coords else mean.item() * coefficients
 
 
@@ -128,7 +125,9 @@ def _container(name: str, values: np.ndarray, old: pm.Model) -> Variable:
     return pm.Data(name, values, dims=(ROWS, f"{name}_dim")[: values.ndim])
 
 
-def _parameters(design: Design, model: pm.Model) -> tuple[dict[str, Any], dict[Variable, Variable]]:
+def _parameters(
+    design: FormulaDesign, model: pm.Model
+) -> tuple[dict[str, Any], dict[Variable, Variable]]:
     """The likelihood's parameters on Bambi's variables, and what replaces those of each row."""
     from bambi.backend.utils import get_linkinv
 
@@ -144,7 +143,7 @@ def _parameters(design: Design, model: pm.Model) -> tuple[dict[str, Any], dict[V
     return {name: pt.as_tensor(value) for name, value in parameters.items()}, by_row
 
 
-def _linear_predictor(design: Design, component: Any, model: pm.Model) -> Variable:
+def _linear_predictor(design: FormulaDesign, component: Any, model: pm.Model) -> Variable:
     """Shaped (rows,), or (rows, classes) for a family with a coefficient for each class."""
     old = design.model.backend.model
     by_class = bool(design.model.response_term.coords)
@@ -153,24 +152,26 @@ def _linear_predictor(design: Design, component: Any, model: pm.Model) -> Variab
         data = pt.specify_shape(model[name], (None, *design.blocks[name].values.shape[1:]))
         return pt.shape_padright(data) if by_class else data
 
-    parts = [old[_label(term)] for term in component.hsgp_terms.values()]
+    parts = [old[label(term)] for term in component.hsgp_terms.values()]
     if component.intercept_term:
-        parts.append(pt.shape_padleft(old[_label(component.intercept_term)]))
+        parts.append(pt.shape_padleft(old[label(component.intercept_term)]))
     parts += [by_rows(container_name(term.name)) for term in component.offset_terms.values()]
     common = component.common_terms.values()
     if common:
         matrix = pt.concatenate([model[design.data_name(component, term)] for term in common], 1)
-        weights = [old[_label(x)] if x.coords else pt.shape_padleft(old[_label(x)]) for x in common]
+        weights = [old[label(x)] if x.coords else pt.shape_padleft(old[label(x)]) for x in common]
         parts.append(pt.dot(matrix, pt.concatenate(weights)))
     for term in component.group_specific_terms.values():
-        effect = old[_label(term)][model[index_name(term)]]
+        effect = old[label(term)][model[index_name(term)]]
         if term.kind != "intercept":
             effect = effect * by_rows(container_name(term.name))
         parts.append(effect.sum(axis=1) if len(term.coords) > 1 else effect)
     return sum(parts[1:], parts[0]) if parts else pt.zeros(1)
 
 
-def _padded(design: Design, score: Variable, parameters: dict[str, Any], model: pm.Model) -> Any:
+def _padded(
+    design: FormulaDesign, score: Variable, parameters: dict[str, Any], model: pm.Model
+) -> Any:
     """The family's own step before the link, whose columns of zeros and ones take any length."""
     observed = np.squeeze(design.model.response_term.data)
     padded = design.model.family.transform_backend_eta(score, parameters | {"observed": observed})
@@ -182,7 +183,7 @@ def _padded(design: Design, score: Variable, parameters: dict[str, Any], model: 
     return rebuild([padded], changes)[0]
 
 
-def _observe(design: Design, parameters: dict[str, Any]) -> None:
+def _observe(design: FormulaDesign, parameters: dict[str, Any]) -> None:
     """Add the outcome to the current model, with its trials or bounds in containers."""
     from bambi.backend.utils import get_distribution_from_likelihood, make_weighted_distribution
 

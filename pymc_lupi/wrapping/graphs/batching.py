@@ -1,5 +1,8 @@
 """Give a graph a leading axis of particles.
 
+The graph is copied node by node. A variable that any particle affects gains the axis, and is said
+to have *grown*; the others stay as they are, so that they are computed once for the whole batch.
+
 PyTensor's own vectorisation fails on a sized random variable, and loops over the particles for
 Scan, log-sum-exp and indexing by a parameter. Those get rules here.
 """
@@ -53,12 +56,10 @@ def _batch_node(node: Apply, inputs: list[Variable], count: Variable) -> Sequenc
     grew = [_grew(old, new) for old, new in zip(node.inputs, inputs, strict=True)]
     if isinstance(op, RandomVariable):
         return _batch_draw(node, inputs, count)
-    if isinstance(op, Scan) and any(isinstance(each.type, RandomType) for each in inputs):
+    if isinstance(op, Scan) and (any(grew) or any(isinstance(x.type, RandomType) for x in inputs)):
         return _batch_scan(node, inputs, count)
     if not any(grew):
         return None
-    if isinstance(op, Scan):
-        return _batch_scan(node, inputs, count)
     if isinstance(op, Shape):
         # PyTensor would give each particle a shape of its own, and then loop over them.
         return [pt.as_tensor(tuple(inputs[0].shape)[1:], dtype="int64", ndim=1)]
@@ -121,7 +122,7 @@ def _batch_scan(node: Apply, inputs: list[Variable], count: Variable) -> list[Va
     info = node.op.info
     if info.as_while or info.n_mit_mot or _grew(node.inputs[0], inputs[0]):
         raise NotImplementedError("The length of a Scan differs between particles")
-    olds, news = list(node.inputs), list(inputs)
+    olds, news = node.inputs, list(inputs)
     traced = 1 + info.n_seqs + info.n_mit_sot + info.n_sit_sot
     states = range(1 + info.n_seqs, traced + info.n_untraced_sit_sot)
     for at in states:

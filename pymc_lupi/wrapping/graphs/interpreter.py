@@ -1,11 +1,13 @@
 """Run a graph with NumPy, compiling nothing.
 
-Each function is told which operands are ``spare``: nothing reads them later, so the result may
-take their place, which is still in the cache. A result shares memory with no other operand.
-
 On a batch of particles the cost of Python's loop over the nodes is small, so this serves every
 graph that runs too seldom to repay Numba's compile time. PyTensor's own Python mode is not
-enough: it maps several common operations one element at a time.
+enough: it maps several common operations one element at a time. :func:`implement` turns a node
+into a NumPy call, and falls back on the operation's own ``perform``.
+
+Arithmetic on large arrays is done in place, by the functions at the end of this file. Each is told
+which operands are *spare*: nothing reads them later, so the result may take their place, which is
+still in the cache. A result shares memory with no other operand.
 """
 
 import math
@@ -34,7 +36,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
-from pymc_lupi.wrapping.graphs.rebuilding import inner_graph
+from pymc_lupi.wrapping.graphs.rebuilding import inner_graph, rebuild
 from pymc_lupi.wrapping.internals import core_node
 
 LARGE = 4096
@@ -42,21 +44,326 @@ LARGE = 4096
 _SHORT = 4
 """NumPy's inner loop takes longer to start than to run along an axis this short."""
 
+type Step = Callable[..., Sequence[Any]]
 type Operands = Sequence[NDArray]
 type Spare = Sequence[bool]
 
 
-def pick(scalar_op: Any, plain: Any) -> Callable[[Operands, Spare], NDArray] | None:
-    """The function for an operation that ``plain`` computes, if there is one."""
-    if isinstance(scalar_op, ps.Add | ps.Mul):
-        return partial(_fold, np.add if isinstance(scalar_op, ps.Add) else np.multiply)
-    if isinstance(scalar_op, ps.Sigmoid):
-        return _sigmoid
-    if isinstance(scalar_op, ps.Softplus):
-        return _softplus
-    if isinstance(scalar_op, ps.Switch):
-        return _switch
-    return partial(_apply, plain) if isinstance(plain, np.ufunc) else None
+class Interpreter:
+    """A graph as a list of NumPy calls."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self.nodes = nodes = list(toposort(outputs, blockers=inputs))
+        used = [*(each for node in nodes for each in node.inputs), *outputs]
+        known = dict.fromkeys([*inputs, *used, *(each for node in nodes for each in node.outputs)])
+        # Values stand in a list, since hashing a variable costs as much as a small operation.
+        place = {each: at for at, each in enumerate(known)}
+        self._initial = [each.data if isinstance(each, Constant) else None for each in known]
+        self._given = [place[x] for x in inputs]
+        self._wanted = [place[x] for x in outputs]
+        last_use = {each: node for node in nodes for each in node.inputs}
+        last_use.update(dict.fromkeys(outputs))
+        unshared = _unshared(nodes)
+        self._steps: list[tuple[Step, list[int], list[int], list[int]]] = []
+        for node in nodes:
+            spent = {each for each in node.inputs if last_use[each] is node}
+            step = _in_place(node, implement(node.op, node), spent & unshared)
+            reads, writes, freed = (
+                [place[x] for x in y] for y in (node.inputs, node.outputs, spent)
+            )
+            self._steps.append((step, reads, writes, freed))
+
+    def __call__(self, *arguments: Any) -> list[Any]:
+        values = self._start(arguments)
+        for _ in self._walk(values):
+            pass
+        return [values[at] for at in self._wanted]
+
+    def trace(self, *arguments: Any) -> Iterator[tuple[Apply, Sequence[Any]]]:
+        """Each node with its results, in order. A later node may write over those."""
+        return zip(self.nodes, self._walk(self._start(arguments)), strict=True)
+
+    def _start(self, arguments: Sequence[Any]) -> list[Any]:
+        values = self._initial.copy()
+        for at, argument in zip(self._given, arguments, strict=True):
+            values[at] = argument
+        return values
+
+    def _walk(self, values: list[Any]) -> Iterator[Sequence[Any]]:
+        for step, reads, writes, spent in self._steps:
+            results = step(*[values[at] for at in reads])
+            if len(writes) == 1:
+                values[writes[0]] = results[0]
+            else:
+                for at, result in zip(writes, results, strict=True):
+                    values[at] = result
+            for at in spent:
+                values[at] = None
+            yield results
+
+
+def _unshared(nodes: Sequence[Apply]) -> set[Variable]:
+    """The results whose memory is theirs alone: new arrays, of which nothing takes a view."""
+    new, viewed = set(), set()
+    for node in nodes:
+        gathers = isinstance(node.op, AdvancedSubtensor) and _indexed_axis(node) is not None
+        if gathers or isinstance(node.op, Dot | BatchedDot | Sum) or _arithmetic(node):
+            new.update(node.outputs)
+        elif not isinstance(node.op, Shape | Shape_i):
+            viewed.update(node.inputs)
+    return new - viewed
+
+
+def _in_place(node: Apply, plain: Step, spare: set[Variable]) -> Step:
+    """The step, done in place where its arrays are large."""
+    function = _arithmetic(node)
+    if function is None or not node.outputs[0].ndim:
+        return plain
+    free = [x in spare and x.dtype == "float64" and node.inputs.count(x) == 1 for x in node.inputs]
+    kinds: list[type] = [np.float64] * len(node.inputs)
+    if isinstance(node.op.scalar_op, ps.Switch):
+        kinds[0] = np.bool_
+
+    def step(*inputs: Any) -> Sequence[Any]:
+        for each in inputs:
+            if each.size >= LARGE:
+                return [function(list(map(np.asarray, inputs, kinds)), free)]
+        return plain(*inputs)
+
+    return step
+
+
+def _arithmetic(node: Apply) -> Callable[[Operands, Spare], NDArray] | None:
+    """The function that computes the node in place, if there is one."""
+    if not isinstance(node.op, Elemwise) or node.outputs[0].dtype != "float64":
+        return None
+    alone = len(node.inputs) == 1 and isinstance(node.op.scalar_op, ps.Add | ps.Mul)
+    if alone or any(each.dtype.startswith("complex") for each in node.inputs):
+        return None
+    plain = _function(node)
+    general = partial(_apply, plain) if isinstance(plain, np.ufunc) else None
+    return _IN_PLACE.get(type(node.op.scalar_op), general)
+
+
+def _performed(op: Op, node: Apply) -> Step:
+    """The node as a function from its inputs' values to its outputs' values."""
+
+    def perform(*inputs: Any) -> list[Any]:
+        cells: list[list[Any]] = [[None] for _ in node.outputs]
+        op.perform(node, list(inputs), cells)
+        return [cell[0] for cell in cells]
+
+    return perform
+
+
+implement = singledispatch(_performed)
+"""The same, by a faster way for each kind of operation that is registered below."""
+
+
+def _softplus_of(x: Any) -> Any:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _log1mexp(x: Any) -> Any:
+    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+_UFUNCS: dict[type, Any] = {
+    ps.Add: lambda *terms: reduce(np.add, terms),
+    ps.Mul: lambda *factors: reduce(np.multiply, factors),
+    ps.Cast: lambda x: x,
+    ps.Identity: lambda x: x,
+    # The lower end comes first, as in PyTensor: PyMC censors from below by clip(x, lower, x).
+    ps.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
+    ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1].copy(),
+    ps.Softplus: _softplus_of,
+    ps.Log1mexp: _log1mexp,
+    ps.TriGamma: lambda x: special.zeta(2, x),
+}
+
+
+def _function(node: Apply) -> Any:
+    """What NumPy or SciPy calls an elementwise operation, or None."""
+    op = node.op
+    function = _UFUNCS.get(type(op.scalar_op))
+    if function is None and op.nfunc_spec and op.nfunc_spec[1:] == (len(node.inputs), 1):
+        return import_func_from_string(op.nfunc_spec[0])
+    return function
+
+
+@implement.register(Elemwise)
+def _elementwise(op: Elemwise, node: Apply) -> Step:
+    if isinstance(op.scalar_op, ps.Composite):  # A whole power, such as x³, is rewritten as one.
+        return _unfused(op.scalar_op, node)
+    function = _function(node)
+    if function is None:
+        return _performed(op, node)
+    dtype = node.outputs[0].dtype
+    # NumPy would take the logarithm of an int8 in half precision.
+    if dtype.startswith("float") and not any(each.dtype == dtype for each in node.inputs):
+        return lambda *inputs: [
+            np.asarray(function(*(np.asarray(x, dtype) for x in inputs)), dtype)
+        ]
+    if isinstance(op.scalar_op, ps.Add | ps.Sub | ps.Neg) and node.inputs[0].dtype == "bool":
+        return lambda first, *rest: [np.asarray(function(np.asarray(first, dtype), *rest), dtype)]
+    return lambda *inputs: [np.asarray(function(*inputs), dtype)]
+
+
+def _unfused(fused: ps.Composite, node: Apply) -> Step:
+    def on_arrays(step: Apply, operands: list[Variable]) -> list[Variable]:
+        arrays = [x.data if isinstance(x, Constant) else x for x in operands]
+        return Elemwise(step.op).make_node(*arrays).outputs
+
+    inputs = [each.type() for each in node.inputs]
+    arrays = dict(zip(fused.inputs, inputs, strict=True))
+    return Interpreter(inputs, rebuild(fused.outputs, arrays, on_arrays))
+
+
+@implement.register(Sum)
+def _sum(op: Sum, node: Apply) -> Step:
+    plain = _performed(op, node)
+    axes = range(node.inputs[0].ndim) if op.axis is None else op.axis
+    if not axes or {node.inputs[0].dtype, node.outputs[0].dtype} != {"float64"}:
+        return plain
+    return lambda x: [total(x, axes)] if np.size(x) >= LARGE else plain(x)
+
+
+@implement.register(Max)
+@implement.register(All)
+def _reduction(op: Max | All, node: Apply) -> Step:
+    plain = _performed(op, node)
+    if op.axis != (node.inputs[0].ndim - 1,):
+        return plain
+    ufunc = np.maximum if isinstance(op, Max) else np.logical_and
+    return lambda x: [reduce(ufunc, np.moveaxis(x, -1, 0))] if is_short(x) else plain(x)
+
+
+@implement.register(Softmax)
+@implement.register(LogSoftmax)
+def _softmax(op: Softmax | LogSoftmax, node: Apply) -> Step:
+    plain, log = _nested(op, node), isinstance(op, LogSoftmax)
+    if op.axis != (node.inputs[0].ndim - 1,) or node.inputs[0].dtype != "float64":
+        return plain
+    return lambda x: [softmax(x, log=log)] if 0 < x.shape[-1] ** 2 < x.size else plain(x)
+
+
+@implement.register(DimShuffle)
+def _reorder(op: DimShuffle, node: Apply) -> Step:
+    kept = [axis for axis in op.new_order if axis != "x"]
+    dropped = [axis for axis in range(node.inputs[0].ndim) if axis not in kept]
+    index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *[0] * len(dropped))
+    return lambda x: [np.asarray(x).transpose(kept + dropped)[*index, ...]]
+
+
+def _indexed_axis(node: Apply) -> int | None:
+    """The axis, if one array of integers indexes one axis and the others are left whole."""
+    entries, index = node.op.idx_list, node.inputs[-1]
+    axes = [axis for axis, each in enumerate(entries) if each != slice(None)]
+    plain = len(axes) == 1 and not isinstance(entries[axes[0]], slice)
+    return axes[0] if plain and index.dtype.startswith("int") and index.ndim else None
+
+
+@implement.register(AdvancedSubtensor)
+def _gather(op: AdvancedSubtensor, node: Apply) -> Step:
+    """Plain indexing would put the indexed axis first in memory, which slows all that follows."""
+    axis = _indexed_axis(node)
+    if axis is None:
+        return _performed(op, node)
+    return lambda table, index: [table.take(index, axis)]
+
+
+@implement.register(AdvancedIncSubtensor)
+def _scatter(op: AdvancedIncSubtensor, node: Apply) -> Step:
+    adds = not (op.set_instead_of_inc or op.ignore_duplicates)
+    axis = _indexed_axis(node)
+    if axis is None or not adds or node.outputs[0].dtype != "float64":
+        return _performed(op, node)
+    return lambda table, values, index: [add_at(table, index, values, axis)]
+
+
+@implement.register(RandomVariable)
+def _draw(op: RandomVariable, node: Apply) -> Step:
+    def draw(rng: np.random.Generator, size: Any, *parameters: Any) -> list[Any]:
+        shape = None if size is None else tuple(size)
+        return [rng, np.asarray(op.rng_fn(rng, *parameters, shape), op.dtype)]
+
+    return draw
+
+
+@implement.register(OpFromGraph)
+def _nested(op: OpFromGraph, node: Apply) -> Step:
+    return Interpreter(*inner_graph(node))
+
+
+@implement.register(IfElse)
+def _choose(op: IfElse, node: Apply) -> Step:
+    return lambda chosen, *sides: sides[: op.n_outs] if chosen else sides[op.n_outs :]
+
+
+@implement.register(Blockwise)
+def _blockwise(op: Blockwise, node: Apply) -> Step:
+    spec = op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None)
+    if spec:
+        function = import_func_from_string(spec[0])
+        return function if len(node.outputs) > 1 else lambda *inputs: [function(*inputs)]
+    if isinstance(op.core_op, SolveTriangular):
+        return lambda matrix, right: [_substitute(op.core_op, matrix, right)]
+    rank = op.batch_ndim(node)
+    core = implement(op.core_op, core_node(node))
+
+    def loop(*inputs: Any) -> list[Any]:
+        shape = np.broadcast_shapes(*(x.shape[:rank] for x in inputs))
+        inputs = tuple(np.broadcast_to(x, shape + x.shape[rank:]) for x in inputs)
+        results = [core(*(x[*at, ...].copy() for x in inputs)) for at in np.ndindex(shape)]
+        stacks = [np.stack(each) for each in zip(*results, strict=True)]
+        return [stack.reshape(shape + stack.shape[1:]) for stack in stacks]
+
+    return loop
+
+
+def _substitute(op: SolveTriangular, matrix: Any, right: Any) -> Any:
+    """Solve many triangular systems at once, a row at a time."""
+    right = right[..., None] if op.b_ndim == 1 else right
+    size = matrix.shape[-1]
+    solution = np.zeros(np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2]) + right.shape[-2:])
+    for row in range(size) if op.lower else reversed(range(size)):
+        known = slice(row) if op.lower else slice(row + 1, size)
+        rest = (matrix[..., row : row + 1, known] @ solution[..., known, :])[..., 0, :]
+        pivot = 1.0 if op.unit_diagonal else matrix[..., row, row, None]
+        solution[..., row, :] = (right[..., row, :] - rest) / pivot
+    return solution[..., 0] if op.b_ndim == 1 else solution
+
+
+@implement.register(Scan)
+def _scan(op: Scan, node: Apply) -> Step:
+    """Each state has a circular buffer, which is read at its taps and written a step ahead."""
+    info, body = op.info, Interpreter(*inner_graph(node))
+    reads = info.tap_array
+    writes = [*info.mit_mot_out_slices, *[(0,)] * (info.n_mit_sot + info.n_sit_sot)]
+    starts = [-min(taps) for taps in reads]
+    edges = np.cumsum([0, info.n_seqs, len(reads), info.n_untraced_sit_sot, info.n_nit_sot])
+
+    def scan(steps: Any, *inputs: Any) -> list[Any]:
+        sequences, buffers, carried, lengths = (inputs[a:b] for a, b in pairwise(edges))
+        buffers = tuple(np.array(buffer) for buffer in buffers)
+        collected: list[list[Any]] = [[] for _ in lengths]
+        for time in range(steps):
+            taps = zip(buffers, reads, starts, strict=True)
+            past = [b[(time + s + t) % len(b), ...].copy() for b, ts, s in taps for t in ts]
+            now = [sequence[time, ...] for sequence in sequences]
+            results = iter(body(*now, *past, *carried, *inputs[edges[-1] :]))
+            for buffer, offsets, start in zip(buffers, writes, starts, strict=True):
+                for offset in offsets:
+                    buffer[(time + start + offset) % len(buffer)] = next(results)
+            for series in collected:
+                series.append(next(results))
+            carried = tuple(next(results) for _ in carried)
+            if info.as_while and next(results):
+                buffers = tuple(b[: time + 1 + s] for b, s in zip(buffers, starts, strict=True))
+                break
+        return [*buffers, *(np.stack(series) for series in collected), *carried]
+
+    return scan
 
 
 def is_short(x: NDArray) -> bool:
@@ -64,20 +371,16 @@ def is_short(x: NDArray) -> bool:
     return x.size >= LARGE and 1 < x.shape[-1] <= _SHORT
 
 
-def along_last(ufunc: np.ufunc, x: NDArray) -> NDArray:
-    """The reduction of a short last axis."""
-    return _fold(ufunc, list(np.moveaxis(x, -1, 0)), [False] * x.shape[-1])
-
-
 def total(x: NDArray, axes: Sequence[int]) -> NDArray:
     """The sum over some axes. NumPy's own is several times slower along the last."""
-    if list(axes) == [x.ndim - 1] and 1 < x.shape[-1] <= _SHORT:
-        return along_last(np.add, x)
-    if len(axes) > 1 and x.ndim - 1 in axes and 1 < x.shape[-1] <= _SHORT:
-        return total(along_last(np.add, x), [axis for axis in axes if axis < x.ndim - 1])
+    last, length = x.ndim - 1, x.shape[-1]
+    if last in axes and 1 < length <= _SHORT:
+        x = _fold(np.add, list(np.moveaxis(x, -1, 0)), [False] * length)
+        others = [axis for axis in axes if axis != last]
+        return total(x, others) if others else x
+    if last not in axes and len(axes) == 1 and length <= _SHORT:
+        return np.stack([total(x[..., at], axes) for at in range(length)], axis=-1)
     kept = [axis for axis in range(x.ndim) if axis not in axes]
-    if len(axes) == 1 and kept and x.shape[-1] <= _SHORT and axes[0] != x.ndim - 1:
-        return np.stack([total(x[..., at], axes) for at in range(x.shape[-1])], axis=-1)
     return np.asarray(np.einsum(x, range(x.ndim), kept))
 
 
@@ -101,8 +404,8 @@ def add_at(table: NDArray, index: NDArray, values: NDArray, axis: int) -> NDArra
         return table.copy()
     if index.min() < 0:
         index = np.where(index < 0, index + length, index)
-    places = index.ravel()
-    if (width := math.prod(after)) > 1:
+    places, width = index.ravel(), math.prod(after)
+    if width > 1:
         places = (places[:, None].astype(int) * width + np.arange(width)).ravel()
     rows, size = values.reshape(-1, places.size), length * width
     if places.size < LARGE // 4:
@@ -112,9 +415,12 @@ def add_at(table: NDArray, index: NDArray, values: NDArray, axis: int) -> NDArra
 
 
 def _room(operands: Operands, spare: Spare) -> NDArray:
+    """Where to write a result: over a spare operand of its shape, or else in a new array."""
     shape = np.broadcast(*operands).shape
-    fitting = (x for x, free in zip(operands, spare, strict=True) if free and x.shape == shape)
-    return np.empty(shape) if (found := next(fitting, None)) is None else found
+    for operand, free in zip(operands, spare, strict=True):
+        if free and operand.shape == shape:
+            return operand
+    return np.empty(shape)
 
 
 def _apply(ufunc: np.ufunc, operands: Operands, spare: Spare) -> NDArray:
@@ -165,321 +471,10 @@ def _switch(operands: Operands, spare: Spare) -> NDArray:
     return out
 
 
-type Step = Callable[..., Sequence[Any]]
-
-
-class Interpreter:
-    """A graph as a list of NumPy calls."""
-
-    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        self.inputs, self.outputs = list(inputs), list(outputs)
-        nodes = list(toposort(outputs, blockers=inputs))
-        used = [*(each for node in nodes for each in node.inputs), *outputs]
-        known = dict.fromkeys([*inputs, *used, *(each for node in nodes for each in node.outputs)])
-        # Values stand in a list, since hashing a variable costs as much as a small operation.
-        place = {each: at for at, each in enumerate(known)}
-        self._initial = [each.data if isinstance(each, Constant) else None for each in known]
-        self._given, self._wanted = [place[x] for x in inputs], [place[x] for x in outputs]
-        last_use = {each: node for node in nodes for each in node.inputs}
-        last_use.update(dict.fromkeys(outputs))
-        self.nodes, unshared = nodes, _unshared(nodes)
-        self._steps: list[tuple[Step, list[int], list[int], list[int]]] = []
-        for node in nodes:
-            step, spent = implement(node.op, node), {v for v in node.inputs if last_use[v] is node}
-            reads, writes, freed = (
-                [place[x] for x in y] for y in (node.inputs, node.outputs, spent)
-            )
-            self._steps.append((_thrifty(node, step, spent & unshared), reads, writes, freed))
-
-    def __call__(self, *arguments: Any) -> list[Any]:
-        values = self._start(arguments)
-        for _ in self._walk(values):
-            pass
-        return [values[at] for at in self._wanted]
-
-    def trace(self, *arguments: Any) -> Iterator[tuple[Apply, Sequence[Any]]]:
-        """Each node with its results, in order. A later node may write over those."""
-        return zip(self.nodes, self._walk(self._start(arguments)), strict=True)
-
-    def _start(self, arguments: Sequence[Any]) -> list[Any]:
-        values = self._initial.copy()
-        for at, argument in zip(self._given, arguments, strict=True):
-            values[at] = argument
-        return values
-
-    def _walk(self, values: list[Any]) -> Iterator[Sequence[Any]]:
-        for step, reads, writes, spent in self._steps:
-            results = step(*[values[at] for at in reads])
-            if len(writes) == 1:
-                values[writes[0]] = results[0]
-            else:
-                for at, result in zip(writes, results, strict=True):
-                    values[at] = result
-            for at in spent:
-                values[at] = None
-            yield results
-
-
-@singledispatch
-def implement(op: Op, node: Apply) -> Step:
-    """The node as a function from its inputs' values to its outputs' values."""
-
-    def perform(*inputs: Any) -> list[Any]:
-        cells: list[list[Any]] = [[None] for _ in node.outputs]
-        op.perform(node, list(inputs), cells)
-        return [cell[0] for cell in cells]
-
-    return perform
-
-
-def _softplus_of(x: Any) -> Any:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-
-
-def _log1mexp(x: Any) -> Any:
-    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
-
-
-_UFUNCS: dict[type, Any] = {
-    ps.Add: lambda *terms: reduce(np.add, terms),
-    ps.Mul: lambda *factors: reduce(np.multiply, factors),
-    ps.Cast: lambda x: x,
-    ps.Identity: lambda x: x,
-    # The lower end comes first, as in PyTensor: PyMC censors from below by clip(x, lower, x).
-    ps.Clip: lambda x, low, high: np.where(x < low, low, np.minimum(x, high)),
-    ps.Second: lambda like, x: np.broadcast_arrays(like, x)[1].copy(),
-    ps.Softplus: _softplus_of,
-    ps.Log1mexp: _log1mexp,
-    ps.TriGamma: lambda x: special.zeta(2, x),
+_IN_PLACE: dict[type, Any] = {
+    ps.Add: partial(_fold, np.add),
+    ps.Mul: partial(_fold, np.multiply),
+    ps.Sigmoid: _sigmoid,
+    ps.Softplus: _softplus,
+    ps.Switch: _switch,
 }
-
-
-def _function(node: Apply) -> Any:
-    """What NumPy or SciPy calls an elementwise operation, or None."""
-    op = node.op
-    function = _UFUNCS.get(type(op.scalar_op))
-    if function is None and op.nfunc_spec and op.nfunc_spec[1:] == (len(node.inputs), 1):
-        return import_func_from_string(op.nfunc_spec[0])
-    return function
-
-
-def _unshared(nodes: Sequence[Apply]) -> set[Variable]:
-    """The results whose memory is theirs alone: new arrays, of which nothing takes a view."""
-    new, viewed = set(), set()
-    for node in nodes:
-        if isinstance(node.op, Dot | BatchedDot | Sum) or _arithmetic(node) or _gathers(node):
-            new.update(node.outputs)
-        elif not isinstance(node.op, Shape | Shape_i):
-            viewed.update(node.inputs)
-    return new - viewed
-
-
-def _gathers(node: Apply) -> bool:
-    return (
-        isinstance(node.op, AdvancedSubtensor)
-        and _indexed_axis(node.op, node.inputs[-1]) is not None
-    )
-
-
-def _arithmetic(node: Apply) -> Callable[..., Any] | None:
-    if not isinstance(node.op, Elemwise) or node.outputs[0].dtype != "float64":
-        return None
-    alone = len(node.inputs) == 1 and isinstance(node.op.scalar_op, ps.Add | ps.Mul)
-    if alone or any(each.dtype.startswith("complex") for each in node.inputs):
-        return None
-    return pick(node.op.scalar_op, _function(node))
-
-
-def _thrifty(node: Apply, plain: Step, spare: set[Variable]) -> Step:
-    """The step, done in place where its arrays are large."""
-    if not (function := _arithmetic(node)) or not node.outputs[0].ndim:
-        return plain
-    free = [x in spare and x.dtype == "float64" and node.inputs.count(x) == 1 for x in node.inputs]
-    kinds: list[type] = [np.float64] * len(node.inputs)
-    if isinstance(node.op.scalar_op, ps.Switch):
-        kinds[0] = np.bool_
-
-    def step(*inputs: Any) -> Sequence[Any]:
-        for each in inputs:
-            if each.size >= LARGE:
-                return [function(list(map(np.asarray, inputs, kinds)), free)]
-        return plain(*inputs)
-
-    return step
-
-
-@implement.register(Elemwise)
-def _elementwise(op: Elemwise, node: Apply) -> Step:
-    if isinstance(op.scalar_op, ps.Composite):  # A whole power, such as x³, is rewritten as one.
-        return _unfused(op.scalar_op, node)
-    if (function := _function(node)) is None:
-        return implement.dispatch(object)(op, node)
-    dtype = node.outputs[0].dtype
-    # NumPy would take the logarithm of an int8 in half precision.
-    if dtype.startswith("float") and not any(each.dtype == dtype for each in node.inputs):
-        return lambda *inputs: [
-            np.asarray(function(*(np.asarray(x, dtype) for x in inputs)), dtype)
-        ]
-    if isinstance(op.scalar_op, ps.Add | ps.Sub | ps.Neg) and node.inputs[0].dtype == "bool":
-        return lambda first, *rest: [np.asarray(function(np.asarray(first, dtype), *rest), dtype)]
-    return lambda *inputs: [np.asarray(function(*inputs), dtype)]
-
-
-def _unfused(fused: ps.Composite, node: Apply) -> Step:
-    inputs = [each.type() for each in node.inputs]
-    arrays: dict[Variable, Any] = dict(zip(fused.inputs, inputs, strict=True))
-    for step in toposort(fused.outputs):
-        operands = [x.data if isinstance(x, Constant) else arrays[x] for x in step.inputs]
-        arrays.update(
-            zip(step.outputs, Elemwise(step.op).make_node(*operands).outputs, strict=True)
-        )
-    return Interpreter(inputs, [arrays[each] for each in fused.outputs])
-
-
-@implement.register(Sum)
-def _sum(op: Sum, node: Apply) -> Step:
-    plain = implement.dispatch(object)(op, node)
-    axes = range(node.inputs[0].ndim) if op.axis is None else op.axis
-    if not axes or {node.inputs[0].dtype, node.outputs[0].dtype} != {"float64"}:
-        return plain
-    return lambda x: [total(x, axes)] if np.size(x) >= LARGE else plain(x)
-
-
-@implement.register(Max)
-def _largest(op: Max, node: Apply) -> Step:
-    plain, last = implement.dispatch(object)(op, node), (node.inputs[0].ndim - 1,)
-    if op.axis != last or node.inputs[0].dtype != "float64":
-        return plain
-    return lambda x: [along_last(np.maximum, x)] if is_short(x) else plain(x)
-
-
-@implement.register(All)
-def _every(op: All, node: Apply) -> Step:
-    plain = implement.dispatch(object)(op, node)
-    if op.axis != (node.inputs[0].ndim - 1,):
-        return plain
-    return lambda x: [reduce(np.logical_and, np.moveaxis(x, -1, 0))] if is_short(x) else plain(x)
-
-
-@implement.register(Softmax)
-@implement.register(LogSoftmax)
-def _softmax(op: Softmax | LogSoftmax, node: Apply) -> Step:
-    plain, log = _nested(op, node), isinstance(op, LogSoftmax)
-    if op.axis != (node.inputs[0].ndim - 1,) or node.inputs[0].dtype != "float64":
-        return plain
-    return lambda x: [softmax(x, log=log)] if 0 < x.shape[-1] ** 2 < x.size else plain(x)
-
-
-@implement.register(DimShuffle)
-def _reorder(op: DimShuffle, node: Apply) -> Step:
-    kept = [axis for axis in op.new_order if axis != "x"]
-    dropped = [axis for axis in range(node.inputs[0].ndim) if axis not in kept]
-    index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *[0] * len(dropped))
-    return lambda x: [np.asarray(x).transpose(kept + dropped)[*index, ...]]
-
-
-def _indexed_axis(op: AdvancedSubtensor | AdvancedIncSubtensor, index: Variable) -> int | None:
-    """The axis, if one array of integers indexes one axis and the others are left whole."""
-    axes = [axis for axis, each in enumerate(op.idx_list) if each != slice(None)]
-    plain = len(axes) == 1 and not isinstance(op.idx_list[axes[0]], slice)
-    return axes[0] if plain and index.dtype.startswith("int") and index.ndim else None
-
-
-@implement.register(AdvancedSubtensor)
-def _gather(op: AdvancedSubtensor, node: Apply) -> Step:
-    """Plain indexing would put the indexed axis first in memory, which slows all that follows."""
-    if (axis := _indexed_axis(op, node.inputs[-1])) is None:
-        return implement.dispatch(object)(op, node)
-    return lambda table, index: [table.take(index, axis)]
-
-
-@implement.register(AdvancedIncSubtensor)
-def _scatter(op: AdvancedIncSubtensor, node: Apply) -> Step:
-    adds = not (op.set_instead_of_inc or op.ignore_duplicates)
-    axis = _indexed_axis(op, node.inputs[-1])
-    if axis is None or not adds or node.outputs[0].dtype != "float64":
-        return implement.dispatch(object)(op, node)
-    return lambda table, values, index: [add_at(table, index, values, axis)]
-
-
-@implement.register(RandomVariable)
-def _draw(op: RandomVariable, node: Apply) -> Step:
-    def draw(rng: np.random.Generator, size: Any, *parameters: Any) -> list[Any]:
-        shape = None if size is None else tuple(size)
-        return [rng, np.asarray(op.rng_fn(rng, *parameters, shape), op.dtype)]
-
-    return draw
-
-
-@implement.register(OpFromGraph)
-def _nested(op: OpFromGraph, node: Apply) -> Step:
-    return Interpreter(*inner_graph(node))
-
-
-@implement.register(IfElse)
-def _choose(op: IfElse, node: Apply) -> Step:
-    return lambda chosen, *sides: sides[: op.n_outs] if chosen else sides[op.n_outs :]
-
-
-@implement.register(Blockwise)
-def _blockwise(op: Blockwise, node: Apply) -> Step:
-    if spec := op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None):
-        function = import_func_from_string(spec[0])
-        return function if len(node.outputs) > 1 else lambda *inputs: [function(*inputs)]
-    if isinstance(op.core_op, SolveTriangular):
-        return lambda matrix, right: [_substitute(op.core_op, matrix, right)]
-    rank = op.batch_ndim(node)
-    core = implement(op.core_op, core_node(node))
-
-    def loop(*inputs: Any) -> list[Any]:
-        shape = np.broadcast_shapes(*(x.shape[:rank] for x in inputs))
-        inputs = tuple(np.broadcast_to(x, shape + x.shape[rank:]) for x in inputs)
-        results = [core(*(x[*at, ...].copy() for x in inputs)) for at in np.ndindex(shape)]
-        stacks = [np.stack(each) for each in zip(*results, strict=True)]
-        return [stack.reshape(shape + stack.shape[1:]) for stack in stacks]
-
-    return loop
-
-
-def _substitute(op: SolveTriangular, matrix: Any, right: Any) -> Any:
-    """Solve many triangular systems at once, a row at a time."""
-    right = right[..., None] if op.b_ndim == 1 else right
-    size = matrix.shape[-1]
-    solution = np.zeros(np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2]) + right.shape[-2:])
-    for row in range(size) if op.lower else reversed(range(size)):
-        known = slice(row) if op.lower else slice(row + 1, size)
-        rest = (matrix[..., row : row + 1, known] @ solution[..., known, :])[..., 0, :]
-        pivot = 1.0 if op.unit_diagonal else matrix[..., row, row, None]
-        solution[..., row, :] = (right[..., row, :] - rest) / pivot
-    return solution[..., 0] if op.b_ndim == 1 else solution
-
-
-@implement.register(Scan)
-def _scan(op: Scan, node: Apply) -> Step:
-    info, body = op.info, Interpreter(*inner_graph(node))
-    reads = info.tap_array
-    writes = [*info.mit_mot_out_slices, *[(0,)] * (info.n_mit_sot + info.n_sit_sot)]
-    starts = [-min(taps) for taps in reads]
-    edges = np.cumsum([0, info.n_seqs, len(reads), info.n_untraced_sit_sot, info.n_nit_sot])
-
-    def scan(steps: Any, *inputs: Any) -> list[Any]:
-        sequences, buffers, carried, lengths = (inputs[a:b] for a, b in pairwise(edges))
-        buffers = tuple(np.array(buffer) for buffer in buffers)
-        collected: list[list[Any]] = [[] for _ in lengths]
-        for time in range(steps):
-            taps = zip(buffers, reads, starts, strict=True)
-            past = [b[(time + s + t) % len(b), ...].copy() for b, ts, s in taps for t in ts]
-            now = [sequence[time, ...] for sequence in sequences]
-            results = iter(body(*now, *past, *carried, *inputs[edges[-1] :]))
-            for buffer, offsets, start in zip(buffers, writes, starts, strict=True):
-                for offset in offsets:
-                    buffer[(time + start + offset) % len(buffer)] = next(results)
-            for series in collected:
-                series.append(next(results))
-            carried = tuple(next(results) for _ in carried)
-            if info.as_while and next(results):
-                buffers = tuple(b[: time + 1 + s] for b, s in zip(buffers, starts, strict=True))
-                break
-        return [*buffers, *(np.stack(series) for series in collected), *carried]
-
-    return scan

@@ -14,7 +14,7 @@ from pytensor.graph import Apply, Op, Variable
 from pytensor.link.numba.dispatch.basic import numba_njit, register_funcify_and_cache_key
 from scipy import special
 
-from pymc_lupi.wrapping.graphs.rebuilding import rebuild
+from pymc_lupi.wrapping.graphs.rebuilding import operation, rebuild
 
 _LOG_2_HIGH, _LOG_2_LOW = 0.693147180369123816490, 1.90821492927058770002e-10
 _EXP_SERIES = 1 / np.cumprod([1.0, *range(1, 14)])[::-1].copy()
@@ -75,7 +75,7 @@ def with_series(outputs: list[Variable]) -> list[Variable]:
     """The graph with these functions in place of PyTensor's, wherever they run over rows."""
 
     def swap(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
-        which = {ps.Softplus: 0, ps.Sigmoid: 1}.get(type(getattr(node.op, "scalar_op", None)))
+        which = {ps.Softplus: 0, ps.Sigmoid: 1}.get(type(operation(node.outputs[0])))
         if which is not None and inputs[0].ndim > 1 and inputs[0].dtype == "float64":
             return [Logistic()(inputs[0])[which]]
         return None

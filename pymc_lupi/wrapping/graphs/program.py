@@ -1,7 +1,12 @@
 """Compile a graph once, and run it on any data of the same structure.
 
-Data never enter compiled code: containers and large constants become inputs. So two models
-that differ only in their numbers share one entry of the cache.
+A :class:`Program` says what one particle computes. Data never enter compiled code: containers and
+large constants become inputs. So two models that differ only in their numbers share one entry of
+the cache.
+
+An :class:`Engine` runs that graph on a batch, through Numba, JAX or NumPy, or as a last resort one
+particle at a time. The first engine that works is kept. Whatever depends on the data alone is
+computed once beforehand, and the particles go through in chunks that fit in the processor's cache.
 """
 
 import hashlib
@@ -10,7 +15,7 @@ import sys
 import uuid
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -37,7 +42,7 @@ from pymc_lupi.execution.memory import BUDGET
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.wrapping.graphs.batching import batch, batched_like
 from pymc_lupi.wrapping.graphs.interpreter import Interpreter
-from pymc_lupi.wrapping.graphs.rebuilding import lower, rebuild
+from pymc_lupi.wrapping.graphs.rebuilding import lower, operation, rebuild
 from pymc_lupi.wrapping.graphs.rewrites import factored, simplify
 from pymc_lupi.wrapping.internals import (
     C_REWRITES,
@@ -49,10 +54,214 @@ from pymc_lupi.wrapping.internals import (
 LARGE_CONSTANT = 8
 """Smaller constants stay in the graph, since they may be shapes."""
 CACHED_PROGRAMS = 256
+CHUNK_ELEMENTS = 2**16
+"""The size of a chunk's largest array, which should fit in the processor's cache."""
 
 _log = logging.getLogger(__name__)
 _cache: OrderedDict[Hashable, "_Compiled"] = OrderedDict()
 _reported: set[str] = set()
+
+
+@dataclass(frozen=True)
+class Graph:
+    """What one particle computes.
+
+    If ``differentiate`` lists positions in ``varying``, the last output is replaced by its
+    gradient with respect to each of those inputs.
+    """
+
+    varying: list[Variable]
+    generators: list[Variable]
+    fixed: list[Variable]
+    outputs: list[Variable]
+    differentiate: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """``run(count, *varying, *generators, *prepare(*fixed))`` gives the outputs for a batch."""
+
+    prepare: Callable[..., Sequence[Any]]
+    run: Callable[..., Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The arrays that one particle needs, counted in elements."""
+
+    total: int
+    largest: int
+    data: int
+    """Read once for a chunk, so that wide data are worth a larger one."""
+    python_calls: int
+    """Operations from outside PyTensor, which run once per particle."""
+    loops: bool
+    """Whether there is a Scan, whose steps the counts leave out."""
+
+    @property
+    def chunk(self) -> int:
+        """How many particles to evaluate at once. All their arrays stay within the budget."""
+        least = max(self.data, 4 * CHUNK_ELEMENTS) // self.largest
+        fast = max(min(16, least), CHUNK_ELEMENTS // self.largest)
+        return max(1, min(fast, 4096, BUDGET // self.total))
+
+
+class Program:
+    """A graph with inputs that vary by particle. All its other roots are data."""
+
+    def __init__(
+        self,
+        varying: Sequence[Variable],
+        outputs: Iterable[Variable],
+        *,
+        backend: str = "numpy",
+        differentiate: Sequence[int] = (),
+    ) -> None:
+        self.varying, self.outputs = list(varying), list(outputs)
+        self.backend, self.differentiate = backend, tuple(differentiate)
+        roots = [root for root in _roots(self.outputs) if root not in self.varying]
+        self.generators = [root for root in roots if isinstance(root.type, RandomType)]
+        self.fixed = [root for root in roots if root not in self.generators]
+        # Operations lose their identity in a pickle, so a worker knows a program by this.
+        self.token = uuid.uuid4()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "compiled"}
+
+    def bind(self, data: Mapping[Variable, Any]) -> "BoundProgram":
+        """The program on these data."""
+        values = [root.data if isinstance(root, Constant) else data[root] for root in self.fixed]
+        return BoundProgram(self, values)
+
+    @cached_property
+    @in_turn()
+    def compiled(self) -> "_Compiled":
+        """The engines, shared with every program of the same structure."""
+        compiled = _cache.get(self.token)
+        key = None if compiled else (self.backend, self.differentiate, *self._structure())
+        compiled = compiled or _cache.get(key) or _Compiled(self._graph(), self.backend)
+        for name in filter(None, (key, self.token)):
+            _cache[name] = compiled
+            _cache.move_to_end(name)
+        while len(_cache) > 2 * CACHED_PROGRAMS:
+            _cache.popitem(last=False)
+        return compiled
+
+    def _graph(self) -> Graph:
+        groups = self.varying, self.generators, self.fixed
+        fresh = {root: root.type() for group in groups for root in group}
+        varying, generators, fixed = ([fresh[root] for root in group] for group in groups)
+        outputs = lower(rebuild(self.outputs, fresh))
+        return Graph(varying, generators, fixed, outputs, self.differentiate)
+
+    def _structure(self) -> Iterator[Hashable]:
+        roots = [*self.varying, *self.generators, *self.fixed]
+        number = {root: at for at, root in enumerate(roots)}
+        yield len(self.varying), tuple(root.type for root in roots)
+
+        def label(variable: Variable) -> Hashable:
+            if variable in number:
+                return number[variable]
+            data = variable.data
+            return variable.type, data.tobytes() if isinstance(data, np.ndarray) else repr(data)
+
+        for node in toposort(self.outputs):
+            yield node.op, tuple(map(label, node.inputs))
+            number.update({each: len(number) + at for at, each in enumerate(node.outputs)})
+        yield tuple(map(label, self.outputs))
+
+
+class BoundProgram:
+    """A program with its data. Call it with one array per varying input, particles first."""
+
+    def __init__(self, program: Program, fixed: list[Any]) -> None:
+        self.program, self.fixed = program, fixed
+        self._prepared: dict[Engine, Sequence[Any]] = {}
+        self._shapes = list(map(np.shape, fixed))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.program, self.fixed)
+
+    @in_turn()
+    def __call__(
+        self, count: int = 1, arrays: Sequence[NDArray] = (), rng: np.random.Generator | None = None
+    ) -> list[NDArray]:
+        """The outputs for ``count`` particles, computed in chunks."""
+        generators = [rng] * len(self.program.generators)
+        pairs = zip(arrays, self.program.varying, strict=True)
+        arrays = [np.require(array, each.dtype, ["C", "W"]) for array, each in pairs]
+        precision = double_precision(self.program.backend)
+        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), precision:
+            size = self.footprint(arrays).chunk
+            run: Callable[..., list[NDArray]] = self._chunk
+            if self.program.backend == "jax":
+                size = 1 << (size.bit_length() - 1)
+                run = partial(self._round_chunk, min(size, 64))
+            chunks = [
+                run(min(size, count - at), [x[at : at + size] for x in arrays], generators)
+                for at in range(0, count, size)
+            ]
+        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
+
+    @property
+    def engine(self) -> str:
+        """The name of the back end that is really in use."""
+        return self.program.compiled.names[0]
+
+    @in_turn()
+    def footprint(self, arrays: Sequence[NDArray]) -> Footprint:
+        """What one particle needs, for arrays of these shapes."""
+        shapes = (*(x.shape[1:] for x in arrays), *self._shapes)
+        known = self.program.compiled.footprints
+        if shapes not in known:
+            known[shapes] = measure_footprint(self.program.compiled.graph, arrays, self.fixed)
+        return known[shapes]
+
+    def digest(self) -> str:
+        """A hash of the operations and the data, which is the same in every process."""
+        nodes = list(toposort(self.program.outputs))
+        constants = [x.data for n in nodes for x in n.inputs if isinstance(x, TensorConstant)]
+        names = " ".join(type(getattr(n.op, "scalar_op", n.op)).__name__ for n in nodes)
+        digest = hashlib.sha256(names.encode())
+        for value in (*constants, *self.fixed):
+            if isinstance(value, np.ndarray):
+                digest.update(value.tobytes())
+        return digest.hexdigest()
+
+    def _round_chunk(
+        self, least: int, count: int, arrays: list[NDArray], generators: list[Any]
+    ) -> list[NDArray]:
+        """JAX compiles for each batch size, so pad every batch to a power of two."""
+        size = max(least, 1 << int(count - 1).bit_length())
+        padded = [x[np.arange(size) % count] for x in arrays]
+        return [x[:count] for x in self._chunk(size, padded, generators)]
+
+    def _chunk(self, count: int, arrays: list[NDArray], generators: list[Any]) -> list[NDArray]:
+        def call(engine: Engine) -> list[Any]:
+            if engine not in self._prepared:
+                self._prepared[engine] = engine.prepare(*self.fixed)
+            prepared = self._prepared[engine]
+            return list(engine.run(np.asarray(count), *arrays, *generators, *prepared))
+
+        results = self.program.compiled.attempt(call)
+        ranks = [output.ndim for output in self.program.outputs]
+        if self.program.differentiate:
+            ranks[-1:] = [self.program.varying[at].ndim for at in self.program.differentiate]
+        return [
+            np.broadcast_to(x, (count, *np.shape(x)[np.ndim(x) - rank :]))
+            for x, rank in zip(results, ranks, strict=True)
+        ]
+
+
+def _roots(outputs: Sequence[Variable]) -> list[Variable]:
+    """The graph's inputs and large constants, in an order that only its structure decides."""
+    used = [*(each for node in toposort(outputs) for each in node.inputs), *outputs]
+    return [each for each in dict.fromkeys(used) if each.owner is None and not _baked(each)]
+
+
+def _baked(variable: Variable) -> bool:
+    large = isinstance(variable, TensorConstant) and variable.data.size >= LARGE_CONSTANT
+    return isinstance(variable, Constant) and not large
 
 
 class _Compiled:
@@ -109,187 +318,6 @@ def _report_fallback(wanted: str, used: str, cause: str) -> None:
         _log.warning(message)
 
 
-class Program:
-    """A graph with inputs that vary by particle. All its other roots are data."""
-
-    def __init__(
-        self,
-        varying: Sequence[Variable],
-        outputs: Sequence[Variable],
-        *,
-        backend: str = "numpy",
-        differentiate: Sequence[int] = (),
-    ) -> None:
-        self.varying, self.outputs = list(varying), list(outputs)
-        self.backend, self.differentiate = backend, tuple(differentiate)
-        roots = [root for root in _roots(self.outputs) if root not in self.varying]
-        self.generators = [root for root in roots if isinstance(root.type, RandomType)]
-        self.fixed = [root for root in roots if root not in self.generators]
-        # Operations lose their identity in a pickle, so a worker knows a program by this.
-        self.token = uuid.uuid4()
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "compiled"}
-
-    def bind(self, data: Mapping[Variable, Any]) -> "BoundProgram":
-        """The program on these data."""
-        values = [root.data if isinstance(root, Constant) else data[root] for root in self.fixed]
-        return BoundProgram(self, values)
-
-    @cached_property
-    @in_turn()
-    def compiled(self) -> _Compiled:
-        """The engines, shared with every program of the same structure."""
-        compiled = _cache.get(self.token)
-        key = None if compiled else (self.backend, self.differentiate, *self._structure())
-        compiled = compiled or _cache.get(key) or _Compiled(self._graph(), self.backend)
-        for name in filter(None, (key, self.token)):
-            _cache[name] = compiled
-            _cache.move_to_end(name)
-        while len(_cache) > 2 * CACHED_PROGRAMS:
-            _cache.popitem(last=False)
-        return compiled
-
-    def _graph(self) -> Graph:
-        groups = self.varying, self.generators, self.fixed
-        fresh = {root: root.type() for group in groups for root in group}
-        varying, generators, fixed = ([fresh[root] for root in group] for group in groups)
-        outputs = lower(rebuild(self.outputs, fresh))
-        return Graph(varying, generators, fixed, outputs, self.differentiate)
-
-    def _structure(self) -> Iterator[Hashable]:
-        roots = [*self.varying, *self.generators, *self.fixed]
-        number = {root: at for at, root in enumerate(roots)}
-        yield len(self.varying), tuple(root.type for root in roots)
-
-        def label(variable: Variable) -> Hashable:
-            if variable in number:
-                return number[variable]
-            data = variable.data
-            return variable.type, data.tobytes() if isinstance(data, np.ndarray) else repr(data)
-
-        for node in toposort(self.outputs):
-            yield node.op, tuple(map(label, node.inputs))
-            number.update({each: len(number) + at for at, each in enumerate(node.outputs)})
-        yield tuple(map(label, self.outputs))
-
-
-class BoundProgram:
-    """A program with its data. Call it with one array per varying input, particles first."""
-
-    def __init__(self, program: Program, fixed: list[Any]) -> None:
-        self.program, self.fixed = program, fixed
-        self._prepared: dict[str, Sequence[Any]] = {}
-        self._shapes = [np.shape(value) for value in fixed]
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.program, self.fixed)
-
-    @in_turn()
-    def __call__(
-        self, count: int, arrays: Sequence[NDArray], rng: np.random.Generator | None = None
-    ) -> list[NDArray]:
-        """The outputs for ``count`` particles, computed in chunks."""
-        generators = [rng] * len(self.program.generators)
-        pairs = zip(arrays, self.program.varying, strict=True)
-        arrays = [np.require(array, each.dtype, ["C", "W"]) for array, each in pairs]
-        precision = double_precision(self.program.backend)
-        with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), precision:
-            size = self.footprint(arrays).chunk
-            run: Callable[..., list[NDArray]] = self._chunk
-            if self.program.backend == "jax":
-                size = 1 << (size.bit_length() - 1)
-                run = partial(self._round_chunk, min(size, 64))
-            chunks = [
-                run(min(size, count - at), [x[at : at + size] for x in arrays], generators)
-                for at in range(0, count, size)
-            ]
-        return [np.concatenate(parts) for parts in zip(*chunks, strict=True)]
-
-    @property
-    def engine(self) -> str:
-        """The name of the back end that is really in use."""
-        return self.program.compiled.names[0]
-
-    @in_turn()
-    def footprint(self, arrays: Sequence[NDArray]) -> Footprint:
-        """What one particle needs, for arrays of these shapes."""
-        shapes = (*(x.shape[1:] for x in arrays), *self._shapes)
-        known = self.program.compiled.footprints
-        if shapes not in known:
-            known[shapes] = measure_footprint(self.program.compiled.graph, arrays, self.fixed)
-        return known[shapes]
-
-    def digest(self) -> str:
-        """A hash of the operations and the data, which is the same in every process."""
-        nodes = list(toposort(self.program.outputs))
-        constants = [x.data for n in nodes for x in n.inputs if isinstance(x, TensorConstant)]
-        names = " ".join(type(getattr(n.op, "scalar_op", n.op)).__name__ for n in nodes)
-        digest = hashlib.sha256(names.encode())
-        for value in (*constants, *self.fixed):
-            digest.update(np.asarray(value).tobytes() if isinstance(value, np.ndarray) else b"")
-        return digest.hexdigest()
-
-    def _round_chunk(
-        self, least: int, count: int, arrays: list[NDArray], generators: list[Any]
-    ) -> list[NDArray]:
-        """JAX compiles for each batch size, so pad every batch to a power of two."""
-        size = max(least, 1 << int(count - 1).bit_length())
-        padded = [x[np.arange(size) % count] for x in arrays]
-        return [x[:count] for x in self._chunk(size, padded, generators)]
-
-    def _chunk(self, count: int, arrays: list[NDArray], generators: list[Any]) -> list[NDArray]:
-        def call(engine: Engine) -> list[Any]:
-            if engine.name not in self._prepared:
-                self._prepared[engine.name] = engine.prepare(*self.fixed)
-            prepared = self._prepared[engine.name]
-            return list(engine.run(np.asarray(count), *arrays, *generators, *prepared))
-
-        results = self.program.compiled.attempt(call)
-        ranks = [output.ndim for output in self.program.outputs]
-        if wrt := self.program.differentiate:
-            ranks[-1:] = [self.program.varying[at].ndim for at in wrt]
-        return [
-            np.broadcast_to(x, (count, *np.shape(x)[np.ndim(x) - rank :]))
-            for x, rank in zip(results, ranks, strict=True)
-        ]
-
-
-def _roots(outputs: Sequence[Variable]) -> list[Variable]:
-    """The graph's inputs and large constants, in an order that only its structure decides."""
-    used = [*(each for node in toposort(outputs) for each in node.inputs), *outputs]
-    return [each for each in dict.fromkeys(used) if each.owner is None and not _baked(each)]
-
-
-def _baked(variable: Variable) -> bool:
-    large = isinstance(variable, TensorConstant) and variable.data.size >= LARGE_CONSTANT
-    return isinstance(variable, Constant) and not large
-
-
-@dataclass(frozen=True)
-class Graph:
-    """What one particle computes.
-
-    If ``differentiate`` lists positions in ``varying``, the last output is replaced by its
-    gradient with respect to each of those inputs.
-    """
-
-    varying: list[Variable]
-    generators: list[Variable]
-    fixed: list[Variable]
-    outputs: list[Variable]
-    differentiate: tuple[int, ...]
-
-
-@dataclass(frozen=True)
-class Engine:
-    """``run(count, *varying, *generators, *prepare(*fixed))`` gives the outputs for a batch."""
-
-    name: str
-    prepare: Callable[..., Sequence[Any]]
-    run: Callable[..., Sequence[Any]]
-
-
 def double_precision(backend: str) -> AbstractContextManager[Any]:
     """Left to the session's setting, JAX rounds to single precision, in a model's own Ops too."""
     if backend != "jax" and "jax" not in sys.modules:
@@ -306,13 +334,13 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
     varying = [batched_like(each) for each in graph.varying]
     outputs = batch(graph.outputs, dict(zip(graph.varying, varying, strict=True)), count)
     outputs = simplify(rewrite_pregrad(clone_replace(outputs)))
-    outputs = _with_gradient(outputs, [varying[at] for at in graph.differentiate])
+    outputs = _with_gradient(outputs, varying, graph.differentiate)
     moving = [count, *varying, *graph.generators]
     prepared, inputs, outputs = _hoist(outputs, moving)
     prepare = Interpreter(graph.fixed, prepared)
     if backend == "numpy":
         outputs = rewrite_graph(outputs, include=FAST_REWRITES, exclude=C_REWRITES, clone=True)
-        return Engine(backend, prepare, Interpreter([*moving, *inputs], factored(outputs)))
+        return Engine(prepare, Interpreter([*moving, *inputs], factored(outputs)))
     if backend == "numba":
         from pymc_lupi.wrapping.graphs.logistic import with_series  # Importing Numba is slow.
 
@@ -328,17 +356,13 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
             trust_input=True,
         )
     # Numba compiles again for each memory layout that it meets.
-    return Engine(
-        backend,
-        lambda *fixed: [np.array(each, order="C") for each in prepare(*fixed)],
-        function,
-    )
+    return Engine(lambda *fixed: [np.array(each, order="C") for each in prepare(*fixed)], function)
 
 
 def looping_engine(graph: Graph) -> Engine:
     """One particle at a time: slow, but it runs any graph, and a particle that raises gives NaN."""
     outputs = rewrite_pregrad(clone_replace(graph.outputs))
-    outputs = _with_gradient(outputs, [graph.varying[at] for at in graph.differentiate])
+    outputs = _with_gradient(outputs, graph.varying, graph.differentiate)
     prepared, inputs, outputs = _hoist(outputs, [*graph.varying, *graph.generators])
     single = Interpreter([*graph.varying, *graph.generators, *inputs], outputs)
     split = len(graph.varying)
@@ -356,10 +380,13 @@ def looping_engine(graph: Graph) -> Engine:
         rows = [results.get(at, missing) for at in range(count)]
         return [np.stack(column) for column in zip(*rows, strict=True)]
 
-    return Engine("loop", Interpreter(graph.fixed, prepared), run)
+    return Engine(Interpreter(graph.fixed, prepared), run)
 
 
-def _with_gradient(outputs: list[Variable], inputs: list[Variable]) -> list[Variable]:
+def _with_gradient(
+    outputs: list[Variable], varying: list[Variable], places: Sequence[int]
+) -> list[Variable]:
+    inputs = [varying[at] for at in places]
     if not inputs:
         return outputs
     # Particles do not interact, so the gradient of the sum holds each one's own.
@@ -400,39 +427,10 @@ def _hoist(
 
 def _stays_inside(variable: Variable) -> bool:
     """Shapes and filled arrays are cheap, and the back ends can see through them."""
-    op = variable.owner.op
-    if not isinstance(variable.type, TensorType) or isinstance(op, Alloc):
+    if not isinstance(variable.type, TensorType) or isinstance(operation(variable), Alloc | Second):
         return True
-    short = all(length is not None and length < 8 for length in variable.type.shape)
-    filled = isinstance(getattr(op, "scalar_op", None), Second)
-    return filled or (short and variable.dtype == "int64")
-
-
-CHUNK_ELEMENTS = 2**16
-"""The size of a chunk's largest array, which should fit in the processor's cache."""
-MEMORY_ELEMENTS = BUDGET
-"""All of a chunk's arrays together hold at most this many numbers: 256 MB."""
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """The arrays that one particle needs, counted in elements."""
-
-    total: int
-    largest: int
-    data: int
-    """Read once for a chunk, so that wide data are worth a larger one."""
-    python_calls: int
-    """Operations from outside PyTensor, which run once per particle."""
-    loops: bool
-    """Whether there is a Scan, whose steps the counts leave out."""
-
-    @property
-    def chunk(self) -> int:
-        """How many particles to evaluate at once."""
-        least = max(self.data, 4 * CHUNK_ELEMENTS) // self.largest
-        fast = max(min(16, least), CHUNK_ELEMENTS // self.largest)
-        return max(1, min(fast, 4096, MEMORY_ELEMENTS // self.total))
+    short = all(length is not None and length < LARGE_CONSTANT for length in variable.type.shape)
+    return short and variable.dtype == "int64"
 
 
 def measure_footprint(graph: Graph, arrays: Sequence[NDArray], fixed: Sequence[Any]) -> Footprint:

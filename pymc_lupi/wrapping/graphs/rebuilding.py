@@ -1,7 +1,8 @@
-"""Copy a graph with changes, leaving the original as it is."""
+"""Read a graph, and copy it with changes. The original always stays as it is."""
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial, reduce
+from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
@@ -12,8 +13,9 @@ from pytensor.graph import Apply, Variable, rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
 from pytensor.tensor.basic import MakeVector, ScalarFromTensor, TensorFromScalar
-from pytensor.tensor.elemwise import Elemwise
+from pytensor.tensor.elemwise import CAReduce, Elemwise
 from pytensor.tensor.math import All
+from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.wrapping.internals import LOWERING_REWRITES
@@ -28,26 +30,40 @@ type Rule = Callable[[Apply, list[Variable]], Sequence[Variable] | None]
 def rebuild(
     outputs: Sequence[Variable], replace: Mapping[Variable, Variable], rule: Rule | None = None
 ) -> list[Variable]:
-    """The outputs, with variables replaced and ``rule`` applied to every node above them."""
+    """The outputs, with variables replaced and ``rule`` applied to every node above them.
+
+    Unlike in PyTensor's ``graph_replace``, a replacement may have another shape or type.
+    """
     new = dict(replace)
     for node in toposort(outputs, blockers=list(replace)):
         inputs = [new.get(variable, variable) for variable in node.inputs]
         results = rule(node, inputs) if rule else None
         if results is None:
-            results = copy_node(node, inputs)
+            results = _copy_node(node, inputs)
         for old, result in zip(node.outputs, results, strict=True):
             new.setdefault(old, result)
     return [new.get(output, output) for output in outputs]
 
 
-def copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
-    """The node's outputs for other inputs, whose static shapes may differ."""
+def _copy_node(node: Apply, inputs: list[Variable]) -> list[Variable]:
     pairs = list(zip(node.inputs, inputs, strict=True))
     if all(old is new for old, new in pairs):
         return node.outputs
     if isinstance(node.op, SymbolicOp) and any(old.type != new.type for old, new in pairs):
         return node.op(*inputs, return_list=True)
     return node.clone_with_new_inputs(inputs, strict=False).outputs
+
+
+def operation(variable: Variable) -> Any:
+    """What computes a variable, or None. For elementwise arithmetic it is the scalar operation."""
+    op = variable.owner_op
+    return op if isinstance(op, CAReduce) else getattr(op, "scalar_op", op)
+
+
+def value_inputs(variable: Variable) -> list[Variable]:
+    """The inputs whose values matter to a variable: ``x.shape`` learns nothing from x's."""
+    op, *inputs = variable.owner_op_and_inputs
+    return [] if isinstance(op, Shape | Shape_i) else inputs
 
 
 def inner_graph(node: Apply) -> tuple[list[Variable], list[Variable]]:
@@ -101,10 +117,9 @@ def _open_up(node: Apply, inputs: list[Variable], by_row: bool) -> Sequence[Vari
 
 def _passed_by_row(test: Variable, value: Variable) -> Variable:
     """Whether the test holds throughout each row of ``value``."""
-    if test.owner and isinstance(test.owner.op, JOINING):
-        return reduce(
-            pt.and_, [_passed_by_row(each, value) for each in test.owner.inputs], np.True_
-        )
+    if isinstance(test.owner_op, JOINING):
+        parts = [_passed_by_row(each, value) for each in test.owner.inputs]
+        return reduce(pt.and_, parts, np.True_)
     if test.ndim < value.ndim or test.broadcastable[0]:
         return pt.all(test)
     own = pt.all(test, axis=tuple(range(1, test.ndim)))

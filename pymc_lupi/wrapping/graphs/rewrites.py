@@ -1,4 +1,13 @@
-"""Rewrites that save work per row and per particle."""
+"""Rewrites of a log density's graph.
+
+Two keep its value and save work. :func:`simplify` drops checks that cannot fail and computes one
+branch of a switch in place of two. :func:`factored` moves a factor out of a sum over rows, so that
+it is applied once for each particle and not once for each row.
+
+Two give the sampler a cheaper or gentler density to start from. :func:`violation` turns a hard
+constraint into a distance from meeting it. :func:`take_rows` pushes an index on the rows down
+through the graph to the data, so that the other rows are never computed.
+"""
 
 from collections import Counter
 from functools import reduce
@@ -16,53 +25,55 @@ from pytensor.tensor.shape import Shape, SpecifyShape
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
-from pymc_lupi.wrapping.graphs.rebuilding import lower, rebuild
+from pymc_lupi.wrapping.graphs.rebuilding import lower, operation, rebuild, value_inputs
 
 _RANGES = {ps.Sigmoid: (0.0, 1.0), ps.Exp: (0.0, np.inf), ps.Softplus: (0.0, np.inf)}
+
+type _Factors = list[tuple[Variable, bool]]
+"""The factors of a product, each with whether it divides."""
 
 
 def simplify(outputs: list[Variable]) -> list[Variable]:
     """The same outputs, with fewer exponentials and logarithms."""
-    return rebuild(outputs, {}, lambda *at: _known_range(*at) or _one_branch(*at) or _square(*at))
+
+    def rule(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        match getattr(node.op, "scalar_op", None):
+            case ps.LE():
+                found = _known_range(*inputs)
+            case ps.GE():
+                found = _known_range(*inputs[::-1])
+            case ps.Pow():
+                found = _square(*inputs, dtype=node.outputs[0].dtype)
+            case ps.Switch():
+                found = _one_branch(*inputs)
+            case _:
+                return None
+        return None if found is None else [found]
+
+    return rebuild(outputs, {}, rule)
 
 
-def _scalar_op(variable: Variable) -> type | None:
-    op = variable.owner and variable.owner.op
-    return type(op.scalar_op) if isinstance(op, Elemwise) else None
-
-
-def _known_range(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+def _known_range(low: Variable, high: Variable) -> Variable | None:
     """Drop PyMC's checks that a sigmoid is a probability, or that an exponential is a rate."""
-    test = _scalar_op(node.outputs[0])
-    if test not in (ps.GE, ps.LE):
-        return None
-    low, high = inputs if test is ps.LE else inputs[::-1]
     for value, limit, side in ((high, low, 0), (low, high, 1)):
-        bounds = _RANGES.get(_scalar_op(value))
+        bounds = _RANGES.get(type(operation(value)))
         if bounds and isinstance(limit, Constant) and np.all(limit.data == bounds[side]):
-            return [pt.ones_like(value.owner.inputs[0], dtype="bool")]
+            return pt.ones_like(value.owner.inputs[0], dtype="bool")
     return None
 
 
-def _square(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+def _square(base: Variable, power: Variable, *, dtype: str) -> Variable | None:
     """A square has a cheaper gradient than a power."""
-    if _scalar_op(node.outputs[0]) is not ps.Pow or not isinstance(power := inputs[1], Constant):
-        return None
-    square = power.data.size == 1 and power.data.item() == 2
-    return [pt.sqr(inputs[0].astype(node.outputs[0].dtype))] if square else None
+    if isinstance(power, Constant) and power.data.size == 1 and power.data.item() == 2:
+        return pt.sqr(base.astype(dtype))
+    return None
 
 
-def _one_branch(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+def _one_branch(condition: Variable, left: Variable, right: Variable) -> Variable | None:
     """Turn ``switch(y, f(a), f(b))`` into ``f(switch(y, a, b))``, as in a Bernoulli density."""
-    if _scalar_op(node.outputs[0]) is not ps.Switch:
-        return None
-    shared = _common_tail(*inputs)
-    return None if shared is None else [shared]
-
-
-def _common_tail(condition: Variable, left: Variable, right: Variable) -> Variable | None:
-    kind = _scalar_op(left)
-    if kind is None or kind is not _scalar_op(right) or left.dtype != right.dtype:
+    kind = type(operation(left))
+    alike = kind is type(operation(right)) and left.dtype == right.dtype
+    if not (alike and isinstance(left.owner_op, Elemwise)):
         return None
     lefts, rights = left.owner.inputs, right.owner.inputs
     if len(lefts) != len(rights):
@@ -71,7 +82,7 @@ def _common_tail(condition: Variable, left: Variable, right: Variable) -> Variab
     if len(differing) != 1:
         return None
     (at,) = differing
-    inner = _common_tail(condition, lefts[at], rights[at])
+    inner = _one_branch(condition, lefts[at], rights[at])
     if inner is None:
         if kind not in (ps.Softplus, ps.Log, ps.Erfc, ps.Erfcx):
             return None
@@ -82,7 +93,7 @@ def _common_tail(condition: Variable, left: Variable, right: Variable) -> Variab
 def _either(condition: Variable, left: Variable, right: Variable) -> Variable:
     """A choice between x and −x is a product, whose gradient has one branch and not two."""
     for plain, negated, sign in ((left, right, 1), (right, left, -1)):
-        if _scalar_op(negated) is ps.Neg and negated.owner.inputs[0] is plain:
+        if isinstance(operation(negated), ps.Neg) and negated.owner.inputs[0] is plain:
             return pt.switch(condition, sign, -sign).astype(plain.dtype) * plain
     return pt.switch(condition, left, right)
 
@@ -91,28 +102,26 @@ def _same(left: Variable, right: Variable) -> bool:
     return left is right or (isinstance(left, Constant) and left.equals(right))
 
 
-type Factors = list[tuple[Variable, bool]]
-"""Each with whether it divides."""
-
-
 def factored(outputs: list[Variable]) -> list[Variable]:
-    """The same outputs, but for rounding."""
+    """The same outputs but for rounding, with what is constant along a sum taken out of it."""
     readers = Counter([*outputs, *(x for node in toposort(outputs) for x in node.inputs)])
 
-    def factors(old: Variable, new: Variable, divides: bool = False) -> Factors:
-        op = old.owner and getattr(old.owner.op, "scalar_op", None)
-        product = isinstance(op, ps.Mul | ps.TrueDiv) and not hasattr(old.owner.op, "axis")
-        if not product or readers[old] > 1 or old.dtype != "float64":
+    def factors(old: Variable, new: Variable, divides: bool = False) -> _Factors:
+        op = operation(old)
+        if not isinstance(op, ps.Mul | ps.TrueDiv) or readers[old] > 1 or old.dtype != "float64":
             return [(new, divides)]
-        sides = enumerate(zip(old.owner.inputs, new.owner.inputs, strict=True))
-        flip = isinstance(op, ps.TrueDiv)
-        return [x for at, pair in sides for x in factors(*pair, divides != (flip and at == 1))]
+        found = []
+        for at, pair in enumerate(zip(old.owner.inputs, new.owner.inputs, strict=True)):
+            denominator = isinstance(op, ps.TrueDiv) and at == 1
+            found += factors(*pair, divides != denominator)
+        return found
 
     def rule(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         if not isinstance(node.op, Sum | Dot) or node.outputs[0].dtype != "float64":
             return None
-        every = tuple(range(inputs[0].ndim))
-        axes = (1,) if isinstance(node.op, Dot) else every if node.op.axis is None else node.op.axis
+        axes = (1,) if isinstance(node.op, Dot) else node.op.axis
+        if axes is None:
+            axes = tuple(range(inputs[0].ndim))
         parts = factors(node.inputs[0], inputs[0])
         outside = [x for x in parts if all(x[0].broadcastable[axis] for axis in axes)]
         inside = [x for x in parts if x not in outside]
@@ -126,7 +135,7 @@ def factored(outputs: list[Variable]) -> list[Variable]:
     return rebuild(outputs, {}, rule)
 
 
-def _product(parts: Factors) -> Variable:
+def _product(parts: _Factors) -> Variable:
     above = [pt.cast(each, "float64") for each, divides in parts if not divides] or [1.0]
     top = pt.mul(*above) if len(above) > 1 else above[0]
     return reduce(pt.true_div, [each for each, divides in parts if divides], top)
@@ -134,7 +143,7 @@ def _product(parts: Factors) -> Variable:
 
 def violation(term: Variable) -> Variable | None:
     """A sum that is 0 only where a log density is not cut to −∞, if it is written with a test."""
-    op, inputs = _operation(term)
+    op, inputs = operation(term), value_inputs(term)
     if isinstance(op, ps.Switch) and (_is_impossible(inputs[1]) or _is_impossible(inputs[2])):
         return _shortfall(inputs[0], wanted=_is_impossible(inputs[2])).sum()
     if isinstance(op, ps.Log) and _is_test(inputs[0]):
@@ -147,27 +156,20 @@ def violation(term: Variable) -> Variable | None:
     return None
 
 
-def _operation(variable: Variable) -> tuple[object, list[Variable]]:
-    if (node := variable.owner) is None:
-        return None, []
-    return node.op.scalar_op if isinstance(node.op, Elemwise) else node.op, node.inputs
-
-
 def _is_impossible(variable: Variable) -> bool:
-    op, inputs = _operation(variable)
-    if isinstance(op, DimShuffle | ps.Cast):
-        return _is_impossible(inputs[0])
+    if isinstance(operation(variable), DimShuffle | ps.Cast):
+        return _is_impossible(variable.owner.inputs[0])
     return isinstance(variable, Constant) and bool(np.all(variable.data == -np.inf))
 
 
 def _is_test(variable: Variable) -> bool:
-    op, inputs = _operation(variable)
-    return variable.dtype == "bool" or (isinstance(op, ps.Cast) and _is_test(inputs[0]))
+    is_cast = isinstance(operation(variable), ps.Cast)
+    return variable.dtype == "bool" or (is_cast and _is_test(variable.owner.inputs[0]))
 
 
 def _shortfall(test: Variable, *, wanted: bool) -> Variable:
     """For each element, how far the test is from giving what is wanted."""
-    op, inputs = _operation(test)
+    op, inputs = operation(test), value_inputs(test)
     if isinstance(op, ps.LT | ps.LE | ps.GT | ps.GE):
         low, high = inputs if isinstance(op, ps.LT | ps.LE) == wanted else inputs[::-1]
         return pt.maximum(pt.cast(low, "float64") - high, 0)
@@ -197,9 +199,11 @@ def take_rows(term: Variable, index: Variable) -> Variable:
 
 class _Subset:
     def __init__(self, index: Variable) -> None:
-        self.index, self.taken = index, dict[tuple[Variable, int], Variable]()
+        self.index = index
+        self.taken: dict[tuple[Variable, int], Variable] = {}
 
     def rows(self, variable: Variable, axis: int) -> Variable:
+        """The variable's chosen entries along that axis."""
         if axis < 0 or variable.broadcastable[axis]:
             return variable
         if (variable, axis) not in self.taken:
@@ -211,9 +215,10 @@ class _Subset:
 
     def check(self, node: Apply, inputs: list[Variable]) -> list[Variable] | None:
         """PyMC tests all the rows at once, and counts their classes, which would compute them."""
-        if isinstance(node.op, Subtensor) and (whole := _shape_of(node.inputs[0])) is not None:
-            other = [each.data % whole.ndim for each in inputs[1:] if isinstance(each, Constant)]
-            if (whole, 0) in self.taken and not node.outputs[0].ndim and any(other):
+        if isinstance(node.op, Subtensor) and isinstance(node.inputs[0].owner_op, Shape):
+            (whole,) = node.inputs[0].owner.inputs
+            axes = [each.data % whole.ndim for each in inputs[1:] if isinstance(each, Constant)]
+            if (whole, 0) in self.taken and not node.outputs[0].ndim and any(axes):
                 return [node.op(self.taken[whole, 0].shape, *inputs[1:])]
         if isinstance(node.op, All | Any) and not node.outputs[0].ndim:
             for axis in range(node.inputs[0].ndim):
@@ -224,15 +229,17 @@ class _Subset:
     def _runs_over_rows(self, variable: Variable, axis: int) -> bool:
         if (variable, axis) in self.taken:
             return True
-        op = variable.owner and variable.owner.op
+        op, *inputs = variable.owner_op_and_inputs
         if isinstance(op, Elemwise):
-            return any(self._runs_over_rows(each, axis) for each in variable.owner.inputs)
+            return any(self._runs_over_rows(each, axis) for each in inputs)
         if isinstance(op, CAReduce) and op.axis is not None:
-            return self._runs_over_rows(variable.owner.inputs[0], _kept(variable)[axis])
+            return self._runs_over_rows(inputs[0], _kept(variable)[axis])
         return False
 
     def _moved(self, variable: Variable, axis: int) -> Variable | None:
-        op, inputs, back = variable.owner.op, variable.owner.inputs, variable.ndim - axis
+        """The same operation on the chosen rows of its inputs, if there is a rule for it."""
+        op, *inputs = variable.owner_op_and_inputs
+        back = variable.ndim - axis
         if len(variable.owner.outputs) > 1:
             return None
         if isinstance(op, Elemwise | XLogY | XLog1PY | LogAddExp):
@@ -268,11 +275,6 @@ def _kept(reduced: Variable) -> list[int]:
     """The axes of a reduction's input that are still in its result."""
     node = reduced.owner
     return [axis for axis in range(node.inputs[0].ndim) if axis not in node.op.axis]
-
-
-def _shape_of(variable: Variable) -> Variable | None:
-    node = variable.owner
-    return node.inputs[0] if node and isinstance(node.op, Shape) else None
 
 
 def _is_along_axis(op: AdvancedSubtensor, inputs: list[Variable]) -> bool:

@@ -1,4 +1,9 @@
-"""A compiled model as the sampler sees it: arrays and callables."""
+"""A compiled model as the sampler sees it: arrays and callables.
+
+The sampler holds each particle as one row of numbers. This file cuts such rows into the model's
+variables, runs the model's programs on them, and says what kind each column is. It also chooses the
+back end: NumPy, until the work that is planned would repay Numba's compile time.
+"""
 
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -9,13 +14,26 @@ from typing import Any
 import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
+from pytensor.graph import Constant
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.smc.target import Space, is_smooth
 from pymc_lupi.wrapping.graphs.program import BoundProgram, Footprint, Program
 from pymc_lupi.wrapping.model.distribution import family_of
-from pymc_lupi.wrapping.model.graph import find_effects
-from pymc_lupi.wrapping.model.programs import ModelPrograms
+from pymc_lupi.wrapping.model.graph import ModelGraph, find_effects
+from pymc_lupi.wrapping.model.programs import ModelPrograms, remembered
+
+MOST_LABELS = 32
+"""An integer with more possible values than this is treated as a count."""
+PYTHON_CALL_COST = 20_000
+NEGLIGIBLE_LOSS = 0.02
+"""A share of the prior's draws that may have no density."""
+EXTREME = 30
+"""A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
+WORTH_COMPILING = 1.5e10
+"""The array elements, over all planned fits, on which Numba just repays its compile time."""
+MANY_FITS = 50
+LONG_TERM = 1000
 
 
 @dataclass(frozen=True)
@@ -28,12 +46,6 @@ class Variable:
     discrete: bool
     columns: slice
     position_shape: tuple[int, ...]
-
-
-def consecutive(shapes: Sequence[tuple[int, ...]]) -> list[slice]:
-    """The columns that arrays of these shapes take, side by side."""
-    ends = np.cumsum([math.prod(shape) for shape in shapes], dtype=int).tolist()
-    return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
 
 def split(variables: Sequence[Variable], positions: NDArray) -> list[NDArray]:
@@ -53,7 +65,7 @@ def join(count: int, arrays: Sequence[NDArray]) -> NDArray:
 
 @dataclass
 class Workload:
-    """Copies of a target share it."""
+    """How many evaluations a fit needs and has made. Copies of a target share it."""
 
     expected: float = 0.0
     """Evaluations. It changes only between tasks, so it is the same wherever they run."""
@@ -73,22 +85,9 @@ class Workload:
             self.listener(evaluations)
 
 
-MOST_LABELS = 32
-"""An integer with more possible values than this is treated as a count."""
-PYTHON_CALL_COST = 20_000
-NEGLIGIBLE_LOSS = 0.02
-"""A share of the prior's draws that may have no density."""
-EXTREME = 30
-"""A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
-WORTH_COMPILING = 1.5e10
-"""The array elements, over all planned fits, on which Numba just repays its compile time."""
-MANY_FITS = 50
-LONG_TERM = 1000
-
-
 @dataclass(frozen=True, eq=False)
 class ModelTarget:
-    """The model's programs on one set of data. See ``sampler.target.Target``."""
+    """The model's programs on one set of data. See ``smc.target.Target``."""
 
     programs: ModelPrograms
     variables: tuple[Variable, ...]
@@ -103,17 +102,26 @@ class ModelTarget:
     fits: int | None = 1
     """How many fits are planned, or None for many."""
     workload: Workload = field(default_factory=Workload)
+    memo: dict = field(default_factory=dict, init=False, repr=False)
+
+    @property
+    def graph(self) -> ModelGraph:
+        """The model's densities, term by term."""
+        return self.programs.graph
+
+    @property
+    def weights(self) -> dict[str, NDArray]:
+        """The weights of each likelihood term's rows."""
+        return {name: self.inputs[root] for name, root in self.programs.weights.items()}
 
     @cached_property
     def space(self) -> Space:
         """Which columns are continuous, which are counts and which are labels."""
-        dim = self.example.shape[1]
+        graph, dim = self.graph, self.example.shape[1]
         discrete, levels = np.zeros(dim, bool), np.zeros(dim, int)
         if any(each.discrete for each in self.variables):
-            values = self.run(self.programs.to_values, self.example)
-            largest = self.bound(self.programs.largest_labels)(1, values)
-            free = self.programs.graph.free
-            for each, own, (top,) in zip(self.variables, free, largest, strict=True):
+            largest = self.bound(self.programs.largest_labels)(1, self.values(self.example))
+            for each, own, (top,) in zip(self.variables, graph.free, largest, strict=True):
                 classes = type(family_of(own.rv)[0]) is pm.Categorical.rv_type
                 discrete[each.columns] = each.discrete
                 levels[each.columns] = top + 1 if top < MOST_LABELS or classes else 0
@@ -121,8 +129,7 @@ class ModelTarget:
             each.name: np.arange(dim)[each.columns].reshape(each.position_shape)
             for each in self.variables
         }
-        effects, scales = find_effects(self.programs.graph, {k: x.size for k, x in arrays.items()})
-        graph = self.programs.graph
+        effects, scales = find_effects(graph, {name: x.size for name, x in arrays.items()})
         sharpening = [each for name in self.programs.terms for each in graph.sharpening[name]]
         return Space(
             continuous=np.flatnonzero(~discrete),
@@ -134,9 +141,7 @@ class ModelTarget:
             vectors=tuple(x for name, x in arrays.items() if name not in effects | scales),
             sharpening=self.columns_of(graph.parents(sharpening)),
             bounded=any(each.transform is not None for each in graph.free),
-            rows=max(
-                (self.inputs[each].size for each in self.programs.weights.values()), default=0
-            ),
+            rows=max(map(np.size, self.weights.values()), default=0),
         )
 
     @cached_property
@@ -174,12 +179,12 @@ class ModelTarget:
     @cached_property
     def doubtful(self) -> frozenset[str]:
         """The variables whose density is not known to integrate to 1."""
-        free = self.programs.graph.free
-        return self.leaking | self._losing() | {x.rv.name for x in free if not x.normalised}
+        unknown = {each.name for each in self.graph.free if not each.normalised}
+        return self.leaking | self._losing() | unknown
 
     def _losing(self) -> set[str]:
         """The variables whose own draws often have no density, though nothing was rounded."""
-        graph, count = self.programs.graph, int(np.clip(2e6 / self.cost, 64, 256))
+        graph, count = self.graph, int(np.clip(2e6 / self.cost, 64, 256))
         rng, outputs = np.random.default_rng(0), self.programs.draws(self.undrawable).outputs
         drawn = self.draw(count, rng)
         drawn = drawn[~np.isnan(drawn).all(axis=1)]  # A draw that fails does not say where.
@@ -206,7 +211,7 @@ class ModelTarget:
     @property
     def misdrawn(self) -> list[str]:
         """The variables whose draws may not follow their density. PyMC's of a CAR do not."""
-        inexact = {*self.doubtful, *self.undrawable, *self.programs.graph.completed}
+        inexact = {*self.doubtful, *self.undrawable, *self.graph.completed}
         return [each.name for each in self.variables if each.name in inexact]
 
     @property
@@ -258,11 +263,11 @@ class ModelTarget:
         self, positions: NDArray, beta: float | NDArray
     ) -> tuple[NDArray, NDArray, NDArray]:
         """As ``log_density``, with the gradient of prior + β likelihood in continuous columns."""
-        self.workload.count(count := len(positions))
+        count = len(positions)
+        self.workload.count(count)
+        program = self.bound(self.programs.gradient(self._wanted_backend))
         arrays = [*split(self.variables, positions), np.full(count, beta)]
-        prior, likelihood, *gradients = self.bound(self.programs.gradient(self._wanted_backend))(
-            count, arrays
-        )
+        prior, likelihood, *gradients = program(count, arrays)
         return prior, likelihood, join(count, gradients)
 
     def summands(self, positions: NDArray) -> NDArray:
@@ -276,11 +281,10 @@ class ModelTarget:
 
     def subsampled(self, share: float, rng: np.random.Generator) -> "ModelTarget":
         """The target with a random share of the rows in each long term of its likelihood."""
-        weights = {name: self.inputs[root] for name, root in self.programs.weights.items()}
-        long = tuple(name for name, each in weights.items() if each.size > LONG_TERM)
+        long = tuple(name for name, each in self.weights.items() if each.size > LONG_TERM)
         programs, indices = self.programs.on_some_rows(long)
         inputs, chosen = dict(self.inputs), dict[int, NDArray]()
-        for name, each in weights.items():
+        for name, each in self.weights.items():
             if name in long:
                 # Terms of one length are most likely about the same rows.
                 drawn = np.sort(rng.permutation(len(each))[: 1 + int(share * len(each))])
@@ -293,7 +297,8 @@ class ModelTarget:
 
     def relaxed(self) -> "ModelTarget | None":
         """The prior, with a steep penalty for breaking hard constraints, if it has any."""
-        if (programs := self.programs.relaxed) is None:
+        programs = self.programs.relaxed
+        if programs is None:
             return None
         inputs = {**self.inputs, **dict.fromkeys(programs.weights.values(), np.ones(()))}
         return replace(self, programs=programs, inputs=inputs, sites=None, workload=Workload())
@@ -318,24 +323,33 @@ class ModelTarget:
             return positions
         return self._with_hierarchical(positions, self.run(self.programs.from_natural, positions))
 
+    def values(self, positions: NDArray) -> list[NDArray]:
+        """Each free variable on its own scale."""
+        return self.run(self.programs.to_values, positions)
+
+    def pointwise(self, positions: NDArray) -> dict[str, NDArray]:
+        """Each likelihood term element by element, unweighted."""
+        terms = self.bound(self.programs.pointwise)(len(positions), self.values(positions))
+        return dict(zip(self.programs.terms, terms, strict=True))
+
+    def array(self, root: Any) -> NDArray | None:
+        """The data that an input or a constant of the graphs holds; None for anything else."""
+        value = root.data if isinstance(root, Constant) else self.inputs.get(root)
+        return value if isinstance(value, np.ndarray) else None
+
     def run(self, program: Program, positions: NDArray) -> list[NDArray]:
         """Run a program whose inputs are positions."""
         return self.bound(program)(len(positions), split(self.variables, positions))
 
+    @remembered
     def bound(self, program: Program) -> BoundProgram:
         """The program on this target's data and coordinates."""
-        if program not in self._bound:
-            self._bound[program] = program.bind(self._all_inputs)
-        return self._bound[program]
+        return program.bind(self._all_inputs)
 
     def _with_hierarchical(self, positions: NDArray, arrays: list[NDArray]) -> NDArray:
         result, columns = positions.copy(), self.space.hierarchical
         result[:, columns] = join(len(positions), arrays)[:, columns]
         return result
-
-    @cached_property
-    def _bound(self) -> dict[Program, BoundProgram]:
-        return {}
 
     @cached_property
     def _all_inputs(self) -> dict[Any, Any]:

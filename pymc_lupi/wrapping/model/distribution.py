@@ -1,4 +1,11 @@
-"""What is known of a distribution's density, its constants and its transforms."""
+"""What is known of PyMC's distributions: their support, constants, transforms and parameters.
+
+Sampling a posterior needs a density only up to a constant, but an evidence needs it whole. A
+:class:`Law` records whether a variable's density is known to integrate to 1, and where its mass
+lies. The plain families are listed here. The law of a truncation, a mixture, a time series or a
+function of draws is worked out from those of its parts. A prior that cannot be vouched for in this
+way, or whose transform may cut off some of its support, has its integral measured.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -12,18 +19,21 @@ import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.distributions import transforms as own
 from pymc.distributions.transforms import ChainedTransform, CholeskyCovPacked, Interval, Transform
-from pymc.exceptions import UndefinedMomentException
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph import Constant, Variable
-from pytensor.graph.traversal import ancestors
-from pytensor.scalar.math import Sigmoid
+from pytensor.graph.traversal import (
+    ancestors,
+    apply_ancestors,
+    graph_inputs,
+    variable_depends_on,
+    walk,
+)
 from pytensor.scan.op import Scan
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.extra_ops import CumOp
 from pytensor.tensor.random.basic import BetaRV
 from pytensor.tensor.random.op import RandomVariable, RNGConsumerOp
 from pytensor.tensor.random.type import RandomType
-from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import Subtensor
 from pytensor.xtensor.basic import Rename, TensorFromXTensor, XTensorFromTensor
 from pytensor.xtensor.shape import Transpose
@@ -33,7 +43,13 @@ from scipy.sparse.csgraph import connected_components, laplacian
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.wrapping import internals
 from pymc_lupi.wrapping.graphs.program import Program
-from pymc_lupi.wrapping.graphs.rebuilding import JOINING, as_tensor, inline, rebuild
+from pymc_lupi.wrapping.graphs.rebuilding import (
+    JOINING,
+    as_tensor,
+    inline,
+    operation,
+    value_inputs,
+)
 
 
 @dataclass(frozen=True)
@@ -54,7 +70,7 @@ class Law:
     short: bool = False
     """Whether PyMC leaves out a constant."""
     unchecked: bool = False
-    """Whether its parameters may be out of range unknown to ``validity.in_range``."""
+    """Whether its parameters may be out of range unknown to :func:`in_range`."""
 
 
 def _each(law: Law, names: str) -> dict[type, Law]:
@@ -103,6 +119,23 @@ _LOCATION = {pm.StudentT.rv_type: 1, pm.MvStudentT.rv_type: 1} | {
 _SERIES = (internals.RandomWalkRV, pm.AR.rv_type, pm.EulerMaruyama.rv_type, Scan, CumOp)
 _RELABELLING = (DimShuffle, Transpose, Rename, XTensorFromTensor, TensorFromXTensor)
 _ONE_TO_ONE = (ps.Add, ps.Sub, ps.Mul, ps.TrueDiv, ps.Neg, ps.Exp, ps.Sigmoid)
+_IMAGES = {
+    own.LogTransform: (0, np.inf),
+    own.LogExpM1: (0, np.inf),
+    own.LogOddsTransform: (0, 1),
+    own.CircularTransform: (-np.pi, np.pi),
+}
+_ONTO = {pm.Dirichlet.rv_type: type(own.simplex), pm.ZeroSumNormal.rv_type: own.ZeroSumTransform}
+_CHEAP_QUANTILES = tuple(
+    family.rv_type
+    for family in (
+        pm.Normal, pm.StudentT, pm.LogNormal, pm.Laplace, pm.Logistic, pm.Cauchy, pm.Exponential,
+        pm.Weibull,
+    )
+)  # fmt: skip
+_CACHED_ROWS = 8
+"""So many rows are copied out together, since reading down a wide array is slow."""
+_LOG_2PI = np.log(2 * np.pi)
 
 
 def law_of(variable: Variable, others: frozenset[Variable]) -> Law:
@@ -112,7 +145,7 @@ def law_of(variable: Variable, others: frozenset[Variable]) -> Law:
     if kind in _KNOWN:
         ends = [None if at is None else parameters[at] for at in _ENDS.get(kind, (None, None))]
         return _between(_KNOWN[kind], *ends)
-    if isinstance(_unwrapped(variable).owner.op, internals.XRV):
+    if isinstance(_unwrapped(variable).owner_op, internals.XRV):
         return Law(normalised=False)
     if isinstance(op, internals.TruncatedRV):
         base = op.base_rv_op.make_node(*parameters[:-2]).default_output()
@@ -167,11 +200,9 @@ def sharpening(variable: Variable, others: frozenset[Variable]) -> list[Variable
 
 def fixed_value(variable: Variable | None, default: float) -> float | NDArray:
     """The value of a tensor that no data and no draw can change."""
-    if variable is None or any(
-        each.owner is None and not isinstance(each, Constant) for each in ancestors([variable])
-    ):
+    if variable is None or not all(isinstance(x, Constant) for x in graph_inputs([variable])):
         return default
-    return Program([], [as_tensor(variable)]).bind({})(1, [])[0][0]
+    return Program([], [as_tensor(variable)]).bind({})()[0][0]
 
 
 def _custom(variable: Variable, others: frozenset[Variable]) -> Law:
@@ -220,28 +251,21 @@ def _between(law: Law, low: Variable | None, high: Variable | None) -> Law:
 
 
 def _unwrapped(variable: Variable) -> Variable:
-    while isinstance(variable.owner.op, _RELABELLING):
+    while isinstance(variable.owner_op, _RELABELLING):
         variable = variable.owner.inputs[0]
     return variable
 
 
 def _is_random(variable: Variable, others: frozenset[Variable]) -> bool:
     """Whether its values, and not only its shape, come from a draw of its own."""
-    graph = [each for each in ancestors([variable], blockers=others) if each.owner]
-    shapes = {each for each in graph if isinstance(each.owner.op, Shape | Shape_i)}
-    return any(
-        each.owner and each not in others and _draws(each.owner.op)
-        for each in ancestors([variable], blockers=others | shapes)
-    )
+    graph = walk([variable], lambda each: () if each in others else value_inputs(each))
+    return any(each not in others and _draws(each.owner_op) for each in graph)
 
 
 def _draws(op: Any) -> bool:
     return isinstance(op, RNGConsumerOp) or (
         isinstance(op, Scan) and any(isinstance(x.type, RandomType) for x in op.inner_inputs)
     )
-
-
-_LOG_2PI = np.log(2 * np.pi)
 
 
 def missing_constant(op: object, parameters: list[Variable]) -> Variable | None:
@@ -269,20 +293,12 @@ def has_islands(op: object, parameters: list[Variable]) -> bool:
     return connected_components(neighbours, return_labels=False) > 1
 
 
-_IMAGES = {
-    own.LogTransform: (0, np.inf),
-    own.LogExpM1: (0, np.inf),
-    own.LogOddsTransform: (0, 1),
-    own.CircularTransform: (-np.pi, np.pi),
-}
-_ONTO = {pm.Dirichlet.rv_type: type(own.simplex), pm.ZeroSumNormal.rv_type: own.ZeroSumTransform}
-
-
 def keeps_mass(rv: Variable, law: Law, transform: Transform | None) -> bool:
     """Whether the transform is known to reach all of the variable's support."""
     if transform is None:
         return not law.surface
-    if (kind := internals.transform_kind(transform, rv)) in _IMAGES:
+    kind = internals.transform_kind(transform)
+    if kind in _IMAGES:
         return _covers(law, *_IMAGES[kind])
     if not isinstance(rv.type, XTensorType):
         return _is_default(rv, transform)
@@ -298,23 +314,23 @@ def _covers(law: Law, low: Any, high: Any) -> bool:
 
 
 def _is_default(rv: Variable, transform: Transform) -> bool:
-    batched = type(rv.owner.op) is internals.MixtureRV and rv.owner.nin == 3
+    batched = type(rv.owner_op) is internals.MixtureRV and rv.owner.nin == 3
     # PyMC checks that a mixture's components share their bounds only if they come as a list.
     if isinstance(transform, own.IntervalTransform) and batched:
         return False
     with warnings.catch_warnings(action="ignore"):  # PyMC has already given them.
-        default = internals.default_transform(rv.owner.op, rv)
+        default = internals.default_transform(rv.owner_op, rv)
     return internals.settings(transform) == internals.settings(default)
 
 
-def better_transform(transform: Transform | None, rv: Variable) -> Transform | None:
+def better_transform(transform: Transform | None) -> Transform | None:
     """The transform to sample in."""
     if isinstance(transform, ChainedTransform):
-        return ChainedTransform([better_transform(each, rv) for each in transform.transform_list])
+        return ChainedTransform(list(map(better_transform, transform.transform_list)))
     # A circular one repeats the density for ever.
     if isinstance(transform, own.CircularTransform):
         return Interval(-np.pi, np.pi)
-    if internals.transform_kind(transform, rv) is own.CircularTransform:
+    if internals.transform_kind(transform) is own.CircularTransform:
         from pymc.dims.distributions.transforms import IntervalTransform as DimsInterval
 
         return DimsInterval(-np.pi, np.pi)
@@ -355,78 +371,12 @@ class ScaleAndDirection(Transform):
         return value[..., self.diagonal] - pt.log(squares) / 2
 
 
-_CHEAP_QUANTILES = tuple(
-    family.rv_type
-    for family in (
-        pm.Normal, pm.StudentT, pm.LogNormal, pm.Laplace, pm.Logistic, pm.Cauchy, pm.Exponential,
-        pm.Weibull,
-    )
-)  # fmt: skip
-_CACHED_ROWS = 8
-"""So many rows are copied out together, since reading down a wide array is slow."""
-
-
-def plain_law(variable: Any, shape: tuple[int, ...]) -> pt.TensorVariable | None:
-    """The variable's distribution on plain tensors, also for one from ``pymc.dims``."""
-    if not isinstance(variable.type, XTensorType):
-        return variable
-    op = variable.owner.op
-    if not (isinstance(op, internals.XRV) and isinstance(op.core_op, RandomVariable)):
-        return None
-    batch = [dim for dim in variable.type.dims if dim not in op.core_dims[1]]
-    parameters = []
-    for value, core in zip(op.dist_params(variable.owner), op.core_dims[0], strict=True):
-        own = value.type.dims
-        order = [own.index(dim) if dim in own else "x" for dim in (*batch, *core)]
-        parameters.append(value.values.dimshuffle(order))
-    size = pt.as_tensor(shape[: len(batch)], dtype="int64")
-    return op.core_op.make_node(op.rng_param(variable.owner), size, *parameters).outputs[1]
-
-
 def named_inputs(variable: pt.TensorVariable) -> dict[str, pt.TensorVariable]:
     """The parameters as the graph holds them; empty for a distribution that names none."""
-    op = variable.owner.op
+    op = variable.owner_op
     names = internals.parameter_names(op.__class__)
     values = op.dist_params(variable.owner) if names else ()
     return dict(zip(names, values, strict=True)) if len(names) == len(values) else {}
-
-
-def is_categorical(variable: pt.TensorVariable) -> bool:
-    """Whether the variable's values are classes."""
-    return isinstance(variable.owner.op, (pm.Bernoulli.rv_type, pm.Categorical.rv_type))
-
-
-def row_parameters(
-    variable: pt.TensorVariable, outcome: pt.TensorVariable | None, shape: tuple[int, ...]
-) -> dict[str, pt.TensorVariable]:
-    """The parameters, ``mean`` and ``logp``, each with one entry for each outcome in ``shape``."""
-    op = variable.owner.op
-    batch = shape[: len(shape) - (getattr(op, "ndim_supp", None) or 0)]
-    parameters = {}
-    cores = getattr(op, "ndims_params", None) or ()
-    for (name, value), core in zip(named_inputs(variable).items(), cores, strict=False):
-        parameters[name] = pt.broadcast_to(
-            value, (*batch, *tuple(value.shape)[value.ndim - core :])
-        )
-    if isinstance(op, pm.Bernoulli.rv_type):
-        parameters["logit_p"] = pt.broadcast_to(_log_odds(named_inputs(variable)["p"]), batch)
-    if (expected := _mean(variable)) is not None:
-        parameters["mean"] = pt.broadcast_to(expected, shape)
-    if outcome is not None:
-        parameters["logp"] = _log_density(variable, outcome)
-    return parameters
-
-
-def _log_density(variable: pt.TensorVariable, outcome: pt.TensorVariable) -> pt.TensorVariable:
-    """PyMC derives some densities on a copy of the graph, which would draw the parents afresh."""
-    inputs = ancestors([*variable.owner.inputs, outcome])
-    named = [
-        x for x in inputs if x.name and isinstance(x.owner and x.owner.op, internals.MeasurableOp)
-    ]
-    hidden = {each: each.type() for each in named}
-    law, value = rebuild([fresh_copy(variable), outcome], hidden)
-    density = pm.logp(law, value, warn_rvs=False)
-    return rebuild([density], {stand_in: each for each, stand_in in hidden.items()})[0]
 
 
 def fresh_copy(variable: pt.TensorVariable) -> pt.TensorVariable:
@@ -444,8 +394,8 @@ def outcome_draw(variable: pt.TensorVariable, shape: tuple[int, ...]) -> pt.Tens
 
 
 def _quantile(variable: pt.TensorVariable, share: pt.TensorVariable) -> pt.TensorVariable | None:
-    """None unless it is cheap."""
-    op, inputs = variable.owner.op, variable.owner.inputs
+    """The value below which lies that share of the distribution; None unless it is cheap."""
+    op, *inputs = variable.owner_op_and_inputs
     if isinstance(op, internals.CensoredRV):
         latent = _quantile(inputs[0], share)
         return None if latent is None else pt.clip(latent, *inputs[1:])
@@ -460,7 +410,7 @@ def _quantile(variable: pt.TensorVariable, share: pt.TensorVariable) -> pt.Tenso
 
 def drawn_by_row(variable: pt.TensorVariable | None) -> list[str]:
     """The parameters that :func:`draw_by_row` needs; none if :func:`outcome_draw` is to be used."""
-    op = None if variable is None else variable.owner.op
+    op = None if variable is None else variable.owner_op
     is_plain = isinstance(op, RandomVariable) and not op.ndim_supp
     return list(named_inputs(variable)) if is_plain and not isinstance(op, _CHEAP_QUANTILES) else []
 
@@ -470,54 +420,36 @@ def draw_by_row(variable: pt.TensorVariable, parameters: Arrays, seed: int) -> n
 
     A count's or a gamma's quantiles would cost many times more than its draws do.
     """
-    arrays, drawn = [parameters[name] for name in named_inputs(variable)], []
+    arrays = [parameters[name] for name in named_inputs(variable)]
+    drawn = []
     for start in range(0, arrays[0].shape[1], _CACHED_ROWS):
         near = [array[:, start : start + _CACHED_ROWS].copy().swapaxes(0, 1) for array in arrays]
         for row in zip(*near, strict=True):
-            drawn.append(variable.owner.op.rng_fn(np.random.default_rng(seed), *row, None))
+            drawn.append(variable.owner_op.rng_fn(np.random.default_rng(seed), *row, None))
     return np.array(drawn).swapaxes(0, 1)
-
-
-def _mean(variable: pt.TensorVariable) -> pt.TensorVariable | None:
-    try:
-        return internals.mean(variable)
-    except (NotImplementedError, UndefinedMomentException):
-        return None
-
-
-def _log_odds(p: pt.TensorVariable) -> pt.TensorVariable:
-    """Reads them from under a sigmoid where there is one, which keeps their precision."""
-    if isinstance(getattr(p.owner and p.owner.op, "scalar_op", None), Sigmoid):
-        return p.owner.inputs[0]
-    return pt.log(p + 1e-300) - pt.log(1 - p + 1e-300)
 
 
 def in_range(density: Variable, value: Variable, unknowns: Sequence[Variable]) -> Variable | None:
     """Whether the parameters pass PyMC's checks; None if no unknown can change that."""
-    checks = [x.owner for x in ancestors([density]) if x.owner]
     integers = {each for each in unknowns if not each.dtype.startswith("float")}
-    tests = [
-        test
-        for node in checks
-        if isinstance(node.op, internals.CheckParameterValue)
-        for test in _tests(node.inputs[1:], integers)
-        if value not in (read := set(ancestors([test]))) and not read.isdisjoint(unknowns)
-    ]
-    return pt.all([pt.all(test) for test in tests]) if tests else None
+    tests = []
+    for node in apply_ancestors([density]):
+        if isinstance(node.op, internals.CheckParameterValue):
+            for test in _tests(node.inputs[1:], integers):
+                if variable_depends_on(test, unknowns) and not variable_depends_on(test, value):
+                    tests.append(pt.all(test))
+    return pt.all(tests) if tests else None
 
 
 def _tests(conditions: Sequence[Variable], integers: set[Variable]) -> Iterator[Variable]:
+    """The separate tests that the conditions join."""
     for condition in conditions:
-        op = condition.owner and condition.owner.op
-        scalar = getattr(op, "scalar_op", None)
-        if isinstance(op, JOINING) or isinstance(scalar, ps.AND):
+        op = operation(condition)
+        if isinstance(op, (*JOINING, ps.AND)):
             yield from _tests(condition.owner.inputs, integers)
-        # A parameter that lands exactly on its limit got there by rounding, or by an integer.
-        elif not integers.isdisjoint(ancestors([condition])):
-            yield condition
-        elif isinstance(scalar, ps.GT):
-            yield pt.ge(*condition.owner.inputs)
-        elif isinstance(scalar, ps.LT):
-            yield pt.le(*condition.owner.inputs)
+        elif isinstance(op, ps.GT | ps.LT) and not variable_depends_on(condition, integers):
+            # A parameter that lands exactly on its limit got there by rounding, or by an integer.
+            inclusive = pt.ge if isinstance(op, ps.GT) else pt.le
+            yield inclusive(*condition.owner.inputs)
         else:
             yield condition

@@ -1,6 +1,11 @@
-"""A PyMC model's densities as graphs of plain inputs. The model is never changed."""
+"""A PyMC model's densities as graphs of plain inputs. The model is never changed.
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+PyMC writes a model on random variables. Here each free variable and each observation is replaced by
+an input, and PyMC derives every term's log density on those. A free variable also gets its
+transform to the unconstrained scale, with the Jacobian, and what is known of its integral.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,12 +17,11 @@ from pymc.distributions import transforms
 from pymc.distributions.transforms import ChainedTransform, Ordered, Transform, ZeroSumTransform
 from pytensor.graph import Apply, Op, Variable
 from pytensor.graph.traversal import ancestors, toposort
-from pytensor.tensor.math import Dot
 from pytensor.xtensor import as_xtensor
 from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.wrapping import internals
-from pymc_lupi.wrapping.graphs.rebuilding import as_tensor, rebuild
+from pymc_lupi.wrapping.graphs.rebuilding import as_tensor, operation, rebuild
 from pymc_lupi.wrapping.model.distribution import (
     Law,
     better_transform,
@@ -29,14 +33,14 @@ from pymc_lupi.wrapping.model.distribution import (
     sharpening,
 )
 
-# By distribution: the law of the position less its location, from the parameters.
-_CENTRED: dict[type, Callable[..., Variable]] = {
-    pm.Normal.rv_type: lambda _, scale: pm.Normal.dist(0, scale),
-    pm.LogNormal.rv_type: lambda _, scale: pm.Normal.dist(0, scale),
-    pm.Cauchy.rv_type: lambda _, scale: pm.Cauchy.dist(0, scale),
-    pm.Laplace.rv_type: lambda _, scale: pm.Laplace.dist(0, scale),
-    pm.Logistic.rv_type: lambda _, scale: pm.Logistic.dist(0, scale),
-    pm.StudentT.rv_type: lambda nu, _, scale: pm.StudentT.dist(nu, sigma=scale),
+# The families whose last two parameters are a location and a scale, with the law of the position.
+_CENTRED = {
+    pm.Normal.rv_type: pm.Normal,
+    pm.LogNormal.rv_type: pm.Normal,
+    pm.Cauchy.rv_type: pm.Cauchy,
+    pm.Laplace.rv_type: pm.Laplace,
+    pm.Logistic.rv_type: pm.Logistic,
+    pm.StudentT.rv_type: pm.StudentT,
 }
 
 
@@ -54,25 +58,11 @@ class Hierarchy:
     log_density: Variable
 
 
-def find_hierarchy(
-    op: Op, transform: object, parameters: list[Variable], position: Variable, log_density: Variable
-) -> Hierarchy | None:
-    """The variable's location and scale, if its distribution has them."""
-    family = type(op)
-    if family is pm.ZeroSumNormal.rv_type and isinstance(transform, transforms.ZeroSumTransform):
-        return Hierarchy(pt.zeros(()), parameters[0], position, log_density)
-    own = transforms.log if family is pm.LogNormal.rv_type else None
-    if family not in _CENTRED or type(transform) is not type(own):
-        return None
-    deviation = position.type()
-    centred = pm.logp(_CENTRED[family](*parameters), deviation, warn_rvs=False)
-    return Hierarchy(parameters[-2], parameters[-1], deviation, centred.sum())
-
-
 @dataclass(frozen=True)
 class FreeGraph:
     """One free variable. Its graphs are written on ``value`` inputs, its parents' included."""
 
+    name: str
     rv: Variable
     value: Variable
     position: Variable
@@ -85,8 +75,8 @@ class FreeGraph:
     """The log density of ``position``, Jacobian included."""
     hierarchy: Hierarchy | None
     """Set only if the scale of ``position`` is itself unknown."""
-    largest_label: Variable | None
-    """For integers that start at 0 and end at a known value, that value."""
+    largest_label: Variable
+    """For integers that start at 0 and end at a known value, that value; otherwise −1."""
     law: Law
     normalised: bool
     """Whether ``log_density`` is known to integrate to 1, for parameters that are in range."""
@@ -98,12 +88,20 @@ class ModelGraph:
     """The prior and the likelihood of a model, term by term."""
 
     def __init__(self, model: pm.Model, replaced: Mapping[str, Variable | None]) -> None:
-        self.observed = {rv.name: _rows_free(model.rvs_to_values[rv]) for rv in model.observed_RVs}
-        self.observations = [as_tensor(model.rvs_to_values[rv]) for rv in model.observed_RVs]
         values = {rv: as_tensor(rv).type(rv.name) for rv in model.free_RVs}
-        self._inputs = {rv: _like(rv, value) for rv, value in values.items()} | {
-            rv: _like(model.rvs_to_values[rv], self.observed[rv.name]) for rv in model.observed_RVs
-        }
+        self.values = list(values.values())
+        self._inputs = {rv: _like(rv, value) for rv, value in values.items()}
+        self.observed: dict[str, Variable] = {}
+        """The input that stands for each observed variable's data."""
+        self.observations: dict[Variable, Variable] = {}
+        """For each of those inputs, the tensor from which the model gets the data."""
+        for rv in model.observed_RVs:
+            data = model.rvs_to_values[rv]
+            root = _rows_free(data)
+            self.observed[rv.name] = root
+            self.observations[root] = as_tensor(data)
+            self._inputs[rv] = _like(data, root)
+
         rvs = list(self._inputs)
         terms = internals.transformed_conditional_logp(
             rvs, rvs_to_values=self._inputs, rvs_to_transforms={}
@@ -112,29 +110,32 @@ class ModelGraph:
         laws = {rv: law_of(rv, frozenset(rvs) - {rv}) for rv in rvs}
         self.completed: dict[str, Variable] = {}
         """The constants that were added to PyMC's densities."""
-        for rv in filter(lambda rv: laws[rv].short, rvs):
-            constant = missing_constant(*family_of(rv))
+        for rv in rvs:
+            constant = missing_constant(*family_of(rv)) if laws[rv].short else None
             if constant is not None:
                 (self.completed[rv.name],) = self.on_values([constant])
-                densities[rv], laws[rv] = densities[rv] + self.completed[rv.name], Law()
-        self.values = list(values.values())
-        imputed = [rv for rv in values if isinstance(rv.owner.op, internals.PartialObservedRV)]
-        self.gaps = [rv.name for rv in imputed if rv.owner.op.ndim_supp]
+                densities[rv] += self.completed[rv.name]
+                laws[rv] = Law()
+
+        imputed = [rv for rv in values if isinstance(rv.owner_op, internals.PartialObservedRV)]
+        self.gaps = [rv.name for rv in imputed if rv.owner_op.ndim_supp]
         """The missing entries of vectors. They have no density: the observed term holds it all."""
         self.free = [self._free(model, rv, values[rv], densities[rv], laws[rv]) for rv in values]
+
         written = {each.name: each for each in model.potentials} | dict(replaced)
         kept = {name: term for name, term in written.items() if term is not None}
-        self.terms: dict[str, Variable] = {
-            rv.name: densities[rv] for rv in model.observed_RVs if rv.name not in written
-        } | dict(zip(kept, self.on_values(kept.values()), strict=True))
         observed = [rv for rv in model.observed_RVs if rv.name not in written]
         self.written = [*observed, *kept.values()]
         """The likelihood terms on the model's own variables."""
         self.observed_laws = {rv.name: laws[rv] for rv in observed}
-        self.sharpening = {name: [self.terms[name]] for name in kept} | {
+        self.terms = {rv.name: densities[rv] for rv in observed}
+        self.sharpening = {
             rv.name: self.on_values(sharpening(rv, frozenset(rvs) - {rv})) for rv in observed
         }
         """For each term, the tensors through which it may grow without limit."""
+        for name, term in zip(kept, self.on_values(kept.values()), strict=True):
+            self.terms[name] = term
+            self.sharpening[name] = [term]
 
     def on_values(self, outputs: Iterable[Any]) -> list[Variable]:
         """Tensors written on the model's random variables, rewritten on this graph's inputs."""
@@ -143,18 +144,24 @@ class ModelGraph:
     def parents(self, outputs: Sequence[Variable]) -> list[str]:
         """The names of the free variables that the outputs read."""
         found = set(ancestors(outputs))
-        return [each.rv.name for each in self.free if each.value in found]
+        return [value.name for value in self.values if value in found]
 
     def restricted(self, names: Iterable[str]) -> "ModelGraph":
         """The graph with only these free variables and their ancestors."""
         wanted = set(names)
         for each in reversed(self.free):
-            if each.rv.name in wanted:
+            if each.name in wanted:
                 wanted.update(self.parents([each.log_density, each.backward]))
         part = copy(self)
-        part.free = [each for each in self.free if each.rv.name in wanted]
+        part.free = [each for each in self.free if each.name in wanted]
         part.values = [each.value for each in part.free]
         return part
+
+    def with_terms(self, terms: dict[str, Variable]) -> "ModelGraph":
+        """The graph with some of its likelihood's terms replaced."""
+        other = copy(self)
+        other.terms = self.terms | terms
+        return other
 
     def prior_draws(self, undrawable: frozenset[str]) -> list[Variable]:
         """A draw of each variable's position. An ``undrawable`` one gets a broad guess."""
@@ -162,7 +169,7 @@ class ModelGraph:
         known: dict[Variable, Variable] = {}
         positions = []
         for each in self.free:
-            if each.rv.name in undrawable:
+            if each.name in undrawable:
                 (guess,) = rebuild([internals.support_point(each.rv)], drawn)
                 (centre,) = rebuild([each.forward], known | {each.value: as_tensor(guess)})
                 position = centre + pm.Cauchy.dist(0, 1, size=centre.shape)
@@ -190,7 +197,7 @@ class ModelGraph:
         atoms = law.atoms and value.dtype.startswith("float")
         normalised = law.normalised and not atoms and keeps_mass(rv, law, transform)
         valid = in_range(density, value, self.values)
-        transform = better_transform(transform, rv)
+        transform = better_transform(transform)
         inputs = rebuild(rv.owner.inputs, self._inputs)
         position = as_tensor(model.rvs_to_values[rv]).type(rv.name)
         backward, forward, density = position, value, density.sum()
@@ -200,9 +207,10 @@ class ModelGraph:
             forward = as_tensor(transform.forward(self._inputs[rv], *inputs))
             density += as_tensor(transform.log_jac_det(native, *inputs)).sum()
         hierarchy = None
-        if not _has_dims(rv) and self._is_unknown(*inputs[2:]):
+        if not _has_dims(rv) and self.parents(inputs[2:]):
             hierarchy = find_hierarchy(rv.owner.op, transform, inputs[2:], position, density)
         return FreeGraph(
+            name=rv.name,
             rv=rv,
             value=value,
             position=position,
@@ -210,17 +218,14 @@ class ModelGraph:
             backward=backward,
             forward=forward,
             log_density=density,
-            hierarchy=hierarchy if hierarchy and self._is_unknown(hierarchy.scale) else None,
+            hierarchy=hierarchy if hierarchy and self.parents([hierarchy.scale]) else None,
             largest_label=self._largest_label(rv),
             law=law,
             normalised=normalised,
             in_range=valid,
         )
 
-    def _is_unknown(self, *outputs: Variable) -> bool:
-        return not set(self.values).isdisjoint(ancestors(outputs))
-
-    def _largest_label(self, rv: Variable) -> Variable | None:
+    def _largest_label(self, rv: Variable) -> Variable:
         op, parameters = family_of(rv)
         parameters = rebuild(parameters, self._inputs)
         match type(op), list(map(as_tensor, parameters)):
@@ -231,11 +236,27 @@ class ModelGraph:
                 return as_tensor(parameters[0].sizes[dim]) - 1
             case pm.Categorical.rv_type, [p]:
                 return p.shape[-1] - 1
-            case pm.Binomial.rv_type, [n, _] if not self._is_unknown(n):
+            case pm.Binomial.rv_type, [n, _] if not self.parents([n]):
                 return n.max()
-            case pm.DiscreteUniform.rv_type, [low, high] if not self._is_unknown(low, high):
+            case pm.DiscreteUniform.rv_type, [low, high] if not self.parents([low, high]):
                 return pt.switch(low.min() >= 0, high.max(), -1)
+        return pt.constant(-1)
+
+
+def find_hierarchy(
+    op: Op, transform: object, parameters: list[Variable], position: Variable, log_density: Variable
+) -> Hierarchy | None:
+    """The variable's location and scale, if its distribution has them."""
+    family = type(op)
+    if family is pm.ZeroSumNormal.rv_type and isinstance(transform, transforms.ZeroSumTransform):
+        return Hierarchy(pt.zeros(()), parameters[0], position, log_density)
+    own = transforms.log if family is pm.LogNormal.rv_type else None
+    if family not in _CENTRED or type(transform) is not type(own):
         return None
+    *shape, location, scale = parameters
+    law = pm.StudentT.dist(*shape, sigma=scale) if shape else _CENTRED[family].dist(0, scale)
+    deviation = position.type()
+    return Hierarchy(location, scale, deviation, pm.logp(law, deviation, warn_rvs=False).sum())
 
 
 def _has_dims(variable: Variable) -> bool:
@@ -266,12 +287,6 @@ def _sorted_for(transform: Transform | None, value: Variable) -> Variable:
     return value
 
 
-def own_graph(model: pm.Model, variable: Variable) -> list[Variable]:
-    """The variable's graph, up to but without the model's other random variables."""
-    others = {rv for rv in model.basic_RVs if rv is not variable}
-    return [each for each in ancestors([variable], blockers=others) if each not in others]
-
-
 def find_effects(graph: ModelGraph, sizes: Mapping[str, int]) -> tuple[set[str], set[str]]:
     """The random effects, and the variables that scale a larger one and so cannot be latent.
 
@@ -279,7 +294,7 @@ def find_effects(graph: ModelGraph, sizes: Mapping[str, int]) -> tuple[set[str],
     variable.
     """
     bounded = {
-        each.rv.name
+        each.name
         for each in graph.free
         if each.transform is not None and not isinstance(each.transform, ZeroSumTransform)
     }
@@ -289,9 +304,10 @@ def find_effects(graph: ModelGraph, sizes: Mapping[str, int]) -> tuple[set[str],
 
     effects, scales = set[str](), set[str]()
     for each in graph.free:
-        name = each.rv.name
+        name = each.name
         parents = set(graph.parents([each.log_density])) - {name}
-        effects |= {name} if parents else set()
+        if parents:
+            effects.add(name)
         scales |= {other for other in parents & bounded if rank(other) < rank(name)}
     for left, right in _products(graph):
         for own, others in ((left, right), (right, left)):
@@ -303,18 +319,21 @@ def find_effects(graph: ModelGraph, sizes: Mapping[str, int]) -> tuple[set[str],
 
 def _products(graph: ModelGraph) -> list[tuple[set[str], set[str]]]:
     """The free variables on the two sides of each product, as the user wrote it."""
-    reads: dict[Variable, set[str]] = {each.rv: {each.rv.name} for each in graph.free}
+    reads: dict[Variable, set[str]] = {each.rv: {each.name} for each in graph.free}
     written = [*graph.written, *(x for each in graph.free for x in each.rv.owner.inputs)]
     found = []
     for node in toposort(written, blockers=list(reads)):
         sides = [reads[each] for each in node.inputs if reads.get(each)]
         for output in node.outputs:
             reads.setdefault(output, set().union(*sides))
-        if len(sides) == 2 and _multiplies(node) and sides[0] - sides[1] and sides[1] - sides[0]:
-            found.append((sides[0] - sides[1], sides[1] - sides[0]))
+        if len(sides) == 2 and _multiplies(node):
+            left, right = sides
+            if left - right and right - left:
+                found.append((left - right, right - left))
     return found
 
 
 def _multiplies(node: Apply) -> bool:
-    op = getattr(node.op, "core_op", None) or getattr(node.op, "scalar_op", node.op)
-    return isinstance(op, ps.Mul | ps.TrueDiv | Dot) or type(op).__name__ in ("Einsum", "Dot")
+    op = getattr(node.op, "core_op", operation(node.outputs[0]))
+    # With named dims, a product of matrices is another class that is also called Dot.
+    return isinstance(op, ps.Mul | ps.TrueDiv) or type(op).__name__ in ("Einsum", "Dot")

@@ -11,17 +11,18 @@ from functools import partial
 import numpy as np
 import pymc as pm
 from numpy.typing import NDArray
-from pytensor.graph import Constant, Variable
+from pytensor.graph import Variable
 from pytensor.graph.traversal import walk
 from pytensor.scalar import Mul
 from pytensor.tensor.math import Dot
-from pytensor.tensor.shape import Reshape, Shape, Shape_i
+from pytensor.tensor.shape import Reshape
 from pytensor.tensor.subtensor import AdvancedSubtensor
 from pytensor.tensor.variable import TensorVariable
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.tables.fingerprints import is_pairwise
 from pymc_lupi.wrapping.graphs.program import Program
+from pymc_lupi.wrapping.graphs.rebuilding import operation, value_inputs
 from pymc_lupi.wrapping.model.density import ModelTarget
 
 _FEW = 5
@@ -33,7 +34,7 @@ type Followed = Callable[[Variable], Sequence[Variable]]
 
 def ask_about_potentials(model: pm.Model, target: ModelTarget) -> None:
     """Refuse to guess whether a Potential is prior or likelihood, since the evidences differ."""
-    graph = target.programs.graph
+    graph = target.graph
     lengths = {
         each.name: {len(x) for x in _arrays(target, graph.terms[each.name]) if _may_be_rows(x)}
         for each in model.potentials
@@ -60,7 +61,7 @@ def _may_be_rows(array: NDArray) -> bool:
 
 def _is_of_other_rows(target: ModelTarget, name: str) -> bool:
     """Whether it reads a vector that is no weight, and is too long to be about its variables."""
-    graph = target.programs.graph
+    graph = target.graph
     parents = graph.parents([graph.terms[name]])
     unknowns = sum(math.prod(each.shape) for each in target.variables if each.name in parents)
     arrays = _arrays(target, graph.terms[name], partial(_inputs_but_factors, target))
@@ -72,9 +73,9 @@ def values_in(target: ModelTarget, name: str) -> tuple[list[NDArray], list[NDArr
 
     Each array is as it meets the free variables, so a density of ``pt.log(y)`` is not one of ``y``.
     """
-    term = target.programs.graph.terms[name]
+    term = target.graph.terms[name]
     given = _arrays(target, term)
-    everything = _computed(target, term, _value_inputs) or given
+    everything = _computed(target, term, _inputs_but_indices) or given
     outcomes = _computed(target, term, partial(_inputs_but_features, target)) or everything
     # A family also computes with its values, as a Poisson takes their factorials.
     plain = [x for x in outcomes if any(np.array_equal(x.ravel(), y.ravel()) for y in given)]
@@ -83,7 +84,7 @@ def values_in(target: ModelTarget, name: str) -> tuple[list[NDArray], list[NDArr
 
 def _computed(target: ModelTarget, term: Variable, inputs_of: Followed) -> list[NDArray]:
     """The largest parts of a term that read no free variable and have an entry for each row."""
-    graph = target.programs.graph
+    graph = target.graph
 
     def is_part(variable: Variable) -> bool:
         # A test of the support, such as y > 0, shows that the density is of y.
@@ -91,7 +92,7 @@ def _computed(target: ModelTarget, term: Variable, inputs_of: Followed) -> list[
         return isinstance(variable, TensorVariable) and not (is_test or graph.parents([variable]))
 
     reached = walk([term], lambda each: () if is_part(each) else inputs_of(each))
-    parts = Program([], list(filter(is_part, reached))).bind(target.inputs)(1, [])
+    parts = Program([], filter(is_part, reached)).bind(target.inputs)()
     # What is longer than the data, as the room for a scan's states is, holds none.
     longest = max((max(array.shape) for array in _arrays(target, term)), default=0)
     arrays = [part[0] for part in parts if 1 < max(part.shape) <= longest]
@@ -99,34 +100,31 @@ def _computed(target: ModelTarget, term: Variable, inputs_of: Followed) -> list[
     return [array for array in arrays if rows in array.shape]
 
 
+def _inputs_but_indices(variable: Variable) -> Sequence[Variable]:
+    """The inputs that give a variable its values, and not only its shape or their order."""
+    inputs = value_inputs(variable)
+    return inputs[:1] if isinstance(variable.owner_op, AdvancedSubtensor | Reshape) else inputs
+
+
 def _inputs_but_factors(target: ModelTarget, variable: Variable) -> Sequence[Variable]:
     """Leaves out the known factors of a product."""
-    op, inputs = variable.owner and variable.owner.op, _value_inputs(variable)
-    if not isinstance(getattr(op, "scalar_op", getattr(op, "core_op", op)), Mul | Dot):
+    op, inputs = operation(variable), _inputs_but_indices(variable)
+    if not isinstance(getattr(op, "core_op", op), Mul | Dot):
         return inputs
-    return [each for each in inputs if target.programs.graph.parents([each])] or inputs
+    return [each for each in inputs if target.graph.parents([each])] or inputs
 
 
 def _inputs_but_features(target: ModelTarget, variable: Variable) -> Sequence[Variable]:
     """A feature is what multiplies a coefficient, which is a factor that reads no array itself."""
-    inputs, unknown = _value_inputs(variable), _inputs_but_factors(target, variable)
+    inputs, unknown = _inputs_but_indices(variable), _inputs_but_factors(target, variable)
     if len(unknown) == len(inputs) or all(_arrays(target, each) for each in unknown):
         return inputs
     return unknown
 
 
 def _arrays(
-    target: ModelTarget, term: Variable, inputs_of: Followed | None = None
+    target: ModelTarget, term: Variable, inputs_of: Followed = _inputs_but_indices
 ) -> list[NDArray]:
     """The containers and baked arrays that a term reads, apart from single numbers and indices."""
-    roots = walk([term], inputs_of or _value_inputs)
-    found = [x.data if isinstance(x, Constant) else target.inputs.get(x) for x in roots]
-    return [array for array in found if isinstance(array, np.ndarray) and array.size > 1]
-
-
-def _value_inputs(variable: Variable) -> Sequence[Variable]:
-    """The inputs that give a variable its values, and not only its shape or their order."""
-    node = variable.owner
-    if node is None or isinstance(node.op, Shape | Shape_i):
-        return ()
-    return node.inputs[:1] if isinstance(node.op, AdvancedSubtensor | Reshape) else node.inputs
+    found = map(target.array, walk([term], inputs_of))
+    return [array for array in found if array is not None and array.size > 1]

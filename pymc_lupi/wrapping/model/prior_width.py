@@ -36,20 +36,19 @@ def scale_priors(compiled: CompiledModel, scale: float) -> tuple[pm.Model, tuple
     """
     model = compiled.model
     graph, memo = fgraph_from_model(model, inlined_views=True)
+    widths = {family.rv_type: width for family, width in _WIDTHS.items()}
     scaled = []
     for variable in model.free_RVs:
-        wrapper = memo[variable].owner
-        drawn = wrapper.inputs[0]
-        family = next((f for f in _WIDTHS if type(drawn.owner.op) is f.rv_type), None)
-        if family is None or variable.name.endswith(internals.UNOBSERVED):
+        drawn = memo[variable].owner.inputs[0]
+        family = type(drawn.owner_op)
+        if family not in widths or variable.name.endswith(internals.UNOBSERVED):
             continue
-        name, power = _WIDTHS[family]
+        name, power = widths[family]
         inputs = named_inputs(drawn)
-        ops = (each.owner.op for each in ancestors([inputs[name]]) if each.owner)
-        if any(isinstance(op, internals.ModelFreeRV) for op in ops):
+        if any(isinstance(x.owner_op, internals.ModelFreeRV) for x in ancestors([inputs[name]])):
             continue
-        parameters = [value * scale**power if n == name else value for n, value in inputs.items()]
-        graph.replace(drawn, _rebuilt(drawn, parameters), import_missing=True)
+        inputs[name] *= scale**power
+        graph.replace(drawn, _rebuilt(drawn, list(inputs.values())), import_missing=True)
         scaled.append(variable.name)
     copy = model_from_fgraph(graph)
     # A finished fit's model may have been given other data since.

@@ -1,9 +1,16 @@
-"""The few programs that serve one model, whatever its data."""
+"""The few programs that serve one model, whatever its data.
+
+A *value* is a variable on its own scale, and a *natural position* is the same on the unconstrained
+scale. The sampler may also use *recentred* positions, in which a hierarchical variable with
+location μ and scale τ has the coordinate z = (θ − m) / s, where 1/s² = c/τ² + p and
+m = s² (c μ/τ² + h). With c = 0, p = 1 and h = 0 that is θ itself. With c = 1 it is θ standardised
+by what a Gaussian likelihood of precision p would make of it, which straightens a funnel whether
+the data are weak or strong. c, p and h are inputs, so changing them compiles nothing.
+"""
 
 import os
-from collections.abc import Mapping, Sequence
-from copy import copy
-from functools import cached_property
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property, wraps
 from importlib.util import find_spec
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -18,26 +25,44 @@ from pytensor.tensor.math import Sum
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.wrapping.graphs.program import Program
-from pymc_lupi.wrapping.graphs.rebuilding import in_double, rebuild
+from pymc_lupi.wrapping.graphs.rebuilding import in_double, operation, rebuild
 from pymc_lupi.wrapping.graphs.rewrites import take_rows, violation
 from pymc_lupi.wrapping.model.distribution import in_range
-from pymc_lupi.wrapping.model.graph import FreeGraph, Hierarchy, ModelGraph
+from pymc_lupi.wrapping.model.graph import Hierarchy, ModelGraph
 
+BACKENDS = ("numba", "numpy", "jax")
 STEEP = 1e30
 """Tempering ends once no particle violates a constraint, so this need only be large."""
+
+_known: WeakKeyDictionary[pm.Model, tuple[tuple[Any, ...], "ModelPrograms"]] = WeakKeyDictionary()
+
+
+def remembered[Result](method: Callable[..., Result]) -> Callable[..., Result]:
+    """Keep a method's results in its object's ``memo``, which pickles and can be shared."""
+
+    @wraps(method)
+    def recall(self: Any, *arguments: Any) -> Result:
+        known = self.memo.setdefault(method.__name__, {})
+        if arguments not in known:
+            known[arguments] = method(self, *arguments)
+        return known[arguments]
+
+    return recall
 
 
 class ModelPrograms:
     """Only ``density`` and ``gradient`` run often enough to be compiled.
 
-    Those two take a hierarchical variable with location μ and scale τ in the coordinate
-    z = (θ − m) / s, where 1/s² = c/τ² + p and m = s² (c μ/τ² + h). With c = 0, p = 1 and h = 0
-    that is θ itself. With c = 1 it is θ standardised by what a Gaussian likelihood of precision p
-    would make of it, which straightens a funnel whether the data are weak or strong.
+    ``terms`` names the likelihood's terms, and ``tilts`` the Potentials that belong to the prior.
     """
 
     def __init__(
-        self, graph: ModelGraph, *, tilts: Sequence[str], terms: Sequence[str], backend: str | None
+        self,
+        graph: ModelGraph,
+        *,
+        tilts: Iterable[str],
+        terms: Iterable[str],
+        backend: str | None = "numpy",
     ) -> None:
         self.graph, self.tilts, self.backend = graph, tuple(tilts), backend
         self.terms = {name: graph.terms[name] for name in terms}
@@ -48,63 +73,56 @@ class ModelPrograms:
         }
         self.recentre = pt.dscalar("c")
         self.sites = {
-            each.rv.name: (each.position.type("p"), each.position.type("h"))
+            each.name: (each.position.type("p"), each.position.type("h"))
             for each in graph.free
             if each.hierarchy
         }
-        self._draws: dict[frozenset[str], Program] = {}
-        self._compiled: dict[tuple[str, str], Program] = {}
-        self._priors: dict[tuple[frozenset[str], frozenset[str]], ModelPrograms] = {}
-        self._subsets: dict[tuple[str, ...], tuple[ModelPrograms, dict[str, Variable]]] = {}
-        self._trials: dict[tuple[str, frozenset[str]], Program] = {}
+        self.memo: dict[str, Any] = {"draws": {}}
 
+    @remembered
     def draws(self, undrawable: frozenset[str]) -> Program:
         """Each variable's position, drawn from the prior as PyMC would draw it."""
-        if undrawable not in self._draws:
-            self._draws[undrawable] = Program([], self.graph.prior_draws(undrawable))
-        return self._draws[undrawable]
+        return Program([], self.graph.prior_draws(undrawable))
 
+    @remembered
     def prior_only(self, doubtful: frozenset[str], undrawable: frozenset[str]) -> "ModelPrograms":
         """The part of the prior that may not integrate to 1, without the data."""
-        if (key := (doubtful, undrawable)) not in self._priors:
-            tilted = self.graph.parents([self.graph.terms[name] for name in self.tilts])
-            part = self.graph.restricted([*doubtful, *tilted])
-            # Tempering the Potentials in is safest, but needs a prior that is proper without them.
-            tilts, terms = (self.tilts, ()) if undrawable else ((), self.tilts)
-            self._priors[key] = ModelPrograms(part, tilts=tilts, terms=terms, backend="numpy")
-        return self._priors[key]
+        tilted = self.graph.parents([self.graph.terms[name] for name in self.tilts])
+        part = self.graph.restricted([*doubtful, *tilted])
+        # Tempering the Potentials in is safest, but needs a prior that is proper without them.
+        tilts, terms = (self.tilts, ()) if undrawable else ((), self.tilts)
+        return ModelPrograms(part, tilts=tilts, terms=terms)
 
+    @remembered
     def on_some_rows(self, names: tuple[str, ...]) -> tuple["ModelPrograms", dict[str, Variable]]:
         """The programs with only some rows of these terms, and the inputs that say which."""
-        if names not in self._subsets:
-            graph, indices = copy(self.graph), {name: pt.lvector() for name in names}
-            graph.terms = graph.terms | {x: take_rows(graph.terms[x], indices[x]) for x in names}
-            few = ModelPrograms(graph, tilts=self.tilts, terms=list(self.terms), backend="numpy")
-            few._draws = self._draws
-            self._subsets[names] = few, indices
-        return self._subsets[names]
+        indices = {name: pt.lvector() for name in names}
+        terms = {name: take_rows(self.terms[name], index) for name, index in indices.items()}
+        few = ModelPrograms(self.graph.with_terms(terms), tilts=self.tilts, terms=self.terms)
+        few.memo["draws"] = self.memo["draws"]
+        return few, indices
 
-    def range_trial(self, each: FreeGraph, undrawable: frozenset[str]) -> Program:
-        """Whether a draw of a variable's parents puts its parameters out of range."""
-        if (key := (each.rv.name, undrawable)) not in self._trials:
-            (valid,) = rebuild([each.in_range], self._natural)
-            read = set(ancestors([valid]))
-            # A parent that has overflowed is no fault of the model's.
-            finite = pt.all([pt.isfinite(x).all() for x in self.positions if x in read])
-            drawn = dict(zip(self.positions, self.draws(undrawable).outputs, strict=True))
-            self._trials[key] = Program([], rebuild([finite & ~valid], drawn))
-        return self._trials[key]
+    @remembered
+    def range_trial(self, at: int, undrawable: frozenset[str]) -> Program:
+        """Whether a draw of that free variable's parents puts its parameters out of range."""
+        (valid,) = rebuild([self.graph.free[at].in_range], self._natural)
+        read = set(ancestors([valid]))
+        # A parent that has overflowed is no fault of the model's.
+        finite = pt.all([pt.isfinite(x).all() for x in self.positions if x in read])
+        drawn = dict(zip(self.positions, self.draws(undrawable).outputs, strict=True))
+        return Program([], rebuild([finite & ~valid], drawn))
 
     @cached_property
     def relaxed(self) -> "ModelPrograms | None":
         """Programs whose likelihood only falls steeply with the violation of the Potentials."""
-        graph = copy(self.graph)
+        graph = self.graph
         names = [name for name in (*self.tilts, *self.terms) if name not in graph.observed]
         found = {name: violation(graph.terms[name]) for name in names}
-        if not (hard := {name: -STEEP * x for name, x in found.items() if x is not None}):
+        hard = {name: -STEEP * x for name, x in found.items() if x is not None}
+        if not hard:
             return None
-        graph.terms, soft = graph.terms | hard, [name for name in self.tilts if name not in hard]
-        return ModelPrograms(graph, tilts=soft, terms=list(hard), backend="numpy")
+        soft = [name for name in self.tilts if name not in hard]
+        return ModelPrograms(graph.with_terms(hard), tilts=soft, terms=hard)
 
     @cached_property
     def terms_in_range(self) -> tuple[list[str], Program]:
@@ -115,12 +133,12 @@ class ModelPrograms:
             for name in graph.observed_laws
         }
         known = {name: test for name, test in tests.items() if test is not None}
-        return list(known), Program(self.positions, rebuild(list(known.values()), self._natural))
+        return list(known), self._on_positions(list(known.values()))
 
     @cached_property
     def to_values(self) -> Program:
         """From positions to each variable's value."""
-        return Program(self.positions, rebuild(self.graph.values, self._natural))
+        return self._on_positions(self.graph.values)
 
     @cached_property
     def to_positions(self) -> Program:
@@ -130,13 +148,12 @@ class ModelPrograms:
     @cached_property
     def pointwise(self) -> Program:
         """From values to each likelihood term, element by element."""
-        return Program(self.graph.values, list(self.terms.values()))
+        return Program(self.graph.values, self.terms.values())
 
     @cached_property
     def prior_terms(self) -> Program:
         """From positions to each variable's log prior density."""
-        densities = [each.log_density for each in self.graph.free]
-        return Program(self.positions, rebuild(densities, self._natural))
+        return self._on_positions([each.log_density for each in self.graph.free])
 
     @cached_property
     def summands(self) -> Program:
@@ -151,28 +168,24 @@ class ModelPrograms:
     @cached_property
     def largest_labels(self) -> Program:
         """From values to each variable's largest label, or −1."""
-        largest = [each.largest_label for each in self.graph.free]
-        return Program(self.graph.values, [pt.constant(-1) if x is None else x for x in largest])
+        return Program(self.graph.values, [each.largest_label for each in self.graph.free])
 
+    @remembered
     def density(self, backend: str) -> Program:
         """From recentred positions to the log prior and the log likelihood."""
-        if ("density", backend) not in self._compiled:
-            program = Program(*self._densities, backend=backend)
-            self._compiled["density", backend] = program
-        return self._compiled["density", backend]
+        return Program(*self._densities, backend=backend)
 
+    @remembered
     def gradient(self, backend: str) -> Program:
         """As ``density``, and then the gradient at the temperature given last."""
-        if ("gradient", backend) not in self._compiled:
-            positions, (prior, likelihood) = self._densities
-            beta = pt.dscalar("beta")
-            self._compiled["gradient", backend] = Program(
-                [*positions, beta],
-                [prior, likelihood, prior + beta * likelihood],
-                backend=backend,
-                differentiate=[at for at, x in enumerate(self.positions) if "float" in x.dtype],
-            )
-        return self._compiled["gradient", backend]
+        positions, (prior, likelihood) = self._densities
+        beta = pt.dscalar("beta")
+        return Program(
+            [*positions, beta],
+            [prior, likelihood, prior + beta * likelihood],
+            backend=backend,
+            differentiate=[at for at, x in enumerate(self.positions) if "float" in x.dtype],
+        )
 
     @cached_property
     def to_natural(self) -> Program:
@@ -186,12 +199,16 @@ class ModelPrograms:
         outputs = list(self.positions)
         for at, each in enumerate(self.graph.free):
             if each.hierarchy:
-                centre, _, scale = self._standardiser(each.rv.name, each.hierarchy, self._natural)
+                centre, _, scale = self._standardiser(each.name, each.hierarchy, self._natural)
                 outputs[at] = (each.position - centre) / scale
         return Program(self.positions, outputs)
 
+    def _on_positions(self, outputs: Sequence[Variable]) -> Program:
+        return Program(self.positions, rebuild(outputs, self._natural))
+
     @cached_property
     def _natural(self) -> dict[Variable, Variable]:
+        """Each value as a function of the natural positions."""
         known: dict[Variable, Variable] = {}
         for each in self.graph.free:
             (known[each.value],) = rebuild([each.backward], known)
@@ -199,11 +216,12 @@ class ModelPrograms:
 
     @cached_property
     def _recentred(self) -> tuple[dict[Variable, Variable], Variable]:
+        """The same for recentred positions, and the log Jacobian of the recentring."""
         known: dict[Variable, Variable] = {}
         log_jacobian = pt.zeros(())
         for each in self.graph.free:
             if each.hierarchy:
-                centre, offset, scale = self._standardiser(each.rv.name, each.hierarchy, known)
+                centre, offset, scale = self._standardiser(each.name, each.hierarchy, known)
                 known[each.hierarchy.deviation] = offset + scale * each.position
                 known[each.position] = centre + scale * each.position
                 log_jacobian += pt.log(scale).sum()
@@ -238,17 +256,10 @@ class ModelPrograms:
 
 def _unsummed(total: Variable) -> list[Variable]:
     """The arrays that were summed to give this one."""
-    op = total.owner and total.owner.op
-    if isinstance(op, Sum) or (
-        isinstance(getattr(op, "scalar_op", None), ps.Add) and not total.ndim
-    ):
+    op = operation(total)
+    if isinstance(op, Sum) or (isinstance(op, ps.Add) and not total.ndim):
         return [part for each in total.owner.inputs for part in _unsummed(each)]
     return [total]
-
-
-BACKENDS = ("numba", "numpy", "jax")
-
-_known: WeakKeyDictionary[pm.Model, tuple[tuple[Any, ...], ModelPrograms]] = WeakKeyDictionary()
 
 
 def resolve_backend(backend: str | None) -> str | None:

@@ -1,4 +1,9 @@
-"""Refuse, before any sampling, a model that has no evidence."""
+"""Refuse, before any sampling, a model that has no evidence.
+
+An evidence exists only if the prior is a proper density and the likelihood is a density of the
+data. Some faults show in the graph, such as a flat prior or a minibatch. The others are found by
+evaluating the model at a few draws from its prior, with a fixed seed.
+"""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,10 +15,9 @@ import pymc as pm
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.pytensorf import resolve_shapes
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, apply_ancestors
 from pytensor.scalar import Cast
 from pytensor.tensor.special import LogSumExp
-from pytensor.tensor.variable import TensorConstant
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.smc.bridge import Bridge
@@ -22,16 +26,24 @@ from pymc_lupi.wrapping import internals
 from pymc_lupi.wrapping.formulas import is_bambi
 from pymc_lupi.wrapping.formulas.translation import translate
 from pymc_lupi.wrapping.graphs.program import Program
+from pymc_lupi.wrapping.graphs.rebuilding import operation
 from pymc_lupi.wrapping.model.density import ModelTarget, Variable
 from pymc_lupi.wrapping.model.distribution import family_of, has_islands
-from pymc_lupi.wrapping.model.graph import FreeGraph, ModelGraph, own_graph
+from pymc_lupi.wrapping.model.graph import FreeGraph, ModelGraph
 
+NEGLIGIBLE_ATOMS = 0.02
+OFF_SIMPLEX = 0.05
+"""Shares that were rounded to two places still add up to within this of 1."""
+NARROW = 0.75
+"""A normal density with a larger standard deviation sums to 1 over the whole numbers."""
+
+_SIMPLEX = (pm.Dirichlet.rv_type, pm.StickBreakingWeights.rv_type)
+_FLAT = (pm.Flat.rv_type, pm.HalfFlat.rv_type)
 _IMPROPER = (
     "has an improper prior, so the model has no evidence. "
     "Give it a proper prior, such as a wide {}, or name the Potential that is its prior in "
     "prior_potentials."
 )
-_FLAT = (pm.Flat.rv_type, pm.HalfFlat.rv_type)
 _FAULTS = {
     pm.Flat.rv_type: _IMPROPER.format("pm.Normal"),
     pm.HalfFlat.rv_type: _IMPROPER.format("pm.HalfNormal"),
@@ -83,19 +95,21 @@ def as_model(model: Any) -> pm.Model:
 def check_structure(model: pm.Model, prior_potentials: Sequence[str]) -> None:
     """Refuse what the graph alone shows."""
     potentials = [each.name for each in model.potentials]
-    if unknown := [name for name in prior_potentials if name not in potentials]:
-        raise LupiError(
-            f"prior_potentials= names {unknown[0]!r}, which is not a Potential of this model. "
-            f"Its Potentials are: {', '.join(potentials) or 'none'}."
-        )
-    if slashed := [name for name in (*model.named_vars, *model.dim_lengths) if "/" in name]:
-        raise LupiError(f"A trace cannot hold a name with a slash, so rename {slashed[0]!r}.")
+    for name in prior_potentials:
+        if name not in potentials:
+            raise LupiError(
+                f"prior_potentials= names {name!r}, which is not a Potential of this model. "
+                f"Its Potentials are: {', '.join(potentials) or 'none'}."
+            )
+    for name in (*model.named_vars, *model.dim_lengths):
+        if "/" in name:
+            raise LupiError(f"A trace cannot hold a name with a slash, so rename {name!r}.")
     tilted = set(ancestors([model[name] for name in prior_potentials]))
     for variable in (*model.basic_RVs, *model.potentials):
-        graph = own_graph(model, variable)
+        nodes = list(apply_ancestors([variable], blockers=set(model.basic_RVs) - {variable}))
         if variable in model.observed_RVs:
-            graph += ancestors([model.rvs_to_values[variable]])
-        ops = [getattr(x.owner.op, "core_op", x.owner.op) for x in graph if x.owner]
+            nodes += apply_ancestors([model.rvs_to_values[variable]])
+        ops = [getattr(node.op, "core_op", node.op) for node in nodes]
         if variable in tilted:  # A Potential may make it proper; integrating the prior will tell.
             ops = [op for op in ops if not isinstance(op, _FLAT)]
         elif variable in model.basic_RVs and has_islands(*family_of(variable)):
@@ -124,26 +138,28 @@ def check_terms(graph: ModelGraph) -> None:
             )
 
 
-def check_densities(target: ModelTarget, data: Mapping[str, NDArray]) -> None:
+def check_densities(target: ModelTarget, data_names: Mapping[Any, str]) -> None:
     """Refuse a model that has no rows, or whose density is nowhere above zero."""
-    programs = target.programs
-    if programs.terms and not any(target.inputs[root].size for root in programs.weights.values()):
-        names = ", ".join(map(repr, programs.terms))
+    if target.weights and not any(each.size for each in target.weights.values()):
+        names = ", ".join(map(repr, target.weights))
         raise LupiError(f"{names} has no rows, so there are no data. Pass at least one row.")
     rng, spent, count = np.random.default_rng(0), 0, 16
-    possible = {name: np.zeros((), bool) for name in programs.terms}
+    possible = dict.fromkeys(target.weights, np.zeros((), bool))
     while spent < draw_limit(target) / 4:
         positions = target.draw(count, rng)
         drawn = np.isfinite(positions).all(axis=1)
-        terms = target.bound(programs.pointwise)(count, target.run(programs.to_values, positions))
-        finite = [np.isfinite(term) for term in terms]
-        if np.all([drawn, *(x.all(axis=tuple(range(1, x.ndim))) for x in finite)], axis=0).any():
+        allowed = drawn
+        for name, term in target.pointwise(positions).items():
+            finite = np.isfinite(term)
+            allowed = allowed & finite.reshape(count, -1).all(axis=1)
+            possible[name] = possible[name] | finite.any(axis=0)
+        if allowed.any():
             return
-        for name, rows in zip(programs.terms, finite, strict=True):
-            possible[name] = possible[name] | rows.any(axis=0)
-        if drawn.any():
-            _check_inputs(target, data, [name for name, rows in possible.items() if not rows.all()])
-        spent, count = spent + count, min(4 * count, max(16, int(2e7 / target.cost)))
+        for name, rows in possible.items():
+            if drawn.any() and not rows.all():
+                _check_inputs(target, name, data_names)
+        spent += count
+        count = min(4 * count, max(16, int(2e7 / target.cost)))
     if not drawn.any():
         _refuse_prior(target, positions)
     with np.errstate(all="ignore"):
@@ -152,24 +168,22 @@ def check_densities(target: ModelTarget, data: Mapping[str, NDArray]) -> None:
     _refuse_data(possible, spent)
 
 
-def _check_inputs(target: ModelTarget, data: Mapping[str, NDArray], failing: list[str]) -> None:
-    """Blame a value that is not a number, if a failing term reads one."""
-    graph = target.programs.graph
-    names = {root: name for name, root in graph.observed.items()}
-    for term in failing:
-        for root in ancestors([graph.terms[term]]):
-            value = root.data if isinstance(root, TensorConstant) else target.inputs.get(root)
-            if not isinstance(value, np.ndarray) or value.ndim == 0 or value.dtype.kind != "f":
-                continue
-            bad = ~np.isfinite(value)
-            if np.isnan(value).any() or 0 < bad.sum() < bad.size / 2:
-                name = names.get(root, root.name)
-                source = repr(name) if name in data else f"An array that {term!r} reads"
-                raise LupiError(
-                    f"{source} holds NaN or infinity, first at index "
-                    f"{np.argwhere(bad)[0].tolist()}, so the likelihood of {term!r} is not a "
-                    "number. Remove those rows, or model the missing values."
-                )
+def _check_inputs(target: ModelTarget, term: str, data_names: Mapping[Any, str]) -> None:
+    """Blame a value that is not a number, if a term that always fails reads one."""
+    for root in ancestors([target.graph.terms[term]]):
+        value = target.array(root)
+        if value is None or value.ndim == 0 or value.dtype.kind != "f":
+            continue
+        bad = ~np.isfinite(value)
+        if np.isnan(value).any() or 0 < bad.sum() < bad.size / 2:
+            source = (
+                repr(data_names[root]) if root in data_names else f"An array that {term!r} reads"
+            )
+            raise LupiError(
+                f"{source} holds NaN or infinity, first at index "
+                f"{np.argwhere(bad)[0].tolist()}, so the likelihood of {term!r} is not a "
+                "number. Remove those rows, or model the missing values."
+            )
 
 
 def _refuse_prior(target: ModelTarget, positions: NDArray) -> None:
@@ -197,17 +211,9 @@ def _refuse_data(possible: Mapping[str, NDArray], draws: int) -> None:
     )
 
 
-NEGLIGIBLE_ATOMS = 0.02
-OFF_SIMPLEX = 0.05
-"""Shares that were rounded to two places still add up to within this of 1."""
-NARROW = 0.75
-"""A normal density with a larger standard deviation sums to 1 over the whole numbers."""
-_SIMPLEX = (pm.Dirichlet.rv_type, pm.StickBreakingWeights.rv_type)
-
-
 def check_priors(target: ModelTarget) -> None:
     """Refuse a prior with mass where there is no volume, which no sampler of densities finds."""
-    for each, variable in zip(target.programs.graph.free, target.variables, strict=True):
+    for each, variable in zip(target.graph.free, target.variables, strict=True):
         if variable.discrete:
             continue
         if each.law.surface and math.prod(variable.position_shape) >= math.prod(variable.shape) > 0:
@@ -227,11 +233,10 @@ def check_priors(target: ModelTarget) -> None:
 
 def check_observations(model: pm.Model, target: ModelTarget) -> None:
     """Refuse a likelihood that is known not to be a density of its data."""
-    programs, graph = target.programs, target.programs.graph
-    values = target.run(programs.to_values, target.example)
-    terms = dict(zip(programs.terms, target.bound(programs.pointwise)(1, values), strict=True))
-    for name, law in graph.observed_laws.items():
-        data, (op, _) = target.inputs[graph.observed[name]], family_of(model[name])
+    terms = target.pointwise(target.example)
+    for name, law in target.graph.observed_laws.items():
+        data = target.inputs[target.graph.observed[name]]
+        op, _ = family_of(model[name])
         if law.short:
             raise LupiError(
                 f"PyMC leaves a constant out of the density of {name!r}, which can be restored "
@@ -243,7 +248,7 @@ def check_observations(model: pm.Model, target: ModelTarget) -> None:
                 "and PyMC would cut off their fractions. Round them, or use a continuous family."
             )
         if law.normalised:
-            repeated = terms[name].size * _event_size(model[name], target, values) > data.size
+            repeated = terms[name].size * _event_size(model[name], target) > data.size
         else:  # A density of one's own may have several terms for each value.
             repeated = terms[name].size == data.size**2 > 1
         # A single number may stand for many equal ones, as in observed=0.
@@ -274,31 +279,31 @@ def check_observations(model: pm.Model, target: ModelTarget) -> None:
             )
 
 
-def _event_size(rv: pt.TensorVariable, target: ModelTarget, values: list[NDArray]) -> int:
+def _event_size(rv: pt.TensorVariable, target: ModelTarget) -> int:
     """How many values one entry of an observed variable's log density is about."""
-    op, graph = rv.owner.op, target.programs.graph
+    op, graph = rv.owner_op, target.graph
     # These may give a density for each value, whatever they declare.
     loose = internals.CustomSymbolicDistRV | internals.PartialObservedRV
     if isinstance(op, loose) or not getattr(op, "ndim_supp", 0):
         return 1
     size = graph.on_values(resolve_shapes([rv.shape[-op.ndim_supp :].prod()]))
-    return int(target.bound(Program(graph.values, size))(1, values)[0][0])
+    program = target.bound(Program(graph.values, size))
+    return int(program(1, target.values(target.example))[0][0])
 
 
 def _was_truncated(observation: pt.TensorVariable, data: NDArray, target: ModelTarget) -> bool:
-    node = observation.owner
-    if data.dtype.kind == "f" or not isinstance(getattr(node and node.op, "scalar_op", None), Cast):
+    """Whether PyMC made whole numbers of a container's fractions."""
+    if data.dtype.kind == "f" or not isinstance(operation(observation), Cast):
         return False
-    return not np.array_equal(target.inputs.get(node.inputs[0], data), data)
+    return not np.array_equal(target.inputs.get(observation.owner.inputs[0], data), data)
 
 
 def _is_on_a_pole(name: str, data: NDArray, target: ModelTarget) -> bool:
     """Whether the density is +∞ at the ends alone. Rounding would make it so elsewhere too."""
-    programs, ends = target.programs, np.isin(data, (0, 1))
+    ends = np.isin(data, (0, 1))
     if data.dtype.kind != "f" or not ends.any() or ends.all():
         return False
-    values = target.run(programs.to_values, target.draw(64, np.random.default_rng(0)))
-    term = target.bound(programs.pointwise)(64, values)[list(programs.terms).index(name)]
+    term = target.pointwise(target.draw(64, np.random.default_rng(0)))[name]
     if term.shape[1:] != data.shape:
         return False
     poles = np.isposinf(term[:, ends]).any(axis=1) & np.isfinite(term[:, ~ends]).all(axis=1)
@@ -309,18 +314,18 @@ def _atom_share(target: ModelTarget, each: FreeGraph, variable: Variable) -> flo
     """The share of draws that repeat a value exactly, when their parents are the same."""
     if not each.law.atoms or variable.name in target.undrawable:
         return 0.0
-    programs, rng = target.programs, np.random.default_rng(0)
+    graph, rng = target.graph, np.random.default_rng(0)
     parents = target.draw(8, rng)
     parents = parents[np.isfinite(np.delete(parents, variable.columns, axis=1)).all(axis=1)]
-    redraw = target.bound(Program(programs.graph.values, [programs.graph.redraw(each)]))
-    shares = [0.0]
+    redraw = target.bound(Program(graph.values, [graph.redraw(each)]))
+    shares = []
     for row in parents:
-        values = [x.repeat(512, axis=0) for x in target.run(programs.to_values, row[None])]
+        values = [x.repeat(512, axis=0) for x in target.values(row[None])]
         draws = redraw(512, values, rng)[0].reshape(512, -1)
         # A constant is a stand-in for draws, which some write beside a density of their own.
         if np.any(draws != draws[0]) or each.law.normalised:
             shares.append(_repeated(draws).any(axis=1).mean())
-    return float(np.mean(shares[1:] or shares))
+    return float(np.mean(shares or 0))
 
 
 def _repeated(draws: NDArray) -> NDArray:
@@ -338,7 +343,7 @@ def point_masses(target: ModelTarget, name: str) -> int | None:
     None if that is unknown, and for whole numbers that vary widely: a density is then close to the
     probability of the unit around each value.
     """
-    graph = target.programs.graph
+    graph = target.graph
     law = graph.observed_laws.get(name)
     if law is None:
         return None
@@ -352,8 +357,8 @@ def point_masses(target: ModelTarget, name: str) -> int | None:
 
 def _adds_density_to_mass(name: str, target: ModelTarget) -> bool:
     """Whether a mixture, at any depth, has a value that is an atom of only some components."""
-    for each in ancestors([target.programs.graph.terms[name]]):
-        if each.owner and isinstance(each.owner.op, LogSumExp):
+    for each in ancestors([target.graph.terms[name]]):
+        if isinstance(each.owner_op, LogSumExp):
             mass, density = _atoms(target, name, each.owner.inputs[0])
             if np.any(mass.any(axis=-1) & density.any(axis=-1)):
                 return True
@@ -365,9 +370,9 @@ def _atoms(target: ModelTarget, name: str, logp: pt.TensorVariable) -> tuple[NDA
 
     An atom shows as a jump on both sides of the value.
     """
-    graph, root = target.programs.graph, target.programs.graph.observed[name]
-    program, data = Program(graph.values, [logp]), target.inputs[root]
-    values = target.run(target.programs.to_values, target.draw(4, np.random.default_rng(0)))
+    root = target.graph.observed[name]
+    program, data = Program(target.graph.values, [logp]), target.inputs[root]
+    values = target.values(target.draw(4, np.random.default_rng(0)))
 
     def shifted(shift: NDArray | float) -> NDArray:
         return program.bind({**target.inputs, root: data + shift})(4, values)[0]

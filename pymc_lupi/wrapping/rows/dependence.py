@@ -1,4 +1,9 @@
-"""Which parts of a model are computed from which arrays of training rows."""
+"""Which parts of a model are computed from which arrays of training rows.
+
+A certificate needs a prior that was chosen without the data, and a loss for each row that reads no
+other row. The graph shows which arrays as long as the rows each part reads. Whether a row's term
+reads the other rows of such an array is found by replacing those, and seeing whether it changes.
+"""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
@@ -8,13 +13,14 @@ from pytensor.graph import Constant, Variable
 from pytensor.graph.traversal import ancestors, walk
 from pytensor.scalar.basic import Second
 from pytensor.tensor.basic import Nonzero
-from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from pytensor.tensor.type import TensorType
+from pytensor.tensor.variable import TensorConstant
 from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.wrapping.graphs.program import BoundProgram
+from pymc_lupi.wrapping.graphs.rebuilding import operation, value_inputs
 from pymc_lupi.wrapping.rows.outcome import term_inputs
 from pymc_lupi.wrapping.rows.predictor import ModelPredictor, row_sums
 
@@ -35,26 +41,23 @@ def likelihood_arrays(
     predictor: ModelPredictor, terms: Iterable[str] | None = None
 ) -> list[RowArray]:
     """What those terms read, or all the terms."""
-    graph = predictor.compiled.target.programs.graph
+    graph = predictor.compiled.target.graph
     return _arrays(predictor, [graph.terms[name] for name in terms or predictor.compiled.terms])
 
 
 def prior_arrays(predictor: ModelPredictor) -> dict[str, list[RowArray]]:
     """What each free variable's own prior reads, and each prior Potential."""
-    programs = predictor.compiled.target.programs
-    graph = programs.graph
-    # Only the density shows what a user's logp reads, and only the parameters are not yet folded.
-    priors = {
-        each.rv.name: [each.log_density, *graph.on_values(_tensors(each.rv.owner.inputs))]
-        for each in graph.free
-    }
-    priors |= {name: [graph.terms[name]] for name in programs.tilts}
-    return {name: _arrays(predictor, outputs) for name, outputs in priors.items()}
+    target, found = predictor.compiled.target, {}
+    for each in target.graph.free:
+        # Only the density shows what a user's logp reads, and only the parameters are not folded.
+        tensors = [x for x in each.rv.owner.inputs if isinstance(x.type, TensorType | XTensorType)]
+        found[each.name] = _arrays(predictor, [each.log_density, *target.graph.on_values(tensors)])
+    return found | {name: likelihood_arrays(predictor, [name]) for name in target.programs.tilts}
 
 
 def output_arrays(predictor: ModelPredictor, outputs: Sequence[Variable]) -> list[RowArray]:
     """What tensors read that are written on the model's variables."""
-    return _arrays(predictor, predictor.compiled.target.programs.graph.on_values(outputs))
+    return _arrays(predictor, predictor.compiled.target.graph.on_values(outputs))
 
 
 def arrays_behind(
@@ -63,10 +66,8 @@ def arrays_behind(
     """The containers and baked arrays that these variables come from, through their priors too."""
     model = predictor.compiled.model
     inputs = list(ancestors([model[name] for name in names]))
-    named = [
-        (each.name, predictor.data.get(each.name)) for each in model.data_vars if each in inputs
-    ]
-    baked = [(None, each.data) for each in inputs if isinstance(each, Constant)]
+    named = [(x.name, predictor.data.get(x.name)) for x in model.data_vars if x in inputs]
+    baked = [(None, x.data) for x in inputs if isinstance(x, Constant)]
     return [(name, a) for name, a in (*named, *baked) if isinstance(a, np.ndarray) and a.ndim]
 
 
@@ -74,7 +75,7 @@ def prior_numbers(predictor: ModelPredictor) -> Arrays:
     """The fixed numbers among the parameters of each free variable's prior."""
     compiled, found = predictor.compiled, {}
     for variable in compiled.variables:
-        values = (_value(predictor, each) for each in term_inputs(compiled.model, variable.name))
+        values = map(compiled.target.array, term_inputs(compiled.model, variable.name))
         floats = [a.ravel() for a in values if a is not None and a.dtype.kind == "f"]
         found[variable.name] = np.concatenate([np.empty(0), *floats])
     return found
@@ -135,43 +136,25 @@ def mixes_rows(
 
 
 def _arrays(predictor: ModelPredictor, outputs: Sequence[Variable]) -> list[RowArray]:
-    compiled = predictor.compiled
-    names = {root: name for name, root in compiled.target.programs.graph.observed.items()}
-    names |= {root: root.name for root in compiled.model.data_vars}
-    rows, found = predictor.size, []
-    for root in walk(outputs, _value_inputs):
-        value = _value(predictor, root)
-        if value is None or rows not in value.shape:
+    names, found = predictor.compiled.data_names, []
+    for root in walk(outputs, _inputs_but_masks):
+        value = predictor.compiled.target.array(root)
+        if value is None or value.dtype.kind not in "biuf" or predictor.size not in value.shape:
             continue
-        axis, name = value.shape.index(rows), names.get(root)
+        axis = value.shape.index(predictor.size)
         value = np.moveaxis(value, axis, 0)
-        if (value != value[0]).any() and (name or not _is_an_order(value)):
-            found.append(RowArray(root, name, axis, value))
+        if (value != value[0]).any() and (root in names or not _is_an_order(value)):
+            found.append(RowArray(root, names.get(root), axis, value))
     return found
 
 
-def _tensors(inputs: Sequence[Variable]) -> list[Variable]:
-    return [each for each in inputs if isinstance(each.type, TensorType | XTensorType)]
-
-
-def _value(predictor: ModelPredictor, root: Variable) -> np.ndarray | None:
-    value = root.data if isinstance(root, Constant) else predictor.compiled.target.inputs.get(root)
-    return value if isinstance(value, np.ndarray) and value.dtype.kind in "biuf" else None
-
-
-def _value_inputs(variable: Variable) -> Sequence[Variable]:
-    """The inputs whose values matter: ``x.shape`` and ``zeros_like(x)`` learn nothing from x."""
-    node = variable.owner
-    if node is None or isinstance(node.op, Shape | Shape_i):
-        return ()
-    if isinstance(node.op, AdvancedSubtensor | AdvancedIncSubtensor | Nonzero):
+def _inputs_but_masks(variable: Variable) -> Sequence[Variable]:
+    op, inputs = operation(variable), value_inputs(variable)
+    if isinstance(op, AdvancedSubtensor | AdvancedIncSubtensor | Nonzero):
         # A fixed mask, such as that of an imputed variable, only puts values in their places.
-        return [x for x in node.inputs if not (isinstance(x, Constant) and _is_mask(x.data))]
-    return node.inputs[isinstance(getattr(node.op, "scalar_op", None), Second) :]
-
-
-def _is_mask(value: object) -> bool:
-    return isinstance(value, np.ndarray) and value.dtype.kind == "b"
+        return [x for x in inputs if not (isinstance(x, TensorConstant) and x.dtype == "bool")]
+    # zeros_like(x) learns nothing from x.
+    return inputs[1:] if isinstance(op, Second) else inputs
 
 
 def _is_an_order(array: np.ndarray) -> bool:

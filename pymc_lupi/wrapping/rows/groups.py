@@ -1,6 +1,12 @@
-"""The indices of a model's varying effects, and the effects of a group that it has not seen."""
+"""The indices of a model's varying effects, and the effects of a group that it has not seen.
 
-from collections.abc import Callable, Iterator, Sequence
+The graph suggests an index: an array of whole numbers, one for each row, that picks entries of
+something. Experiment confirms it: moving entry j of a variable must change the rows of group j and
+no others. A new group's effects are drawn from their prior, given the other variables. That is
+right only if the groups are exchangeable, so renaming them all must leave the likelihood as it was.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
@@ -71,35 +77,40 @@ def find_indices(compiled: CompiledModel, target: str, probe: Arrays) -> list[Gr
     for name, codes, alone in _candidates(compiled, target):
         if name is None and any(np.array_equal(codes, x.codes + x.first) for x in found):
             continue
-        firsts = sorted({0, min(1, codes.min()), codes.min()})
-        tried = (_confirmed(compiled, target, name, codes, int(x), probe) for x in firsts)
-        if index := next(filter(None, tried), None):
-            found.append(index)
-        elif alone and target in compiled.observed and 2 * len(np.unique(codes)) <= len(codes):
-            found.append(GroupIndex(name, codes, int(codes.max()) + 1))
+        for first in sorted({0, min(1, codes.min()), codes.min()}):
+            index = _confirmed(compiled, target, name, codes, int(first), probe)
+            if index:
+                found.append(index)
+                break
+        else:
+            if alone and target in compiled.observed and 2 * len(np.unique(codes)) <= len(codes):
+                found.append(GroupIndex(name, codes, int(codes.max()) + 1))
     return found
 
 
-def selecting(model: pm.Model, inputs: Sequence[Variable]) -> dict[Variable, bool]:
+def selecting(model: pm.Model, inputs: Iterable[Variable]) -> dict[Variable, bool]:
     """What the inputs use as an index, and whether it alone picks from free variables."""
     found: dict[Variable, bool] = {}
-    for node in (each.owner for each in inputs if each.owner):
-        if isinstance(node.op, AdvancedSubtensor | Index):
-            free = not set(model.free_RVs).isdisjoint(direct_inputs(model, node.inputs[:1]))
-            for root in direct_inputs(model, node.inputs[1:]):
-                found[root] = found.get(root, False) or (free and len(node.inputs) == 2)
+    for table, *indices in _lookups(inputs):
+        free = not set(model.free_RVs).isdisjoint(direct_inputs(model, [table]))
+        for root in direct_inputs(model, indices):
+            found[root] = found.get(root, False) or (free and len(indices) == 1)
     return found
+
+
+def _lookups(inputs: Iterable[Variable]) -> list[list[Variable]]:
+    """The table and the indices of each ``table[indices]`` among the inputs."""
+    return [x.owner.inputs for x in inputs if isinstance(x.owner_op, AdvancedSubtensor | Index)]
 
 
 def _candidates(compiled: CompiledModel, target: str) -> Iterator[tuple[Any, np.ndarray, bool]]:
-    model, data, rows = compiled.model, compiled.data, compiled.terms[target][:1]
+    model, rows = compiled.model, compiled.terms[target][:1]
     for root, alone in selecting(model, term_inputs(model, target)).items():
-        name = root.name if root in model.data_vars else None
-        codes = data.get(name) if name else root.data if isinstance(root, Constant) else None
-        if isinstance(codes, np.ndarray) and rows and codes.shape == rows:
+        codes = compiled.array(root)
+        if codes is not None and rows and codes.shape == rows:
             whole = codes.dtype.kind in "iuf" and np.array_equal(codes, np.round(codes))
             if whole and 0 <= codes.min() < codes.max():
-                yield name, codes.astype(np.int64), alone
+                yield compiled.data_names.get(root), codes.astype(np.int64), alone
 
 
 def _confirmed(
@@ -118,17 +129,18 @@ def _confirmed(
         return None
     count = min(length for _, length in axes.values())
     effects = {n: axis for n, (axis, length) in axes.items() if length == count}
-    index = replace(_described(compiled, target, name, codes, count, effects, probe), first=first)
+    index = _described(
+        compiled, target, GroupIndex(name, codes, count, effects, first=first), probe
+    )
     return replace(index, obstacle=_obstacle(compiled, target, index, probe))
 
 
 def _picked_by_others(model: pm.Model, target: str, name: str | None) -> set[Variable]:
     """What other indices pick from, and this container does not. Their codes may be the same."""
     own, others = set[Variable](), set[Variable]()
-    for node in (each.owner for each in term_inputs(model, target) if each.owner):
-        if isinstance(node.op, AdvancedSubtensor | Index):
-            is_own = name is None or model[name] in direct_inputs(model, node.inputs[1:])
-            (own if is_own else others).update(direct_inputs(model, node.inputs[:1]))
+    for table, *indices in _lookups(term_inputs(model, target)):
+        is_own = name is None or model[name] in direct_inputs(model, indices)
+        (own if is_own else others).update(direct_inputs(model, [table]))
     return others - own
 
 
@@ -155,16 +167,11 @@ def _follows(
 
 
 def _described(
-    compiled: CompiledModel,
-    target: str,
-    name: str | None,
-    codes: np.ndarray,
-    count: int,
-    effects: dict[str, int],
-    probe: Arrays,
+    compiled: CompiledModel, target: str, index: GroupIndex, probe: Arrays
 ) -> GroupIndex:
-    """With the variables that reach the rows only through the effects' priors."""
-    model, draws = compiled.model, {}
+    """The index with its covariates, its labels and the effects behind other effects."""
+    model, count = compiled.model, index.count
+    effects, draws = dict(index.effects), {}
     for child in reversed(compiled.variables):
         if child.name not in effects:
             continue
@@ -180,17 +187,17 @@ def _described(
                     effects.setdefault(parent.name, axis)
     effects = {v.name: effects[v.name] for v in compiled.variables if v.name in effects}
     read = {*term_inputs(model, target), *(x for each in effects for x in term_inputs(model, each))}
-    read -= _picked_by_others(model, target, name)
+    read -= _picked_by_others(model, target, index.name)
     covariates = {
         each: array.shape.index(count)
         for each, array in compiled.data.items()
-        if model[each] in read and count in array.shape and array.shape[0] != len(codes)
+        if model[each] in read and count in array.shape and len(array) != len(index.codes)
     }
-    dims = (model.named_vars_to_dims.get(each) for each in effects)
-    labels = (model.coords.get(d[a]) for d, a in zip(dims, effects.values(), strict=True) if d)
+    dims = model.named_vars_to_dims
+    labels = (model.coords.get(dims[x][axis]) for x, axis in effects.items() if dims.get(x))
     # A formula has turned its labels into codes before the model is handed any row.
     known = None if ROWS in model.coords else next(filter(None, labels), None)
-    return GroupIndex(name, codes, count, effects, covariates, known, None, draws)
+    return replace(index, effects=effects, covariates=covariates, labels=known, _draws=draws)
 
 
 def _population(compiled: CompiledModel, name: str, count: int) -> Callable:
@@ -202,7 +209,7 @@ def _population(compiled: CompiledModel, name: str, count: int) -> Callable:
 
 
 def _sums_to_zero(variable: Variable) -> bool:
-    op = variable.owner.op
+    op = variable.owner_op
     return isinstance(op, pm.ZeroSumNormal.rv_type) and op.ndim_supp == 1
 
 
@@ -211,7 +218,7 @@ def _obstacle(compiled: CompiledModel, target: str, index: GroupIndex, probe: Ar
     penalties = direct_inputs(model, [each for each in model.potentials if each.name != target])
     for name, axis in index.effects.items():
         variable = model[name]
-        joint = axis >= variable.ndim - (getattr(variable.owner.op, "ndim_supp", 0) or 0)
+        joint = axis >= variable.ndim - (getattr(variable.owner_op, "ndim_supp", 0) or 0)
         if variable in penalties or (
             not _sums_to_zero(variable) and (joint or name in compiled.unnormalised)
         ):
@@ -250,12 +257,11 @@ def _has_baked_groups(model: pm.Model, variable: Variable, count: int) -> bool:
 
 def _but_sizes(variable: Variable) -> Sequence[Variable]:
     """Its inputs but for the sizes of its axes, which may be as many as the groups by chance."""
-    if (node := variable.owner) is None:
-        return ()
-    if isinstance(node.op, Reshape):
-        return node.inputs[:1]
-    size = node.op.size_param(node) if hasattr(node.op, "size_param") else None
-    return [each for each in node.inputs if each is not size]
+    op, *inputs = variable.owner_op_and_inputs
+    if isinstance(op, Reshape):
+        return inputs[:1]
+    size = op.size_param(variable.owner) if hasattr(op, "size_param") else None
+    return [each for each in inputs if each is not size]
 
 
 def with_new_groups(
@@ -281,8 +287,9 @@ def with_new_groups(
     start, found = rng.bit_generator.state, dict[str, np.ndarray]()
     for kind, row in enumerate(firsts):
         rng.bit_generator.state = start
-        own, drawn, apart = dict(placed), values, np.random.default_rng(rng.integers(2**62))
+        apart = np.random.default_rng(rng.integers(2**62))
         rng.bit_generator.state = start
+        own, drawn = dict(placed), values
         for index in (index for index in indices if new[index][row]):
             for name, axis in index.covariates.items():
                 own[name] = np.stack([data[by_row(name)][row]] * index.count, axis)

@@ -43,7 +43,8 @@ def read_rows(
     rows, missing = {}, []
     for name in dict.fromkeys([*needed, *optional]):
         model = next(model for model in models if name in model.data)
-        if (column := _find(given, model, name)) is not None:
+        column = _find(given, model, name)
+        if column is not None:
             rows[name] = _read(column, model, scored, name, f"{name!r} in {what.lower()}")
         elif name in needed:
             missing.append(name)
@@ -56,7 +57,8 @@ def read_rows(
     lengths = {name: len(array) for name, array in rows.items()} or {what: _length(given)}
     if len(set(lengths.values())) > 1:
         raise LupiError(f"The columns of {what.lower()} have different lengths: {lengths}.")
-    if not (count := next(iter(lengths.values()))):
+    count = max(lengths.values())
+    if not count:
         raise LupiError(f"{what} has no rows.")
     return RowSelection(np.arange(count), rows)
 
@@ -94,9 +96,10 @@ def _find(given: Any, model: ModelPredictor, name: str) -> Any:
     graph = model.compiled.model
     for variable in graph.observed_RVs:
         names = {variable.name, *containers_read(graph, [graph.rvs_to_values[variable]])}
-        if name in names and (other := next((n for n in names if n in given), None)):
-            return given[other]
-    dims = list(graph.named_vars_to_dims.get(name) or ())
+        for other in names:
+            if name in names and other in given:
+                return given[other]
+    dims = graph.named_vars_to_dims.get(name) or ()
     labels = graph.coords.get(dims[-1]) if len(dims) == 2 else None
     if labels and all(label in given for label in labels):
         return np.column_stack([given[label] for label in labels])
@@ -114,7 +117,8 @@ def _numbers(column: Any, training: np.ndarray, where: str, *, bound: bool = Fal
         shape = ", ".join(["rows", *map(str, training.shape[1:])])
         raise LupiError(f"{where} has the shape {array.shape}, but the model needs ({shape}).")
     endless = training.dtype.kind == "f" and (bound or np.isinf(training).any())
-    if (unusable := np.isnan(array) if endless else ~np.isfinite(array)).any():
+    unusable = np.isnan(array) if endless else ~np.isfinite(array)
+    if unusable.any():
         row = np.argwhere(unusable)[0][0]
         raise LupiError(
             f"{where} is missing or infinite in row {row}. Fill it in, or drop the row."
@@ -188,10 +192,11 @@ def _covariates(
                         "each row, the value of its group."
                     )
                 training = np.moveaxis(model.data[name], axis, 0)
-                values = _numbers(given[name], training, where := f"{name!r} in {what.lower()}")
-                graph, new = model.compiled.model, values[rows[index.name] == NEW_GROUP]
-                selects = graph[name] in selecting(graph, list(ancestors(graph.observed_RVs)))
-                if selects and (unknown := np.setdiff1d(new, training)).size:
+                where = f"{name!r} in {what.lower()}"
+                values = _numbers(given[name], training, where)
+                unknown = np.setdiff1d(values[rows[index.name] == NEW_GROUP], training)
+                graph = model.compiled.model
+                if unknown.size and graph[name] in selecting(graph, ancestors(graph.observed_RVs)):
                     raise LupiError(
                         f"{where} is an index, and no known group has the value {unknown[0]}. A "
                         "new group must lie within a known one."

@@ -1,6 +1,12 @@
-"""Read a model's prediction of its target, for draws of its variables and a choice of rows."""
+"""Read a model's prediction of its target, for draws of its variables and a choice of rows.
 
-from collections.abc import Iterator, Sequence
+A model's graph was written for its training rows. To predict other rows, they are put in the
+training rows' places in its containers. That is right only if each row's outputs are computed from
+that row alone, which :meth:`ModelPredictor.row_inputs` tests by resampling the rows and seeing
+whether the outputs follow.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -20,6 +26,7 @@ from pymc_lupi.smc.draws import (
 )
 from pymc_lupi.wrapping.formulas import PASS_THE_MODEL, ROWS, is_backend
 from pymc_lupi.wrapping.model.compiled import CompiledModel
+from pymc_lupi.wrapping.model.programs import remembered
 from pymc_lupi.wrapping.predictive import DRAW, TERM
 from pymc_lupi.wrapping.rows.groups import (
     NEW_GROUP,
@@ -55,7 +62,7 @@ class ModelPredictor:
     target: Outcome
     changes: Arrays = field(default_factory=dict)
     """Containers whose values differ from the compiled model's."""
-    functions: dict[tuple, Any] = field(default_factory=dict, repr=False)
+    memo: dict[str, Any] = field(default_factory=dict, repr=False)
     """What has been worked out from the graph, which other values of the data share."""
     whole: "ModelPredictor | None" = field(default=None, repr=False)
     """The model that this one was shrunk from."""
@@ -76,14 +83,14 @@ class ModelPredictor:
         return RowSelection(np.arange(self.size))
 
     @property
+    @remembered
     def width(self) -> int:
         """The most numbers that one draw predicts for one row, such as the number of classes."""
-        if ("width",) not in self.functions:
-            names = [name for name in ("p", "mean") if name in self.target.parameters]
-            rng = np.random.default_rng(0)
-            found = self.evaluate(names, self.probe(1), {}, rng) if names and self.size > 1 else {}
-            self.functions["width",] = max([1, *(a.size // self.size for a in found.values())])
-        return self.functions["width",]
+        names = [name for name in ("p", "mean") if name in self.target.parameters]
+        if not names or self.size == 1:
+            return 1
+        found = self.evaluate(names, self.probe(1), {}, np.random.default_rng(0))
+        return max(1, *(array.size // self.size for array in found.values()))
 
     @cached_property
     def schema(self) -> RowSchema:
@@ -91,13 +98,12 @@ class ModelPredictor:
         return self.whole.schema if self.whole else RowSchema.of(self.compiled, self.target.rows)
 
     @property
+    @remembered
     def indices(self) -> list[GroupIndex]:
         """What says which group each row is in, for each set of varying effects."""
         if self.whole:
             return self.whole.indices
-        if ("indices",) not in self.functions:
-            self.functions["indices",] = find_indices(self.compiled, self.target.name, self.probe())
-        return self.functions["indices",]
+        return find_indices(self.compiled, self.target.name, self.probe())
 
     @cached_property
     def row_data(self) -> Arrays:
@@ -113,11 +119,8 @@ class ModelPredictor:
         rows = next((size for size in BLOCK_SIZES if size >= count), self.size)
         if 2 * rows > self.size or self.whole:
             return self
-        if ("shrunk", rows) not in self.functions:
-            self.functions["shrunk", rows] = self._shrink(rows)
-        if (small := self.functions["shrunk", rows]) is None:
-            return self
-        return replace(small, changes=self.changes | small.changes)
+        small = self._shrink(rows)
+        return self if small is None else replace(small, changes=self.changes | small.changes)
 
     def pieces(self, selection: RowSelection) -> list[RowSelection]:
         """The rows as new ones, in pieces that a large model can shrink to; none if it cannot.
@@ -127,18 +130,24 @@ class ModelPredictor:
         most = max((size for size in BLOCK_SIZES if 2 * size <= self.size), default=0)
         if self.whole or not (most and is_large(self.size) and len(selection.index)):
             return []
-        if (selection.new and len(selection.index) <= most) or self.shrunk(most) is self:
+        if selection.new and len(selection.index) <= most:
             return []
-        swapped = self.functions["shrunk", most].changes
-        new = selection.new or {name: self.data[name] for name in swapped}
+        small = self._shrink(most)
+        if small is None:
+            return []
+        new = selection.new or {name: self.data[name] for name in small.changes}
         parts = even_slices(len(selection.index), most)
         return [RowSelection(selection.index[part], new) for part in parts]
 
+    @remembered
     def _shrink(self, rows: int) -> "ModelPredictor | None":
-        if (names := self.row_inputs([TERM])) is None:
+        """The model on its first rows alone, if it then still gives them the same outputs."""
+        names = self.row_inputs([TERM])
+        if names is None:
             return None
-        outputs, values = [TERM, *self.target.parameters], self.probe()
-        first, rng = {name: self.data[name][:rows] for name in names}, np.random.default_rng(0)
+        outputs = [TERM, *self.target.parameters]
+        values, rng = self.probe(), np.random.default_rng(0)
+        first = {name: self.data[name][:rows] for name in names}
         expected = self.evaluate(outputs, values, {}, rng, slice(rows))
         if self.target.alias and self.target.name in first:
             first[self.target.alias] = first[self.target.name]
@@ -162,7 +171,8 @@ class ModelPredictor:
         p = self.read(["p"], self.probe(1), self.training, np.random.default_rng(0))["p"][0]
         y = self.outcomes(selection)
         classes = 2 if p.ndim == y.ndim else p.shape[-1]
-        if (unknown := np.setdiff1d(y, np.arange(classes))).size:
+        unknown = np.setdiff1d(y, np.arange(classes))
+        if unknown.size:
             raise LupiError(
                 f"{whose} {self.target.outcome!r} must hold the classes 0 to {classes - 1}, "
                 f"coded as in training, but it has {unknown[0]}."
@@ -179,7 +189,8 @@ class ModelPredictor:
     ) -> Arrays:
         """See :class:`Predictive`."""
         count = len(selection.index)
-        if GIVEN not in values and 2 * count <= self.size and (pieces := self.pieces(selection)):
+        pieces = self.pieces(selection) if GIVEN not in values and 2 * count <= self.size else []
+        if pieces:
             return side_by_side((self.read(names, values, each, rng) for each in pieces), count)
         if selection.new is None:
             return self.evaluate(names, values, {}, rng, selection.index)
@@ -207,25 +218,18 @@ class ModelPredictor:
         """
         data = self.changes | data
         marked = {n for n in data if n in self.row_data and (data[n] == NEW_GROUP).any()}
-        if marked and (
-            new := [index for index in self.indices if index.effects and index.name in marked]
-        ):
+        new = [x for x in self.indices if x.effects and x.name in marked] if marked else []
+        if new:
             found = with_new_groups(new, partial(self.evaluate, names), values, data, rng)
             return {name: array[:, columns] for name, array in found.items()}
         data = {name: array for name, array in data.items() if name in self.data}
         if self.target.alias and self.target.name in data:
             data[self.target.alias] = data[self.target.name]
-        key = tuple(names), tuple(name for name in values if name in self.data), GIVEN in values
-        if key not in self.functions:
-            # The model's own term has the training rows' shape.
-            term = self.target.parameters.get("logp") if self.whole else None
-            outputs = self.target.outputs | {TERM: self.target.name if term is None else term}
-            given = {GIVEN: self.target.scored} if GIVEN in values else {}
-            tensors = [outputs[name] for name in names]
-            self.functions[key] = self.compiled.function(tensors, key[1], given)
+        varying = tuple(name for name in values if name in self.data)
+        function = self._function(tuple(names), varying, GIVEN in values)
         parts: dict[str, list[np.ndarray]] = {name: [] for name in names}
         for chunk in self.chunks(values):
-            for name, part in zip(names, self.functions[key](chunk, data, rng), strict=True):
+            for name, part in zip(names, function(chunk, data, rng), strict=True):
                 whole = np.fmax(part, -np.inf) if name == "logp" else part  # NaN is impossible.
                 whole = row_sums(whole) if name == TERM else whole
                 kept = whole[:, columns]
@@ -233,6 +237,15 @@ class ModelPredictor:
                 few = isinstance(columns, slice) and 2 * kept.size <= whole.size
                 parts[name].append(kept.copy() if few else kept)
         return {name: p[0] if len(p) == 1 else np.concatenate(p) for name, p in parts.items()}
+
+    @remembered
+    def _function(self, names: tuple[str, ...], varying: tuple[str, ...], given: bool) -> Callable:
+        term = self.compiled.target.graph.terms[self.target.name]
+        if self.whole:  # The model's own term has the training rows' shape.
+            term = self.target.parameters.get("logp", term)
+        outputs = self.target.outputs | {TERM: term}
+        cut = {GIVEN: self.target.scored} if given else {}
+        return self.compiled.function([outputs[name] for name in names], varying, cut)
 
     def chunks(self, values: Arrays) -> Iterator[Arrays]:
         """The draws, few enough at a time to evaluate on all the rows."""
@@ -251,7 +264,7 @@ class ModelPredictor:
         positions = self.compiled.target.draw(count, rng).copy()
         for variable in self.compiled.variables:
             if not variable.discrete:
-                block = positions[:, self.compiled.columns(variable.name)]
+                block = positions[:, variable.columns]
                 block[:] = 0.3 * rng.normal(size=block.shape)
         return counted(self.compiled.to_values(positions), count)
 
@@ -329,7 +342,8 @@ def _rising(array: np.ndarray) -> np.ndarray:
 
 def row_sums(term: np.ndarray) -> np.ndarray:
     """A term's log densities as (draws, rows). Where they are undefined, they are impossible."""
-    sums = term if term.ndim == 2 else term.reshape(*(*term.shape, 1)[:2], -1).sum(axis=2)
+    rows = term.shape[1] if term.ndim > 1 else 1
+    sums = term if term.ndim == 2 else term.reshape(len(term), rows, -1).sum(axis=2)
     return np.where(np.isnan(sums), -np.inf, sums) if np.isnan(sums).any() else sums
 
 

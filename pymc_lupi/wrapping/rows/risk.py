@@ -1,6 +1,12 @@
-"""A bounded loss in place of a likelihood, in a model's graph or on arrays of draws."""
+"""A bounded loss in place of a likelihood, in a model's graph or on arrays of draws.
 
-from collections.abc import Callable, Iterator, Mapping
+:class:`Risk` adds −λ times the mean loss to a model's log density, which makes its posterior the
+Gibbs posterior. A user's loss may be written for NumPy or for PyTensor, and for one draw or for
+many. :func:`prepare_loss` tries it on a few draws to find out which.
+"""
+
+from collections import UserDict
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +15,6 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
-from pytensor.compile.ops import ViewOp
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 
@@ -17,10 +22,12 @@ from pymc_lupi.bounds import check_lambda
 from pymc_lupi.errors import LupiError
 from pymc_lupi.losses import Loss
 from pymc_lupi.results.record import Arrays
+from pymc_lupi.smc.draws import count_draws
 
 # A node's name is the one mark that survives copying a model, `pm.do` and pickling.
 _MARK = "lupi.Risk lam="
 PREDICTION_SUFFIX = "_prediction"
+_ROUNDING = 1e-9
 
 
 class Risk:
@@ -68,7 +75,8 @@ class Risk:
                 "Do not average over the rows; average over any other axis."
             )
         for other in model.potentials:
-            if (declared := declared_risk(other)) and declared.lam != lam:
+            declared = declared_risk(other)
+            if declared and declared.lam != lam:
                 raise LupiError(
                     f"Risks {other.name!r} and {name!r} have different λ ({declared.lam} and "
                     f"{lam}). Give them the same lam."
@@ -89,21 +97,6 @@ class DeclaredRisk:
     lam: float | None
 
 
-def scored_prediction(model: pm.Model, name: str) -> pt.TensorVariable | None:
-    """The Risk's ``prediction``, as the tensor from which its losses are computed, if they are."""
-    prediction, declared = (
-        model.named_vars.get(name + PREDICTION_SUFFIX),
-        declared_risk(model[name]),
-    )
-    if prediction is None or declared is None:
-        return None
-    inputs = set(ancestors([declared.losses], blockers=model.basic_RVs))
-    # A Deterministic is a view of what it was given, until the model is copied.
-    if prediction not in inputs and isinstance(getattr(prediction.owner, "op", None), ViewOp):
-        prediction = prediction.owner.inputs[0]
-    return prediction if prediction in inputs else None
-
-
 def declared_risk(term: pt.TensorVariable) -> DeclaredRisk | None:
     """The losses and λ of a likelihood term, if :class:`Risk` made it."""
     for node in ancestors([term]):
@@ -113,33 +106,21 @@ def declared_risk(term: pt.TensorVariable) -> DeclaredRisk | None:
     return None
 
 
-_ROUNDING = 1e-9
-
-
-class _Recorder(Mapping):
+class _Recorder(UserDict):
     """Parameters that remember which of them a loss asks for, so that only those are computed."""
 
-    def __init__(self, values: Mapping[str, Any], loss: str) -> None:
-        self._values, self._loss = values, loss
+    def __init__(self, values: dict[str, Any], loss: str) -> None:
+        self.data, self._loss = values, loss
         self.asked: dict[str, None] = {}
 
     def __getitem__(self, name: str) -> Any:
-        if name not in self._values:
+        if name not in self:
             raise LupiError(
                 f"The loss {self._loss} needs the parameter {name!r}, but the target's "
-                f"distribution has only {list(self._values)}. Choose a loss that suits it."
+                f"distribution has only {list(self)}. Choose a loss that suits it."
             )
         self.asked[name] = None
-        return self._values[name]
-
-    def __contains__(self, name: object) -> bool:
-        return name in self._values
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._values)
-
-    def __len__(self) -> int:
-        return len(self._values)
+        return self.data[name]
 
 
 @dataclass(frozen=True)
@@ -190,8 +171,8 @@ def prepare_loss(loss: Loss, sample: Arrays, y: np.ndarray) -> BoundedLoss:
         return np.array([loss(dict(zip(parameters, d, strict=True)), y) for d in draws], float)
 
     def at_once(parameters: Arrays, y: np.ndarray) -> np.ndarray:
-        draws = len(next(iter(parameters.values())))
-        return np.asarray(loss(parameters, np.broadcast_to(y, (draws, *y.shape))), float)
+        outcomes = np.broadcast_to(y, (count_draws(parameters), *y.shape))
+        return np.asarray(loss(parameters, outcomes), float)
 
     needed = {name: sample[name] for name in first.asked}
     batched = at_once if _agree(at_once, one_by_one, needed, y) else one_by_one

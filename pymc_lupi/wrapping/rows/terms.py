@@ -1,11 +1,15 @@
-"""Which entries of a model's likelihood belong to which row, so that rows can be left out."""
+"""Which entries of a model's likelihood belong to which row, so that rows can be left out.
+
+Leaving out a row must leave out all that the likelihood says about it, such as a second observed
+variable for its privileged information. A term as long as the rows is taken to be in their order,
+unless its features show another. A term of another length is matched through the index that picks
+its rows, through PyMC's mask of missing values, or failing those by the values of its features.
+"""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pytensor.graph import Constant
 from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_lupi.results.record import Arrays
@@ -25,6 +29,87 @@ from pymc_lupi.wrapping.rows.predictor import ModelPredictor, row_sums
 type Tables = tuple[np.ndarray, np.ndarray]
 
 
+@dataclass(frozen=True)
+class RowTerms:
+    """For each term, the row that each entry of its first axis is about."""
+
+    predictor: ModelPredictor
+    rows: dict[str, np.ndarray]
+    tangled: tuple[str, ...]
+    """The terms that hold rows' data but cannot be split by row."""
+    guessed: tuple[str, ...] = ()
+    """The terms whose features do not say for sure which entries are of other rows."""
+
+    @property
+    def with_other_rows(self) -> list[str]:
+        """The terms that have entries of rows with no target, which are never left out."""
+        return [name for name, rows in self.rows.items() if OTHER_ROW in rows]
+
+    def log_likelihood(self, values: Arrays, changes: Arrays) -> np.ndarray:
+        """All of each row's terms, as (draws, rows)."""
+        predictor = self.predictor
+        parts = []
+        for chunk in predictor.chunks(values):
+            terms = predictor.compiled.pointwise(chunk, changes)
+            by_row = []
+            for name, rows in self.rows.items():
+                ours = rows != OTHER_ROW if OTHER_ROW in rows else slice(None)
+                by_row.append(sum_by(rows[ours], row_sums(terms[name])[:, ours], predictor.size))
+            parts.append(np.sum(by_row, axis=0))
+        return np.concatenate(parts)
+
+    def fitted_on(self, train: np.ndarray, changes: Arrays) -> CompiledModel:
+        """The model with the other rows' weights at zero, so that λ/N stays as it is."""
+        compiled = self.predictor.compiled
+        if changes:
+            compiled = compiled.with_data(changes)
+        if train.all():
+            return compiled
+        return compiled.with_weights(
+            {name: np.where(r == OTHER_ROW, 1.0, train[r]) for name, r in self.rows.items()}
+        )
+
+
+def split_by_row(predictor: ModelPredictor, privileged: tuple[str, ...]) -> RowTerms:
+    """Match every term with the rows. A term that reads no row is left in, like a prior."""
+    compiled = predictor.compiled
+    matches, tangled = {}, []
+    for name in compiled.terms:
+        if name in predictor.schema.terms:
+            matches[name] = reordered_entries(predictor, name)
+        elif (observed := _observed_rows(predictor, name)) is not None:
+            matches[name] = observed, True
+        elif name == predictor.target.name or name in privileged or _reads_rows(predictor, name):
+            match = match_entries(predictor, name) if name in compiled.observed else None
+            if match:
+                matches[name] = match
+            else:
+                tangled.append(name)
+    rows = {name: entries for name, (entries, _) in matches.items()}
+    guessed = tuple(name for name, (_, sure) in matches.items() if not sure)
+    return RowTerms(predictor, rows, tuple(tangled), guessed)
+
+
+def _reads_rows(predictor: ModelPredictor, name: str) -> bool:
+    baked = baked_rows(term_inputs(predictor.compiled.model, name), predictor.size)
+    return bool(baked or set(predictor.term_data(name)) & set(predictor.schema.touching))
+
+
+def _observed_rows(predictor: ModelPredictor, name: str) -> np.ndarray | None:
+    """The rows of the entries that PyMC's imputation keeps in ``<variable>_observed``."""
+    compiled, values = predictor.compiled, predictor.probe(1)
+    whole = name.removesuffix(internals.OBSERVED)
+    gaps = whole + internals.UNOBSERVED
+    if gaps not in values or whole not in compiled.model.named_vars:
+        return None
+    join = compiled.function([compiled.model[whole]])
+    zeros, ones = (join(values | {gaps: np.full_like(values[gaps], x)})[0][0] for x in (0, 1))
+    observed = zeros == ones
+    if observed.shape[:1] == (predictor.size,) and compiled.terms[name] == (observed.sum(),):
+        return np.nonzero(observed)[0]
+    return None
+
+
 def match_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, bool] | None:
     """Each entry's row, and whether that is sure. None if the term has no features to go by."""
     target, count = predictor.target.name, predictor.size
@@ -32,11 +117,13 @@ def match_entries(predictor: ModelPredictor, name: str) -> tuple[np.ndarray, boo
     if not shape or target not in predictor.schema.terms:
         return None
     length = shape[0]
-    if (chosen := _selection(predictor, target, length, count)) is not None:
+    entries = _selection(predictor, target, length, count)
+    if entries is not None:
         rows = np.full(length, OTHER_ROW)
-        rows[chosen] = np.arange(count)
+        rows[entries] = np.arange(count)
         return rows, True
-    if (chosen := _selection(predictor, name, count, length)) is not None:
+    chosen = _selection(predictor, name, count, length)
+    if chosen is not None:
         return chosen, True
     theirs = _features(predictor, name, length)
     if not theirs or _features(predictor, name, count):
@@ -89,11 +176,11 @@ def _by_features(
 def _selection(predictor: ModelPredictor, term: str, source: int, size: int) -> np.ndarray | None:
     """The distinct entries that the term picks, as in ``x[labelled]``, out of ``source``."""
     compiled, values = predictor.compiled, predictor.probe(1)
-    for node in (each.owner for each in term_inputs(compiled.model, term) if each.owner):
-        if isinstance(node.op, Subtensor | AdvancedSubtensor) and node.outputs[0].ndim:
-            whole = node.inputs[0]
+    for each in term_inputs(compiled.model, term):
+        if isinstance(each.owner_op, Subtensor | AdvancedSubtensor) and each.ndim:
+            op, whole, *indices = each.owner_op_and_inputs
             places = pt.shape_padright(pt.arange(whole.shape[0]), whole.ndim - 1)
-            picked = node.op(pt.broadcast_to(places, whole.shape), *node.inputs[1:])
+            picked = op(pt.broadcast_to(places, whole.shape), *indices)
             length, found = compiled.function([whole.shape[0], picked])(values)
             if length[0] == source and found.shape[1] == size:
                 found = found[0].reshape(size, -1)
@@ -103,94 +190,11 @@ def _selection(predictor: ModelPredictor, term: str, source: int, size: int) -> 
 
 
 def _features(predictor: ModelPredictor, term: str, length: int) -> list[np.ndarray]:
-    model, data = predictor.compiled.model, predictor.compiled.data
-    arrays: list[Any] = [
-        each.data if isinstance(each, Constant) else data.get(each.name)
-        for each in term_inputs(model, term)
-        if isinstance(each, Constant) or each in model.data_vars
-    ]
-    arrays = [a for a in arrays if isinstance(a, np.ndarray) and a.shape[:1] == (length,)]
-    # Single precision, so that values that were computed in two ways are equal.
-    tables = [a.reshape(length, -1).astype(np.float32) for a in arrays if (a != a[0]).any()]
-    return [np.where(np.isfinite(table), table, 0).astype(float) for table in tables]
-
-
-@dataclass(frozen=True)
-class RowTerms:
-    """For each term, the row that each entry of its first axis is about."""
-
-    predictor: ModelPredictor
-    rows: dict[str, np.ndarray]
-    tangled: tuple[str, ...]
-    """The terms that hold rows' data but cannot be split by row."""
-    guessed: tuple[str, ...] = ()
-    """The terms whose features do not say for sure which entries are of other rows."""
-
-    @property
-    def with_other_rows(self) -> list[str]:
-        """The terms that have entries of rows with no target, which are never left out."""
-        return [name for name, rows in self.rows.items() if OTHER_ROW in rows]
-
-    def log_likelihood(self, values: Arrays, changes: Arrays) -> np.ndarray:
-        """All of each row's terms, as (draws, rows)."""
-        predictor = self.predictor
-        parts = []
-        for chunk in predictor.chunks(values):
-            terms = predictor.compiled.pointwise(chunk, changes)
-            by_row = []
-            for name, rows in self.rows.items():
-                ours = rows != OTHER_ROW if OTHER_ROW in rows else slice(None)
-                by_row.append(sum_by(rows[ours], row_sums(terms[name])[:, ours], predictor.size))
-            parts.append(np.sum(by_row, axis=0))
-        return np.concatenate(parts)
-
-    def fitted_on(self, train: np.ndarray, changes: Arrays) -> CompiledModel:
-        """The model with the other rows' weights at zero, so that λ/N stays as it is."""
-        compiled = self.predictor.compiled
-        if changes:
-            compiled = compiled.with_data(changes)
-        if train.all():
-            return compiled
-        return compiled.with_weights(
-            {name: np.where(r == OTHER_ROW, 1.0, train[r]) for name, r in self.rows.items()}
-        )
-
-
-def split_by_row(predictor: ModelPredictor, privileged: tuple[str, ...]) -> RowTerms:
-    """Match every term with the rows. A term that reads no row is left in, like a prior."""
-    compiled = predictor.compiled
-    rows, tangled, guessed = {}, [], []
-    for name in compiled.terms:
-        if name in predictor.schema.terms:
-            rows[name], sure = reordered_entries(predictor, name)
-            guessed += [] if sure else [name]
-        elif (observed := _observed_rows(predictor, name)) is not None:
-            rows[name] = observed
-        elif name == predictor.target.name or name in privileged or _reads_rows(predictor, name):
-            if name in compiled.observed and (match := match_entries(predictor, name)):
-                rows[name] = match[0]
-                guessed += [] if match[1] else [name]
-            else:
-                tangled.append(name)
-    return RowTerms(predictor, rows, tuple(tangled), tuple(guessed))
-
-
-def _reads_rows(predictor: ModelPredictor, name: str) -> bool:
-    baked = baked_rows(term_inputs(predictor.compiled.model, name), predictor.size)
-    return bool(baked or set(predictor.term_data(name)) & set(predictor.schema.touching))
-
-
-def _observed_rows(predictor: ModelPredictor, name: str) -> np.ndarray | None:
-    """The rows of the entries that PyMC's imputation keeps in ``<variable>_observed``."""
-    model, whole = predictor.compiled.model, name.removesuffix(internals.OBSERVED)
-    values, gaps = predictor.probe(1), whole + internals.UNOBSERVED
-    if gaps not in values or whole not in model.named_vars:
-        return None
-    marked = [values | {gaps: np.full_like(values[gaps], mark)} for mark in (0, 1)]
-    join = predictor.compiled.function([model[whole]])
-    observed = join(marked[0])[0][0] == join(marked[1])[0][0]
-    if observed.shape[:1] != (predictor.size,) or predictor.compiled.terms[name] != (
-        observed.sum(),
-    ):
-        return None
-    return np.nonzero(observed)[0]
+    """The containers and baked arrays of that length that the term reads, as tables."""
+    compiled, tables = predictor.compiled, []
+    for array in map(compiled.array, term_inputs(compiled.model, term)):
+        if array is not None and array.shape[:1] == (length,) and (array != array[0]).any():
+            # Single precision, so that values that were computed in two ways are equal.
+            table = array.reshape(length, -1).astype(np.float32)
+            tables.append(np.where(np.isfinite(table), table, 0).astype(float))
+    return tables
