@@ -23,7 +23,7 @@ from pymc_lupi.solvers.forecasts import central_interval
 from pymc_lupi.tables.frames import as_pandas
 from pymc_lupi.wrapping.fitted import Fitted
 from pymc_lupi.wrapping.formulas import is_bambi
-from pymc_lupi.wrapping.formulas.design import Design
+from pymc_lupi.wrapping.formulas.design import FormulaDesign
 from pymc_lupi.wrapping.model.compiled import CompiledModel, compile_model
 from pymc_lupi.wrapping.model.distribution import draw_by_row, drawn_by_row
 from pymc_lupi.wrapping.predictive import DRAW, IN_RANGE, TERM, UNCENSORED, Predictive
@@ -297,7 +297,7 @@ def _check_variables(record: PredictorRecord, compiled: CompiledModel) -> None:
         )
 
 
-def _check_terms(record: PredictorRecord, design: Design) -> None:
+def _check_terms(record: PredictorRecord, design: FormulaDesign) -> None:
     """A model that was built from other rows would code, scale or rank new ones differently."""
     saved = record.trace["posterior"].attrs.get("formula_digest", design.digest)
     if saved != design.digest:

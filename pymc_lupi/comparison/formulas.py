@@ -16,7 +16,7 @@ from pymc_lupi.results.record import Arrays
 from pymc_lupi.tables.frames import as_pandas
 from pymc_lupi.wrapping.fitted import Fitted
 from pymc_lupi.wrapping.formulas import ROWS, is_bambi
-from pymc_lupi.wrapping.formulas.design import Block, Design, copy_name
+from pymc_lupi.wrapping.formulas.design import Container, FormulaDesign, copy_name
 from pymc_lupi.wrapping.formulas.terms import Read, as_a_whole
 from pymc_lupi.wrapping.formulas.translation import design_of, translate
 from pymc_lupi.wrapping.rows.new_rows import log_new_groups
@@ -66,7 +66,7 @@ def with_formulas(pair: Pair) -> Pair:
     )
 
 
-def _design(side: Any) -> Design | None:
+def _design(side: Any) -> FormulaDesign | None:
     return design_of(side.live.compiled.model if isinstance(side, Fitted) and side.live else side)
 
 
@@ -74,8 +74,8 @@ def _design(side: Any) -> Design | None:
 class Formulas:
     """A :attr:`Pair.encode` that takes rows as the frame had them."""
 
-    never: Design
-    always: Design
+    never: FormulaDesign
+    always: FormulaDesign
 
     @property
     def privileged(self) -> tuple[str, ...]:
@@ -83,7 +83,7 @@ class Formulas:
         return tuple(name for name in self.always.columns if name not in self.never.columns)
 
     @property
-    def privileged_blocks(self) -> list[Block]:
+    def privileged_blocks(self) -> list[Container]:
         """The containers that are computed from them."""
         return [x for x in self.always.blocks.values() if not x.columns.isdisjoint(self.privileged)]
 
