@@ -57,7 +57,10 @@ def fit_compiled(
     log_z = run.log_z.minus(mass)
     rng = np.random.default_rng(child_seed(seed, "limits"))
     doubts = [*posterior_doubts(compiled.target, run, rng), *run.doubts, *prior.doubts]
-    warnings = [*run.warnings, *prior.warnings, *filter(None, [backend_warning(compiled.model)])]
+    warnings = [*run.warnings, *prior.warnings]
+    centred = backend_warning(compiled.model)
+    if centred:
+        warnings.append(centred)
     kl = run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0))
     if kl.is_below(0) and not compiled.target.graph.gaps:
         doubts.append(
@@ -112,7 +115,8 @@ def sample_compiled(
         draws_only,
     )
     workload = Workload(listener=workers.count)
-    target, host = compiled.target.for_one_fit(workload), Host(mapper, workload.expect)
+    target = compiled.target.for_one_fit(workload)
+    host = Host(mapper, workload.expect)
     run = estimate_evidence(target, effort, seed, host, trace=trace, start=start)
     return replace(run, backend=target.backend)
 

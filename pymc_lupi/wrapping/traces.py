@@ -21,7 +21,7 @@ from pytensor.tensor.variable import TensorConstant
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.memory import BUDGET, chunks
 from pymc_lupi.results.record import Arrays, Estimate
-from pymc_lupi.smc.draws import count_draws, side_by_side, take
+from pymc_lupi.smc.draws import count_draws, take
 from pymc_lupi.smc.importance import resample
 from pymc_lupi.smc.job import Run
 from pymc_lupi.wrapping import internals
@@ -116,9 +116,13 @@ def _by_chain(run: Run, draws: int, chains: int, rng: np.random.Generator) -> ND
 
 def _in_chunks(compute: Callable[[slice], Arrays], count: int, width: int) -> Arrays:
     """A few draws of ``width`` numbers at a time, so that the whole is never held twice."""
-    # The draws are put on the second axis, which is the one that side_by_side joins.
-    parts = ({k: x[None] for k, x in compute(part).items()} for part in chunks(count, width, 8))
-    return {name: x[0] for name, x in side_by_side(parts, count).items()}
+    whole: Arrays = {}
+    for part in chunks(count, width, 8):
+        for name, array in compute(part).items():
+            if name not in whole:
+                whole[name] = np.empty((count, *array.shape[1:]), array.dtype)
+            whole[name][part] = array
+    return whole
 
 
 def _deterministics(
@@ -132,7 +136,8 @@ def _deterministics(
         return {}, []
     count = count_draws(values)
     one = compiled.function(wanted)(take(values, slice(1)), data, rng)
-    places, room = [], 2 * MOST_CELLS
+    places = []
+    room = 2 * MOST_CELLS
     for size, at in sorted((x.size * count, at) for at, x in enumerate(one)):
         if size <= min(MOST_CELLS, room):
             places.append(at)
@@ -157,8 +162,8 @@ def _dataset(model: pm.Model, arrays: Arrays, sample: tuple[int, ...]) -> xr.Dat
         dims: list[str] = []
         for axis, length in enumerate(shape):
             dim = next(declared, None)
-            unusable = dim in (None, *dims, *leading)
-            if unusable or len(coords.get(dim, range(length))) != length:
+            taken = dim in (*dims, *leading)
+            if dim is None or taken or len(coords.get(dim, range(length))) != length:
                 dim = f"{name}_dim_{axis}"
             labels = model.coords.get(dim)
             coords[dim] = _index(labels) if labels and len(labels) == length else np.arange(length)
@@ -247,7 +252,8 @@ def _moves_single_rows(compiled: CompiledModel, values: Arrays, name: str) -> bo
     terms = compiled.pointwise(probes | {name: moved.reshape(probes[name].shape)})
 
     longest = max((term.shape[1] for term in terms.values() if term.ndim > 1), default=0)
-    changed, singles = np.zeros((count, longest), bool), []
+    changed = np.zeros((count, longest), bool)
+    singles = []
     for term_name, term in terms.items():
         differs = ~np.isclose(term, term[:1], rtol=1e-12, atol=0, equal_nan=True)
         if term.ndim > 1:
@@ -359,7 +365,8 @@ def _draws(compiled: CompiledModel, variable: Variable, draws: xr.DataArray) -> 
     for dim in draws.dims[2:]:
         labels = compiled.model.coords.get(dim)
         if labels and dim in draws.coords and isinstance(labels[0], str):
-            ours, theirs = list(map(str, labels)), draws[dim].astype(str)
+            ours = list(map(str, labels))
+            theirs = draws[dim].astype(str)
             if sorted(theirs.values) != sorted(ours):
                 raise LupiError(
                     f"The trace is not of this model: its {dim!r} has other labels. {_WAY_OUT}"

@@ -5,10 +5,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from pytensor.link.numba.dispatch.basic import numba_funcify_and_cache_key
 from scipy import special, stats
 
 from pymc_lupi import LupiError
-from pymc_lupi.wrapping.graphs.logistic import with_series
+from pymc_lupi.wrapping.graphs import logistic
 from pymc_lupi.wrapping.model.compiled import compile_model
 from tests.cases.evidence_cases import CASES
 from tests.marks import mostly_slow
@@ -172,9 +173,13 @@ def test_each_back_end_really_runs_and_agrees_with_scipy(backend):
 
 def test_the_series_for_softplus_and_sigmoid_are_exact_to_rounding():
     x = pt.matrix()
-    function = pm.compile([x], with_series([pt.softplus(x), pt.sigmoid(x)]), mode="NUMBA")
+    function = pm.compile([x], logistic.with_series([pt.softplus(x), pt.sigmoid(x)]), mode="NUMBA")
     points = np.r_[np.linspace(-700, 700, 2001), np.linspace(-2, 2, 999), np.inf, -np.inf, np.nan]
     softplus, sigmoid = function(points[None])
     with np.errstate(invalid="ignore"):
         np.testing.assert_allclose(softplus[0], np.logaddexp(0, points), rtol=2e-15)
     np.testing.assert_allclose(sigmoid[0], special.expit(points), rtol=2e-15)
+
+
+def test_compiled_series_on_disk_are_not_shared_with_a_module_of_another_name():
+    assert logistic.__name__ in numba_funcify_and_cache_key(logistic.Logistic())[1]

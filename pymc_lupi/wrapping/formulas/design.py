@@ -165,7 +165,8 @@ class Response:
         elif self.is_truncated or self.has_trials:
             others = {part: data[:, _PLACES[part][0]] for part in self._given()}
         elif not term.is_weighted:
-            outcome, others = data, {"trials": data.sum(axis=1)}
+            outcome = data
+            others = {"trials": data.sum(axis=1)}
         return {self.name: outcome} | {container_name(self.name, k): x for k, x in others.items()}
 
 
@@ -344,14 +345,16 @@ class FormulaDesign:
             values = _matrix(term.data) - mean
             yield Container(self.data_name(component, term), self._read(term.term), values, compute)
         for term in component.offset_terms.values():
-            values, compute = np.ravel(term.data).astype(float), partial(offset_values, term.term)
+            values = np.ravel(term.data).astype(float)
+            compute = partial(offset_values, term.term)
             yield Container(container_name(term.name), self._read(term.term), values, compute)
         for term in component.group_specific_terms.values():
             factor, slope = term.term.factor, term.term.expr
             compute = partial(group_codes, term)
             yield Container(index_name(term), self._read(factor), term.group_index, compute)
             if term.kind != "intercept":
-                values, compute = _matrix(term.predictor), partial(term_values, slope)
+                values = _matrix(term.predictor)
+                compute = partial(term_values, slope)
                 values = values if len(term.coords) > 1 else values.ravel()
                 yield Container(container_name(term.name), self._read(slope), values, compute)
 

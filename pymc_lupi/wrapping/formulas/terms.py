@@ -167,7 +167,8 @@ def matching_rows(old: list[Any], new: list[Any]) -> np.ndarray:
 
 def same_cells(found: Any, expected: Any) -> bool:
     """Numbers may differ by the rounding of a column in single precision."""
-    found, expected = np.asarray(found), np.asarray(expected)
+    found = np.asarray(found)
+    expected = np.asarray(expected)
     if found.shape != expected.shape or expected.dtype.kind != "f":
         return np.array_equal(found, expected)
     size = np.abs(expected[np.isfinite(expected)]).max(initial=0)
@@ -194,7 +195,8 @@ def _joined(old: Any, new: Any) -> Any:
         return np.concatenate([old, new])
     if isinstance(old, pd.DataFrame):
         return pd.concat([old, new], ignore_index=True)
-    old, new = pd.Series(old), pd.Series(new)
+    old = pd.Series(old)
+    new = pd.Series(new)
     if old.dtype == "category" and new.isin(old.cat.categories).all():
         new = new.astype(old.dtype)
     return pd.concat([old, new], ignore_index=True)

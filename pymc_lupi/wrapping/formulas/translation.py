@@ -53,7 +53,8 @@ def translate(given: Any) -> pm.Model:
         outputs = rebuild([*variables, *parameters.values()], by_row)
         outputs = rebuild(outputs, changes)
         for was, now in zip(variables, outputs, strict=False):
-            name, dims = was.name, old.named_vars_to_dims.get(was.name)
+            name = was.name
+            dims = old.named_vars_to_dims.get(was.name)
             if was in old.free_RVs:
                 name = _CENTRED.format(name) if name in centred else name
                 transform = old.rvs_to_transforms[was]
@@ -88,7 +89,8 @@ def free_draws(model: pm.Model, design: FormulaDesign, posterior: xr.Dataset) ->
                 shift = sum(product(term, mean) for term, mean in design.means(component))
                 found[_CENTRED.format(name)] = posterior[name] + shift
             for term in component.group_specific_terms.values():
-                name, scale = label(term), term.hyperprior_alias.get("sigma", "sigma")
+                name = label(term)
+                scale = term.hyperprior_alias.get("sigma", "sigma")
                 if f"{name}_offset" in model.named_vars:
                     found[f"{name}_offset"] = posterior[name] / posterior[f"{name}_{scale}"]
     return found
@@ -98,7 +100,8 @@ def _built(given: Any) -> Any:
     """A copy, so that the user's model keeps its own back end."""
     from bambi import config
 
-    model, sparse = copy(given), config["SPARSE_DOT"]
+    model = copy(given)
+    sparse = config["SPARSE_DOT"]
     config["SPARSE_DOT"] = False
     try:
         model.build()
@@ -188,7 +191,9 @@ def _observe(design: FormulaDesign, parameters: dict[str, Any]) -> None:
     from bambi.backend.utils import get_distribution_from_likelihood, make_weighted_distribution
 
     response, family, old = design.response, design.model.family, design.model.backend.model
-    name, data, arrays = response.name, np.squeeze(response.term.data), response.training
+    name = response.name
+    data = np.squeeze(response.term.data)
+    arrays = response.training
     if hasattr(family, "transform_backend_kwargs"):
         parameters = family.transform_backend_kwargs(parameters | {"observed": data})
         del parameters["observed"]

@@ -122,7 +122,8 @@ def _batch_scan(node: Apply, inputs: list[Variable], count: Variable) -> list[Va
     info = node.op.info
     if info.as_while or info.n_mit_mot or _grew(node.inputs[0], inputs[0]):
         raise NotImplementedError("The length of a Scan differs between particles")
-    olds, news = node.inputs, list(inputs)
+    olds = node.inputs
+    news = list(inputs)
     traced = 1 + info.n_seqs + info.n_mit_sot + info.n_sit_sot
     states = range(1 + info.n_seqs, traced + info.n_untraced_sit_sot)
     for at in states:

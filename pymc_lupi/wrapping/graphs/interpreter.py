@@ -104,7 +104,8 @@ class Interpreter:
 
 def _unshared(nodes: Sequence[Apply]) -> set[Variable]:
     """The results whose memory is theirs alone: new arrays, of which nothing takes a view."""
-    new, viewed = set(), set()
+    new = set()
+    viewed = set()
     for node in nodes:
         gathers = isinstance(node.op, AdvancedSubtensor) and _indexed_axis(node) is not None
         if gathers or isinstance(node.op, Dot | BatchedDot | Sum) or _arithmetic(node):
@@ -241,7 +242,8 @@ def _reduction(op: Max | All, node: Apply) -> Step:
 @implement.register(Softmax)
 @implement.register(LogSoftmax)
 def _softmax(op: Softmax | LogSoftmax, node: Apply) -> Step:
-    plain, log = _nested(op, node), isinstance(op, LogSoftmax)
+    plain = _nested(op, node)
+    log = isinstance(op, LogSoftmax)
     if op.axis != (node.inputs[0].ndim - 1,) or node.inputs[0].dtype != "float64":
         return plain
     return lambda x: [softmax(x, log=log)] if 0 < x.shape[-1] ** 2 < x.size else plain(x)
@@ -337,7 +339,8 @@ def _substitute(op: SolveTriangular, matrix: Any, right: Any) -> Any:
 @implement.register(Scan)
 def _scan(op: Scan, node: Apply) -> Step:
     """Each state has a circular buffer, which is read at its taps and written a step ahead."""
-    info, body = op.info, Interpreter(*inner_graph(node))
+    info = op.info
+    body = Interpreter(*inner_graph(node))
     reads = info.tap_array
     writes = [*info.mit_mot_out_slices, *[(0,)] * (info.n_mit_sot + info.n_sit_sot)]
     starts = [-min(taps) for taps in reads]
@@ -373,7 +376,8 @@ def is_short(x: NDArray) -> bool:
 
 def total(x: NDArray, axes: Sequence[int]) -> NDArray:
     """The sum over some axes. NumPy's own is several times slower along the last."""
-    last, length = x.ndim - 1, x.shape[-1]
+    last = x.ndim - 1
+    length = x.shape[-1]
     if last in axes and 1 < length <= _SHORT:
         x = _fold(np.add, list(np.moveaxis(x, -1, 0)), [False] * length)
         others = [axis for axis in axes if axis != last]
@@ -398,19 +402,24 @@ def softmax(x: NDArray, *, log: bool) -> NDArray:
 
 def add_at(table: NDArray, index: NDArray, values: NDArray, axis: int) -> NDArray:
     """A copy of the table with values added along an axis. ``np.add.at`` is ten times slower."""
-    before, length, after = table.shape[:axis], table.shape[axis], table.shape[axis + 1 :]
+    before = table.shape[:axis]
+    length = table.shape[axis]
+    after = table.shape[axis + 1 :]
     values = np.broadcast_to(values, before + index.shape + after)
     if not values.size:
         return table.copy()
     if index.min() < 0:
         index = np.where(index < 0, index + length, index)
-    places, width = index.ravel(), math.prod(after)
+    places = index.ravel()
+    width = math.prod(after)
     if width > 1:
         places = (places[:, None].astype(int) * width + np.arange(width)).ravel()
-    rows, size = values.reshape(-1, places.size), length * width
+    rows = values.reshape(-1, places.size)
+    size = length * width
     if places.size < LARGE // 4:
         places = (size * np.arange(len(rows))[:, None] + places).ravel()
-        rows, size = rows.reshape(1, -1), table.size
+        rows = rows.reshape(1, -1)
+        size = table.size
     return table + np.reshape([np.bincount(places, row, size) for row in rows], table.shape)
 
 
@@ -436,7 +445,8 @@ def _fold(ufunc: np.ufunc, operands: Operands, spare: Spare) -> NDArray:
     """Small operands first, since they combine for almost nothing."""
     (result, free), *others = sorted(zip(operands, spare, strict=True), key=lambda x: x[0].size)
     for operand, also_free in others:
-        result, free = _apply(ufunc, (result, operand), (free, also_free)), True
+        result = _apply(ufunc, (result, operand), (free, also_free))
+        free = True
     return result if free else result.copy()
 
 
@@ -460,9 +470,11 @@ def _softplus(operands: Operands, spare: Spare) -> NDArray:
 def _switch(operands: Operands, spare: Spare) -> NDArray:
     """Most switches are checks that nearly every element passes, so mend only the others."""
     condition, *sides = operands
-    shape, true = np.broadcast(*operands).shape, np.count_nonzero(condition)
+    shape = np.broadcast(*operands).shape
+    true = np.count_nonzero(condition)
     usual = int(2 * true < condition.size)
-    out, exceptions = sides[usual], min(true, condition.size - true)
+    out = sides[usual]
+    exceptions = min(true, condition.size - true)
     if out.shape != shape or 4 * exceptions > condition.size:
         return np.where(condition, *sides)
     out = out if spare[1 + usual] else out.copy()

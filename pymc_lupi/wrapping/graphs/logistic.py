@@ -67,8 +67,10 @@ class Logistic(Op):
         outputs[0][0], outputs[1][0] = np.logaddexp(0, inputs[0]), special.expit(inputs[0])
 
 
-# The key names compiled code on disk: change it whenever the functions above change.
-register_funcify_and_cache_key(Logistic)(lambda op, **_: (_softplus_and_sigmoid, "lupi_logistic_1"))
+# The key names compiled code on disk: raise its number whenever the functions above change. That
+# code imports this module when it is loaded, so the key must also change if the module moves.
+_CACHE_KEY = f"{__name__}_1"
+register_funcify_and_cache_key(Logistic)(lambda op, **_: (_softplus_and_sigmoid, _CACHE_KEY))
 
 
 def with_series(outputs: list[Variable]) -> list[Variable]:

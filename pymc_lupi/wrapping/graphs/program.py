@@ -117,8 +117,10 @@ class Program:
         backend: str = "numpy",
         differentiate: Sequence[int] = (),
     ) -> None:
-        self.varying, self.outputs = list(varying), list(outputs)
-        self.backend, self.differentiate = backend, tuple(differentiate)
+        self.varying = list(varying)
+        self.outputs = list(outputs)
+        self.backend = backend
+        self.differentiate = tuple(differentiate)
         roots = [root for root in _roots(self.outputs) if root not in self.varying]
         self.generators = [root for root in roots if isinstance(root.type, RandomType)]
         self.fixed = [root for root in roots if root not in self.generators]
@@ -137,15 +139,14 @@ class Program:
     @in_turn()
     def compiled(self) -> "_Compiled":
         """The engines, shared with every program of the same structure."""
-        compiled = _cache.get(self.token)
-        key = None if compiled else (self.backend, self.differentiate, *self._structure())
-        compiled = compiled or _cache.get(key) or _Compiled(self._graph(), self.backend)
-        for name in filter(None, (key, self.token)):
-            _cache[name] = compiled
-            _cache.move_to_end(name)
+        if self.token not in _cache:
+            key = (self.backend, self.differentiate, *self._structure())
+            shared = _cache.pop(key, None) or _Compiled(self._graph(), self.backend)
+            _cache[key] = _cache[self.token] = shared
+        _cache.move_to_end(self.token)
         while len(_cache) > 2 * CACHED_PROGRAMS:
             _cache.popitem(last=False)
-        return compiled
+        return _cache[self.token]
 
     def _graph(self) -> Graph:
         groups = self.varying, self.generators, self.fixed
@@ -286,7 +287,7 @@ class _Compiled:
     def attempt(self, call: Callable[[Engine], list[Any]]) -> list[Any]:
         """Call the first engine that works, and forget any that has never worked."""
         causes = {}
-        for at, name in enumerate(self.names):
+        for name in self.names:
             try:
                 results = call(self.engine(name))
             except Exception as error:
@@ -299,7 +300,7 @@ class _Compiled:
             # Ordinary distributions draw by rejection, which only the loop can do.
             if lost and not self.graph.generators:
                 _report_fallback(lost[0], name, causes[lost[0]])
-            self.names = [each for each in self.names[:at] if each in self.proven] + self.names[at:]
+            self.names = [each for each in self.names if each not in lost]
             self.proven.add(name)
             break
         return results
@@ -401,7 +402,8 @@ def _hoist(
 
     Returns the variables at the cut, the inputs that stand for them, and the outputs on those.
     """
-    live, cut = set(moving), {}
+    live = set(moving)
+    cut = {}
     from_data = {root for root in graph_inputs(outputs) if not isinstance(root, Constant)}
 
     def stand_in(variable: Variable) -> None:

@@ -143,7 +143,8 @@ def _product(parts: _Factors) -> Variable:
 
 def violation(term: Variable) -> Variable | None:
     """A sum that is 0 only where a log density is not cut to −∞, if it is written with a test."""
-    op, inputs = operation(term), value_inputs(term)
+    op = operation(term)
+    inputs = value_inputs(term)
     if isinstance(op, ps.Switch) and (_is_impossible(inputs[1]) or _is_impossible(inputs[2])):
         return _shortfall(inputs[0], wanted=_is_impossible(inputs[2])).sum()
     if isinstance(op, ps.Log) and _is_test(inputs[0]):
@@ -169,7 +170,8 @@ def _is_test(variable: Variable) -> bool:
 
 def _shortfall(test: Variable, *, wanted: bool) -> Variable:
     """For each element, how far the test is from giving what is wanted."""
-    op, inputs = operation(test), value_inputs(test)
+    op = operation(test)
+    inputs = value_inputs(test)
     if isinstance(op, ps.LT | ps.LE | ps.GT | ps.GE):
         low, high = inputs if isinstance(op, ps.LT | ps.LE) == wanted else inputs[::-1]
         return pt.maximum(pt.cast(low, "float64") - high, 0)

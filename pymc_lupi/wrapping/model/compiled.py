@@ -223,7 +223,8 @@ def compile_model(
     ``likelihood`` replaces terms by tensors written on the model's variables; None drops one.
     ``fits`` is the number of planned fits, or None for many. It guides the default back end.
     """
-    model, tilts = refusals.as_model(model), tuple(prior_potentials or ())
+    model = refusals.as_model(model)
+    tilts = tuple(prior_potentials or ())
     with refusals.building():
         refusals.check_structure(model, tilts)
         programs = programs_for(model, backend, tilts, likelihood or {})

@@ -118,7 +118,8 @@ class ModelTarget:
     def space(self) -> Space:
         """Which columns are continuous, which are counts and which are labels."""
         graph, dim = self.graph, self.example.shape[1]
-        discrete, levels = np.zeros(dim, bool), np.zeros(dim, int)
+        discrete = np.zeros(dim, bool)
+        levels = np.zeros(dim, int)
         if any(each.discrete for each in self.variables):
             largest = self.bound(self.programs.largest_labels)(1, self.values(self.example))
             for each, own, (top,) in zip(self.variables, graph.free, largest, strict=True):
@@ -184,12 +185,15 @@ class ModelTarget:
 
     def _losing(self) -> set[str]:
         """The variables whose own draws often have no density, though nothing was rounded."""
-        graph, count = self.graph, int(np.clip(2e6 / self.cost, 64, 256))
-        rng, outputs = np.random.default_rng(0), self.programs.draws(self.undrawable).outputs
+        graph = self.graph
+        count = int(np.clip(2e6 / self.cost, 64, 256))
+        rng = np.random.default_rng(0)
+        outputs = self.programs.draws(self.undrawable).outputs
         drawn = self.draw(count, rng)
         drawn = drawn[~np.isnan(drawn).all(axis=1)]  # A draw that fails does not say where.
         terms = self.run(self.programs.prior_terms, drawn) if len(drawn) else []
-        found, sound = set(), dict[str, NDArray]()
+        found = set()
+        sound = dict[str, NDArray]()
         for each, variable, term, draw in zip(
             graph.free, self.variables, terms, outputs, strict=False
         ):
@@ -283,7 +287,8 @@ class ModelTarget:
         """The target with a random share of the rows in each long term of its likelihood."""
         long = tuple(name for name, each in self.weights.items() if each.size > LONG_TERM)
         programs, indices = self.programs.on_some_rows(long)
-        inputs, chosen = dict(self.inputs), dict[int, NDArray]()
+        inputs = dict(self.inputs)
+        chosen = dict[int, NDArray]()
         for name, each in self.weights.items():
             if name in long:
                 # Terms of one length are most likely about the same rows.
@@ -347,14 +352,16 @@ class ModelTarget:
         return program.bind(self._all_inputs)
 
     def _with_hierarchical(self, positions: NDArray, arrays: list[NDArray]) -> NDArray:
-        result, columns = positions.copy(), self.space.hierarchical
+        result = positions.copy()
+        columns = self.space.hierarchical
         result[:, columns] = join(len(positions), arrays)[:, columns]
         return result
 
     @cached_property
     def _all_inputs(self) -> dict[Any, Any]:
         dim = self.example.shape[1]
-        precision, pull = np.ones(dim), np.zeros(dim)
+        precision = np.ones(dim)
+        pull = np.zeros(dim)
         if self.sites is not None:
             precision[self.space.hierarchical], pull[self.space.hierarchical] = self.sites
         inputs = {**self.inputs, self.programs.recentre: np.asarray(float(self.sites is not None))}

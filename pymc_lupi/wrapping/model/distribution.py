@@ -217,7 +217,8 @@ def _custom(variable: Variable, others: frozenset[Variable]) -> Law:
 
 def _derived(op: Any, parts: Sequence[Law]) -> Law:
     """A function of draws, whose density PyMC works out."""
-    law, function = _union(parts), getattr(op, "scalar_op", None)
+    law = _union(parts)
+    function = getattr(op, "scalar_op", None)
     if isinstance(op, Subtensor):  # A scan's output, less its initial values.
         return law
     if isinstance(function, ps.Clip):

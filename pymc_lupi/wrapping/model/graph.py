@@ -200,7 +200,9 @@ class ModelGraph:
         transform = better_transform(transform)
         inputs = rebuild(rv.owner.inputs, self._inputs)
         position = as_tensor(model.rvs_to_values[rv]).type(rv.name)
-        backward, forward, density = position, value, density.sum()
+        backward = position
+        forward = value
+        density = density.sum()
         if transform is not None:
             native = _like(model.rvs_to_values[rv], position)
             backward = as_tensor(_in_order(transform.backward(native, *inputs), rv))
@@ -302,7 +304,8 @@ def find_effects(graph: ModelGraph, sizes: Mapping[str, int]) -> tuple[set[str],
     def rank(name: str) -> tuple[int, bool]:
         return sizes[name], name not in bounded
 
-    effects, scales = set[str](), set[str]()
+    effects = set[str]()
+    scales = set[str]()
     for each in graph.free:
         name = each.name
         parents = set(graph.parents([each.log_density])) - {name}

@@ -108,7 +108,8 @@ def _inputs_but_indices(variable: Variable) -> Sequence[Variable]:
 
 def _inputs_but_factors(target: ModelTarget, variable: Variable) -> Sequence[Variable]:
     """Leaves out the known factors of a product."""
-    op, inputs = operation(variable), _inputs_but_indices(variable)
+    op = operation(variable)
+    inputs = _inputs_but_indices(variable)
     if not isinstance(getattr(op, "core_op", op), Mul | Dot):
         return inputs
     return [each for each in inputs if target.graph.parents([each])] or inputs
@@ -116,7 +117,8 @@ def _inputs_but_factors(target: ModelTarget, variable: Variable) -> Sequence[Var
 
 def _inputs_but_features(target: ModelTarget, variable: Variable) -> Sequence[Variable]:
     """A feature is what multiplies a coefficient, which is a factor that reads no array itself."""
-    inputs, unknown = _inputs_but_indices(variable), _inputs_but_factors(target, variable)
+    inputs = _inputs_but_indices(variable)
+    unknown = _inputs_but_factors(target, variable)
     if len(unknown) == len(inputs) or all(_arrays(target, each) for each in unknown):
         return inputs
     return unknown

@@ -64,7 +64,9 @@ class ModelPrograms:
         terms: Iterable[str],
         backend: str | None = "numpy",
     ) -> None:
-        self.graph, self.tilts, self.backend = graph, tuple(tilts), backend
+        self.graph = graph
+        self.tilts = tuple(tilts)
+        self.backend = backend
         self.terms = {name: graph.terms[name] for name in terms}
         self.positions = [each.position for each in graph.free]
         self.weights = {
@@ -236,7 +238,8 @@ class ModelPrograms:
         precision, pull = self.sites[name]
         own = self.recentre / pt.sqr(scale)
         variance = 1 / (own + precision)
-        centre, offset = own * location + pull, pull - precision * location
+        centre = own * location + pull
+        offset = pull - precision * location
         return variance * centre, variance * offset, pt.sqrt(variance)
 
     @cached_property
@@ -247,7 +250,8 @@ class ModelPrograms:
         priors += [self.graph.terms[name].sum() for name in self.tilts]
         likelihoods = []
         for name, term in self.terms.items():
-            rows, weights = term.sum(axis=tuple(range(1, term.ndim))), self.weights[name]
+            rows = term.sum(axis=tuple(range(1, term.ndim)))
+            weights = self.weights[name]
             likelihoods.append(pt.switch(weights > 0, weights * rows, 0).sum())
         totals = [sum(each, pt.zeros((), "float64")) for each in (priors, likelihoods)]
         prior, likelihood = rebuild(totals, known)
@@ -278,7 +282,7 @@ def resolve_backend(backend: str | None) -> str | None:
 def programs_for(
     model: pm.Model, backend: str | None, tilts: tuple[str, ...], replaced: Mapping[str, Any]
 ) -> ModelPrograms:
-    """The model's programs, built again only if it has changed."""
+    """The model's programs, which are built again only if it has changed."""
     backend = resolve_backend(backend)
     parts = (*model.basic_RVs, *model.potentials, *model.rvs_to_transforms.values())
     state = (backend, tilts, *parts, *model.rvs_to_values.values())

@@ -143,7 +143,9 @@ def check_densities(target: ModelTarget, data_names: Mapping[Any, str]) -> None:
     if target.weights and not any(each.size for each in target.weights.values()):
         names = ", ".join(map(repr, target.weights))
         raise LupiError(f"{names} has no rows, so there are no data. Pass at least one row.")
-    rng, spent, count = np.random.default_rng(0), 0, 16
+    rng = np.random.default_rng(0)
+    spent = 0
+    count = 16
     possible = dict.fromkeys(target.weights, np.zeros((), bool))
     while spent < draw_limit(target) / 4:
         positions = target.draw(count, rng)
@@ -314,7 +316,8 @@ def _atom_share(target: ModelTarget, each: FreeGraph, variable: Variable) -> flo
     """The share of draws that repeat a value exactly, when their parents are the same."""
     if not each.law.atoms or variable.name in target.undrawable:
         return 0.0
-    graph, rng = target.graph, np.random.default_rng(0)
+    graph = target.graph
+    rng = np.random.default_rng(0)
     parents = target.draw(8, rng)
     parents = parents[np.isfinite(np.delete(parents, variable.columns, axis=1)).all(axis=1)]
     redraw = target.bound(Program(graph.values, [graph.redraw(each)]))
@@ -332,7 +335,8 @@ def _repeated(draws: NDArray) -> NDArray:
     """Which entries occur thrice in their column. In single precision, twice is common."""
     order = np.argsort(draws, axis=0)
     ordered = np.take_along_axis(draws, order, axis=0)
-    thrice, repeated = ordered[2:] == ordered[:-2], np.zeros(draws.shape, bool)
+    thrice = ordered[2:] == ordered[:-2]
+    repeated = np.zeros(draws.shape, bool)
     np.put_along_axis(repeated, order[2:], thrice, axis=0)
     return repeated
 
@@ -371,14 +375,16 @@ def _atoms(target: ModelTarget, name: str, logp: pt.TensorVariable) -> tuple[NDA
     An atom shows as a jump on both sides of the value.
     """
     root = target.graph.observed[name]
-    program, data = Program(target.graph.values, [logp]), target.inputs[root]
+    program = Program(target.graph.values, [logp])
+    data = target.inputs[root]
     values = target.values(target.draw(4, np.random.default_rng(0)))
 
     def shifted(shift: NDArray | float) -> NDArray:
         return program.bind({**target.inputs, root: data + shift})(4, values)[0]
 
     here = shifted(0.0)
-    possible, atom = np.isfinite(here), np.zeros(here.shape, bool)
+    possible = np.isfinite(here)
+    atom = np.zeros(here.shape, bool)
     # A censoring point is met exactly, and a pm.DiracDelta to five digits.
     for step in (4 * np.spacing(np.abs(data) + 1), 1e-4 * np.abs(data) + 1e-7):
         left, right = (_jumps(here, shifted(side), shifted(2 * side)) for side in (-step, step))

@@ -91,7 +91,8 @@ def reads_other_rows(
 ) -> bool:
     """Whether a row's terms change with the other rows of these arrays; see `mixes_rows`."""
     target = predictor.compiled.target
-    program, names = target.programs.pointwise, list(target.programs.terms)
+    program = target.programs.pointwise
+    names = list(target.programs.terms)
     arrays = [values[variable.name][:1] for variable in predictor.compiled.variables]
     given = dict(zip(program.fixed, target.bound(program).fixed, strict=True))
 
@@ -117,15 +118,16 @@ def mixes_rows(
     ``shuffle`` the others only change places, which a column's mean or spread does not notice and a
     fit of one group to another does.
     """
-    rng, identity = np.random.default_rng(0), np.arange(rows)
-    expected, half = evaluate([identity] * groups), rng.permutation(rows) < rows // 2
+    rng = np.random.default_rng(0)
+    identity = np.arange(rows)
+    expected = evaluate([identity] * groups)
+    half = rng.permutation(rows) < rows // 2
     for kept in (half, ~half) if half.any() else ():
         orders = [identity.copy() for _ in range(groups)]
+        others = identity[~kept]
+        copies = np.resize(identity[kept], len(others))
         for order in orders:
-            others = identity[~kept]
-            order[~kept] = (
-                rng.permutation(others) if shuffle else np.resize(identity[kept], len(others))
-            )
+            order[others] = rng.permutation(others) if shuffle else copies
         try:
             found = evaluate(orders)[..., kept]
         except Exception:  # Each row is valid alone, so only mixing them can fail.
@@ -149,7 +151,8 @@ def _arrays(predictor: ModelPredictor, outputs: Sequence[Variable]) -> list[RowA
 
 
 def _inputs_but_masks(variable: Variable) -> Sequence[Variable]:
-    op, inputs = operation(variable), value_inputs(variable)
+    op = operation(variable)
+    inputs = value_inputs(variable)
     if isinstance(op, AdvancedSubtensor | AdvancedIncSubtensor | Nonzero):
         # A fixed mask, such as that of an imputed variable, only puts values in their places.
         return [x for x in inputs if not (isinstance(x, TensorConstant) and x.dtype == "bool")]

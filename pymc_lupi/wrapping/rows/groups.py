@@ -55,7 +55,8 @@ class GroupIndex:
 
     def redrawn(self, values: Arrays, data: Arrays, rng: np.random.Generator) -> Arrays:
         """The draws, with each group's effects drawn afresh given the other variables."""
-        values, data = dict(values), {name: data[name] for name in self.covariates if name in data}
+        values = dict(values)
+        data = {name: data[name] for name in self.covariates if name in data}
         for name in self.effects:
             values[name] = self._draws[name](values, data, rng)
         return values
@@ -116,7 +117,8 @@ def _candidates(compiled: CompiledModel, target: str) -> Iterator[tuple[Any, np.
 def _confirmed(
     compiled: CompiledModel, target: str, name: Any, values: np.ndarray, first: int, probe: Arrays
 ) -> GroupIndex | None:
-    term, codes = partial(_term, compiled, target), values - first
+    term = partial(_term, compiled, target)
+    codes = values - first
     foreign = _picked_by_others(compiled.model, target, name)
     axes = {
         variable.name: (axis, length)
@@ -137,7 +139,8 @@ def _confirmed(
 
 def _picked_by_others(model: pm.Model, target: str, name: str | None) -> set[Variable]:
     """What other indices pick from, and this container does not. Their codes may be the same."""
-    own, others = set[Variable](), set[Variable]()
+    own = set[Variable]()
+    others = set[Variable]()
     for table, *indices in _lookups(term_inputs(model, target)):
         is_own = name is None or model[name] in direct_inputs(model, indices)
         (own if is_own else others).update(direct_inputs(model, [table]))
@@ -152,10 +155,13 @@ def _follows(
     function: Callable[[Arrays], np.ndarray], codes: np.ndarray, probe: Arrays, name: str, axis: int
 ) -> bool:
     """Whether a variable's entry j moves the function's entries that have code j, and no other."""
-    first, moved = take(probe, slice(1)), False
-    expected, present = function(first), np.unique(codes)
+    first = take(probe, slice(1))
+    moved = False
+    expected = function(first)
+    present = np.unique(codes)
     for group in present[np.unique(np.linspace(0, len(present) - 1, _TRIED).astype(int))]:
-        entry, changed = (slice(None),) * (axis + 1) + (group,), first[name].copy()
+        entry = (slice(None),) * (axis + 1) + (group,)
+        changed = first[name].copy()
         others = probe[name][entry]
         changed[entry] = others[(others != others[0]).reshape(len(others), -1).any(axis=1).argmax()]
         same = np.isclose(function(first | {name: changed}), expected, 1e-10, 0, equal_nan=True)
@@ -171,7 +177,8 @@ def _described(
 ) -> GroupIndex:
     """The index with its covariates, its labels and the effects behind other effects."""
     model, count = compiled.model, index.count
-    effects, draws = dict(index.effects), {}
+    effects = dict(index.effects)
+    draws = {}
     for child in reversed(compiled.variables):
         if child.name not in effects:
             continue
@@ -230,7 +237,8 @@ def _obstacle(compiled: CompiledModel, target: str, index: GroupIndex, probe: Ar
             )
     if index.name is None:
         return None
-    first, data = take(probe, slice(1)), compiled.data
+    first = take(probe, slice(1))
+    data = compiled.data
     moved = {name: np.roll(first[name], 1, axis + 1) for name, axis in index.effects.items()}
     renamed = {name: np.roll(data[name], 1, axis) for name, axis in index.covariates.items()}
     renamed[index.name] = (index.codes + 1) % index.count + index.first
@@ -284,12 +292,14 @@ def with_new_groups(
     placed = data | {
         str(index.name): data[str(index.name)].clip(min=index.first) for index in indices
     }
-    start, found = rng.bit_generator.state, dict[str, np.ndarray]()
+    start = rng.bit_generator.state
+    found = dict[str, np.ndarray]()
     for kind, row in enumerate(firsts):
         rng.bit_generator.state = start
         apart = np.random.default_rng(rng.integers(2**62))
         rng.bit_generator.state = start
-        own, drawn = dict(placed), values
+        own = dict(placed)
+        drawn = values
         for index in (index for index in indices if new[index][row]):
             for name, axis in index.covariates.items():
                 own[name] = np.stack([data[by_row(name)][row]] * index.count, axis)

@@ -96,10 +96,10 @@ def _find(given: Any, model: ModelPredictor, name: str) -> Any:
     graph = model.compiled.model
     for variable in graph.observed_RVs:
         names = {variable.name, *containers_read(graph, [graph.rvs_to_values[variable]])}
-        for other in names:
-            if name in names and other in given:
-                return given[other]
-    dims = graph.named_vars_to_dims.get(name) or ()
+        present = [other for other in names if other in given]
+        if name in names and present:
+            return given[present[0]]
+    dims = graph.named_vars_to_dims.get(name) or []
     labels = graph.coords.get(dims[-1]) if len(dims) == 2 else None
     if labels and all(label in given for label in labels):
         return np.column_stack([given[label] for label in labels])
@@ -218,7 +218,8 @@ def _check_index(array: np.ndarray, model: ModelPredictor, name: str, where: str
             return True
         return False
 
-    low, high = array.min(), array.max()
+    low = array.min()
+    high = array.max()
     negative = low < 0 <= training.min() and overruns(_PAST_ANY_GROUP)
     if negative or (high > training.max() and overruns(high)):
         raise LupiError(

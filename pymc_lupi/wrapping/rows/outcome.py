@@ -125,7 +125,8 @@ def _distributed(name: str, law: Any, outcome: Any, shape: tuple[int, ...]) -> O
         return Outcome(name, rows, holder, {})
     outcome = None if outcome is None else as_tensor(outcome)
     separate = fresh_copy(law)
-    parameters, extras = _row_parameters(law, outcome, shape), {}
+    parameters = _row_parameters(law, outcome, shape)
+    extras = {}
     if outcome is not None:
         extras[RANK] = pt.stack([separate < outcome, separate <= outcome], axis=-1)
         data = [
@@ -173,7 +174,8 @@ def _row_parameters(
     variable: pt.TensorVariable, outcome: pt.TensorVariable | None, shape: tuple[int, ...]
 ) -> dict[str, pt.TensorVariable]:
     """The parameters, ``mean`` and ``logp``, each with one entry for each outcome in ``shape``."""
-    op, inputs = variable.owner_op, named_inputs(variable)
+    op = variable.owner_op
+    inputs = named_inputs(variable)
     batch = shape[: len(shape) - (getattr(op, "ndim_supp", None) or 0)]
     parameters = {}
     cores = getattr(op, "ndims_params", None) or ()
@@ -208,7 +210,8 @@ def _log_density(variable: pt.TensorVariable, outcome: pt.TensorVariable) -> pt.
 
 def find_target(never: CompiledModel, always: CompiledModel, given: str | None) -> str:
     """The likelihood term that both models share."""
-    ours, theirs = list(never.terms), list(always.terms)
+    ours = list(never.terms)
+    theirs = list(always.terms)
     shared = [name for name in ours if name in theirs]
     if given in shared:
         return str(given)

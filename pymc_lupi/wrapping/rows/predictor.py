@@ -146,7 +146,8 @@ class ModelPredictor:
         if names is None:
             return None
         outputs = [TERM, *self.target.parameters]
-        values, rng = self.probe(), np.random.default_rng(0)
+        values = self.probe()
+        rng = np.random.default_rng(0)
         first = {name: self.data[name][:rows] for name in names}
         expected = self.evaluate(outputs, values, {}, rng, slice(rows))
         if self.target.alias and self.target.name in first:
@@ -306,7 +307,8 @@ class ModelPredictor:
 
     def _follow(self, names: Sequence[str], inputs: list[str]) -> bool:
         """Whether the outputs follow a resampling of those containers' rows."""
-        values, rng = self.probe(), np.random.default_rng(0)
+        values = self.probe()
+        rng = np.random.default_rng(0)
         index = rng.integers(self.size, size=self.size)
         expected = self.evaluate(names, values, {}, rng, index)
         moved = self.evaluate(names, values, {n: self.data[n][index] for n in inputs}, rng)
@@ -318,7 +320,8 @@ class ModelPredictor:
         A resampling often keeps a column's extremes, and never changes a constant one. Here the
         ``data`` rise from the first row to the last, so those two cannot both keep them.
         """
-        values, rng = self.probe(1), np.random.default_rng(0)
+        values = self.probe(1)
+        rng = np.random.default_rng(0)
         with suppress(Exception):  # A made-up value may be no index of the model's.
             expected = self.evaluate(names, values, data, rng)
             for row in (0, -1):

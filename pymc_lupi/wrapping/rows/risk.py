@@ -182,7 +182,8 @@ def prepare_loss(loss: Loss, sample: Arrays, y: np.ndarray) -> BoundedLoss:
 def _agree(fast: Callable, slow: Callable, sample: Arrays, y: np.ndarray) -> bool:
     try:
         with np.errstate(all="ignore"):
-            got, expected = fast(sample, y), slow(sample, y)
+            got = fast(sample, y)
+            expected = slow(sample, y)
     except Exception:
         return False
     return got.shape == expected.shape and np.allclose(got, expected, equal_nan=True)
@@ -194,7 +195,8 @@ def _placeholder(array: np.ndarray | pt.TensorVariable) -> pt.TensorVariable:
 
 def _from_tensors(loss: Loss, sample: Arrays, y: np.ndarray) -> BoundedLoss:
     single = {name: _placeholder(values[0]) for name, values in sample.items()}
-    parameters, outcome = _Recorder(single, loss.name), _placeholder(y)
+    parameters = _Recorder(single, loss.name)
+    outcome = _placeholder(y)
     try:
         result = pt.as_tensor(loss(parameters, outcome))
     except LupiError:

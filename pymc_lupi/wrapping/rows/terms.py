@@ -97,7 +97,8 @@ def _reads_rows(predictor: ModelPredictor, name: str) -> bool:
 
 def _observed_rows(predictor: ModelPredictor, name: str) -> np.ndarray | None:
     """The rows of the entries that PyMC's imputation keeps in ``<variable>_observed``."""
-    compiled, values = predictor.compiled, predictor.probe(1)
+    compiled = predictor.compiled
+    values = predictor.probe(1)
     whole = name.removesuffix(internals.OBSERVED)
     gaps = whole + internals.UNOBSERVED
     if gaps not in values or whole not in compiled.model.named_vars:
@@ -175,7 +176,8 @@ def _by_features(
 
 def _selection(predictor: ModelPredictor, term: str, source: int, size: int) -> np.ndarray | None:
     """The distinct entries that the term picks, as in ``x[labelled]``, out of ``source``."""
-    compiled, values = predictor.compiled, predictor.probe(1)
+    compiled = predictor.compiled
+    values = predictor.probe(1)
     for each in term_inputs(compiled.model, term):
         if isinstance(each.owner_op, Subtensor | AdvancedSubtensor) and each.ndim:
             op, whole, *indices = each.owner_op_and_inputs
