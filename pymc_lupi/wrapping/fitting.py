@@ -1,4 +1,9 @@
-"""From a compiled model to a fit."""
+"""From a compiled model to a fit.
+
+The sampler integrates the likelihood against the prior as it is written. If that prior does not
+integrate to 1, its own integral is measured too and divided out. The fit is then checked for mass
+that no run can count, and its particles become a trace.
+"""
 
 import hashlib
 import logging
@@ -28,34 +33,9 @@ from pymc_lupi.wrapping.model.limits import posterior_doubts
 from pymc_lupi.wrapping.prior_mass import prior_mass
 from pymc_lupi.wrapping.traces import build_trace, trace_positions
 
-
-def sample_compiled(
-    compiled: CompiledModel,
-    options: Options,
-    seed: int,
-    workers: Workers,
-    *,
-    start: NDArray | None = None,
-    trace: NDArray | None = None,
-    label: str = "",
-    draws_only: bool = False,
-) -> Run:
-    """The sampler's own result, with the prior as it is written."""
-
-    def mapper(function: Any, items: Any, stage: str) -> list[Any]:
-        return workers.map(function, items, f"{label}: {stage.lower()}" if label else stage)
-
-    effort = Effort(
-        options.tolerance,
-        options.draws * options.chains,
-        options.chains,
-        options.budget,
-        draws_only,
-    )
-    workload = Workload(listener=workers.count)
-    target, host = compiled.target.for_one_fit(workload), Host(mapper, workload.expect)
-    run = estimate_evidence(target, effort, seed, host, trace=trace, start=start)
-    return replace(run, backend=target.backend)
+CHAINS = 4
+TIME_LIMIT = 600
+"""In seconds. That sampler hangs on some models, so it runs in a process that can be ended."""
 
 
 def fit_compiled(
@@ -77,9 +57,12 @@ def fit_compiled(
     log_z = run.log_z.minus(mass)
     rng = np.random.default_rng(child_seed(seed, "limits"))
     doubts = [*posterior_doubts(compiled.target, run, rng), *run.doubts, *prior.doubts]
-    warnings = [*run.warnings, *prior.warnings, *filter(None, [backend_warning(compiled.model)])]
+    warnings = [*run.warnings, *prior.warnings]
+    centred = backend_warning(compiled.model)
+    if centred:
+        warnings.append(centred)
     kl = run.mean(run.log_likelihood, log_z=-1.0).minus(mass.scaled(-1.0))
-    if kl.is_below(0) and not compiled.target.programs.graph.gaps:
+    if kl.is_below(0) and not compiled.target.graph.gaps:
         doubts.append(
             f"The posterior's KL divergence from the prior comes out as {kl.value:.2f}, but cannot "
             "be negative, so the evidence is too high. Check that each prior integrates to 1."
@@ -108,16 +91,40 @@ def fit_compiled(
     return Fitted(record, LiveFit(compiled, run))
 
 
+def sample_compiled(
+    compiled: CompiledModel,
+    options: Options,
+    seed: int,
+    workers: Workers,
+    *,
+    start: NDArray | None = None,
+    trace: NDArray | None = None,
+    label: str = "",
+    draws_only: bool = False,
+) -> Run:
+    """The sampler's own result, with the prior as it is written."""
+
+    def mapper(function: Any, items: Any, stage: str) -> list[Any]:
+        return workers.map(function, items, f"{label}: {stage.lower()}" if label else stage)
+
+    effort = Effort(
+        options.tolerance,
+        options.draws * options.chains,
+        options.chains,
+        options.budget,
+        draws_only,
+    )
+    workload = Workload(listener=workers.count)
+    target = compiled.target.for_one_fit(workload)
+    host = Host(mapper, workload.expect)
+    run = estimate_evidence(target, effort, seed, host, trace=trace, start=start)
+    return replace(run, backend=target.backend)
+
+
 def digest(values: NDArray) -> str:
     """The same for the same numbers in any order, shape or type."""
-    return hashlib.sha256((np.sort(values.astype(float), axis=None) + 0.0).tobytes()).hexdigest()[
-        :16
-    ]
-
-
-CHAINS = 4
-TIME_LIMIT = 600
-"""In seconds. That sampler hangs on some models, so it runs in a process that can be ended."""
+    ordered = np.sort(values.astype(float), axis=None) + 0.0  # Adding 0 turns −0 into 0.
+    return hashlib.sha256(ordered.tobytes()).hexdigest()[:16]
 
 
 def pymc_evidence(

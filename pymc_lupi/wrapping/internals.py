@@ -1,6 +1,11 @@
-"""What the adapter takes from PyMC and PyTensor that they do not promise to keep."""
+"""The private names and texts that are taken from PyMC and PyTensor, each of which has a test.
+
+This is not all that an upgrade can break. The rest of this package also relies on how their
+operations order their inputs, and ``formulas`` on Bambi's back end. So their versions are capped.
+"""
 
 import inspect
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -21,12 +26,20 @@ from pymc.logprob.basic import transformed_conditional_logp
 from pymc.logprob.utils import CheckParameterValue
 from pymc.model.fgraph import ModelFreeRV
 from pymc.variational.minibatch_rv import MinibatchRandomVariable
-from pytensor.xtensor.type import XTensorType
+from pytensor.graph import Apply, Variable
+from pytensor.graph.replace import _vectorize_node
 from pytensor.xtensor.vectorization import XRV
 
 default_transform = plain._default_transform
 OBSERVED, UNOBSERVED = "_observed", "_unobserved"
 """What imputation adds to the names of a variable's two parts."""
+
+OBJECT_MODE_WARNING = "Numba will use object mode"
+LOWERING_REWRITES = ("lower_xtensor",)
+FAST_REWRITES = ("canonicalize", "stabilize", "specialize")
+C_REWRITES = ("cxx_only",)
+"""To decide whether they apply, these run a C compiler."""
+LIBRARY_MODULES = ("pytensor.", "pymc.distributions", "pymc.logprob")
 
 
 @cache
@@ -44,18 +57,25 @@ def settings(transform: Any) -> object:
     return type(transform), bounds, getattr(transform, "zerosum_axes", None)
 
 
-def transform_kind(transform: Any, rv: Any) -> type:
-    """The class of a variable's transform, or its plain twin if the variable has named dims."""
-    if not isinstance(rv.type, XTensorType):
-        return type(transform)
-    # Importing pymc.dims changes PyMC, so that is left to the models that use it.
-    from pymc.dims.distributions import transforms as named
+def transform_kind(transform: Any) -> type:
+    """A transform's class. One for named dims counts as its plain twin, which has the same name."""
+    kind = type(transform)
+    # Importing pymc.dims changes PyMC, so its classes are known by their module.
+    named = kind.__module__ == "pymc.dims.distributions.transforms"
+    return getattr(plain, kind.__name__, kind) if named else kind
 
-    return {
-        named.LogTransform: plain.LogTransform,
-        named.LogOddsTransform: plain.LogOddsTransform,
-        named.CircularTransform: plain.CircularTransform,
-        named.IntervalTransform: plain.IntervalTransform,
-        named.SimplexTransform: plain.SimplexTransform,
-        named.ZeroSumTransform: plain.ZeroSumTransform,
-    }.get(type(transform), type(transform))
+
+def vectorize_node(node: Apply, inputs: Sequence[Variable]) -> Sequence[Variable]:
+    """The node's outputs for batched inputs, by PyTensor's own rule."""
+    result = _vectorize_node(node.op, node, *inputs)
+    return result.outputs if isinstance(result, Apply) else result
+
+
+def core_node(node: Apply) -> Apply:
+    """What a Blockwise node computes for one element of its batch."""
+    return node.op._create_dummy_core_node(node.inputs)
+
+
+def outer_places(node: Apply) -> dict[int, int]:
+    """For each input of a Scan's body, its place among the node's inputs."""
+    return node.op.get_oinp_iinp_iout_oout_mappings()["outer_inp_from_inner_inp"]

@@ -1,11 +1,13 @@
 """Run a graph with NumPy, compiling nothing.
 
-Each function is told which operands are ``spare``: nothing reads them later, so the result may
-take their place, which is still in the cache. A result shares memory with no other operand.
-
 On a batch of particles the cost of Python's loop over the nodes is small, so this serves every
 graph that runs too seldom to repay Numba's compile time. PyTensor's own Python mode is not
-enough: it maps several common operations one element at a time.
+enough: it maps several common operations one element at a time. :func:`implement` turns a node
+into a NumPy call, and falls back on the operation's own ``perform``.
+
+Arithmetic on large arrays is done in place, by the functions at the end of this file. Each is told
+which operands are *spare*: nothing reads them later, so the result may take their place, which is
+still in the cache. A result shares memory with no other operand.
 """
 
 import math
@@ -34,162 +36,42 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
-from pymc_lupi.wrapping.graphs.internals import core_node
-from pymc_lupi.wrapping.graphs.rebuilding import inner_graph
+from pymc_lupi.wrapping.graphs.rebuilding import inner_graph, rebuild
+from pymc_lupi.wrapping.internals import core_node
 
 LARGE = 4096
 """With fewer elements, a plain call is over before these functions have chosen a way."""
 _SHORT = 4
 """NumPy's inner loop takes longer to start than to run along an axis this short."""
 
+type Step = Callable[..., Sequence[Any]]
 type Operands = Sequence[NDArray]
 type Spare = Sequence[bool]
-
-
-def pick(scalar_op: Any, plain: Any) -> Callable[[Operands, Spare], NDArray] | None:
-    """The function for an operation that ``plain`` computes, if there is one."""
-    if isinstance(scalar_op, ps.Add | ps.Mul):
-        return partial(_fold, np.add if isinstance(scalar_op, ps.Add) else np.multiply)
-    if isinstance(scalar_op, ps.Sigmoid):
-        return _sigmoid
-    if isinstance(scalar_op, ps.Softplus):
-        return _softplus
-    if isinstance(scalar_op, ps.Switch):
-        return _switch
-    return partial(_apply, plain) if isinstance(plain, np.ufunc) else None
-
-
-def is_short(x: NDArray) -> bool:
-    """Whether the array is large and its last axis is not."""
-    return x.size >= LARGE and 1 < x.shape[-1] <= _SHORT
-
-
-def along_last(ufunc: np.ufunc, x: NDArray) -> NDArray:
-    """The reduction of a short last axis."""
-    return _fold(ufunc, list(np.moveaxis(x, -1, 0)), [False] * x.shape[-1])
-
-
-def total(x: NDArray, axes: Sequence[int]) -> NDArray:
-    """The sum over some axes. NumPy's own is several times slower along the last."""
-    if list(axes) == [x.ndim - 1] and 1 < x.shape[-1] <= _SHORT:
-        return along_last(np.add, x)
-    if len(axes) > 1 and x.ndim - 1 in axes and 1 < x.shape[-1] <= _SHORT:
-        return total(along_last(np.add, x), [axis for axis in axes if axis < x.ndim - 1])
-    kept = [axis for axis in range(x.ndim) if axis not in axes]
-    if len(axes) == 1 and kept and x.shape[-1] <= _SHORT and axes[0] != x.ndim - 1:
-        return np.stack([total(x[..., at], axes) for at in range(x.shape[-1])], axis=-1)
-    return np.asarray(np.einsum(x, range(x.ndim), kept))
-
-
-def softmax(x: NDArray, *, log: bool) -> NDArray:
-    """Over a last axis of a few classes, which is put first so that each pass is long."""
-    out = np.moveaxis(x, -1, 0).copy()
-    out -= out.max(axis=0)
-    if log:
-        out -= np.log(np.exp(out).sum(axis=0))
-    else:
-        np.exp(out, out=out)
-        out /= out.sum(axis=0)
-    return np.moveaxis(out, 0, -1).copy()
-
-
-def add_at(table: NDArray, index: NDArray, values: NDArray, axis: int) -> NDArray:
-    """A copy of the table with values added along an axis. ``np.add.at`` is ten times slower."""
-    before, length, after = table.shape[:axis], table.shape[axis], table.shape[axis + 1 :]
-    values = np.broadcast_to(values, before + index.shape + after)
-    if not values.size:
-        return table.copy()
-    if index.min() < 0:
-        index = np.where(index < 0, index + length, index)
-    places = index.ravel()
-    if (width := math.prod(after)) > 1:
-        places = (places[:, None].astype(int) * width + np.arange(width)).ravel()
-    rows, size = values.reshape(-1, places.size), length * width
-    if places.size < LARGE // 4:
-        places = (size * np.arange(len(rows))[:, None] + places).ravel()
-        rows, size = rows.reshape(1, -1), table.size
-    return table + np.reshape([np.bincount(places, row, size) for row in rows], table.shape)
-
-
-def _room(operands: Operands, spare: Spare) -> NDArray:
-    shape = np.broadcast(*operands).shape
-    fitting = (x for x, free in zip(operands, spare, strict=True) if free and x.shape == shape)
-    return np.empty(shape) if (found := next(fitting, None)) is None else found
-
-
-def _apply(ufunc: np.ufunc, operands: Operands, spare: Spare) -> NDArray:
-    out = _room(operands, spare)
-    if not is_short(out) or all(x.shape == out.shape or x.size == 1 for x in operands):
-        return ufunc(*operands, out=out)
-    for at in range(out.shape[-1]):
-        ufunc(*(x[..., min(at, x.shape[-1] - 1)] for x in operands), out=out[..., at])
-    return out
-
-
-def _fold(ufunc: np.ufunc, operands: Operands, spare: Spare) -> NDArray:
-    """Small operands first, since they combine for almost nothing."""
-    (result, free), *others = sorted(zip(operands, spare, strict=True), key=lambda x: x[0].size)
-    for operand, also_free in others:
-        result, free = _apply(ufunc, (result, operand), (free, also_free)), True
-    return result if free else result.copy()
-
-
-def _sigmoid(operands: Operands, spare: Spare) -> NDArray:
-    """SciPy's formula, with NumPy's vectorised exponential."""
-    out = _apply(np.negative, operands, spare)
-    with np.errstate(over="ignore"):
-        np.exp(out, out=out)
-    out += 1
-    return np.reciprocal(out, out=out)
-
-
-def _softplus(operands: Operands, spare: Spare) -> NDArray:
-    (x,) = operands
-    tail = np.abs(x)
-    np.log1p(np.exp(np.negative(tail, out=tail), out=tail), out=tail)
-    tail += np.maximum(x, 0, out=_room(operands, spare))
-    return tail
-
-
-def _switch(operands: Operands, spare: Spare) -> NDArray:
-    """Most switches are checks that nearly every element passes, so mend only the others."""
-    condition, *sides = operands
-    shape, true = np.broadcast(*operands).shape, np.count_nonzero(condition)
-    usual = int(2 * true < condition.size)
-    out, exceptions = sides[usual], min(true, condition.size - true)
-    if out.shape != shape or 4 * exceptions > condition.size:
-        return np.where(condition, *sides)
-    out = out if spare[1 + usual] else out.copy()
-    if exceptions:
-        np.copyto(out, sides[1 - usual], where=condition if usual else ~condition)
-    return out
-
-
-type Step = Callable[..., Sequence[Any]]
 
 
 class Interpreter:
     """A graph as a list of NumPy calls."""
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        self.inputs, self.outputs = list(inputs), list(outputs)
-        nodes = list(toposort(outputs, blockers=inputs))
+        self.nodes = nodes = list(toposort(outputs, blockers=inputs))
         used = [*(each for node in nodes for each in node.inputs), *outputs]
         known = dict.fromkeys([*inputs, *used, *(each for node in nodes for each in node.outputs)])
         # Values stand in a list, since hashing a variable costs as much as a small operation.
         place = {each: at for at, each in enumerate(known)}
         self._initial = [each.data if isinstance(each, Constant) else None for each in known]
-        self._given, self._wanted = [place[x] for x in inputs], [place[x] for x in outputs]
+        self._given = [place[x] for x in inputs]
+        self._wanted = [place[x] for x in outputs]
         last_use = {each: node for node in nodes for each in node.inputs}
         last_use.update(dict.fromkeys(outputs))
-        self.nodes, unshared = nodes, _unshared(nodes)
+        unshared = _unshared(nodes)
         self._steps: list[tuple[Step, list[int], list[int], list[int]]] = []
         for node in nodes:
-            step, spent = implement(node.op, node), {v for v in node.inputs if last_use[v] is node}
+            spent = {each for each in node.inputs if last_use[each] is node}
+            step = _in_place(node, implement(node.op, node), spent & unshared)
             reads, writes, freed = (
                 [place[x] for x in y] for y in (node.inputs, node.outputs, spent)
             )
-            self._steps.append((_thrifty(node, step, spent & unshared), reads, writes, freed))
+            self._steps.append((step, reads, writes, freed))
 
     def __call__(self, *arguments: Any) -> list[Any]:
         values = self._start(arguments)
@@ -220,8 +102,51 @@ class Interpreter:
             yield results
 
 
-@singledispatch
-def implement(op: Op, node: Apply) -> Step:
+def _unshared(nodes: Sequence[Apply]) -> set[Variable]:
+    """The results whose memory is theirs alone: new arrays, of which nothing takes a view."""
+    new = set()
+    viewed = set()
+    for node in nodes:
+        gathers = isinstance(node.op, AdvancedSubtensor) and _indexed_axis(node) is not None
+        if gathers or isinstance(node.op, Dot | BatchedDot | Sum) or _arithmetic(node):
+            new.update(node.outputs)
+        elif not isinstance(node.op, Shape | Shape_i):
+            viewed.update(node.inputs)
+    return new - viewed
+
+
+def _in_place(node: Apply, plain: Step, spare: set[Variable]) -> Step:
+    """The step, done in place where its arrays are large."""
+    function = _arithmetic(node)
+    if function is None or not node.outputs[0].ndim:
+        return plain
+    free = [x in spare and x.dtype == "float64" and node.inputs.count(x) == 1 for x in node.inputs]
+    kinds: list[type] = [np.float64] * len(node.inputs)
+    if isinstance(node.op.scalar_op, ps.Switch):
+        kinds[0] = np.bool_
+
+    def step(*inputs: Any) -> Sequence[Any]:
+        for each in inputs:
+            if each.size >= LARGE:
+                return [function(list(map(np.asarray, inputs, kinds)), free)]
+        return plain(*inputs)
+
+    return step
+
+
+def _arithmetic(node: Apply) -> Callable[[Operands, Spare], NDArray] | None:
+    """The function that computes the node in place, if there is one."""
+    if not isinstance(node.op, Elemwise) or node.outputs[0].dtype != "float64":
+        return None
+    alone = len(node.inputs) == 1 and isinstance(node.op.scalar_op, ps.Add | ps.Mul)
+    if alone or any(each.dtype.startswith("complex") for each in node.inputs):
+        return None
+    plain = _function(node)
+    general = partial(_apply, plain) if isinstance(plain, np.ufunc) else None
+    return _IN_PLACE.get(type(node.op.scalar_op), general)
+
+
+def _performed(op: Op, node: Apply) -> Step:
     """The node as a function from its inputs' values to its outputs' values."""
 
     def perform(*inputs: Any) -> list[Any]:
@@ -230,6 +155,10 @@ def implement(op: Op, node: Apply) -> Step:
         return [cell[0] for cell in cells]
 
     return perform
+
+
+implement = singledispatch(_performed)
+"""The same, by a faster way for each kind of operation that is registered below."""
 
 
 def _softplus_of(x: Any) -> Any:
@@ -263,57 +192,13 @@ def _function(node: Apply) -> Any:
     return function
 
 
-def _unshared(nodes: Sequence[Apply]) -> set[Variable]:
-    """The results whose memory is theirs alone: new arrays, of which nothing takes a view."""
-    new, viewed = set(), set()
-    for node in nodes:
-        if isinstance(node.op, Dot | BatchedDot | Sum) or _arithmetic(node) or _gathers(node):
-            new.update(node.outputs)
-        elif not isinstance(node.op, Shape | Shape_i):
-            viewed.update(node.inputs)
-    return new - viewed
-
-
-def _gathers(node: Apply) -> bool:
-    return (
-        isinstance(node.op, AdvancedSubtensor)
-        and _indexed_axis(node.op, node.inputs[-1]) is not None
-    )
-
-
-def _arithmetic(node: Apply) -> Callable[..., Any] | None:
-    if not isinstance(node.op, Elemwise) or node.outputs[0].dtype != "float64":
-        return None
-    alone = len(node.inputs) == 1 and isinstance(node.op.scalar_op, ps.Add | ps.Mul)
-    if alone or any(each.dtype.startswith("complex") for each in node.inputs):
-        return None
-    return pick(node.op.scalar_op, _function(node))
-
-
-def _thrifty(node: Apply, plain: Step, spare: set[Variable]) -> Step:
-    """The step, done in place where its arrays are large."""
-    if not (function := _arithmetic(node)) or not node.outputs[0].ndim:
-        return plain
-    free = [x in spare and x.dtype == "float64" and node.inputs.count(x) == 1 for x in node.inputs]
-    kinds: list[type] = [np.float64] * len(node.inputs)
-    if isinstance(node.op.scalar_op, ps.Switch):
-        kinds[0] = np.bool_
-
-    def step(*inputs: Any) -> Sequence[Any]:
-        for each in inputs:
-            if each.size >= LARGE:
-                return [function(list(map(np.asarray, inputs, kinds)), free)]
-        return plain(*inputs)
-
-    return step
-
-
 @implement.register(Elemwise)
 def _elementwise(op: Elemwise, node: Apply) -> Step:
     if isinstance(op.scalar_op, ps.Composite):  # A whole power, such as x³, is rewritten as one.
         return _unfused(op.scalar_op, node)
-    if (function := _function(node)) is None:
-        return implement.dispatch(object)(op, node)
+    function = _function(node)
+    if function is None:
+        return _performed(op, node)
     dtype = node.outputs[0].dtype
     # NumPy would take the logarithm of an int8 in half precision.
     if dtype.startswith("float") and not any(each.dtype == dtype for each in node.inputs):
@@ -326,19 +211,18 @@ def _elementwise(op: Elemwise, node: Apply) -> Step:
 
 
 def _unfused(fused: ps.Composite, node: Apply) -> Step:
+    def on_arrays(step: Apply, operands: list[Variable]) -> list[Variable]:
+        arrays = [x.data if isinstance(x, Constant) else x for x in operands]
+        return Elemwise(step.op).make_node(*arrays).outputs
+
     inputs = [each.type() for each in node.inputs]
-    arrays: dict[Variable, Any] = dict(zip(fused.inputs, inputs, strict=True))
-    for step in toposort(fused.outputs):
-        operands = [x.data if isinstance(x, Constant) else arrays[x] for x in step.inputs]
-        arrays.update(
-            zip(step.outputs, Elemwise(step.op).make_node(*operands).outputs, strict=True)
-        )
-    return Interpreter(inputs, [arrays[each] for each in fused.outputs])
+    arrays = dict(zip(fused.inputs, inputs, strict=True))
+    return Interpreter(inputs, rebuild(fused.outputs, arrays, on_arrays))
 
 
 @implement.register(Sum)
 def _sum(op: Sum, node: Apply) -> Step:
-    plain = implement.dispatch(object)(op, node)
+    plain = _performed(op, node)
     axes = range(node.inputs[0].ndim) if op.axis is None else op.axis
     if not axes or {node.inputs[0].dtype, node.outputs[0].dtype} != {"float64"}:
         return plain
@@ -346,25 +230,20 @@ def _sum(op: Sum, node: Apply) -> Step:
 
 
 @implement.register(Max)
-def _largest(op: Max, node: Apply) -> Step:
-    plain, last = implement.dispatch(object)(op, node), (node.inputs[0].ndim - 1,)
-    if op.axis != last or node.inputs[0].dtype != "float64":
-        return plain
-    return lambda x: [along_last(np.maximum, x)] if is_short(x) else plain(x)
-
-
 @implement.register(All)
-def _every(op: All, node: Apply) -> Step:
-    plain = implement.dispatch(object)(op, node)
+def _reduction(op: Max | All, node: Apply) -> Step:
+    plain = _performed(op, node)
     if op.axis != (node.inputs[0].ndim - 1,):
         return plain
-    return lambda x: [reduce(np.logical_and, np.moveaxis(x, -1, 0))] if is_short(x) else plain(x)
+    ufunc = np.maximum if isinstance(op, Max) else np.logical_and
+    return lambda x: [reduce(ufunc, np.moveaxis(x, -1, 0))] if is_short(x) else plain(x)
 
 
 @implement.register(Softmax)
 @implement.register(LogSoftmax)
 def _softmax(op: Softmax | LogSoftmax, node: Apply) -> Step:
-    plain, log = _nested(op, node), isinstance(op, LogSoftmax)
+    plain = _nested(op, node)
+    log = isinstance(op, LogSoftmax)
     if op.axis != (node.inputs[0].ndim - 1,) or node.inputs[0].dtype != "float64":
         return plain
     return lambda x: [softmax(x, log=log)] if 0 < x.shape[-1] ** 2 < x.size else plain(x)
@@ -378,27 +257,29 @@ def _reorder(op: DimShuffle, node: Apply) -> Step:
     return lambda x: [np.asarray(x).transpose(kept + dropped)[*index, ...]]
 
 
-def _indexed_axis(op: AdvancedSubtensor | AdvancedIncSubtensor, index: Variable) -> int | None:
+def _indexed_axis(node: Apply) -> int | None:
     """The axis, if one array of integers indexes one axis and the others are left whole."""
-    axes = [axis for axis, each in enumerate(op.idx_list) if each != slice(None)]
-    plain = len(axes) == 1 and not isinstance(op.idx_list[axes[0]], slice)
+    entries, index = node.op.idx_list, node.inputs[-1]
+    axes = [axis for axis, each in enumerate(entries) if each != slice(None)]
+    plain = len(axes) == 1 and not isinstance(entries[axes[0]], slice)
     return axes[0] if plain and index.dtype.startswith("int") and index.ndim else None
 
 
 @implement.register(AdvancedSubtensor)
 def _gather(op: AdvancedSubtensor, node: Apply) -> Step:
     """Plain indexing would put the indexed axis first in memory, which slows all that follows."""
-    if (axis := _indexed_axis(op, node.inputs[-1])) is None:
-        return implement.dispatch(object)(op, node)
+    axis = _indexed_axis(node)
+    if axis is None:
+        return _performed(op, node)
     return lambda table, index: [table.take(index, axis)]
 
 
 @implement.register(AdvancedIncSubtensor)
 def _scatter(op: AdvancedIncSubtensor, node: Apply) -> Step:
     adds = not (op.set_instead_of_inc or op.ignore_duplicates)
-    axis = _indexed_axis(op, node.inputs[-1])
+    axis = _indexed_axis(node)
     if axis is None or not adds or node.outputs[0].dtype != "float64":
-        return implement.dispatch(object)(op, node)
+        return _performed(op, node)
     return lambda table, values, index: [add_at(table, index, values, axis)]
 
 
@@ -423,7 +304,8 @@ def _choose(op: IfElse, node: Apply) -> Step:
 
 @implement.register(Blockwise)
 def _blockwise(op: Blockwise, node: Apply) -> Step:
-    if spec := op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None):
+    spec = op.gufunc_spec or getattr(op.core_op, "gufunc_spec", None)
+    if spec:
         function = import_func_from_string(spec[0])
         return function if len(node.outputs) > 1 else lambda *inputs: [function(*inputs)]
     if isinstance(op.core_op, SolveTriangular):
@@ -456,7 +338,9 @@ def _substitute(op: SolveTriangular, matrix: Any, right: Any) -> Any:
 
 @implement.register(Scan)
 def _scan(op: Scan, node: Apply) -> Step:
-    info, body = op.info, Interpreter(*inner_graph(node))
+    """Each state has a circular buffer, which is read at its taps and written a step ahead."""
+    info = op.info
+    body = Interpreter(*inner_graph(node))
     reads = info.tap_array
     writes = [*info.mit_mot_out_slices, *[(0,)] * (info.n_mit_sot + info.n_sit_sot)]
     starts = [-min(taps) for taps in reads]
@@ -483,3 +367,126 @@ def _scan(op: Scan, node: Apply) -> Step:
         return [*buffers, *(np.stack(series) for series in collected), *carried]
 
     return scan
+
+
+def is_short(x: NDArray) -> bool:
+    """Whether the array is large and its last axis is not."""
+    return x.size >= LARGE and 1 < x.shape[-1] <= _SHORT
+
+
+def total(x: NDArray, axes: Sequence[int]) -> NDArray:
+    """The sum over some axes. NumPy's own is several times slower along the last."""
+    last = x.ndim - 1
+    length = x.shape[-1]
+    if last in axes and 1 < length <= _SHORT:
+        x = _fold(np.add, list(np.moveaxis(x, -1, 0)), [False] * length)
+        others = [axis for axis in axes if axis != last]
+        return total(x, others) if others else x
+    if last not in axes and len(axes) == 1 and length <= _SHORT:
+        return np.stack([total(x[..., at], axes) for at in range(length)], axis=-1)
+    kept = [axis for axis in range(x.ndim) if axis not in axes]
+    return np.asarray(np.einsum(x, range(x.ndim), kept))
+
+
+def softmax(x: NDArray, *, log: bool) -> NDArray:
+    """Over a last axis of a few classes, which is put first so that each pass is long."""
+    out = np.moveaxis(x, -1, 0).copy()
+    out -= out.max(axis=0)
+    if log:
+        out -= np.log(np.exp(out).sum(axis=0))
+    else:
+        np.exp(out, out=out)
+        out /= out.sum(axis=0)
+    return np.moveaxis(out, 0, -1).copy()
+
+
+def add_at(table: NDArray, index: NDArray, values: NDArray, axis: int) -> NDArray:
+    """A copy of the table with values added along an axis. ``np.add.at`` is ten times slower."""
+    before = table.shape[:axis]
+    length = table.shape[axis]
+    after = table.shape[axis + 1 :]
+    values = np.broadcast_to(values, before + index.shape + after)
+    if not values.size:
+        return table.copy()
+    if index.min() < 0:
+        index = np.where(index < 0, index + length, index)
+    places = index.ravel()
+    width = math.prod(after)
+    if width > 1:
+        places = (places[:, None].astype(int) * width + np.arange(width)).ravel()
+    rows = values.reshape(-1, places.size)
+    size = length * width
+    if places.size < LARGE // 4:
+        places = (size * np.arange(len(rows))[:, None] + places).ravel()
+        rows = rows.reshape(1, -1)
+        size = table.size
+    return table + np.reshape([np.bincount(places, row, size) for row in rows], table.shape)
+
+
+def _room(operands: Operands, spare: Spare) -> NDArray:
+    """Where to write a result: over a spare operand of its shape, or else in a new array."""
+    shape = np.broadcast(*operands).shape
+    for operand, free in zip(operands, spare, strict=True):
+        if free and operand.shape == shape:
+            return operand
+    return np.empty(shape)
+
+
+def _apply(ufunc: np.ufunc, operands: Operands, spare: Spare) -> NDArray:
+    out = _room(operands, spare)
+    if not is_short(out) or all(x.shape == out.shape or x.size == 1 for x in operands):
+        return ufunc(*operands, out=out)
+    for at in range(out.shape[-1]):
+        ufunc(*(x[..., min(at, x.shape[-1] - 1)] for x in operands), out=out[..., at])
+    return out
+
+
+def _fold(ufunc: np.ufunc, operands: Operands, spare: Spare) -> NDArray:
+    """Small operands first, since they combine for almost nothing."""
+    (result, free), *others = sorted(zip(operands, spare, strict=True), key=lambda x: x[0].size)
+    for operand, also_free in others:
+        result = _apply(ufunc, (result, operand), (free, also_free))
+        free = True
+    return result if free else result.copy()
+
+
+def _sigmoid(operands: Operands, spare: Spare) -> NDArray:
+    """SciPy's formula, with NumPy's vectorised exponential."""
+    out = _apply(np.negative, operands, spare)
+    with np.errstate(over="ignore"):
+        np.exp(out, out=out)
+    out += 1
+    return np.reciprocal(out, out=out)
+
+
+def _softplus(operands: Operands, spare: Spare) -> NDArray:
+    (x,) = operands
+    tail = np.abs(x)
+    np.log1p(np.exp(np.negative(tail, out=tail), out=tail), out=tail)
+    tail += np.maximum(x, 0, out=_room(operands, spare))
+    return tail
+
+
+def _switch(operands: Operands, spare: Spare) -> NDArray:
+    """Most switches are checks that nearly every element passes, so mend only the others."""
+    condition, *sides = operands
+    shape = np.broadcast(*operands).shape
+    true = np.count_nonzero(condition)
+    usual = int(2 * true < condition.size)
+    out = sides[usual]
+    exceptions = min(true, condition.size - true)
+    if out.shape != shape or 4 * exceptions > condition.size:
+        return np.where(condition, *sides)
+    out = out if spare[1 + usual] else out.copy()
+    if exceptions:
+        np.copyto(out, sides[1 - usual], where=condition if usual else ~condition)
+    return out
+
+
+_IN_PLACE: dict[type, Any] = {
+    ps.Add: partial(_fold, np.add),
+    ps.Mul: partial(_fold, np.multiply),
+    ps.Sigmoid: _sigmoid,
+    ps.Softplus: _softplus,
+    ps.Switch: _switch,
+}

@@ -1,99 +1,109 @@
 """Compile a graph once, and run it on any data of the same structure.
 
-Data never enter compiled code: containers and large constants become inputs. So two models
-that differ only in their numbers share one entry of the cache.
+A :class:`Program` says what one particle computes. Data never enter compiled code: containers and
+large constants become inputs. So two models that differ only in their numbers share one entry of
+the cache.
+
+An :class:`Engine` runs that graph on a batch, through Numba, JAX or NumPy, or as a last resort one
+particle at a time. The first engine that works is kept. Whatever depends on the data alone is
+computed once beforehand, and the particles go through in chunks that fit in the processor's cache.
 """
 
 import hashlib
 import logging
+import sys
 import uuid
 import warnings
 from collections import OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 import pytensor
+import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pytensor.graph import Constant, Variable
-from pytensor.graph.traversal import toposort
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.compile.ops import FromFunctionOp
+from pytensor.graph import Constant, Op, Variable, rewrite_graph
+from pytensor.graph.replace import clone_replace
+from pytensor.graph.traversal import graph_inputs, toposort
+from pytensor.scalar import Second
+from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Alloc
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
+from pytensor.tensor.type import TensorType
 from pytensor.tensor.variable import TensorConstant
 
+from pymc_lupi.execution.memory import BUDGET
 from pymc_lupi.execution.turns import in_turn
-from pymc_lupi.wrapping.graphs.engines import (
-    Engine,
-    Footprint,
-    Graph,
-    batched_engine,
-    double_precision,
-    looping_engine,
-    measure_footprint,
+from pymc_lupi.wrapping.graphs.batching import batch, batched_like
+from pymc_lupi.wrapping.graphs.interpreter import Interpreter
+from pymc_lupi.wrapping.graphs.rebuilding import lower, operation, rebuild
+from pymc_lupi.wrapping.graphs.rewrites import factored, simplify
+from pymc_lupi.wrapping.internals import (
+    C_REWRITES,
+    FAST_REWRITES,
+    LIBRARY_MODULES,
+    OBJECT_MODE_WARNING,
 )
-from pymc_lupi.wrapping.graphs.rebuilding import lower, rebuild
 
 LARGE_CONSTANT = 8
 """Smaller constants stay in the graph, since they may be shapes."""
 CACHED_PROGRAMS = 256
+CHUNK_ELEMENTS = 2**16
+"""The size of a chunk's largest array, which should fit in the processor's cache."""
 
 _log = logging.getLogger(__name__)
 _cache: OrderedDict[Hashable, "_Compiled"] = OrderedDict()
 _reported: set[str] = set()
 
 
-class _Compiled:
-    """One graph's engines, fastest first, each built when it is first needed."""
+@dataclass(frozen=True)
+class Graph:
+    """What one particle computes.
 
-    def __init__(self, graph: Graph, backend: str) -> None:
-        self.graph = graph
-        self.footprints: dict[Hashable, Footprint] = {}
-        self.names = list(dict.fromkeys([backend, "numpy", "loop"]))
-        self.engines: dict[str, Engine] = {}
-        self.proven: set[str] = set()
+    If ``differentiate`` lists positions in ``varying``, the last output is replaced by its
+    gradient with respect to each of those inputs.
+    """
 
-    def engine(self, name: str) -> Engine:
-        if name not in self.engines:
-            # Noting where each new variable was made takes a sixth of the time.
-            with pytensor.config.change_flags(on_opt_error="ignore", traceback__limit=0):
-                looping = name == "loop"
-                engine = looping_engine(self.graph) if looping else batched_engine(self.graph, name)
-            self.engines[name] = engine
-        return self.engines[name]
-
-    def attempt(self, call: Callable[[Engine], list[Any]]) -> list[Any]:
-        """Call the first engine that works, and forget any that has never worked."""
-        causes = {}
-        for at, name in enumerate(self.names):
-            try:
-                results = call(self.engine(name))
-            except Exception as error:
-                if name == "loop":
-                    raise
-                _log.debug("The %s engine failed; trying the next.", name, exc_info=True)
-                causes[name] = f"{type(error).__name__}: {error}".splitlines()[0][:200]
-                continue
-            lost = [each for each in causes if each not in self.proven]
-            # Ordinary distributions draw by rejection, which only the loop can do.
-            if lost and not self.graph.generators:
-                _report_fallback(lost[0], name, causes[lost[0]])
-            self.names = [each for each in self.names[:at] if each in self.proven] + self.names[at:]
-            self.proven.add(name)
-            break
-        return results
+    varying: list[Variable]
+    generators: list[Variable]
+    fixed: list[Variable]
+    outputs: list[Variable]
+    differentiate: tuple[int, ...]
 
 
-def _report_fallback(wanted: str, used: str, cause: str) -> None:
-    """Warn once, though a model has several programs and each may fail for the same cause."""
-    way = "one particle at a time" if used == "loop" else f"on {used}"
-    message = (
-        f"The {wanted} back end cannot run this model, so it runs {way}, which is slower but as "
-        f"accurate. The cause: {cause}"
-    )
-    if message not in _reported:
-        _reported.add(message)
-        # Logged, since a Python warning would stop a program that runs with warnings as errors.
-        _log.warning(message)
+@dataclass(frozen=True, eq=False)
+class Engine:
+    """``run(count, *varying, *generators, *prepare(*fixed))`` gives the outputs for a batch."""
+
+    prepare: Callable[..., Sequence[Any]]
+    run: Callable[..., Sequence[Any]]
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The arrays that one particle needs, counted in elements."""
+
+    total: int
+    largest: int
+    data: int
+    """Read once for a chunk, so that wide data are worth a larger one."""
+    python_calls: int
+    """Operations from outside PyTensor, which run once per particle."""
+    loops: bool
+    """Whether there is a Scan, whose steps the counts leave out."""
+
+    @property
+    def chunk(self) -> int:
+        """How many particles to evaluate at once. All their arrays stay within the budget."""
+        least = max(self.data, 4 * CHUNK_ELEMENTS) // self.largest
+        fast = max(min(16, least), CHUNK_ELEMENTS // self.largest)
+        return max(1, min(fast, 4096, BUDGET // self.total))
 
 
 class Program:
@@ -102,13 +112,15 @@ class Program:
     def __init__(
         self,
         varying: Sequence[Variable],
-        outputs: Sequence[Variable],
+        outputs: Iterable[Variable],
         *,
         backend: str = "numpy",
         differentiate: Sequence[int] = (),
     ) -> None:
-        self.varying, self.outputs = list(varying), list(outputs)
-        self.backend, self.differentiate = backend, tuple(differentiate)
+        self.varying = list(varying)
+        self.outputs = list(outputs)
+        self.backend = backend
+        self.differentiate = tuple(differentiate)
         roots = [root for root in _roots(self.outputs) if root not in self.varying]
         self.generators = [root for root in roots if isinstance(root.type, RandomType)]
         self.fixed = [root for root in roots if root not in self.generators]
@@ -125,17 +137,16 @@ class Program:
 
     @cached_property
     @in_turn()
-    def compiled(self) -> _Compiled:
+    def compiled(self) -> "_Compiled":
         """The engines, shared with every program of the same structure."""
-        compiled = _cache.get(self.token)
-        key = None if compiled else (self.backend, self.differentiate, *self._structure())
-        compiled = compiled or _cache.get(key) or _Compiled(self._graph(), self.backend)
-        for name in filter(None, (key, self.token)):
-            _cache[name] = compiled
-            _cache.move_to_end(name)
+        if self.token not in _cache:
+            key = (self.backend, self.differentiate, *self._structure())
+            shared = _cache.pop(key, None) or _Compiled(self._graph(), self.backend)
+            _cache[key] = _cache[self.token] = shared
+        _cache.move_to_end(self.token)
         while len(_cache) > 2 * CACHED_PROGRAMS:
             _cache.popitem(last=False)
-        return compiled
+        return _cache[self.token]
 
     def _graph(self) -> Graph:
         groups = self.varying, self.generators, self.fixed
@@ -166,15 +177,15 @@ class BoundProgram:
 
     def __init__(self, program: Program, fixed: list[Any]) -> None:
         self.program, self.fixed = program, fixed
-        self._prepared: dict[str, Sequence[Any]] = {}
-        self._shapes = [np.shape(value) for value in fixed]
+        self._prepared: dict[Engine, Sequence[Any]] = {}
+        self._shapes = list(map(np.shape, fixed))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.program, self.fixed)
 
     @in_turn()
     def __call__(
-        self, count: int, arrays: Sequence[NDArray], rng: np.random.Generator | None = None
+        self, count: int = 1, arrays: Sequence[NDArray] = (), rng: np.random.Generator | None = None
     ) -> list[NDArray]:
         """The outputs for ``count`` particles, computed in chunks."""
         generators = [rng] * len(self.program.generators)
@@ -214,7 +225,8 @@ class BoundProgram:
         names = " ".join(type(getattr(n.op, "scalar_op", n.op)).__name__ for n in nodes)
         digest = hashlib.sha256(names.encode())
         for value in (*constants, *self.fixed):
-            digest.update(np.asarray(value).tobytes() if isinstance(value, np.ndarray) else b"")
+            if isinstance(value, np.ndarray):
+                digest.update(value.tobytes())
         return digest.hexdigest()
 
     def _round_chunk(
@@ -227,15 +239,15 @@ class BoundProgram:
 
     def _chunk(self, count: int, arrays: list[NDArray], generators: list[Any]) -> list[NDArray]:
         def call(engine: Engine) -> list[Any]:
-            if engine.name not in self._prepared:
-                self._prepared[engine.name] = engine.prepare(*self.fixed)
-            prepared = self._prepared[engine.name]
+            if engine not in self._prepared:
+                self._prepared[engine] = engine.prepare(*self.fixed)
+            prepared = self._prepared[engine]
             return list(engine.run(np.asarray(count), *arrays, *generators, *prepared))
 
         results = self.program.compiled.attempt(call)
         ranks = [output.ndim for output in self.program.outputs]
-        if wrt := self.program.differentiate:
-            ranks[-1:] = [self.program.varying[at].ndim for at in wrt]
+        if self.program.differentiate:
+            ranks[-1:] = [self.program.varying[at].ndim for at in self.program.differentiate]
         return [
             np.broadcast_to(x, (count, *np.shape(x)[np.ndim(x) - rank :]))
             for x, rank in zip(results, ranks, strict=True)
@@ -251,3 +263,198 @@ def _roots(outputs: Sequence[Variable]) -> list[Variable]:
 def _baked(variable: Variable) -> bool:
     large = isinstance(variable, TensorConstant) and variable.data.size >= LARGE_CONSTANT
     return isinstance(variable, Constant) and not large
+
+
+class _Compiled:
+    """One graph's engines, fastest first, each built when it is first needed."""
+
+    def __init__(self, graph: Graph, backend: str) -> None:
+        self.graph = graph
+        self.footprints: dict[Hashable, Footprint] = {}
+        self.names = list(dict.fromkeys([backend, "numpy", "loop"]))
+        self.engines: dict[str, Engine] = {}
+        self.proven: set[str] = set()
+
+    def engine(self, name: str) -> Engine:
+        if name not in self.engines:
+            # Noting where each new variable was made takes a sixth of the time.
+            with pytensor.config.change_flags(on_opt_error="ignore", traceback__limit=0):
+                looping = name == "loop"
+                engine = looping_engine(self.graph) if looping else batched_engine(self.graph, name)
+            self.engines[name] = engine
+        return self.engines[name]
+
+    def attempt(self, call: Callable[[Engine], list[Any]]) -> list[Any]:
+        """Call the first engine that works, and forget any that has never worked."""
+        causes = {}
+        for name in self.names:
+            try:
+                results = call(self.engine(name))
+            except Exception as error:
+                if name == "loop":
+                    raise
+                _log.debug("The %s engine failed; trying the next.", name, exc_info=True)
+                causes[name] = f"{type(error).__name__}: {error}".splitlines()[0][:200]
+                continue
+            lost = [each for each in causes if each not in self.proven]
+            # Ordinary distributions draw by rejection, which only the loop can do.
+            if lost and not self.graph.generators:
+                _report_fallback(lost[0], name, causes[lost[0]])
+            self.names = [each for each in self.names if each not in lost]
+            self.proven.add(name)
+            break
+        return results
+
+
+def _report_fallback(wanted: str, used: str, cause: str) -> None:
+    """Warn once, though a model has several programs and each may fail for the same cause."""
+    way = "one particle at a time" if used == "loop" else f"on {used}"
+    message = (
+        f"The {wanted} back end cannot run this model, so it runs {way}, which is slower but as "
+        f"accurate. The cause: {cause}"
+    )
+    if message not in _reported:
+        _reported.add(message)
+        # Logged, since a Python warning would stop a program that runs with warnings as errors.
+        _log.warning(message)
+
+
+def double_precision(backend: str) -> AbstractContextManager[Any]:
+    """Left to the session's setting, JAX rounds to single precision, in a model's own Ops too."""
+    if backend != "jax" and "jax" not in sys.modules:
+        return nullcontext()
+    import jax.experimental
+
+    # Older versions of JAX keep the switch in the second place.
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(True)
+
+
+def batched_engine(graph: Graph, backend: str) -> Engine:
+    """All the particles in one call, with what depends on the data alone computed beforehand."""
+    count = pt.lscalar("count")
+    varying = [batched_like(each) for each in graph.varying]
+    outputs = batch(graph.outputs, dict(zip(graph.varying, varying, strict=True)), count)
+    outputs = simplify(rewrite_pregrad(clone_replace(outputs)))
+    outputs = _with_gradient(outputs, varying, graph.differentiate)
+    moving = [count, *varying, *graph.generators]
+    prepared, inputs, outputs = _hoist(outputs, moving)
+    prepare = Interpreter(graph.fixed, prepared)
+    if backend == "numpy":
+        outputs = rewrite_graph(outputs, include=FAST_REWRITES, exclude=C_REWRITES, clone=True)
+        return Engine(prepare, Interpreter([*moving, *inputs], factored(outputs)))
+    if backend == "numba":
+        from pymc_lupi.wrapping.graphs.logistic import with_series  # Importing Numba is slow.
+
+        outputs = with_series(outputs)
+    with warnings.catch_warnings():
+        # An operation that Numba cannot compile runs faster through NumPy.
+        warnings.filterwarnings("error", OBJECT_MODE_WARNING)
+        function = pytensor.function(
+            [*moving, *inputs],
+            outputs,
+            mode=backend.upper(),
+            on_unused_input="ignore",
+            trust_input=True,
+        )
+    # Numba compiles again for each memory layout that it meets.
+    return Engine(lambda *fixed: [np.array(each, order="C") for each in prepare(*fixed)], function)
+
+
+def looping_engine(graph: Graph) -> Engine:
+    """One particle at a time: slow, but it runs any graph, and a particle that raises gives NaN."""
+    outputs = rewrite_pregrad(clone_replace(graph.outputs))
+    outputs = _with_gradient(outputs, graph.varying, graph.differentiate)
+    prepared, inputs, outputs = _hoist(outputs, [*graph.varying, *graph.generators])
+    single = Interpreter([*graph.varying, *graph.generators, *inputs], outputs)
+    split = len(graph.varying)
+
+    def run(count: int, *arguments: Any) -> list[Any]:
+        results, failure = {}, None
+        for at in range(count):
+            try:
+                results[at] = single(*(x[at, ...] for x in arguments[:split]), *arguments[split:])
+            except (ArithmeticError, AssertionError, IndexError, ValueError) as error:
+                failure = error
+        if failure and not results:
+            raise failure
+        missing = [np.full(np.shape(each), np.nan) for each in next(iter(results.values()))]
+        rows = [results.get(at, missing) for at in range(count)]
+        return [np.stack(column) for column in zip(*rows, strict=True)]
+
+    return Engine(Interpreter(graph.fixed, prepared), run)
+
+
+def _with_gradient(
+    outputs: list[Variable], varying: list[Variable], places: Sequence[int]
+) -> list[Variable]:
+    inputs = [varying[at] for at in places]
+    if not inputs:
+        return outputs
+    # Particles do not interact, so the gradient of the sum holds each one's own.
+    gradients = pytensor.grad(outputs[-1].sum(), inputs, disconnected_inputs="ignore")
+    return [*outputs[:-1], *gradients]
+
+
+def _hoist(
+    outputs: list[Variable], moving: list[Variable]
+) -> tuple[list[Variable], list[Variable], list[Variable]]:
+    """Cut the graph below what is the same for all particles.
+
+    Returns the variables at the cut, the inputs that stand for them, and the outputs on those.
+    """
+    live = set(moving)
+    cut = {}
+    from_data = {root for root in graph_inputs(outputs) if not isinstance(root, Constant)}
+
+    def stand_in(variable: Variable) -> None:
+        if variable in live or variable in cut or variable not in from_data:
+            return
+        if variable.owner and _stays_inside(variable):
+            for each in variable.owner.inputs:
+                stand_in(each)
+        else:
+            cut[variable] = variable.type()
+
+    for node in toposort(outputs):
+        if from_data.intersection(node.inputs):
+            from_data.update(node.outputs)
+        if live.intersection(node.inputs):
+            live.update(node.outputs)
+            for each in node.inputs:
+                stand_in(each)
+    for output in outputs:
+        stand_in(output)
+    return list(cut), list(cut.values()), rebuild(outputs, cut)
+
+
+def _stays_inside(variable: Variable) -> bool:
+    """Shapes and filled arrays are cheap, and the back ends can see through them."""
+    if not isinstance(variable.type, TensorType) or isinstance(operation(variable), Alloc | Second):
+        return True
+    short = all(length is not None and length < LARGE_CONSTANT for length in variable.type.shape)
+    return short and variable.dtype == "int64"
+
+
+def measure_footprint(graph: Graph, arrays: Sequence[NDArray], fixed: Sequence[Any]) -> Footprint:
+    """Run the first particle of ``arrays`` alone, and count what depends on it."""
+    core = Interpreter([*graph.varying, *graph.generators, *graph.fixed], graph.outputs)
+    first = [np.array(x[0], each.dtype) for x, each in zip(arrays, graph.varying, strict=True)]
+    generators = [np.random.default_rng(0)] * len(graph.generators)
+    live, sizes, calls = {*graph.varying, *graph.generators}, [1], 0
+    try:
+        with np.errstate(all="ignore"):
+            for node, results in core.trace(*first, *generators, *fixed):
+                if live.intersection(node.inputs):
+                    live.update(node.outputs)
+                    sizes += map(np.size, results)
+                    calls += _runs_in_python(node.op)
+    except Exception:  # The engines report it, if it is more than this one particle.
+        sizes += [10 * np.size(value) for value in fixed]
+    loops = any(isinstance(node.op, Scan) for node in core.nodes)
+    return Footprint(sum(sizes), max(sizes), max(map(np.size, fixed), default=0), calls, loops)
+
+
+def _runs_in_python(op: Op) -> bool:
+    op = getattr(op, "core_op", op)
+    ours = type(op).__module__.startswith(LIBRARY_MODULES)
+    return isinstance(op, FromFunctionOp) or not (ours or isinstance(op, RandomVariable))
