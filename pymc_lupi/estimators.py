@@ -61,6 +61,7 @@ class _Scored:
 
 class _Lupi(BaseEstimator):
     n_features_in_: int
+    outliers: str | None = None  # An estimator that 0.1.0 pickled has none of its own.
 
     def __init__(
         self,

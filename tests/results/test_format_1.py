@@ -1,6 +1,8 @@
 """Files that the releases numbered 0.1.0 saved must open whole, for ever."""
 
+import gzip
 import json
+import pickle
 import subprocess
 import sys
 
@@ -8,7 +10,7 @@ import pytest
 
 import pymc_lupi as lupi
 from tests.marks import mostly_slow
-from tests.results.format_1 import make_methods, make_predictors
+from tests.results.format_1 import make_methods, make_pickles, make_predictors
 from tests.results.format_1.make import FOLDER, facts_of
 
 NAMES = ("fit", "ranking", "comparison", "table", "screening", "first_look")
@@ -47,6 +49,28 @@ def test_trainings_predictors_and_snapshots_predict_as_they_did(path):
     if path.stem == "training_lost":  # That release recommended the stack that had lost.
         then["recommended"] = then["baseline"]
     assert_still_says(make_predictors.facts_of(lupi.load(path), path.stem), then)
+
+
+@pytest.mark.parametrize("name", make_pickles.SAVED)
+def test_a_pickle_says_what_its_file_did(name):
+    result = pickle.loads(gzip.decompress(make_pickles.path_of(name).read_bytes()))
+    then = json.loads((FOLDER / f"{name}.json").read_text())
+    now = make_predictors.facts_of(result, name) if "/" in name else facts_of(result)
+    assert_still_says(now, then)
+    assert str(result) == str(lupi.load(FOLDER / f"{name}.nc"))
+
+
+def test_a_pickled_estimator_predicts_as_it_did_in_a_new_process():
+    code = """
+import gzip, pickle, sys, numpy as np
+estimator, then = pickle.load(gzip.open(sys.argv[1]))
+from sklearn.base import clone
+from tests.results.format_1.make_pickles import rows
+np.testing.assert_allclose(estimator.predict(rows()[0]), then, rtol=1e-9)
+assert clone(estimator).get_params()["privileged"] == [1]
+"""
+    path = make_pickles.path_of("estimator")
+    subprocess.run([sys.executable, "-c", code, path], cwd=FOLDER.parents[2], check=True)
 
 
 def test_the_runs_predict_without_pymc_and_only_tram_s_baseline_was_not_stored():
