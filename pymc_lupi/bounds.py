@@ -112,7 +112,8 @@ def separated(
     ``risk`` and ``kl`` are the always-PI posterior's. The deployed posterior's give Corollary 2.
     """
     _check(n, lam, epsilon)
-    rate, eta = lam / n, -math.log(epsilon)
+    rate = lam / n
+    eta = -math.log(epsilon)
     a = risk + (kl + eta) / lam
     b = 1 - never_risk + (never_kl + eta) / lam
     return bool(math.expm1(-rate * a) + math.expm1(-rate * b) > math.expm1(-rate))

@@ -1,4 +1,10 @@
-"""What a certificate measures: a loss in [0, 1] that is fixed before any row is scored."""
+"""What a certificate measures: a loss in [0, 1] that is fixed before any row is scored.
+
+Two kinds of loss must be brought into that range first. The CRPS is taken within a window [a, b]
+and divided by b − a. Unless the user gives the window, it comes from rows that no bound scores. An
+unbounded loss is capped at K and divided by it. If its mean square is at most M, capping hides at
+most M/4K of the risk, since loss − K ≤ loss²/4K, and that is added to the bound.
+"""
 
 import math
 from contextlib import suppress
@@ -107,7 +113,8 @@ class Criterion:
     def capped(self, losses: np.ndarray, units: Units | None = None) -> np.ndarray:
         """The losses in [0, 1], as each unit's mean, if they are what the bounds assume."""
         top = math.inf if isinstance(self.loss, Unbounded) else 1 + _ROUNDING
-        if (outside := ~((losses >= -_ROUNDING) & (losses <= top))).any():
+        outside = ~((losses >= -_ROUNDING) & (losses <= top))
+        if outside.any():
             raise UncertifiedError(
                 f"The loss {self.loss.name} gave {self.scale * losses[outside][0]:.4g}, and a "
                 f"certificate needs it {'in [0, 1]' if top < 2 else 'to be 0 or more'}."
@@ -199,16 +206,21 @@ def _default_window(aside: np.ndarray, scored: int) -> tuple[float, float]:
         low, high = low - (high - low) / 2, high + (high - low) / 2
     for _ in range(_MOST_STRETCHES):
         width = high - low
-        below, above = (part > 2 * width / scored for part in _missed((low, high), aside))
-        if not (below or above):
+        below, above = _missed((low, high), aside)
+        tolerated = 2 * width / scored
+        if max(below, above) <= tolerated:
             break
-        low, high = low - below * width / 2, high + above * width / 2
+        if below > tolerated:
+            low -= width / 2
+        if above > tolerated:
+            high += width / 2
     return _rounded_outwards(low, high)
 
 
 def _missed(window: tuple[float, float], y: np.ndarray) -> tuple[float, float]:
     """The outcomes' mean distance below the window, and above it; 0 where that is negligible."""
-    (low, high), values = window, y[np.isfinite(y)]
+    low, high = window
+    values = y[np.isfinite(y)]
     if not values.size:
         return 0.0, 0.0
     below, above = (
@@ -216,7 +228,7 @@ def _missed(window: tuple[float, float], y: np.ndarray) -> tuple[float, float]:
         for side in (high - values, values - low)
     )
     least = _NEGLIGIBLE * _constant_crps(values, window, Units(np.arange(len(values))))
-    return below * (below > least), above * (above > least)
+    return below if below > least else 0.0, above if above > least else 0.0
 
 
 def _tail_beyond(end: float, values: np.ndarray) -> float:
@@ -236,8 +248,10 @@ def _tail_beyond(end: float, values: np.ndarray) -> float:
 def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
     """By up to 3%, so that a shared result gives away no row's target."""
     digits = 1 - math.floor(math.log10((high - low) / 3))
-    ends = math.floor(low * 10.0**digits), math.ceil(high * 10.0**digits)
-    return round(ends[0] / 10.0**digits, digits), round(ends[1] / 10.0**digits, digits)
+    unit = 10.0**digits
+    return round(math.floor(low * unit) / unit, digits), round(
+        math.ceil(high * unit) / unit, digits
+    )
 
 
 def _parameters(forecast: ClosedForm, y: np.ndarray) -> Arrays:

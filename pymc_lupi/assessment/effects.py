@@ -1,7 +1,16 @@
-"""Pairs of rows that differ in one feature, and the average change of a prediction between them."""
+"""A feature's effect: the average change in a prediction when that feature alone is moved.
 
-from collections.abc import Iterable, Iterator, Sequence
+Some training rows are predicted with the feature lowered and with it raised, and the difference is
+divided by the step. That needs nothing of a model but its predictions, so a PyMC model and a stack
+share the routine. Each is an average of *members*, its draws or its fits, and how much the members'
+own effects differ goes into the interval.
+"""
+
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy.special import logit
@@ -23,92 +32,127 @@ class Contrast:
     name: str
     low: Arrays
     high: Arrays
-    step: np.ndarray | float
-    """How far apart they are, in the feature's own units."""
     spread: float
+    step: np.ndarray | float = 1.0
+    """How far apart they are, in the feature's own units."""
     against: str | None = None
 
-    def change(self, low: np.ndarray, high: np.ndarray) -> np.ndarray:
-        """For one unit, from predictions as (..., rows, outputs). Probabilities go by log odds."""
-        if low.shape[-1] > 1:
-            first = int(low.shape[-1] == 2)
-            low, high = (logit(p[..., first:].clip(_LEAST, 1 - _LEAST)) for p in (low, high))
-        return ((high - low) / np.reshape(self.step, (-1, 1))).mean(axis=-2)
 
-    def effects(self, value: np.ndarray, lower: np.ndarray, upper: np.ndarray) -> Iterator[Effect]:
-        """One for each output."""
-        for k, own in enumerate(zip(value.tolist(), lower.tolist(), upper.tolist(), strict=True)):
-            yield Effect(self.name, *own, self.spread, k if len(value) > 1 else None, self.against)
+@dataclass(frozen=True)
+class Changes:
+    """A predictor's effects for a batch of contrasts."""
+
+    average: np.ndarray
+    """Of the averaged prediction, as (contrasts, outputs)."""
+    by_member: np.ndarray
+    """As (contrasts, members, outputs)."""
+    level: float
+    """The mean prediction for the lowered rows."""
+
+
+@dataclass(frozen=True)
+class ContrastBatch:
+    """Contrasts of the same rows, which are predicted together."""
+
+    contrasts: list[Contrast]
+
+    @cached_property
+    def rows(self) -> list[Arrays]:
+        """All the lowered rows, and all the raised ones."""
+        sides = zip(*((each.low, each.high) for each in self.contrasts), strict=True)
+        return [{n: np.concatenate([rows[n] for rows in side]) for n in side[0]} for side in sides]
+
+    def changes(
+        self, predict: Callable[[Arrays], np.ndarray], weights: np.ndarray | None = None
+    ) -> Changes:
+        """``predict`` gives (members, rows, outputs), and ``weights`` are the members'."""
+        low, high = map(predict, self.rows)
+        mean_low = np.average(low, 0, weights)
+        mean_high = np.average(high, 0, weights)
+        average = self.per_unit(_linked(mean_high) - _linked(mean_low))
+        return Changes(average, self.per_unit(_linked(high) - _linked(low)), mean_low.mean())
+
+    def per_unit(self, differences: np.ndarray) -> np.ndarray:
+        """Each contrast's mean for one unit, from differences as (..., rows, outputs)."""
+        parts = np.split(differences, len(self.contrasts), axis=-2)
+        steps = (np.reshape(each.step, (-1, 1)) for each in self.contrasts)
+        return np.array([(a / step).mean(axis=-2) for a, step in zip(parts, steps, strict=True)])
+
+    def effects(
+        self, value: np.ndarray, down: np.ndarray, up: np.ndarray, scale: float
+    ) -> Iterator[Effect]:
+        """One for each contrast and output, whose interval reaches that far down and up."""
+        ends = scale * np.dstack([value, value - down, value + up])
+        for contrast, outputs in zip(self.contrasts, ends.tolist(), strict=True):
+            for k, (effect, lower, upper) in enumerate(outputs):
+                outcome = k if len(outputs) > 1 else None
+                yield Effect(
+                    contrast.name, effect, lower, upper, contrast.spread, outcome, contrast.against
+                )
+
+
+def _linked(predictions: np.ndarray) -> np.ndarray:
+    """Means stay as they are, and probabilities go by log odds: the second's, if there are two."""
+    outputs = predictions.shape[-1]
+    if outputs == 1:
+        return predictions
+    p = predictions[..., 1:] if outputs == 2 else predictions
+    return logit(p.clip(_LEAST, 1 - _LEAST))
+
+
+def in_batches(contrasts: Iterable[Contrast]) -> Iterator[ContrastBatch]:
+    """As many at a time as have ``_BATCH`` rows between them."""
+    remaining = iter(contrasts)
+    for first in remaining:
+        rows = len(next(iter(first.low.values())))
+        yield ContrastBatch([first, *itertools.islice(remaining, _BATCH // rows - 1)])
 
 
 def chosen_rows(rows: int, contrasts: int, budget: int) -> np.ndarray:
     """The rows to average over, so that all the contrasts have about ``budget``."""
-    count = int(np.clip(budget // max(contrasts, 1), _FEWEST_ROWS, _MOST_ROWS))
+    count = np.clip(budget // max(contrasts, 1), _FEWEST_ROWS, _MOST_ROWS)
     return np.sort(np.random.default_rng(0).permutation(rows)[:count])
 
 
-def shifted(values: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The nearest values that occur, at least half a standard deviation down and up, or the ends.
+def number_contrast(
+    name: str, values: np.ndarray, rows: np.ndarray, spread: float, moved: Callable[[Any], Arrays]
+) -> Contrast:
+    """Move a number at least half a standard deviation down and up, or to its ends.
 
-    Between two values that occur, trees are flat or jump, and say nothing of the step. A gap stays
-    out of it: its row is moved from the mean.
+    It moves to the nearest values that occur: between those, trees are flat or jump, and say
+    nothing of the step. A row with a gap is moved from the mean. ``moved`` gives the ``rows`` with
+    new values of the number.
     """
     present = values[~np.isnan(values)]
-    distinct, reach = np.unique(present).astype(float), present.std() / 2
+    distinct = np.unique(present).astype(float)
+    reach = present.std() / 2
     own = np.nan_to_num(values[rows], nan=present.mean())
-    below = np.searchsorted(distinct, own - reach, side="right") - 1
-    above = np.searchsorted(distinct, own + reach)
-    return distinct[below.clip(min=0)], distinct[above.clip(max=len(distinct) - 1)]
+    low = distinct.take(distinct.searchsorted(own - reach, side="right") - 1, mode="clip")
+    high = distinct.take(distinct.searchsorted(own + reach), mode="clip")
+    return Contrast(name, moved(low), moved(high), float(spread), high - low)
 
 
 def table_contrasts(
     features: Sequence[Column], x: np.ndarray, rows: np.ndarray
 ) -> Iterator[Contrast]:
     """In the units and the levels of the table, whose encoded features are ``x``."""
+
+    def with_values(column: Column, start: int, values: Any) -> Arrays:
+        block = encode_column(column, np.full(len(rows), values))
+        changed = x[rows]
+        changed[:, start : start + block.shape[1]] = block
+        return {"x": changed}
+
     start = 0
     for column in features:
-
-        def with_values(values: np.ndarray, column: Column = column, start: int = start) -> Arrays:
-            block, changed = encode_column(column, values), x[rows]
-            changed[:, start : start + block.shape[1]] = block
-            return {"x": changed}
-
+        moved = partial(with_values, column, start)
         if column.kind == "number" and np.ptp(x[:, start]):
             values = column.center[0] + column.scale * x[:, start]
-            gaps = (x[:, start] == 0) & (column.missing > 0)
-            low, high = shifted(np.where(gaps, np.nan, values), rows)
-            yield Contrast(
-                column.name, with_values(low), with_values(high), high - low, column.scale
-            )
-        for code, level in enumerate(column.levels[1:], 1):
-            commonest, own = (with_values(np.full(len(rows), each)) for each in (0, code))
+            if column.missing:
+                values[x[:, start] == 0] = np.nan
+            yield number_contrast(column.name, values, rows, column.scale, moved)
+        names = [f"{column.name}={level}" for level in column.levels]
+        for code in range(1, len(names)):
             spread = float(x[:, start + code - 1].std())
-            name, against = (f"{column.name}={each}" for each in (level, column.levels[0]))
-            yield Contrast(name, commonest, own, 1.0, spread, against)
+            yield Contrast(names[code], moved(0), moved(code), spread, against=names[0])
         start += len(column.labels)
-
-
-def in_batches(contrasts: Iterable[Contrast]) -> Iterator[tuple[list[Contrast], Arrays, Arrays]]:
-    """Several at a time, with all their lowered rows and all their raised rows."""
-
-    def joined(batch: list[Contrast]) -> tuple[list[Contrast], Arrays, Arrays]:
-        low, high = (
-            {name: np.concatenate([rows[name] for rows in side]) for name in side[0]}
-            for side in ([c.low for c in batch], [c.high for c in batch])
-        )
-        return batch, low, high
-
-    batch: list[Contrast] = []
-    for contrast in contrasts:
-        if batch and (len(batch) + 1) * len(next(iter(contrast.low.values()))) > _BATCH:
-            yield joined(batch)
-            batch = []
-        batch.append(contrast)
-    if batch:
-        yield joined(batch)
-
-
-def changes(batch: Sequence[Contrast], low: np.ndarray, high: np.ndarray) -> np.ndarray:
-    """(contrasts, ..., outputs), from a batch's predictions as (..., rows, outputs)."""
-    parts = (np.split(side, len(batch), axis=-2) for side in (low, high))
-    return np.array([each.change(*own) for each, *own in zip(batch, *parts, strict=True)])

@@ -1,4 +1,9 @@
-"""A pair of Bambi models: its PI, its new rows, its placebo and its kernel, all by column."""
+"""A pair of Bambi models: its PI, its new rows, its placebo and its kernel, all by column.
+
+A Bambi user thinks in a frame's columns, and the translated models hold *terms* that are computed
+from them. The PI is the columns that only the always-PI formula reads. Whatever changes a column,
+such as a placebo or a kernel, is followed here by computing its terms again.
+"""
 
 from collections.abc import Mapping
 from contextlib import suppress
@@ -25,7 +30,8 @@ from pymc_lupi.wrapping.rows.new_rows import log_new_groups
 def with_formulas(pair: Pair) -> Pair:
     """The pair with any Bambi model translated, and with what the two formulas imply."""
     never, always = (translate(x) if is_bambi(x) else x for x in (pair.never, pair.always))
-    ours, theirs = _design(never), _design(always)
+    ours = _design(never)
+    theirs = _design(always)
     if isinstance(pair.encode, Formulas) or not (ours or theirs):
         return pair
     if any(isinstance(side, Fitted) and not side.live for side in (never, always)):
@@ -35,13 +41,14 @@ def with_formulas(pair: Pair) -> Pair:
             "One model is Bambi's and the other is not, so nothing says which of their data are "
             "the same. Write both in Bambi, or both in PyMC."
         )
-    formulas, deploy = Formulas(ours, theirs), pair.deploy
+    formulas = Formulas(ours, theirs)
     named = named_privileged(pair)
     if named is not None and set(named) != set(formulas.privileged):
         raise LupiError(
             f"privileged names {list(named)}, but the columns that only the always-PI formula "
             f"reads are {list(formulas.privileged)}. Leave privileged out, or change a formula."
         )
+    deploy = pair.deploy
     if isinstance(deploy, Marginalization):
         deploy = replace(
             deploy,
@@ -88,12 +95,12 @@ class Formulas:
         return [x for x in self.always.blocks.values() if not x.columns.isdisjoint(self.privileged)]
 
     def __call__(self, rows: Any) -> Arrays:
-        """Rows to predict. No PI is read."""
+        """Encode rows to predict. No PI is read."""
         frame = self._frame(rows, self.never.columns, "The new rows lack")
         return self._encoded(frame, self.never.columns) | self.never.response.to_predict(frame)
 
     def holdout(self, rows: Any) -> Arrays:
-        """Rows to score, with their PI if it can be read."""
+        """Encode rows to score, with their PI if it can be read."""
         response = self.never.response
         outcomes = [name for name in self.never.frame if name in response.columns]
         frame = self._frame(rows, [*self.never.columns, *outcomes], "The rows to score lack")
@@ -112,7 +119,8 @@ class Formulas:
 
     def check_placebo(self) -> None:
         """Refuse a placebo that would leave some of the PI as it is."""
-        if baked := sorted(self.always.baked_columns.intersection(self.privileged)):
+        baked = sorted(self.always.baked_columns.intersection(self.privileged))
+        if baked:
             raise LupiError(
                 f"placebo=True cannot permute {baked}, which Bambi bakes into hsgp(...). Write "
                 "that term as a spline with bs(...), or leave the placebo out."
@@ -142,11 +150,11 @@ class Formulas:
         found = {ROWS: np.zeros(len(frame))}  # Their number, where a formula reads no column.
         for name, (block, read) in readable.items():
             found[name] = block.of(frame, read)
-            if not np.isfinite(found[name]).all():
+            faults = np.argwhere(~np.isfinite(found[name]))
+            if len(faults):
                 raise LupiError(
-                    f"A term of {sorted(block.columns)} is not finite in row "
-                    f"{np.argwhere(~np.isfinite(found[name]))[0][0]} of the new rows. Check that "
-                    "value."
+                    f"A term of {sorted(block.columns)} is not finite in row {faults[0, 0]} of "
+                    "the new rows. Check that value."
                 )
         return found
 
@@ -158,10 +166,12 @@ class Formulas:
             raise LupiError(f"The new rows do not make a table: {error}.") from None
         if not isinstance(frame, pd.DataFrame) or not len(frame):
             raise LupiError(f"New rows must be a DataFrame or a dict with rows of {needed}.")
-        if missing := [name for name in needed if name not in frame]:
+        missing = [name for name in needed if name not in frame]
+        if missing:
             raise LupiError(f"{lack} {missing}; they have {list(frame)}.")
         for name in needed:
-            if (gaps := frame[name].isna().to_numpy()).any():
+            gaps = frame[name].isna()
+            if gaps.any():
                 raise LupiError(
                     f"{name!r} is missing in row {gaps.argmax()} of the new rows. Fill it in, or "
                     "drop the row."
@@ -179,7 +189,7 @@ class Formulas:
 
 
 def _as_levels(cells: pd.Series, levels: pd.Index) -> list[Any]:
-    """A file gives the group 308 as a number, though it was "308" in training, or the reverse."""
+    """The training levels that the cells spell: a file may give "308" as the number 308."""
     known = {str(level): level for level in levels}
     equal = {level: level for level in levels}  # As 1 is to True.
     return [equal.get(cell, known.get(str(cell), cell)) for cell in cells]

@@ -178,4 +178,6 @@ class Pair:
 def named_privileged(pair: Pair) -> tuple[str, ...] | None:
     """The PI that the user named, if any. One name may stand alone."""
     named = pair.privileged
-    return (named,) if isinstance(named, str) else None if named is None else tuple(named)
+    if named is None:
+        return None
+    return (named,) if isinstance(named, str) else tuple(named)

@@ -1,4 +1,9 @@
-"""Fit each side of a pair, and find ΔZ given the observed PI and under other priors."""
+"""Fit each side of a pair, and check what its potential ΔZ = log Z* − log Z (12) rests on.
+
+If the always-PI model also observes the PI, the two evidences are of different data. Taking off
+the evidence of the PI alone gives a conditional gap that compares like with like. The priors can
+flip the sign of ΔZ too, so it can be found again with their widths rescaled.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -55,7 +60,8 @@ def conditional_gap(
     workers: Workers,
 ) -> Estimate | None:
     """ΔZ less the evidence of the observed PI alone, where the PI has one without the target."""
-    observed, always = problem.observed_privileged, problem.always.predictor
+    observed = problem.observed_privileged
+    always = problem.always.predictor
     others = [name for name in always.compiled.terms if name not in observed]
     if not observed or any(problem.target in always.term_data(name) for name in observed):
         return None
@@ -74,17 +80,16 @@ class Rescaled:
     """Both models with their priors' widths multiplied by ``scale``."""
 
     scale: float
-    never: CompiledModel
-    always: CompiledModel
+    problem: Problem
     variables: tuple[str, ...]
 
 
 def rescale(problem: Problem, scales: tuple[float, ...], backend: str | None) -> list[Rescaled]:
     """The pair at each width other than its own."""
-    compiled = (problem.never.compiled, problem.always.compiled)
+    compiled = [side.compiled for side in problem.sides]
     priors = tuple(p.name for c in compiled for p in c.model.potentials if p.name not in c.terms)
     pairs = []
-    for scale in sorted({float(scale) for scale in scales} - {1.0}):
+    for scale in sorted(set(map(float, scales)) - {1.0}):
         (never, ours), (always, theirs) = (scale_priors(c, scale) for c in compiled)
         if not ours and not theirs:
             raise LupiError(
@@ -92,9 +97,8 @@ def rescale(problem: Problem, scales: tuple[float, ...], backend: str | None) ->
                 "the models with other priors yourself, and compare each pair."
             )
         pair = replace(problem.pair, never=never, always=always, prior_potentials=priors)
-        scaled = build_problem(pair, backend)
         variables = tuple(dict.fromkeys(ours + theirs))
-        pairs.append(Rescaled(scale, scaled.never.compiled, scaled.always.compiled, variables))
+        pairs.append(Rescaled(scale, build_problem(pair, backend), variables))
     return pairs
 
 
@@ -108,18 +112,18 @@ def prior_sensitivity(
     """ΔZ at each width."""
     if not pairs:
         return None
-    models = [model for pair in pairs for model in (pair.never, pair.always)]
+    models = [side.compiled for pair in pairs for side in pair.problem.sides]
     tasks = [(model, options, child_seed(seed, "width", k)) for k, model in enumerate(models)]
     found = workers.map(_evidence, tasks, label="Other prior widths")
     found += [(fit.log_z, fit.reliable) for fit in fits]
-    by_scale = {
-        scale: (always[0].minus(never[0]), never[1] and always[1])
-        for scale, never, always in zip(
-            [*(pair.scale for pair in pairs), 1.0], found[::2], found[1::2], strict=True
+    tried = [pair.scale for pair in pairs] + [1.0]
+    by_scale = sorted(
+        (scale, always.minus(never), never_reliable and always_reliable)
+        for scale, (never, never_reliable), (always, always_reliable) in zip(
+            tried, found[::2], found[1::2], strict=True
         )
-    }
-    scales = tuple(sorted(by_scale))
-    gaps, reliable = zip(*(by_scale[scale] for scale in scales), strict=True)
+    )
+    scales, gaps, reliable = zip(*by_scale, strict=True)
     return PriorSensitivity(scales, gaps, reliable, pairs[0].variables)
 
 

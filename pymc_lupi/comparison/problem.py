@@ -1,7 +1,12 @@
-"""Check a pair and compile each side, so that bad input fails before any sampling."""
+"""Check a pair and compile each side, so that bad input fails before any sampling.
+
+A :class:`Pair` holds what the user said. A :class:`Problem` adds all that follows from it: the
+target, the PI, the loss, λ and the deployment map. For a Gibbs posterior, each model's likelihood
+is replaced here by exp(−λr), so that the rest of a comparison treats both kinds alike.
+"""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -43,6 +48,8 @@ from pymc_lupi.wrapping.rows.terms import RowTerms, split_by_row
 from pymc_lupi.wrapping.same_data import check_same_masses
 from pymc_lupi.wrapping.traces import posterior_dataset
 
+type ModelDeployment = MapDeployment | KernelDeployment
+
 
 @dataclass(frozen=True)
 class Side:
@@ -76,121 +83,12 @@ class Side:
             return self.loss(outputs, self.outcomes(selection))
         return in_unit_range(outputs[RISK], f"Risk {self.predictor.target.name!r}")
 
-    def gibbs_losses(
-        self, predictor: Predictive, values: Arrays, rng: np.random.Generator
+    def read_losses(
+        self, predictor: Predictive, values: Arrays, rows: RowSelection, rng: np.random.Generator
     ) -> np.ndarray:
-        """Each draw's bounded loss on each training row."""
-        rows, precise = self.predictor.training, self.loss is not None
-        return self.losses(
-            predictor.read(self.loss_inputs, values, rows, rng, precise=precise), rows
-        )
-
-
-def risk_lambda(predictors: list[ModelPredictor], given: float | None) -> float | None:
-    """The λ that the two Risks share, if the target is a Risk."""
-    target = predictors[0].target
-    risks = [r.target.losses is not None for r in predictors]
-    if not any(risks):
-        return None
-    if not all(risks):
-        raise LupiError(
-            f"{target.name!r} is a Risk in only one model, so the evidences are not comparable. "
-            'Use a Risk in both, or a likelihood in both with posterior="gibbs".'
-        )
-    declared = [declared_risk(r.compiled.model[target.name]) for r in predictors]
-    never, always = (risk.lam or float(target.rows or 1) for risk in declared if risk)
-    if never != always:
-        raise LupiError(
-            f"The two Risks named {target.name!r} have different λ ({never:g} and {always:g}). "
-            "Give them the same lam."
-        )
-    if given is not None and given != never:
-        raise LupiError(
-            f"lam={given:g} differs from the λ of Risk {target.name!r}, {never:g}. Set it in "
-            "lupi.Risk(..., lam=...) alone."
-        )
-    return never
-
-
-def choose_loss(pair: Pair, predictors: list[ModelPredictor]) -> Loss | None:
-    """The loss that a gain or a posterior may use: the user's, or zero-one for classes."""
-    targets = [predictor.target for predictor in predictors]
-    observed = all(r.target.name in r.compiled.observed for r in predictors)
-    if pair.loss is not None:
-        if not all(target.outcome and target.rows and target.parameters for target in targets):
-            raise LupiError(
-                f"loss= needs a target with a distribution and rows, but {targets[0].name!r} is a "
-                "Potential or a single value. Declare the loss in the models with lupi.Risk."
-            )
-        if not only_certifies(loss := resolve_loss(pair.loss)):
-            return loss
-        if pair.posterior == "gibbs":
-            raise LupiError(
-                f'The loss {loss.name} is for certificates alone, and posterior="gibbs" needs one '
-                "in [0, 1], such as loss='clipped_squared:SCALE'."
-            )
-    if observed and all(target.categorical and target.rows for target in targets):
-        return zero_one()
-    if pair.posterior == "gibbs":
-        raise LupiError(
-            "posterior=\"gibbs\" needs a loss in [0, 1], such as loss='clipped_squared:SCALE'."
-        )
-    return None
-
-
-def build_side(
-    predictor: ModelPredictor,
-    given: Any,
-    loss: Loss | None,
-    gibbs_lam: float | None,
-    privileged: tuple[str, ...],
-    backend: str | None,
-) -> Side:
-    """One model with its loss, which replaces its likelihood if there is a ``gibbs_lam``."""
-    target, rng = predictor.target, np.random.default_rng(0)
-    plain, probe, prepared = predictor, predictor.probe(), None
-    if loss is not None:
-        sample = predictor.read(tuple(target.parameters), probe, predictor.training, rng)
-        prepared = prepare_loss(loss, sample, predictor.outcomes(predictor.training))
-        if gibbs_lam is not None:
-            predictor = _gibbs(predictor, loss, prepared, gibbs_lam, backend)
-    fit = given if isinstance(given, Fitted) and gibbs_lam is None else None
-    side = Side(predictor, plain, split_by_row(predictor, privileged), prepared, fit)
-    if prepared or target.losses is not None:
-        side.gibbs_losses(predictor, probe, rng)
-        _check_range_on_prior(side, rng)
-    return side
-
-
-def _check_range_on_prior(side: Side, rng: np.random.Generator) -> None:
-    """The bounds need the loss in [0, 1] wherever the prior goes, not only near the posterior."""
-    compiled, rows = side.compiled, side.predictor.training
-    count = affordable(1e6, side.predictor.size, 16, 500)
-    values = counted(compiled.to_values(compiled.target.draw(count, rng)), count)
-    outputs = side.predictor.read(side.loss_inputs, values, rows, rng)
-    finite = np.all([np.isfinite(a).reshape(count, -1).all(axis=1) for a in outputs.values()], 0)
-    if finite.any():
-        side.losses(take(outputs, finite), rows)
-
-
-def _gibbs(
-    predictor: ModelPredictor, loss: Loss, prepared: BoundedLoss, lam: float, backend: str | None
-) -> ModelPredictor:
-    """The model with −(λ/N)·loss in place of its target's log likelihood."""
-    compiled, target = predictor.compiled, predictor.target
-    model = compiled.model
-    losses = loss_tensor(loss, prepared, target.parameters, as_tensor(model[str(target.outcome)]))
-    gibbs = compile_model(
-        model,
-        backend=backend,
-        prior_potentials=tuple(p.name for p in model.potentials if p.name not in compiled.terms),
-        likelihood={target.name: -lam / predictor.size * losses},
-        fits=compiled.target.fits,
-    )
-    return ModelPredictor(gibbs.with_data(compiled.data), target)
-
-
-type ModelDeployment = MapDeployment | KernelDeployment
+        """Each draw's bounded loss on each of the rows. A loss needs a precise prediction."""
+        outputs = predictor.read(self.loss_inputs, values, rows, rng, precise=self.loss is not None)
+        return self.losses(outputs, rows)
 
 
 @dataclass(frozen=True)
@@ -212,6 +110,16 @@ class Problem:
     deployment: ModelDeployment | None
     no_map: str | None
     warnings: tuple[str, ...]
+
+    @property
+    def sides(self) -> tuple[Side, Side]:
+        """The never-PI and the always-PI side."""
+        return self.never, self.always
+
+    @property
+    def carried(self) -> Arrays:
+        """The containers that the deployed model takes from the always-PI one."""
+        return {name: self.always.predictor.data[name] for name in self.pair.carried}
 
     @property
     def lam(self) -> float | None:
@@ -253,8 +161,7 @@ def as_pair(pair: Any, **given: Any) -> Pair:
         )
     if not isinstance(pair, Pair):
         pair = Pair(pair.never, pair.always, getattr(pair, "deploy", None))
-    changes = {f.name: given[f.name] for f in fields(Pair) if f.name in given}
-    return with_formulas(replace(pair, **changes))
+    return with_formulas(replace(pair, **given))
 
 
 def build_problem(pair: Pair, backend: str | None, fits: int | None = 1) -> Problem:
@@ -265,30 +172,36 @@ def build_problem(pair: Pair, backend: str | None, fits: int | None = 1) -> Prob
         check_lambda(pair.lam)
     models = [model_of(pair.never, "never"), model_of(pair.always, "always")]
     tilts = potential_names(pair.prior_potentials)
-    if unknown := _only(tilts or (), [p.name for model in models for p in model.potentials]):
+    unknown = _only(tilts or (), [each.name for model in models for each in model.potentials])
+    if unknown:
         raise LupiError(
             f"prior_potentials= names {list(unknown)}, but no model has that Potential."
         )
-    compiled = [_compiled(side, backend, tilts, fits) for side in (pair.never, pair.always)]
-    name = find_target(compiled[0], compiled[1], pair.target)
-    check_same_rows(compiled[0], compiled[1], name)
-    refuse_unshared(compiled[0].terms, compiled[1].terms)
+    ours, theirs = (_compiled(side, backend, tilts, fits) for side in (pair.never, pair.always))
+    name = find_target(ours, theirs, pair.target)
+    check_same_rows(ours, theirs, name)
+    refuse_unshared(ours.terms, theirs.terms)
     if pair.posterior == "bayes":
-        never_masses, always_masses = (each.point_masses[name] for each in compiled)
-        check_same_masses({"never": never_masses, "always": always_masses})
-    predictors = [ModelPredictor(c, describe_outcome(c, name, pair.predictive)) for c in compiled]
+        check_same_masses({"never": ours.point_masses[name], "always": theirs.point_masses[name]})
+    predictors = [
+        ModelPredictor(compiled, describe_outcome(compiled, name, pair.predictive))
+        for compiled in (ours, theirs)
+    ]
     n = predictors[0].target.rows or predictors[1].target.rows
-    risk_lam = risk_lambda(predictors, pair.lam)
-    loss = None if risk_lam else choose_loss(pair, predictors)
-    gibbs_lam = risk_lam or (float(pair.lam or n or 1) if pair.posterior == "gibbs" else None)
-    privileged = _privileged(pair, predictors[0], predictors[1])
+    risk_lam = _risk_lambda(predictors, pair.lam)
+    loss = None if risk_lam else _choose_loss(pair, predictors)
+    gibbs_lam = risk_lam
+    if loss and pair.posterior == "gibbs":
+        gibbs_lam = float(pair.lam or n or 1)
+    privileged = _privileged(pair, *predictors)
     never, always = (
-        build_side(predictor, given, loss, gibbs_lam if loss else None, privileged, backend)
+        _build_side(predictor, given, loss, gibbs_lam, privileged, backend)
         for predictor, given in zip(predictors, (pair.never, pair.always), strict=True)
     )
     differing = _differing(never.predictor, always.predictor, pair.carried)
     deployment: ModelDeployment | None = None
-    no_map, sides = None, (never.predictor, always.predictor, (*privileged, *differing))
+    no_map = None
+    sides = never.predictor, always.predictor, privileged + differing
     try:
         if isinstance(pair.deploy, Marginalization):
             deployment = KernelDeployment.build(pair.deploy, *sides)
@@ -296,6 +209,9 @@ def build_problem(pair: Pair, backend: str | None, fits: int | None = 1) -> Prob
             deployment = MapDeployment.build(pair.deploy, *sides, pair.carried)
     except NoMapError as error:
         no_map = str(error)
+    warnings = [*pair.warnings, *(pair.table.warnings if pair.table else ())]
+    if risk_lam and pair.loss is not None:
+        warnings.append("loss= was not used, because the models declare their own Risk.")
     return Problem(
         pair=pair,
         never=never,
@@ -308,7 +224,7 @@ def build_problem(pair: Pair, backend: str | None, fits: int | None = 1) -> Prob
         differing=differing,
         deployment=deployment,
         no_map=no_map,
-        warnings=_warnings(pair, risk_lam),
+        warnings=tuple(warnings),
     )
 
 
@@ -331,7 +247,8 @@ def model_of(given: Any, role: str) -> pm.Model:
 
 def refuse_unshared(never: Iterable[str], always: Iterable[str]) -> None:
     """Refuse a baseline that observes more than the oracle, given their likelihood terms."""
-    if extra := _only(never, always):
+    extra = _only(never, always)
+    if extra:
         raise LupiError(
             f"Only the never-PI model observes {', '.join(extra)}, so the evidences are of "
             "different data. If never= and always= are swapped, swap them back. Otherwise observe "
@@ -355,11 +272,13 @@ def _only(ours: Any, theirs: Any) -> tuple[str, ...]:
 def _privileged(pair: Pair, never: ModelPredictor, always: ModelPredictor) -> tuple[str, ...]:
     ours = {*never.data, *never.compiled.terms}
     observed = _only(always.compiled.observed, ours)
-    if (named := named_privileged(pair)) is None:
+    named = named_privileged(pair)
+    if named is None:
         outcome = (always.target.alias, always.target.outcome)
-        return (*_only(always.compiled.data, {*ours, *outcome}), *observed)
+        return _only(always.compiled.data, {*ours, *outcome}) + observed
     staged = pair.first_stage.privileged if pair.first_stage else {}
-    if unknown := _only(named, {*always.data, *staged}):
+    unknown = _only(named, {*always.data, *staged})
+    if unknown:
         raise LupiError(
             f"privileged names {list(unknown)}, but the always-PI model's containers are "
             f'{list(always.compiled.data)}. Wrap the PI: pm.Data("{unknown[0]}", values).'
@@ -371,7 +290,7 @@ def _privileged(pair: Pair, never: ModelPredictor, always: ModelPredictor) -> tu
                 f"{name!r} is named as privileged, but the never-PI model reads it too. Take it "
                 "out of that model, or out of privileged."
             )
-    return (*named, *_only(observed, named))
+    return named + _only(observed, named)
 
 
 def _differing(
@@ -386,20 +305,126 @@ def _differing(
     )
 
 
-def _warnings(pair: Pair, risk_lam: float | None) -> tuple[str, ...]:
-    warnings = [*pair.warnings, *(pair.table.warnings if pair.table else ())]
-    if risk_lam and pair.loss is not None:
-        warnings.append("loss= was not used, because the models declare their own Risk.")
-    return tuple(warnings)
+def _risk_lambda(predictors: list[ModelPredictor], given: float | None) -> float | None:
+    """The λ that the two Risks share, if the target is a Risk."""
+    target = predictors[0].target
+    risks = [each.target.losses is not None for each in predictors]
+    if not any(risks):
+        return None
+    if not all(risks):
+        raise LupiError(
+            f"{target.name!r} is a Risk in only one model, so the evidences are not comparable. "
+            'Use a Risk in both, or a likelihood in both with posterior="gibbs".'
+        )
+    declared = [declared_risk(each.compiled.model[target.name]) for each in predictors]
+    never, always = (risk.lam or float(target.rows or 1) for risk in declared if risk)
+    if never != always:
+        raise LupiError(
+            f"The two Risks named {target.name!r} have different λ ({never:g} and {always:g}). "
+            "Give them the same lam."
+        )
+    if given is not None and given != never:
+        raise LupiError(
+            f"lam={given:g} differs from the λ of Risk {target.name!r}, {never:g}. Set it in "
+            "lupi.Risk(..., lam=...) alone."
+        )
+    return never
+
+
+def _choose_loss(pair: Pair, predictors: list[ModelPredictor]) -> Loss | None:
+    """The loss that a gain or a posterior may use: the user's, or zero-one for classes."""
+    targets = [predictor.target for predictor in predictors]
+    observed = all(each.target.name in each.compiled.observed for each in predictors)
+    if pair.loss is not None:
+        if not all(target.outcome and target.rows and target.parameters for target in targets):
+            raise LupiError(
+                f"loss= needs a target with a distribution and rows, but {targets[0].name!r} is a "
+                "Potential or a single value. Declare the loss in the models with lupi.Risk."
+            )
+        loss = resolve_loss(pair.loss)
+        if not only_certifies(loss):
+            return loss
+        if pair.posterior == "gibbs":
+            raise LupiError(
+                f'The loss {loss.name} is for certificates alone, and posterior="gibbs" needs one '
+                "in [0, 1], such as loss='clipped_squared:SCALE'."
+            )
+    if observed and all(target.categorical and target.rows for target in targets):
+        return zero_one()
+    if pair.posterior == "gibbs":
+        raise LupiError(
+            "posterior=\"gibbs\" needs a loss in [0, 1], such as loss='clipped_squared:SCALE'."
+        )
+    return None
+
+
+def _build_side(
+    plain: ModelPredictor,
+    given: Any,
+    loss: Loss | None,
+    gibbs_lam: float | None,
+    privileged: tuple[str, ...],
+    backend: str | None,
+) -> Side:
+    """One model with its loss, which replaces its likelihood if there is a ``gibbs_lam``."""
+    predictor = plain
+    prepared = prepared_loss(loss, plain) if loss else None
+    fit = given if isinstance(given, Fitted) else None
+    if loss and prepared and gibbs_lam:
+        predictor = _gibbs(plain, loss, prepared, gibbs_lam, backend)
+        fit = None
+    side = Side(predictor, plain, split_by_row(predictor, privileged), prepared, fit)
+    if prepared or plain.target.losses is not None:
+        _check_range(side)
+    return side
+
+
+def prepared_loss(loss: Loss, predictor: ModelPredictor) -> BoundedLoss:
+    """The loss, made ready for the model's parameters."""
+    rows = predictor.training
+    names = tuple(predictor.target.parameters)
+    sample = predictor.read(names, predictor.probe(), rows, np.random.default_rng(0))
+    return prepare_loss(loss, sample, predictor.outcomes(rows))
+
+
+def _check_range(side: Side) -> None:
+    """The bounds need the loss in [0, 1] wherever the prior goes, not only near the posterior."""
+    predictor = side.predictor
+    rows = predictor.training
+    rng = np.random.default_rng(0)
+    side.read_losses(predictor, predictor.probe(), rows, rng)
+    count = affordable(1e6, predictor.size, 16, 500)
+    values = counted(side.compiled.to_values(side.compiled.target.draw(count, rng)), count)
+    outputs = predictor.read(side.loss_inputs, values, rows, rng)
+    finite = np.all([np.isfinite(a).reshape(count, -1).all(axis=1) for a in outputs.values()], 0)
+    if finite.any():
+        side.losses(take(outputs, finite), rows)
+
+
+def _gibbs(
+    predictor: ModelPredictor, loss: Loss, prepared: BoundedLoss, lam: float, backend: str | None
+) -> ModelPredictor:
+    """The model with −(λ/N)·loss in place of its target's log likelihood."""
+    compiled = predictor.compiled
+    target = predictor.target
+    model = compiled.model
+    losses = loss_tensor(loss, prepared, target.parameters, as_tensor(model[str(target.outcome)]))
+    gibbs = compile_model(
+        model,
+        backend=backend,
+        prior_potentials=tuple(p.name for p in model.potentials if p.name not in compiled.terms),
+        likelihood={target.name: -lam / predictor.size * losses},
+        fits=compiled.target.fits,
+    )
+    return ModelPredictor(gibbs.with_data(compiled.data), target)
 
 
 def posterior_tree(
     problem: Problem, side: Side, draws: Arrays, chains: int, wanted: Sequence[Any] = ()
 ) -> xr.DataTree:
-    """With the names of the containers that the model takes from the always-PI one."""
+    """Draws of one side as a trace, which names the containers that are carried over."""
     draws = {name: values for name, values in draws.items() if name != NO_VARIABLE}
-    carried = {name: problem.always.predictor.data[name] for name in problem.pair.carried}
-    dataset = posterior_dataset(side.compiled, draws, chains, wanted, carried)
+    dataset = posterior_dataset(side.compiled, draws, chains, wanted, problem.carried)
     if problem.pair.carried:
         dataset.attrs["carried"] = ", ".join(problem.pair.carried)
     return xr.DataTree.from_dict({"posterior": dataset})

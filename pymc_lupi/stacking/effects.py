@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from pymc_lupi.assessment.effects import changes, chosen_rows, in_batches, table_contrasts
+from pymc_lupi.assessment.effects import chosen_rows, in_batches, table_contrasts
 from pymc_lupi.assessment.scores import LEVEL, t_quantile
 from pymc_lupi.results.assessment import Effect, Effects
 from pymc_lupi.results.table import TableRecord
@@ -19,29 +19,23 @@ def stack_effects(
     stacks: Mapping[str, Stack], sample: Dataset, table: TableRecord
 ) -> dict[str, Effects]:
     """An interval is that of a ridge's coefficient, widened by how far the members disagree."""
-    x, scale = sample.x[: sample.n], table.target.scale
+    x = sample.x[: sample.n]
     covariances = [ridge(sample.family, x, y).covariance[1:, 1:] for y in sample.outcomes]
     # Rows that come in groups may be worth no more than the groups.
-    inflation, t = (
-        sample.n / sample.units.count,
-        t_quantile(LEVEL, max(sample.units.count, 2)),
-    )
+    inflation = sample.n / sample.units.count
+    t = t_quantile(LEVEL, max(sample.units.count, 2))
     rows = chosen_rows(len(sample.x), x.shape[1], _ROWS)
     found: dict[str, list[Effect]] = {name: [] for name in stacks}
-    for batch, low, high in in_batches(table_contrasts(table.features, sample.x, rows)):
-        moves = [((c.high["x"] - c.low["x"]) / np.reshape(c.step, (-1, 1))).mean(0) for c in batch]
-        variances = np.stack([((moves @ c) * moves).sum(axis=1) for c in covariances], axis=1)
+    for batch in in_batches(table_contrasts(table.features, sample.x, rows)):
+        low, high = batch.rows
+        moves = batch.per_unit(high["x"] - low["x"])
+        variances = np.column_stack([np.vecdot(moves @ each, moves) for each in covariances])
         for name, stack in stacks.items():
-            members, shares = (
-                [stack.by_member(side["x"]) for side in (low, high)],
-                stack.blend.shares,
-            )
-            blended = [np.tensordot(shares, side, axes=1) for side in members]
-            values = changes(batch, *blended)
-            apart = shares @ (changes(batch, *members) - values[:, None]) ** 2
+            shares = stack.blend.shares
+            changes = batch.changes(lambda rows: stack.by_member(rows["x"]), shares)  # noqa: B023
+            apart = shares @ (changes.by_member - changes.average[:, None]) ** 2
             # A count's coefficients are of its log rate.
-            slope = blended[0].mean() if sample.kind == "count" else 1.0
+            slope = changes.level if sample.kind == "count" else 1.0
             reach = t * np.sqrt(inflation * slope**2 * variances + apart)
-            for contrast, value, own in zip(batch, scale * values, scale * reach, strict=True):
-                found[name] += contrast.effects(value, value - own, value + own)
+            found[name] += batch.effects(changes.average, reach, reach, table.target.scale)
     return {name: Effects(tuple(own), bool(sample.classes)) for name, own in found.items()}

@@ -208,8 +208,8 @@ def test_the_bounds_of_a_users_own_models_hold():
 
 @pytest.mark.usefixtures("without_gains")
 def test_a_prior_that_saw_the_scored_rows_is_caught(monkeypatch):
-    honest = pac_bayes.RiskAndKl.with_spread
-    monkeypatch.setattr(pac_bayes.RiskAndKl, "with_spread", lambda losses, kl: honest(losses, 0.0))
+    honest = pac_bayes.RiskAndKl
+    monkeypatch.setattr(pac_bayes, "RiskAndKl", lambda risk, kl, spread: honest(risk, 0.0, spread))
     assert model_rates(30, {"wide": WORLDS["wide"]}, ["prior_split"]) > 2 * EPSILON
 
 

@@ -9,8 +9,11 @@ import pytest
 from scipy import special, stats
 
 import pymc_lupi as lupi
-from pymc_lupi.comparison.deployment.conditional_prior import conditional_log_priors
-from pymc_lupi.comparison.deployment.contraction import bracketed
+from pymc_lupi.comparison.deployment.contraction import (
+    ContractionEstimator,
+    bracketed,
+    conditional_log_priors,
+)
 from pymc_lupi.comparison.learners import resample_run
 from pymc_lupi.comparison.problem import build_problem
 from pymc_lupi.comparison.transfer import measure_transfer
@@ -38,7 +41,8 @@ def contraction(pair, always, seed=1):
     """κ_T alone, without the rest of a comparison."""
     problem, rng = build_problem(replace(pair, always=always), None), np.random.default_rng(seed)
     draws = resample_run(problem.always.compiled, always.live.run, 8000, rng)
-    _, ends = problem.deployment.contraction(always.live.run, draws, rng)
+    estimator = ContractionEstimator(problem.always.compiled, always.live.run, draws, rng)
+    _, ends = problem.deployment.contraction(estimator)
     return bracketed(always.record.kl.value + 3 * always.record.kl.mcse, ends)
 
 
