@@ -11,8 +11,7 @@ import numpy as np
 from pymc_lupi.assessment.criterion import UncertifiedError
 from pymc_lupi.assessment.progressive import Schedule
 from pymc_lupi.assessment.scoring import Contender, Scorer
-from pymc_lupi.comparison.audit import Audit
-from pymc_lupi.comparison.groups import leaked_group_pi, observed_by_group
+from pymc_lupi.comparison.audit import Audit, leaked_group_pi, observed_by_group
 from pymc_lupi.comparison.learners import RoughSideModel
 from pymc_lupi.comparison.model_losses import ModelLosses, certificate_loss
 from pymc_lupi.comparison.pac_bayes import PacBayes

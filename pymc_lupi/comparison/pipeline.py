@@ -11,12 +11,11 @@ from typing import Any
 
 from pymc_lupi.assessment.scores import RowScores
 from pymc_lupi.assessment.scoring import Scorer, ScoringPlan
-from pymc_lupi.comparison.audit import Audit
+from pymc_lupi.comparison.audit import Audit, left_out_whole
 from pymc_lupi.comparison.certify import Certifier
 from pymc_lupi.comparison.deployment.by_map import MapDeployment
 from pymc_lupi.comparison.describing import described
 from pymc_lupi.comparison.gains import Gains, measure_gains
-from pymc_lupi.comparison.groups import left_out_whole
 from pymc_lupi.comparison.learners import learners_of, resample_run
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.comparison.plan import plan_scoring

@@ -9,8 +9,8 @@ import pandas as pd
 from pymc_lupi.assessment.left_out import Metric
 from pymc_lupi.assessment.scores import Design, Scheme
 from pymc_lupi.assessment.scoring import ScoringPlan
-from pymc_lupi.comparison.audit import Audit
-from pymc_lupi.comparison.groups import (
+from pymc_lupi.comparison.audit import (
+    Audit,
     describe_scope,
     leaked_group_pi,
     new_in,

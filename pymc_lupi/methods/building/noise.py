@@ -52,13 +52,13 @@ class AverageNoise:
         return deployed.assign({name: deployed[name] * per_draw for name in scaled})
 
     def scaled_variables(self, names: Collection[str]) -> list[str]:
-        """See :class:`~pymc_lupi.comparison.deployment.projection.Rescaler`."""
+        """See :class:`~pymc_lupi.comparison.deployment.map_contraction.Rescaler`."""
         if self.variable:
             return [self.variable]
         return [name for name in ("intercept", "weights") if name in names]
 
     def undo_scaling(self, deployed: Arrays) -> tuple[np.ndarray, np.ndarray]:
-        """See :class:`~pymc_lupi.comparison.deployment.projection.Rescaler`."""
+        """See :class:`~pymc_lupi.comparison.deployment.map_contraction.Rescaler`."""
         noise_weights = deployed["noise_weights"]
         if self.variable:
             return 1 / self._root_mean_square(noise_weights), np.ones(len(noise_weights))
