@@ -155,12 +155,12 @@ def _of_container(
     index = next((each for each in model.indices if each.name == name), None)
     if index is None:
         graph = model.compiled.model
-        dims = graph.named_vars_to_dims.get(name) or ()
+        dims = list(graph.named_vars_to_dims.get(name) or ())
         labels = graph.coords.get(dims[-1]) if len(dims) == array.ndim == 2 else None
         for place in np.ndindex(array.shape[1:]):
             column = array[:, *place] * 1  # Booleans become numbers.
             if np.ptp(column) > 0:
-                label = str(labels[int(*place)]) if labels else f"{name}{list(place) or ''}"
+                label = str(labels[place[0]]) if labels else f"{name}{list(place) or ''}"
                 yield number_contrast(
                     label, column, rows, column.std(), partial(moved, place=place)
                 )

@@ -58,7 +58,7 @@ def measure_transfer(
 ) -> Transfer:
     """``fits`` are the never-PI and the always-PI fit, and ``run`` is the latter's."""
     never, always = fits
-    count = affordable(2e7, deployment.model.size, 2000, 16000)
+    count = affordable(2e7, problem.n or 1, 2000, 16000)
     compiled = problem.always.compiled
     draws = resample_run(compiled, run, count, rng)
     deployed, error = deployed_log_likelihood(problem, deployment, draws.values, units, rng)
