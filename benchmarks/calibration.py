@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--general", action="store_true", help="switch the latent route off")
     options = parser.parse_args()
     if options.general:
-        evidence.structures = lambda bridge, rng: iter(())
+        evidence.ROUTES.remove(evidence.latent_route)
     print("| Model | Mean error, nats | RMSE | RMS of true ÷ reported error | Reliable runs |")
     print("|---|--:|--:|--:|--:|")
     for name in options.models:

@@ -1,5 +1,10 @@
 """Sequential Monte Carlo for the evidence, on arrays and callables. Start at ``evidence``.
 
+A run has two halves. The first adapts freely: it finds the posterior (``locating``, ``modes``),
+fits a reference density to it (``reference_fit``) and tunes a sampler (``planning``). The second
+runs that sampler frozen (``measuring``), so that its evidence is unbiased, and then looks for mass
+that it missed (``missed_mass``, ``divergence``).
+
 References
 ----------
 Del Moral, Doucet and Jasra (2006), "Sequential Monte Carlo samplers".

@@ -1,17 +1,61 @@
-"""Families of densities, log_base + β · log_ratio, that lead to the posterior at β = 1."""
+"""Families of densities that lead from an easy one to the posterior, and particles on them.
 
+At temperature β, the log density is ``log_base + β · log_ratio``. The base is the prior or a
+reference, and the ratio is the unnormalised posterior over the base. The base integrates to 1 and
+the density at β = 1 to the evidence, so the evidence is the product of the mean importance weights
+of the steps between them. The closer the base is to the posterior, the fewer steps it takes.
+"""
+
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.smc.reference import Reference
-from pymc_lupi.smc.settings import SETTINGS
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.target import Target, dense_cost
 
 
+class Reference(Protocol):
+    """A normalised density that is close to the posterior, and easy to draw from."""
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        """Independent positions."""
+
+    def log_density(self, positions: NDArray) -> NDArray:
+        """The log density at each position."""
+
+    def gradient(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """The log density, and its gradient in the continuous columns."""
+
+
+class Batch:
+    """A base for dataclasses whose fields each hold one row for every member, or are None."""
+
+    def __len__(self) -> int:
+        return len(self._fields[0])
+
+    def __getitem__(self, index: NDArray | slice) -> Self:
+        return type(self)(*(None if each is None else each[index] for each in self._fields))
+
+    def __setitem__(self, index: NDArray, other: Self) -> None:
+        for own, new in zip(self._fields, other._fields, strict=True):
+            own[index] = new
+
+    @classmethod
+    def concatenate(cls, parts: Sequence[Self]) -> Self:
+        """One batch from several."""
+        fields = zip(*(part._fields for part in parts), strict=True)
+        return cls(*(None if any(x is None for x in each) else np.concat(each) for each in fields))
+
+    @property
+    def _fields(self) -> list[Any]:
+        return list(vars(self).values())
+
+
 @dataclass(frozen=True)
-class Particles:
+class Particles(Batch):
     """Positions with their densities. An impossible particle has a ``log_ratio`` of −∞."""
 
     positions: NDArray
@@ -21,19 +65,13 @@ class Particles:
     gradient: NDArray | None = None
     """In the continuous columns, at the temperature that they were evaluated for."""
 
-    def __len__(self) -> int:
-        return len(self.positions)
-
-    def __getitem__(self, index: NDArray | slice) -> "Particles":
-        return Particles(*(None if x is None else x[index] for x in vars(self).values()))  # type: ignore[arg-type]
-
     @property
     def possible(self) -> NDArray:
         """Which particles have a density above zero."""
         return self.log_ratio > -np.inf
 
     def without_impossible(self) -> "Particles":
-        """Those particles alone."""
+        """The particles that have a density above zero."""
         return self[self.possible]
 
     def shifted(self, columns: NDArray | slice, offsets: NDArray) -> NDArray:
@@ -49,18 +87,11 @@ class Particles:
 
     def where(self, accepted: NDArray, other: "Particles") -> "Particles":
         """``other`` where accepted, and these particles elsewhere."""
-        pairs = zip(vars(self).values(), vars(other).values(), strict=True)
+        pairs = zip(self._fields, other._fields, strict=True)
         merged = (
             None if a is None or b is None else np.where(accepted, b.T, a.T).T for a, b in pairs
         )
         return Particles(*merged)  # type: ignore[arg-type]
-
-    @staticmethod
-    def concatenate(groups: list["Particles"]) -> "Particles":
-        """One population from several."""
-        fields = zip(*(vars(group).values() for group in groups), strict=True)
-        joined = (None if any(x is None for x in each) else np.concatenate(each) for each in fields)
-        return Particles(*joined)  # type: ignore[arg-type]
 
 
 @dataclass
@@ -80,18 +111,36 @@ class Bridge[R: Reference | None]:
 
     @property
     def evaluations(self) -> int:
-        """On this bridge and on all that share its tally."""
+        """The evaluations made on this bridge and on all that share its tally."""
         return self.tally.evaluations
 
     def count_factorisations(self, count: int) -> None:
         """Charge for so many dense matrices, which outweigh the model in many dimensions."""
-        self.tally.evaluations += int(
-            count * self.target.space.dim**3 / dense_cost(self.target) / 4
-        )
+        work = count * self.target.space.dim**3
+        self.tally.evaluations += int(work / dense_cost(self.target) / 4)
 
-    def starting_at(self, reference: Reference) -> "Bridge[Reference]":
+    def starting_at[S: Reference](self, reference: S) -> "Bridge[S]":
         """The bridge from another reference, with the same tally."""
         return Bridge(self.target, reference, self.tally)
+
+    def with_own_tally(self) -> Self:
+        """The bridge for a task, which counts its own evaluations."""
+        return replace(self, tally=Tally())
+
+    def draw(self, count: int, rng: np.random.Generator) -> Particles:
+        """Particles from the bridge's start. For the prior, the coordinates must be natural."""
+        if self.reference:
+            return self.evaluate(self.reference.draw(count, rng))
+        return self.evaluate(self.target.space.spread_counts(self.target.draw(count, rng), rng))
+
+    def height(self, positions: NDArray) -> NDArray:
+        """The unnormalised log posterior at these positions."""
+        return self.evaluate(positions).log_density(1.0)
+
+    def natural(self, particles: Particles) -> tuple[NDArray, NDArray]:
+        """The particles' natural positions, and their log prior in those coordinates."""
+        positions, log_jacobian = self.target.to_natural(particles.positions)
+        return positions, particles.log_density(1.0) - particles.log_likelihood - log_jacobian
 
     def evaluate(self, positions: NDArray, beta: float | None = None) -> Particles:
         """The particles at these positions; with their gradients, if given a temperature."""
@@ -125,8 +174,9 @@ def recentre(bridge: Bridge, natural: NDArray, beta: float, rng: np.random.Gener
     Each hierarchical column gets a Gaussian stand-in for its likelihood. The curvature comes
     from differences of the gradient along random signs (Hutchinson's estimator of a diagonal).
     """
-    target, probes = bridge.target.recentred(None), SETTINGS.curvature_probes
-    if (columns := target.space.hierarchical).size and target.differentiable:
+    target, probes = bridge.target.recentred(None), settings.CURVATURE_PROBES
+    columns = target.space.hierarchical
+    if columns.size and target.differentiable:
         positions = natural[rng.choice(len(natural), probes)]
         values, nudged = positions[:, columns], positions.copy()
         width = np.median(np.abs(values - np.median(values, axis=0)), axis=0)
@@ -145,6 +195,7 @@ def recentre(bridge: Bridge, natural: NDArray, beta: float, rng: np.random.Gener
 
 
 def _midmean(samples: NDArray) -> NDArray:
-    """Each column's mean without its outer quarters."""
+    """Each column's mean without its outer quarters. ``scipy.stats`` is too slow to import."""
     ordered = np.sort(np.nan_to_num(samples, posinf=0.0, neginf=0.0), axis=0)
-    return ordered[len(ordered) // 4 : -(len(ordered) // 4)].mean(axis=0)
+    quarter = len(ordered) // 4
+    return ordered[quarter:-quarter].mean(axis=0)

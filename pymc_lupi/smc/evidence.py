@@ -1,36 +1,75 @@
-"""The whole method: choose a route, locate the posterior, freeze a sampler, measure, doubt.
+"""The whole method: try each route in turn, until one gives a run.
+
+A route is a function from a job to a run, or to None if it does not suit the target. Each locates
+the posterior in its own way, freezes a sampler, and measures the evidence with it. To add a route,
+write such a function and put it in ``ROUTES``.
 
 Every size is counted in evaluations and every task has its own seed, so the result does not
 depend on the clock or on where the tasks run.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.results.evidence import SamplerHealth, TemperingPath
+from pymc_lupi.results.evidence import SamplerHealth
 from pymc_lupi.results.record import Estimate
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge, recentre
 from pymc_lupi.smc.chains import draw_by_chains
-from pymc_lupi.smc.finishing import finish
+from pymc_lupi.smc.importance import resample
 from pymc_lupi.smc.job import Effort, Host, Job, Run
 from pymc_lupi.smc.latent.detection import structures
 from pymc_lupi.smc.latent.modes import OtherModes
 from pymc_lupi.smc.latent.route import measure_by_structure
-from pymc_lupi.smc.locating import Located, explore, locate, locate_near
-from pymc_lupi.smc.measuring import conclude
-from pymc_lupi.smc.modes import Climber
+from pymc_lupi.smc.locating import (
+    Location,
+    explore_from_prior,
+    locate,
+    locate_by_subsamples,
+    locate_near,
+)
+from pymc_lupi.smc.measuring import Pool, RouteName, add_replicates, conclude, measure
+from pymc_lupi.smc.missed_mass import check
+from pymc_lupi.smc.planning import FrozenSampler, freeze, freeze_from_prior
 from pymc_lupi.smc.reference_fit import fit_reference
-from pymc_lupi.smc.settings import SETTINGS
-from pymc_lupi.smc.subsampling import locate_by_subsamples
 from pymc_lupi.smc.target import Target, is_smooth
 
 _OTHER_MODES = (
     "Some latent variables have a second mode that the run did not reach, so the evidence may be "
     "too low. Fix any sign or label that the data leave open, or use a lighter-tailed likelihood."
 )
+
+
+class RoutedJob(Job):
+    """A job, with the draws that it was given and with what its routes have found so far."""
+
+    def __init__(
+        self,
+        target: Target,
+        effort: Effort,
+        seed: int,
+        host: Host,
+        trace: NDArray | None,
+        start: NDArray | None,
+    ) -> None:
+        super().__init__(target, effort, seed, host)
+        self.seed, self.trace, self.start = seed, trace, start
+        self.other_modes: list[OtherModes] = []
+        self.doubted: Run | None = None
+
+    @cached_property
+    def by_subsamples(self) -> Location | None:
+        """Where subsamples say that the posterior is, if they can tell."""
+        return locate_by_subsamples(self, self.trace)
+
+    @cached_property
+    def by_exploring(self) -> Location:
+        """Where searches on all the rows find the posterior."""
+        return locate(self, self.trace)
 
 
 @np.errstate(all="ignore")
@@ -48,19 +87,13 @@ def estimate_evidence(
     ``trace`` holds the user's draws, which join the exploration's. ``start`` holds draws from a
     nearby posterior, which replace the exploration unless they turn out to be too far off.
     """
-    if target.space.dim == 0:
-        return _exact(target)
-    if start is not None:
-        run = _from_nearby(Job(target, effort, seed, host or Host()), start)
-        if run and not run.doubts:
-            return run
-    job = Job(target, effort, seed, host or Host())
-    run = _from_the_prior(job, trace)
+    job = RoutedJob(target, effort, seed, host or Host(), trace, start)
+    run = next(filter(None, (route(job) for route in ROUTES)))
     # The comparison fits dense matrices, which the latent route exists to avoid.
-    if trace is None or run.health.latent > SETTINGS.most_compared_columns:
+    if trace is None or not target.space.dim or run.health.latent > settings.MOST_DENSE_COLUMNS:
         return run
     missed = _missed_share(job.bridge, trace, run, job.rng)
-    if missed > SETTINGS.notable_share:
+    if missed > settings.NOTABLE_SHARE:
         warning = (
             f"The trace that you passed missed about {missed:.0%} of the posterior, which "
             "exploration found. The evidence includes it; use fit.trace instead of yours."
@@ -69,102 +102,172 @@ def estimate_evidence(
     return run
 
 
-def _from_nearby(job: Job, start: NDArray) -> Run | None:
-    """None if the reference loses a mode, which may be small there and large here."""
-    target = job.bridge.target
-    start = start[:: max(1, len(start) // max(1024, 8 * target.space.dim))]
-    for structure in filter(lambda each: each.promising, structures(job.bridge, job.rng)):
-        if pool := measure_by_structure(job, Climber(job), structure, start, [], nearby=True):
-            return None if pool.unreached else conclude(job, pool)
-    start, smooth = target.space.spread_counts(start, job.rng), is_smooth(target)
-    scouts = max(SETTINGS.scouts, 8 * target.space.dim) if smooth else None
-    hasty = smooth and job.effort.draws_only
-    located = locate_near(job, start, scouts, 1 if hasty else SETTINGS.most_refits)
-    bridge, drawn = located.pilot.bridge, located.pilot.particles
-    known = bridge.evaluate(bridge.target.from_natural(located.explored))
-    if known.log_ratio.max() > drawn.log_ratio.max() + SETTINGS.lost_mode:
+def exact_route(job: RoutedJob) -> Run | None:
+    """With no free variables, the evidence is the likelihood."""
+    if job.target.space.dim:
         return None
-    if hasty and located.pilot.ess < SETTINGS.usable_ess:
-        return draw_by_chains(job, located.pilot) or finish(job, locate_near(job, start, scouts))
-    return finish(job, located)
+    positions = np.empty((1, 0))
+    log_prior, log_likelihood = job.target.log_density(positions)
+    log_z = Estimate(float(log_prior[0] + log_likelihood[0]), 0.0)
+    health = SamplerHealth("exact", 1, 1, 1, 1.0, None, (), (), None)
+    return Run.equally_weighted(positions, log_prior, log_likelihood, log_z, health)
 
 
-def _from_the_prior(job: Job, trace: NDArray | None) -> Run:
-    """The latent route where it fits, and else the general one."""
-    doubted, located, climber, rivals = None, None, Climber(job), list[OtherModes]()
+def refit_route(job: RoutedJob) -> Run | None:
+    """Start from the draws of a nearby posterior, and keep the run only if it is beyond doubt."""
+    if job.start is None:
+        return None
+    most = max(1024, 8 * job.target.space.dim)
+    start = job.start[:: max(1, len(job.start) // most)]
+    # With a job of its own, a failure leaves the other routes their whole budget.
+    run = _refit(Job(job.target, job.effort, job.seed, job.host), start)
+    return run if run and not run.doubts else None
+
+
+def latent_route(job: RoutedJob) -> Run | None:
+    """Integrate out latent variables, if that is promising or no reference fits them well."""
     for structure in structures(job.bridge, job.rng):
         if structure.promising:
-            known, schedules = _cross_check(job, trace)
-        elif not (structure.has_effects or structure.gaussian):
-            continue
+            # Draws that owe nothing to the structure check it: the user's, and chains' if cheap.
+            cheap = job.target.cost < settings.CHECKED_COST
+            small = job.target.space.dim <= settings.CHECKED_COLUMNS
+            chains = explore_from_prior(job, job.chains) if cheap and small else []
+            groups = [each.positions for each in chains]
+            if job.trace is not None:
+                groups.append(job.trace)
+            known = np.concatenate(groups) if groups else None
+            schedules = tuple(each.schedule for each in chains)
+        elif structure.has_effects or structure.gaussian:
+            location = job.by_subsamples or job.by_exploring
+            if location.pilot.ess >= settings.USABLE_ESS:
+                return None
+            known, schedules = location.explored, location.schedules
         else:
-            located = located or _locate(job, climber, trace)
-            if located.pilot.ess >= SETTINGS.usable_ess:
-                break
-            known, schedules = located.explored, located.schedules
-        if pool := measure_by_structure(job, climber, structure, known, rivals):
-            doubted = conclude(job, pool, schedules)
-            if not doubted.doubts or job.left < job.budget / 4:
-                return doubted
-            break
-    run = finish(job, located or _locate(job, climber, trace))
+            continue
+        pool = measure_by_structure(job, structure, known, job.other_modes)
+        if pool is None:
+            continue
+        run = conclude(job, pool, "latent", schedules)
+        if not run.doubts or job.left < job.budget / 4:
+            return run
+        job.doubted = run
+        break
+    return None
+
+
+def subsample_route(job: RoutedJob) -> Run | None:
+    """With many rows, search on a few of them, and measure on all."""
+    if job.by_subsamples is None:
+        return None
+    return _after_latent_route(job, finish(job, job.by_subsamples, "subsample"))
+
+
+def general_route(job: RoutedJob) -> Run:
+    """Explore from the prior. This suits every target, so it comes last."""
+    return _after_latent_route(job, finish(job, job.by_exploring, "general"))
+
+
+ROUTES: list[Callable[[RoutedJob], Run | None]] = [
+    exact_route,
+    refit_route,
+    latent_route,
+    subsample_route,
+    general_route,
+]
+
+
+def finish(job: Job, location: Location, route: RouteName) -> Run:
+    """Freeze a sampler and measure. If that goes badly, learn from it and measure once more."""
+    if location.pilot.ess < settings.USABLE_ESS:
+        job.foresee(settings.TEMPERED_EVALUATIONS)
+    sampler = freeze(location.pilot, job.left / settings.BRIDGE_SPEND, job.rng, careful=False)
+    pool, explored = _measure(
+        job, Pool(sampler), location.explored, job.left / 3, settings.TRIAL_BLOCKS
+    )
+    blocks = len(pool.log_weights) / (settings.BLOCK_SIZE * settings.REPLICATE.most)
+    too_noisy = pool.log_z.mcse**2 * blocks > Effort.tolerance**2 * settings.MOST_BLOCKS
+    missed = max(pool.unreached, pool.drift) > settings.NOTABLE_UNREACHED
+    doubted = pool.doubts() or missed or too_noisy
+    retry = doubted and job.left > job.budget / 4 and np.isfinite(pool.log_z.value)
+    if retry:
+        stages = max((len(each.temperatures) for each in location.schedules), default=np.inf)
+        # A subsample's schedule says nothing of how far the whole posterior is from the prior.
+        near_prior = route == "general" and stages <= settings.SHORT_SCHEDULE
+        pool = Pool(_second_sampler(job, pool, explored, near_prior))
+    pool, _ = _measure(job, pool, explored, job.left * 0.85, settings.MOST_BLOCKS)
+    run = conclude(job, pool, route, location.schedules)
+    return replace(run, doubts=(*location.doubts, *run.doubts), unbiased=not retry)
+
+
+def _measure(
+    job: Job, pool: Pool, explored: NDArray, budget: float, most: int
+) -> tuple[Pool, NDArray]:
+    """Add replicates if the pool needs any, and then check what they missed."""
+    grown = add_replicates(job, pool, partial(measure, pool.sampler), budget, most)
+    return (pool, explored) if grown is pool else check(job, grown, explored)
+
+
+def _second_sampler(job: Job, pool: Pool, explored: NDArray, near_prior: bool) -> FrozenSampler:
+    """From the prior if that is near; else from a reference that has seen what was missed."""
+    job.foresee(settings.TEMPERED_EVALUATIONS)
+    if near_prior:
+        sampler = freeze_from_prior(job.bridge, job.left / settings.BRIDGE_SPEND, job.rng)
+        if sampler:
+            return sampler
+    # Flattened weights keep both the bulk and the heavy particles that it lacked.
+    chosen = resample(pool.log_weights / 2, max(1024, len(explored)), job.rng)
+    pilot = locate_near(job, np.concatenate([explored, pool.positions(chosen)])).pilot
+    return freeze(pilot, job.left / settings.BRIDGE_SPEND, job.rng, careful=True)
+
+
+def _refit(job: Job, start: NDArray) -> Run | None:
+    """None if the reference loses a mode, which may be small there and large here."""
+    for structure in structures(job.bridge, job.rng):
+        if not structure.promising:
+            continue
+        pool = measure_by_structure(job, structure, start, [], nearby=True)
+        if pool:
+            return None if pool.unreached else conclude(job, pool, "latent")
+    space, smooth = job.target.space, is_smooth(job.target)
+    start = space.spread_counts(start, job.rng)
+    scouts = max(settings.SCOUTS, 8 * space.dim) if smooth else None
+    hasty = smooth and job.effort.draws_only
+    location = locate_near(job, start, scouts, 1 if hasty else settings.MOST_REFITS)
+    pilot = location.pilot
+    known = pilot.bridge.evaluate(pilot.bridge.target.from_natural(location.explored))
+    if known.log_ratio.max() > pilot.particles.log_ratio.max() + settings.LOST_MODE:
+        return None
+    if hasty and pilot.ess < settings.USABLE_ESS:
+        run = draw_by_chains(job, pilot)
+        if run:
+            return run
+        location = locate_near(job, start, scouts)
+    return finish(job, location, "general")
+
+
+def _after_latent_route(job: RoutedJob, run: Run) -> Run:
+    """The run, in the light of what the latent route found before it gave way."""
     # An unbiased estimate is seldom far too high, whatever its tail, so the higher one stands.
-    if doubted and run.log_z.minus(doubted.log_z).is_below(0):
-        return doubted
-    if rivals:
-        draws = run.positions[run.resample(2000, job.rng)]
-        run = _lacking(run, max(each.missed_by(draws) for each in rivals))
-    return replace(run, unbiased=run.unbiased and not doubted)
-
-
-def _lacking(run: Run, share: float) -> Run:
-    """The run, given that it lacks modes that hold about this share of the posterior."""
-    log_z = Estimate(run.log_z.value, float(np.hypot(run.log_z.mcse, share)))
-    doubts = (_OTHER_MODES,) if share > SETTINGS.notable_unreached else ()
-    return replace(run, log_z=log_z, doubts=(*run.doubts, *doubts))
-
-
-def _locate(job: Job, climber: Climber, trace: NDArray | None) -> Located:
-    return locate_by_subsamples(job, climber, trace) or locate(job, climber, trace)
-
-
-def _cross_check(
-    job: Job, trace: NDArray | None
-) -> tuple[NDArray | None, tuple[TemperingPath, ...]]:
-    """Posterior draws that owe nothing to the structure: the user's, and chains' if affordable."""
-    target, chains = job.bridge.target, []
-    if target.space.dim <= SETTINGS.checked_columns and target.cost < 3e4:
-        count = max(job.effort.chains, 2)
-        task = partial(explore, target, job.left / (SETTINGS.chain_spend * count))
-        chains = job.run_tasks(task, count, "Exploring")
-    groups = [each.positions for each in chains] + ([] if trace is None else [trace])
-    return np.concatenate(groups) if groups else None, tuple(each.schedule for each in chains)
+    if job.doubted and run.log_z.minus(job.doubted.log_z).is_below(0):
+        return job.doubted
+    if job.other_modes:
+        draws = run.draws(2000, job.rng)
+        missed = max(each.missed_by(draws) for each in job.other_modes)
+        run = replace(run, log_z=Estimate(run.log_z.value, float(np.hypot(run.log_z.mcse, missed))))
+        if missed > settings.NOTABLE_UNREACHED:
+            run = replace(run, doubts=(*run.doubts, _OTHER_MODES))
+    return replace(run, unbiased=run.unbiased and not job.doubted)
 
 
 def _missed_share(bridge: Bridge, trace: NDArray, run: Run, rng: np.random.Generator) -> float:
     """The share of the run's draws that lie where a trace of natural positions has none."""
     target = recentre(bridge, trace, 1.0, rng).target
-    space, draws = target.space, run.positions[run.resample(2000, rng)]
+    space, draws = target.space, run.draws(2000, rng)
     trace, draws = (target.from_natural(space.spread_counts(x, rng)) for x in (trace, draws))
     own = Bridge(target, None).evaluate(trace, 1.0).without_impossible()
-    if len(own) < 2 * SETTINGS.fewest_draws:
+    if len(own) < 2 * settings.FEWEST_DRAWS:
         return 0.0
     held = np.arange(len(own)) // 8 % 4 == 0
     reference = fit_reference(space, own[~held], rng)
     edge = reference.log_density(own.positions[held]).min() - 1
     return float(np.mean(reference.log_density(draws) < edge))
-
-
-def _exact(target: Target) -> Run:
-    """With no free variables, the evidence is the likelihood."""
-    positions = np.empty((1, 0))
-    log_prior, log_likelihood = target.log_density(positions)
-    return Run(
-        positions=positions,
-        log_weights=np.zeros(1),
-        log_prior=log_prior,
-        log_likelihood=log_likelihood,
-        replicate=np.zeros(1, int),
-        log_z=Estimate(float(log_prior[0] + log_likelihood[0]), 0.0),
-        health=SamplerHealth("exact", 1, 1, 1, 1.0, None, (), (), None),
-    )

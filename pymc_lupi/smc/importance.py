@@ -15,15 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import softmax
 
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.draws import blocks
-
-# Weights this even have no tail to smooth, and fitting one for each of many rows is slow.
-_EVEN_SHARE = 0.8
-# Pareto k cannot see the danger when a few draws already hold all the weight.
-_LEAST_DRAWS = 25
-_LEVERAGE = 0.55
-# The variance of the log weights at a leverage of 0.77.
-_WIDE = 0.3
 
 
 def log_sum_exp(values: NDArray, axis: int = -1) -> NDArray:
@@ -71,7 +64,7 @@ def pareto_k(log_weights: NDArray) -> float | None:
     """The shape of the weights' upper tail, or None if the tail is too short or too flat to fit.
 
     This is Zhang and Stephens's estimate, shrunk towards 0.5 as in PSIS. ArviZ gives the same, but
-    importing it takes longer than most fits.
+    nothing else in a fit imports ``arviz_stats``, which takes longer than a small model's run.
     """
     finite = np.sort(log_weights[np.isfinite(log_weights)])
     size = int(min(3 * np.sqrt(finite.size), finite.size / 5))
@@ -102,13 +95,16 @@ def leave_out_weights(log_likelihood: NDArray) -> tuple[NDArray, NDArray]:
 def _leave_out(log_likelihood: NDArray) -> tuple[NDArray, NDArray]:
     draws = len(log_likelihood)
     weights, sizes = softmax(-log_likelihood, axis=0), effective_size(-log_likelihood.T)
-    failed, limit = np.zeros(len(sizes), dtype=bool), min(1 - 1 / math.log10(draws), 0.7)
-    for column in np.flatnonzero((sizes > 0) & (sizes < _EVEN_SHARE * draws)):
+    failed, limit = (
+        np.zeros(len(sizes), dtype=bool),
+        min(1 - 1 / math.log10(draws), settings.MOST_PARETO_K),
+    )
+    for column in np.flatnonzero((sizes > 0) & (sizes < settings.EVEN_WEIGHTS * draws)):
         smoothed, k = _smooth(log_likelihood[:, column])
         if smoothed is not None:
             weights[:, column], sizes[column] = np.exp(smoothed), effective_size(smoothed)
             failed[column] = k > limit or _has_leverage(log_likelihood[:, column], k)
-    return weights, failed | (sizes < _LEAST_DRAWS)
+    return weights, failed | (sizes < settings.FEWEST_LEFT_OUT_DRAWS)
 
 
 def _has_leverage(log_likelihood: NDArray, k: float) -> bool:
@@ -120,8 +116,8 @@ def _has_leverage(log_likelihood: NDArray, k: float) -> bool:
     """
     centred = log_likelihood.mean() - log_likelihood
     second, third = np.mean(centred**2), np.mean(centred**3)
-    skewed = third > 3 * _LEVERAGE * second - _LEVERAGE**3 / 2
-    return bool(second > _WIDE and (skewed or k > _LEVERAGE))
+    skewed = third > 3 * settings.MOST_LEVERAGE * second - settings.MOST_LEVERAGE**3 / 2
+    return bool(second > settings.WIDE_LOG_WEIGHTS and (skewed or k > settings.MOST_LEVERAGE))
 
 
 def _smooth(log_likelihood: NDArray) -> tuple[NDArray | None, float]:

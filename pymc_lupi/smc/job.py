@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from pymc_lupi.results.evidence import SamplerHealth
 from pymc_lupi.results.record import Estimate
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.importance import resample
-from pymc_lupi.smc.settings import SETTINGS
 from pymc_lupi.smc.target import Target, dense_cost
 
 
@@ -38,6 +38,21 @@ class Run:
     backend: str = "numpy"
     """What ran the density in the end."""
 
+    @classmethod
+    def equally_weighted(
+        cls,
+        positions: NDArray,
+        log_prior: NDArray,
+        log_likelihood: NDArray,
+        log_z: Estimate,
+        health: SamplerHealth,
+    ) -> "Run":
+        """A run of plain draws, which belong to the replicates in turn."""
+        count = len(positions)
+        log_weights = np.full(count, -np.log(count))
+        replicate = np.arange(count) % health.replicates
+        return cls(positions, log_weights, log_prior, log_likelihood, replicate, log_z, health)
+
     def mean(self, values: NDArray, *, log_z: float = 0.0) -> Estimate:
         """The posterior mean of ``values`` plus ``log_z`` times log Z, with its error.
 
@@ -53,6 +68,10 @@ class Run:
     def resample(self, count: int, rng: np.random.Generator) -> NDArray:
         """The indices of equally weighted draws, in random order."""
         return rng.permutation(resample(self.log_weights, count, rng))
+
+    def draws(self, count: int, rng: np.random.Generator) -> NDArray:
+        """The positions of equally weighted draws, in random order."""
+        return self.positions[self.resample(count, rng)]
 
 
 type Mapper = Callable[[Callable[[Any], Any], Sequence[Any], str], list[Any]]
@@ -84,17 +103,33 @@ class Effort:
     """The evidence will not be used, so its error need not be known well, and it may be NaN."""
 
 
+@dataclass(frozen=True)
+class Peaks:
+    """Where the best climbs ended, highest first."""
+
+    positions: NDArray
+    heights: NDArray
+    scale: NDArray
+    evaluations: int
+
+
 class Job:
-    """``bridge`` leads from the prior, in natural coordinates. Its tally includes the tasks'."""
+    """One estimate's budget and random numbers.
+
+    ``bridge`` leads from the prior, in natural coordinates. Its tally includes the tasks'.
+    """
 
     def __init__(self, target: Target, effort: Effort, seed: int, host: Host) -> None:
         self.bridge, self.effort, self.host = Bridge(target, None), effort, host
         cost, dim = dense_cost(target), target.space.dim
-        for_columns = min(SETTINGS.budget_per_column * dim, 10 * SETTINGS.budget.work / cost)
-        wanted = SETTINGS.budget.at(cost), for_columns
-        self.budget = effort.budget or int(min(max(wanted), SETTINGS.budget.most))
+        for_columns = min(settings.BUDGET_PER_COLUMN * dim, 10 * settings.BUDGET.work / cost)
+        wanted = max(settings.BUDGET.at(cost), for_columns)
+        self.budget = effort.budget or int(min(wanted, settings.BUDGET.most))
+        self.target, self.chains = target, max(effort.chains, 2)
         self.seeds = np.random.SeedSequence(seed)
         self.rng = np.random.default_rng(self.seeds.spawn(1)[0])
+        self.rugged: Peaks | None = None
+        """The outcome of a long search for modes, as natural positions, if one was needed."""
 
     @property
     def left(self) -> float:

@@ -1,4 +1,7 @@
-"""Measure the mass that a run missed, by Markov chains and along funnels.
+"""Measure the mass that a run missed, in three ways.
+
+The exploration's draws come from the posterior. If some of them would outweigh every particle that
+the run drew, they lie where it did not reach, and their share estimates the mass there.
 
 The tip of a funnel has almost no mass under the reference, so it gains its weight only in the last
 sliver of the temperature. The few moves made there do not reach it, and the replicates agree on an
@@ -13,20 +16,20 @@ marginal density there. A poor Gaussian makes that too low, and so raises no fal
 
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.smc.bridge import Bridge, Tally
-from pymc_lupi.smc.divergence import MOST_COLUMNS
-from pymc_lupi.smc.importance import log_sum_exp, normalise, resample
+from pymc_lupi.smc import settings
+from pymc_lupi.smc.bridge import Bridge
+from pymc_lupi.smc.importance import log_sum_exp, normalise
 from pymc_lupi.smc.job import Job
 from pymc_lupi.smc.measuring import Pool
-from pymc_lupi.smc.moves import initial_state, mix, sweep
+from pymc_lupi.smc.moves import initial_state, run_chains
+from pymc_lupi.smc.newton import LOG_2PI, Frames, newton_step
+from pymc_lupi.smc.planning import unreached_share
 from pymc_lupi.smc.reference import winsorise
-from pymc_lupi.smc.settings import SETTINGS
-
-_TAIL, _STILL = 0.05, 0.057
 
 
 @dataclass(frozen=True)
@@ -38,19 +41,36 @@ class Drift:
     evaluations: int = 0
 
 
+def check(job: Job, pool: Pool, explored: NDArray) -> tuple[Pool, NDArray]:
+    """The pool with the shares that it missed, and posterior draws that include those."""
+    bridge, space, rng = pool.sampler.bridge, job.target.space, job.rng
+    known = bridge.target.from_natural(explored[:: 1 + len(explored) // 512])
+    largest = pool.column("log_ratio").max()
+    pool = replace(pool, unreached=unreached_share(bridge, known, largest, rng))
+    strained = pool.tempered or pool.ess < settings.WATCHED_ESS * len(pool.log_weights)
+    if job.effort.draws_only or not np.isfinite(pool.log_z.value):
+        return pool, explored
+    missed = 0.0
+    if space.sharpening.size and (strained or space.rows < space.dim):
+        draws = bridge.target.from_natural(pool.draws(4096, rng))
+        missed = missed_in_funnels(bridge, draws, pool.log_z.value, rng)
+    has_funnel = space.effects or (space.bounded and space.dim >= settings.FUNNEL_COLUMNS)
+    if pool.tempered or (strained and has_funnel):
+        drift = measure_drift(job, pool, explored)
+        missed, explored = max(missed, drift.share), drift.positions
+    return replace(pool, drift=missed), explored
+
+
 def measure_drift(job: Job, pool: Pool, explored: NDArray) -> Drift:
     """The share that the pool missed, by chains from its own draws and from ``explored`` ones."""
-    bridge, rng, log_ratio = pool.plan.bridge, job.rng, pool.column("log_ratio")
-    weights = normalise(pool.log_weights)
-    cut = np.quantile(log_ratio, 1 - _TAIL, weights=weights, method="inverted_cdf")
-    expected, count = weights[log_ratio > cut].sum(), SETTINGS.drift_chains
-    own = pool.positions(resample(pool.log_weights, count, rng))
-    budget = max(job.left / 8, job.budget / 32)
-    found = [
-        drift
-        for starts in (own, rng.permutation(explored)[:count])
-        for drift in job.run_tasks(partial(_follow, bridge, starts, cut, budget), 1, "Checking")
-    ]
+    log_ratio, weights = pool.column("log_ratio"), normalise(pool.log_weights)
+    cut = np.quantile(log_ratio, 1 - settings.DRIFT_TAIL, weights=weights, method="inverted_cdf")
+    expected = weights[log_ratio > cut].sum()
+    count, budget = settings.DRIFT_CHAINS, max(job.left / 8, job.budget / 32)
+    found = []
+    for starts in (pool.draws(count, job.rng), job.rng.permutation(explored)[:count]):
+        task = partial(_follow, pool.sampler.bridge, starts, cut, budget)
+        found += job.run_tasks(task, 1, "Checking")
     missed = (max(each.share for each in found) - expected) / (1 - expected)
     return Drift(np.concatenate([each.positions for each in found]), max(float(missed), 0.0))
 
@@ -60,71 +80,22 @@ def _follow(
     bridge: Bridge, starts: NDArray, cut: float, budget: float, seed: np.random.SeedSequence
 ) -> Drift:
     """The share of the chains' second halves that lies above the cut."""
-    rng, bridge = np.random.default_rng(seed), replace(bridge, tally=Tally())
+    rng, bridge = np.random.default_rng(seed), bridge.with_own_tally()
     particles = bridge.evaluate(bridge.target.from_natural(starts)).without_impossible()
-    if len(particles) < SETTINGS.fewest_draws:
+    if len(particles) < settings.FEWEST_DRAWS:
         return Drift(starts, 0.0, bridge.evaluations)
-    state, shares, kept = initial_state(bridge, particles, 1.0), list[float](), []
-    for _ in range(4):
-        state, _ = mix(state, rng)
-    while not shares or (len(shares) < SETTINGS.drift_sweeps and bridge.evaluations < budget):
-        state, _ = sweep(state, rng)
-        if len(shares) % (SETTINGS.drift_sweeps // 6) == 0:
+    chains = run_chains(initial_state(bridge, particles, 1.0), rng, settings.DRIFT_WARM_UP)
+    shares, kept = list[float](), []
+    for state in islice(chains, settings.DRIFT_SWEEPS):
+        if len(shares) % (settings.DRIFT_SWEEPS // 6) == 0:
             kept.append(state.particles.positions)
-        shares.append(float(np.mean(state.particles.log_ratio > cut)))
-        if len(shares) == SETTINGS.drift_glance and np.mean(shares[len(shares) // 2 :]) < _STILL:
+        shares.append(np.mean(state.particles.log_ratio > cut))
+        share = float(np.mean(shares[len(shares) // 2 :]))
+        still = len(shares) == settings.DRIFT_GLANCE and share < settings.STILL_TAIL
+        if still or bridge.evaluations >= budget:
             break
     natural, _ = bridge.target.to_natural(np.concatenate([*kept[-2:], state.particles.positions]))
-    return Drift(natural, float(np.mean(shares[len(shares) // 2 :])), bridge.evaluations)
-
-
-_STRIDE, _STEPS = 0.5, 12
-_FIRST_UPDATES, _UPDATES = 8, 3
-_DRAWS = 512
-_NEGLIGIBLE = -7.0
-"""A log marginal density."""
-_EDGES = np.array([0.01, 0.03, 0.1])
-"""Shares of the draws, beyond which the two accounts of the mass are compared."""
-_MOST_SCALES = 6
-
-
-@dataclass(frozen=True)
-class _Gaussian:
-    """On the continuous columns but one. ``noise`` is whitened, and the same in each update."""
-
-    bridge: Bridge
-    mean: NDArray
-    factor: NDArray
-    others: NDArray
-    noise: NDArray
-
-    def refitted(self, column: int, value: float, updates: int) -> "_Gaussian":
-        """Newton's method on derivatives averaged over the Gaussian, which suits a kink."""
-        fitted, noise = replace(self, mean=self.mean.copy()), self.noise
-        fitted.mean[column] = value
-        own = np.isin(self.bridge.target.space.continuous, self.others)
-        for _ in range(updates):
-            gradient = np.asarray(self.bridge.evaluate(fitted._at(noise), 1.0).gradient)
-            slopes = np.nan_to_num(gradient[:, own] @ fitted.factor).clip(-1e100, 1e100)
-            values, vectors = np.linalg.eigh(
-                -(slopes.T @ noise + noise.T @ slopes) / 2 / len(noise)
-            )
-            root = vectors / np.sqrt(values.clip(min=0.5)) @ vectors.T
-            fitted = replace(fitted, factor=fitted.factor @ root)
-            fitted.mean[self.others] += fitted.factor @ root @ slopes.mean(axis=0)
-        return fitted
-
-    def log_mass(self, rng: np.random.Generator) -> float:
-        """An unbiased estimate of the integral over the other columns."""
-        noise = rng.standard_normal((_DRAWS, self.others.size))
-        log_weights = self.bridge.evaluate(self._at(noise)).log_density(1.0)
-        log_weights += (np.square(noise) + np.log(2 * np.pi)).sum(axis=1) / 2
-        return float(log_sum_exp(log_weights) - np.log(_DRAWS) + np.linalg.slogdet(self.factor)[1])
-
-    def _at(self, noise: NDArray) -> NDArray:
-        points = self.mean[None].repeat(len(noise), axis=0)
-        points[:, self.others] += noise @ self.factor.T
-        return points
+    return Drift(natural, share, bridge.evaluations)
 
 
 def missed_in_funnels(
@@ -133,50 +104,67 @@ def missed_in_funnels(
     """The share of the posterior that lies further along some scale than a run's draws say."""
     space, missed = bridge.target.space, 0.0
     size = space.continuous.size
-    if not (1 < size <= MOST_COLUMNS and bridge.target.differentiable):
+    if not (1 < size <= settings.MOST_DENSE_COLUMNS and bridge.target.differentiable):
         return 0.0
     limit = 1.25 * bridge.evaluations  # A small part of what the run took, but one scale at least.
-    for column in space.sharpening[: int(np.clip(3e6 / size**3, 1, _MOST_SCALES))]:
+    scales = int(np.clip(settings.DENSE_WORK / size**3, 1, settings.MOST_FUNNELS))
+    # These are less than the draws' widths, which include the distances between modes.
+    narrow = winsorise(draws).std(axis=0) / 3
+    for column in space.sharpening[:scales]:
         if bridge.evaluations > limit:
             break
-        start = _at_the_median(bridge, draws, column, rng)
+        half = np.linalg.qr(rng.standard_normal((max(2 * size - 2, 96), size - 1)))[0]
+        noise = np.sqrt(len(half)) * np.vstack([half, -half])
+        # Start from one draw and not from their mean, which may lie between modes.
+        middle = draws[np.argsort(draws[:, column])[len(draws) // 2]]
+        start = Frames.holding(space, column[None], middle[None], narrow)
+        start = _fit_gaussian(bridge, start, noise, settings.FIRST_FUNNEL_UPDATES)
         for sign in (-1, 1):
-            offsets = sign * (draws[:, column] - start.mean[column])
-            missed += _excess(offsets, _log_marginals(start, column, sign, log_z, rng))
+            stride = sign * settings.FUNNEL_STRIDE * (np.arange(space.dim) == column)
+            log_marginals = _log_marginals(bridge, start, stride, noise, log_z, rng)
+            missed += _excess(sign * (draws[:, column] - middle[column]), log_marginals)
     return missed / (1 + missed)
 
 
-def _at_the_median(
-    bridge: Bridge, draws: NDArray, column: int, rng: np.random.Generator
-) -> _Gaussian:
-    """From one draw and not their mean, which may lie between modes."""
-    others = np.setdiff1d(bridge.target.space.continuous, column)
-    half = np.linalg.qr(rng.standard_normal((max(2 * others.size, 96), others.size)))[0]
-    noise = np.sqrt(len(half)) * np.vstack([half, -half])
-    middle = draws[np.argsort(draws[:, column])[len(draws) // 2]]
-    narrow = np.diag(winsorise(draws[:, others]).std(axis=0) / 3)
-    start = _Gaussian(bridge, middle, narrow, others, noise)
-    return start.refitted(column, middle[column], _FIRST_UPDATES)
+def _fit_gaussian(bridge: Bridge, frame: Frames, noise: NDArray, updates: int) -> Frames:
+    """Newton's method on derivatives averaged over the frame's Gaussian, which suits a kink."""
+    for _ in range(updates):
+        _, slopes, curvature = frame.differences(bridge, noise)
+        axes, step, _ = newton_step(frame.axes, slopes.mean(axis=1), curvature, 0.5)
+        mean = Frames(frame.positions, axes).around(bridge.target.space, step)
+        frame = Frames(mean[0], axes)
+    return frame
 
 
 def _log_marginals(
-    fitted: _Gaussian, column: int, sign: int, log_z: float, rng: np.random.Generator
+    bridge: Bridge,
+    frame: Frames,
+    stride: NDArray,
+    noise: NDArray,
+    log_z: float,
+    rng: np.random.Generator,
 ) -> NDArray:
-    """At the start, and after each stride."""
-    found = np.full(_STEPS + 1, -1e4)
-    for step in range(_STEPS + 1):
+    """The held column's log marginal density at the start, and after each stride."""
+    found = np.full(settings.FUNNEL_STEPS + 1, -1e4)
+    for step in range(len(found)):
         if step:
-            fitted = fitted.refitted(column, fitted.mean[column] + sign * _STRIDE, _UPDATES)
-        found[step] = np.fmin(np.fmax(fitted.log_mass(rng) - log_z, -1e4), 50)
-        if found[step] < _NEGLIGIBLE:
+            frame = Frames(frame.positions + stride, frame.axes)
+            frame = _fit_gaussian(bridge, frame, noise, settings.FUNNEL_UPDATES)
+        offsets = rng.standard_normal((settings.FUNNEL_DRAWS, noise.shape[1]))
+        log_weights = bridge.height(frame.around(bridge.target.space, offsets)[0])
+        log_weights += (np.square(offsets) + LOG_2PI).sum(axis=1) / 2 + frame.log_volume
+        log_mass = log_sum_exp(log_weights) - np.log(len(offsets))
+        found[step] = np.fmin(np.fmax(log_mass - log_z, -1e4), 50)
+        if found[step] < settings.NEGLIGIBLE_LOG_DENSITY:
             break
     return found
 
 
 def _excess(offsets: NDArray, log_marginals: NDArray) -> float:
     """The mass in the upper tail beyond the draws' own, as a ratio to theirs in all."""
-    edges = np.quantile(offsets, 1 - _EDGES)[:, None] / _STRIDE
-    strides, step = np.linspace(0, _STEPS, 2000, retstep=True)
-    density = np.exp(np.interp(strides, range(_STEPS + 1), log_marginals))
-    beyond = (strides - step > edges) @ density * step * _STRIDE
-    return float((beyond - _EDGES).max(initial=0))
+    tails = np.array(settings.FUNNEL_TAILS)
+    depths = settings.FUNNEL_STRIDE * np.arange(len(log_marginals))
+    grid, step = np.linspace(0, depths[-1], 2000, retstep=True)
+    density = np.exp(np.interp(grid, depths, log_marginals))
+    beyond = (grid - step > np.quantile(offsets, 1 - tails)[:, None]) @ density * step
+    return float((beyond - tails).max(initial=0))

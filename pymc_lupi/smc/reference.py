@@ -1,15 +1,17 @@
-"""A density close to the posterior that is easy to draw from and to evaluate.
+"""The sampler's reference: a mixture of Student t laws, and the pieces that it is built from.
 
-For a Gaussian, the geometric mean of cov(x) and cov(∇ log p)⁻¹ is the exact covariance once
-there are more points than dimensions, however the points were drawn. For several modes it is
-close to the shape of one of them, which is what a local move needs.
+Each component is a multivariate Student t on the real columns, times independent categorical laws
+on the labels. A tenth of its mass is in a wider and heavier copy, which keeps the importance
+weights bounded in the tails (Hesterberg, 1995).
 
-Each side of a standardised column u becomes ((1 + |u|)^p − 1) / p with its own power p, as in
-Yeo and Johnson (2000). A power below 1 pulls in a long tail.
+Skewed columns may be straightened first. Each side of a standardised column u becomes
+((1 + |u|)^p − 1) / p with its own power p, as in Yeo and Johnson (2000). A power below 1 pulls in
+a long tail.
 
-It is a mixture. Each component is a multivariate Student t on the real columns, with a tenth of
-its mass in a wider and heavier copy, times independent categorical laws on the labels. Skewed
-columns may be straightened first.
+A covariance can be estimated from gradients as well as positions. For a Gaussian, the geometric
+mean of cov(x) and cov(∇ log p)⁻¹ is the exact covariance once there are more points than
+dimensions, however the points were drawn. For several modes it is close to the shape of one of
+them, which is what a local move needs.
 """
 
 from dataclasses import dataclass, replace
@@ -19,9 +21,221 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import linalg, special
 
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.importance import log_sum_exp
-from pymc_lupi.smc.settings import SETTINGS
 from pymc_lupi.smc.target import Space
+
+type _Views = dict[Warp | None, tuple[NDArray, NDArray]]
+"""For each warp in use, the straightened rows and their log Jacobians."""
+
+
+@dataclass(frozen=True, eq=False)
+class Warp:
+    """An increasing map of each real column. Those not in ``columns`` are left as they are."""
+
+    columns: NDArray
+    centre: NDArray
+    scale: NDArray
+    below: NDArray
+    above: NDArray
+
+    def forward(self, real: NDArray) -> tuple[NDArray, NDArray]:
+        """The straightened rows, and the log Jacobian of each."""
+        unit, power = self._standardise(real)
+        log_size = np.log1p(np.abs(unit))
+        straight = real.copy()
+        straight[:, self.columns] = np.sign(unit) * np.expm1(power * log_size) / power
+        return straight, ((power - 1) * log_size).sum(axis=1) - np.log(self.scale).sum()
+
+    def backward(self, straight: NDArray) -> NDArray:
+        """The inverse of ``forward``."""
+        value, real = straight[:, self.columns], straight.copy()
+        power = np.where(value < 0, self.below, self.above)
+        unit = np.sign(value) * np.expm1(np.log1p(power * np.abs(value)) / power)
+        real[:, self.columns] = self.centre + self.scale * unit
+        return real
+
+    def slopes(self, real: NDArray) -> tuple[NDArray, NDArray]:
+        """For every column, the derivatives of the map and of its log Jacobian."""
+        unit, power = self._standardise(real)
+        stretch, bend = np.ones_like(real), np.zeros_like(real)
+        stretch[:, self.columns] = (1 + np.abs(unit)) ** (power - 1) / self.scale
+        bend[:, self.columns] = (power - 1) * np.sign(unit) / (1 + np.abs(unit)) / self.scale
+        return stretch, bend
+
+    def _standardise(self, real: NDArray) -> tuple[NDArray, NDArray]:
+        unit = (real[:, self.columns] - self.centre) / self.scale
+        return unit, np.where(unit < 0, self.below, self.above)
+
+
+@dataclass(frozen=True)
+class Component:
+    """One component of the mixture."""
+
+    weight: float
+    mean: NDArray
+    factor: NDArray
+    """A lower factor of the scale matrix."""
+    table: NDArray
+    df: float = 8.0
+    warp: Warp | None = None
+
+    @cached_property
+    def whitener(self) -> NDArray:
+        """Offsets from the mean, times this, have the identity as their scale matrix."""
+        return solve_lower(self.factor, np.eye(len(self.factor)))
+
+    @cached_property
+    def precision(self) -> NDArray:
+        """The inverse of the scale matrix."""
+        return self.whitener @ self.whitener.T
+
+    @cached_property
+    def log_scale(self) -> float:
+        """The log of the weight over the factor's determinant."""
+        return float(np.log(self.weight) - np.log(np.diag(self.factor)).sum())
+
+
+@dataclass(frozen=True)
+class StudentMixture:
+    """A ``bridge.Reference``. Its components' weights sum to one."""
+
+    space: Space
+    components: tuple[Component, ...]
+
+    @property
+    def size(self) -> int:
+        """The number of components."""
+        return len(self.components)
+
+    def blend(self, other: "StudentMixture", share: float) -> "StudentMixture":
+        """The mixture with ``share`` of its mass given to another."""
+        own = [replace(each, weight=each.weight * (1 - share)) for each in self.components]
+        added = [replace(each, weight=each.weight * share) for each in other.components]
+        return StudentMixture(self.space, (*own, *added))
+
+    def reshaped(self, df: float, variance: float, warp: Warp | None) -> "StudentMixture":
+        """The mixture with these tails and this warp, and its scales times ``variance``."""
+        components = (
+            replace(each, df=df, factor=each.factor * np.sqrt(variance), warp=warp)
+            for each in self.components
+        )
+        return StudentMixture(self.space, tuple(components))
+
+    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
+        """Independent positions."""
+        space, positions = self.space, np.empty((count, self.space.dim))
+        weights = np.array([each.weight for each in self.components])
+        chosen = rng.choice(len(weights), count, p=weights / weights.sum())
+        for at, each in enumerate(self.components):
+            rows = np.flatnonzero(chosen == at)
+            wide = rng.random(rows.size) < settings.WIDE_SHARE
+            nu = np.where(wide, settings.WIDE_DF, each.df)
+            stretch = np.sqrt(np.where(wide, settings.WIDE_VARIANCE, 1.0) * nu / rng.chisquare(nu))
+            noise = rng.standard_normal((rows.size, len(each.mean))) * stretch[:, None]
+            real = each.mean + noise @ each.factor.T
+            positions[rows[:, None], space.real] = each.warp.backward(real) if each.warp else real
+            if space.labels.size:
+                positions[rows[:, None], space.labels] = draw_labels(each.table, rows.size, rng)
+        return positions
+
+    def distances(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """By component and position: the squared distance, and the rest of the log density."""
+        return self._distances(positions, self._straightened(positions))
+
+    def by_component(self, positions: NDArray) -> NDArray:
+        """Each component's part of the log density, components first."""
+        distance, rest = self.distances(positions)
+        return rest + np.logaddexp(*radial(distance, self.space.real.size, self._df))
+
+    def log_density(self, positions: NDArray) -> NDArray:
+        """The normalised log density."""
+        return log_sum_exp(self.by_component(positions), axis=0)
+
+    def gradient(self, positions: NDArray) -> tuple[NDArray, NDArray]:
+        """The log density, and its gradient in the continuous columns."""
+        views = self._straightened(positions)
+        distance, rest = self._distances(positions, views)
+        real, nu = positions[:, self.space.real], self._df
+        core, wide = (rest + part for part in radial(distance, real.shape[1], nu))
+        total = log_sum_exp(np.logaddexp(core, wide), axis=0)
+        core, wide = np.exp(core - total), np.exp(wide - total)
+        pull = core * (nu + real.shape[1]) / (nu + distance)
+        pull += (
+            wide
+            * (settings.WIDE_DF + real.shape[1])
+            / (settings.WIDE_DF * settings.WIDE_VARIANCE + distance)
+        )
+        slopes = {warp: warp.slopes(real) for warp in views if warp}
+        gradient = np.zeros_like(real)
+        for at, each in enumerate(self.components):
+            own = -pull[at, :, None] * ((views[each.warp][0] - each.mean) @ each.precision)
+            if each.warp:
+                stretch, bend = slopes[each.warp]
+                own = own * stretch + (core[at] + wide[at])[:, None] * bend
+            gradient += own
+        return total, gradient[:, : self.space.continuous.size]
+
+    def _straightened(self, positions: NDArray) -> _Views:
+        real = positions[:, self.space.real]
+        warps = dict.fromkeys(each.warp for each in self.components)
+        return {warp: warp.forward(real) if warp else (real, np.zeros(1)) for warp in warps}
+
+    def _distances(self, positions: NDArray, views: _Views) -> tuple[NDArray, NDArray]:
+        labels, shape = positions[:, self.space.labels], (self.size, len(positions))
+        distance, rest = np.empty(shape), np.empty(shape)
+        for at, each in enumerate(self.components):
+            real, log_jacobian = views[each.warp]
+            white = (real - each.mean) @ each.whitener
+            distance[at] = np.einsum("ij,ij->i", white, white)
+            rest[at] = each.log_scale + log_jacobian
+            if labels.size:
+                rest[at] += log_probability(each.table, labels)
+        return distance, rest
+
+    @property
+    def _df(self) -> NDArray:
+        return np.array([each.df for each in self.components])[:, None]
+
+
+def radial(distance: NDArray, dim: int, df: NDArray | float) -> tuple[NDArray, NDArray]:
+    """The log densities of a standard component's two parts, at squared distances."""
+
+    def student(share: float, nu: NDArray | float, variance: float) -> NDArray:
+        constant = special.gammaln((nu + dim) / 2) - special.gammaln(nu / 2) + np.log(share)
+        constant -= dim / 2 * np.log(nu * variance * np.pi)
+        return constant - (nu + dim) / 2 * np.log1p(distance / (nu * variance))
+
+    return student(1 - settings.WIDE_SHARE, df, 1.0), student(
+        settings.WIDE_SHARE, settings.WIDE_DF, settings.WIDE_VARIANCE
+    )
+
+
+def fit_warp(values: NDArray) -> Warp | None:
+    """The powers that make each column most nearly Gaussian, or None if none needs any."""
+    low, centre, high = np.quantile(values, [0.16, 0.5, 0.84], axis=0)
+    scale = ((high - low) / 2).clip(min=1e-140)
+    powers = np.array(settings.WARP_POWERS)
+    unit = (values - centre) / scale
+    log_size, count = np.log1p(np.abs(unit)), len(values)
+    # The two sides add up separately, so all pairs of powers cost one pass per power.
+    sums = np.empty((2, 3, len(powers), values.shape[1]))
+    for at, power in enumerate(powers):
+        straight = np.expm1(power * log_size) / power
+        for side, rows in enumerate((unit < 0, unit > 0)):
+            own, log_jacobian = straight * rows, (power - 1) * (log_size * rows).sum(0)
+            sums[side, :, at] = own.sum(0), np.square(own).sum(0), log_jacobian
+    below, above = sums[0, :, :, None], sums[1, :, None]
+    variance = (below[1] + above[1]) / count - np.square((above[0] - below[0]) / count)
+    fit = np.nan_to_num(below[2] + above[2] - count / 2 * np.log(variance), nan=-np.inf)
+    plain = np.flatnonzero(powers == 1)[0]
+    skewed = fit.max(axis=(0, 1)) > fit[plain, plain] + settings.WARP_GAIN
+    columns = np.flatnonzero(skewed & (high > low))
+    if not columns.size:
+        return None
+    best = fit.reshape(-1, values.shape[1]).argmax(axis=0)[columns]
+    lower, upper = np.divmod(best, len(powers))
+    return Warp(columns, centre[columns], scale[columns], powers[lower], powers[upper])
 
 
 def winsorise(values: NDArray) -> NDArray:
@@ -56,7 +270,7 @@ def shrunk(covariance: NDArray, count: float) -> NDArray:
 
 
 def geometric_mean(offsets: NDArray, gradients: NDArray, ridge: float) -> NDArray:
-    """The geometric mean above, from centred rows scaled so that ``x.T @ x`` is a covariance.
+    """A covariance from positions and gradients, centred and scaled so that ``x.T @ x`` is one.
 
     ``ridge`` pulls the result towards its diagonal.
     """
@@ -117,206 +331,3 @@ def log_probability(table: NDArray, labels: NDArray) -> NDArray:
     """The log probability of each row of labels."""
     rows, values = np.arange(len(table)), labels.astype(int)
     return np.log(table.clip(min=1e-300))[rows, values].sum(axis=1)
-
-
-POWERS = np.array([0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0, 1.25, 1.5, 1.8, 2.2])
-
-
-@dataclass(frozen=True, eq=False)
-class Warp:
-    """An increasing map of each real column. Those not in ``columns`` are left as they are."""
-
-    columns: NDArray
-    centre: NDArray
-    scale: NDArray
-    below: NDArray
-    above: NDArray
-
-    def forward(self, real: NDArray) -> tuple[NDArray, NDArray]:
-        """The straightened rows, and the log Jacobian of each."""
-        unit, power = self._standardise(real)
-        log_size = np.log1p(np.abs(unit))
-        straight = real.copy()
-        straight[:, self.columns] = np.sign(unit) * np.expm1(power * log_size) / power
-        return straight, ((power - 1) * log_size).sum(axis=1) - np.log(self.scale).sum()
-
-    def backward(self, straight: NDArray) -> NDArray:
-        """The inverse of ``forward``."""
-        value, real = straight[:, self.columns], straight.copy()
-        power = np.where(value < 0, self.below, self.above)
-        unit = np.sign(value) * np.expm1(np.log1p(power * np.abs(value)) / power)
-        real[:, self.columns] = self.centre + self.scale * unit
-        return real
-
-    def slopes(self, real: NDArray) -> tuple[NDArray, NDArray]:
-        """For every column, the derivatives of the map and of its log Jacobian."""
-        unit, power = self._standardise(real)
-        stretch, bend = np.ones_like(real), np.zeros_like(real)
-        stretch[:, self.columns] = (1 + np.abs(unit)) ** (power - 1) / self.scale
-        bend[:, self.columns] = (power - 1) * np.sign(unit) / (1 + np.abs(unit)) / self.scale
-        return stretch, bend
-
-    def _standardise(self, real: NDArray) -> tuple[NDArray, NDArray]:
-        unit = (real[:, self.columns] - self.centre) / self.scale
-        return unit, np.where(unit < 0, self.below, self.above)
-
-
-def fit_warp(values: NDArray) -> Warp | None:
-    """The powers that make each column most nearly Gaussian, or None if none needs any."""
-    low, centre, high = np.quantile(values, [0.16, 0.5, 0.84], axis=0)
-    scale = ((high - low) / 2).clip(min=1e-140)
-    unit = (values - centre) / scale
-    log_size, count = np.log1p(np.abs(unit)), len(values)
-    # The two sides add up separately, so all pairs of powers cost one pass per power.
-    sums = np.empty((2, 3, len(POWERS), values.shape[1]))
-    for at, power in enumerate(POWERS):
-        straight = np.expm1(power * log_size) / power
-        for side, rows in enumerate((unit < 0, unit > 0)):
-            own, log_jacobian = straight * rows, (power - 1) * (log_size * rows).sum(0)
-            sums[side, :, at] = own.sum(0), np.square(own).sum(0), log_jacobian
-    below, above = sums[0, :, :, None], sums[1, :, None]
-    variance = (below[1] + above[1]) / count - np.square((above[0] - below[0]) / count)
-    fit = np.nan_to_num(below[2] + above[2] - count / 2 * np.log(variance), nan=-np.inf)
-    plain = np.flatnonzero(POWERS == 1)[0]
-    skewed = fit.max(axis=(0, 1)) > fit[plain, plain] + SETTINGS.warp_gain
-    columns = np.flatnonzero(skewed & (high > low))
-    if not columns.size:
-        return None
-    best = fit.reshape(-1, values.shape[1]).argmax(axis=0)[columns]
-    lower, upper = np.divmod(best, len(POWERS))
-    return Warp(columns, centre[columns], scale[columns], POWERS[lower], POWERS[upper])
-
-
-WIDE_SHARE = 0.1
-WIDE_DF = 2.5
-WIDE_VARIANCE = 1.5
-
-type _Views = dict[Warp | None, tuple[NDArray, NDArray]]
-
-
-@dataclass(frozen=True)
-class Component:
-    """One component of the mixture."""
-
-    weight: float
-    mean: NDArray
-    factor: NDArray
-    """A lower factor of the scale matrix."""
-    table: NDArray
-    df: float = 8.0
-    warp: Warp | None = None
-
-    @cached_property
-    def whitener(self) -> NDArray:
-        """Offsets from the mean, times this, have the identity as their scale matrix."""
-        return solve_lower(self.factor, np.eye(len(self.factor)))
-
-    @cached_property
-    def precision(self) -> NDArray:
-        """The inverse of the scale matrix."""
-        return self.whitener @ self.whitener.T
-
-    @cached_property
-    def log_scale(self) -> float:
-        """The log of the weight over the factor's determinant."""
-        return float(np.log(self.weight) - np.log(np.diag(self.factor)).sum())
-
-
-def radial(distance: NDArray, dim: int, df: NDArray | float) -> tuple[NDArray, NDArray]:
-    """The log densities of a standard component's two parts, at squared distances."""
-
-    def student(share: float, nu: NDArray | float, variance: float) -> NDArray:
-        constant = special.gammaln((nu + dim) / 2) - special.gammaln(nu / 2) + np.log(share)
-        constant -= dim / 2 * np.log(nu * variance * np.pi)
-        return constant - (nu + dim) / 2 * np.log1p(distance / (nu * variance))
-
-    return student(1 - WIDE_SHARE, df, 1.0), student(WIDE_SHARE, WIDE_DF, WIDE_VARIANCE)
-
-
-@dataclass(frozen=True)
-class Reference:
-    """The mixture. Its components' weights sum to one."""
-
-    space: Space
-    components: tuple[Component, ...]
-
-    def blend(self, others: tuple[Component, ...], share: float) -> "Reference":
-        """The mixture with ``share`` of its mass given to other components."""
-        total = sum(each.weight for each in others)
-        own = [replace(each, weight=each.weight * (1 - share)) for each in self.components]
-        added = [replace(each, weight=each.weight * share / total) for each in others]
-        return Reference(self.space, (*own, *added))
-
-    def draw(self, count: int, rng: np.random.Generator) -> NDArray:
-        """Independent positions."""
-        space, positions = self.space, np.empty((count, self.space.dim))
-        weights = np.array([each.weight for each in self.components])
-        chosen = rng.choice(len(weights), count, p=weights / weights.sum())
-        for at, each in enumerate(self.components):
-            rows = np.flatnonzero(chosen == at)
-            wide = rng.random(rows.size) < WIDE_SHARE
-            nu = np.where(wide, WIDE_DF, each.df)
-            stretch = np.sqrt(np.where(wide, WIDE_VARIANCE, 1.0) * nu / rng.chisquare(nu))
-            noise = rng.standard_normal((rows.size, len(each.mean))) * stretch[:, None]
-            real = each.mean + noise @ each.factor.T
-            positions[rows[:, None], space.real] = each.warp.backward(real) if each.warp else real
-            if space.labels.size:
-                positions[rows[:, None], space.labels] = draw_labels(each.table, rows.size, rng)
-        return positions
-
-    def distances(self, positions: NDArray) -> tuple[NDArray, NDArray]:
-        """By component and position: the squared distance, and the rest of the log density."""
-        return self._distances(positions, self._straightened(positions))
-
-    def by_component(self, positions: NDArray) -> NDArray:
-        """Each component's part of the log density, components first."""
-        distance, rest = self.distances(positions)
-        return rest + np.logaddexp(*self._radial(distance))
-
-    def log_density(self, positions: NDArray) -> NDArray:
-        """The normalised log density."""
-        return log_sum_exp(self.by_component(positions), axis=0)
-
-    def gradient(self, positions: NDArray) -> tuple[NDArray, NDArray]:
-        """The log density, and its gradient in the continuous columns."""
-        views = self._straightened(positions)
-        distance, rest = self._distances(positions, views)
-        core, wide = (rest + part for part in self._radial(distance))
-        total = log_sum_exp(np.logaddexp(core, wide), axis=0)
-        core, wide = np.exp(core - total), np.exp(wide - total)
-        real, nu = positions[:, self.space.real], self._df
-        pull = core * (nu + real.shape[1]) / (nu + distance)
-        pull += wide * (WIDE_DF + real.shape[1]) / (WIDE_DF * WIDE_VARIANCE + distance)
-        slopes = {warp: warp.slopes(real) for warp in views if warp}
-        gradient = np.zeros_like(real)
-        for at, each in enumerate(self.components):
-            own = -pull[at, :, None] * ((views[each.warp][0] - each.mean) @ each.precision)
-            if each.warp:
-                stretch, bend = slopes[each.warp]
-                own = own * stretch + (core[at] + wide[at])[:, None] * bend
-            gradient += own
-        return total, gradient[:, : self.space.continuous.size]
-
-    def _straightened(self, positions: NDArray) -> _Views:
-        real = positions[:, self.space.real]
-        warps = dict.fromkeys(each.warp for each in self.components)
-        return {warp: warp.forward(real) if warp else (real, np.zeros(1)) for warp in warps}
-
-    def _distances(self, positions: NDArray, views: _Views) -> tuple[NDArray, NDArray]:
-        labels, shape = positions[:, self.space.labels], (len(self.components), len(positions))
-        distance, rest = np.empty(shape), np.empty(shape)
-        for at, each in enumerate(self.components):
-            real, log_jacobian = views[each.warp]
-            white = (real - each.mean) @ each.whitener
-            distance[at] = np.einsum("ij,ij->i", white, white)
-            rest[at] = each.log_scale + log_jacobian
-            if labels.size:
-                rest[at] += log_probability(each.table, labels)
-        return distance, rest
-
-    @property
-    def _df(self) -> NDArray:
-        return np.array([each.df for each in self.components])[:, None]
-
-    def _radial(self, distance: NDArray) -> tuple[NDArray, NDArray]:
-        return radial(distance, self.space.real.size, self._df)

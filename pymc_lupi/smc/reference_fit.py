@@ -1,4 +1,11 @@
-"""Fit the reference to draws from the posterior, choosing its form on held-out draws."""
+"""Fit the reference to draws from the posterior, choosing its form on held-out draws.
+
+The fit starts from one component, and tries more complex forms only while its importance weights
+are uneven: straightened columns, slices across a funnel, and mixtures of growing size by
+expectation maximisation. Each form is scored on a third of the draws, by an estimate of the log of
+the mean weight under the posterior. That is the log evidence less the log efficiency of importance
+sampling, so the lowest score wins. The winner is fitted again to all the draws.
+"""
 
 from dataclasses import dataclass, replace
 from itertools import product
@@ -7,11 +14,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Particles
 from pymc_lupi.smc.importance import log_sum_exp
 from pymc_lupi.smc.reference import (
     Component,
-    Reference,
+    StudentMixture,
     Warp,
     cholesky,
     fit_table,
@@ -21,7 +29,6 @@ from pymc_lupi.smc.reference import (
     shrunk,
     winsorise,
 )
-from pymc_lupi.smc.settings import SETTINGS
 from pymc_lupi.smc.target import Space
 
 
@@ -35,7 +42,7 @@ class _Shape:
 
 @dataclass(frozen=True)
 class _Candidate:
-    reference: Reference
+    reference: StudentMixture
     shape: _Shape
     df: float
     variance: float
@@ -44,12 +51,12 @@ class _Candidate:
 
     @property
     def score_to_beat(self) -> float:
-        return self.score - SETTINGS.least_improvement
+        return self.score - settings.LEAST_IMPROVEMENT
 
 
 def fit_reference(
-    space: Space, draws: Particles, rng: np.random.Generator, start: Reference | None = None
-) -> Reference:
+    space: Space, draws: Particles, rng: np.random.Generator, start: StudentMixture | None = None
+) -> StudentMixture:
     """The reference for equally weighted draws, evaluated at β = 1.
 
     ``start`` is tried as well, so that a refit need not find each mode again.
@@ -58,21 +65,18 @@ def fit_reference(
     held = np.arange(len(draws)) // 8 % 3 == 0
     whole = np.ones((1, (~held).sum()))
     best, view, warp = _best_fit(space, draws[~held], draws[held], whole), draws, None
-    poor = best.mismatch > SETTINGS.close_enough / 2
-    if poor and (trial := fit_warp(draws.positions[:, space.continuous])):
+    poor = best.mismatch > settings.CLOSE_ENOUGH / 2
+    trial = fit_warp(draws.positions[:, space.continuous]) if poor else None
+    if trial:
         straight = _straighten(space, draws, trial)
         candidate = _best_fit(space, straight[~held], straight[held], whole)
         # The warp has seen the held-out draws, so it must win by more than that is worth.
         if candidate.score < best.score_to_beat - 3 * trial.columns.size / len(draws):
             best, view, warp = candidate, straight, trial
-    known = _shares(start, draws[~held]) if start and len(start.components) > 1 else None
+    known = _shares(start, draws[~held]) if start and start.size > 1 else None
     best = _grow(space, view[~held], view[held], best, known, rng)
     reference = _maximise(space, view, _shares(best.reference, view), best.shape, best.reference)
-    components = (
-        replace(each, df=best.df, factor=each.factor * np.sqrt(best.variance), warp=warp)
-        for each in reference.components
-    )
-    return Reference(space, tuple(components))
+    return reference.reshaped(best.df, best.variance, warp)
 
 
 def _straighten(space: Space, draws: Particles, warp: Warp) -> Particles:
@@ -97,25 +101,28 @@ def _grow(
     if known is not None:
         best = min(best, _best_fit(space, train, test, known), key=lambda each: each.score)
     misses, slices, most = 0, _slices(train), len(train) / (space.real.size + 6)
-    for size in SETTINGS.slice_counts:
-        if size > most or best.mismatch < SETTINGS.close_enough:
+    for size in settings.SLICE_COUNTS:
+        if size > most or best.mismatch < settings.CLOSE_ENOUGH:
             break
         shares = (slices * size // len(train) == np.arange(size)[:, None]).astype(float)
         candidate = _best_fit(space, train, test, shares)
         if candidate.score > best.score_to_beat:
             break
         best = candidate
-    for size in SETTINGS.mixture_sizes:
-        if size > most or best.mismatch < SETTINGS.close_enough or misses > (space.real.size < 16):
+    patience = 1 if space.real.size < settings.CHEAP_MIXTURE_COLUMNS else 0
+    for size in settings.MIXTURE_SIZES:
+        if size > most or best.mismatch < settings.CLOSE_ENOUGH or misses > patience:
             break
         shares = _expectation_maximisation(space, train, _k_means_start(space, train, size, rng))
         candidate = _best_fit(space, train, test, shares)
-        better = candidate.score < best.score_to_beat
-        best, misses = (candidate, 0) if better else (best, misses + 1)
+        misses += 1
+        if candidate.score < best.score_to_beat:
+            best, misses = candidate, 0
     return best
 
 
-def _shares(reference: Reference, draws: Particles) -> NDArray:
+def _shares(reference: StudentMixture, draws: Particles) -> NDArray:
+    """Each component's share of the density at each draw."""
     parts = reference.by_component(draws.positions)
     return np.nan_to_num(np.exp(parts - log_sum_exp(parts, axis=0)))
 
@@ -152,7 +159,7 @@ def _k_means_start(space: Space, draws: Particles, size: int, rng: np.random.Gen
 
 def _expectation_maximisation(space: Space, draws: Particles, shares: NDArray) -> NDArray:
     reference = None
-    for _ in range(SETTINGS.em_steps):
+    for _ in range(settings.EM_STEPS):
         reference = _maximise(space, draws, shares, _Shape(), reference)
         previous, shares = shares, _shares(reference, draws)
         if previous.shape == shares.shape and np.abs(previous - shares).sum() < 0.02 * len(draws):
@@ -161,8 +168,8 @@ def _expectation_maximisation(space: Space, draws: Particles, shares: NDArray) -
 
 
 def _maximise(
-    space: Space, draws: Particles, shares: NDArray, shape: _Shape, previous: Reference | None
-) -> Reference:
+    space: Space, draws: Particles, shares: NDArray, shape: _Shape, previous: StudentMixture | None
+) -> StudentMixture:
     """A component for each row of shares. Draws far out in the ``previous`` one count less."""
     real, labels = draws.positions[:, space.real], draws.positions[:, space.labels]
     dim = real.shape[1]
@@ -172,11 +179,12 @@ def _maximise(
     floor = np.square(1e-7 * winsorise(real).std(axis=0) + 1e-15 * np.abs(real[0])) + 1e-280
     floor[space.continuous.size :] += 0.02
     components = []
-    for share, damp in zip(shares, np.nan_to_num(damping), strict=True):
-        rows = np.flatnonzero(share * damp > 1e-4)
-        if (count := share.sum()) < 3 or not rows.size:
+    for share, damped in zip(shares, shares * np.nan_to_num(damping), strict=True):
+        rows = np.flatnonzero(damped > 1e-4)
+        count = share.sum()
+        if count < 3 or not rows.size:
             continue
-        weights = (share * damp)[rows] / (share * damp)[rows].sum()
+        weights = damped[rows] / damped[rows].sum()
         gradient = None if draws.gradient is None else draws.gradient[rows]
         mean, covariance = _moments(real[rows], gradient, weights, count, shape)
         table = fit_table(labels[rows], space.levels, share[rows], pseudo_count=1.5)
@@ -187,7 +195,7 @@ def _maximise(
             "integral. Check that the prior is proper, with any Potentials that belong to it."
         )
     total = sum(each.weight for each in components)
-    return Reference(space, tuple(replace(x, weight=x.weight / total) for x in components))
+    return StudentMixture(space, tuple(replace(x, weight=x.weight / total) for x in components))
 
 
 def _moments(
@@ -216,25 +224,23 @@ def _best_fit(space: Space, train: Particles, test: Particles, shares: NDArray) 
     shares, candidates = _shares(rough, train), []
     for shape in shapes:
         reference = _maximise(space, train, shares, shape, rough)
-        distance, rest = reference.distances(test.positions)
-        candidates.append(_best_tails(reference, shape, distance, rest, test.log_density(1.0)))
+        candidates.append(_best_tails(reference, shape, test[: settings.MOST_SCORED_DRAWS]))
     return min(candidates, key=lambda each: each.score)
 
 
-def _best_tails(
-    reference: Reference, shape: _Shape, distance: NDArray, rest: NDArray, log_posterior: NDArray
-) -> _Candidate:
+def _best_tails(reference: StudentMixture, shape: _Shape, test: Particles) -> _Candidate:
     """The best tails and width. Draws and components are the last two axes throughout."""
     dim = reference.space.real.size
-    grid = np.array(list(product(SETTINGS.degrees_of_freedom, SETTINGS.variances)))
+    grid = np.array(list(product(settings.DEGREES_OF_FREEDOM, settings.VARIANCES)))
     df = grid[:, 0, None, None]
     # In many dimensions a small change of width is already a large one.
     variance = grid[:, 1, None, None] ** min(1.0, 3 / np.sqrt(max(dim, 1))) * (df - 1) / df
+    distance, rest = reference.distances(test.positions)
     # A draw owes nearly all its density to a few components.
-    closest = np.argsort(rest + np.logaddexp(*radial(distance, dim, 8.0)), axis=0)[-3:, :400]
-    distance, rest = (np.take_along_axis(x[:, :400], closest, axis=0) for x in (distance, rest))
+    closest = np.argsort(rest + np.logaddexp(*radial(distance, dim, 8.0)), axis=0)[-3:]
+    distance, rest = (np.take_along_axis(x, closest, axis=0) for x in (distance, rest))
     parts = rest - dim / 2 * np.log(variance) + np.logaddexp(*radial(distance / variance, dim, df))
-    log_weights = log_posterior[:400] - log_sum_exp(parts, axis=1)
+    log_weights = test.log_density(1.0) - log_sum_exp(parts, axis=1)
     log_weights = np.nan_to_num(log_weights, nan=1e6).clip(-1e9, 1e9)
     # For lognormal weights, mean + variance/2 is the log of their mean. One stray draw must not
     # decide it, so the variance is that of weights clipped near their median.

@@ -1,4 +1,8 @@
-"""The sampler's tunable numbers. Guards against overflow and rounding stay in the formulas."""
+"""The sampler's tunable numbers, in the order of a run.
+
+Guards against overflow and rounding stay in the formulas. A name that ends in ``SPEND`` is the
+divisor of the evaluations that remain.
+"""
 
 from typing import NamedTuple
 
@@ -22,137 +26,219 @@ class Pace(NamedTuple):
     sweeps: int
 
 
-class Settings(NamedTuple):
-    """In the order of a run. A ``spend`` is the divisor of the evaluations that remain."""
+BUDGET = Size(3e10, 3e5, 1e7)  # A minute or two.
+BUDGET_PER_COLUMN = 1e4
+PRIOR_DRAWS = Size(2e9, 2**10, 2**22)  # Tried before the data count as impossible.
+FEWEST_DRAWS = 24  # With a finite density, to fit or tune anything.
+MOST_BURN_IN_ROUNDS = 80  # Of Markov chains on a prior that cannot be drawn from.
+MOST_DENSE_COLUMNS = 500  # For a check whose time grows as their cube.
+DENSE_WORK = 3e6  # Divided by that cube, how many matrices such a check may follow.
 
-    budget: Size = Size(3e10, 3e5, 1e7)  # A minute or two.
-    budget_per_column: float = 1e4
-    prior_draws: Size = Size(2e9, 2**10, 2**22)  # Tried before the data count as impossible.
-    fewest_draws: int = 24  # With a finite density, to fit or tune anything.
+# Exploring
+CHAIN = Size(1.5e5, 64, 256)
+MOST_CHAINS = 16
+CHAIN_SPEND = 3
+CHAIN_PACE = Pace(0.35, 3)
+FINISHED_ESS = 0.2  # Of a last step that the budget forced, for the chain to count as finished.
+EXPLORING_RESERVE = 0.6  # The share of the budget below which no more chains are added.
+ISLANDS = 32
+ISLAND_SIZE = 16
+ISLAND_PACE = Pace(0.5, 3)
+RECENTRE_AFTER = 4  # The factor by which the temperature has grown.
+CURVATURE_PROBES = 32
+UNSEEN_MASS = 0.04  # If one search alone found more, other modes may be missing.
 
-    # Exploring
-    chain: Size = Size(1.5e5, 64, 256)
-    most_chains: int = 16
-    chain_spend: int = 3
-    chain_pace: Pace = Pace(0.35, 3)
-    islands: int = 32
-    island_size: int = 16
-    island_pace: Pace = Pace(0.5, 3)
-    recentre_after: float = 4  # The factor by which the temperature has grown.
-    curvature_probes: int = 32
-    unseen_mass: float = 0.04  # If one search alone found more, other modes may be missing.
+# Climbing
+CLIMBS = Size(3.5e6, 128, 2**15)
+COSTLY_CLIMBS = Size(3e8, 24, 2**15)  # Fewer still, at millions of elements.
+CLIMB_STEPS = 60
+LBFGS_MEMORY = 6
+FINALISTS = Size(1e7, 12, 48)
+MOST_SEARCHES = 6
+RUGGED_SIGHTINGS = 6  # Of the highest peak, where most climbs end on one of their own.
+FEWEST_SIGHTINGS = 3  # With fewer in the end, the fit is unreliable.
+RUGGED_SAMPLE = 12  # The best climbs, whose ends show whether the landscape is rugged.
+SAME_HEIGHT = 0.05  # Nats within which two peaks count as mirror images.
+VALLEY_DEPTH = 0.5  # Nats by which the density must dip between two basins.
+RUGGED_COLUMNS = 64
+RUGGED_WORK = 3e9
+MOST_COMPONENTS = 256
+MISSED_PEAK = 2.0  # Nats by which the reference is too low there.
+NEGLIGIBLE_MODE = 1e-3
+NEW_PEAK_SHARES = (0.005, 0.9)  # The limits of a new peak's share of the reference.
+NEW_PEAK_DF = 10.0
+LEAST_PEAK_SHARE = 0.03  # Of an equal share, in a reference that is made of peaks.
 
-    # Climbing
-    climbs: Size = Size(3.5e6, 128, 2**15)
-    costly_climbs: Size = Size(3e8, 24, 2**15)  # Fewer still, at millions of elements.
-    climb_steps: int = 60
-    lbfgs_memory: int = 6
-    finalists: Size = Size(1e7, 12, 48)
-    most_searches: int = 6
-    rugged_sightings: int = 6  # Of the highest peak, where most climbs end on one of their own.
-    rugged_columns: int = 64
-    rugged_work: float = 3e9
-    most_components: int = 256
-    missed_peak: float = 2.0  # Nats by which the reference is too low there.
-    negligible_mode: float = 1e-3
+# Newton's method
+MOST_NEWTON_STEPS = 60
+NUDGE = 0.1  # The share of a column's width across which its curvature is measured.
+SETTLED_STEP = 0.01  # The squared length, in standard deviations, of a step too short to take.
+STEP_LENGTHS = ((1.0, 2.5), (0.3, 0.09, 0.027), (3e-3, 3e-4, 3e-5, 3e-6, 3e-7))
 
-    # Moves
-    hamiltonian_acceptance: float = 0.72
-    walk_acceptance: float = 0.3
-    label_acceptance: float = 0.5
-    stuck_acceptance: float = 0.05  # A sweep that accepts less does not count.
-    trajectory: float = 1.5  # A quarter of a Gaussian's period gives an independent draw.
-    most_leapfrogs: int = 10
-    most_proposals: int = 48  # Of one kind in one sweep.
-    tiny_steps: float = 0.08  # The share of steps that suit a particle in a narrow place.
-    rank_correlation: float = 0.55  # Of densities before and after, at which moves stop.
+# Moves
+HAMILTONIAN_ACCEPTANCE = 0.72
+WALK_ACCEPTANCE = 0.3
+LABEL_ACCEPTANCE = 0.5
+STUCK_ACCEPTANCE = 0.05  # A sweep that accepts less does not count.
+TRAJECTORY = 1.5  # A quarter of a Gaussian's period gives an independent draw.
+MOST_LEAPFROGS = 10
+MOST_PROPOSALS = 48  # Of one kind in one sweep.
+TINY_STEPS = 0.08  # The share of steps that suit a particle in a narrow place.
+RANK_CORRELATION = 0.55  # Of densities before and after, at which moves stop.
 
-    # Fitting the reference
-    mixture_sizes: tuple[int, ...] = (2, 4, 8, 16, 32)
-    slice_counts: tuple[int, ...] = (3, 6, 12)
-    degrees_of_freedom: tuple[float, ...] = (4.0, 10.0, 30.0, 300.0)
-    variances: tuple[float, ...] = (0.8, 1.0, 1.2, 1.5, 2.0)
-    fit_factorisations: int = 30  # About, for each component.
-    em_steps: int = 8
-    close_enough: float = 0.3  # A variance of the log weights that needs no larger mixture.
-    least_improvement: float = 0.03  # In the held-out score, for a more complex reference.
-    warp_gain: float = 6.0  # The log likelihood that a column's two powers must add.
+# Fitting the reference
+MIXTURE_SIZES = (2, 4, 8, 16, 32)
+CHEAP_MIXTURE_COLUMNS = 16  # With fewer, a size that does not help is not yet the last.
+SLICE_COUNTS = (3, 6, 12)
+DEGREES_OF_FREEDOM = (4.0, 10.0, 30.0, 300.0)
+VARIANCES = (0.8, 1.0, 1.2, 1.5, 2.0)
+FIT_FACTORISATIONS = 30  # About, for each component.
+EM_STEPS = 8
+CLOSE_ENOUGH = 0.3  # A variance of the log weights that needs no larger mixture.
+LEAST_IMPROVEMENT = 0.03  # In the held-out score, for a more complex reference.
+WARP_GAIN = 6.0  # The log likelihood that a column's two powers must add.
+WARP_POWERS = (0.05, 0.2, 0.35, 0.5, 0.65, 0.8, 1.0, 1.25, 1.5, 1.8, 2.2)
+MOST_SCORED_DRAWS = 400
+WIDE_SHARE = 0.1  # Of each component, in its wider and heavier copy.
+WIDE_DF = 2.5
+WIDE_VARIANCE = 1.5
 
-    # Pilots. An ESS is a share of the draws.
-    pilot: Size = Size(4e6, 1024, 2048)
-    costly_pilot: Size = Size(2e8, 256, 2048)
-    pilot_spend: int = 3
-    good_ess: float = 0.15  # Not worth refitting.
-    usable_ess: float = 0.05  # Below it, one importance step is not enough.
-    poor_ess: float = 0.02  # Below it, one component may cover many modes.
-    most_refits: int = 4
-    scouts: int = 256  # Tempered first, when the reference came from a nearby posterior.
-    refit_pace: Pace = Pace(0.5, 3)
-    defensive_share: float = 0.05  # Of the first reference in a refitted one.
-    bridge_spend: int = 8
-    bridge_pace: Pace = Pace(0.75, 3)
-    careful_pace: Pace = Pace(0.9, 6)
+# Pilots. An ESS is a share of the draws.
+PILOT = Size(4e6, 1024, 2048)
+COSTLY_PILOT = Size(2e8, 256, 2048)
+LARGEST_PILOT = 8192
+PILOT_SPEND = 3
+GOOD_ESS = 0.15  # Not worth refitting.
+USABLE_ESS = 0.05  # Below it, one importance step is not enough.
+POOR_ESS = 0.02  # Below it, one component may cover many modes.
+MOST_REFITS = 4
+LEAST_REFIT_GAIN = 1.3  # The factor by which a refit must raise the ESS for another to follow.
+SCOUTS = 256  # Tempered first, when the reference came from a nearby posterior.
+REFIT_PACE = Pace(0.5, 3)
+DEFENSIVE_SHARE = 0.05  # Of the first reference in a refitted one.
+BRIDGE_SPEND = 8
+BRIDGE_PACE = Pace(0.75, 3)
+CAREFUL_PACE = Pace(0.9, 6)
 
-    # Refits
-    lost_mode: float = 10.0  # Nats by which an earlier draw outweighs every new one.
-    chain_ess: float = 0.08  # The least that a sweep must add, for each chain.
-    chain_evaluations: float = 12  # What an effective draw usually takes.
+# Refits
+LOST_MODE = 10.0  # Nats by which an earlier draw outweighs every new one.
+CHAIN_ESS = 0.08  # The least that a sweep must add, for each chain.
+CHAIN_EVALUATIONS = 12  # What an effective draw usually takes.
+FIRST_CHAIN_SWEEPS = 8
+DRIFTING_ERRORS = 4.5  # Standard errors between the means of the chains' halves.
 
-    # Many rows
-    subsample: int = 1000
-    rows_per_column: int = 20
-    largest_subsample: float = 0.15  # As a share of the rows.
-    gaussian_ess: float = 0.7  # Below it, the peaks' reference is refitted to Markov chains.
-    wanderers: int = 128
-    wandering_rounds: int = 12
+# Many rows
+SUBSAMPLE = 1000
+ROWS_PER_COLUMN = 20
+LARGEST_SUBSAMPLE = 0.15  # As a share of the rows.
+GAUSSIAN_ESS = 0.7  # Below it, the peaks' reference is refitted to Markov chains.
+WANDERERS = 128
+WANDERING_ROUNDS = 12
 
-    # The latent route
-    fewest_latent: int = 6
-    smallest_effect: int = 4
-    few_hyperparameters: int = 40  # With more, fixed effects count as latent too.
-    most_hyperparameters: int = 100
-    most_probes: int = 400  # Gradients for one precision.
-    latent_cells: float = 2**18  # In one array of a batch.
-    latent_climbs: Size = Size(4e6, 2, 8)
-    latent_variance: float = 0.2  # Of the log weights for fixed hyperparameters, to aim for.
-    exact_latent_variance: float = 1e-4
-    spare_nodes: Size = Size(2e4, 0, 34)  # Of a lattice that is finer than that aim needs.
-    usable_latent_variance: float = 1.5
-    latent_pilot: Size = Size(5e8, 256, 8192)
-    latent_scouts: int = 3  # Pilots of a flattened posterior.
-    most_latent_pilots: int = 10
-    close_latent_ess: float = 0.8
-    good_latent_ess: float = 0.4
-    latent_defensive_share: float = 0.15
-    usable_latent_ess: float = 0.01
-    most_unresolved: float = 0.01
-    checked_columns: int = 64  # Up to here the general exploration runs as well, as a check.
+# The latent route
+FEWEST_LATENT = 6
+SMALLEST_EFFECT = 4
+FEW_HYPERPARAMETERS = 40  # With more, fixed effects count as latent too.
+MOST_HYPERPARAMETERS = 100
+MANY_SCALES = 12  # More hyperparameters than this strain the general route, and flattened pilots.
+LARGE_DENSE_BLOCK = 100  # Latent variables that strain it too, if they are Gaussian.
+MOST_ABSORBED = 8  # Vectors that may join such a block.
+BRANCHES = 8  # Into which a range of variables is divided, in the search for neighbours.
+HUB_RANGES = 32  # A variable that touches more ranges is not followed into them.
+MOST_PATTERN_PROBES = 2048
+MOST_BORDER = 512
+DAMPINGS = (0.0, 1e-3, 0.03, 1.0, 30.0, 1e3, 1e6)  # Of a diagonal, until a precision factors.
+LATENT_NUDGE = 1e-3  # As NUDGE, for a latent variable.
+LATENT_BACKTRACKS = 12
+LATENT_FAILURES = 2  # To find the latent mode, after which a climb is given up.
+NOTABLE_BEND = 1e-3  # Of the log volume, as a share of the curvature, to need its cross terms.
+LINEAR_REACH = 4.0  # Standard deviations from a peak within which the latent mode moves linearly.
+LARGEST_GROUP = 5  # For a lattice.
+LATTICE_SIZES = (3, 5, 8, 13, 21, 34, 55, 89, 144, 233)
+LATTICE_SCALES = (0.75, 1.2, 1.7)
+ANNEALING_STAGES = (4, 8, 16, 32, 64, 128, 256)
+TRIAL_PAIRS = 32  # Of draws, by which a way of drawing is judged.
+MOST_PROBES = 400  # Gradients for one precision.
+LATENT_CELLS = 2**18  # In one array of a batch.
+LATENT_CLIMBS = Size(4e6, 2, 8)
+LATENT_VARIANCE = 0.2  # Of the log weights for fixed hyperparameters, to aim for.
+EXACT_LATENT_VARIANCE = 1e-4
+SPARE_NODES = Size(2e4, 0, 34)  # Of a lattice that is finer than that aim needs.
+USABLE_LATENT_VARIANCE = 1.5
+LATENT_PILOT = Size(5e8, 256, 8192)
+LATENT_SCOUTS = 3  # Pilots of a flattened posterior.
+FLATTENING_POWER = 0.4
+LEAST_LATENT_GAIN = 1.2  # As LEAST_REFIT_GAIN, over two pilots.
+MOST_LATENT_PILOTS = 10
+CLOSE_LATENT_ESS = 0.8
+GOOD_LATENT_ESS = 0.4
+LATENT_DEFENSIVE_SHARE = 0.15
+USABLE_LATENT_ESS = 0.01
+MOST_UNRESOLVED = 0.01
+CHECKED_COLUMNS = 64  # Up to here the general exploration runs as well, as a check.
+CHECKED_COST = 3e4
+NOTABLE_OTHER_MODES = 0.003  # The mass of the latent variables' other modes, in all.
+NOTABLE_VARIABLE_MODE = 1e-4  # That of one variable's.
+NARROWER_MODE = 5  # A ratio of two modes' widths at which one lattice cannot suit both.
+TAIL_DEPTHS = (6, 8, 10)  # Strides from the peak, at which a tail must be falling.
+LEVEL_TAIL = 0.05  # Nats by which it must fall from each to the next.
+DEEPEST_TAIL = 30  # Nats below the peak at which a tail no longer matters.
 
-    # Measuring
-    replicate: Size = Size(6e6, 16, 256)
-    tempered_evaluations: float = 5e5  # What a tempered run usually takes.
-    fewest_particles: int = 512
-    trace_work: float = 2e9  # Spent on effective draws beyond those that the tolerance needs.
-    block_size: int = 8  # Replicates in one task.
-    fewest_blocks: int = 4
-    trial_blocks: int = 24  # A first sampler that is still in doubt by then is replaced.
-    most_blocks: int = 256
+# Measuring
+REPLICATE = Size(6e6, 16, 256)
+TEMPERED_EVALUATIONS = 5e5  # What a tempered run usually takes.
+FEWEST_PARTICLES = 512
+TRACE_WORK = 2e9  # Spent on effective draws beyond those that the tolerance needs.
+BLOCK_SIZE = 8  # Replicates in one task.
+FEWEST_BLOCKS = 4
+TRIAL_BLOCKS = 24  # A first sampler that is still in doubt by then is replaced.
+MOST_BLOCKS = 256
 
-    # Diagnostics
-    drift_chains: int = 256
-    drift_sweeps: int = 150
-    drift_glance: int = 50  # Sweeps after which chains that show no drift stop.
-    watched_ess: float = 0.55  # Below it, an importance step that may have a funnel is checked.
-    funnel_columns: int = 20  # With fewer and no hierarchy, a funnel is too shallow to hide.
-    short_schedule: int = 5  # Stages from the prior within which a second run starts there.
-    most_pareto_k: float = 0.7
-    heavy_weight: float = 0.01
-    heavy_replicate: float = 0.15
-    unreliable_error: float = 0.1
-    notable_unreached: float = 0.03
-    unreliable_unreached: float = 0.07
-    most_compared_columns: int = 500  # Latent ones, for a trace to be checked against the run.
-    notable_share: float = 0.05  # Of NaN likelihoods, or of the mass that a trace missed.
+# Diagnostics
+DRIFT_CHAINS = 256
+DRIFT_SWEEPS = 150
+DRIFT_GLANCE = 50  # Sweeps after which chains that show no drift stop.
+DRIFT_WARM_UP = 4
+DRIFT_TAIL = 0.05  # The share of a run with the highest ratios, whose visits the chains count.
+STILL_TAIL = 0.057  # Chains that spend less of their time there show no drift.
+WATCHED_ESS = 0.55  # Below it, an importance step that may have a funnel is checked.
+FUNNEL_COLUMNS = 20  # With fewer and no hierarchy, a funnel is too shallow to hide.
+SHORT_SCHEDULE = 5  # Stages from the prior within which a second run starts there.
+MOST_PARETO_K = 0.7
+HEAVY_WEIGHT = 0.01
+HEAVY_REPLICATE = 0.15
+UNRELIABLE_ERROR = 0.1
+NOTABLE_UNREACHED = 0.03
+OUTWEIGHING = 0.1  # Nats above the largest weight, for a known draw to count as unreached.
+CATCHING_UP_ROUNDS = 4  # Of moves, after which such a draw is no straggler.
+UNRELIABLE_UNREACHED = 0.07
+NOTABLE_SHARE = 0.05  # Of NaN likelihoods, or of the mass that a trace missed.
 
+# Funnels
+MOST_FUNNELS = 6
+FUNNEL_STRIDE = 0.5
+FUNNEL_STEPS = 12
+FIRST_FUNNEL_UPDATES = 8
+FUNNEL_UPDATES = 3  # Newton steps after each stride.
+FUNNEL_DRAWS = 512
+NEGLIGIBLE_LOG_DENSITY = -7.0
+FUNNEL_TAILS = (0.01, 0.03, 0.1)  # Shares of the draws, beyond which the masses are compared.
 
-SETTINGS = Settings()
+# Rays
+MOST_RAYS = 256
+RAY_WORK = 3e7
+RAY_STRIDE = 1.5
+RAY_STEPS = 14  # With the stride, they shrink a scale by 10⁹, which double precision resolves.
+RAY_GRACE = 5  # Steps for which the mass may fall, until a component has let go of other points.
+RAY_WINDOW = 5  # The last steps, by which a ray is judged.
+RAY_NEWTON_STEPS = 4
+RAY_STEP_LENGTHS = (0, 1, 0.5, 0.15, 0.03)
+LEAST_FALL = 0.4  # Nats in a step. A funnel's mass usually falls by the whole stride.
+LEAST_RISE = 0.5  # A polynomial tail falls slowly too, so the likelihood must rise by this,
+FLAT_FALL = 0.02  # or else the mass must fall by less than this.
+
+# Leaving rows out by importance weights
+EVEN_WEIGHTS = 0.8  # With this ESS there is no tail to smooth, and fitting many is slow.
+FEWEST_LEFT_OUT_DRAWS = 25  # Pareto k cannot see the danger when so few hold all the weight.
+MOST_LEVERAGE = 0.55
+WIDE_LOG_WEIGHTS = 0.3  # Their variance at a leverage of 0.77.

@@ -1,31 +1,36 @@
-"""Adaptive tempering: each step is as long as the weights allow.
+"""Adaptive tempering: carry particles along a bridge, in steps as long as the weights allow.
 
-Adapting biases the evidence, so these runs only find the posterior and tune the frozen run.
+Each step raises the temperature until only a set share of the particles stays effective. The
+particles are then resampled by their weights, and moved at the new temperature. Choosing steps and
+moves from the particles themselves biases the evidence, so these runs only find the posterior and
+tune the frozen run. The particles that start from the prior are drawn here too.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
 from scipy import optimize
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.evidence import TemperingPath
+from pymc_lupi.results.evidence import Schedule
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge, Particles, recentre
 from pymc_lupi.smc.importance import effective_size, resample_groups
-from pymc_lupi.smc.moves import Mixing, MoveSettings, State, initial_state, mix
-from pymc_lupi.smc.settings import SETTINGS, Pace
+from pymc_lupi.smc.moves import Mixing, MoveTuning, Population, initial_state, mix, run_chains
+from pymc_lupi.smc.settings import Pace
 from pymc_lupi.smc.target import Target
 
 
 @dataclass(frozen=True)
-class Stage:
+class TemperingStep:
     """One temperature of a run, with the moves that were tuned there."""
 
     beta: float
     ess: float
-    settings: MoveSettings
+    tuning: MoveTuning
     mixing: Mixing
     target: Target
     """In the coordinates that the moves were tuned in."""
@@ -38,7 +43,7 @@ def temper(
     budget: float,
     rng: np.random.Generator,
     islands: int = 1,
-) -> tuple[State, list[Stage]]:
+) -> tuple[Population, list[TemperingStep]]:
     """Carry particles from β = 0 to β = 1, and jump there once ``budget`` evaluations are spent.
 
     ``islands`` are resampled apart, so that none takes over the others. On a bridge from the
@@ -48,20 +53,23 @@ def temper(
     recentres = target.space.hierarchical.size and target.differentiable and not bridge.reference
     if recentres:
         bridge, particles = _recentred(bridge, particles, 0.0, islands, rng)
-    state, stages, limit = initial_state(bridge, particles, 0.0), [], bridge.evaluations + budget
-    while (beta := state.beta) < 1:
-        step, log_ratio = 1 - beta, state.particles.log_ratio.reshape(islands, -1)
+    state, stages = initial_state(bridge, particles, 0.0), []
+    limit = bridge.evaluations + budget
+    beta = 0.0
+    while beta < 1:
+        step = 1 - beta
+        log_ratio = state.particles.log_ratio.reshape(islands, -1)
         log_ratio = log_ratio - np.nan_to_num(log_ratio.max(axis=1, keepdims=True), neginf=0.0)
         if bridge.evaluations < limit:
             step = next_step(log_ratio.ravel(), step, pace.ess)
         beta = 1.0 if step == 1 - beta else max(beta + step, beta * (1 + 1e-9))
         ess = float(effective_size(step * log_ratio.ravel())) / log_ratio.size
         particles = state.particles[resample_groups(step * log_ratio, rng)]
-        if recentres and beta >= min(SETTINGS.recentre_after * recentred_at, 1):
+        if recentres and beta >= min(settings.RECENTRE_AFTER * recentred_at, 1):
             bridge, particles = _recentred(bridge, particles, beta, islands, rng)
             recentred_at = beta
-        state, mixing = mix(State(bridge, particles, beta, state.settings), rng, pace.sweeps)
-        stages.append(Stage(beta, ess, state.settings, mixing, bridge.target))
+        state, mixing = mix(Population(bridge, particles, beta, state.tuning), rng, pace.sweeps)
+        stages.append(TemperingStep(beta, ess, state.tuning, mixing, bridge.target))
     return state, stages
 
 
@@ -84,7 +92,7 @@ def next_step(log_ratio: NDArray, longest: float, share: float) -> float:
 def _recentred(
     bridge: Bridge, particles: Particles, beta: float, islands: int, rng: np.random.Generator
 ) -> tuple[Bridge, Particles]:
-    """Both in coordinates that suit this temperature, unless most particles are lost in those."""
+    """Change to coordinates that suit this temperature, unless that loses most particles."""
     natural, _ = bridge.target.to_natural(particles.positions)
     new = recentre(bridge, natural, beta, rng)
     moved = new.evaluate(new.target.from_natural(natural))
@@ -94,7 +102,7 @@ def _recentred(
     return new, moved[resample_groups(log_weights, rng)]
 
 
-def schedule(stages: Sequence[Stage]) -> TemperingPath:
+def schedule(stages: Sequence[TemperingStep]) -> Schedule:
     """The stages as a record."""
     return TemperingPath(
         temperatures=tuple(float(stage.beta) for stage in stages),
@@ -105,7 +113,7 @@ def schedule(stages: Sequence[Stage]) -> TemperingPath:
 
 def draw_limit(target: Target) -> int:
     """How many prior draws to try before giving up on finding possible ones."""
-    return int(SETTINGS.prior_draws.at(target.cost))
+    return int(settings.PRIOR_DRAWS.at(target.cost))
 
 
 def draw_possible(bridge: Bridge, count: int, rng: np.random.Generator) -> Particles:
@@ -114,11 +122,12 @@ def draw_possible(bridge: Bridge, count: int, rng: np.random.Generator) -> Parti
     found: list[Particles] = []
     limit = bridge.evaluations + max(draw_limit(target), 4 * count)
     while sum(map(len, found)) < count and bridge.evaluations < limit:
-        particles = bridge.evaluate(target.space.spread_counts(target.draw(size, rng), rng))
+        particles = bridge.draw(size, rng)
         found.append(particles[particles.possible & np.isfinite(particles.positions).all(axis=1)])
         size = min(2 * size, 2**16)
         rare = len(found) == 4 and sum(map(len, found)) < count / 8
-        if rare and (inside := temper_inside(bridge, count, rng)):
+        inside = temper_inside(bridge, count, rng) if rare else None
+        if inside:
             found = [inside]
             break
     particles = Particles.concatenate(found)
@@ -133,13 +142,14 @@ def draw_possible(bridge: Bridge, count: int, rng: np.random.Generator) -> Parti
 
 def temper_inside(bridge: Bridge, count: int, rng: np.random.Generator) -> Particles | None:
     """Draws inside hard constraints that hold on too little of the prior to be met by chance."""
-    if (relaxed := bridge.target.relaxed()) is None:
+    relaxed = bridge.target.relaxed()
+    if relaxed is None:
         return None
     soft, size = Bridge(relaxed, None, bridge.tally), max(count, 256)
-    state, _ = temper(soft, draw_possible(soft, size, rng), SETTINGS.chain_pace, 1000 * size, rng)
+    state, _ = temper(soft, draw_possible(soft, size, rng), settings.CHAIN_PACE, 1000 * size, rng)
     natural, _ = state.bridge.target.to_natural(state.particles.positions)
     inside = bridge.evaluate(rng.permutation(natural)).without_impossible()
-    return inside if len(inside) >= SETTINGS.fewest_draws else None
+    return inside if len(inside) >= settings.FEWEST_DRAWS else None
 
 
 def draw_prior(target: Target, count: int, rng: np.random.Generator) -> NDArray:
@@ -150,11 +160,10 @@ def draw_prior(target: Target, count: int, rng: np.random.Generator) -> NDArray:
 
 def _burn_in(bridge: Bridge, particles: Particles, rng: np.random.Generator) -> Particles:
     """Run MCMC on the prior until the cloud stops changing."""
-    state, history = initial_state(bridge, particles, 0.0), []
+    chains, history = run_chains(initial_state(bridge, particles, 0.0), rng, most_sweeps=2), []
     noise = 0.3 * np.sqrt(bridge.target.space.dim)
-    for _ in range(80):
-        state, _ = mix(state, rng, most_sweeps=2)
-        log_volume = np.log(np.diag(state.settings.factor)).sum()
+    for state in islice(chains, settings.MOST_BURN_IN_ROUNDS):
+        log_volume = np.log(np.diag(state.tuning.factor)).sum()
         history.append((np.median(state.particles.log_base), log_volume))
         if len(history) >= 6 and np.abs(np.subtract(history[-1], history[-5])).max() < noise:
             break

@@ -1,4 +1,9 @@
-"""The integral of a prior that is not known to be 1, and what the user must be told of it."""
+"""The integral of a prior that is not known to be 1, and what the user must be told of it.
+
+An evidence is defined only for a normalised prior. A Potential, an ordering or a hand-written
+density can leave the prior with another integral. That integral is the evidence of the model
+without its likelihood, so a second run of the sampler measures it, and the fit is divided by it.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -21,6 +26,7 @@ RUNAWAY = 1e15
 SHIFT = 0.01
 """A change in a parent's distribution function that is too small to mention."""
 OUT_OF_RANGE = 0.03
+"""A share of the prior with parameters out of range that is too small to mention."""
 
 
 @dataclass(frozen=True)
@@ -56,12 +62,14 @@ def prior_mass(
     if is_improper(target, run, rng):
         raise improper
     doubts, warnings = [*edge_doubts(target, run, rng), *run.doubts], []
-    if short := abs(run.log_z.value) > max(4 * run.log_z.mcse, 1e-3):
+    unnormalised = abs(run.log_z.value) > max(4 * run.log_z.mcse, 1e-3)
+    if unnormalised:
         warnings.append(
             f"As written, the prior of {names} integrates to exp({run.log_z.value:.3f}), not 1. "
             "The evidence is that of the normalised prior."
         )
-    if parents := _reweighted_parents(target, run, short, rng):
+    parents = _reweighted_parents(target, run, unnormalised, rng)
+    if parents:
         warnings.append(
             f"The integral of the prior of {names} may depend on {_listed(parents)}, which changes "
             "that variable's own prior. The evidence is of the joint density as written, which "
@@ -81,7 +89,8 @@ def sample_prior(
 ) -> Run:
     """Weighted draws from the prior as written: PyMC's if they follow it, or else the sampler's."""
     target, count = compiled.target, options.draws
-    if gaps := target.programs.graph.gaps:
+    gaps = target.programs.graph.gaps
+    if gaps:
         raise LupiError(
             f"{gaps[0]!r} holds the missing entries of a vector, and PyMC gives those no prior of "
             "their own to draw from. Run lupi.compare."
@@ -93,8 +102,7 @@ def sample_prior(
         # Draws that round to a limit are lost, and the sampler's coordinates keep them.
         if np.mean(~np.isfinite(log_prior)) <= NEGLIGIBLE_LOSS:
             health = SamplerHealth("importance", count, count, count, count, None, (), (), None)
-            weights, each = np.full(count, -np.log(count)), np.arange(count)
-            run = Run(positions, weights, log_prior, log_likelihood, each, Estimate(0, 0), health)
+            run = Run.equally_weighted(positions, log_prior, log_likelihood, Estimate(0, 0), health)
             return replace(run, warnings=mass.warnings)
     alone = compiled.with_weights(dict.fromkeys(compiled.terms, 0)).target
     run = estimate_evidence(alone, Effort(options.tolerance, count), seed + 1)
@@ -111,7 +119,7 @@ def _runs_away(target: ModelTarget, rng: np.random.Generator) -> bool:
 
 
 def _reweighted_parents(
-    target: ModelTarget, run: Run, short: bool, rng: np.random.Generator
+    target: ModelTarget, run: Run, unnormalised: bool, rng: np.random.Generator
 ) -> list[str]:
     """The parents of measured variables, unless the joint density leaves their law as declared."""
     graph, doubtful = target.programs.graph, target.doubtful
@@ -125,15 +133,19 @@ def _reweighted_parents(
     declared, weights = target.draw(8192, rng), np.exp(run.log_weights)
     limit = SHIFT + 2.5 * np.sqrt(1 / len(declared) + 1 / run.health.ess)
     found = []
-    for each in filter(lambda each: each.name in parents, target.variables):
+    for each in target.variables:
+        if each.name not in parents:
+            continue
         if any(x.rv.name in target.misdrawn for x in above[each.name]):
             # Its own law is not known, and only an integral of 1 vouches for the constants.
-            found += [each.name] * short
+            if unnormalised:
+                found.append(each.name)
             continue
         cuts = np.nanquantile(declared[:, each.columns], [0.1, 0.5, 0.9], axis=0, method="lower")
         own = (declared[:, None, each.columns] <= cuts).mean(axis=0)
         joint = np.tensordot(weights, run.positions[:, None, each.columns] <= cuts, 1)
-        found += [each.name] * bool(np.abs(joint - own).max(initial=0) > limit)
+        if np.abs(joint - own).max(initial=0) > limit:
+            found.append(each.name)
     return found
 
 

@@ -115,7 +115,7 @@ def test_a_narrow_peak_among_thousands_is_always_found(seed):
 
 @pytest.mark.slow
 def test_the_general_route_owns_up_to_a_funnel_that_it_misses(monkeypatch):
-    monkeypatch.setattr(evidence, "structures", lambda bridge, rng: iter(()))
+    monkeypatch.setattr(evidence, "ROUTES", [evidence.general_route])
     model, exact = latent_cases.latent_predictors()
     fit = lupi.evidence(model, random_seed=1, cores=1)
     assert not fit.reliable or fit.log_z.value == pytest.approx(exact, abs=3 * fit.log_z.mcse)

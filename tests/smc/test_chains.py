@@ -11,7 +11,7 @@ from pymc_lupi.smc.chains import are_drifting, draw_by_chains, effective_draws
 from pymc_lupi.smc.evidence import estimate_evidence
 from pymc_lupi.smc.job import Effort, Host, Job
 from pymc_lupi.smc.planning import run_pilot
-from pymc_lupi.smc.reference import Component, Reference
+from pymc_lupi.smc.reference import Component, StudentMixture
 from tests.smc.targets import GaussianTarget
 
 DIM = 120
@@ -69,7 +69,7 @@ def test_chains_that_stay_in_their_modes_are_given_up():
     target = TwoModes(np.zeros(1), np.ones(1))
     job = Job(target, Effort(draws_only=True), 0, Host())
     broad = Component(1.0, np.zeros(1), np.full((1, 1), 8.0), np.empty((0, 0)))
-    bridge = Bridge(target, Reference(target.space, (broad,)))
+    bridge = Bridge(target, StudentMixture(target.space, (broad,)))
     assert draw_by_chains(job, run_pilot(bridge, np.empty((0, 1)), job.rng)) is None
 
 

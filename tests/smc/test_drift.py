@@ -7,8 +7,8 @@ from pymc_lupi.smc.importance import _psis, pareto_k
 from pymc_lupi.smc.job import Effort, Host, Job
 from pymc_lupi.smc.measuring import Pool, measure
 from pymc_lupi.smc.missed_mass import measure_drift
-from pymc_lupi.smc.planning import Plan, freeze_from_prior
-from pymc_lupi.smc.reference import Component, Reference
+from pymc_lupi.smc.planning import FrozenSampler, freeze_from_prior
+from pymc_lupi.smc.reference import Component, StudentMixture
 from tests.smc.targets import GaussianTarget
 
 TARGET = GaussianTarget(np.zeros(1), np.ones(1))
@@ -22,7 +22,7 @@ def pool_of(plan):
 def test_the_drift_is_the_share_that_the_particles_lack(reach):
     mean, sd = TARGET.posterior
     component = Component(1.0, mean - sd / 2, np.diag(sd), np.empty((0, 0)), 300.0)
-    pool = pool_of(Plan(Bridge(TARGET, Reference(TARGET.space, (component,)))))
+    pool = pool_of(FrozenSampler(Bridge(TARGET, StudentMixture(TARGET.space, (component,)))))
     for block in pool.blocks:
         block.log_weights[block.positions[:, 0] > mean + reach * sd] = -np.inf
     job = Job(TARGET, Effort(), 0, Host())

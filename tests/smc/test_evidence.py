@@ -5,8 +5,8 @@ from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.evidence import estimate_evidence
 from pymc_lupi.smc.job import Effort
 from pymc_lupi.smc.measuring import Pool, measure
-from pymc_lupi.smc.planning import Plan, freeze, run_pilot
-from pymc_lupi.smc.reference import Component, Reference
+from pymc_lupi.smc.planning import FrozenSampler, freeze, run_pilot
+from pymc_lupi.smc.reference import Component, StudentMixture
 from tests.smc.targets import GaussianTarget
 
 
@@ -17,7 +17,7 @@ def target_of(dim, **options):
 def offset_reference(target, shift, width):
     mean, sd = target.posterior
     component = Component(1.0, mean + shift * sd, np.diag(width * sd), np.empty((0, 0)), 300.0)
-    return Reference(target.space, (component,))
+    return StudentMixture(target.space, (component,))
 
 
 def pool_of(plan, blocks):
@@ -49,7 +49,9 @@ def test_a_poor_reference_gets_a_bridge_whose_evidence_is_unbiased(differentiabl
 
 def test_weights_with_a_heavy_tail_are_doubted():
     target = target_of(30)
-    pool = pool_of(Plan(Bridge(target, offset_reference(target, shift=1.0, width=0.6))), blocks=4)
+    pool = pool_of(
+        FrozenSampler(Bridge(target, offset_reference(target, shift=1.0, width=0.6))), blocks=4
+    )
     assert "A few particles hold much of the weight" in pool.doubts()[0]
 
 

@@ -5,7 +5,14 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 from pymc_lupi.smc.importance import effective_size, log_sum_exp, pareto_k, resample
-from pymc_lupi.smc.reference import Component, Reference, Warp, cholesky, fit_warp, geometric_mean
+from pymc_lupi.smc.reference import (
+    Component,
+    StudentMixture,
+    Warp,
+    cholesky,
+    fit_warp,
+    geometric_mean,
+)
 from pymc_lupi.smc.target import Space
 from pymc_lupi.smc.tempering import next_step
 from tests.smc.targets import continuous_space
@@ -72,7 +79,7 @@ def test_a_warp_is_fitted_to_skewed_columns_only():
 def mixed_reference():
     nothing = np.empty(0, int)
     space = Space(np.array([0]), nothing, np.array([1]), np.array([2]), nothing)
-    return Reference(
+    return StudentMixture(
         space,
         (
             Component(0.3, np.array([-2.0]), np.array([[0.5]]), np.array([[0.9, 0.1]]), 4.0),
@@ -101,7 +108,7 @@ def test_the_references_gradient_matches_finite_differences():
         Component(0.4, np.zeros(2), factor, empty, 5.0, WARP),
         Component(0.6, np.ones(2), 2 * factor, empty, 30.0),
     )
-    reference = Reference(continuous_space(2), components)
+    reference = StudentMixture(continuous_space(2), components)
     points = 2 * np.random.default_rng(0).normal(size=(20, 2))
     differences = [
         (reference.log_density(points + step) - reference.log_density(points - step)) / 2e-6

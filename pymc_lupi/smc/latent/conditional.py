@@ -1,6 +1,16 @@
-"""Laplace's approximation to the latent variables' law, for a batch of hyperparameters."""
+"""Laplace's approximation to the latent variables' law, for a batch of hyperparameters.
 
-from dataclasses import dataclass, replace
+Given the hyperparameters, the latent variables are often nearly Gaussian, with a sparse precision.
+Newton's method finds their mode, and the precision there gives the Gaussian. Variables that have
+no neighbour in common are nudged together, so a precision takes only a few gradients.
+
+This does not use ``smc.newton``, whose dense axes take two gradients for each variable and an
+eigendecomposition. Here there may be 50,000 variables, for each of thousands of hyperparameters.
+So the differences are one-sided and coloured, the factors are banded, and each member of the batch
+leaves it as soon as it has settled.
+"""
+
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -8,12 +18,17 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from pymc_lupi.execution.memory import chunks
-from pymc_lupi.smc.bridge import Bridge, Tally
-from pymc_lupi.smc.latent.sparsity import Factors, Layout, factorise
+from pymc_lupi.smc import settings
+from pymc_lupi.smc.bridge import Batch, Bridge
+from pymc_lupi.smc.latent.sparsity import BandedCholesky, Layout, factorise
+from pymc_lupi.smc.newton import LOG_2PI
+
+RESOLUTION = 1e-11
+"""A conditional law narrower than this share of its mode is lost in rounding."""
 
 
 @dataclass(frozen=True)
-class Point:
+class Point(Batch):
     """The joint density at a batch of positions. It is −∞ wherever anything is not finite."""
 
     height: NDArray
@@ -23,8 +38,9 @@ class Point:
 
 @dataclass(frozen=True)
 class Split:
-    """``latent`` lists the latent columns, in the order in which the other modules hold them.
+    """A division of the columns into hyperparameters and latent variables.
 
+    ``latent`` lists the latent columns, in the order in which the other modules hold them.
     ``sums`` names arrays of columns, each with an axis along which the model's own values are
     replaced by their running sums. That makes a non-centred random walk sparse. Its Jacobian is 1.
     """
@@ -37,10 +53,6 @@ class Split:
     def hyper(self) -> NDArray:
         """The other columns."""
         return np.setdiff1d(np.arange(self.bridge.target.space.dim), self.latent)
-
-    def with_own_tally(self) -> "Split":
-        """The split for a task."""
-        return replace(self, bridge=replace(self.bridge, tally=Tally()))
 
     def join(self, hyper: NDArray, latent: NDArray) -> NDArray:
         """The target's positions."""
@@ -82,31 +94,17 @@ class Split:
         return np.argsort(np.concatenate([self.hyper, self.latent]))
 
 
-LOG_2PI = np.log(2 * np.pi)
-NUDGE = 1e-3
-"""The share of a variable's width by which it is moved to measure a curvature."""
-RESOLUTION = 1e-11
-"""A conditional law narrower than this share of its mode is lost in rounding."""
-BACKTRACKS = 12
-
-
 @dataclass
-class Gaussians:
+class Gaussians(Batch):
     """One approximation for each row of ``hyper``."""
 
     hyper: NDArray
     mode: NDArray
-    factors: Factors
+    factors: BandedCholesky
     height: NDArray
     """The joint log density at the mode."""
     hyper_gradient: NDArray
     settled: NDArray
-
-    def __getitem__(self, index: NDArray | slice) -> "Gaussians":
-        return Gaussians(*(each[index] for each in vars(self).values()))
-
-    def __len__(self) -> int:
-        return len(self.hyper)
 
     @property
     def width(self) -> NDArray:
@@ -120,7 +118,7 @@ class Gaussians:
 
     @property
     def sharpness(self) -> NDArray:
-        """At 1, draws would differ from the mode by little more than rounding."""
+        """How narrow each law is. At 1, draws differ from the mode by little but rounding."""
         return RESOLUTION * (np.abs(self.mode) / self.width).max(axis=1)
 
     @property
@@ -150,7 +148,8 @@ def approximate(
 
     A Gaussian conditional takes one step. ``width`` is a guess at the variables' spreads.
     """
-    mode, count = np.array(np.broadcast_to(start, (len(hyper), layout.size))), len(hyper)
+    count = len(hyper)
+    mode = np.array(np.broadcast_to(start, (count, layout.size)))
     here, settled = split.evaluate(hyper, mode), np.zeros(count, bool)
     widths = np.array(np.broadcast_to(1e-2 if width is None else width, mode.shape))
     active, factors = np.arange(count), None
@@ -162,13 +161,15 @@ def approximate(
             factors = latest
         else:
             factors[active] = latest
-        widths[active], white = 1 / latest.diagonal, latest.whiten(gradient[:, None])
+        widths[active] = 1 / latest.diagonal
+        white = latest.whiten(gradient[:, None])
         moved = _advance(split, hyper, mode, here, active, latest.spread(white)[:, 0])
         before = np.square(white).sum(axis=(1, 2))
         after = np.square(latest.whiten(here.gradient[active, None])).sum(axis=(1, 2))
         close = ((before < tolerance) & (after < 0.1)) | (after < 1e-14 * before.clip(max=1e9))
         settled[active] = close & ~latest.damped
-        if not (active := active[moved & ~close]).size:
+        active = active[moved & ~close]
+        if not active.size:
             break
     assert factors is not None
     settled &= np.isfinite(here.height)
@@ -180,7 +181,7 @@ def _precisions(
 ) -> NDArray:
     """Differences of the gradient, one for each colour."""
     count, probes = len(mode), layout.probes
-    nudge = (mode + np.maximum(NUDGE * width, 1e-9 * np.abs(mode))) - mode
+    nudge = (mode + np.maximum(settings.LATENT_NUDGE * width, 1e-9 * np.abs(mode))) - mode
     moved = mode[:, None] + nudge[:, None] * (layout.colours == np.arange(probes)[:, None])
     there = split.evaluate(hyper.repeat(probes, axis=0), moved.reshape(count * probes, -1))
     change = (gradient[:, None] - there.gradient.reshape(moved.shape)).reshape(count, -1)
@@ -194,8 +195,9 @@ def _advance(
     split: Split, hyper: NDArray, mode: NDArray, here: Point, active: NDArray, step: NDArray
 ) -> NDArray:
     """Take as much of each step as climbs, in place. Returns which of the active rows moved."""
-    moved, trying = np.zeros(len(active), bool), np.flatnonzero(np.isfinite(here.height[active]))
-    for attempt in range(BACKTRACKS):
+    moved = np.zeros(len(active), bool)
+    trying = np.flatnonzero(np.isfinite(here.height[active]))
+    for attempt in range(settings.LATENT_BACKTRACKS):
         if not trying.size:
             break
         rows = active[trying]
@@ -203,7 +205,6 @@ def _advance(
         there, height = split.evaluate(hyper[rows], tried), here.height[rows]
         better = there.height >= height - 1e-12 * np.abs(height)
         mode[rows[better]], moved[trying[better]] = tried[better], True
-        for own, new in zip(vars(here).values(), vars(there).values(), strict=True):
-            own[rows[better]] = new[better]
+        here[rows[better]] = there[better]
         trying = trying[~better]
     return moved

@@ -1,4 +1,9 @@
-"""Choose which variables are latent, and find the structure of their conditional precision."""
+"""Choose which variables are latent, and find the structure of their conditional precision.
+
+The target's hints name the variables that look like random effects. Long vectors join them until
+the remaining hyperparameters are few. Each such split is probed at one ordinary position, to see
+which latent variables interact. A wrong choice costs time, and never biases the evidence.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,10 +13,10 @@ from itertools import combinations_with_replacement
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.latent.conditional import Split, approximate
 from pymc_lupi.smc.latent.sparsity import Layout, Probe, find_pattern, lay_out
-from pymc_lupi.smc.settings import SETTINGS
 from pymc_lupi.smc.target import Space, is_smooth
 
 _NOISE = 1e-11
@@ -46,9 +51,9 @@ class Structure:
         It does not if that has many scales, or is large or underdetermined.
         """
         size, rows = self.layout.size, self.split.bridge.target.space.rows
-        if self.sparse or (self.split.hyper.size > 12 and self.has_effects):
+        if self.sparse or (self.split.hyper.size > settings.MANY_SCALES and self.has_effects):
             return True
-        return (size > 100 or rows < 2 * size) and self.gaussian
+        return (size > settings.LARGE_DENSE_BLOCK or rows < 2 * size) and self.gaussian
 
     @property
     def has_effects(self) -> bool:
@@ -59,12 +64,12 @@ class Structure:
     def batches(self, count: int, copies: int = 0) -> list[slice]:
         """Slices of so many hyperparameters, each with ``copies`` of its latent variables."""
         cells = max(self.layout.probes, copies, 1) * self.layout.size + self.layout.cells
-        size = max(1, int(SETTINGS.latent_cells // cells))
+        size = max(1, int(settings.LATENT_CELLS // cells))
         return [slice(at, at + size) for at in range(0, count, size)]
 
     def with_own_tally(self) -> "Structure":
         """The structure for a task."""
-        return replace(self, split=self.split.with_own_tally())
+        return replace(self, split=replace(self.split, bridge=self.split.bridge.with_own_tally()))
 
 
 def structures(bridge: Bridge, rng: np.random.Generator) -> Iterator[Structure]:
@@ -72,14 +77,18 @@ def structures(bridge: Bridge, rng: np.random.Generator) -> Iterator[Structure]:
     choices = _choices(bridge.target.space)
     if not (choices and is_smooth(bridge.target)):
         return
-    if (point := _ordinary_point(bridge, rng)) is None:
+    point = _ordinary_point(bridge, rng)
+    if point is None:
         return
     for arrays in choices:
-        if (found := _structure(bridge, arrays, point, rng)) is None:
+        found = _structure(bridge, arrays, point, rng)
+        if found is None:
+            continue
+        if found.sparse or not (found.promising and found.gaussian):
+            yield found
             continue
         # A dense block gains little by leaving out an intercept, whose own funnel is hard to fit.
-        absorbs = not found.sparse and found.promising and found.gaussian
-        for columns in bridge.target.space.vectors[: 8 * absorbs]:
+        for columns in bridge.target.space.vectors[: settings.MOST_ABSORBED]:
             if columns.flat[0] not in found.split.latent:
                 larger = _structure(bridge, [*arrays, columns], point, rng)
                 if larger and larger.gaussian:
@@ -93,7 +102,8 @@ def _structure(
     sums = tuple(each for columns in arrays for each in _sums(bridge, columns, point, rng))
     split = Split(bridge, np.concatenate([each.ravel() for each in arrays]), sums)
     pattern = find_pattern(_probe(split, arrays, point, rng), split.latent.size)
-    if pattern is None or (layout := lay_out(pattern)).probes > SETTINGS.most_probes:
+    layout = None if pattern is None else lay_out(pattern)
+    if layout is None or layout.probes > settings.MOST_PROBES:
         return None
     split = replace(split, latent=split.latent[layout.order])
     return Structure(split, layout, *(each[0] for each in split.part(point)))
@@ -101,17 +111,17 @@ def _structure(
 
 def _choices(space: Space) -> list[list[NDArray]]:
     """Random effects, and what else must be latent for the rest to be few; then the largest."""
-    arrays = [each for each in space.effects if each.size >= SETTINGS.smallest_effect]
+    arrays = [each for each in space.effects if each.size >= settings.SMALLEST_EFFECT]
     for columns in sorted(space.vectors, key=np.size, reverse=True):
         left = space.dim - sum(map(np.size, arrays))
         # Coefficients that can fit the rows exactly make a funnel with the noise's scale.
         noisy = space.sharpening.size and columns.flat[0] not in space.sharpening
         exact = noisy and space.rows < left < 4 * columns.size
-        if exact or left > SETTINGS.few_hyperparameters < 4 * columns.size:
+        if exact or min(left, 4 * columns.size) > settings.FEW_HYPERPARAMETERS:
             arrays.append(columns)
     choices = [arrays, [max(arrays, key=np.size)]] if len(arrays) > 1 else [arrays]
     sizes = [sum(map(np.size, each)) for each in choices]
-    least = max(SETTINGS.fewest_latent, space.dim - SETTINGS.most_hyperparameters)
+    least = max(settings.FEWEST_LATENT, space.dim - settings.MOST_HYPERPARAMETERS)
     return [each for each, size in zip(choices, sizes, strict=True) if size >= least]
 
 
@@ -137,7 +147,8 @@ def _sums(
     fewest, best = np.inf, Split(bridge, columns).sums
     for option in options:
         split = Split(bridge, columns.ravel(), tuple((columns, axis) for axis in option))
-        if (count := _probe(split, [columns], point, rng)(moved).sum()) < 0.6 * fewest:
+        count = _probe(split, [columns], point, rng)(moved).sum()
+        if count < 0.6 * fewest:
             fewest, best = count, split.sums
         if fewest <= 5 * len(moved):
             break

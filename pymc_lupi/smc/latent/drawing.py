@@ -1,7 +1,12 @@
 """Ways to draw the latent variables given the hyperparameters, each with an unbiased weight.
 
-A way returns the draws, and the log of what the joint density there must be multiplied by for its
-expectation to be the hyperparameters' marginal density.
+Laplace's Gaussian is a little wrong in each latent variable, and over thousands of them one plain
+draw would have a useless weight. ``Annealing`` corrects the draw by tempering it (Neal, 2001).
+``Quadrature`` integrates each small independent group on its own, on a lattice whose random shift
+makes it unbiased (Sloan and Joe, 1994).
+
+A way's ``draw`` returns the draws, and the log of what the joint density there must be multiplied
+by for its expectation to be the hyperparameters' marginal density.
 """
 
 from collections.abc import Iterator
@@ -12,15 +17,12 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.importance import log_sum_exp
-from pymc_lupi.smc.latent.conditional import LOG_2PI, Gaussians, Split
+from pymc_lupi.smc.latent.conditional import Gaussians, Split
 from pymc_lupi.smc.latent.modes import OtherModes
 from pymc_lupi.smc.latent.sparsity import Layout
-
-LARGEST_GROUP = 5
-_LATTICE_SIZES = (3, 5, 8, 13, 21, 34, 55, 89, 144, 233)
-_LATTICE_SCALES = (0.75, 1.2, 1.7)
-_STAGES = (4, 8, 16, 32, 64, 128, 256)
+from pymc_lupi.smc.newton import LOG_2PI
 
 
 @dataclass(frozen=True)
@@ -41,13 +43,13 @@ class Annealing:
 
     @property
     def evaluations(self) -> int:
-        """For one draw."""
+        """The evaluations that one draw takes."""
         return 0 if self.stages == 1 else 1 + (self.stages - 1) * self.leaps
 
     def draw(
         self, split: Split, gaussians: Gaussians, rng: np.random.Generator
     ) -> tuple[NDArray, NDArray]:
-        """See the module."""
+        """The latent variables and their log factor, for each of the Gaussians."""
         noise, log_weight = rng.standard_normal(gaussians.mode.shape), np.zeros(len(gaussians))
         if self.stages > 1:
             noise, log_weight = self._anneal(split, gaussians, noise, rng)
@@ -69,16 +71,18 @@ class Annealing:
         for stage in range(1, self.stages):
             beta, momentum = stage / self.stages, rng.standard_normal(noise.shape)
             energy = (np.square(noise) + np.square(momentum)).sum(axis=1) / 2 - beta * ratio
-            moved, new_ratio, new_slope, kick = noise, ratio, slope, beta * np.tan(angle / 2)
+            moved, new_slope = noise, slope
+            kick = beta * np.tan(angle / 2)
             for _ in range(self.leaps):
                 turned = (moved + 1j * (momentum + kick * new_slope)) * np.exp(-1j * angle)
-                new_ratio, new_slope = excess(moved := turned.real)
+                moved = turned.real
+                new_ratio, new_slope = excess(moved)
                 momentum = turned.imag + kick * new_slope
             energy -= (np.square(moved) + np.square(momentum)).sum(axis=1) / 2 - beta * new_ratio
             taken = -rng.standard_exponential(len(noise)) < energy
-            noise[taken], ratio[taken], slope[taken] = (
-                each[taken] for each in (moved, new_ratio, new_slope)
-            )
+            noise[taken] = moved[taken]
+            ratio[taken] = new_ratio[taken]
+            slope[taken] = new_slope[taken]
             total += ratio
         return noise, total / self.stages - ratio
 
@@ -105,7 +109,7 @@ class Quadrature:
     def draw(
         self, split: Split, gaussians: Gaussians, rng: np.random.Generator
     ) -> tuple[NDArray, NDArray]:
-        """See the module."""
+        """The latent variables and their log factor, for each of the Gaussians."""
         count, inner, nodes = len(gaussians), len(self.groups), self.evaluations
         unit = self._lattice + rng.random((count, 1, inner))
         unit = (unit - (unit >= 1)).clip(1e-16, 1 - 1e-16)
@@ -154,26 +158,27 @@ def korobov_lattice(nodes: int, dim: int) -> NDArray:
 
 
 def ways(
-    layout: Layout, central: Gaussians, rivals: OtherModes, rng: np.random.Generator
+    layout: Layout, central: Gaussians, others: OtherModes, rng: np.random.Generator
 ) -> Iterator[Way]:
     """Ways to try at one set of hyperparameters, the cheapest first."""
-    owners, reach = rivals.owners, rivals.other - rivals.main if rivals else None
-    others: list[Way] = []
+    owners = others.owners
+    reach = others.other - others.main if others else None
+    costly: list[Way] = []
     if reach is None:
         yield Annealing(np.zeros(layout.size))
-        shift, fewest = _mean_shift(rivals.split, central, rng), 0.0
+        shift, fewest = _mean_shift(others.split, central, rng), 0.0
         yield Annealing(shift)
-        others += [Annealing(shift, stages) for stages in _STAGES]
+        costly += [Annealing(shift, stages) for stages in settings.ANNEALING_STAGES]
     else:
         shift, fewest = np.zeros(layout.size), 1.5 * np.abs(reach / central.width).max()
-    if np.bincount(layout.groups).max() <= LARGEST_GROUP:
-        others += [
+    if np.bincount(layout.groups).max() <= settings.LARGEST_GROUP:
+        costly += [
             Quadrature(shift, layout.groups, owners, nodes, scale, reach)
-            for nodes in _LATTICE_SIZES
-            for scale in _LATTICE_SCALES
+            for nodes in settings.LATTICE_SIZES
+            for scale in settings.LATTICE_SCALES
             if nodes >= fewest and owners.nnz
         ]
-    yield from sorted(others, key=lambda each: each.evaluations)
+    yield from sorted(costly, key=lambda each: each.evaluations)
 
 
 def _mean_shift(split: Split, central: Gaussians, rng: np.random.Generator) -> NDArray:

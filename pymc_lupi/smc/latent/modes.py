@@ -1,4 +1,11 @@
-"""The peaks of the hyperparameters' marginal density, and other modes of the latent variables."""
+"""The peaks of the hyperparameters' marginal density, and other modes of the latent variables.
+
+Laplace's approximation integrates the latent variables out, which leaves a smooth surface in a few
+hyperparameters (Rue, Martino and Chopin, 2009). Newton's method finds its peaks.
+
+The latent route assumes that this surface falls away from its peaks, and that the latent variables
+have one mode. ``has_rising_tail`` and ``find_other_modes`` test those two assumptions.
+"""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -7,16 +14,14 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse, special
 
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.latent.conditional import Gaussians, Split, approximate
 from pymc_lupi.smc.latent.detection import Structure
 from pymc_lupi.smc.latent.sparsity import Layout
-from pymc_lupi.smc.modes import Peak, find_peak
+from pymc_lupi.smc.newton import Peak, find_peak
 
-FINENESS = 0.1
-_PATIENCE = 2
-_DEPTHS = (6, 8, 10)
-_BENDS = 1e-3
-"""A curvature of the log volume, relative to the whole, below which its cross terms are skipped."""
+_STEPS = 25 * np.sinh(np.arange(60) / 25)
+"""The places of a scan, in widths: one at a time near the mode, and out to 130."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,14 +48,17 @@ class Marginal:
         return self._evaluate(points, tolerance=1e-2)[0]
 
     def derivatives(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray, NDArray]:
-        """At the latent mode, the joint's gradient is that of the height.
+        """See ``Surface``. At the latent mode, the joint's gradient is that of the height.
 
         So only the log volume needs a point for each pair, and few hyperparameters change that.
         """
         self.central = central = self.approximate(point[None], tolerance=1e-7)
         height, moves = float(central.log_marginal[0]), np.diag(nudge)
-        self.failures += not central.settled[0]
-        if self.failures > _PATIENCE:  # As at a kink, where Newton's method never settles.
+        if not central.settled[0]:
+            self.failures += 1
+        if (
+            self.failures > settings.LATENT_FAILURES
+        ):  # As at a kink, where Newton's method never settles.
             height = -np.inf
         if not (np.isfinite(height) and point.size):
             return height, 0 * point, 0 * moves
@@ -61,7 +69,9 @@ class Marginal:
         precision = (gradients[1] - gradients[0]) * nudge / 4
         up, down = (each - central.log_volume for each in volumes)
         precision += precision.T - np.diag(up + down)
-        bent = np.flatnonzero(np.abs(up + down) > _BENDS * np.abs(np.diag(precision)))
+        bent = np.flatnonzero(
+            np.abs(up + down) > settings.NOTABLE_BEND * np.abs(np.diag(precision))
+        )
         if bent.size > 1:
             left, right = np.transpose(list(combinations(bent, 2)))
             both = self._evaluate(point + moves[left] + moves[right], 1e-7)[1] - central.log_volume
@@ -86,7 +96,7 @@ class Marginal:
 def climb_from(structure: Structure, point: NDArray, known: list[Anchor]) -> Anchor | None:
     """The anchor above these hyperparameters, which may be a known one."""
     surface, peaks = Marginal(structure), [each.peak for each in known]
-    peak = find_peak(surface, point, np.full(point.size, 0.1), peaks, FINENESS)
+    peak = find_peak(surface, point, np.full(point.size, 0.1), peaks)
     for each in known:
         if each.peak is peak:
             return each
@@ -105,24 +115,18 @@ def has_rising_tail(structure: Structure, anchor: Anchor) -> bool:
     The evidence may then be infinite, as when a scale can shrink on ties. The general route checks.
     """
     peak, surface = anchor.peak, Marginal(structure)
-    strides = np.diag(np.linalg.norm(peak.factor, axis=1).clip(min=1.5))
+    strides = np.diag(np.linalg.norm(peak.factor, axis=1).clip(min=settings.RAY_STRIDE))
     surface.central, heights = anchor.central, []
-    if not len(rays := np.vstack([strides, -strides])):
+    rays = np.vstack([strides, -strides])
+    if not len(rays):
         return False
-    for depth in _DEPTHS:
+    for depth in settings.TAIL_DEPTHS:
         points = peak.position + depth * rays
         ends = [surface.approximate(points[x], 1e-2, 8) for x in structure.batches(len(rays))]
         heights.append(np.concatenate([np.where(x.settled, x.log_marginal, np.nan) for x in ends]))
-    level = np.diff(heights, axis=0) > -0.05
+    level = np.diff(heights, axis=0) > -settings.LEVEL_TAIL
     # Between this peak and another one the density rises too, but from far below, and then falls.
-    return bool(np.any(level.all(axis=0) & (heights[-1] > peak.height - 30)))
-
-
-_NEGLIGIBLE = 0.003
-_STEPS = 25 * np.sinh(np.arange(60) / 25)
-"""In widths: one at a time near the mode, and out to 130."""
-_NARROWER = np.log(5)
-"""A log ratio of widths beyond which a lattice that suits one mode would not suit the other."""
+    return bool(np.any(level.all(axis=0) & (heights[-1] > peak.height - settings.DEEPEST_TAIL)))
 
 
 @dataclass(frozen=True)
@@ -135,11 +139,12 @@ class OtherModes:
     share: NDArray
     """A guess at the other mode's part of the variable's mass."""
     narrow: bool
+    """Whether two modes of a variable differ so in width that one lattice cannot suit both."""
     owners: sparse.csr_array
     """For each group, the summands of the density that read it."""
 
     def __bool__(self) -> bool:
-        return bool(self.share.sum() > _NEGLIGIBLE)
+        return bool(self.share.sum() > settings.NOTABLE_OTHER_MODES)
 
     def missed_by(self, draws: NDArray) -> float:
         """The mass of the modes, ``main`` or other, that these posterior draws hardly visit."""
@@ -149,7 +154,7 @@ class OtherModes:
         return float(-np.expm1(-np.sum((shares - visits)[visits < shares / 5])))
 
 
-def find_rivals(
+def find_other_modes(
     structure: Structure, central: Gaussians, starts: NDArray, rng: np.random.Generator
 ) -> OtherModes:
     """Scan each variable if they are independent, and climb from these latent values."""
@@ -167,10 +172,12 @@ def find_rivals(
             if not apart.any():
                 continue
             shares = _shares(structure, central, end, apart, owners)
-            apart &= shares > _NEGLIGIBLE / 30
-            narrow |= bool(np.any(np.abs(np.log(end.width / central.width))[0, apart] > _NARROWER))
+            apart &= shares > settings.NOTABLE_VARIABLE_MODE
+            widening = np.log(end.width / central.width)[0, apart]
+            narrow |= bool(np.any(np.abs(widening) > np.log(settings.NARROWER_MODE)))
             farther = apart & (np.abs(end.mode[0] - main) > 0.99 * np.abs(other - main))
-            other[farther], share[farther] = end.mode[0, farther], np.fmax(share, shares)[farther]
+            other[farther] = end.mode[0, farther]
+            share[farther] = np.fmax(share, shares)[farther]
     return OtherModes(split, main, other, share, narrow, owners)
 
 
@@ -188,7 +195,9 @@ def _owners(
     moved[:-1, : len(layout.groups)] = np.vstack([has_digit, ~has_digit])
     terms = split.summands(*central.at((0.3 + moved * rng.uniform(0.5, 1, layout.size))[None]))
     own, other = np.split(np.abs(terms[:-1] - terms[-1]) > 1e-11 * (1 + np.abs(terms[-1])), 2)
-    owner = digits @ own * (not np.any(own & other))
+    if np.any(own & other):
+        own[:] = False
+    owner = digits @ own
     owned = np.flatnonzero((owner > 0) & (owner <= count))
     return sparse.csr_array((np.ones(len(owned)), (owner[owned] - 1, owned)), (count, len(owner)))
 
@@ -203,7 +212,7 @@ def _shares(
     """For each variable, the part of its mass that lies where a climb ended, if that is a mode."""
     split, groups, shares = structure.split, structure.layout.groups, np.zeros(len(apart))
     if groups.max() == 0 or not owners.nnz or apart[len(groups) :].any():
-        # A rival that differs in many places stands for as many rivals that differ in one.
+        # A mode that differs in many places stands for as many modes that differ in one.
         gain = (end.log_marginal - central.log_marginal)[0] / apart.sum()
         return shares + end.settled * special.expit(gain)
     terms = split.summands(end.hyper.repeat(2, axis=0), np.vstack([end.mode, central.mode]))
@@ -232,5 +241,5 @@ def _scan(
         sides.append(masses * rising.cumsum(axis=0).astype(bool))
     masses, places = np.concatenate(sides), np.concatenate([-_STEPS, _STEPS])
     total = masses.sum(axis=0)
-    notable = total > _NEGLIGIBLE / 30
+    notable = total > settings.NOTABLE_VARIABLE_MODE
     return places[masses.argmax(axis=0)] * notable, total / (1 + total) * notable

@@ -1,31 +1,48 @@
-"""The latent route from start to end. It gives way to the general one wherever it does not fit."""
+"""The latent route from start to end. It gives way to the general one wherever it does not fit.
 
-from dataclasses import replace
+It finds the peaks of the hyperparameters' marginal density, chooses a way to draw the latent
+variables, and fits a reference to the hyperparameters on pilot runs. The frozen sampler then draws
+hyperparameters from that reference, and latent variables given each. The weight of such a draw is
+an unbiased estimate of the marginal density over the reference, so the mean weight is an unbiased
+estimate of the evidence (Tran, Scharth, Pitt and Kohn, 2014).
+
+Two things make those weights uneven. One is the noise in drawing the latent variables, which
+``choose_way`` measures by drawing them twice for the same hyperparameters. The other is the misfit
+of the reference, which ``fit_hyperparameters`` lowers by refitting it to all the pilots' draws.
+"""
+
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pymc_lupi.smc import modes, settings
+from pymc_lupi.smc.bridge import Batch, Particles, Reference
+from pymc_lupi.smc.importance import effective_size, log_sum_exp, normalise, resample
 from pymc_lupi.smc.job import Job
+from pymc_lupi.smc.latent.conditional import Gaussians, approximate
 from pymc_lupi.smc.latent.detection import Structure
+from pymc_lupi.smc.latent.drawing import Annealing, Quadrature, Way, ways
 from pymc_lupi.smc.latent.modes import (
     Anchor,
     Marginal,
     OtherModes,
     climb_from,
-    find_rivals,
+    find_other_modes,
     has_rising_tail,
 )
-from pymc_lupi.smc.latent.tuning import choose_way, fit_hyperparameters, measure
-from pymc_lupi.smc.measuring import Pool, add_replicates
-from pymc_lupi.smc.modes import Climber
-from pymc_lupi.smc.planning import Plan
-from pymc_lupi.smc.settings import SETTINGS
+from pymc_lupi.smc.measuring import Pool, Replicates, add_replicates
+from pymc_lupi.smc.newton import mixture_of
+from pymc_lupi.smc.planning import FrozenSampler
+from pymc_lupi.smc.reference import StudentMixture
+from pymc_lupi.smc.reference_fit import fit_reference
+from pymc_lupi.smc.target import Space
+from pymc_lupi.smc.tempering import next_step
 
 
 def measure_by_structure(
     job: Job,
-    climber: Climber,
     structure: Structure,
     known: NDArray | None,
     seen: list[OtherModes],
@@ -40,55 +57,65 @@ def measure_by_structure(
     """
     split, rng = structure.split, job.rng
     hyper, latent = (None, None) if known is None else split.part(_few(known, 512))
-    anchors = _anchors(job, climber, structure, hyper, nearby)
+    anchors = _anchors(job, structure, hyper, nearby)
     if not anchors or has_rising_tail(structure, anchors[0]):
         return None
-    rivals = [
-        find_rivals(structure, x.central, _astray(job, structure, x, latent), rng) for x in anchors
+    others = [
+        find_other_modes(structure, x.central, _astray(job, structure, x, latent), rng)
+        for x in anchors
     ]
-    seen += filter(None, rivals[:1])
+    if others[0]:
+        seen.append(others[0])
     # A wide lattice covers one variable's other modes. Nothing here covers those of several.
-    if any(rivals) and (structure.layout.band or len(rivals) > 1 or rivals[0].narrow):
+    if any(others) and (structure.layout.band or len(others) > 1 or others[0].narrow):
         return None
-    if (weigher := choose_way(job, structure, anchors, rivals[0])) is None:
+    weigher = choose_way(job, structure, anchors, others[0])
+    if weigher is None:
         return None
     per_draw = 2 * structure.layout.probes + weigher.way.evaluations + 3
-    job.foresee(2 * SETTINGS.fewest_particles * per_draw)
+    job.foresee(2 * settings.FEWEST_PARTICLES * per_draw)
     tuned = fit_hyperparameters(job, weigher, hyper)
-    if tuned.ess < SETTINGS.usable_latent_ess or tuned.unresolved > SETTINGS.most_unresolved:
+    if tuned.ess < settings.USABLE_LATENT_ESS or tuned.unresolved > settings.MOST_UNRESOLVED:
         return None
-    plan = Plan(job.bridge.starting_at(tuned.reference), cost=tuned.cost, latent=split.latent.size)
-    task = partial(measure, weigher, tuned.reference, plan.size)
-    pool = add_replicates(job, Pool(plan), task, job.left, SETTINGS.most_blocks)
+    sampler = FrozenSampler(
+        job.bridge.starting_at(tuned.reference), cost=tuned.cost, latent=split.latent.size
+    )
+    task = partial(measure, weigher, tuned.reference, sampler.size)
+    pool = add_replicates(job, Pool(sampler), task, job.left, settings.MOST_BLOCKS)
     if hyper is None:
         return pool
-    hyper, margin = (_few(hyper, 256), SETTINGS.lost_mode) if nearby else (_few(hyper, 128), 0.1)
+    hyper = _few(hyper, 256 if nearby else 128)
+    margin = settings.LOST_MODE if nearby else settings.OUTWEIGHING
     log_ratio = weigher.weigh(hyper, rng).log_marginal - tuned.reference.log_density(hyper)
     outweigh = log_ratio > pool.column("log_ratio").max() + margin
     return replace(pool, unreached=float(outweigh.mean()))
 
 
 def _anchors(
-    job: Job, climber: Climber, structure: Structure, known: NDArray | None, nearby: bool
+    job: Job, structure: Structure, known: NDArray | None, nearby: bool
 ) -> tuple[Anchor, ...]:
     """The peaks that matter, heaviest first. None at all if there may be others."""
     found: list[Anchor] = []
     if not structure.split.hyper.size or (nearby and known is not None):
         start = np.empty(0) if known is None else np.median(known, axis=0)
-        return tuple(filter(None, [climb_from(structure, start, found)]))
-    visits, cost = list[Anchor](), job.bridge.target.cost * (structure.layout.probes + 2)
-    for _ in range(SETTINGS.most_searches):
-        starts = _starts(job, climber, structure, known, cost)
+        anchor = climb_from(structure, start, found)
+        return (anchor,) if anchor else ()
+    visits, cost = list[Anchor](), job.target.cost * (structure.layout.probes + 2)
+    for _ in range(settings.MOST_SEARCHES):
+        starts = _starts(job, structure, known, cost)
         for at, start in enumerate(starts):
             if job.left < job.budget / 2 or (at > len(starts) / 2 + 2 and not found):
                 break
-            if anchor := climb_from(structure, start, found):
-                visits.append(anchor)
-                found += [] if anchor in found else [anchor]
+            anchor = climb_from(structure, start, found)
+            if anchor is None:
+                continue
+            visits.append(anchor)
+            if anchor not in found:
+                found.append(anchor)
         if not (found and len(starts)):
             break
         found.sort(key=lambda each: -each.peak.log_mass)
-        least = found[0].peak.log_mass + np.log(SETTINGS.negligible_mode) - 3
+        least = found[0].peak.log_mass + np.log(settings.NEGLIGIBLE_MODE) - 3
         heavy = [each for each in found if each.peak.log_mass > least]
         # Where a peak was found only once, the next climb may well find another.
         if all(visits.count(each) > 1 for each in heavy):
@@ -96,20 +123,18 @@ def _anchors(
     return ()
 
 
-def _starts(
-    job: Job, climber: Climber, structure: Structure, known: NDArray | None, cost: float
-) -> NDArray:
+def _starts(job: Job, structure: Structure, known: NDArray | None, cost: float) -> NDArray:
     """Prior draws, the best and others; the ends of the general search; and known draws."""
-    target, split, rng = job.bridge.target, structure.split, job.rng
-    count = int(SETTINGS.latent_climbs.at(cost * split.hyper.size**1.5))
+    target, split, rng = job.target, structure.split, job.rng
+    count = int(settings.LATENT_CLIMBS.at(cost * split.hyper.size**1.5))
     drawn = split.part(target.draw(4 * count, rng))[0]
     drawn = drawn[np.isfinite(drawn).all(axis=1)]
-    peaks = climber.find(target, max(2 * count, 12))
-    if climber.unsure:
+    peaks = modes.search(job, target, max(2 * count, 12))
+    if modes.is_unsure(job):
         return drawn[:0]
     heights = Marginal(structure).heights(drawn) if len(drawn) else np.empty(0)
     best, others = np.split(np.argsort(-heights)[: np.isfinite(heights).sum()], [count // 2])
-    groups = [] if known is None else [known[rng.choice(len(known), count)]]
+    groups = [] if known is None else [rng.choice(known, count)]
     # A vague prior's draws may all be absurd.
     groups.append(structure.hyper + rng.standard_normal((2, split.hyper.size)) / 2)
     groups += [drawn[best], split.part(peaks.positions[: count // 2])[0]]
@@ -120,11 +145,234 @@ def _astray(job: Job, structure: Structure, anchor: Anchor, known: NDArray | Non
     """Latent values from which another mode would be reached, if there is one."""
     central, rng = anchor.central, job.rng
     noise = rng.standard_normal((1, 6, structure.layout.size)) * np.geomspace(2, 12, 6)[:, None]
-    drawn = structure.split.part(job.bridge.target.draw(4, rng))[1]
+    drawn = structure.split.part(job.target.draw(4, rng))[1]
     starts = [central.at(noise)[1], drawn, -central.mode, 0 * central.mode]
-    starts += [] if known is None else [known[rng.choice(len(known), 16)]]
+    if known is not None:
+        starts.append(rng.choice(known, 16))
     return np.nan_to_num(np.concatenate(starts), posinf=0.0, neginf=0.0)
 
 
 def _few(draws: NDArray, most: int) -> NDArray:
+    """At most so many of the draws, evenly spaced."""
     return draws[:: 1 + (len(draws) - 1) // most]
+
+
+@dataclass(frozen=True)
+class Weighed(Batch):
+    """Joint positions, each with an unbiased estimate of its hyperparameters' marginal density."""
+
+    positions: NDArray
+    log_marginal: NDArray
+    log_prior: NDArray
+    log_likelihood: NDArray
+    sharpness: NDArray
+
+
+@dataclass(frozen=True)
+class Weigher:
+    """Draws the latent variables for any hyperparameters."""
+
+    structure: Structure
+    anchors: tuple[Anchor, ...]
+    way: Way
+
+    def approximate(self, hyper: NDArray) -> Gaussians:
+        """The conditional laws, found from the nearest anchor's and only as well as is needed."""
+        distances = np.array([each.peak.distance(hyper) for each in self.anchors])
+        layout, nearest = self.structure.layout, distances.argmin(axis=0)
+        start, width = np.empty((2, len(hyper), layout.size))
+        for at, each in enumerate(self.anchors):
+            own = nearest == at
+            share = np.fmin(
+                1, (settings.LINEAR_REACH + np.sqrt(hyper.shape[1])) / distances[at, own, None]
+            )
+            start[own] = each.central.mode + share * (hyper[own] - each.peak.position) @ each.drift
+            width[own] = each.central.width
+        tolerance = 0.02 * layout.size
+        split = self.structure.split
+        return approximate(split, layout, hyper, start, width, tolerance=tolerance, steps=10)
+
+    def weigh(self, hyper: NDArray, rng: np.random.Generator) -> Weighed:
+        """One draw for each row."""
+        copies = self.way.evaluations if isinstance(self.way, Quadrature) else 1
+        batches = self.structure.batches(len(hyper), copies)
+        return Weighed.concatenate([self.draw(self.approximate(hyper[x]), rng) for x in batches])
+
+    def draw(self, gaussians: Gaussians, rng: np.random.Generator) -> Weighed:
+        """One draw for each approximation."""
+        split, sharpness = self.structure.split, gaussians.sharpness
+        latent, log_factor = self.way.draw(split, gaussians, rng)
+        positions = split.join(gaussians.hyper, latent)
+        split.bridge.tally.evaluations += len(positions)
+        prior, likelihood = split.bridge.target.log_density(positions)
+        estimate = prior + likelihood + log_factor
+        estimate = np.where(np.isfinite(estimate) & (sharpness < 1), estimate, -np.inf)
+        return Weighed(positions, estimate, prior, likelihood, sharpness)
+
+
+@np.errstate(all="ignore")
+def measure(
+    weigher: Weigher, reference: Reference, size: int, seed: np.random.SeedSequence
+) -> Replicates:
+    """One block of independent replicates, each of ``size`` particles."""
+    rng, structure = np.random.default_rng(seed), weigher.structure.with_own_tally()
+    hyper = reference.draw(settings.BLOCK_SIZE * size, rng)
+    drawn = replace(weigher, structure=structure).weigh(hyper, rng)
+    log_ratio = drawn.log_marginal - reference.log_density(hyper)
+    log_ratio[~np.isfinite(log_ratio)] = -np.inf
+    return Replicates(
+        positions=drawn.positions,
+        log_weights=log_ratio - np.log(size),
+        log_prior=drawn.log_prior,
+        log_likelihood=drawn.log_likelihood,
+        log_ratio=log_ratio,
+        nan_count=int((np.isnan(drawn.log_likelihood) & np.isfinite(drawn.log_prior)).sum()),
+        evaluations=structure.split.bridge.evaluations,
+    )
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A law for the hyperparameters, with what its pilot showed."""
+
+    reference: StudentMixture
+    ess: float
+    cost: float
+    """Of one particle, in array elements."""
+    unresolved: float
+    """The share of the posterior whose latent variables are nearly lost in rounding."""
+
+
+def choose_way(
+    job: Job, structure: Structure, anchors: tuple[Anchor, ...], others: OtherModes
+) -> Weigher | None:
+    """The cheapest way whose weights vary little between two draws for the same hyperparameters.
+
+    A heavy tail hardly shows in that, so a cheap model takes the best lattice that it can afford.
+    """
+    peak, rng = anchors[0].peak, job.rng
+    best, least = None, settings.USABLE_LATENT_VARIANCE
+    single = 0.0  # The variance of one plain Gaussian draw.
+    hyper = peak.draw(settings.TRIAL_PAIRS, rng)
+    weigher = Weigher(structure, anchors, Annealing(np.zeros(0)))
+    laws = weigher.approximate(hyper)
+    # A Gaussian that fits the peak may reach places that the posterior does not.
+    laws = laws[laws.log_marginal >= min(peak.height - hyper.shape[1] - 8, laws.log_marginal.max())]
+    for way in ways(structure.layout, anchors[0].central, others, rng):
+        stages = way.stages if isinstance(way, Annealing) else None
+        if way.evaluations * settings.FEWEST_PARTICLES > job.left / 2:
+            break
+        if least < settings.LATENT_VARIANCE:
+            if way.evaluations > settings.SPARE_NODES.at(job.target.cost):
+                break
+            if stages:
+                continue
+        if stages and stages > 1 and single / stages > 2 * settings.LATENT_VARIANCE:
+            continue
+        trial = replace(weigher, way=way)
+        batches = structure.batches(len(laws), 1 if stages else way.evaluations)
+        first, second = (
+            np.concatenate([trial.draw(laws[each], rng).log_marginal for each in batches])
+            for _ in range(2)
+        )
+        variance = np.nan_to_num(np.square(first - second), nan=100).clip(max=100).mean() / 2
+        if stages == 1:
+            single = variance
+        if variance < least:
+            best, least = trial, variance
+        if variance < settings.EXACT_LATENT_VARIANCE:
+            break
+    return best
+
+
+def fit_hyperparameters(job: Job, weigher: Weigher, known: NDArray | None) -> Tuned:
+    """Refit the law on all the weighted draws so far while that helps.
+
+    It starts from the peaks' Gaussians. If those fit badly, the posterior may have a thin arm, so
+    the next pilots are of a flattened one. With many hyperparameters those would find nothing, and
+    the first refit is on ``known`` posterior draws, if there are any.
+    """
+    size, rng = weigher.structure.split.hyper.size, job.rng
+    space, count = Space.continuous_only(size), settings.FEWEST_PARTICLES // 4
+    reference = mixture_of(space, [each.peak for each in weigher.anchors])
+    pilots, fitted = _Pilots(), None
+    limit = job.bridge.evaluations + job.left / 2
+    scouts = 0 if job.effort.draws_only or size > settings.MANY_SCALES else settings.LATENT_SCOUTS
+    refits = 0
+    for pilot in range(settings.MOST_LATENT_PILOTS):
+        before, hyper = job.bridge.evaluations, reference.draw(count, rng)
+        drawn = weigher.weigh(hyper, rng)
+        evaluations = (job.bridge.evaluations - before) / count
+        cost = evaluations * job.target.cost + 10 * weigher.structure.layout.cells
+        pilots.add(reference, hyper, drawn.log_marginal)
+        ess = pilots.efficiencies()
+        most = int(min(settings.LATENT_PILOT.at(cost), 512 * size))
+        full = count >= most
+        count = max(count, min(4 * count, most), 8 * size)
+        if not (ess.max() and size) or job.bridge.evaluations + count * evaluations > limit:
+            break
+        if not refits and ess.max() > settings.CLOSE_LATENT_ESS:
+            if pilot or full:
+                break
+            continue  # The first pilot is too small to show a heavy tail.
+        good = ess.max() > (settings.GOOD_LATENT_ESS if full else settings.CLOSE_LATENT_ESS)
+        stalled = (
+            refits > scouts + 3 and ess[-2:].max() < settings.LEAST_LATENT_GAIN * ess[:-2].max()
+        )
+        if (good and (refits > scouts or not scouts)) or stalled:
+            break
+        draws = pilots.resampled(settings.FLATTENING_POWER if refits < scouts else 1.0, rng)
+        if known is not None and not (refits or scouts):
+            known = known[:: 1 + len(known) // count]
+            draws = _particles(known, weigher.weigh(known, rng).log_marginal).without_impossible()
+        if len(draws) < 2 * settings.FEWEST_DRAWS:
+            break
+        earlier = pilots.laws[0].blend(fitted, 0.5) if fitted else pilots.laws[0]
+        fitted = fit_reference(space, draws, rng, start=fitted)
+        refits += 1
+        reference = fitted.blend(earlier, settings.LATENT_DEFENSIVE_SHARE)
+    log_weights = drawn.log_marginal - pilots.laws[-1].log_density(hyper)
+    unresolved = normalise(np.nan_to_num(log_weights, nan=-np.inf)) @ (drawn.sharpness > 1e-3)
+    return Tuned(pilots.laws[ess.argmax()], float(ess.max()), cost, float(unresolved))
+
+
+class _Pilots:
+    """All the pilots' draws, weighted as draws from the mixture of their laws."""
+
+    def __init__(self) -> None:
+        self.laws: list[StudentMixture] = []
+        self._hyper: list[NDArray] = []
+        self._log_marginal: list[NDArray] = []
+
+    def add(self, law: StudentMixture, hyper: NDArray, log_marginal: NDArray) -> None:
+        self.laws.append(law)
+        self._hyper.append(hyper)
+        self._log_marginal.append(log_marginal)
+        usable = np.isfinite(np.concatenate(self._log_marginal))
+        self.hyper = np.concatenate(self._hyper)[usable]
+        self.log_marginal = np.concatenate(self._log_marginal)[usable]
+        self.log_laws = np.array([each.log_density(self.hyper) for each in self.laws])
+        log_counts = np.log([[len(each)] for each in self._hyper])
+        self.log_weights = self.log_marginal - log_sum_exp(self.log_laws + log_counts, axis=0)
+
+    def efficiencies(self) -> NDArray:
+        """Each law's ESS as a share. Its own draws would not show where it has a hole."""
+        if not len(self.hyper):
+            return np.zeros(len(self.laws))
+        squares = log_sum_exp(self.log_weights + self.log_marginal - self.log_laws)
+        return np.exp(2 * log_sum_exp(self.log_weights) - squares)
+
+    def resampled(self, power: float, rng: np.random.Generator) -> Particles:
+        """Draws from a power of the density, by weights flattened until enough of them count."""
+        wanted = min(0.3, (32 + 8 * self.hyper.shape[1]) / len(self.hyper))
+        log_weights = self.log_weights + (power - 1) * self.log_marginal
+        log_weights *= next_step(log_weights, 1.0, wanted)
+        count = int(np.clip(3 * effective_size(log_weights), 256, 4096))
+        # Copies must be neighbours, but the pilots' draws must not be.
+        order = rng.permutation(len(log_weights))
+        chosen = order[resample(log_weights[order], count, rng)]
+        return _particles(self.hyper[chosen], power * self.log_marginal[chosen])
+
+
+def _particles(hyper: NDArray, log_marginal: NDArray) -> Particles:
+    return Particles(hyper, np.zeros(len(hyper)), log_marginal, log_marginal)

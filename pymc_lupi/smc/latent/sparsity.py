@@ -1,5 +1,8 @@
 """Find which latent variables interact, and factor their sparse precisions.
 
+Two variables interact if moving one changes the other's gradient. Once that pattern is known, the
+variables are ordered so that the precision is a narrow band with a dense border, which holds the
+few variables that touch many. Its Cholesky factor has the same shape, and so takes linear time.
 A missed entry makes the reference poorer, and never biases the evidence.
 
 A precision is one flat row: the band's columns from the diagonal down, then the border's rows.
@@ -14,14 +17,11 @@ from scipy import sparse
 from scipy.linalg import lapack
 from scipy.sparse import csgraph
 
+from pymc_lupi.smc import settings
+from pymc_lupi.smc.bridge import Batch
+
 type Probe = Callable[[NDArray], NDArray]
 """For each mask of variables to move, a mask of those whose gradient then changes."""
-
-BRANCHES = 8
-HUB = 32
-"""A variable that touches more ranges than this is not followed into them."""
-MOST_PROBES = 2048
-MOST_BORDER = 512
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Layout:
     """A precision as a band and a dense border, once its variables are taken in ``order``.
 
     Variables of one colour are moved together. Entry ``at`` is then the response of ``row[at]`` to
-    the colour of ``column[at]``, and is stored at ``slot[at]``: see ``banded``.
+    the colour of ``column[at]``, and is stored at ``slot[at]``: see the module.
     """
 
     order: NDArray
@@ -64,20 +64,22 @@ def find_pattern(probe: Probe, size: int) -> sparse.csr_array | None:
     Each variable's neighbours are narrowed down from one range to ever finer ones. Ranges that no
     variable touches together share a probe, so the probes grow as the logarithm of the size.
     """
-    width = BRANCHES ** int(np.ceil(np.log(max(size, 2)) / np.log(BRANCHES)))
+    branches = settings.BRANCHES
+    width = branches ** int(np.ceil(np.log(max(size, 2)) / np.log(branches)))
     touched, hubs = sparse.csr_array(np.ones((size, 1), bool)), np.zeros(size, bool)
     while width > 1:
-        hubs |= touched.sum(axis=1) > HUB
+        hubs |= touched.sum(axis=1) > settings.HUB_RANGES
         rows, ranges = (each[~hubs[touched.nonzero()[0]]] for each in touched.nonzero())
         touched = _matrix(rows, ranges, touched.shape)
-        colours, width = colour(touched.T @ touched), width // BRANCHES
-        if (count := BRANCHES * (colours.max() + 1)) > MOST_PROBES:
+        colours, width = colour(touched.T @ touched), width // branches
+        count = branches * (colours.max() + 1)
+        if count > settings.MOST_PATTERN_PROBES:
             return None
         own = np.arange(size) // width
-        changed = _responses(probe, BRANCHES * colours[own // BRANCHES] + own % BRANCHES, count)
-        at, branch = changed.reshape(-1, BRANCHES, size)[colours[ranges], :, rows].nonzero()
-        touched = _matrix(rows[at], BRANCHES * ranges[at] + branch, (size, own[-1] + 1))
-    if hubs.sum() > MOST_BORDER:
+        changed = _responses(probe, branches * colours[own // branches] + own % branches, count)
+        at, branch = changed.reshape(-1, branches, size)[colours[ranges], :, rows].nonzero()
+        touched = _matrix(rows[at], branches * ranges[at] + branch, (size, own[-1] + 1))
+    if hubs.sum() > settings.MOST_BORDER:
         return None if hubs.mean() > 0.1 else _symmetric(touched)
     labels = np.where(hubs, hubs.cumsum() - 1, -1)
     at, rows = _responses(probe, labels, hubs.sum()).nonzero()
@@ -89,7 +91,7 @@ def lay_out(pattern: sparse.csr_array) -> Layout:
     size, degree = pattern.shape[0], pattern.sum(axis=1)
     ranked = np.argsort(degree, kind="stable")
     jumps = np.flatnonzero(degree[ranked[1:]] >= 1.5 * degree[ranked[:-1]]) + 1
-    cuts = [size, *(cut for cut in jumps[::-1][:8] if size - cut <= min(MOST_BORDER, cut))]
+    cuts = [size, *(cut for cut in jumps[::-1][:8] if size - cut <= min(settings.MOST_BORDER, cut))]
     options = [_banded(pattern, np.sort(ranked[:cut]), ranked[cut:]) for cut in cuts]
     order, band, border = min(options, key=lambda each: each[1] + each[2])
     pattern, inner = pattern[order][:, order], size - border
@@ -138,11 +140,8 @@ def _symmetric(matrix: sparse.sparray) -> sparse.csr_array:
     return sparse.csr_array(matrix + matrix.T + sparse.eye_array(matrix.shape[0], dtype=bool))
 
 
-_DAMPINGS = (0.0, 1e-3, 0.03, 1.0, 30.0, 1e3, 1e6)
-
-
 @dataclass
-class Factors:
+class BandedCholesky(Batch):
     """L = [[band, 0], [cross, corner]] for each member of the batch, which is the first axis."""
 
     band: NDArray
@@ -150,13 +149,6 @@ class Factors:
     corner: NDArray
     damped: NDArray
     """Whether the precision had to be made positive definite."""
-
-    def __getitem__(self, index: NDArray | slice) -> "Factors":
-        return Factors(*(each[index] for each in vars(self).values()))
-
-    def __setitem__(self, index: NDArray, other: "Factors") -> None:
-        for own, new in zip(vars(self).values(), vars(other).values(), strict=True):
-            own[index] = new
 
     @property
     def diagonal(self) -> NDArray:
@@ -189,23 +181,26 @@ class Factors:
         return solved
 
 
-def factorise(layout: Layout, precisions: NDArray) -> Factors:
-    """Where a precision is not positive definite, its diagonal is raised until it is."""
+def factorise(layout: Layout, precisions: NDArray) -> BandedCholesky:
+    """Factor each precision. If it is not positive definite, raise its diagonal until it is."""
     count, inner = len(precisions), layout.size - layout.border
     band, border = np.split(precisions, [inner * (layout.band + 1)], axis=1)
     band = band.reshape(count, inner, layout.band + 1)
     border = border.reshape(count, layout.border, layout.size)
     corner = np.tile(np.eye(layout.border), (count, 1, 1))
-    factors = Factors(np.zeros(band.shape), 0 * border[..., :inner], corner, np.ones(count, bool))
+    factors = BandedCholesky(
+        np.zeros(band.shape), 0 * border[..., :inner], corner, np.ones(count, bool)
+    )
     factors.band[..., 0] = 1
     pending = np.isfinite(precisions).all(axis=1)
-    if not layout.band + layout.border:
+    if not (layout.band or layout.border):
         factors.band[pending] = np.sqrt(np.abs(band[pending]).clip(min=1e-12))
         factors.damped = ~(pending & (precisions > 0).all(axis=1))
         return factors
     for at in np.flatnonzero(pending):
-        for damping in _DAMPINGS:
-            if found := _factorise_one(band[at], border[at], damping):
+        for damping in settings.DAMPINGS:
+            found = _factorise_one(band[at], border[at], damping)
+            if found:
                 factors.band[at], factors.damped[at] = found[0], damping > 0
                 if layout.border:
                     factors.cross[at], factors.corner[at] = found[1:]

@@ -1,4 +1,9 @@
-"""Doubt a run whose posterior does not end where the arithmetic, or the density, does."""
+"""Check that the posterior ends before the arithmetic, or the density, does.
+
+The sampler can only count mass at positions that floating point can tell apart. So a fit is doubted
+if its data's rounding moves the evidence, if its likelihood changes with the draws' last bits, if
+the mass along a tail does not fall, or if many draws sit at a limit of their variable.
+"""
 
 from dataclasses import replace
 
@@ -7,9 +12,9 @@ from numpy.typing import NDArray
 from pymc.distributions.transforms import Ordered
 
 from pymc_lupi.execution.memory import fitting
+from pymc_lupi.smc import settings
 from pymc_lupi.smc.divergence import RESOLUTION, diverging_column
 from pymc_lupi.smc.job import Run
-from pymc_lupi.smc.settings import SETTINGS
 from pymc_lupi.wrapping.model.density import EXTREME, ModelTarget
 
 AT_THE_EDGE = 0.015
@@ -27,17 +32,19 @@ _INFINITE = (
 @np.errstate(all="ignore")
 def posterior_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
     """Why there may be mass, perhaps infinite, that no run can count."""
-    if (error := _rounding_error(target, run)) > ROUNDED_DATA:
+    error = _rounding_error(target, run)
+    if error > ROUNDED_DATA:
         return [
             f"The model holds its data in single precision, whose rounding moves the evidence by "
             f"about {error:.2g} nats. Centre the data, or build the model with floatX=float64."
         ]
     columns = target.space.sharpening
-    if columns.size and _rests_on_rounding(target, run.positions[run.resample(128, rng)], rng):
+    if columns.size and _rests_on_rounding(target, run.draws(128, rng), rng):
         return [_INFINITE.format("the likelihood is so sharp that rounding errors decide it")]
     # The latent route has followed the tails itself, and this search would cost more than it did.
-    followed = run.health.latent > SETTINGS.checked_columns
-    if not followed and (name := _diverging(target, run, columns, rng)):
+    followed = run.health.latent > settings.CHECKED_COLUMNS
+    name = None if followed else _diverging(target, run, columns, rng)
+    if name:
         return [_INFINITE.format(f"the posterior does not die out as {name!r} goes to its limit")]
     return edge_doubts(target, run, rng)
 
@@ -53,6 +60,7 @@ def is_improper(prior: ModelTarget, run: Run, rng: np.random.Generator) -> bool:
 def _diverging(
     target: ModelTarget, run: Run, columns: NDArray, rng: np.random.Generator
 ) -> str | None:
+    """The name of a variable along which the mass does not fall, if one is found."""
     column = diverging_column(target, run, columns, rng, ties=_may_have_ties(target))
     if column is None:
         return None
@@ -72,7 +80,7 @@ def _rounding_error(target: ModelTarget, run: Run) -> float:
     for root, data in target.inputs.items():
         if not isinstance(data, np.ndarray) or data.dtype != np.float32:
             continue
-        draws = run.positions[run.resample(16, np.random.default_rng(0))]
+        draws = run.draws(16, np.random.default_rng(0))
         # Both steps leave any censoring point, so its jump is not taken for a slope.
         near, far = (
             replace(target, inputs={**target.inputs, root: data + steps * np.spacing(data)})
@@ -94,7 +102,7 @@ def _rests_on_rounding(target: ModelTarget, draws: NDArray, rng: np.random.Gener
 @np.errstate(all="ignore")
 def edge_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
     """Spread each variable's draws a little, and see whether they fall off an edge."""
-    draws = run.positions[run.resample(np.clip(fitting(target.space.dim, 4), 200, 1000), rng)]
+    draws = run.draws(np.clip(fitting(target.space.dim, 4), 200, 1000), rng)
     doubts, centre = [], np.median(draws, axis=0)
     for each, variable in zip(target.programs.graph.free, target.variables, strict=True):
         own = draws[:, variable.columns]
@@ -105,7 +113,8 @@ def edge_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list
         if near.any(axis=1).mean() <= AT_THE_EDGE:
             continue
         spread = draws.copy()
-        spread[:, variable.columns] += 0.1 * near * (own - censored * centre[variable.columns])
+        origin = centre[variable.columns] if censored else 0
+        spread[:, variable.columns] += 0.1 * near * (own - origin)
         if np.mean(~np.isfinite(np.add(*target.log_density(spread)))) <= AT_THE_EDGE:
             continue
         if censored:
