@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.job import Job, Peaks
-from pymc_lupi.smc.newton import Frames, Peak, PosteriorSurface, find_peak, mixture_of, star
+from pymc_lupi.smc.newton import Frames, mixture_of, peak_near, star
 from pymc_lupi.smc.reference import StudentMixture, winsorise
 from pymc_lupi.smc.target import Target
 
@@ -53,7 +53,7 @@ def cover(
     for position, height in zip(peaks.positions, peaks.heights, strict=True):
         if height - reference.log_density(position[None])[0] < log_z + settings.MISSED_PEAK:
             continue
-        peak = _peak_near(bridge, position, peaks.scale)
+        peak = peak_near(bridge, position, peaks.scale)
         negligible = log_z + np.log(settings.NEGLIGIBLE_MODE)
         if peak is None or peak.log_mass <= negligible:
             continue
@@ -66,13 +66,6 @@ def cover(
             added = mixture_of(reference.space, [peak], settings.NEW_PEAK_DF)
             reference = reference.blend(added, share)
     return bridge.starting_at(reference), log_z
-
-
-def _peak_near(bridge: Bridge, end: NDArray, scale: NDArray) -> Peak | None:
-    """The peak at which a climb ended, or None if it had not come within the bulk of one."""
-    bridge.count_factorisations(2)
-    # The first step finds the peak's width, and the second its curvature across that.
-    return find_peak(PosteriorSurface(bridge), end, 1e-4 * scale, steps=2, tolerance=1 + len(end))
 
 
 @np.errstate(all="ignore")
@@ -194,5 +187,5 @@ def _if_rugged(job: Job, bridge: Bridge, peaks: Peaks) -> Peaks | None:
     drops = np.diff(peaks.heights[:sample]) < -settings.SAME_HEIGHT / 10
     if drops.sum() < sample / 3:
         return None
-    on_peaks = sum(_peak_near(bridge, each, scale) is not None for each in tops[:5])
+    on_peaks = sum(peak_near(bridge, each, scale) is not None for each in tops[:5])
     return peaks if on_peaks > 3 else None

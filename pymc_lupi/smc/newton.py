@@ -7,11 +7,11 @@ the problem well scaled. Each Newton step gives better axes for the next, and th
 factor of Laplace's covariance. Long offsets average over a kink, where short ones would fail.
 
 ``Frames.differences`` and ``newton_step`` are the whole method. ``find_peak`` repeats them until
-they settle. ``divergence`` and ``missed_mass`` repeat them a few times with one column held fixed.
+they settle, and ``peak_near`` takes one step from where another search ended. ``divergence`` and
+``missed_mass`` repeat them a few times with one column held fixed.
 The latent variables have their own solver in ``latent.conditional``, which says why.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -111,8 +111,7 @@ class PosteriorSurface:
         """See ``Surface``."""
         frame = Frames(point[None], np.diag(nudge)[None])
         particles, (slopes,), (curvature,) = frame.differences(self.bridge, star(len(point)))
-        # Beyond a hard constraint the rest of the density still has a slope. An overflow has none.
-        if not np.all(particles.possible | slopes.any(axis=1)):
+        if not particles.possible.all():
             curvature[:] = np.nan
         return float(particles.log_density(1.0)[-1]), slopes[-1], curvature
 
@@ -141,22 +140,14 @@ class Peak:
         return self.position + rng.standard_normal((count, len(self.position))) @ self.factor.T
 
 
-def find_peak(
-    surface: Surface,
-    point: NDArray,
-    width: NDArray,
-    known: Sequence[Peak] = (),
-    *,
-    steps: int = settings.MOST_NEWTON_STEPS,
-    tolerance: float = settings.SETTLED_STEP,
-) -> Peak | None:
+def find_peak(surface: Surface, point: NDArray, width: NDArray, known: list[Peak]) -> Peak | None:
     """The peak above a point, which may be a ``known`` one, or None if the climb does not settle.
 
     ``width`` guesses each column's spread given the others. The climb has settled when that guess
-    is about right, and a step's squared length in standard deviations is within ``tolerance``.
+    is about right, and the next step is a small part of a standard deviation.
     """
-    fineness = settings.NUDGE
-    for _ in range(steps):
+    fineness, tolerance = settings.NUDGE, settings.SETTLED_STEP
+    for _ in range(settings.MOST_NEWTON_STEPS):
         for peak in known:
             if peak.distance(point) < 1:
                 return peak
@@ -185,6 +176,25 @@ def find_peak(
         if width_was_right:
             break
     return None
+
+
+def peak_near(bridge: Bridge, point: NDArray, scale: NDArray) -> Peak | None:
+    """The peak at which a climb ended, or None if it had not come within the bulk of one.
+
+    ``scale`` may be far wider than the peak, so a first tiny nudge only finds its width.
+    """
+    bridge.count_factorisations(2)
+    nudge = 1e-5 * scale
+    for _ in range(2):
+        frame = Frames(point[None], np.diag(nudge)[None])
+        particles, (slopes,), (curvature,) = frame.differences(bridge, star(len(point)))
+        if not np.all(np.diag(curvature) > 0):
+            return None
+        nudge = settings.NUDGE * nudge / np.sqrt(np.diag(curvature))
+    axes, step, values = newton_step(frame.axes[0], slopes[-1], curvature, 0.0)
+    if not (values.min() > 0 and step @ step < 1 + len(point)):
+        return None
+    return Peak(point + axes @ step, particles.log_density(1.0)[-1], cholesky(axes @ axes.T))
 
 
 def _line_search(surface: Surface, point: NDArray, step: NDArray, height: float) -> NDArray | None:
