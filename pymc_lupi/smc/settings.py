@@ -156,6 +156,7 @@ LINEAR_REACH = 4.0  # Standard deviations from a peak within which the latent mo
 LARGEST_GROUP = 5  # For a lattice.
 LATTICE_SIZES = (3, 5, 8, 13, 21, 34, 55, 89, 144, 233)
 LATTICE_SCALES = (0.75, 1.2, 1.7)
+NODES_PER_DEPTH = 10  # At least, for each factor of e between a spike and its other mode.
 ANNEALING_STAGES = (4, 8, 16, 32, 64, 128, 256)
 TRIAL_PAIRS = 32  # Of draws, by which a way of drawing is judged.
 MOST_PROBES = 400  # Gradients for one precision.

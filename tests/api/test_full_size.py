@@ -26,6 +26,7 @@ SMALL = {
     "summed_walk": (lambda: latent_cases.summed_walk(120), "latent"),
     "two_signs": (latent_cases.signed_loading, "latent"),
     "two_classes": (TRAPS["two_classes"], "latent"),
+    "spike_and_slab": (latent_cases.spike_and_slab, "latent"),
     "float32": (TRAPS["single_precision_groups"], "latent"),
     "wide": (TRAPS["wide_regression"], "latent"),
     "small_and_wide": (TRAPS["small_wide_regression"], "latent"),
@@ -76,7 +77,7 @@ def test_the_latent_route_draws_from_the_posterior(tmp_path):
 def test_a_rival_mode_counts_as_missed_unless_the_draws_visit_it():
     main, other = np.zeros(3), np.array([0.0, 8.0, 0.0])
     split = Split(Bridge(GaussianTarget(main, 1 + main), None), np.arange(3))
-    rivals = OtherModes(split, main, other, np.array([0, 0.2, 0]), False, sparse.eye_array(3))
+    rivals = OtherModes(split, main, other, np.array([0, 0.2, 0]), None, sparse.eye_array(3))
     draws = np.zeros((100, 3))
     assert rivals.missed_by(draws) == pytest.approx(0.2, abs=0.02)
     draws[:20] = other

@@ -10,6 +10,7 @@ from pymc_lupi.execution import memory
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.latent.conditional import Split, approximate
 from pymc_lupi.smc.latent.drawing import Annealing, Quadrature
+from pymc_lupi.smc.latent.modes import Spikes
 from pymc_lupi.smc.latent.sparsity import lay_out
 from tests.smc.targets import continuous_space
 
@@ -36,6 +37,9 @@ WAYS = {
     "lattice": Quadrature(np.zeros(SIZE), GROUPS, OWN, 5, 1.2),
     "two_nodes": Quadrature(np.full(SIZE, 0.1), GROUPS, OWN, 2, 0.75),
     "widened": Quadrature(np.zeros(SIZE), GROUPS, OWN, 13, 1.2, np.linspace(-2, 2, SIZE)),
+    "spiked": Quadrature(
+        np.zeros(SIZE), GROUPS, OWN, 21, 1.5, None, Spikes(np.ones(SIZE), np.full(SIZE, 0.05))
+    ),
     "no_owners": Quadrature(np.zeros(SIZE), GROUPS, 0 * OWN, 3, 0.4),
     "pairs": Quadrature(
         np.zeros(SIZE), GROUPS // 2, sparse.csr_array(np.eye(3).repeat(2, 1)), 8, 1

@@ -20,7 +20,7 @@ from scipy import sparse
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.importance import log_sum_exp
 from pymc_lupi.smc.latent.conditional import Gaussians, Split
-from pymc_lupi.smc.latent.modes import OtherModes
+from pymc_lupi.smc.latent.modes import OtherModes, Spikes
 from pymc_lupi.smc.latent.sparsity import Layout
 from pymc_lupi.smc.newton import LOG_2PI
 
@@ -105,6 +105,8 @@ class Quadrature:
     """Of the logistic law that the nodes follow, in whitened coordinates."""
     reach: NDArray | None = None
     """From each variable's mode to its other one. The nodes span both, however narrow they get."""
+    spikes: Spikes | None = None
+    """With these, the nodes are spaced by the logarithm of their distance from each spike."""
 
     def draw(
         self, split: Split, gaussians: Gaussians, rng: np.random.Generator
@@ -115,13 +117,10 @@ class Quadrature:
         unit = (unit - (unit >= 1)).clip(1e-16, 1 - 1e-16)
         below, above = np.log(unit), np.log1p(-unit)
         border = rng.standard_normal((count, 1, len(self.shift) - inner))
-        apart = 0.0 if self.reach is None else (self.reach / gaussians.width)[:, None, :inner]
-        scale = np.hypot(self.scale, apart / 3)
-        noise = np.concatenate(
-            [apart / 2 + scale * (below - above), border.repeat(nodes, axis=1)], axis=2
-        )
+        noise, stretch = self._place(gaussians, below - above)
+        noise = np.concatenate([noise, border.repeat(nodes, axis=1)], axis=2)
         hyper, latent = gaussians.at(noise + self.shift)
-        log_nodes = below + above - np.log(scale)
+        log_nodes = below + above - np.log(stretch)
         if len(self._starts) < inner:
             log_nodes = np.add.reduceat(log_nodes, self._starts, axis=2)
         own = split.by_group(self.owners, hyper, latent).reshape(log_nodes.shape)
@@ -134,6 +133,18 @@ class Quadrature:
         log_weight += (np.square(border) + LOG_2PI).sum(axis=(1, 2)) / 2 + gaussians.log_volume
         chosen = np.concatenate([chosen[..., self.groups], np.zeros(border.shape, int)], axis=2)
         return np.take_along_axis(latent.reshape(noise.shape), chosen, 1)[:, 0], log_weight
+
+    def _place(self, gaussians: Gaussians, standard: NDArray) -> tuple[NDArray, NDArray]:
+        """Standard logistic nodes in whitened coordinates, and the derivative of that map."""
+        width = gaussians.width[:, None]
+        if self.spikes:
+            # An even spacing that resolved the spike would never reach the slab around it.
+            centre = (self.spikes.position - gaussians.mode[:, None]) / width
+            unit, depth = self.spikes.width / width, self.scale * standard
+            return centre + unit * np.sinh(depth), unit * self.scale * np.cosh(depth)
+        apart = 0.0 if self.reach is None else (self.reach / width)[..., : len(self.groups)]
+        scale = np.hypot(self.scale, apart / 3)
+        return apart / 2 + scale * standard, scale
 
     @cached_property
     def _starts(self) -> NDArray:
@@ -161,22 +172,27 @@ def ways(
     layout: Layout, central: Gaussians, others: OtherModes, rng: np.random.Generator
 ) -> Iterator[Way]:
     """Ways to try at one set of hyperparameters, the cheapest first."""
-    owners = others.owners
-    reach = others.other - others.main if others else None
+    shift, reach, spikes = np.zeros(layout.size), None, None
+    scales, fewest = np.array(settings.LATTICE_SCALES), 0.0
     costly: list[Way] = []
-    if reach is None:
-        yield Annealing(np.zeros(layout.size))
-        shift, fewest = _mean_shift(others.split, central, rng), 0.0
+    if not others:
+        yield Annealing(shift)
+        shift = _mean_shift(others.split, central, rng)
         yield Annealing(shift)
         costly += [Annealing(shift, stages) for stages in settings.ANNEALING_STAGES]
+    elif others.spikes:
+        spikes = others.spikes
+        depth = np.arcsinh(np.abs(others.other - others.main) / spikes.width).max()
+        scales, fewest = scales * max(depth / 3, 1), settings.NODES_PER_DEPTH * depth
     else:
-        shift, fewest = np.zeros(layout.size), 1.5 * np.abs(reach / central.width).max()
-    if np.bincount(layout.groups).max() <= settings.LARGEST_GROUP:
+        reach = others.other - others.main
+        fewest = 1.5 * np.abs(reach / central.width).max()
+    if others.owners.nnz and np.bincount(layout.groups).max() <= settings.LARGEST_GROUP:
         costly += [
-            Quadrature(shift, layout.groups, owners, nodes, scale, reach)
+            Quadrature(shift, layout.groups, others.owners, nodes, scale, reach, spikes)
             for nodes in settings.LATTICE_SIZES
-            for scale in settings.LATTICE_SCALES
-            if nodes >= fewest and owners.nnz
+            for scale in scales
+            if nodes >= fewest
         ]
     yield from sorted(costly, key=lambda each: each.evaluations)
 

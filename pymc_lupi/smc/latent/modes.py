@@ -130,6 +130,18 @@ def has_rising_tail(structure: Structure, anchor: Anchor) -> bool:
 
 
 @dataclass(frozen=True)
+class Spikes:
+    """Each latent variable's narrowest mode, where some are far narrower than their others."""
+
+    position: NDArray
+    width: NDArray
+
+    def matches(self, other: "Spikes | None") -> bool:
+        """Whether another search found the same ones."""
+        return other is not None and bool(np.all(abs(other.position - self.position) < self.width))
+
+
+@dataclass(frozen=True)
 class OtherModes:
     """For each latent variable, its farthest other mode. Where it has none, that is ``main``."""
 
@@ -138,8 +150,7 @@ class OtherModes:
     other: NDArray
     share: NDArray
     """A guess at the other mode's part of the variable's mass."""
-    narrow: bool
-    """Whether two modes of a variable differ so in width that one lattice cannot suit both."""
+    spikes: Spikes | None
     owners: sparse.csr_array
     """For each group, the summands of the density that read it."""
 
@@ -159,7 +170,8 @@ def find_other_modes(
 ) -> OtherModes:
     """Scan each variable if they are independent, and climb from these latent values."""
     split, layout, main = structure.split, structure.layout, central.mode[0]
-    other, share, narrow = main.copy(), np.zeros(len(main)), False
+    other, share = main.copy(), np.zeros(len(main))
+    narrowest, uneven = Spikes(main.copy(), central.width[0]), False
     owners = _owners(split, layout, central, rng)
     if not layout.band:
         distance, share[: len(layout.groups)] = _scan(structure, central, owners)
@@ -174,11 +186,14 @@ def find_other_modes(
             shares = _shares(structure, central, end, apart, owners)
             apart &= shares > settings.NOTABLE_VARIABLE_MODE
             widening = np.log(end.width / central.width)[0, apart]
-            narrow |= bool(np.any(np.abs(widening) > np.log(settings.NARROWER_MODE)))
+            uneven |= bool(np.any(np.abs(widening) > np.log(settings.NARROWER_MODE)))
+            narrower = apart & (end.width[0] < narrowest.width)
+            narrowest.position[narrower] = end.mode[0, narrower]
+            narrowest.width[narrower] = end.width[0, narrower]
             farther = apart & (np.abs(end.mode[0] - main) > 0.99 * np.abs(other - main))
             other[farther] = end.mode[0, farther]
             share[farther] = np.fmax(share, shares)[farther]
-    return OtherModes(split, main, other, share, narrow, owners)
+    return OtherModes(split, main, other, share, narrowest if uneven else None, owners)
 
 
 def _owners(

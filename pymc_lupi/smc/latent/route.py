@@ -66,8 +66,7 @@ def measure_by_structure(
     ]
     if others[0]:
         seen.append(others[0])
-    # A wide lattice covers one variable's other modes. Nothing here covers those of several.
-    if any(others) and (structure.layout.band or len(others) > 1 or others[0].narrow):
+    if any(others) and not _lattice_covers(structure, others):
         return None
     weigher = choose_way(job, structure, anchors, others[0])
     if weigher is None:
@@ -89,6 +88,16 @@ def measure_by_structure(
     log_ratio = weigher.weigh(hyper, rng).log_marginal - tuned.reference.log_density(hyper)
     outweigh = log_ratio > pool.column("log_ratio").max() + margin
     return replace(pool, unreached=float(outweigh.mean()))
+
+
+def _lattice_covers(structure: Structure, others: list[OtherModes]) -> bool:
+    """Whether one lattice for each variable can span the other modes found at all the peaks."""
+    layout, spikes = structure.layout, others[0].spikes
+    if layout.band:
+        return False  # Modes that several variables share.
+    if spikes:
+        return not layout.border and all(spikes.matches(each.spikes) for each in others)
+    return len(others) == 1
 
 
 def _anchors(
