@@ -44,17 +44,8 @@ def draw_by_chains(job: Job, pilot: Pilot) -> Run | None:
         return None
     draws = Particles.concatenate(kept)
     natural, log_prior = pilot.bridge.natural(draws)
-    health = SamplerHealth(
-        "tempered",
-        job.bridge.evaluations,
-        len(draws),
-        len(start),
-        ess,
-        None,
-        (),
-        (),
-        schedule(stages),
-    )
+    spent, steps = job.bridge.evaluations, schedule(stages)
+    health = SamplerHealth("tempered", spent, len(draws), len(start), ess, None, (), (), steps)
     unknown = Estimate(np.nan, np.inf)
     return Run.equally_weighted(natural, log_prior, draws.log_likelihood, unknown, health)
 

@@ -34,7 +34,7 @@ class _Rays(Batch):
     frames: Frames
     mass: NDArray
     falls: NDArray
-    """Of the mass, at the last few steps. Not finite where the climb had not settled."""
+    """How far the mass fell at the last few steps; not finite if the climb had not settled."""
     likelihoods: NDArray
 
 
@@ -66,7 +66,8 @@ def diverging_column(
 
 def _follow(target: Target, draws: NDArray, rays: _Rays) -> tuple[int | None, NDArray]:
     """A column whose mass stays level, and the plans of the rays on which it fell only slowly."""
-    bridge, spread, margin = Bridge(target, None), _spread(draws), np.ptp(draws, axis=0) / 4
+    bridge, spread = Bridge(target, None), _spread(draws)
+    margin = np.ptp(draws, axis=0) / 4
     low, high = draws.min(axis=0) - margin, draws.max(axis=0) + margin
     last, funnels = np.full(len(rays.column), np.nan), np.empty((0, 3), int)
     for step in range(settings.RAY_STEPS):
@@ -80,9 +81,8 @@ def _follow(target: Target, draws: NDArray, rays: _Rays) -> tuple[int | None, ND
         beyond = (held < low[rays.column]) | (held > high[rays.column]) | (rays.kind == _INWARD)
         likelihood = bridge.evaluate(rays.frames.positions).log_likelihood
         rays.likelihoods = np.column_stack([rays.likelihoods[:, 1:], likelihood])
-        least = np.where(
-            np.diff(rays.likelihoods) > settings.LEAST_RISE, settings.LEAST_FALL, settings.FLAT_FALL
-        )
+        rising = np.diff(rays.likelihoods) > settings.LEAST_RISE
+        least = np.where(rising, settings.LEAST_FALL, settings.FLAT_FALL)
         # A run that is already near the limit of the arithmetic leaves room for few steps.
         level = np.sum(rays.falls < least, axis=1) > min(step, settings.RAY_WINDOW) / 2
         ended = _unresolved(target, rays.frames) | (step == settings.RAY_STEPS - 1)
@@ -91,9 +91,8 @@ def _follow(target: Target, draws: NDArray, rays: _Rays) -> tuple[int | None, ND
             return int(rays.column[found][0]), funnels
         collapsing = (fall > 100) & (fall > 5 * last) & (last > 0)
         recent = rays.falls[:, -2:]
-        dying = (step >= settings.RAY_GRACE) & np.all(
-            (recent > 2 * settings.LEAST_FALL) & np.isfinite(recent), axis=1
-        )
+        steep = (recent > 2 * settings.LEAST_FALL) & np.isfinite(recent)
+        dying = (step >= settings.RAY_GRACE) & steep.all(axis=1)
         alive = np.isfinite(mass) & ~(ended | collapsing | dying)
         if step == settings.RAY_GRACE:
             felt = np.ptp(rays.likelihoods, axis=1) > settings.RAY_STRIDE
@@ -106,6 +105,7 @@ def _follow(target: Target, draws: NDArray, rays: _Rays) -> tuple[int | None, ND
 
 
 def _spread(draws: NDArray) -> NDArray:
+    """Each column's standard deviation, by quantiles, which a heavy tail does not disturb."""
     return np.subtract(*np.quantile(draws, [0.84, 0.16], axis=0)).clip(min=1e-100) / 2
 
 
@@ -128,9 +128,8 @@ def _start(
     positions, free = draws[rng.choice(len(draws), count)], target.space.continuous
     noise = rng.normal(size=(count, free.size)) * 10 ** rng.uniform(0, 1, (count, 1))
     positions[:, free] += astray * noise * spread[free]
-    origin = np.median(draws, axis=0)[column] + astray * sign * rng.uniform(
-        0, 2 * settings.RAY_STRIDE, count
-    )
+    lead = rng.uniform(0, 2 * settings.RAY_STRIDE, count)
+    origin = np.median(draws, axis=0)[column] + astray * sign * lead
     frames = Frames.holding(target.space, column, positions, spread)
     unknown = np.full((count, settings.RAY_WINDOW + 1), np.nan)
     return _Rays(column, kind, sign, origin, frames, unknown[:, 0], unknown[:, 1:], unknown)

@@ -9,7 +9,7 @@ depend on the clock or on where the tasks run.
 """
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -44,32 +44,24 @@ _OTHER_MODES = (
 )
 
 
+@dataclass(eq=False)
 class RoutedJob(Job):
-    """A job, with the draws that it was given and with what its routes have found so far."""
+    """A job, with what its routes have found so far. No search is made twice."""
 
-    def __init__(
-        self,
-        target: Target,
-        effort: Effort,
-        seed: int,
-        host: Host,
-        trace: NDArray | None,
-        start: NDArray | None,
-    ) -> None:
-        super().__init__(target, effort, seed, host)
-        self.seed, self.trace, self.start = seed, trace, start
-        self.other_modes: list[OtherModes] = []
-        self.doubted: Run | None = None
+    other_modes: list[OtherModes] = field(default_factory=list)
+    """Modes of the latent variables, which any later route must visit."""
+    doubted: Run | None = None
+    """The latent route's run, if that was not good enough to keep."""
 
     @cached_property
     def by_subsamples(self) -> Location | None:
         """Where subsamples say that the posterior is, if they can tell."""
-        return locate_by_subsamples(self, self.trace)
+        return locate_by_subsamples(self)
 
     @cached_property
     def by_exploring(self) -> Location:
         """Where searches on all the rows find the posterior."""
-        return locate(self, self.trace)
+        return locate(self)
 
 
 @np.errstate(all="ignore")
@@ -92,7 +84,7 @@ def estimate_evidence(
     # The comparison fits dense matrices, which the latent route exists to avoid.
     if trace is None or not target.space.dim or run.health.latent > settings.MOST_DENSE_COLUMNS:
         return run
-    missed = _missed_share(job.bridge, trace, run, job.rng)
+    missed = _missed_share(job, trace, run)
     if missed > settings.NOTABLE_SHARE:
         warning = (
             f"The trace that you passed missed about {missed:.0%} of the posterior, which "
@@ -259,9 +251,10 @@ def _after_latent_route(job: RoutedJob, run: Run) -> Run:
     return replace(run, unbiased=run.unbiased and not job.doubted)
 
 
-def _missed_share(bridge: Bridge, trace: NDArray, run: Run, rng: np.random.Generator) -> float:
+def _missed_share(job: Job, trace: NDArray, run: Run) -> float:
     """The share of the run's draws that lie where a trace of natural positions has none."""
-    target = recentre(bridge, trace, 1.0, rng).target
+    rng = job.rng
+    target = recentre(job.bridge, trace, 1.0, rng).target
     space, draws = target.space, run.draws(2000, rng)
     trace, draws = (target.from_natural(space.spread_counts(x, rng)) for x in (trace, draws))
     own = Bridge(target, None).evaluate(trace, 1.0).without_impossible()

@@ -1,5 +1,10 @@
 """Importance weights: their effective size, their tail, resampling, and leaving rows out.
 
+Draws from one density stand for another once each is weighted by the ratio of the two. That works
+while the weights are even. Kish's effective size says how even they are, and the shape k of a
+Pareto law fitted to the largest says whether rarer and heavier ones are still to come. Weighting
+posterior draws by one over a row's likelihood gives the posterior without that row.
+
 References
 ----------
 Vehtari, Simpson, Gelman, Yao and Gabry (2024), "Pareto smoothed importance sampling".
@@ -64,7 +69,7 @@ def pareto_k(log_weights: NDArray) -> float | None:
     """The shape of the weights' upper tail, or None if the tail is too short or too flat to fit.
 
     This is Zhang and Stephens's estimate, shrunk towards 0.5 as in PSIS. ArviZ gives the same, but
-    nothing else in a fit imports ``arviz_stats``, which takes longer than a small model's run.
+    nothing else in a fit imports ``arviz_stats``, which takes about a second.
     """
     finite = np.sort(log_weights[np.isfinite(log_weights)])
     size = int(min(3 * np.sqrt(finite.size), finite.size / 5))
@@ -95,10 +100,8 @@ def leave_out_weights(log_likelihood: NDArray) -> tuple[NDArray, NDArray]:
 def _leave_out(log_likelihood: NDArray) -> tuple[NDArray, NDArray]:
     draws = len(log_likelihood)
     weights, sizes = softmax(-log_likelihood, axis=0), effective_size(-log_likelihood.T)
-    failed, limit = (
-        np.zeros(len(sizes), dtype=bool),
-        min(1 - 1 / math.log10(draws), settings.MOST_PARETO_K),
-    )
+    failed = np.zeros(len(sizes), dtype=bool)
+    limit = min(1 - 1 / math.log10(draws), settings.MOST_PARETO_K)
     for column in np.flatnonzero((sizes > 0) & (sizes < settings.EVEN_WEIGHTS * draws)):
         smoothed, k = _smooth(log_likelihood[:, column])
         if smoothed is not None:

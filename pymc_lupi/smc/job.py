@@ -113,23 +113,31 @@ class Peaks:
     evaluations: int
 
 
+@dataclass(eq=False)
 class Job:
-    """One estimate's budget and random numbers.
+    """One estimate's task, with its budget and its random numbers."""
 
-    ``bridge`` leads from the prior, in natural coordinates. Its tally includes the tasks'.
-    """
+    target: Target
+    effort: Effort
+    seed: int
+    host: Host
+    trace: NDArray | None = None
+    """The user's own draws from this posterior."""
+    start: NDArray | None = None
+    """Draws from a nearby posterior."""
+    rugged: Peaks | None = None
+    """The outcome of a long search for modes, as natural positions, once one has been needed."""
 
-    def __init__(self, target: Target, effort: Effort, seed: int, host: Host) -> None:
-        self.bridge, self.effort, self.host = Bridge(target, None), effort, host
-        cost, dim = dense_cost(target), target.space.dim
+    def __post_init__(self) -> None:
+        # From the prior, in natural coordinates. Its tally includes the tasks'.
+        self.bridge = Bridge(self.target, None)
+        cost, dim = dense_cost(self.target), self.target.space.dim
         for_columns = min(settings.BUDGET_PER_COLUMN * dim, 10 * settings.BUDGET.work / cost)
         wanted = max(settings.BUDGET.at(cost), for_columns)
-        self.budget = effort.budget or int(min(wanted, settings.BUDGET.most))
-        self.target, self.chains = target, max(effort.chains, 2)
-        self.seeds = np.random.SeedSequence(seed)
+        self.budget = self.effort.budget or int(min(wanted, settings.BUDGET.most))
+        self.chains = max(self.effort.chains, 2)
+        self.seeds = np.random.SeedSequence(self.seed)
         self.rng = np.random.default_rng(self.seeds.spawn(1)[0])
-        self.rugged: Peaks | None = None
-        """The outcome of a long search for modes, as natural positions, if one was needed."""
 
     @property
     def left(self) -> float:

@@ -89,10 +89,10 @@ def locate_near(
     return Location(pilot, bridge.target.to_natural(draws.positions)[0])
 
 
-def locate(job: Job, trace: NDArray | None) -> Location:
+def locate(job: Job) -> Location:
     """Explore from the prior, with more chains for as long as they find different modes."""
     target, unseen = job.target, settings.UNSEEN_MASS
-    given = [] if trace is None else [target.space.spread_counts(trace, job.rng)]
+    given = [] if job.trace is None else [target.space.spread_counts(job.trace, job.rng)]
     chains, islands, count = [], [], job.chains
     while True:
         job.foresee(count * _chain_size(target) * (200 + 4 * target.space.dim))
@@ -109,11 +109,8 @@ def locate(job: Job, trace: NDArray | None) -> Location:
         # The climbs go on until they find nothing new, so their peaks count as seen twice.
         once = _singleton_mass(search.pilot, [*visits, search.peaks, search.peaks])
         count = len(chains)
-        if (
-            once < unseen
-            or count >= settings.MOST_CHAINS
-            or job.left < settings.EXPLORING_RESERVE * job.budget
-        ):
+        spent = job.left < settings.EXPLORING_RESERVE * job.budget
+        if once < unseen or count >= settings.MOST_CHAINS or spent:
             break
     doubts = [_MANY_MODES] if search.incomplete or once > 2 * unseen else []
     if not all(each.finished for each in chains):
@@ -214,7 +211,7 @@ def _search_and_refine(
     return _Search(pilot, np.concatenate(found), modes.is_unsure(job) or new > settings.UNSEEN_MASS)
 
 
-def locate_by_subsamples(job: Job, trace: NDArray | None) -> Location | None:
+def locate_by_subsamples(job: Job) -> Location | None:
     """None if there are too few rows to gain by it, or the modes do not describe the posterior."""
     target, space = job.target, job.target.space
     share = max(settings.SUBSAMPLE, settings.ROWS_PER_COLUMN * space.dim) / max(space.rows, 1)
@@ -239,15 +236,15 @@ def locate_by_subsamples(job: Job, trace: NDArray | None) -> Location | None:
     else:
         return None
     bridge = job.bridge.starting_at(mixture_of(space, peaks))
-    given = np.empty((0, space.dim)) if trace is None else trace
+    given = np.empty((0, space.dim)) if job.trace is None else job.trace
     search = _search_and_refine(job, bridge, log_z, given)
     pilot = search.pilot
     if search.incomplete or pilot.ess < settings.USABLE_ESS:
         return None
     explored = pilot.particles.positions[resample(pilot.particles.log_ratio, 64, job.rng)]
     if pilot.ess < settings.GAUSSIAN_ESS:
-        located = locate_near(job, _wander(job, pilot))
-        pilot, explored = located.pilot, located.explored
+        location = locate_near(job, _wander(job, pilot))
+        pilot, explored = location.pilot, location.explored
     return Location(
         pilot, np.concatenate([explored, given]), tuple(each.schedule for each in scouts)
     )

@@ -12,7 +12,7 @@ they settle, and ``peak_near`` takes one step from where another search ended. `
 The latent variables have their own solver in ``latent.conditional``, which says why.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -63,7 +63,7 @@ class Frames(Batch):
         """
         points = np.concatenate(self.around(bridge.target.space, offsets))
         particles = bridge.evaluate(points, 1.0)
-        gradients = np.reshape(particles.gradient, (len(self), len(offsets), -1))  # type: ignore[arg-type]
+        gradients = np.asarray(particles.gradient).reshape(len(self), len(offsets), -1)
         slopes = np.nan_to_num(gradients @ self.axes).clip(-1e100, 1e100)
         hessian = offsets.T @ slopes / np.square(offsets[:, 0]).sum()
         return particles, slopes, -(hessian + hessian.mT) / 2
@@ -184,6 +184,7 @@ def peak_near(bridge: Bridge, point: NDArray, scale: NDArray) -> Peak | None:
     ``scale`` may be far wider than the peak, so a first tiny nudge only finds its width.
     """
     bridge.count_factorisations(2)
+    bridge = replace(bridge, reference=None)  # Its density is costly, and is not needed.
     nudge = 1e-5 * scale
     for _ in range(2):
         frame = Frames(point[None], np.diag(nudge)[None])

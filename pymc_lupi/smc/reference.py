@@ -160,12 +160,9 @@ class StudentMixture:
         core, wide = (rest + part for part in radial(distance, real.shape[1], nu))
         total = log_sum_exp(np.logaddexp(core, wide), axis=0)
         core, wide = np.exp(core - total), np.exp(wide - total)
-        pull = core * (nu + real.shape[1]) / (nu + distance)
-        pull += (
-            wide
-            * (settings.WIDE_DF + real.shape[1])
-            / (settings.WIDE_DF * settings.WIDE_VARIANCE + distance)
-        )
+        dim, wide_df = real.shape[1], settings.WIDE_DF
+        pull = core * (nu + dim) / (nu + distance)
+        pull += wide * (wide_df + dim) / (wide_df * settings.WIDE_VARIANCE + distance)
         slopes = {warp: warp.slopes(real) for warp in views if warp}
         gradient = np.zeros_like(real)
         for at, each in enumerate(self.components):
@@ -206,9 +203,9 @@ def radial(distance: NDArray, dim: int, df: NDArray | float) -> tuple[NDArray, N
         constant -= dim / 2 * np.log(nu * variance * np.pi)
         return constant - (nu + dim) / 2 * np.log1p(distance / (nu * variance))
 
-    return student(1 - settings.WIDE_SHARE, df, 1.0), student(
-        settings.WIDE_SHARE, settings.WIDE_DF, settings.WIDE_VARIANCE
-    )
+    core = student(1 - settings.WIDE_SHARE, df, 1.0)
+    wide = student(settings.WIDE_SHARE, settings.WIDE_DF, settings.WIDE_VARIANCE)
+    return core, wide
 
 
 def fit_warp(values: NDArray) -> Warp | None:

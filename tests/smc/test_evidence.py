@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from pymc_lupi.smc import evidence
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.evidence import estimate_evidence
 from pymc_lupi.smc.job import Effort
@@ -79,3 +80,11 @@ def test_nearby_draws_replace_the_exploration():
     run = estimate_evidence(target, Effort(), seed=0, start=start)
     assert run.health.explorations == ()
     assert run.log_z.value == pytest.approx(target.log_z, abs=4 * run.log_z.mcse)
+
+
+def test_the_first_route_that_gives_a_run_decides(monkeypatch):
+    target, tried = target_of(2), []
+    routes = [tried.append, evidence.general_route, tried.append]
+    monkeypatch.setattr(evidence, "ROUTES", routes)
+    assert estimate_evidence(target, Effort(), seed=0).health.route == "general"
+    assert [job.target for job in tried] == [target]

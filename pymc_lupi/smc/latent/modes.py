@@ -56,9 +56,8 @@ class Marginal:
         height, moves = float(central.log_marginal[0]), np.diag(nudge)
         if not central.settled[0]:
             self.failures += 1
-        if (
-            self.failures > settings.LATENT_FAILURES
-        ):  # As at a kink, where Newton's method never settles.
+        if self.failures > settings.LATENT_FAILURES:
+            # As at a kink, where Newton's method never settles.
             height = -np.inf
         if not (np.isfinite(height) and point.size):
             return height, 0 * point, 0 * moves

@@ -76,9 +76,8 @@ def measure_by_structure(
     tuned = fit_hyperparameters(job, weigher, hyper)
     if tuned.ess < settings.USABLE_LATENT_ESS or tuned.unresolved > settings.MOST_UNRESOLVED:
         return None
-    sampler = FrozenSampler(
-        job.bridge.starting_at(tuned.reference), cost=tuned.cost, latent=split.latent.size
-    )
+    bridge = job.bridge.starting_at(tuned.reference)
+    sampler = FrozenSampler(bridge, cost=tuned.cost, latent=split.latent.size)
     task = partial(measure, weigher, tuned.reference, sampler.size)
     pool = add_replicates(job, Pool(sampler), task, job.left, settings.MOST_BLOCKS)
     if hyper is None:
@@ -94,8 +93,8 @@ def _lattice_covers(structure: Structure, others: list[OtherModes]) -> bool:
     """Whether one lattice for each variable can span the other modes found at all the peaks."""
     layout, spikes = structure.layout, others[0].spikes
     if layout.band:
-        return False  # Modes that several variables share.
-    if spikes:
+        return False  # Several variables may share a mode.
+    if spikes and others[0]:
         return not layout.border and all(spikes.matches(each.spikes) for each in others)
     return len(others) == 1
 
@@ -190,11 +189,10 @@ class Weigher:
         distances = np.array([each.peak.distance(hyper) for each in self.anchors])
         layout, nearest = self.structure.layout, distances.argmin(axis=0)
         start, width = np.empty((2, len(hyper), layout.size))
+        reach = settings.LINEAR_REACH + np.sqrt(hyper.shape[1])
         for at, each in enumerate(self.anchors):
             own = nearest == at
-            share = np.fmin(
-                1, (settings.LINEAR_REACH + np.sqrt(hyper.shape[1])) / distances[at, own, None]
-            )
+            share = np.fmin(1, reach / distances[at, own, None])
             start[own] = each.central.mode + share * (hyper[own] - each.peak.position) @ each.drift
             width[own] = each.central.width
         tolerance = 0.02 * layout.size
