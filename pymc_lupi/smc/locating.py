@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.evidence import Schedule
+from pymc_lupi.results.evidence import TemperingPath
 from pymc_lupi.smc import modes, settings
 from pymc_lupi.smc.bridge import Bridge, Particles, recentre
 from pymc_lupi.smc.importance import log_sum_exp, normalise, resample
@@ -73,7 +73,7 @@ class _Scouting:
 
     positions: NDArray
     spread: NDArray
-    schedule: Schedule
+    schedule: TemperingPath
     evaluations: int
     """In evaluations of the whole data."""
 

@@ -226,7 +226,7 @@ def _blocks_wanted(job: Job, pool: Pool, limit: float, most: int) -> int:
 
 
 def conclude(
-    job: Job, pool: Pool, route: RouteName, explorations: tuple[Schedule, ...] = ()
+    job: Job, pool: Pool, route: RouteName, explorations: tuple[TemperingPath, ...] = ()
 ) -> Run:
     """The pool as a run. A small region that it did not reach is counted in its error."""
     if not np.isfinite(pool.log_z.value):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from scipy import optimize
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.evidence import Schedule
+from pymc_lupi.results.evidence import TemperingPath
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge, Particles, recentre
 from pymc_lupi.smc.importance import effective_size, resample_groups
@@ -102,7 +102,7 @@ def _recentred(
     return new, moved[resample_groups(log_weights, rng)]
 
 
-def schedule(stages: Sequence[TemperingStep]) -> Schedule:
+def schedule(stages: Sequence[TemperingStep]) -> TemperingPath:
     """The stages as a record."""
     return TemperingPath(
         temperatures=tuple(float(stage.beta) for stage in stages),
