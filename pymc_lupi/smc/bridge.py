@@ -129,8 +129,9 @@ class Bridge[R: Reference | None]:
 
     def draw(self, count: int, rng: np.random.Generator) -> Particles:
         """Particles from the bridge's start. For the prior, the coordinates must be natural."""
-        if self.reference:
-            return self.evaluate(self.reference.draw(count, rng))
+        reference: Reference | None = self.reference
+        if reference:
+            return self.evaluate(reference.draw(count, rng))
         return self.evaluate(self.target.space.spread_counts(self.target.draw(count, rng), rng))
 
     def height(self, positions: NDArray) -> NDArray:

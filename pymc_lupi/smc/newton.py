@@ -192,7 +192,7 @@ def peak_near(bridge: Bridge, point: NDArray, scale: NDArray) -> Peak | None:
         if not np.all(np.diag(curvature) > 0):
             return None
         nudge = settings.NUDGE * nudge / np.sqrt(np.diag(curvature))
-    axes, step, values = newton_step(frame.axes[0], slopes[-1], curvature, 0.0)
+    axes, step, values = newton_step(frame.axes[0], slopes[:-1].mean(axis=0), curvature, 0.0)
     if not (values.min() > 0 and step @ step < 1 + len(point)):
         return None
     return Peak(point + axes @ step, particles.log_density(1.0)[-1], cholesky(axes @ axes.T))

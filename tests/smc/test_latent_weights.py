@@ -47,6 +47,7 @@ WAYS = {
 }
 
 
+@np.errstate(over="ignore")  # As in the sampler: the outermost nodes may be very far out.
 def weighted(way):
     split, layout = Split(Bridge(LogGammas(), None), GROUPS), lay_out(OWN != 0)
     hyper, rng = np.empty((DRAWS, 0)), np.random.default_rng(0)
