@@ -116,15 +116,23 @@ def _has_gap(z: np.ndarray, cut: float) -> bool:
 
 def _jumps(x: np.ndarray, z: np.ndarray, cut: float) -> bool:
     """Whether a feature's ranks, as a smooth curve in those of z, take a large step at the cut."""
-    ranks = stats.rankdata(z) / len(z) - 0.5
-    design = np.column_stack([z > cut, np.vander(ranks, 4)])
-    x, freedom = stats.rankdata(x[:, np.ptp(x, axis=0) > 0], axis=0), len(z) - design.shape[1]
-    if not x.size or np.linalg.matrix_rank(design) < design.shape[1]:
+    design = np.column_stack([z > cut, np.vander(stats.rankdata(z) / len(z) - 0.5, 4)])
+    ranks = stats.rankdata(x[:, np.ptp(x, axis=0) > 0], axis=0)
+    if not ranks.size or np.linalg.matrix_rank(design) < design.shape[1]:
         return False
-    weights, misfit = np.linalg.lstsq(design, x)[:2]
-    errors = np.sqrt(np.linalg.inv(design.T @ design)[0, 0] * misfit / freedom)
-    by_chance = stats.t.isf(_JUMP_BY_CHANCE / 2 / x.shape[1], freedom) * errors
-    return bool((np.abs(weights[0]) > np.maximum(by_chance, _LARGE_JUMP * x.std(axis=0))).any())
+    inverse = np.linalg.pinv(design)
+    contrast, freedom = inverse[0], len(z) - design.shape[1]
+    squares = (ranks - design @ (inverse @ ranks)) ** 2
+    variance = contrast @ contrast * squares.sum(axis=0) / freedom
+    # A rare indicator's noise is far from normal, and a few of its rows beside the cut look like a
+    # step. So its variance is at least the jackknife's, which sees that the step rests on them.
+    slack = np.maximum(1 - (design * inverse.T).sum(axis=1), 1e-9)
+    jackknife = (contrast / slack) ** 2 @ squares
+    indicator = ((ranks == ranks.min(axis=0)) | (ranks == ranks.max(axis=0))).all(axis=0)
+    variance = np.maximum(variance, jackknife * indicator)
+    by_chance = stats.t.isf(_JUMP_BY_CHANCE / 2 / ranks.shape[1], freedom) * np.sqrt(variance)
+    least = np.maximum(by_chance, _LARGE_JUMP * ranks.std(axis=0))
+    return bool((np.abs(contrast @ ranks) > least).any())
 
 
 def class_intervals(above: np.ndarray) -> np.ndarray:

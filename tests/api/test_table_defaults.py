@@ -187,6 +187,15 @@ def test_a_threshold_is_told_from_a_consequence(column, measured):
     assert right >= 45
 
 
+def test_a_rare_level_beside_the_threshold_is_no_jump():
+    """Three of a level's four rows lie just above the cut, as they do now and then by chance."""
+    place = np.arange(100)
+    z, y = stats.norm.ppf((place[:, None] + 0.5) / 100), (place >= 85) * 1
+    rare, observed = np.isin(place, [20, 85, 86, 88]), np.ones(100, bool)
+    assert measurements(rare[:, None] * 1.0, z, y, observed)
+    assert not measurements(y[:, None] * 1.0 + rare[:, None] * (1 - y[:, None]), z, y, observed)
+
+
 @pytest.mark.parametrize("values", [(0, 1, 2), (0, 1, 2, 3), (0, 2.5, 5), (1, 2, 6)])
 def test_the_effect_of_a_feature_with_few_values_is_the_predictor_s_own_step(values):
     frame = cases.few_values(values)
