@@ -1,6 +1,8 @@
 """A placebo for privileged columns: keep what the ordinary columns explain, permute the rest.
 
 Plain shuffling also destroys the link to the ordinary columns, and so calls redundant PI useful.
+So each privileged column is predicted from the ordinary ones by a ridge, with or without their
+squares, whose penalty is chosen by leave-one-out error. Only the residuals are permuted.
 
 References
 ----------
@@ -12,6 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_lupi.results.record import Arrays
+from pymc_lupi.solvers.regression import left_out_errors
 from pymc_lupi.tables.dataset import sum_by
 
 _BLOCK = 8
@@ -28,7 +31,8 @@ def permute_arrays(
     """Arrays with one entry for each row. One that is constant within groups moves among them."""
     if not privileged:
         return {}
-    rows, left, found = len(next(iter(privileged.values()))), dict(privileged), {}
+    rows = len(next(iter(privileged.values())))
+    left, found = dict(privileged), {}
     kept = np.hstack([np.empty((rows, 0)), *(_columns(array) for array in ordinary)])
     for codes in [*sorted(groupings, key=lambda codes: len(np.unique(codes))), np.arange(rows)]:
         _, first, codes, sizes = np.unique(codes, True, True, True)
@@ -93,13 +97,13 @@ def _fitted_values(values: np.ndarray, ordinary: np.ndarray) -> np.ndarray:
         return best
     for design in (linear, np.hstack([linear, _standardised(linear**2)])):
         basis, singular, _ = np.linalg.svd(design, full_matrices=False)
+        axes = np.c_[np.full(rows, rows**-0.5), basis]  # The intercept has no penalty.
         for penalty in _PENALTIES * rows:
-            shrunk = basis * (singular**2 / (singular**2 + penalty))
-            leverage = 1 / rows + (shrunk * basis).sum(axis=1, keepdims=True)
-            fitted = (shrunk @ (basis.T @ centred) - leverage * centred) / (1 - leverage)
-            error = ((centred - fitted) ** 2).sum(axis=0)
+            kept = np.r_[1.0, singular**2 / (singular**2 + penalty)]
+            errors = left_out_errors(axes, kept, centred.T)[0].T
+            error = (errors**2).sum(axis=0)
             # The other rows' mean falls as this row's value rises, so it is taken out again.
-            fitted += centred / (rows - 1)
+            fitted = centred - errors + centred / (rows - 1)
             best, least = np.where(error < least, fitted, best), np.minimum(error, least)
     return best
 

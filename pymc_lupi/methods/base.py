@@ -3,23 +3,27 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pymc_lupi.comparison.pair import Pair
+from pymc_lupi.methods.building.rows import encoded
 from pymc_lupi.methods.forecasts import DrawForecaster, linear
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.screening import Role
-from pymc_lupi.results.table import Column, TableRecord, TargetKind
+from pymc_lupi.results.table import TableRecord, TargetKind
 from pymc_lupi.tables.dataset import Dataset
 
-type State = dict[str, Any]
+type Recipe = dict[str, Any]
 
 # Averaging over the PI overdisperses a count, so the baseline must be able to as well.
-FAMILIES = {"binary": "bernoulli", "classes": "categorical", "count": "negative_binomial"}
+FAMILIES: dict[TargetKind, str] = {
+    "number": "normal",
+    "binary": "bernoulli",
+    "classes": "categorical",
+    "count": "negative_binomial",
+}
 
 
 @dataclass(frozen=True)
@@ -44,13 +48,12 @@ class Method(ABC):
     name: str
     summary: str
     tags: Tags
-    synonyms: tuple[str, ...] = ()
 
     @abstractmethod
     def pair(self, rows: Dataset) -> Pair:
         """The PyMC models of these rows, which name them ``x``, ``x_star`` and ``y``."""
 
-    def state(self, rows: Dataset, pair: Pair) -> State:
+    def state(self, rows: Dataset, pair: Pair) -> Recipe:
         """What ``restore`` needs besides the draws: arrays, and dicts of arrays.
 
         A state with anything of single rows must have the key ``"x"``, so that it is not shared.
@@ -58,7 +61,7 @@ class Method(ABC):
         return {}
 
     @staticmethod
-    def stored(table: TableRecord) -> State:
+    def stored(table: TableRecord) -> Recipe:
         """The state that a run holds."""
         return map_arrays(np.array, table.recipe)
 
@@ -71,27 +74,25 @@ class Method(ABC):
         return "pair = table.edited(never=table.never, always=table.always, deploy=table.deploy)\n"
 
 
+@dataclass(frozen=True)
 class Builder(Method):
-    """A method whose pair is made by a builder of ``lupi.models``, in its ``model.py``."""
+    """A method whose pair is made by one call of a builder of ``lupi.models``."""
 
-    def call(self, table: TableRecord, y: np.ndarray) -> tuple[str, dict[str, Any]]:
-        """The builder's name, and its options."""
-        family = FAMILIES.get(table.target.kind, "normal")
-        return self.name, {"family": family} if len(self.tags.kinds) > 1 else {}
+    builder: Callable[..., Pair]
+
+    def options(self, table: TableRecord) -> dict[str, Any]:
+        """The builder's keyword arguments for this table."""
+        return {"family": FAMILIES[table.target.kind]} if len(self.tags.kinds) > 1 else {}
 
     def pair(self, rows: Dataset) -> Pair:
-        models = import_module(f"{type(self).__module__}.model")
-        builder, options = self.call(rows.record, rows.y)
-        if np.isnan(rows.x_star).any():
-            options["known"] = ~np.isnan(rows.x_star)
-        return getattr(models, builder)(*frames(rows), rows.y, **options)
+        return self.builder(*encoded(rows), rows.y, **self.options(rows.record))
 
     def script(self, table: TableRecord, y: np.ndarray) -> str:
-        builder, options = self.call(table, y)
-        listed = "".join(f", {name}={value!r}" for name, value in options.items())
+        builder = f"lupi.models.{self.builder.__name__}"
+        options = "".join(f", {name}={value!r}" for name, value in self.options(table).items())
         return (
-            f"# help(lupi.models.{builder}) lists the priors and other options.\n"
-            f"pair = table.edited(lupi.models.{builder}(table.x, table.x_star, table.y{listed}))\n"
+            f"# help({builder}) lists the priors and other options.\n"
+            f"pair = table.edited({builder}(table.x, table.x_star, table.y{options}))\n"
             "never, always, deploy = pair.never, pair.always, pair.deploy\n"
         )
 
@@ -101,22 +102,3 @@ def map_arrays(function: Callable[[Any], Any], state: Any) -> Any:
     if isinstance(state, dict):
         return {name: map_arrays(function, part) for name, part in state.items()}
     return function(state)
-
-
-@dataclass(frozen=True)
-class _Label:
-    """A column's name that a builder cannot mistake for its own keys ``x``, ``x_star`` or ``y``."""
-
-    text: str
-
-    def __str__(self) -> str:
-        return self.text
-
-
-def frames(rows: Dataset) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """A builder's ``x`` and ``x_star``, under the table's names."""
-    return _named(rows.x, rows.record.features), _named(rows.x_star, rows.record.privileged)
-
-
-def _named(values: np.ndarray, columns: tuple[Column, ...]) -> pd.DataFrame:
-    return pd.DataFrame(values, columns=[_Label(n) for column in columns for n in column.labels])

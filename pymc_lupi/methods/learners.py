@@ -22,7 +22,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.losses import Loss, brier, crps, only_certifies, resolve_loss
 from pymc_lupi.methods.base import Method
-from pymc_lupi.methods.linear import Regression
+from pymc_lupi.methods.linear import LinearMethod
 from pymc_lupi.methods.registry import method_named
 from pymc_lupi.methods.snapshots import SnapshotForecaster
 from pymc_lupi.methods.trainable import Trainable, trainable
@@ -78,7 +78,7 @@ def pair_progression(pair: Pair) -> Progression | None:
         )
     elif isinstance(method, Trainable):
         learner = ClosedFormLearner(method)
-    elif isinstance(method, Regression) and method.tags.role == "covariate":
+    elif isinstance(method, LinearMethod) and method.tags.role == "covariate":
         learner = LaplaceLearner(method)
     return Progression(data, loss, learner, tuple(notes))
 
@@ -144,7 +144,7 @@ class ClosedFormLearner(TableLearner):
 class LaplaceLearner(TableLearner):
     """A regression whose PI is a covariate, by Gaussian approximations to its posteriors."""
 
-    method: Regression
+    method: LinearMethod
     description = "the deployed model, fitted by Laplace's method"
 
     def fit_encoded(self, rows: Dataset, seed: int) -> Models:

@@ -11,12 +11,11 @@ from scipy import stats
 
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.errors import LupiError
-from pymc_lupi.methods.building.outcomes import Likelihood
-from pymc_lupi.methods.building.rows import Columns, Encoder, Training
+from pymc_lupi.methods.building.rows import BuilderRows, Columns, Encoder
 from pymc_lupi.methods.building.scaling import StandIn
+from pymc_lupi.methods.building.terms import Likelihood
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers import checks
-from pymc_lupi.solvers.checks import binary_labels
 from pymc_lupi.solvers.mixture import MixturePrior
 from pymc_lupi.tables.frames import as_pandas
 
@@ -54,14 +53,14 @@ def mixture(
     if not isinstance(prior, MixturePrior | None):
         raise LupiError("`prior` must be a `lupi.solvers.MixturePrior`.")
     labels = as_pandas(labels)
-    components, features = binary_labels(labels, "labels"), Columns.learn(x, "x")
+    components, features = checks.binary_labels(labels, "labels"), Columns.learn(x, "x")
     points, codes = features.complete(x), components.codes
     checks.same_rows(x=points, labels=codes)
     name = getattr(labels, "name", None) or "labels"
     encoder = Encoder(
         features, Columns.learn(codes, "x_star"), Likelihood("bernoulli", components.classes), name
     )
-    rows = Training(points, codes[:, None], codes, encoder)
+    rows = BuilderRows(points, codes[:, None], codes, encoder)
     rows.need_features("A mixture")
     chosen = prior or MixturePrior()
     if prior is None:
@@ -93,7 +92,7 @@ def mixture(
     )
 
 
-def _check_scale(rows: Training, prior: MixturePrior) -> None:
+def _check_scale(rows: BuilderRows, prior: MixturePrior) -> None:
     """Given the components, each column is a regression on their indicators."""
     noise = stats.invgamma(prior.alpha, scale=prior.beta).logpdf
     stand_in = StandIn(0, prior.kappa**-0.5, noise, relative=True, privileged=False)

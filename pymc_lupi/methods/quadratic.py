@@ -6,8 +6,8 @@ import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from pymc_lupi.comparison.pair import Pair
-from pymc_lupi.methods.building.outcomes import Likelihood
-from pymc_lupi.methods.building.rows import Training
+from pymc_lupi.methods.building.rows import BuilderRows
+from pymc_lupi.methods.building.terms import Likelihood
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.quadratic import ridge_prior
 
@@ -91,7 +91,7 @@ def quadratic(
     >>> [variable.name for variable in pair.always.deterministics]
     ['weights', 'privileged_weights']
     """
-    rows = Training.read(x, x_star, y, Likelihood.learn(y, "normal", ("normal",)))
+    rows = BuilderRows.read(x, x_star, y, "normal")
     rows.need_features("The quadratic model")
     blocks = {"x": (rows.x, penalty)}
     never = _gibbs_model(blocks, rows.y, ridge, lam)
@@ -107,11 +107,13 @@ def _gibbs_model(
     ridge: float | None,
     lam: float | None,
 ) -> pm.Model:
-    ridge, lam = 1 / len(y) if ridge is None else ridge, len(y) if lam is None else lam
+    ridge = 1 / len(y) if ridge is None else ridge
+    lam = len(y) if lam is None else lam
     with pm.Model() as model:
         score = pt.zeros(())
         for name, (features, penalty) in blocks.items():
-            prefix, size = "" if name == "x" else "privileged_", features.shape[1]
+            prefix = "" if name == "x" else "privileged_"
+            size = features.shape[1]
             root = np.linalg.cholesky(ridge_prior(size, ridge=ridge, lam=lam, penalty=penalty).cov)
             white = pm.Normal(f"{prefix}white", shape=size)
             score += pm.Data(name, features) @ pm.Deterministic(f"{prefix}weights", root @ white)

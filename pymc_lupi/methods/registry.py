@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from pymc_lupi.results.record import Arrays
     from pymc_lupi.results.table import TableRecord
 
-# Each is defined in the module of this package that has its name. The first is the default.
+# The first is the default.
 METHODS = (
     "marginalize",
     "noise",
@@ -28,8 +28,8 @@ METHODS = (
     "finer",
     "precision",
 )
-# These share a module, since they share their models.
-_FAMILIES = {
+# A method is defined in the file that has its name, unless it shares its models with others.
+_FILES = {
     "marginalize": "linear",
     "noise": "linear",
     "drop": "linear",
@@ -38,24 +38,21 @@ _FAMILIES = {
 }
 
 
-def _defined(name: str) -> Method:
-    if name in _FAMILIES:
-        return getattr(import_module(f"pymc_lupi.methods.{_FAMILIES[name]}"), name.upper())
-    return import_module(f"pymc_lupi.methods.{name}").METHOD
-
-
 def all_methods() -> list[Method]:
     """Every method, in the order of ``METHODS``."""
-    return [_defined(name) for name in METHODS]
+    return [method_named(name) for name in METHODS]
 
 
 def method_named(name: str) -> Method:
-    """The method with this name or synonym, in any letter case."""
+    """The method with this name, in any letter case."""
+    from pymc_lupi.methods.base import Method
+
     key = str(name).strip().lower().replace("-", "_")
-    for method in all_methods():
-        if key in (method.name, *method.synonyms):
-            return method
-    raise LupiError(f"There is no method {name!r} for tables. Use {', '.join(METHODS)}.")
+    if key not in METHODS:
+        raise LupiError(f"There is no method {name!r} for tables. Use {', '.join(METHODS)}.")
+    module = import_module(f"pymc_lupi.methods.{_FILES.get(key, key)}")
+    defined = {each.name: each for each in vars(module).values() if isinstance(each, Method)}
+    return defined[key]
 
 
 def restore(table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:

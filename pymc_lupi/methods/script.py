@@ -4,6 +4,7 @@ Text from the table reaches the file only through ``repr``, so a name never beco
 """
 
 import inspect
+import re
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,20 @@ table = lupi.from_table(
 {arguments})
 
 {body}'''
+_MODELS = """
+{functions}
+priors = SimpleNamespace(
+{priors})
+shared = {first}priors, table.x, table.y
+# The privileged containers, with any entries that were not measured filled in.
+privileged = {{data.name: data.get_value() for data in table.always.data_vars if data.name != "x"}}
+
+never = {never}(table.never.coords, *shared)
+always = {always}(table.always.coords, *shared, **privileged)
+deploy = table.deploy  # {summary}.
+
+pair = table.edited(never=never, always=always, deploy=deploy)
+"""
 _IMPORTS = {
     "SimpleNamespace(": "from types import SimpleNamespace\n\n",
     "np.": "import numpy as np\n",
@@ -49,30 +64,38 @@ def models_script(pair: Any, source: Path, arguments: Mapping[str, Any], destina
     )
 
 
-def source_of(*functions: Callable[..., Any]) -> str:
+def spelled_out(
+    summary: str,
+    priors: Mapping[str, Any],
+    never: Callable[..., Any],
+    always: Callable[..., Any],
+    *others: Callable[..., Any],
+    first: str = "",
+) -> str:
+    """The body of a script that defines both models, and any ``others`` that they are passed.
+
+    Each model takes its coords, the code ``first`` if there is any, the priors, x and y. The
+    always-PI model also takes its other containers, by name.
+    """
+    return _MODELS.format(
+        functions=_source_of(never, always, *others),
+        priors="".join(f"    {name}={value!r},\n" for name, value in priors.items()),
+        first=first and f"{first}, ",
+        never=never.__name__,
+        always=always.__name__,
+        summary=summary,
+    )
+
+
+def _source_of(*functions: Callable[..., Any]) -> str:
     """The definitions of these functions and of those that they call, without annotations."""
-    found, texts = list(functions), []
+    found, texts = list(dict.fromkeys(functions)), []
     for function in found:
         called = inspect.getclosurevars(function).globals.values()
         found += [each for each in called if inspect.isfunction(each) and each not in found]
         parameters = inspect.signature(function).parameters.values()
         bare = inspect.Signature([each.replace(annotation=each.empty) for each in parameters])
         body = inspect.getsource(function).partition(":\n")[2]
+        body = re.sub(r"(?m)^    import .*\n+", "", body)  # The script imports them at its top.
         texts.append(f"def {function.__name__}{bare}:\n{body}\n")
     return "\n".join(texts)
-
-
-def model_script(model: Callable[..., Any], priors: Any, containers: str, *first: object) -> str:
-    """The lines that make a pair of one function, whose always-PI model has more containers."""
-    shared = "".join(f"{each!r}, " for each in first) + "priors, table.x, table.y"
-    lines = (f"    {name}={value!r},\n" for name, value in vars(priors).items())
-    return (
-        f"\n{source_of(model)}\n# A grid is its scales, and then their probabilities.\n"
-        f"priors = SimpleNamespace(\n{''.join(lines)})\n"
-        f"names = [name for name in {containers.split()} if name in table.always]\n"
-        "privileged = {name: table.always[name].get_value() for name in names}\n\n"
-        f"never = {model.__name__}(table.never.coords, {shared})\n"
-        f"always = {model.__name__}(table.always.coords, {shared}, **privileged)\n"
-        "deploy = table.deploy\n\n"
-        "pair = table.edited(never=never, always=always, deploy=deploy)\n"
-    )

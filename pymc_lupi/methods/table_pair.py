@@ -1,4 +1,4 @@
-"""The pair of a table's prepared rows."""
+"""The pair of a table's rows."""
 
 from dataclasses import dataclass, fields, replace
 from typing import Any
@@ -72,21 +72,20 @@ class TablePair(Pair):
         return "\n".join([super().__repr__(), *self.table.sentences(), *self.table.warnings])
 
 
-def table_pair(prepared: Dataset) -> TablePair:
-    """The pair of some prepared rows, by the method that their record names."""
-    method = method_named(prepared.record.method)
-    _check_tags(method, prepared.record)
-    if prepared.record.target.kind == "number":
-        _check_noisy(method, prepared)
-    pair = method.pair(prepared)
-    state = method.state(prepared, pair)
-    record = replace(prepared.record, recipe=map_arrays(lambda a: np.asarray(a).tolist(), state))
-    n = len(prepared.y)
-    record = with_limits(record, prepared.x[:n])
-    kept = _tabular(pair, record, None if prepared.groups is None else prepared.groups[:n])
-    kept["encode"] = TableEncoder.of(replace(prepared, record=record), pair.encode)
-    arrays = {"x": prepared.x[:n], "x_star": prepared.x_star[:n], "y": prepared.y}
-    return TablePair(**kept, **arrays, _source=(prepared, pair))  # type: ignore[arg-type]
+def table_pair(data: Dataset) -> TablePair:
+    """The pair of a table's rows, by the method that their record names."""
+    method = method_named(data.record.method)
+    _check_tags(method, data.record)
+    if data.record.target.kind == "number":
+        _check_noisy(method, data)
+    pair = method.pair(data)
+    recipe = map_arrays(lambda array: np.asarray(array).tolist(), method.state(data, pair))
+    labelled = slice(data.n)
+    x, x_star = data.x[labelled], data.x_star[labelled]
+    record = with_limits(replace(data.record, recipe=recipe), x)
+    kept = _tabular(pair, record, None if data.groups is None else data.groups[labelled])
+    kept["encode"] = TableEncoder.of(replace(data, record=record), pair.encode)
+    return TablePair(**kept, x=x, x_star=x_star, y=data.y, _source=(data, pair))
 
 
 def _check_tags(method: Method, record: TableRecord) -> None:
@@ -97,24 +96,24 @@ def _check_tags(method: Method, record: TableRecord) -> None:
             f"The method {method.name} cannot predict {record.target.name!r}, whose kind is "
             f"{kind}. Use {suitable}, or change the kind with kind= or positive=."
         )
-    if not method.tags.gaps and (gaps := [c.name for c in record.privileged if c.missing]):
+    gaps = [column.name for column in record.privileged if column.missing]
+    if gaps and not method.tags.gaps:
         suitable = ", ".join(other.name for other in all_methods() if other.tags.gaps)
+        gross = _GROSS if any(column.gross for column in record.privileged) else ""
         raise LupiError(
             f"The method {method.name} needs privileged values on every row, and {listing(gaps)} "
-            f"has gaps. Use {suitable}, which keep such rows."
-            + _GROSS
-            * any(column.gross for column in record.privileged)
+            f"has gaps. Use {suitable}, which keep such rows.{gross}"
         )
 
 
-def _check_noisy(method: Method, prepared: Dataset) -> None:
+def _check_noisy(method: Method, data: Dataset) -> None:
     """With no noise left to explain, the likelihood is unbounded and the evidence infinite."""
-    record, blocks = prepared.record, {"the features": prepared.x[: len(prepared.y)]}
+    record, blocks = data.record, {"the features": data.x[: data.n]}
     if method.tags.role == "covariate":
         names = listing(column.name for column in record.privileged)
-        blocks[f"{names} and the features"] = np.hstack([prepared.x, prepared.x_star])
+        blocks[f"{names} and the features"] = np.hstack([data.x, data.x_star])
     for culprit, columns in blocks.items():
-        if determines(columns, prepared.y):
+        if determines(columns, data.y):
             raise LupiError(
                 f"The target {record.target.name!r} can be computed exactly from {culprit}, so "
                 "a column leaks it and the evidence is infinite. Leave that column out."

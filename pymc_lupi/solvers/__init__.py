@@ -4,7 +4,12 @@ The models are those of "the paper":
 "Quantifying the Value of Privileged Information Using a PAC-Bayesian Approach".
 """
 
-from pymc_lupi.solvers.kernels import kernel_basis, squared_exponential
+from pymc_lupi.solvers.gaussian_process import (
+    ProbitPosterior,
+    expectation_propagation,
+    kernel_basis,
+    squared_exponential,
+)
 from pymc_lupi.solvers.linear_kernel import LinearKernel
 from pymc_lupi.solvers.mixture import (
     MixtureDraws,
@@ -12,7 +17,6 @@ from pymc_lupi.solvers.mixture import (
     MixturePrior,
     mixture_posterior,
 )
-from pymc_lupi.solvers.probit import ProbitPosterior, expectation_propagation
 from pymc_lupi.solvers.quadratic import (
     Gaussian,
     GaussianCertificate,

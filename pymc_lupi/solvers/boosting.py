@@ -9,7 +9,7 @@ from typing import Any, Literal
 import numpy as np
 from threadpoolctl import ThreadpoolController
 
-type Loss = Literal["squared_error", "log_loss", "poisson", "gamma"]
+type BoostingLoss = Literal["squared_error", "log_loss", "poisson", "gamma"]
 
 _CELLS = 250_000
 
@@ -55,7 +55,7 @@ class Booster:
         cls,
         x: np.ndarray,
         y: np.ndarray,
-        loss: Loss,
+        loss: BoostingLoss,
         rounds: int,
         seed: int,
         *,

@@ -12,6 +12,8 @@ from numpy.typing import ArrayLike
 
 from pymc_lupi.errors import LupiError
 
+MAX_CLASSES = 50
+
 
 def finite(values: ArrayLike, name: str) -> np.ndarray:
     """The values as floats, none of them NaN or infinite."""
@@ -80,9 +82,6 @@ def one_of(name: str, value: object, choices: Collection[str]) -> None:
     """Refuse an option that is not among the choices."""
     if not isinstance(value, str) or value not in choices:
         raise LupiError(f"`{name}` must be one of {', '.join(map(repr, choices))}, not {value!r}.")
-
-
-MAX_CLASSES = 50
 
 
 @dataclass(frozen=True, eq=False)

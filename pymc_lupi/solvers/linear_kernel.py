@@ -90,7 +90,8 @@ class LinearKernel:
             kernel = cls(coefficients, (scatter + scatter.T) / (2 * freedom), uncertainty)
             if mask.all():
                 break
-            previous, (filled, covariances) = filled, kernel.fill(inputs, values, mask)
+            previous = filled
+            filled, covariances = kernel.fill(inputs, values, mask)
             hidden = covariances.sum(axis=0)
             if (np.abs(filled - previous) <= 1e-6 * np.sqrt(np.diag(floor))).all():
                 break
@@ -100,8 +101,9 @@ class LinearKernel:
         self, x: np.ndarray, x_star: np.ndarray, known: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Each row's mean and covariance of x*, given x and the entries that are known."""
-        filled = np.where(known, x_star, with_intercept(x) @ self.coefficients)
-        residual = filled - with_intercept(x) @ self.coefficients
+        mean = with_intercept(x) @ self.coefficients
+        filled = np.where(known, x_star, mean)
+        residual = filled - mean
         covariances = np.zeros((len(x), *self.cov.shape))
         patterns, pattern_of_row = np.unique(known, axis=0, return_inverse=True)
         for index, seen in enumerate(patterns):

@@ -1,9 +1,13 @@
 """The quadratic Gibbs law, and the Gaussian variational laws that share its form.
 
+A Gibbs posterior is the prior times exp(−λ r), where r is the empirical risk. If r is quadratic in
+the weights and the prior is Gaussian, the posterior is Gaussian too, and log Z_λ is minus the sum
+of λ times its mean risk and its divergence from the prior. Any other Gaussian law differs from it
+by a quadratic *tilt*. If the tilt is the same for every data set, it can be moved into the prior,
+and the law is a Gibbs posterior again. Otherwise the law is certified through its own divergence.
+
 References
 ----------
-"Quantifying the Value of Privileged Information Using a PAC-Bayesian Approach",
-Lemma 3 and "Examples of Fixed-Feature Distributions".
 "Quantifying the Value of Privileged Information Using a PAC-Bayesian Approach",
 Lemma 3 and "Examples of Fixed-Feature Distributions".
 """
@@ -19,6 +23,10 @@ from scipy import optimize, special
 from pymc_lupi import bounds
 from pymc_lupi.errors import LupiError
 from pymc_lupi.solvers import checks
+
+# The share of ε that pays for estimating the empirical risk from draws.
+_MONTE_CARLO_SHARE = 0.1
+_BATCH = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,11 +166,6 @@ def quadratic_gibbs(
     prior = ridge_prior(len(risk.slope), ridge=ridge, lam=lam, penalty=penalty)
     posterior = risk.gibbs(prior, lam=lam)
     return posterior, -lam * risk.average(posterior) - posterior.kl(prior)
-
-
-# The share of ε that pays for estimating the empirical risk from draws.
-_MONTE_CARLO_SHARE = 0.1
-_BATCH = 500
 
 
 @dataclass(frozen=True, eq=False)

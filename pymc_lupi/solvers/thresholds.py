@@ -1,5 +1,13 @@
 """A binary target that is a threshold of a finer measurement, fitted on that measurement's ranks.
 
+First, ``measurements`` finds the columns that the classes are cut from. A column that follows from
+the classes orders them too, but something breaks at its cut: the values have a gap, or a feature
+jumps.
+
+Then ``normal_scores`` turns each rank into an interval of a standard normal score, by Kaplan and
+Meier's estimate so that censored times count too. ``fit_ranks`` is a probit regression whose latent
+score must fall in each row's interval. With only the classes' two intervals, it is a plain probit.
+
 References
 ----------
 Kaplan and Meier (1958), "Nonparametric estimation from incomplete observations".
@@ -14,6 +22,7 @@ from scipy import special, stats
 
 from pymc_lupi.solvers.regression import (
     HALF_CAUCHY,
+    Expansion,
     Posterior,
     Scales,
     laplace,
@@ -143,9 +152,8 @@ def class_intervals(above: np.ndarray) -> np.ndarray:
 def log_chance(ends: np.ndarray, below: float) -> np.ndarray:
     """Each interval's log probability given its class, when that share of the rows is below."""
     cut = special.ndtri(np.clip(below, 1e-6, 1 - 1e-6))
-    return log_between(*(ends + cut).T) - special.log_ndtr(
-        np.where(ends.sum(axis=1) > 0, -cut, cut)
-    )
+    in_class = special.log_ndtr(np.where(ends.sum(axis=1) > 0, -cut, cut))
+    return log_between(*(ends + cut).T) - in_class
 
 
 def survival(codes: np.ndarray, observed: np.ndarray, size: int) -> np.ndarray:
@@ -194,9 +202,9 @@ def fit_ranks(x: np.ndarray, ends: np.ndarray) -> Posterior:
 
     A row's likelihood is Φ(h·upper − η) − Φ(h·lower − η).
     """
-    fit = over_grid(
-        partial(_interval_probit, ends, SHARPNESS_SD), [(x, PROBIT_SCALES)], INTERCEPT_SD
-    )
+    solver = partial(_interval_probit, ends, SHARPNESS_SD)
+    fit = over_grid(solver, [(x, PROBIT_SCALES)], INTERCEPT_SD)
+    # The prior of h is cut off at 0, which raises its density.
     return replace(fit, log_z=fit.log_z - special.log_ndtr(SHARPNESS_MEAN / SHARPNESS_SD))
 
 
@@ -209,22 +217,18 @@ def threshold_score(z: np.ndarray, ends: np.ndarray, observed: np.ndarray) -> fl
     known = ~np.isnan(z)
     z, ends, observed = z[known], ends[known], observed[known]
     above, rows = ends[:, 0] >= 0, observed.sum()
-    if (
-        rows < 10
-        or np.ptp(above * 1) == 0
-        or np.unique(z, return_counts=True)[1].max() > _HEAP * len(z)
-    ):
+    if rows < 10 or above.all() or not above.any():
+        return 0.0
+    if np.unique(z, return_counts=True)[1].max() > _HEAP * len(z):
         return 0.0
     scores = mean_scores(ends)
     weights = observed * np.exp(-((scores / (1.8 * rows**-0.2)) ** 2) / 2)
     powers = scores[:, None] ** np.arange(3)
-    level, slope, _ = np.linalg.solve(
-        (powers.T * weights) @ powers + np.diag([1e-9, 1e-9, 1]), weights * z @ powers
-    )
+    gram = (powers.T * weights) @ powers + np.diag([1e-9, 1e-9, 1])
+    level, slope, _ = np.linalg.solve(gram, weights * z @ powers)
+    cut, _ = best_cut(z, above, observed)
     limit = 1.6 / math.sqrt(rows)  # About the count's own error.
-    return float(
-        np.clip((best_cut(z, above, observed)[0] - level) / max(slope, 1e-9), -limit, limit)
-    )
+    return float(np.clip((cut - level) / max(slope, 1e-9), -limit, limit))
 
 
 def probit_log_z(x: np.ndarray, above: np.ndarray) -> float:
@@ -236,9 +240,10 @@ def probit_log_z(x: np.ndarray, above: np.ndarray) -> float:
 def _interval_probit(
     ends: np.ndarray, sd: float, design: np.ndarray, variances: np.ndarray, log_prior: np.ndarray
 ) -> Posterior:
+    """``sd`` is that of the sharpness h. A row's interval runs from a to b once it is scored."""
     low, high = ends.T
 
-    def derivatives(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def derivatives(theta: np.ndarray) -> Expansion:
         score, h = theta[:, :-1] @ design.T, theta[:, -1:]
         a, b = h * low - score, h * high - score
         value = log_between(a, b)
@@ -246,9 +251,8 @@ def _interval_probit(
         aa, ab, bb = da * (da - a), -da * db, db * (db + b)
         curvature = np.empty((len(theta), theta.shape[1], theta.shape[1]))
         curvature[:, :-1, :-1] = weighted_gram(design, aa + 2 * ab + bb)
-        curvature[:, -1, :-1] = curvature[:, :-1, -1] = (
-            -((aa + ab) * low + (ab + bb) * high) @ design
-        )
+        across = -((aa + ab) * low + (ab + bb) * high) @ design
+        curvature[:, -1, :-1] = curvature[:, :-1, -1] = across
         curvature[:, -1, -1] = aa @ low**2 + 2 * ab @ (low * high) + bb @ high**2
         return value.sum(axis=1), np.c_[(da - db) @ design, db @ high - da @ low], curvature
 

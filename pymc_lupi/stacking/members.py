@@ -1,4 +1,12 @@
-"""The members of a stack, the plain form in which they are kept, and those that use no PI."""
+"""The members of a stack, the plain form in which they are kept, and those that use no PI.
+
+A member is fitted on a subset of the folds. Whatever it is, the result is a ``Form``: scores that
+are linear in the features and in sums of trees. So a stack is saved as arrays, and predicts
+without the code that trained it.
+
+The baseline's members are a ridge, a ridge that lets one strong feature escape the shrinkage, a
+ridge with t₄ noise, and boosted trees. A gain from the PI has to beat the best blend of them.
+"""
 
 import math
 from collections.abc import Callable, Sequence
@@ -8,7 +16,8 @@ from typing import Literal, Protocol
 import numpy as np
 from scipy import optimize, special
 
-from pymc_lupi.solvers.boosting import Booster, Loss, Trees
+from pymc_lupi.solvers.boosting import Booster, BoostingLoss, Trees
+from pymc_lupi.solvers.linear_kernel import leverage, with_intercept
 from pymc_lupi.solvers.regression import (
     HALF_CAUCHY,
     OFF,
@@ -22,8 +31,15 @@ from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset
 
 type Link = Literal["identity", "log", "logit", "probit"]
 
+RIDGE, ROBUST = "ridge", "robust ridge"
 LINKS: dict[str, Link] = {"number": "identity", "count": "log", "binary": "logit"}
+_LOSSES: dict[str, BoostingLoss] = {
+    "number": "squared_error",
+    "count": "poisson",
+    "binary": "log_loss",
+}
 _LEAST_PROBABILITY = 1e-9
+_LEADERS = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -90,28 +106,9 @@ class Form:
         return replace(self, weights=weights)
 
 
-def smoothed_rate(outcomes: np.ndarray) -> np.ndarray:
-    """The mean along the last axis, with half an event added so that it is never 0 or 1."""
-    return (outcomes.sum(axis=-1) + 0.5) / (outcomes.shape[-1] + 1)
-
-
-def _variance(columns: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    return np.stack([((columns @ c) * columns).sum(axis=1) for c in covariances], 1).clip(min=0)
-
-
 def design(x: np.ndarray, trees: tuple[Trees, ...]) -> np.ndarray:
     """A constant, the features, and each sum of trees."""
     return np.column_stack([np.ones(len(x)), x, *(each(x) for each in trees)])
-
-
-def noise_variance(
-    columns: np.ndarray, y: np.ndarray, mean: np.ndarray, covariance: np.ndarray
-) -> float:
-    """The mean squared residual of a regression, averaged over its weights."""
-    return (
-        float(((y - columns @ mean) ** 2 + ((columns @ covariance) * columns).sum(axis=1)).mean())
-        + 1e-9
-    )
 
 
 def respond(link: Link, scores: np.ndarray, variance: np.ndarray | float = 0.0) -> np.ndarray:
@@ -127,6 +124,15 @@ def respond(link: Link, scores: np.ndarray, variance: np.ndarray | float = 0.0) 
     p = np.concatenate([1 - p, p], axis=-1) if p.shape[-1] == 1 else p
     p = np.maximum(p, _LEAST_PROBABILITY)
     return p / p.sum(axis=-1, keepdims=True)
+
+
+def _variance(columns: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    return np.stack([leverage(columns, c) for c in covariances], 1).clip(min=0)
+
+
+def smoothed_rate(outcomes: np.ndarray) -> np.ndarray:
+    """The mean along the last axis, with half an event added so that it is never 0 or 1."""
+    return (outcomes.sum(axis=-1) + 0.5) / (outcomes.shape[-1] + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -160,19 +166,11 @@ class Member(Protocol):
         """Train on these folds. Nothing of the other folds may be read, PI included."""
 
 
-RIDGE, ROBUST = "ridge", "robust ridge"
-_LOSSES: dict[str, Loss] = {"number": "squared_error", "count": "poisson", "binary": "log_loss"}
-_LEADERS = 3
-
-type Regression = Callable[[str, np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]
-"""From a family, x and y, to the mean and covariance of the intercept and the weights."""
-
-
 def baseline_members(data: Dataset, splits: RepeatedFolds, seed: int) -> list[Member]:
     """Those that suit the target and the number of features."""
     x, width = data.x[: data.n], data.x.shape[1]
     rows = data.family, x, data.outcomes, splits.first(data.n)
-    members: list[Member] = [Linear(RIDGE, *rows, _ridge)]
+    members: list[Member] = [Linear(RIDGE, *rows, ridge)]
     if width > _LEADERS:
         members.append(Linear("ridge with one large weight", *rows, _with_leader))
     if data.kind == "number":
@@ -193,21 +191,23 @@ class _Plain:
 class Linear(_Plain):
     """A regression on the features."""
 
-    regression: Regression
+    regression: Callable[[str, np.ndarray, np.ndarray], Posterior]
+    """From a family, x and y, to the posterior of the intercept and the weights."""
     prior_weight = 1.0
 
     def fit(self, subset: Subset) -> Trained:
         train = self.splits.mask(subset)
-        fits = [self.regression(self.family, self.x[train], y[train]) for y in self.outcomes]
-        weights, covariance = map(np.array, zip(*fits, strict=True))
+        x, outcomes = self.x[train], self.outcomes[:, train]
+        fits = [self.regression(self.family, x, y) for y in outcomes]
+        weights = np.array([fit.mean for fit in fits])
+        covariance = np.array([fit.covariance for fit in fits])
         if self.family == "number":
-            rows = design(self.x[train], ()), self.outcomes[0, train]
-            covariance[0, 0, 0] += noise_variance(*rows, weights[0], covariance[0])
+            covariance[0, 0, 0] += fits[0].noise_variance(with_intercept(x), outcomes[0])
         form = Form(LINKS[self.family], weights, None if self.family == "count" else covariance)
         if self.family == "binary":
             # Laplace's method overstates a rare class's chance. The surrogate's members are
             # levelled, and would gain by that alone if these were not.
-            form = form.levelled(design(self.x[train], ()), smoothed_rate(self.outcomes[:, train]))
+            form = form.levelled(with_intercept(x), smoothed_rate(outcomes))
         return Trained.of(form, self.x[~train])
 
 
@@ -216,12 +216,7 @@ def ridge(family: str, x: np.ndarray, y: np.ndarray) -> Posterior:
     return fit_ridge(family, [(x, HALF_CAUCHY)], y)
 
 
-def _ridge(family: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    fit = ridge(family, x, y)
-    return fit.mean, fit.covariance
-
-
-def _with_leader(family: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _with_leader(family: str, x: np.ndarray, y: np.ndarray) -> Posterior:
     """One of the features that are most correlated with the target may have a large weight."""
     centred = x - x.mean(axis=0)
     strength = np.abs(y @ centred) / (np.linalg.norm(centred, axis=0) + 1e-9)
@@ -229,13 +224,11 @@ def _with_leader(family: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray,
     one = Scales.even(*np.maximum(1.5 * math.sqrt(len(leaders)) * np.eye(len(leaders)), OFF))
     fit = fit_ridge(family, [(x, SWITCHABLE), (x[:, leaders], one)], y)
     own = np.eye(1 + x.shape[1])
-    joined = np.hstack([own, own[:, 1 + leaders]])
-    return joined @ fit.mean, joined @ fit.covariance @ joined.T
+    return fit.mapped(np.hstack([own, own[:, 1 + leaders]]))
 
 
-def _robust(family: str, x: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    fit = fit_robust([(x, HALF_CAUCHY)], y, np.empty((len(y), 0)), np.empty(0))
-    return fit.mean[:-1], fit.covariance[:-1, :-1]
+def _robust(family: str, x: np.ndarray, y: np.ndarray) -> Posterior:
+    return fit_robust([(x, HALF_CAUCHY)], y).mapped(np.eye(1 + x.shape[1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -248,27 +241,28 @@ class Boosting(_Plain):
     def fit(self, subset: Subset) -> Trained:
         train, link = self.splits.mask(subset), LINKS[self.family]
         rounds, rate = schedule(len(train), len(self.outcomes))
-        x, loss = self.x[train], _LOSSES[self.family]
-        models = [
-            Booster.fit(x, y, loss, rounds[-1], self.seed, rate=rate)
-            if np.ptp(y)
-            else _level(self.family, y)
-            for y in self.outcomes[:, train]
-        ]
+        x = self.x[train]
+        models: list[Booster | _Level] = []
+        for y in self.outcomes[:, train]:
+            if np.ptp(y):
+                loss = _LOSSES[self.family]
+                models.append(Booster.fit(x, y, loss, rounds[-1], self.seed, rate=rate))
+            else:
+                models.append(_Level(ridge(self.family, x[:, :0], y).mean[0]))
         scores = np.stack([model.scores(self.x[~train], rounds) for model in models], axis=-1)
         weights = np.eye(len(models), 1 + x.shape[1] + len(models), 1 + x.shape[1])
-        return Trained(
-            respond(link, scores),
-            lambda variant: Form(
-                link, weights, None, (*(m.trees(rounds[variant]) for m in models),)
-            ),
-        )
+
+        def form(variant: int) -> Form:
+            trees = tuple(model.trees(rounds[variant]) for model in models)
+            return Form(link, weights, None, trees)
+
+        return Trained(respond(link, scores), form)
 
 
 def schedule(rows: int, outputs: int = 1) -> tuple[list[int], float]:
     """The numbers of trees to choose from, and the learning rate. Many classes share the work."""
-    most, haste = (60, 100, 200, 300)[int(np.searchsorted([100, 500, 3000], rows))], outputs**0.5
-    haste = min(haste, 3.0)
+    most = (60, 100, 200, 300)[int(np.searchsorted([100, 500, 3000], rows))]
+    haste = min(outputs**0.5, 3.0)
     return np.unique(np.geomspace(4, most / haste, 8).round().astype(int)).tolist(), 0.1 * haste
 
 
@@ -284,7 +278,3 @@ class _Level:
     def trees(self, rounds: int) -> Trees:
         leaf = np.zeros((1, 1), dtype=np.int16)
         return Trees(leaf, leaf + 0.0, leaf, leaf, leaf + self.score)
-
-
-def _level(family: str, y: np.ndarray) -> _Level:
-    return _Level(float(fit_ridge(family, [(np.empty((len(y), 0)), HALF_CAUCHY)], y).mean[0]))

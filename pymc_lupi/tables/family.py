@@ -1,4 +1,8 @@
-"""Whether a table's whole numbers are a count or a number, judged by a quick fit of each."""
+"""Whether a table's whole numbers are a count or a number, judged by a quick fit of each.
+
+Least squares is scored by the mass that it puts within 1/2 of each target, so that it compares with
+a negative binomial regression. The kind that was inferred is kept unless the other clearly wins.
+"""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -19,34 +23,35 @@ _NEGATIVE_MASS = 0.05
 
 
 def with_family_checked(
-    prepared: Dataset, kinds: Sequence[Sequence[str]], *, inferred: bool
+    data: Dataset, kinds: Sequence[Sequence[str]], *, inferred: bool
 ) -> Dataset:
     """The same rows, with an ``inferred`` kind of target changed if the other clearly fits better.
 
     ``kinds`` has those that each method takes, since all the methods must take the new one.
     """
-    record, target = prepared.record, prepared.record.target
-    y, rounding = prepared.raw_y, 1e-9 * target.scale
+    record, target = data.record, data.record.target
+    y, rounding = data.raw_y, 1e-9 * target.scale
     if target.levels or y.min() < -rounding:
-        return prepared
+        return data
     whole = bool(np.abs(y - y.round()).max() < rounding)
     rows = np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS]
-    x, other = prepared.x[rows], "number" if target.kind == "count" else "count"
-    columns = np.hstack([x, np.nan_to_num(prepared.x_star[rows])])
+    x, other = data.x[rows], "number" if target.kind == "count" else "count"
+    columns = np.hstack([x, np.nan_to_num(data.x_star[rows])])
     testable = whole and len(rows) > 2 * columns.shape[1] and y[rows].round().any()
     allowed = inferred and all(other in taken for taken in kinds)
     if allowed and testable and _other_fits_better(target, columns, y[rows].round()):
         target, encoded = _as_other_kind(target, y.round())
-        prepared = replace(prepared, y=encoded)
+        data = replace(data, y=encoded)
     doubts = _below_zero(target, x, y[rows]) if target.kind == "number" else ()
     target = replace(target, never_negative=True)
     record = replace(record, target=target, warnings=(*record.warnings, *doubts))
-    return replace(prepared, record=record)
+    return replace(data, record=record)
 
 
 def warn_of_negatives(target: TargetColumn, means: np.ndarray) -> None:
     """Warn if predictions are below 0 though no training row was."""
-    if target.never_negative and (count := int((means < 0).sum())):
+    count = int((means < 0).sum())
+    if target.never_negative and count:
         warnings.warn(
             f"{count} of the predictions are negative, though {target.name} never is. "
             + _remedy(target),

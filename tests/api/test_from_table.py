@@ -153,7 +153,7 @@ def test_groups_follow_the_rows_that_are_used():
 
 @pytest.mark.parametrize(
     ("method", "cause"),
-    [("forest", "no method 'forest'.*marginalize"), ("svm+", "svm_plus cannot predict 'cost'")],
+    [("forest", "no method 'forest'.*marginalize"), ("svm_plus", "svm_plus cannot predict 'cost'")],
 )
 def test_an_unsuitable_method_is_refused(method, cause):
     with pytest.raises(lupi.LupiError, match=cause):

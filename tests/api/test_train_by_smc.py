@@ -2,8 +2,10 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import pymc_lupi as lupi
+from pymc_lupi.solvers.thresholds import fit_ranks
 from tests.cases import table_cases as cases
 from tests.cases.table_cases import QUIET, train
 from tests.marks import mostly_slow
@@ -40,9 +42,7 @@ def test_the_potential_is_smc_s(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("name", ["number", "finer", "precision"])
-def test_compare_analyses_the_pair_and_predicts_alike(name, monkeypatch):
-    # The pair places the threshold by counting rows, without the fast fit's smoothing.
-    monkeypatch.setattr("pymc_lupi.solvers.thresholds.threshold_score", lambda *_: 0.0)
+def test_compare_analyses_the_pair_and_predicts_alike(name):
     result, new = trained(name), TABLES[name](2)[:LABELS]
     compared = lupi.compare(result.pair, **QUIET)
     assert compared.record.reliable
@@ -51,3 +51,15 @@ def test_compare_analyses_the_pair_and_predicts_alike(name, monkeypatch):
     slow, fast = (each.deployed.predict(new).iloc[:, 0] for each in (compared, result))
     assert np.corrcoef(slow, fast)[0, 1] > 0.98
     assert np.abs(slow - fast).mean() < 0.2 * slow.std()
+
+
+def test_the_finer_pair_puts_the_threshold_where_the_fast_fit_does():
+    """Counting the rows on each side would put it 0.1 normal scores away."""
+    rows = TABLES["finer"](1)
+    result = train(rows, methods="finer", assess=False)
+    x, ranks = (result.pair.always[name].get_value() for name in ("x", "ranks"))
+    assert abs(ranks[result.pair.y == 1].min()) > 0.1
+    fit, design = fit_ranks(x, ranks), np.c_[np.ones(LABELS), x]
+    variance = np.diag(design @ fit.covariance[:-1, :-1] @ design.T)
+    expected = stats.norm.cdf(design @ fit.mean[:-1] / np.sqrt(1 + variance))
+    np.testing.assert_allclose(result.deployed.predict(rows).iloc[:, 1], expected, atol=1e-6)

@@ -160,7 +160,7 @@ def shapes_in(state):
 @pytest.mark.parametrize("name", METHODS)
 def test_a_method_keeps_to_its_tags(name):
     method = method_named(name)
-    assert all(method_named(other.upper()) is method for other in (method.name, *method.synonyms))
+    assert method_named(name.upper()) is method
     assert method.name == name
     for kind in set(get_args(TargetKind)) - set(method.tags.kinds):
         with pytest.raises(lupi.LupiError, match=f"{name} cannot predict 'y'.*Use marginalize"):

@@ -70,3 +70,11 @@ def test_a_method_is_one_file_and_one_line(tmp_path):
     np.testing.assert_allclose(pd.DataFrame(json.loads(predicted))["mean"], least_squares, atol=0.2)
     assert "xarray" in imported
     assert not imported & {"pymc", "pytensor"}
+
+
+def test_no_method_imports_pymc_until_it_builds_a_model():
+    code = (
+        "import sys; from pymc_lupi.methods.registry import all_methods; all_methods();"
+        "assert not {'pymc', 'pytensor'} & set(sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], cwd=ROOT, check=True)

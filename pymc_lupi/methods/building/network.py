@@ -1,4 +1,8 @@
-"""What the two-stage methods share: a small network, refitted for each fold.
+"""The small tanh network that distillation, TRAM and SVM+ share, and their first stages.
+
+A first stage is a point estimate: the network's posterior mode, found by L-BFGS. Its weights are
+then held fixed in a PyMC model's containers. It has seen the targets, so it is fitted again without
+the rows of each fold, and again on the placebo's PI.
 
 References
 ----------
@@ -16,10 +20,20 @@ from scipy import optimize, special
 
 from pymc_lupi.assessment.placebo import permute_residuals
 from pymc_lupi.comparison.pair import FirstStage
-from pymc_lupi.methods.building.rows import Training
+from pymc_lupi.methods.building.rows import BuilderRows
+from pymc_lupi.methods.building.terms import Tensor
 from pymc_lupi.results.record import Arrays
 
+type StageFit = Callable[[BuilderRows], Arrays]
+"""From some rows, to the containers that a first stage learns from them."""
+
+HEAD_SD = 0.5
+INTERCEPT_SD = 2.5
 _STARTS = 3
+_UNCERTIFIED = (
+    "The first stage was fitted on the same rows, so no certificate holds. Pass split= to the "
+    "builder to fit it on rows of its own."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +61,6 @@ def head_centre(hidden: int, outputs: int) -> np.ndarray:
     A prior centred on 0 would give each unit a mirror image, and the posterior as many modes.
     """
     return np.eye(outputs)[np.arange(hidden) % outputs]
-
-
-HEAD_SD = 0.5
-INTERCEPT_SD = 2.5
 
 
 def fit_network(
@@ -104,22 +114,37 @@ def _loss(score: np.ndarray, y: np.ndarray, classes: int) -> tuple[float, np.nda
     return -(labels * log_p).sum(), (np.exp(log_p) - labels)[:, 1:]
 
 
-type Stage = Callable[[Training], Arrays]
+def hidden_layer(x: Tensor, prior_sd: float) -> Tensor:
+    """Add a tanh layer to the current model, and return its features.
 
-_UNCERTIFIED = (
-    "The first stage was fitted on the same rows, so no certificate holds. Pass split= to the "
-    "builder to fit it on rows of its own."
-)
+    The prior shrinks with the number of inputs, so that the units do not start saturated.
+    """
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    sd = prior_sd / len(pm.modelcontext(None).coords["feature"]) ** 0.5
+    weights = pm.Normal("hidden_weights", 0, sd, dims=("feature", "unit"))
+    return pt.tanh(x @ weights + pm.Normal("hidden_bias", 0, 0.5, dims="unit"))
+
+
+def head(features: Tensor, dims: tuple[str, ...]) -> Tensor:
+    """Add the weights from the hidden units to the current model, and return their score."""
+    import pymc as pm
+
+    coords = pm.modelcontext(None).coords
+    centre = head_centre(len(coords["unit"]), len(coords[dims[0]]) if dims else 1)
+    centre = centre if dims else centre[:, 0]
+    return features @ pm.Normal("head", centre, HEAD_SD, dims=("unit", *dims))
 
 
 @dataclass(frozen=True, eq=False)
 class Stages:
     """How each model's containers are learned from ``source``, which may be the models' rows."""
 
-    rows: Training
-    source: Training
-    always: Stage
-    never: Stage | None = None
+    rows: BuilderRows
+    source: BuilderRows
+    always: StageFit
+    never: StageFit | None = None
 
     def fields(self) -> dict[str, Any]:
         """What a pair needs to refit the stages in its folds and its placebo."""
@@ -144,13 +169,3 @@ class Stages:
             for part in (self.rows, self.source)
         )
         return {"x_star": rows.x_star} | self.always(source)
-
-
-def point_network(
-    rows: Training, direct: np.ndarray, inputs: np.ndarray, hidden: int, prior_sd: float, seed: int
-) -> Network:
-    """The network that best predicts the target of these rows."""
-    classes = len(rows.outcome.classes or ())
-    return fit_network(
-        direct, inputs, rows.y, classes=classes, hidden=hidden, prior_sd=prior_sd, seed=seed
-    )

@@ -2,6 +2,11 @@
 
 The result is one of the baseline's own models. A mixture of scales would have heavier tails than
 the baseline can, and would beat it on heavy-tailed data with no help from the PI.
+
+For a number or a count, the noise is multiplied by the root mean square of the rows' scales. A
+classifier's scale divides its logits, and the deployed model multiplies them by the one factor
+that is closest in KL divergence. That is where the two models' mean logits are equal, which
+Newton's method finds. κ_T needs the inverse map, which solves the same equation the other way.
 """
 
 from collections.abc import Callable, Collection
@@ -9,9 +14,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import xarray as xr
-from scipy import special
 
-from pymc_lupi.methods.building.rows import Training
+from pymc_lupi.methods.building.rows import BuilderRows
 from pymc_lupi.results.record import Arrays
 
 # An average over this many rows is within a few percent, which costs the log score nothing.
@@ -35,11 +39,10 @@ class AverageNoise:
     variable: str | None
 
     def __call__(self, draws: xr.Dataset) -> xr.Dataset:
-        data = [dim for dim in draws["noise_weights"].dims if dim != "privileged"]
-        shape = [draws.sizes[dim] for dim in data]
+        per_draw = draws["noise_weights"].isel(privileged=0, drop=True)
 
         def flat(name: str) -> np.ndarray:
-            return draws[name].transpose(*data, ...).to_numpy().reshape(np.prod(shape), -1)
+            return draws[name].transpose(*per_draw.dims, ...).to_numpy().reshape(per_draw.size, -1)
 
         scaled = self.scaled_variables([str(name) for name in draws])
         if self.variable:
@@ -47,7 +50,7 @@ class AverageNoise:
         else:
             coefficients = np.hstack([*map(flat, scaled)])
             factor = self._on_rows(_match_logits, coefficients, flat("noise_weights"))
-        per_draw = xr.DataArray(factor.reshape(shape), dims=data)
+        per_draw = xr.DataArray(factor.reshape(per_draw.shape), dims=per_draw.dims)
         deployed = draws.drop_dims("privileged")
         return deployed.assign({name: deployed[name] * per_draw for name in scaled})
 
@@ -102,7 +105,7 @@ class LearnedNoise(AverageNoise):
         return replace(self, x=rows["x"][train], x_star=rows["x_star"][train])
 
 
-def average_noise(source: Training, variable: str | None, *, learned: bool) -> AverageNoise:
+def average_noise(source: BuilderRows, variable: str | None, *, learned: bool) -> AverageNoise:
     """The map that averages over the rows of ``source``."""
     return (LearnedNoise if learned else AverageNoise)(source.x, source.x_star, variable)
 
@@ -114,14 +117,11 @@ def _spread(rows: int, limit: int) -> np.ndarray:
 
 def _match_logits(score: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """For each draw, the c that minimises Σ KL(softmax(score / scale) ‖ softmax(c · score))."""
-    logits = np.concatenate([np.zeros_like(score[:1]), score])
-    goal = (logits * special.softmax(logits / scale, axis=0)).sum(axis=(0, 2))
+    goal = _moments(score, 1 / scale)[0]
     factor = 1 / scale.mean(axis=1)
     for _ in range(_NEWTON_STEPS):
-        weighted = logits * special.softmax(factor[:, None] * logits, axis=0)
-        mean = weighted.sum(axis=0)
-        slope = ((weighted * logits).sum(axis=0) - mean**2).sum(axis=1)
-        step = (goal - mean.sum(axis=1)) / np.maximum(slope, 1e-12)
+        mean, slope = _moments(score, factor[:, None])
+        step = (goal - mean) / np.maximum(slope / factor, 1e-12)
         factor = np.clip(factor + step, factor / 4, factor * 4)
         if (np.abs(step) < 1e-3 * factor).all():
             break

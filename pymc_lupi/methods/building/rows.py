@@ -1,26 +1,34 @@
-"""The checked training rows that every builder starts from, and the reading of new ones."""
+"""The checked training rows that every builder starts from, and the reading of new ones.
+
+A user's arrays and frames are encoded here: text becomes indicators, and numbers stay as they are.
+A table's columns are encoded already, so they come as ``EncodedColumns`` and pass straight through.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 from numpy.typing import ArrayLike
 
 from pymc_lupi.comparison.pair import Deploy, Pair
 from pymc_lupi.errors import LupiError
-from pymc_lupi.methods.building.outcomes import Likelihood
 from pymc_lupi.methods.building.scaling import StandIn
+from pymc_lupi.methods.building.terms import CLASSES, Likelihood, PymcModel
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import Column
 from pymc_lupi.solvers import checks
-from pymc_lupi.solvers.checks import MAX_CLASSES
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.encoding import encode_column
 from pymc_lupi.tables.fingerprints import is_standardised, standardised_on_these_rows
 from pymc_lupi.tables.frames import as_pandas
+
+type Blanks = Literal["refuse", "keep", "zero", "flag"]
+
+MIN_ROWS = 4
+_NUMBERS = ("floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty")
 
 
 @dataclass(frozen=True)
@@ -34,10 +42,8 @@ class Columns:
     @classmethod
     def learn(cls, values: Any, block: str) -> "Columns":
         """Note the labels and the levels of the training rows."""
-        frame = as_frame(values, block)
-        if frame.columns.has_duplicates:
-            label = frame.columns[frame.columns.duplicated()][0]
-            raise LupiError(f"`{block}` has two columns named {label!r}. Rename or drop one.")
+        frame = _as_frame(values, block)
+        _check_distinct(frame.columns, block)
         named = _is_named(frame)
         columns = {k: _column(frame[k], str(k) if named else f"{block}{k}", block) for k in frame}
         return cls(block, columns, named)
@@ -49,9 +55,10 @@ class Columns:
 
     def read(self, values: Any) -> np.ndarray:
         """The rows as floats, with NaN where a value is missing."""
-        frame = as_frame(values, self.block)
+        frame = _as_frame(values, self.block)
         if self.named and _is_named(frame):
-            if missing := [label for label in self.columns if label not in frame.columns]:
+            missing = [label for label in self.columns if label not in frame.columns]
+            if missing:
                 raise LupiError(f"The new rows lack these columns of `{self.block}`: {missing}.")
             frame = frame[list(self.columns)]
         if frame.shape[1] != len(self.columns):
@@ -68,9 +75,11 @@ class Columns:
 
     def _encode(self, cells: pd.Series, label: Any) -> np.ndarray:
         column, where = self.columns[label], f"Column {label!r} of `{self.block}`"
-        if levels := column.levels:
+        levels = column.levels
+        if levels:
             codes = np.select([cells.isin([level]) for level in levels], range(len(levels)), -1)
-            if len(new := cells[cells.notna() & (codes < 0)]):
+            new = cells[cells.notna() & (codes < 0)]
+            if len(new):
                 raise LupiError(f"{where} has the new level {new.iloc[0]!r}; use one of {levels}.")
             return encode_column(column, codes)
         try:
@@ -79,7 +88,51 @@ class Columns:
             raise LupiError(f"{where} must hold numbers: {error}.") from None
 
 
-def as_frame(values: Any, block: str) -> pd.DataFrame:
+class _TableColumns(Columns):
+    """Columns whose rows always arrive encoded, by the table's own encoder."""
+
+    def read(self, values: Any) -> np.ndarray:
+        return values
+
+
+class EncodedColumns(NamedTuple):
+    """The training rows of ``x`` or ``x_star`` as numbers, and how to read new ones."""
+
+    columns: Columns
+    values: np.ndarray
+
+
+def encoded(data: Dataset) -> tuple[Any, Any]:
+    """A table's ``x`` and ``x_star``, in the form that a builder takes without encoding again."""
+
+    def block(name: str, columns: tuple[Column, ...], values: np.ndarray) -> EncodedColumns:
+        labels = [label for column in columns for label in column.labels]
+        _check_distinct(pd.Index(labels), name)
+        numbers = {label: _number(label) for label in labels}
+        return EncodedColumns(_TableColumns(name, numbers, named=False), values)
+
+    record = data.record
+    return block("x", record.features, data.x), block("x_star", record.privileged, data.x_star)
+
+
+def _encode_training(values: Any, block: str) -> EncodedColumns:
+    if isinstance(values, EncodedColumns):
+        return values
+    columns = Columns.learn(values, block)
+    return EncodedColumns(columns, columns.read(values))
+
+
+def _check_distinct(labels: pd.Index, block: str) -> None:
+    if labels.has_duplicates:
+        label = labels[labels.duplicated()][0]
+        raise LupiError(f"`{block}` has two columns named {label!r}. Rename or drop one.")
+
+
+def _number(name: str) -> Column:
+    return Column(name, "number", (0.0,), 1.0)
+
+
+def _as_frame(values: Any, block: str) -> pd.DataFrame:
     """Rows as a DataFrame; a vector is one column."""
     values = as_pandas(values)
     if isinstance(values, pd.DataFrame | pd.Series):
@@ -96,25 +149,20 @@ def _is_named(frame: pd.DataFrame) -> bool:
 
 def _column(column: pd.Series, name: str, block: str) -> Column:
     kind = pd.api.types.infer_dtype(column, skipna=True)
-    if kind in ("floating", "integer", "mixed-integer-float", "boolean", "decimal", "empty"):
-        return Column(name, "number", (0.0,), 1.0)
+    if kind in _NUMBERS:
+        return _number(name)
     where = f"Column {column.name!r} of `{block}`"
     if kind not in ("string", "categorical"):
         raise LupiError(f"{where} must hold either real numbers or strings, one in each row.")
     ordered = kind == "categorical" and column.cat.ordered
     present = column.dropna().unique()
     levels = tuple(present.sort_values() if ordered else sorted(present, key=str))
-    if len(levels) > MAX_CLASSES:
+    if len(levels) > checks.MAX_CLASSES:
         raise LupiError(
-            f"{where} is text with {len(levels)} levels, and the limit is {MAX_CLASSES}. Convert "
-            "it to numbers, merge rare levels, or let `lupi.from_table` read it."
+            f"{where} is text with {len(levels)} levels, and the limit is {checks.MAX_CLASSES}. "
+            "Convert it to numbers, merge rare levels, or let `lupi.from_table` read it."
         )
     return Column(name, "category", (0.0,) * len(levels), 1.0, levels)
-
-
-type Blanks = Literal["refuse", "keep", "zero", "flag"]
-
-MIN_ROWS = 4
 
 
 @dataclass(frozen=True)
@@ -177,8 +225,8 @@ class Encoder:
 
 
 @dataclass(frozen=True, eq=False)
-class Training:
-    """Training rows as arrays. ``x_star`` is NaN where the PI was declared not known."""
+class BuilderRows:
+    """BuilderRows rows as arrays. ``x_star`` is NaN where the PI was declared not known."""
 
     x: np.ndarray
     x_star: np.ndarray
@@ -193,31 +241,38 @@ class Training:
         x: Any,
         x_star: Any,
         y: ArrayLike,
-        outcome: Likelihood,
+        family: str | None,
+        allowed: tuple[str, ...] = ("normal", *CLASSES),
         known: ArrayLike | None = None,
-    ) -> "Training":
-        """Check and encode a builder's arguments."""
+        *,
+        gaps: bool = False,
+    ) -> "BuilderRows":
+        """Check and encode a builder's arguments. With ``gaps``, any blank PI is not known."""
         x, x_star, y = as_pandas(x), as_pandas(x_star), as_pandas(y)
-        features, privileged = Columns.learn(x, "x"), Columns.learn(x_star, "x_star")
-        inputs, extra, target = features.complete(x), privileged.read(x_star), outcome.read(y)
+        outcome = Likelihood.learn(y, family, allowed)
+        features, inputs = _encode_training(x, "x")
+        privileged, extra = _encode_training(x_star, "x_star")
+        inputs, target = checks.finite(inputs, "x"), outcome.read(y)
         checks.same_rows(x=inputs, x_star=extra, y=target)
         _check_aligned(x, x_star, y)
         if len(target) < MIN_ROWS:
             raise LupiError(f"There are {len(target)} rows, and a model needs {MIN_ROWS} or more.")
         if not extra.shape[1]:
             raise LupiError("`x_star` has no column that varies. Give the privileged columns.")
-        measured = _measured(known, privileged, extra)
+        measured = ~np.isnan(extra) if gaps else np.ones(extra.shape, dtype=bool)
+        if known is not None:
+            measured = _known_entries(known, privileged, len(extra))
+        _check_measured(measured, privileged, extra)
         label = y.name if isinstance(y, pd.Series) and y.name is not None else "y"
-        encoder = Encoder(
-            features, privileged, outcome, label, "refuse" if measured.all() else "keep"
-        )
+        blanks: Blanks = "keep" if gaps or not measured.all() else "refuse"
+        encoder = Encoder(features, privileged, outcome, label, blanks)
         rows = cls(inputs, np.where(measured, extra, np.nan), target, encoder)
         # Looked for here, because the part of the rows that a split leaves does not show it.
-        name = next((name for name, values in rows._named() if is_standardised(values)), None)
-        return replace(rows, uncertified=name and standardised_on_these_rows(repr(name)))
+        return replace(rows, uncertified=rows._standardised_column())
 
     @property
     def outcome(self) -> Likelihood:
+        """The target's family and classes."""
         return self.encoder.outcome
 
     @property
@@ -232,16 +287,16 @@ class Training:
         flag = ["(not known)"] if self.encoder.blanks == "flag" else []
         return self.coords | {"privileged": self.encoder.privileged.names + flag}
 
-    def with_blanks(self, blanks: Blanks) -> "Training":
+    def with_blanks(self, blanks: Blanks) -> "BuilderRows":
         """The same rows, with unknown PI treated another way here and in new rows."""
         encoder = replace(self.encoder, blanks=blanks)
         return replace(self, x_star=encoder.fill(self.x_star), encoder=encoder)
 
-    def take(self, rows: np.ndarray) -> "Training":
+    def take(self, rows: np.ndarray) -> "BuilderRows":
         """Some of the rows."""
         return replace(self, x=self.x[rows], x_star=self.x_star[rows], y=self.y[rows])
 
-    def split(self, share: float, seed: int) -> tuple["Training", "Training"]:
+    def split(self, share: float, seed: int) -> tuple["BuilderRows", "BuilderRows"]:
         """The rows that the models see, and those that a kernel or a first stage learns from.
 
         With a share of 0 both are all the rows. The split ignores the data, as a certificate needs.
@@ -266,8 +321,8 @@ class Training:
 
     def pair(
         self,
-        never: pm.Model,
-        always: pm.Model,
+        never: PymcModel,
+        always: PymcModel,
         deploy: Deploy | None = None,
         *,
         stand_in: StandIn | None,
@@ -294,23 +349,49 @@ class Training:
             )
         return Pair(never, always, deploy, **(usual | fields))
 
-    def _named(self) -> list[tuple[str, np.ndarray]]:
-        """Each column of numbers with its name."""
-        blocks = [(self.x, self.encoder.features), (self.x_star, self.encoder.privileged)]
-        columns = [
-            pair for block, kind in blocks for pair in zip(kind.names, block.T, strict=False)
-        ]
-        if self.outcome.family == "normal":
-            columns.append(("y", self.y))
-        return columns
+    def _standardised_column(self) -> str | None:
+        """Why no certificate holds, if a column was standardised on these same rows."""
+        for name, values in zip(self._names, [*self.x.T, *self.x_star.T, self.y], strict=True):
+            if values.dtype == float and is_standardised(values):
+                return standardised_on_these_rows(repr(name))
+        return None
+
+    @property
+    def _names(self) -> list[str]:
+        return [*self.encoder.features.names, *self.encoder.privileged.names, "y"]
 
     def _check_scale(self, stand_in: StandIn) -> None:
         """Refuse columns on whose scale the default priors would overrule the rows."""
-        names = [*self.encoder.features.names, *self.encoder.privileged.names, "y"]
         x_star = pd.DataFrame(self.x_star[:, : len(self.encoder.privileged.names)])
         filled = x_star.fillna(x_star.mean()).fillna(0).to_numpy()
+        units = self.outcome.family == "normal"
         for target in self.outcome.as_scores(self.y):
-            stand_in.check(self.x, filled, target, names, units=self.outcome.family == "normal")
+            stand_in.check(self.x, filled, target, self._names, units=units)
+
+
+def read_with_gaps(
+    x: Any, x_star: Any, y: ArrayLike, family: str | None, allowed: tuple[str, ...]
+) -> tuple[BuilderRows, np.ndarray]:
+    """Every row, and which have a target. The others get a stand-in, which no model may read."""
+    y = as_pandas(y)
+    values = np.asarray(y, dtype=object)
+    if values.ndim != 1:
+        raise LupiError(f"`y` must hold one value for each row, but has the shape {values.shape}.")
+    labelled = ~pd.isna(values)
+    if labelled.sum() < MIN_ROWS:
+        raise LupiError(f"{labelled.sum()} rows have a value of `y`, and a model needs {MIN_ROWS}.")
+    filled = np.where(labelled, values, values[labelled][0]).tolist()
+    target = pd.Series(filled, y.index, name=y.name) if isinstance(y, pd.Series) else filled
+    return BuilderRows.read(x, x_star, target, family, allowed, gaps=True), labelled
+
+
+def observed_times(event: ArrayLike | None, rows: int) -> np.ndarray | None:
+    """``event`` as Booleans."""
+    if event is not None and not (np.shape(event) == (rows,) and np.isin(event, (0, 1)).all()):
+        raise LupiError(
+            f"`event` must be 1 (observed) or 0 (censored) for each of the {rows} rows."
+        )
+    return None if event is None else np.asarray(event) == 1
 
 
 def _check_aligned(*blocks: Any) -> None:
@@ -324,21 +405,23 @@ def _check_aligned(*blocks: Any) -> None:
             )
 
 
-def _measured(known: ArrayLike | None, columns: Columns, x_star: np.ndarray) -> np.ndarray:
-    """Which entries of the encoded PI count as measured."""
-    rows, width = len(x_star), len(columns.columns)
-    mask = np.ones(rows, dtype=bool) if known is None else np.asarray(known)
+def _known_entries(known: ArrayLike, columns: Columns, rows: int) -> np.ndarray:
+    """``known``, with an entry for each encoded column."""
+    mask, width = np.asarray(known), len(columns.columns)
     if mask.dtype != bool or mask.shape not in ((rows,), (rows, width)):
         raise LupiError(f"`known` must be booleans of shape ({rows},) or ({rows}, {width}).")
     counts = [len(column.labels) for column in columns.columns.values()]
-    measured = np.broadcast_to(mask.reshape(rows, -1), (rows, width)).repeat(counts, axis=1)
+    return np.broadcast_to(mask.reshape(rows, -1), (rows, width)).repeat(counts, axis=1)
+
+
+def _check_measured(measured: np.ndarray, columns: Columns, x_star: np.ndarray) -> None:
     blank = np.argwhere(measured & ~np.isfinite(x_star))
     if len(blank):
         raise LupiError(
             f"`x_star` holds NaN or infinity, first in row {blank[0, 0]}. Remove those rows. If "
             "the PI was measured on some rows only, `linear` and `glm` take `known=`."
         )
-    if (measured.sum(axis=0) < MIN_ROWS).any():
-        name = columns.names[int(measured.sum(axis=0).argmin())]
+    counts = measured.sum(axis=0)
+    if counts.min() < MIN_ROWS:
+        name = columns.names[counts.argmin()]
         raise LupiError(f"The privileged column {name!r} is known on under {MIN_ROWS} rows.")
-    return measured

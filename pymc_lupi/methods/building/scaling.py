@@ -14,6 +14,7 @@ from scipy import stats
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.table import listing
+from pymc_lupi.solvers.regression import left_out_errors
 
 _MATERIAL = 5.0
 """In nats over all the rows: about what an estimate costs that is off by three standard errors."""
@@ -40,7 +41,8 @@ class StandIn:
         self, x: np.ndarray, x_star: np.ndarray, y: np.ndarray, names: list[str], *, units: bool
     ) -> None:
         """Refuse a target that it would overrule. ``units`` says that the user chose its scale."""
-        (new_x, odd_x), (new_x_star, odd_x_star) = _standardised(x), _standardised(x_star)
+        new_x, odd_x = _standardised(x)
+        new_x_star, odd_x_star = _standardised(x_star)
         new_y, odd_y = _standardised(y) if units else (y, False)
         odd = np.hstack([odd_x, odd_x_star & self.privileged, odd_y])
         if not odd.any() or not np.ptp(y):
@@ -72,10 +74,8 @@ class StandIn:
         misfit = np.sum((y - axes @ along) ** 2) / noise + np.c_[(along**2 / total).sum(axis=1)]
         volume = len(y) * np.log(noise) + np.c_[np.log(total / noise).sum(axis=1)]
         mode = np.argmax(self.variance_prior(noise) + np.log(noise) - (misfit + volume) / 2)
-        kept = 1 - noise[mode] / total[mode]
-        rest = np.maximum(1 - axes**2 @ kept, 1e-12)
-        errors = (y - axes @ (kept * along)) / rest
-        spread = np.sqrt(noise[mode] / rest)
+        errors, slack = left_out_errors(axes, 1 - noise[mode] / total[mode], y)
+        spread = np.sqrt(noise[mode] / slack)
         return stats.norm.logpdf(errors / y.std(), 0, spread / y.std()).sum(), errors
 
 

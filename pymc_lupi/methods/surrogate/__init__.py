@@ -1,14 +1,37 @@
-"""The PI as a second outcome, whose dependence on x is learned from rows with no target too."""
+"""The PI as a surrogate: a second outcome z, which shares the target's dependence on x.
+
+Rows with no target can still have z. The first stage, in ``stages.py``, learns ẑ(x) from them. The
+second regresses the target on x, z and ẑ, and is deployed with z averaged around ẑ. So a few labels
+need only say how the target depends on z, and the many other rows give the shape in x.
+
+``surrogate_model`` is the second stage in PyMC, and ``_SecondStage`` fits it with the same priors
+for ``train``. They differ in three ways, because the pair needs an evidence and a stack does not.
+
+- The pair's ẑ has seen no labelled row, or its evidence would count those rows twice. The fast fit
+  also learns ẑ from the labelled rows of the other folds.
+- The pair has one softmax likelihood. The fast fit takes each class against the rest, which is
+  quicker, and so it reports no ΔZ for several classes.
+- The pair averages over a Gaussian z, a kernel that D_T and κ_T can be computed for. That misses
+  the mean rate or count if z is skewed, so the fast fit then moves its intercept to match it.
+"""
 
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+from scipy import stats
 
-from pymc_lupi.comparison.pair import Pair
+from pymc_lupi.comparison.pair import Pair, marginalize
+from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.methods.base import FAMILIES, State, Tags, frames
+from pymc_lupi.methods.base import FAMILIES, Recipe, Tags
+from pymc_lupi.methods.building.rows import Encoder, encoded, observed_times, read_with_gaps
+from pymc_lupi.methods.building.scaling import StandIn
+from pymc_lupi.methods.building.terms import PymcModel, all_logits, grid_priors, shrunk
 from pymc_lupi.methods.forecasts import (
     DrawForecaster,
     Score,
@@ -19,94 +42,239 @@ from pymc_lupi.methods.forecasts import (
     on_grids,
     sampled,
 )
-from pymc_lupi.methods.script import model_script
+from pymc_lupi.methods.script import spelled_out
 from pymc_lupi.methods.surrogate.stages import (
-    EXPECTED_SCALES,
-    OWN_SCALES,
-    Inputs,
+    SurrogateInputs,
     SurrogateModel,
     SurrogateStage,
+    residual_kernel,
 )
 from pymc_lupi.methods.trainable import DRIFT, STRONG, WEAK, Trainable, with_blanks
 from pymc_lupi.reporting.formats import count
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord, listing
-from pymc_lupi.solvers.regression import DISPERSIONS, SWITCHABLE, Block, Posterior, fit_ridge
+from pymc_lupi.solvers import checks, regression
+from pymc_lupi.solvers.linear_kernel import LinearKernel, with_intercept
+from pymc_lupi.solvers.regression import (
+    DISPERSIONS,
+    OFF,
+    SWITCHABLE,
+    ColumnBlock,
+    Posterior,
+    Scales,
+    fit_ridge,
+)
 from pymc_lupi.solvers.thresholds import ordering_columns
 from pymc_lupi.stacking.fitting import Findings, Plan
-from pymc_lupi.stacking.members import (
-    LINKS,
-    Form,
-    Trained,
-    design,
-    noise_variance,
-    smoothed_rate,
-)
+from pymc_lupi.stacking.members import LINKS, Form, Trained, smoothed_rate
 from pymc_lupi.tables.dataset import EVERYTHING, LABELLED, Dataset, RepeatedFolds, Subset
 
+OWN_SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
+"""The prior scales of the weights of z."""
+EXPECTED_SCALES = Scales.even(OFF, 1.5)
+"""Those of the weights of ẑ."""
+_KINDS = {family: kind for kind, family in FAMILIES.items()}
+_NOISE = stats.invgamma(regression.NOISE_SHAPE, scale=regression.NOISE_RATE).logpdf
+_SELECTED = (
+    "The PI chose the labelled rows, so they are unlike new rows, and leaving them out in turn "
+    "cannot see the gain. Pass a holdout of rows that were labelled at random."
+)
+_LEARNED = (
+    "The surrogate's prediction or its gaps were learned from these rows, so no certificate holds."
+)
 _UNCHECKED = "No labelled row has the surrogate, so a gap between the two sets of rows cannot show."
+_TRUSTED = (
+    "The labelled rows were taken to be chosen by the privileged values and the features "
+    "alone. They cannot judge the members, so only those that correct for this are stacked."
+)
+
+
+def surrogate(
+    x: ArrayLike,
+    x_star: ArrayLike,
+    y: ArrayLike,
+    *,
+    family: str | None = None,
+    groups: ArrayLike | None = None,
+    event: ArrayLike | None = None,
+    labelled: str = "at_random",
+    random_seed: int = 0,
+) -> Pair:
+    """A regression on x, a surrogate x*, and the x* that rows with no target lead one to expect.
+
+    Those rows train a ridge and boosting to predict x* from x. The result is held fixed in the
+    container ``x_star_hat``. Deployment averages over x* around it. Each block of weights has a
+    learned scale, which can switch it off. The priors suit standardised columns.
+
+    Parameters
+    ----------
+    x, x_star : array or DataFrame of shape (rows, columns)
+        ``x_star`` may have gaps. More than six columns are reduced to principal components.
+    y : array of shape (rows,)
+        NaN or None where a row has no target.
+    family : {"normal", "bernoulli", "categorical", "negative_binomial"}, optional
+        By default, text and a few codes are classes, and other numbers are normal.
+    groups : array of shape (rows,), optional
+        Labels of repeated measures. No row is predicted from its own group's PI.
+    event : array of shape (rows,), optional
+        1 where the privileged time was observed, and 0 where it was censored.
+    labelled : {"at_random", "by_privileged"}
+        Whether the PI decided which rows got a target.
+    random_seed : int
+        Of the boosting.
+
+    Returns
+    -------
+    Pair
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc_lupi as lupi
+    >>> x, noise, error = np.random.default_rng(1).normal(size=(3, 300))
+    >>> y = np.where(np.arange(300) < 40, x + noise + error, np.nan)
+    >>> lupi.models.surrogate(x, x + noise, y).always["x_star_hat"].get_value().shape
+    (40, 1)
+    """
+    checks.one_of("labelled", labelled, LABELLED)
+    checks.whole(0, random_seed=random_seed)
+    everything, has_target = read_with_gaps(x, x_star, y, family, tuple(_KINDS))
+    order = np.argsort(~has_target, kind="stable")
+    labels = np.arange(len(order)) if groups is None else np.asarray(groups, dtype=object)
+    if labels.shape != order.shape or pd.isna(labels).any():
+        raise LupiError(f"`groups` must hold one label for each of the {len(order)} rows.")
+    rows, observed = everything.take(has_target), observed_times(event, len(order))
+    kind = _KINDS[rows.outcome.family]
+    data = Dataset.of_arrays(
+        kind,
+        len(rows.outcome.classes or ()),
+        everything.x[order],
+        everything.x_star[order],
+        rows.y,
+        groups=labels[order],
+        event=None if observed is None else observed[order],
+        by_privileged=labelled == "by_privileged",
+    )
+    first_stage, containers = _learn(data, random_seed)
+    width = containers["x_star"].shape[1]
+    names = rows.encoder.privileged.names
+    if event is not None:
+        names.append("(event)")
+    if len(names) != width:
+        names = [f"component {k + 1}" for k in range(width)]
+    priors = surrogate_priors(kind)
+    never = surrogate_model(rows.coords, kind, priors, rows.x, rows.y)
+    coords = rows.coords | {"privileged": names}
+    always = surrogate_model(coords, kind, priors, rows.x, rows.y, **containers)
+    shared = np.isin(data.group_codes[data.n :], data.group_codes[: data.n]).any()
+    learned = shared or data.by_privileged or np.isnan(rows.x_star).any()
+    return rows.pair(
+        never,
+        always,
+        marginalize(Around(first_stage.kernel))
+        if data.by_privileged
+        else marginalize(fit=_fit_kernel),
+        stand_in=StandIn(priors.intercept_sd, max(priors.weights[0]), _NOISE, relative=True),
+        encode=SurrogateEncoder(rows.encoder, first_stage),
+        permute=partial(_placebo, data, random_seed),
+        groups=None if groups is None else labels[has_target],
+        uncertified=_LEARNED if learned else rows.uncertified,
+        notes=(_SELECTED,) if data.by_privileged else (),
+    )
+
+
+def surrogate_priors(kind: str) -> Any:
+    """The priors of the fast fit, as plain numbers for the PyMC model."""
+    priors = grid_priors(
+        intercept_sd=regression.INTERCEPT_SD["binary" if kind == "classes" else kind],
+        weights=SWITCHABLE,
+        privileged_weights=OWN_SCALES,
+        expected_weights=EXPECTED_SCALES,
+    )
+    if kind == "number":
+        priors.noise = regression.NOISE_SHAPE, regression.NOISE_RATE
+    elif kind == "count":
+        priors.noise = DISPERSIONS
+    return priors
+
+
+# --write-models prints this function and those that it calls.
+def surrogate_model(
+    coords: Any, kind: str, priors: Any, x: Any, y: Any, x_star: Any = None, x_star_hat: Any = None
+) -> PymcModel:
+    """The regression on x, and if they are given, on the surrogate and its prediction from x."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    with pm.Model(coords=coords) as model:
+        unit = pt.sqrt(pm.InverseGamma("variance", *priors.noise)) if kind == "number" else 1.0
+        dims = "class" if "class" in coords else None  # One logit for each class but the first.
+        score = pm.Normal("intercept", 0, priors.intercept_sd * unit, dims=dims)
+        score = score + shrunk("weights", pm.Data("x", x), "feature", priors.weights, unit)
+        if x_star is not None:
+            own = pm.Data("x_star", x_star)
+            score += shrunk(
+                "privileged_weights", own, "privileged", priors.privileged_weights, unit
+            )
+        if x_star_hat is not None:
+            hat = pm.Data("x_star_hat", x_star_hat)
+            score += shrunk("expected_weights", hat, "privileged", priors.expected_weights, unit)
+        if kind == "number":
+            pm.Normal("y", score, unit, observed=y)
+        elif kind == "count":
+            step = pm.Categorical("dispersion_step", np.ones(len(priors.noise)) / len(priors.noise))
+            alpha = 1 / pt.as_tensor(np.array(priors.noise))[step]
+            pm.NegativeBinomial("y", mu=pt.exp(score), alpha=alpha, observed=y)
+        elif kind == "binary":
+            pm.Bernoulli("y", logit_p=score, observed=y)
+        else:
+            pm.Categorical("y", logit_p=all_logits(score), observed=y)
+    return model
 
 
 @dataclass(frozen=True, eq=False)
-class _Regression:
-    """The second stage, on ẑ and z or on ẑ alone."""
+class Around:
+    """The kernel: what was expected of x*, and a linear-Gaussian residual."""
 
-    name: str
-    family: str
-    outcomes: np.ndarray
-    stage: SurrogateStage
-    with_z: bool
-    prior_weight = 1.0
+    kernel: LinearKernel
 
-    def posteriors(self, inputs: Inputs, train: np.ndarray) -> list[Posterior]:
-        blocks = inputs.blocks(self.stage.x, train, with_z=self.with_z)
-        return [fit_ridge(self.family, blocks, y[train]) for y in self.outcomes]
-
-    def fit(self, subset: Subset) -> Trained:
-        stage, train = self.stage, self.stage.splits.mask(subset)
-        inputs, first = stage.inputs(subset), stage.estimate(subset)
-        fits, expected = self.posteriors(inputs, train), first.weights.copy()
-        expected[:, 0] += inputs.offset
-        plain = 1 + stage.x.shape[1]
-        deploy = np.vstack([np.eye(plain, expected.shape[1]), *[expected] * (1 + self.with_z)])
-        weights = np.array([fit.mean @ deploy for fit in fits])
-        own = slice(plain, plain + len(expected))
-        lost = np.array([_variance(fit, own, inputs.covariance) * self.with_z for fit in fits])
-        covariance: Any = np.array([deploy.T @ fit.covariance @ deploy for fit in fits])
-        noise = self._noise(fits[0], inputs, train, float(lost[0]))
-        if self.family == "binary":
-            covariance[:, 0, 0] += lost
-        elif self.family == "count":
-            weights[:, 0], covariance = weights[:, 0] + lost / 2, None
-        else:
-            weights = np.vstack([weights, first.noise])
-            covariance[0, 0, 0] += noise
-        form = Form(LINKS[self.family], weights, covariance, first.trees)
-        if self.with_z and self.family != "number" and not stage.one_cohort:
-            levels = [inputs.expected_outcome(stage.x, train, form.link, fit.mean) for fit in fits]
-            form = form.levelled(first.columns[train], np.array(levels))
-        elif self.family == "binary" and not stage.one_cohort:
-            form = form.levelled(first.columns[train], smoothed_rate(self.outcomes[:, train]))
-        return Trained(form.at(first.columns[~train])[None], lambda _: form, noise)
-
-    def _noise(self, fit: Posterior, inputs: Inputs, train: np.ndarray, lost: float) -> float:
-        """Residuals of selected rows say nothing of the population's, unless z is held fixed."""
-        blocks, y = inputs.blocks(self.stage.x, train, with_z=self.with_z), self.outcomes[0, train]
-        columns = design(np.hstack([x for x, _ in blocks]), ())
-        if self.family != "count":
-            return noise_variance(columns, y, fit.mean, fit.covariance) + lost
-        mean = np.exp(columns @ fit.mean)
-        dispersion = max(((y - mean) ** 2 - mean).sum() / (mean @ mean), 1e-3)
-        return float((1 + dispersion) * np.exp(min(lost, 10)) - 1)
+    def __call__(self, rows: Arrays, rng: np.random.Generator) -> Arrays:
+        return {"x_star": rows.get("x_star_hat", 0.0) + self.kernel(rows, rng)["x_star"]}
 
 
-def _variance(fit: Posterior, own: slice, covariance: np.ndarray) -> float:
-    """What the score loses when ẑ stands in for z."""
-    moments = fit.covariance[own, own] + np.outer(fit.mean[own], fit.mean[own])
-    return float((moments * covariance).sum())
+@dataclass(frozen=True, eq=False)
+class SurrogateEncoder:
+    """Reads new rows, and adds what is expected of their PI."""
+
+    inner: Encoder
+    first_stage: SurrogateModel
+
+    def __call__(self, new_rows: Any) -> Arrays:
+        rows = self.inner(new_rows)
+        z = rows.pop("x_star", None)
+        # New rows have no event, so a censored time gives them no PI.
+        usable = z is not None and z.shape[1] == len(self.first_stage.components)
+        return rows | self.first_stage.containers(rows["x"], z if usable else None)
+
+
+def _learn(data: Dataset, seed: int) -> tuple[SurrogateModel, Arrays]:
+    splits, stream = data.folds(seed), child_seed(seed, "surrogate")
+    return SurrogateModel.of(SurrogateStage.learn(data, splits, stream, Workers.inline()))
+
+
+def _fit_kernel(rows: Arrays, train: np.ndarray) -> Around:
+    residual = rows["x_star"] - rows.get("x_star_hat", 0.0)
+    return Around(residual_kernel(rows["x"][train], residual[train]))
+
+
+def _placebo(data: Dataset, seed: int, rng: np.random.Generator) -> Arrays:
+    """Permuted residuals would keep what x says of the surrogate, which is all that it brings."""
+    return _learn(data.shuffled(rng, np.arange(len(data.x)) < data.n), seed)[1]
 
 
 class Surrogate(Trainable):
+    """Its prior odds rise with the share of the rows that have no target."""
+
     def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
         n = data.n
         if not data.x.shape[1]:
@@ -118,32 +286,33 @@ class Surrogate(Trainable):
         return None
 
     def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
-        rows = data.family, data.outcomes, SurrogateStage.learn(data, splits, seed, workers)
-        members = [_Regression("surrogate", *rows, True)]
+        stage = SurrogateStage.learn(data, splits, seed, workers)
+        rows = data.family, data.outcomes, stage
+        members = [_SecondStage("surrogate", *rows, True)]
         if data.n < len(data.x) and not data.by_privileged:
-            members.append(_Regression("surrogate's prediction alone", *rows, False))
+            members.append(_SecondStage("surrogate's prediction alone", *rows, False))
         odds = WEAK + (STRONG - WEAK) * (1 - data.n / len(data.x))
-        return Plan(members, partial(_findings, data, rows[2]), odds)
+        return Plan(members, partial(_findings, data, stage), odds)
 
     def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
         return data.shuffled(rng, np.arange(len(data.x)) < data.n)
 
     def pair(self, rows: Dataset) -> Pair:
-        from pymc_lupi.methods.surrogate.model import surrogate
-
+        x, x_star = encoded(rows)
         return surrogate(
-            *frames(rows),
+            x,
+            x_star,
             with_blanks(rows),
-            family=FAMILIES.get(rows.record.target.kind, "normal"),
+            family=FAMILIES[rows.kind],
             groups=rows.groups,
             event=rows.event,
             labelled=LABELLED[rows.by_privileged],
             random_seed=rows.seed,
         )
 
-    def state(self, rows: Dataset, pair: Pair) -> State:
+    def state(self, rows: Dataset, pair: Pair) -> Recipe:
         encoder: Any = pair.encode
-        return encoder.taught.state()
+        return encoder.first_stage.state()
 
     def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
         unit = np.sqrt(draws.get("variance", 1.0))
@@ -152,30 +321,94 @@ class Surrogate(Trainable):
         if table.target.kind == "number":
             draws["sigma"] = unit
         elif table.target.kind == "count":
-            draws["sigma"] = np.sqrt(
-                np.take(DISPERSIONS, draws["dispersion_step"].astype(int)) - 1e-6
-            )
+            dispersion = np.take(DISPERSIONS, draws["dispersion_step"].astype(int))
+            draws["sigma"] = np.sqrt(dispersion - 1e-6)  # The forecaster adds that much back.
         if not deployed:
             return DrawForecaster(table.target, draws, linear)
-        taught = SurrogateModel.from_state(self.stored(table))
-        exact = partial(_score, taught, partial(averaged, taught.kernel))
-        return DrawForecaster(table.target, draws, exact, partial(_sampled, taught))
+        first_stage = SurrogateModel.from_state(self.stored(table))
+        exact = partial(_score, first_stage, partial(averaged, first_stage.kernel))
+        return DrawForecaster(table.target, draws, exact, partial(_sampled, first_stage))
 
     def script(self, table: TableRecord, y: np.ndarray) -> str:
-        from pymc_lupi.methods.surrogate.model import surrogate_model, surrogate_priors
-
         kind = table.target.kind
-        return model_script(surrogate_model, surrogate_priors(kind), "x_star x_star_hat", kind)
+        priors = vars(surrogate_priors(kind))
+        return spelled_out(self.summary, priors, surrogate_model, surrogate_model, first=repr(kind))
 
 
-def _score(taught: SurrogateModel, rest: Scoring, x: np.ndarray, draws: Arrays) -> Score:
+@dataclass(frozen=True, eq=False)
+class _SecondStage:
+    """The fast fit of the target on x, ẑ and z, or on x and ẑ alone."""
+
+    name: str
+    family: str
+    outcomes: np.ndarray
+    stage: SurrogateStage
+    with_z: bool
+    prior_weight = 1.0
+
+    def fit(self, subset: Subset) -> Trained:
+        stage, train = self.stage, self.stage.splits.mask(subset)
+        inputs, first = stage.inputs(subset), stage.estimate(subset)
+        outcomes = self.outcomes[:, train]
+        own = [(inputs.z[train], OWN_SCALES)] if self.with_z else []
+        blocks = [(stage.x[train], SWITCHABLE), *own, (inputs.expected[train], EXPECTED_SCALES)]
+        design = with_intercept(np.hstack([columns for columns, _ in blocks]))
+        fits = [fit_ridge(self.family, blocks, y) for y in outcomes]
+
+        # ẑ stands in for z, and is itself linear in the features and the first stage's trees.
+        expected = first.weights.copy()
+        expected[:, 0] += inputs.offset
+        plain = np.eye(1 + stage.x.shape[1], expected.shape[1])
+        deploy = np.vstack([plain, *[expected for _ in blocks[1:]]]).T
+        deployed = [fit.mapped(deploy) for fit in fits]
+        weights = np.array([fit.mean for fit in deployed])
+        covariance: Any = np.array([fit.covariance for fit in deployed])
+
+        lost = np.array([self._lost_variance(fit, inputs) for fit in fits])
+        dispersion = 1.0
+        if self.family == "binary":
+            covariance[:, 0, 0] += lost
+        elif self.family == "count":
+            weights[:, 0] += lost / 2
+            covariance = None
+            dispersion = _dispersion(outcomes[0], np.exp(design @ fits[0].mean), lost[0])
+        else:
+            # Residuals of selected rows say nothing of the population's, unless z is held fixed.
+            weights = np.vstack([weights, first.noise])
+            covariance[0, 0, 0] += fits[0].noise_variance(design, outcomes[0]) + lost[0]
+        form = Form(LINKS[self.family], weights, covariance, first.trees)
+
+        if self.with_z and self.family != "number" and not stage.one_cohort:
+            levels = [inputs.expected_outcome(design @ fit.mean, train, form.link) for fit in fits]
+            form = form.levelled(first.columns[train], np.array(levels))
+        elif self.family == "binary" and not stage.one_cohort:
+            form = form.levelled(first.columns[train], smoothed_rate(outcomes))
+        return Trained(form.at(first.columns[~train])[None], lambda _: form, dispersion)
+
+    def _lost_variance(self, fit: Posterior, inputs: SurrogateInputs) -> float:
+        """The variance of what the score loses when ẑ stands in for z."""
+        if not self.with_z:
+            return 0.0
+        width = len(inputs.covariance)
+        own = slice(-2 * width, -width)
+        moments = fit.covariance[own, own] + np.outer(fit.mean[own], fit.mean[own])
+        return float((moments * inputs.covariance).sum())
+
+
+def _dispersion(y: np.ndarray, mean: np.ndarray, lost: float) -> float:
+    """A count's φ by the method of moments, widened by a variance that its log mean has lost."""
+    given_z = max(((y - mean) ** 2 - mean).sum() / (mean @ mean), 1e-3)
+    return float((1 + given_z) * np.exp(min(lost, 10)) - 1)
+
+
+def _score(first_stage: SurrogateModel, rest: Scoring, x: np.ndarray, draws: Arrays) -> Score:
     score, variance = rest(x, draws)
     weights = draws["privileged_weights"] + draws.get("expected_weights", 0.0)
-    return score + dot(taught.expected(x), weights), variance
+    return score + dot(first_stage.expected(x), weights), variance
 
 
-def _sampled(taught: SurrogateModel, rng: np.random.Generator) -> Scoring:
-    return partial(_score, taught, sampled(taught.kernel, rng))
+def _sampled(first_stage: SurrogateModel, rng: np.random.Generator) -> Scoring:
+    return partial(_score, first_stage, sampled(first_stage.kernel, rng))
 
 
 def _findings(data: Dataset, stage: SurrogateStage, table: TableRecord) -> Findings:
@@ -185,13 +418,15 @@ def _findings(data: Dataset, stage: SurrogateStage, table: TableRecord) -> Findi
     own = [(containers["x_star"], OWN_SCALES)]
     hat = [(containers["x_star_hat"], EXPECTED_SCALES)] if others else []
 
-    def log_z(blocks: list[Block]) -> float:
+    def log_z(blocks: list[ColumnBlock]) -> float:
         return fit_ridge(data.family, [(stage.x, SWITCHABLE), *blocks], data.outcomes[0]).log_z
 
     delta_z = transfer = None
     if data.classes <= 2:  # Classes are fitted against the rest, which is no one likelihood.
-        delta_z = log_z(own + hat) - log_z([])
-        transfer = log_z(hat) - log_z([]) if others and not data.by_privileged else None
+        never = log_z([])
+        delta_z = log_z(own + hat) - never
+        if others and not data.by_privileged:
+            transfer = log_z(hat) - never
     if not others:
         note = (
             f"Every row with {names} has a target too. A surrogate gains little until it is known "
@@ -203,22 +438,21 @@ def _findings(data: Dataset, stage: SurrogateStage, table: TableRecord) -> Findi
         f"{count(others, 'row')} that have no target."
     )
     if data.by_privileged:
-        trust = (
-            "The labelled rows were taken to be chosen by the privileged values and the features "
-            "alone. They cannot judge the members, so only those that correct for this are stacked."
-        )
-        return Findings(delta_z, transfer, (note, trust))
+        return Findings(delta_z, transfer, (note, _TRUSTED))
     if np.isnan(stage.z).all():
         return Findings(delta_z, transfer, (note, _UNCHECKED))
     gap, clear = _gap(data, stage, containers["x_star_hat"], table)
-    return Findings(delta_z, transfer, (note, *[gap] * (not clear)), (gap,) * clear)
+    if clear:
+        return Findings(delta_z, transfer, (note,), (gap,))
+    return Findings(delta_z, transfer, (note, gap))
 
 
 def _gap(
     data: Dataset, stage: SurrogateStage, expected: np.ndarray, table: TableRecord
 ) -> tuple[str, bool]:
     """A sentence on the column in which the two cohorts differ most, and whether that is clear."""
-    miss, others = np.ma.masked_invalid(stage.z - expected), stage.unlabelled(EVERYTHING)[:, 0, 0]
+    miss = np.ma.masked_invalid(stage.z - expected)
+    others = stage.unlabelled(EVERYTHING)[:, 0, 0]
     gap, spread = miss.mean(axis=0).filled(0), miss.std(axis=0).filled(1).clip(1e-9)
     totals = data.units.total((miss - gap).filled(0).T)
     rows = miss.count(axis=0).clip(1)

@@ -1,19 +1,27 @@
-"""TRAM: features shared by a privileged head and a plain one."""
+"""TRAM (transfer and marginalise): features that a privileged head trains for a plain one.
+
+The first stage trains a layer of features of x under a head that also reads the PI. The PI explains
+away noise in the labels, which the features then need not fit. The second stage freezes them, and
+fits a head that reads them alone. The baseline's features are trained without the PI.
+"""
 
 from functools import partial
 
-import pymc as pm
-import pytensor.tensor as pt
+import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_lupi.comparison.pair import Pair
-from pymc_lupi.methods.building.network import Stages, point_network
-from pymc_lupi.methods.building.outcomes import CLASSES, Likelihood
-from pymc_lupi.methods.building.rows import Training
-from pymc_lupi.methods.building.scores import Priors
+from pymc_lupi.methods.base import Builder, Recipe, Tags
+from pymc_lupi.methods.building.network import Stages, fit_network
+from pymc_lupi.methods.building.rows import BuilderRows
+from pymc_lupi.methods.building.terms import Priors, PymcModel
+from pymc_lupi.methods.forecasts import DrawForecaster, Score, dot
 from pymc_lupi.results.comparison import PotentialNote
 from pymc_lupi.results.record import Arrays
+from pymc_lupi.results.table import TableRecord
+from pymc_lupi.results.upgrade import tram_layer
 from pymc_lupi.solvers import checks
+from pymc_lupi.tables.dataset import Dataset
 
 _NOTE = PotentialNote(
     "ΔZ and D_T are about the plain head, given features that were trained with the PI or without "
@@ -76,7 +84,7 @@ def tram(
     checks.whole(1, hidden=hidden)
     checks.positive(feature_prior_sd=feature_prior_sd)
     priors = Priors(prior_sd, intercept_prior_sd=intercept_prior_sd, noise_prior_sd=noise_prior_sd)
-    training = Training.read(x, x_star, y, Likelihood.learn(y, family, ("normal", *CLASSES)))
+    training = BuilderRows.read(x, x_star, y, family)
     training.need_features("TRAM")
     rows, source = training.split(split, random_seed)
     learn = partial(_features, hidden=hidden, prior_sd=feature_prior_sd, seed=random_seed)
@@ -94,14 +102,20 @@ def tram(
 
 
 def _features(
-    rows: Training, *, privileged: bool, hidden: int, prior_sd: float, seed: int
+    rows: BuilderRows, *, privileged: bool, hidden: int, prior_sd: float, seed: int
 ) -> Arrays:
     direct = rows.x_star if privileged else rows.x_star[:, :0]
-    network = point_network(rows, direct, rows.x, hidden, prior_sd, seed)
+    classes = len(rows.outcome.classes or ())
+    network = fit_network(
+        direct, rows.x, rows.y, classes=classes, hidden=hidden, prior_sd=prior_sd, seed=seed
+    )
     return {"hidden_weights": network.hidden_weights, "hidden_bias": network.hidden_bias}
 
 
-def _plain_head(rows: Training, priors: Priors, frozen: Arrays) -> pm.Model:
+def _plain_head(rows: BuilderRows, priors: Priors, frozen: Arrays) -> PymcModel:
+    import pymc as pm
+    import pytensor.tensor as pt
+
     outcome = rows.outcome
     with pm.Model(coords=outcome.coords | {"unit": range(len(frozen["hidden_bias"]))}) as model:
         weights, bias = (pm.Data(name, frozen[name]) for name in ("hidden_weights", "hidden_bias"))
@@ -110,3 +124,28 @@ def _plain_head(rows: Training, priors: Priors, frozen: Arrays) -> pm.Model:
         head = pm.Normal("head", 0, priors.prior_sd, dims=("unit", *outcome.dims))
         outcome.observe(intercept + features @ head, rows.y, noise_sd=priors.noise_prior_sd)
     return model
+
+
+class Tram(Builder):
+    """Each model has frozen features of its own, which are saved."""
+
+    def state(self, rows: Dataset, pair: Pair) -> Recipe:
+        models: Recipe = {"carried": pair.always, "baseline": pair.never}
+        return {key: {n: m[n].get_value() for n in pair.carried} for key, m in models.items()}
+
+    def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
+        layer = tram_layer(self.stored(table), deployed=deployed)
+        return DrawForecaster(table.target, draws, partial(_score, layer))
+
+
+def _score(layer: Arrays, x: np.ndarray, draws: Arrays) -> Score:
+    features = np.tanh(x @ layer["hidden_weights"] + layer["hidden_bias"])
+    return draws["intercept"] + dot(features, draws["head"]), 0.0
+
+
+METHOD = Tram(
+    "tram",
+    "Inputs of the head that trains a layer of features",
+    Tags(("number", "binary", "classes")),
+    tram,
+)

@@ -1,17 +1,21 @@
-"""SVM+ and its network form, as Gibbs posteriors."""
+"""SVM+ and its network form, as Gibbs posteriors.
+
+An SVM gives each row a slack, by which it may miss its margin. SVM+ makes the slack a function of
+the PI, so the PI says which rows are hard and the classifier need not bend to fit them. The
+programme's constraints are smooth penalties here, so that the posterior has a gradient.
+"""
 
 from functools import partial
 from typing import Any
 
-import pymc as pm
-import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.errors import LupiError
-from pymc_lupi.methods.building.outcomes import Likelihood
-from pymc_lupi.methods.building.rows import Encoder, Training
-from pymc_lupi.methods.building.scores import Priors, head, hidden_layer, linear_score
+from pymc_lupi.methods.base import Builder, Tags
+from pymc_lupi.methods.building.network import head, hidden_layer
+from pymc_lupi.methods.building.rows import BuilderRows, Encoder
+from pymc_lupi.methods.building.terms import Priors, PymcModel, Tensor, linear_score
 from pymc_lupi.results.comparison import PotentialNote
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers import checks
@@ -74,16 +78,19 @@ def svm_plus(
     >>> [variable.name for variable in pair.always.free_RVs]
     ['intercept', 'weights', 'correcting_intercept', 'correcting_weights']
     """
+    import pymc as pm
+    import pytensor.tensor as pt
+
     checks.positive(c=c, gamma=gamma, sharpness=sharpness, imitation=imitation)
     checks.whole(0, hidden=hidden)
     if sharpness <= 1:
         raise LupiError(f"`sharpness` must be above 1, not {sharpness!r}.")
     priors = Priors(prior_sd, gamma**-0.5, intercept_prior_sd)
-    rows = Training.read(x, x_star, y, Likelihood.learn(y, "bernoulli", ("bernoulli",)))
+    rows = BuilderRows.read(x, x_star, y, "bernoulli")
     rows.need_features("SVM+")
     units = {"unit": range(hidden)} if hidden else {}
 
-    def penalty(violation: pt.TensorVariable) -> pt.TensorVariable:
+    def penalty(violation: Tensor) -> Tensor:
         return pt.softplus(sharpness * violation)
 
     with pm.Model(coords=rows.coords | units) as never:
@@ -107,8 +114,10 @@ def svm_plus(
     )
 
 
-def _margin(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable:
+def _margin(rows: BuilderRows, priors: Priors, hidden: int) -> Tensor:
     """y f(x), with y = ±1."""
+    import pymc as pm
+
     x = pm.Data("x", rows.x)
     score = linear_score(x, priors)
     if hidden:
@@ -116,16 +125,23 @@ def _margin(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable:
     return (2 * pm.Data("labels", rows.y) - 1) * pm.Deterministic("score", score)
 
 
-def _correction(rows: Training, priors: Priors) -> pt.TensorVariable:
+def _correction(rows: BuilderRows, priors: Priors) -> Tensor:
     """g(x*)."""
+    import pymc as pm
+
     x_star, sd = pm.Data("x_star", rows.x_star), priors.privileged_prior_sd
     slack = pm.Normal("correcting_intercept", 0, priors.intercept_prior_sd)
     return slack + x_star @ pm.Normal("correcting_weights", 0, sd, dims="privileged")
 
 
-def _vote(model: pm.Model) -> tuple[Any, Any]:
+def _vote(model: PymcModel) -> tuple[Any, Any]:
+    import pymc as pm
+
     return pm.Bernoulli.dist(logit_p=model["score"]), model["labels"]
 
 
 def _encode(encoder: Encoder, new_rows: Any) -> Arrays:
     return {"labels" if name == "y" else name: rows for name, rows in encoder(new_rows).items()}
+
+
+METHOD = Builder("svm_plus", "The slack of a linear SVM", Tags(("binary",)), svm_plus)

@@ -1,19 +1,22 @@
-"""Generalized distillation and modality hallucination: a student that imitates a teacher."""
+"""Generalized distillation and modality hallucination: a student that imitates a teacher.
+
+The teacher reads the PI, so its predictions are a less noisy target than the labels. The student
+reads x alone, and its loss mixes the labels with the teacher's predictions or hidden features. It
+never needs the teacher again, so it is deployed as it is.
+"""
 
 from functools import partial
 from numbers import Real
 
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 from numpy.typing import ArrayLike
 
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.errors import LupiError
-from pymc_lupi.methods.building.network import Stages, point_network
-from pymc_lupi.methods.building.outcomes import CLASSES, Likelihood, all_logits
-from pymc_lupi.methods.building.rows import Training
-from pymc_lupi.methods.building.scores import Priors, head, hidden_layer, linear_score
+from pymc_lupi.methods.base import Builder, Tags
+from pymc_lupi.methods.building.network import Stages, fit_network, head, hidden_layer
+from pymc_lupi.methods.building.rows import BuilderRows
+from pymc_lupi.methods.building.terms import Priors, Tensor, all_logits, linear_score
 from pymc_lupi.results.comparison import PotentialNote
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers import checks
@@ -89,6 +92,9 @@ def distillation(
     >>> [term.name for term in pair.always.potentials]
     ['imitation']
     """
+    import pymc as pm
+    import pytensor.tensor as pt
+
     checks.one_of("match", match, ("predictions", "features"))
     checks.one_of("teacher", teacher, ("privileged", "both"))
     checks.positive(temperature=temperature)
@@ -96,10 +102,11 @@ def distillation(
     if not isinstance(imitation, Real) or not 0 <= imitation <= 1:
         raise LupiError(f"`imitation` must be a weight in [0, 1], not {imitation!r}.")
     priors = Priors(prior_sd, privileged_prior_sd, intercept_prior_sd, noise_prior_sd)
-    training = Training.read(x, x_star, y, Likelihood.learn(y, family, ("normal", *CLASSES)))
+    training = BuilderRows.read(x, x_star, y, family)
     training.need_features("Distillation")
     rows, source = training.split(split, random_seed)
-    units, both = hidden if match == "features" else 0, teacher == "both"
+    units = hidden if match == "features" else 0
+    both = teacher == "both"
     teach = partial(_teach, both=both, hidden=units, prior_sd=privileged_prior_sd, seed=random_seed)
 
     coords = rows.coords | ({"unit": range(units)} if units else {})
@@ -127,8 +134,10 @@ def distillation(
     )
 
 
-def _student(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable | None:
+def _student(rows: BuilderRows, priors: Priors, hidden: int) -> Tensor | None:
     """Add the student and its target to the current model; return its hidden features."""
+    import pymc as pm
+
     x = pm.Data("x", rows.x)
     score = linear_score(x, priors)
     features = hidden_layer(x, priors.prior_sd) if hidden else None
@@ -138,11 +147,14 @@ def _student(rows: Training, priors: Priors, hidden: int) -> pt.TensorVariable |
     return features
 
 
-def _teach(rows: Training, *, both: bool, hidden: int, prior_sd: float, seed: int) -> Arrays:
+def _teach(rows: BuilderRows, *, both: bool, hidden: int, prior_sd: float, seed: int) -> Arrays:
     """The teacher's layer that the student imitates: its hidden one, or else its output."""
     inputs = np.hstack([rows.x, rows.x_star]) if both else rows.x_star
     direct = inputs[:, :0] if hidden else inputs
-    network = point_network(rows, direct, inputs, hidden, prior_sd, seed)
+    classes = len(rows.outcome.classes or ())
+    network = fit_network(
+        direct, inputs, rows.y, classes=classes, hidden=hidden, prior_sd=prior_sd, seed=seed
+    )
     if hidden:
         return {"teacher_weights": network.hidden_weights, "teacher_bias": network.hidden_bias}
     taught = {"teacher_weights": network.weights, "teacher_bias": network.bias}
@@ -153,12 +165,15 @@ def _teach(rows: Training, *, both: bool, hidden: int, prior_sd: float, seed: in
 
 
 def _soft_log_likelihood(
-    student: pt.TensorVariable,
-    output: pt.TensorVariable,
-    sd: pt.TensorVariable | None,
+    student: Tensor,
+    output: Tensor,
+    sd: Tensor | None,
     temperature: float,
-) -> pt.TensorVariable:
+) -> Tensor:
     """Each row's mean log likelihood of a target drawn from the softened teacher."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
     if sd is not None:
         # A normal log density is quadratic, so two points give its mean exactly.
         mean, spread = output[:, 0], sd[0] * temperature**0.5
@@ -167,3 +182,11 @@ def _soft_log_likelihood(
     classes = 1 + len(pm.modelcontext(None).coords.get("class", [1]))
     codes = pt.zeros_like(student)
     return sum(soft[:, k] * pm.logp(student, codes + k) for k in range(classes))
+
+
+METHOD = Builder(
+    "distillation",
+    "The inputs of a teacher, which a linear student imitates",
+    Tags(("number", "binary", "classes")),
+    distillation,
+)

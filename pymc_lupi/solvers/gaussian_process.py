@@ -1,8 +1,9 @@
-"""Expectation propagation (EP) for GPC and GPC+.
+"""Gaussian processes on arrays: kernels, their finite features, and GPC and GPC+ by EP.
 
-The likelihood of row i is Φ(y_i f_i / q_i). EP replaces it by a Gaussian *site*, chosen so that
-the mean and variance of f_i are the same under the site as under the true factor, given all the
-other sites (the *cavity*). GPC has q = 1; in GPC+, q comes from the privileged information.
+The classifiers' likelihood of row i is Φ(y_i f_i / q_i). Expectation propagation (EP) replaces it
+by a Gaussian *site*, chosen so that the mean and variance of f_i are the same under the site as
+under the true factor, given all the other sites (the *cavity*). GPC has q = 1; in GPC+, q comes
+from the privileged information.
 
 EP's own evidence is low by about 0.2 nats on the paper's task, because the marginals are skewed.
 The leading term of its expansion in their third and fourth cumulants removes most of that.
@@ -13,17 +14,70 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy import linalg, special
+from scipy.spatial.distance import cdist
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.solvers import checks
-from pymc_lupi.solvers.checks import binary_labels
-from pymc_lupi.solvers.kernels import checked_gram
 
 MAX_ROWS = 3000
 _MAX_SWEEPS = 1000
 _TOLERANCE = 1e-7
 # All sites move at once, which oscillates unless each goes only part of the way.
 _DAMPING = 0.5
+
+
+def squared_exponential(
+    x: ArrayLike, other: ArrayLike, *, lengthscale: float, amplitude: float = 1.0
+) -> np.ndarray:
+    """The kernel ``amplitude² exp(−‖x − x'‖² / (2 lengthscale²))`` between two sets of rows.
+
+    Examples
+    --------
+    >>> from pymc_lupi.solvers import squared_exponential
+    >>> squared_exponential([[0.0]], [[0.0], [2.0]], lengthscale=2, amplitude=3).round(2)
+    array([[9.  , 5.46]])
+    """
+    checks.positive(lengthscale=lengthscale, amplitude=amplitude)
+    left, right = checks.matrix(x, "x"), checks.matrix(other, "other")
+    if left.shape[1] != right.shape[1]:
+        raise LupiError(f"`x` has {left.shape[1]} columns but `other` has {right.shape[1]}.")
+    return amplitude**2 * np.exp(-cdist(left, right, "sqeuclidean") / (2 * lengthscale**2))
+
+
+def kernel_basis(gram: ArrayLike, *, cutoff: float = 1e-10) -> np.ndarray:
+    """The matrix B that turns kernel values into features: F = K B has F Fᵀ = K.
+
+    The features of new rows are ``k(new, training) @ B``.
+
+    Parameters
+    ----------
+    gram : array of shape (rows, rows)
+        The kernel between the training rows.
+    cutoff : float
+        Directions with less than this share of the mean prior variance are dropped.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> from pymc_lupi.solvers import kernel_basis, squared_exponential
+    >>> gram = squared_exponential([0.0, 1.0, 3.0], [0.0, 1.0, 3.0], lengthscale=1)
+    >>> features = gram @ kernel_basis(gram)
+    >>> np.allclose(features @ features.T, gram)
+    True
+    """
+    checks.positive(cutoff=cutoff)
+    variances, directions = np.linalg.eigh(_checked_gram(gram))
+    keep = np.flatnonzero(variances > cutoff * variances.mean())[::-1]
+    return directions[:, keep] / np.sqrt(variances[keep])
+
+
+def _checked_gram(gram: ArrayLike) -> np.ndarray:
+    """A kernel matrix: symmetric, and positive semi-definite up to rounding."""
+    array = checks.symmetric(gram, "gram")
+    variances = np.linalg.eigvalsh(array)
+    if variances[-1] <= 0 or variances[0] < -1e-6 * variances[-1]:
+        raise LupiError("`gram` is not positive semi-definite, so it is not a kernel matrix.")
+    return array
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,13 +148,13 @@ def expectation_propagation(
     >>> round(float(np.exp(expectation_propagation(np.eye(2), [0, 1]).log_z)), 4)
     0.25
     """
-    sign = 2.0 * binary_labels(y, "y").codes - 1
+    sign = 2.0 * checks.binary_labels(y, "y").codes - 1
     if len(sign) > MAX_ROWS:
         raise LupiError(
             f"Expectation propagation takes at most {MAX_ROWS} rows, and `y` has {len(sign)}. "
             "Pass a random subset of the rows, or use `lupi.models.glm`."
         )
-    kernel, noise = checked_gram(gram), checks.finite(scale, "scale")
+    kernel, noise = _checked_gram(gram), checks.finite(scale, "scale")
     checks.same_rows(gram=kernel, y=sign)
     if noise.shape not in ((), sign.shape) or (noise <= 0).any():
         raise LupiError("`scale` must be one number above 0, or one for each row.")

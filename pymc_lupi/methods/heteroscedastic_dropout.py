@@ -1,13 +1,20 @@
-"""Heteroscedastic dropout: Gaussian dropout on the features, with a variance set by the PI."""
+"""Heteroscedastic dropout: Gaussian dropout on the features, with a variance set by the PI.
 
-import pymc as pm
+Multiplying the features by Gaussian noise adds Gaussian noise to a linear score, so the dropout is
+integrated out and needs no sampling. The deployed model has one rate, as the baseline does.
+"""
+
+import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_lupi.comparison.pair import Pair
+from pymc_lupi.methods.base import Builder, Tags
 from pymc_lupi.methods.building.noise import average_noise
-from pymc_lupi.methods.building.outcomes import CLASSES, Likelihood
-from pymc_lupi.methods.building.rows import Training
-from pymc_lupi.methods.building.scores import Priors, linear_score, noise_scale
+from pymc_lupi.methods.building.rows import BuilderRows
+from pymc_lupi.methods.building.terms import Priors, PymcModel, linear_score, noise_scale
+from pymc_lupi.methods.forecasts import DrawForecaster, Score, dot, linear
+from pymc_lupi.results.record import Arrays
+from pymc_lupi.results.table import TableRecord
 from pymc_lupi.solvers import checks
 
 
@@ -55,13 +62,15 @@ def heteroscedastic_dropout(
     >>> [variable.name for variable in pair.never.free_RVs]
     ['intercept', 'weights', 'dropout', 'sigma']
     """
+    import pymc as pm
+
     checks.positive(dropout_prior_sd=dropout_prior_sd)
     priors = Priors(prior_sd, privileged_prior_sd, intercept_prior_sd, noise_prior_sd)
-    training = Training.read(x, x_star, y, Likelihood.learn(y, family, ("normal", *CLASSES)))
+    training = BuilderRows.read(x, x_star, y, family)
     training.need_features("Dropout")
     rows, source = training.split(split, random_seed)
 
-    def build(privileged: bool) -> pm.Model:
+    def build(privileged: bool) -> PymcModel:
         with pm.Model(coords=rows.privileged_coords if privileged else rows.coords) as model:
             features = pm.Data("x", rows.x)
             score = linear_score(features, priors)
@@ -74,3 +83,23 @@ def heteroscedastic_dropout(
 
     deploy = average_noise(source, "dropout", learned=not split)
     return rows.pair(build(False), build(True), deploy, stand_in=priors.stand_in(usual=0.5))
+
+
+class Dropout(Builder):
+    """Its linear score has the variance that the dropout adds."""
+
+    def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
+        return DrawForecaster(table.target, draws, _score)
+
+
+def _score(x: np.ndarray, draws: Arrays) -> Score:
+    spread = (draws["dropout"] * draws["weights"].T).T
+    return linear(x, draws)[0], dot(x**2, spread**2)
+
+
+METHOD = Dropout(
+    "heteroscedastic_dropout",
+    "Each row's dropout rate",
+    Tags(("number", "binary", "classes"), role="noise"),
+    heteroscedastic_dropout,
+)

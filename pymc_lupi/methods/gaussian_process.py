@@ -1,26 +1,38 @@
-"""Gaussian processes whose noise depends on the PI.
+"""Gaussian processes whose noise depends on the PI: regression, and the classifier GPC+.
 
 The latent function is written in the eigenvectors of the training rows' kernel matrix, with
 standard normal weights. What those leave unexplained at a new row is integrated out as extra
 noise, so predictions are the exact process's.
 """
 
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
 import numpy as np
-import pymc as pm
-import pytensor.tensor as pt
 from numpy.typing import ArrayLike
+from scipy import special
 
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.errors import LupiError
+from pymc_lupi.methods.base import Builder, Recipe, Tags
 from pymc_lupi.methods.building.noise import average_noise
-from pymc_lupi.methods.building.outcomes import Likelihood, Tensor, normal
-from pymc_lupi.methods.building.rows import Training
+from pymc_lupi.methods.building.rows import BuilderRows
 from pymc_lupi.methods.building.scaling import StandIn
-from pymc_lupi.methods.building.scores import noise_scale
+from pymc_lupi.methods.building.terms import PymcModel, Tensor, noise_scale, normal
+from pymc_lupi.methods.forecasts import DrawForecaster, Score, dot
+from pymc_lupi.results.record import Arrays
+from pymc_lupi.results.table import TableRecord
+from pymc_lupi.results.upgrade import latent_basis
 from pymc_lupi.solvers import checks
-from pymc_lupi.solvers.kernels import LatentBasis, probit_probability
+from pymc_lupi.solvers.gaussian_process import kernel_basis, squared_exponential
+from pymc_lupi.tables.dataset import Dataset
 
 MAX_ROWS = 200
+# Directions with less of the prior variance than this join the noise, and need no sampling.
+_CUTOFF = 1e-4
+# Keeps a confidently wrong draw's likelihood above 0, where its gradient is defined.
+_LEAST_PROBABILITY = 1e-12
 # A draw fixes f at the training rows alone, and is scored there as if it fixed f everywhere.
 _UNCERTIFIED = (
     "A Gaussian process's basis comes from the training rows, so no certificate holds. Pass "
@@ -69,9 +81,10 @@ def gp_regression(
     >>> [variable.name for variable in pair.never.free_RVs]
     ['white', 'sigma']
     """
+    import pymc as pm
+
     checks.positive(privileged_prior_sd=privileged_prior_sd, noise_prior_sd=noise_prior_sd)
-    training = Training.read(x, x_star, y, Likelihood.learn(y, "normal", ("normal",)))
-    rows, source = training.split(split, random_seed)
+    rows, source = BuilderRows.read(x, x_star, y, "normal").split(split, random_seed)
     basis = _basis(rows, lengthscale, amplitude)
     with pm.Model() as never:
         mean, variance = _latent(basis, rows)
@@ -123,11 +136,14 @@ def gp_classification(
     >>> lupi.models.gp_classification(x, abs(confidence), x > 0).classes
     (False, True)
     """
+    import pymc as pm
+    import pytensor.tensor as pt
+
     checks.positive(sigma0=sigma0, tau=tau)
-    rows = Training.read(x, x_star, y, Likelihood.learn(y, "bernoulli", ("bernoulli",)))
+    rows = BuilderRows.read(x, x_star, y, "bernoulli")
     basis = _basis(rows, lengthscale, amplitude)
 
-    def build(privileged: bool) -> pm.Model:
+    def build(privileged: bool) -> PymcModel:
         with pm.Model() as model:
             mean, variance = _latent(basis, rows)
             if privileged:
@@ -140,7 +156,40 @@ def gp_classification(
     return rows.pair(build(False), build(True), stand_in=stand_in, uncertified=_UNCERTIFIED)
 
 
-def _basis(rows: Training, lengthscale: float | None, amplitude: float) -> LatentBasis:
+@dataclass(frozen=True, eq=False)
+class LatentBasis:
+    """A Gaussian process in the eigenvectors of its training rows' kernel matrix."""
+
+    centre: np.ndarray
+    anchors: np.ndarray
+    basis: np.ndarray
+    lengthscale: float
+    amplitude: float
+
+    @classmethod
+    def fit(cls, x: np.ndarray, lengthscale: float | None, amplitude: float) -> "LatentBasis":
+        """By default, the lengthscale is the square root of the number of columns."""
+        length = x.shape[1] ** 0.5 if lengthscale is None else lengthscale
+        centre = x.mean(axis=0)
+        gram = squared_exponential(x, x, lengthscale=length, amplitude=amplitude)
+        basis = kernel_basis(gram, cutoff=_CUTOFF)
+        return cls(centre, (x - centre) / length, basis, length, amplitude)
+
+    def features(self, x: Any, xp: Any) -> tuple[Any, Any]:
+        """Each row's features, and the variance that they leave. ``xp`` is NumPy or PyTensor."""
+        x, anchors = (x - self.centre) / self.lengthscale, self.anchors
+        distance = (x**2).sum(axis=1)[:, None] - 2 * x @ anchors.T + (anchors**2).sum(axis=1)
+        features = self.amplitude**2 * xp.exp(-distance / 2) @ self.basis
+        return features, xp.maximum(self.amplitude**2 - (features**2).sum(axis=1), 0)
+
+
+def probit_probability(mean: Any, variance: Any, sqrt: Any, erfc: Any) -> Any:
+    """The mean of Φ(f) over a normal f, for arrays or for tensors."""
+    p = erfc(-mean / sqrt(2 * (1 + variance))) / 2
+    return _LEAST_PROBABILITY + (1 - 2 * _LEAST_PROBABILITY) * p
+
+
+def _basis(rows: BuilderRows, lengthscale: float | None, amplitude: float) -> LatentBasis:
     if len(rows.y) > MAX_ROWS:
         raise LupiError(
             f"A Gaussian process takes at most {MAX_ROWS} rows, and there are {len(rows.y)}: it "
@@ -158,7 +207,54 @@ def _stand_in(amplitude: float, privileged: bool) -> StandIn:
     return StandIn(intercept_sd=0, basis=basis, privileged=privileged)
 
 
-def _latent(basis: LatentBasis, rows: Training) -> tuple[Tensor, Tensor]:
+def _latent(basis: LatentBasis, rows: BuilderRows) -> tuple[Tensor, Tensor]:
     """Add f to the current model, and return its mean and variance given ``white``."""
+    import pymc as pm
+    import pytensor.tensor as pt
+
     features, unexplained = basis.features(pm.Data("x", rows.x), pt)
     return features @ pm.Normal("white", shape=basis.basis.shape[1]), unexplained
+
+
+@dataclass(frozen=True)
+class GaussianProcess(Builder):
+    """It predicts from the basis of its training rows, so its file holds those rows."""
+
+    amplitude: float
+
+    def options(self, table: TableRecord) -> dict[str, Any]:
+        return {"amplitude": self.amplitude}
+
+    def state(self, rows: Dataset, pair: Pair) -> Recipe:
+        # The basis is stored too, since another machine may give an eigenvector the other sign.
+        return {"x": rows.x, "latent": asdict(LatentBasis.fit(rows.x, None, self.amplitude))}
+
+    def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
+        refit = partial(LatentBasis.fit, lengthscale=None, amplitude=self.amplitude)
+        latent = LatentBasis(**latent_basis(self.stored(table), refit))
+        score = partial(_score, latent, probit=table.target.kind == "binary")
+        return DrawForecaster(table.target, draws, score)
+
+
+def _score(latent: LatentBasis, x: np.ndarray, draws: Arrays, *, probit: bool) -> Score:
+    features, unexplained = latent.features(x, np)
+    mean, variance = dot(features, draws["white"]), unexplained[:, None]
+    if probit:
+        return special.logit(probit_probability(mean, variance, np.sqrt, special.erfc)), 0.0
+    return mean, variance
+
+
+REGRESSION = GaussianProcess(
+    "gp_regression",
+    "The noise scale of a Gaussian process",
+    Tags(("number",), role="noise"),
+    gp_regression,
+    amplitude=1.0,
+)
+CLASSIFICATION = GaussianProcess(
+    "gp_classification",
+    "The label noise of a Gaussian process",
+    Tags(("binary",)),
+    gp_classification,
+    amplitude=3.0,
+)

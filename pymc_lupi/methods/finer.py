@@ -1,0 +1,339 @@
+"""The PI as the finer measurement of which a binary target is a threshold.
+
+A class says only on which side of the threshold a row lies, and the measurement says how far. Its
+scale is unknown, so only its ranks are used: each rank is an interval of normal scores, measured
+from the threshold. The model is a probit whose latent score must fall in the row's interval, and
+not merely on the right side of 0. The same score gives the class, so it is deployed as it is.
+
+``finer_model`` is that model in PyMC, and ``thresholds.fit_ranks`` fits it by Laplace's method for
+``train``. They have the same priors and intervals, and differ in one way. The fast fit also ranks
+the rows that have no target, and the pair leaves them out: its two evidences must be of the same
+rows, and the baseline can read nothing in those.
+"""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+from scipy.special import log_ndtr
+
+from pymc_lupi.comparison.pair import FirstStage, Pair
+from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.workers import Workers
+from pymc_lupi.methods.base import Tags
+from pymc_lupi.methods.building.rows import encoded, observed_times, read_with_gaps
+from pymc_lupi.methods.building.scaling import StandIn
+from pymc_lupi.methods.building.terms import PymcModel, grid_priors, shrunk
+from pymc_lupi.methods.forecasts import DrawForecaster, Score, linear, on_grids
+from pymc_lupi.methods.script import spelled_out
+from pymc_lupi.methods.trainable import DRIFT, STRONG, Trainable, with_blanks
+from pymc_lupi.reporting.formats import count
+from pymc_lupi.results.comparison import PotentialNote
+from pymc_lupi.results.record import Arrays
+from pymc_lupi.results.table import TableRecord
+from pymc_lupi.solvers import thresholds
+from pymc_lupi.solvers.boosting import Booster
+from pymc_lupi.stacking.fitting import Findings, Plan
+from pymc_lupi.stacking.members import Boosting, Form, Member, Trained, respond, schedule
+from pymc_lupi.tables.all_rows import column_owners
+from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset, shuffle_within
+
+PRIORS = grid_priors(
+    intercept_sd=thresholds.INTERCEPT_SD,
+    weights=thresholds.PROBIT_SCALES,
+    sharpness=(thresholds.SHARPNESS_MEAN, thresholds.SHARPNESS_SD),
+)
+_NOTE = PotentialNote(
+    "ΔZ says how much better x explains the ranks within each class than chance does. The oracle "
+    "predicts as the deployed model does, since the measurement would give the target away."
+)
+_RANKED = "The ranks were computed from these same rows, so no certificate holds."
+_MOST_ROWS = 5_000
+_FEWEST_TO_BOOST = 80
+_CLEAR_DRIFT = 5e-4
+"""The p-value below which the labelled rows clearly differ from the others."""
+
+
+def finer(x: ArrayLike, x_star: ArrayLike, y: ArrayLike, *, event: ArrayLike | None = None) -> Pair:
+    """A probit regression that also learns from the ranks of the measurement behind its classes.
+
+    A row's rank is an interval of normal scores, by Kaplan and Meier's estimate. The same score
+    that gives the class must fall in it. Deployment drops the one extra parameter, ``sharpness``.
+
+    Parameters
+    ----------
+    x, x_star : array or DataFrame of shape (rows, columns)
+        One column of ``x_star`` must all but order the classes. It may have gaps.
+    y : array of shape (rows,)
+        Two labels. Rows with NaN or None are left out; :func:`~pymc_lupi.train` uses them too.
+    event : array of shape (rows,), optional
+        1 where the measurement was observed, and 0 where it is only a lower bound.
+
+    Returns
+    -------
+    Pair
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> import pymc_lupi as lupi
+    >>> x, noise = np.random.default_rng(1).normal(size=(2, 50))
+    >>> [term.name for term in lupi.models.finer(x, x + noise, x + noise > 1).always.potentials]
+    ['rank']
+    """
+    everything, labelled = read_with_gaps(x, x_star, y, "bernoulli", ("bernoulli",))
+    rows, observed = everything.take(labelled), observed_times(event, len(labelled))
+    observed = (labelled if observed is None else observed)[labelled]
+    found = thresholds.measurements(rows.x, rows.x_star, rows.y, observed)
+    if not found:
+        raise LupiError(
+            "The method finer needs a privileged column of which the target is a threshold, and "
+            "none orders the two classes without a break between them. Use the method surrogate."
+        )
+    place, upper = found[0]
+    stage = _Ranking(rows.y, upper, {"value": rows.x_star[:, place], "observed": observed})
+    containers = stage.containers()
+    unused = f"{(~labelled).sum()} rows have no target. train uses them, and these models do not."
+    return rows.pair(
+        finer_model(rows.coords, PRIORS, rows.x, rows.y),
+        finer_model(rows.coords, PRIORS, rows.x, rows.y, **containers),
+        stand_in=StandIn(PRIORS.intercept_sd, max(PRIORS.weights[0]), privileged=False),
+        privileged=tuple(containers),
+        first_stage=FirstStage(stage.measured, stage),
+        permute=stage.placebo,
+        uncertified=_RANKED,
+        notes=(_NOTE,) if labelled.all() else (_NOTE, unused),
+    )
+
+
+# --write-models prints these functions and those that they call.
+def finer_model(
+    coords: Any, priors: Any, x: Any, y: Any, ranks: Any = None, rank_chance: Any = None
+) -> PymcModel:
+    """A probit. `ranks` has each row's interval of normal scores, larger in class 1."""
+    import pymc as pm
+
+    with pm.Model(coords=coords) as model:
+        score = pm.Normal("intercept", 0, priors.intercept_sd)
+        score = score + shrunk("weights", pm.Data("x", x), "feature", priors.weights)
+        label = pm.Bernoulli("y", logit_p=log_phi(score) - log_phi(-score), observed=y)
+        if ranks is not None:
+            ends = pm.Data("ranks", ranks)
+            sharpness = pm.TruncatedNormal("sharpness", *priors.sharpness, lower=0)
+            inside = log_between(sharpness * ends[:, 0] - score, sharpness * ends[:, 1] - score)
+            in_class = log_phi((2 * label - 1) * score)
+            # The rank's probability given x and the class, over that given the class alone.
+            pm.Potential("rank", inside - in_class - pm.Data("rank_chance", rank_chance))
+    return model
+
+
+def log_phi(value: Any) -> Any:
+    """The log of the standard normal distribution function."""
+    import pymc as pm
+
+    return pm.logcdf(pm.Normal.dist(), value)
+
+
+def log_between(lower: Any, upper: Any) -> Any:
+    """log(Φ(upper) − Φ(lower)), taken in the tail that keeps its digits."""
+    import pytensor.tensor as pt
+
+    near, far = log_phi(pt.minimum(upper, -lower)), log_phi(pt.minimum(lower, -upper))
+    return near + pt.log1mexp(far - near)
+
+
+@dataclass(frozen=True, eq=False)
+class _Ranking:
+    """The pair's first stage, which ranks the training rows among themselves."""
+
+    y: np.ndarray
+    upper: int
+    """The class of the large values."""
+    measured: Arrays
+
+    def __call__(self, privileged: Arrays, train: np.ndarray, rng: Any = None) -> Arrays:
+        z, observed = privileged["value"][train], privileged["observed"][train]
+        above = (self.y == self.upper) * 1.0
+        ends = thresholds.class_intervals(above)
+        ends[train] = thresholds.normal_scores(z, above[train], observed)
+        chance = thresholds.log_chance(ends, 1 - above[train].mean())
+        ends[train] -= thresholds.threshold_score(z, ends[train], observed)
+        return {"ranks": ends if self.upper else -ends[:, ::-1], "rank_chance": chance}
+
+    def containers(self) -> Arrays:
+        """Those of all the rows."""
+        return self(self.measured, np.ones(len(self.y), dtype=bool))
+
+    def placebo(self, rng: np.random.Generator) -> Arrays:
+        donor = shuffle_within(self.y, rng)
+        return {name: values[donor] for name, values in self.measured.items()}
+
+
+class Finer(Trainable):
+    """The fast fit's members are the same probit, and boosting of the normal scores."""
+
+    def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
+        if _measurements(data):
+            return None
+        if thresholds.ordering_columns(*_labelled(data)):
+            return thresholds.BROKEN
+        return "no privileged column orders the two classes"
+
+    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
+        # A placebo's column still orders the classes, though it is no measurement.
+        place, upper = (_measurements(data) or thresholds.ordering_columns(*_labelled(data)))[0]
+        z, above = data.x_star[:, place], data.y == upper
+        labelled = np.arange(len(z)) < data.n
+        drift = _drift(data, z)
+        usable = labelled if drift else labelled | ~np.isnan(z)
+        # Labelled rows are thinned alike, since they may be no sample of the others.
+        share = max(data.n, _MOST_ROWS) / usable.sum()
+        used = usable & (np.random.default_rng(seed).uniform(size=len(z)) < share)
+        kept = np.flatnonzero(used | labelled)
+        ranked = _Ranked(
+            data.x[kept],
+            z[kept],
+            data.observed[kept],
+            above,
+            2.0 * upper - 1,
+            splits.first(kept),
+            used[kept],
+        )
+        members: list[Member] = [ranked]
+        if data.n >= _FEWEST_TO_BOOST and data.x.shape[1] and not data.by_privileged:
+            members.append(_Boosted(replace(ranked, used=labelled[kept]), seed))
+        weights = thresholds.censoring_weights(z, above, data.observed)
+        findings = partial(_findings, data, place, upper, weights is not None, drift)
+        return Plan(members, findings, STRONG, weights)
+
+    def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
+        return data.shuffled(rng, np.r_[data.y, np.full(len(data.x) - data.n, -1)])
+
+    def pair(self, rows: Dataset) -> Pair:
+        x, x_star = encoded(rows)
+        return finer(x, x_star, with_blanks(rows), event=rows.event)
+
+    def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
+        draws = on_grids(draws, weights=thresholds.PROBIT_SCALES)
+        return DrawForecaster(table.target, draws, _logit)
+
+    def script(self, table: TableRecord, y: np.ndarray) -> str:
+        return spelled_out(self.summary, vars(PRIORS), finer_model, finer_model)
+
+
+@dataclass(frozen=True, eq=False)
+class _Ranked:
+    """The probit of the ranks. Its rows have the measurement or the target, which come first."""
+
+    x: np.ndarray
+    z: np.ndarray
+    observed: np.ndarray
+    above: np.ndarray
+    """Whether each labelled row is in the class of the large values."""
+    sign: float
+    """1 if that is the class 1, and otherwise −1."""
+    splits: RepeatedFolds
+    used: np.ndarray
+    name = "ranks of the finer measurement"
+    prior_weight = 1.0
+
+    def intervals(self, subset: Subset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The training rows and their normal scores, and the held-out rows' features."""
+        train, n = self.splits.mask(subset), len(self.above)
+        above = thresholds.sides(self.z, self.above, self.observed, train)
+        rows = train & self.used
+        ends = thresholds.normal_scores(self.z[rows], above[rows], self.observed[rows])
+        return rows, ends, self.x[:n][~train[:n]]
+
+    def fit(self, subset: Subset) -> Trained:
+        rows, ends, held_out = self.intervals(subset)
+        ends -= thresholds.threshold_score(self.z[rows], ends, self.observed[rows])
+        fit = thresholds.fit_ranks(self.x[rows], ends)
+        # The last unknown is the sharpness, which a prediction does not need.
+        form = Form("probit", self.sign * fit.mean[None, :-1], fit.covariance[None, :-1, :-1])
+        return Trained.of(form, held_out)
+
+
+@dataclass(frozen=True, eq=False)
+class _Boosted:
+    """Trees for the normal score. The scores have variance 1, so the rest of it is noise."""
+
+    rows: _Ranked
+    seed: int
+    name = "boosted ranks"
+    prior_weight = Boosting.prior_weight
+
+    def fit(self, subset: Subset) -> Trained:
+        rows, ends, held_out = self.rows.intervals(subset)
+        x = self.rows.x[rows]
+        rounds, rate = schedule(len(self.rows.above))
+        target = thresholds.mean_scores(ends)
+        booster = Booster.fit(x, target, "squared_error", rounds[-1], self.seed, rate=rate)
+        fitted, unseen = np.hsplit(booster.scores(np.vstack([x, held_out]), rounds), [len(x)])
+        slopes = self.rows.sign / np.sqrt(np.maximum(1 - fitted.var(axis=1), 0.05))
+        last = np.eye(1, x.shape[1] + 2, x.shape[1] + 1)
+        return Trained(
+            respond("probit", (slopes[:, None] * unseen)[..., None]),
+            lambda k: Form("probit", slopes[k] * last, None, (booster.trees(rounds[k]),)),
+        )
+
+
+def _labelled(data: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    return data.x_star[: data.n], data.y, data.observed[: data.n]
+
+
+def _measurements(data: Dataset) -> list[tuple[int, int]]:
+    return thresholds.measurements(data.x[: data.n], *_labelled(data))
+
+
+def _drift(data: Dataset, z: np.ndarray) -> str | None:
+    """Whether z is clearly higher or lower in the labelled rows. Censoring would explain either."""
+    labelled, others = (part[~np.isnan(part)] for part in np.split(z, [data.n]))
+    if data.by_privileged or not data.observed.all() or not len(others):
+        return None
+    test = stats.mannwhitneyu(labelled, others, method="asymptotic")
+    side = "higher" if test.statistic > len(labelled) * len(others) / 2 else "lower"
+    return side if test.pvalue < _CLEAR_DRIFT else None
+
+
+def _logit(x: np.ndarray, draws: Arrays) -> Score:
+    score = linear(x, draws)[0]
+    return log_ndtr(score) - log_ndtr(-score), 0.0
+
+
+def _findings(
+    data: Dataset, place: int, upper: int, weighted: bool, drift: str | None, table: TableRecord
+) -> Findings:
+    """ΔZ is the pair's, which has the labelled rows alone."""
+    n, z, name = data.n, data.x_star[:, place], column_owners(table)[place]
+    stage = _Ranking(data.y, upper, {"value": z[:n], "observed": data.observed[:n]}).containers()
+    always = thresholds.fit_ranks(data.x[:n], stage["ranks"]).log_z - stage["rank_chance"].sum()
+    delta_z = float(always - thresholds.probit_log_z(data.x[:n], data.y))
+    others = int(np.count_nonzero(~np.isnan(z[n:])))
+    more = f", with {count(others, 'row')} that have no target" if others and not drift else ""
+    notes = [
+        f"{table.target.name} is a threshold of {name}, so {name} was used as a finer measurement. "
+        "Predictions do not read it, so that is no leak. The finer method learned from its "
+        f"ranks{more}."
+    ]
+    if weighted:
+        notes.append(
+            "Censoring cost some rows their target, so the labelled rows have too many early "
+            "events. Cross-validation, for the weights and the gain, counts each by its chance of "
+            "being censored."
+        )
+    gap = (
+        f"{name} is {drift} in the labelled rows than in the unlabelled, so the finer method left "
+        f"the unlabelled out. {DRIFT}"
+    )
+    return Findings(delta_z, None, tuple(notes), (gap,) if drift else ())
+
+
+METHOD = Finer(
+    "finer",
+    "The measurement of which a binary target is a threshold, used by its ranks",
+    Tags(("binary",), gaps=True, unlabelled=True),
+)
