@@ -61,9 +61,17 @@ def test_the_script_has_the_same_log_density(tmp_path, kind, method, gaps):
             np.testing.assert_allclose(found, expected, rtol=1e-9)
 
 
-@pytest.mark.parametrize("arguments", [{"method": "svm_plus"}, {"features": []}])
-def test_other_scripts_run(tmp_path, arguments):
-    pair, script = written(tmp_path, "binary", **arguments)
+@pytest.mark.parametrize(
+    ("kind", "arguments"),
+    [
+        ("binary", {"method": "svm_plus"}),
+        ("binary", {"features": []}),
+        ("classes", {"method": "surrogate"}),
+        ("number", {"method": "precision"}),
+    ],
+)
+def test_other_scripts_run(tmp_path, kind, arguments):
+    pair, script = written(tmp_path, kind, **arguments)
     edited = runpy.run_path(script)["pair"]
     assert sorted(edited.always.named_vars) == sorted(pair.always.named_vars)
     np.testing.assert_array_equal(edited.encode(tmp_path / "it's.csv")["x"], pair.x)
