@@ -38,7 +38,7 @@ def linear(x: np.ndarray, draws: Arrays) -> Score:
 
 
 def on_grids(draws: Arrays, unit: Any = 1.0, **grids: Scales) -> Arrays:
-    """The draws, with the weights of each block of ``building.scores.shrunk`` among them."""
+    """The draws, with the weights of each block of ``building.terms.shrunk`` among them."""
     found = dict(draws)
     for name, grid in grids.items():
         raw = draws.get(f"{name}_raw")
@@ -50,7 +50,7 @@ def on_grids(draws: Arrays, unit: Any = 1.0, **grids: Scales) -> Arrays:
 
 @dataclass(frozen=True, eq=False)
 class DrawForecaster:
-    """The average over the draws of a likelihood in ``building.outcomes``, with its ``sigma``."""
+    """The average over the draws of a likelihood in ``building.terms``, with its ``sigma``."""
 
     target: TargetColumn
     draws: Arrays

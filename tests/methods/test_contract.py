@@ -19,6 +19,7 @@ from pymc_lupi.methods.forecasts import OUTCOMES
 from pymc_lupi.methods.registry import METHODS, all_methods, method_named, restore
 from pymc_lupi.results.sharing import has_training_features
 from pymc_lupi.results.table import TargetKind
+from pymc_lupi.solvers.forecasts import log_score, predict
 
 ROWS, DRAWS = 23, 4
 CASES = [
@@ -90,6 +91,13 @@ def averaged(pair, model, draws, known, outputs):
     return total / DRAWS
 
 
+def predicted(forecaster, x):
+    if forecaster.categorical:
+        return {"p": predict(forecaster, {"x": x}, 1, interval=False)[0]}
+    columns = predict(forecaster, {"x": x}, 1, interval=True)
+    return dict(zip(("mean", "lower", "upper"), columns, strict=True))
+
+
 def assert_agrees_with_pymc(pair, kind, deployed):
     marginalized = deployed and isinstance(pair.deploy, Marginalization)
     model = pair.always if marginalized else pair.never
@@ -98,7 +106,7 @@ def assert_agrees_with_pymc(pair, kind, deployed):
     new, draws = pair.encode.holdout(table(2, kind)), draws_of(model)
     x, y = new["x"], new.get("y", new.get("labels"))
     forecaster = pickle.loads(pickle.dumps(restore(pair.table, draws, deployed=deployed)))
-    found, scores = forecaster.predict({"x": x}, 1), forecaster.log_score({"x": x, "y": y}, 1)
+    found, scores = predicted(forecaster, x), log_score(forecaster, {"x": x, "y": y}, 1)
 
     def outputs(outcome):
         if "p" in found:
@@ -123,8 +131,8 @@ def assert_agrees_with_pymc(pair, kind, deployed):
         assert (expected[1:3] > levels - slack).all()
         assert (expected[3:] < levels + slack).all()
     alone = {"x": x[7:8], "y": y[7:8]}
-    np.testing.assert_allclose(forecaster.log_score(alone, 1), scores[7:8], rtol=1e-9)
-    for name, value in forecaster.predict(alone, 1).items():
+    np.testing.assert_allclose(log_score(forecaster, alone, 1), scores[7:8], rtol=1e-9)
+    for name, value in predicted(forecaster, alone["x"]).items():
         if kind != "count" or name == "mean":  # Counts are simulated row after row.
             np.testing.assert_allclose(value, found[name][7:8], rtol=1e-9)
 
