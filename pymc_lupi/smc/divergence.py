@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.smc import settings
-from pymc_lupi.smc.bridge import Batch, Bridge
+from pymc_lupi.smc.bridge import Batch, Bridge, recentre
 from pymc_lupi.smc.job import Run
 from pymc_lupi.smc.newton import Frames, newton_step, star
 from pymc_lupi.smc.target import Target
@@ -46,29 +46,38 @@ def diverging_column(
     size = target.space.continuous.size
     if not (columns.size and size <= settings.MOST_DENSE_COLUMNS and target.differentiable):
         return None
-    draws = run.draws(1000, rng)
+    counted = run.draws(1000, rng)
+    draws = counted
     if np.exp(run.log_weights.max()) > 0.5:
         # An infinite evidence often leaves the weight on one particle, which has no spread.
         draws = run.positions[rng.choice(len(run.positions), 1000)]
+    # A centred hierarchy's density has no peak: it grows without limit as its scale shrinks.
+    target = recentre(Bridge(target, None), draws, 1.0, rng).target
+    draws, counted = target.from_natural(draws), target.from_natural(counted)
     # A ray takes a few steps, and the search a small part of what the run did.
     budget = max(run.health.evaluations / 3, settings.RAY_WORK / target.cost)
     per_ray = 3 * settings.RAY_NEWTON_STEPS * (2 * size + 6)
     count = int(min(budget / per_ray, settings.DENSE_WORK / size**3, settings.MOST_RAYS))
     plan = np.array([(column, *kind) for column in columns for kind in _KINDS])
     plan = plan[: max(count, 2 * len(_KINDS))]
-    found, funnels = _follow(target, draws, _start(target, draws, plan, 0, rng))
+    found, funnels = _follow(target, draws, counted, _start(target, draws, plan, 0, rng))
     if found is not None or not (ties and len(funnels) and count):
         return found
     # A component that collapsed on a lone point may find ties if it starts from elsewhere.
     plan = np.resize(funnels, (count, 3))
-    return _follow(target, draws, _start(target, draws, plan, 1, rng))[0]
+    return _follow(target, draws, counted, _start(target, draws, plan, 1, rng))[0]
 
 
-def _follow(target: Target, draws: NDArray, rays: _Rays) -> tuple[int | None, NDArray]:
-    """A column whose mass stays level, and the plans of the rays on which it fell only slowly."""
+def _follow(
+    target: Target, draws: NDArray, counted: NDArray, rays: _Rays
+) -> tuple[int | None, NDArray]:
+    """A column whose mass stays level, and the plans of the rays on which it fell only slowly.
+
+    ``counted`` are the draws that have weight. Among those, the run has counted the mass.
+    """
     bridge, spread = Bridge(target, None), _spread(draws)
-    margin = np.ptp(draws, axis=0) / 4
-    low, high = draws.min(axis=0) - margin, draws.max(axis=0) + margin
+    margin = np.ptp(counted, axis=0) / 4
+    low, high = counted.min(axis=0) - margin, counted.max(axis=0) + margin
     last, funnels = np.full(len(rays.column), np.nan), np.empty((0, 3), int)
     for step in range(settings.RAY_STEPS):
         held, log_length = _place(rays, spread[rays.column], step)
@@ -77,7 +86,6 @@ def _follow(target: Target, draws: NDArray, rays: _Rays) -> tuple[int | None, ND
         fall = rays.mass - mass - log_length
         rays.mass = mass + log_length
         rays.falls = np.column_stack([rays.falls[:, 1:], np.where(settled, fall, np.inf)])
-        # Where there are particles, the run has counted the mass.
         beyond = (held < low[rays.column]) | (held > high[rays.column]) | (rays.kind == _INWARD)
         likelihood = bridge.evaluate(rays.frames.positions).log_likelihood
         rays.likelihoods = np.column_stack([rays.likelihoods[:, 1:], likelihood])

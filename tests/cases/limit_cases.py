@@ -31,6 +31,16 @@ def _mixture(ties, scales=lambda: pm.HalfNormal("sigma", 2, shape=2)):
     return declare
 
 
+def _beside_a_hierarchy(ties):
+    def declare():
+        levels = pm.Normal("levels", 0, pm.HalfNormal("spread"), shape=8)
+        pm.Normal("other", levels, 1, observed=SCATTER.reshape(3, 8) + SCATTER[:8])
+        y = np.r_[0.7 * SCATTER[:10], np.zeros(ties)]
+        pm.NormalMixture("y", [0.5, 0.5], [0, 0], [pm.HalfNormal("sigma", 2), 2], observed=y)
+
+    return declare
+
+
 def _one_flat_group():
     y = np.column_stack([SCATTER[:8].reshape(2, 4), PAIR])
     pm.Normal("y", pm.Normal("mu", 0, 5, shape=5), pm.HalfNormal("sigma", shape=5), observed=y)
@@ -71,6 +81,7 @@ INFINITE = {
     "twelve points on a line": _regression(12),
     "a component on two ties": _mixture(2),
     "a component on four ties": _mixture(4),
+    "ties beside a centred hierarchy": _beside_a_hierarchy(2),
     "one group without spread": _one_flat_group,
     "perfect correlation": _perfect_correlation,
     "a written likelihood": _written_likelihood,
@@ -89,6 +100,7 @@ FINITE = {
     "two points on a line": _regression(2),
     "nearly a line": _regression(12, 1e-7),
     "a mixture without ties": _mixture(0),
+    "no ties beside a centred hierarchy": _beside_a_hierarchy(0),
     "ties under one scale": _mixture(4, lambda: pm.HalfNormal("sigma", 2)),
     "as many latent values as data": _latent_values,
 }
