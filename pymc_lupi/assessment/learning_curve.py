@@ -1,4 +1,9 @@
-"""How many ordinary rows would bring a given gain."""
+"""How many ordinary rows would bring a given gain.
+
+A model's expected score approaches its limit as a − b / rows ** power. Scores from fits to parts of
+the rows give b, and so the headroom that unlimited rows would add. A gain below the headroom is
+worth the rows at which the baseline's curve would have risen by as much.
+"""
 
 import math
 from collections.abc import Sequence

@@ -1,4 +1,9 @@
-"""The spread of a number or a count around a stack's mean, fitted to out-of-fold residuals."""
+"""The spread of a number or a count around a stack's mean.
+
+Residuals of rows that a model was trained on are too small, so the noise is fitted to out-of-fold
+residuals. Its log scale is a regression under tight priors, which stays nearly constant unless the
+rows show a trend. A number's degrees of freedom are averaged over a few values by their evidences.
+"""
 
 from dataclasses import dataclass
 

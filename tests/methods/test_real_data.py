@@ -61,6 +61,12 @@ CASES = {
 }
 
 
+def squared_error(predicted, truth):
+    if "mean" in predicted:
+        return np.mean((predicted["mean"] - truth) ** 2)
+    return np.mean((predicted.to_numpy() - (truth[:, None] == predicted.columns.to_numpy())) ** 2)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_a_builder_gives_a_reliable_verdict_and_predicts(name):
@@ -76,8 +82,12 @@ def test_a_builder_gives_a_reliable_verdict_and_predicts(name):
         *result.warnings,
         sep="\n  ",
     )
-    assert result.verdict in ("deploy_never", "no_detectable_gain")
+    assert result.verdict in ("deploy_lupi", "deploy_never", "no_detectable_gain")
     predicted, truth = result.deployed.predict(x[80:]), y[80:].to_numpy()
+    if result.verdict == "deploy_lupi":  # The other rows must bear that out.
+        assert squared_error(predicted, truth) < squared_error(
+            result.baseline.predict(x[80:]), truth
+        )
     if pair.classes:
         commonest = y[80:].value_counts(normalize=True).max()
         assert (
