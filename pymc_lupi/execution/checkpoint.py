@@ -16,7 +16,7 @@ from pymc_lupi.results.files import replacing
 from pymc_lupi.results.record import installed_versions
 
 MANIFEST = "checkpoint.json"
-TASKS = "3"
+TASKS = "4"
 """Changes whenever a run's batches, or what their tasks return, do."""
 
 _log = logging.getLogger(__name__)

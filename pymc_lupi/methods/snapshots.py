@@ -83,8 +83,10 @@ class Certified:
         parts = [self._encoded(model.forecast(rows, seed)) for model in self.models]
         if self.convex:
             return averaged(parts, weights)
-        rng = np.random.default_rng(seed)
-        return _OneForEachRow(parts, rng.choice(len(parts), len(rows["cells"]), p=weights))
+        # One stream runs through all the blocks, or each would repeat the first one's choices.
+        places = rows["places"]
+        chosen = np.random.default_rng(seed).choice(len(parts), places[-1] + 1, p=weights)
+        return _OneForEachRow(parts, chosen[places])
 
     def _encoded(self, forecast: ClosedForm) -> ClosedForm:
         if isinstance(forecast, Probabilities):

@@ -1,13 +1,13 @@
 """Linear and generalised linear regressions in NumPy, with their evidences.
 
 The columns come in blocks. A block of k columns has weights N(0, s²/k), times the noise variance if
-the target is a number, and s has a prior on a small grid. ``over_grid`` solves the model at every
+the noise is normal, and s has a prior on a small grid. ``over_grid`` solves the model at every
 combination of the blocks' scales, and mixes the results by their evidences. So the data choose how
 far to shrink each block, and can switch one off.
 
-A number with normal noise has a closed form. The other likelihoods are concave, and go through
-``laplace``, which climbs to the mode by Newton's method and takes the Gaussian that has the
-curvature there. Student-t noise is not concave, so it has reweighted least squares of its own.
+A number with normal noise has a closed form. The log-concave likelihoods go through ``laplace``,
+which climbs to the mode by Newton's method and takes the Gaussian that has the curvature there.
+Student-t noise is not log-concave, so it has reweighted least squares of its own.
 
 Where one scale multiplies the whole prior, one eigendecomposition solves the ridge at every value
 of it. That is ``RidgePath``, and ``left_out_errors`` gives such a ridge's leave-one-out errors.

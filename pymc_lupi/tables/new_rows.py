@@ -33,7 +33,7 @@ class TableEncoder:
     record: TableRecord
     inner: Callable[[Arrays], Arrays] | None = None
     with_cells: bool = False
-    """Whether to hand on the cells too, for models that have encodings of their own."""
+    """Whether to hand on the cells and the rows' places too, as the certified predictor needs."""
     unlabelled: Arrays | None = field(default=None, repr=False, compare=False)
     """The training rows that have no target, of which a holdout may hold none."""
 
@@ -112,8 +112,10 @@ class TableEncoder:
                 surprises += _far_outside(table, column, values, self.record.outliers)
         for surprise in surprises:
             warnings.warn(surprise, stacklevel=3)
-        cells = {"cells": read_cells(table, self.record.features).frame} if self.with_cells else {}
-        return {"x": x} | cells
+        if not self.with_cells:
+            return {"x": x}
+        cells = read_cells(table, self.record.features).frame
+        return {"x": x, "cells": cells, "places": np.arange(len(x))}
 
     def _finish(self, encoded: Arrays) -> Arrays:
         return self.inner(encoded) if self.inner else encoded

@@ -151,9 +151,12 @@ def test_under_a_loss_that_is_not_convex_each_row_gets_one_snapshot():
     rows = WORLD.table("binary", np.random.default_rng(0))
     pair = lupi.from_table(rows, **ROLES, method="drop")
     result = lupi.compare(pair, loss="zero_one", random_seed=1, progressbar=False)
-    p = result.certified.predict(rows.iloc[[0] * 2000])[1]
+    p = result.certified.predict(rows.iloc[[0] * 4000])[1].round(12)
     weights = sorted(snapshot.weight for snapshot in result.certificates.snapshots)
-    assert stats.chisquare(np.sort(p.value_counts()), 2000 * np.array(weights)).pvalue > 1e-3
+    assert stats.chisquare(np.sort(p.value_counts()), 4000 * np.array(weights)).pvalue > 1e-3
+    # Rows in different blocks agree only by chance.
+    agree = np.mean(p.to_numpy()[:2000] == p.to_numpy()[2000:])
+    assert agree == pytest.approx(np.square(weights).sum(), abs=0.04)
     assert "drawn at random" in result.certificates.subject
 
 
