@@ -34,6 +34,7 @@ from pymc_lupi.smc.locating import (
 )
 from pymc_lupi.smc.measuring import Pool, RouteName, add_replicates, conclude, measure
 from pymc_lupi.smc.missed_mass import check
+from pymc_lupi.smc.modes import climb, cover
 from pymc_lupi.smc.planning import FrozenSampler, freeze, freeze_from_prior
 from pymc_lupi.smc.reference_fit import fit_reference
 from pymc_lupi.smc.target import Target, is_smooth
@@ -185,7 +186,8 @@ def finish(job: Job, location: Location, route: RouteName) -> Run:
         stages = max((len(each.temperatures) for each in location.schedules), default=np.inf)
         # A subsample's schedule says nothing of how far the whole posterior is from the prior.
         near_prior = route == "general" and stages <= settings.SHORT_SCHEDULE
-        pool = Pool(_second_sampler(job, pool, explored, near_prior))
+        mended = _with_unreached_modes(job, pool, explored)
+        pool = Pool(mended or _second_sampler(job, pool, explored, near_prior))
     pool, _ = _measure(job, pool, explored, job.left * 0.85, settings.MOST_BLOCKS)
     run = conclude(job, pool, route, location.schedules)
     return replace(run, doubts=(*location.doubts, *run.doubts), unbiased=not retry)
@@ -197,6 +199,21 @@ def _measure(
     """Add replicates if the pool needs any, and then check what they missed."""
     grown = add_replicates(job, pool, partial(measure, pool.sampler), budget, most)
     return (pool, explored) if grown is pool else check(job, grown, explored)
+
+
+def _with_unreached_modes(job: Job, pool: Pool, explored: NDArray) -> FrozenSampler | None:
+    """The same importance step, if its reference only lacked the modes of some explored draws."""
+    bridge = pool.sampler.bridge
+    efficient = not pool.tempered and pool.ess > settings.GOOD_ESS * len(pool.log_weights)
+    if not (efficient and pool.unreached > settings.NOTABLE_UNREACHED and is_smooth(job.target)):
+        return None
+    known = bridge.target.from_natural(explored)
+    task = partial(climb, bridge.target, len(known), starts=known)
+    (peaks,) = job.run_tasks(task, 1, "Looking for modes")
+    # A peak is also missed if it outweighs every particle, as the unreached draws do.
+    margin = min(pool.column("log_ratio").max() - pool.log_z.value, settings.MISSED_PEAK)
+    covered, log_z = cover(bridge, pool.log_z.value, peaks, job.rng, margin)
+    return replace(pool.sampler, bridge=covered) if log_z > pool.log_z.value else None
 
 
 def _second_sampler(job: Job, pool: Pool, explored: NDArray, near_prior: bool) -> FrozenSampler:

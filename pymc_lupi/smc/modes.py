@@ -46,12 +46,19 @@ def is_unsure(job: Job) -> bool:
 
 
 def cover(
-    bridge: Bridge[StudentMixture], log_z: float, peaks: Peaks, rng: np.random.Generator
+    bridge: Bridge[StudentMixture],
+    log_z: float,
+    peaks: Peaks,
+    rng: np.random.Generator,
+    margin: float = settings.MISSED_PEAK,
 ) -> tuple[Bridge, float]:
-    """Add a component at each peak that the reference misses, and its mass to ``log_z``."""
+    """Add a component at each peak that the reference misses, and its mass to ``log_z``.
+
+    A peak is missed if the reference is over ``margin`` nats too low there.
+    """
     reference = bridge.reference
     for position, height in zip(peaks.positions, peaks.heights, strict=True):
-        if height - reference.log_density(position[None])[0] < log_z + settings.MISSED_PEAK:
+        if height - reference.log_density(position[None])[0] < log_z + margin:
             continue
         peak = peak_near(bridge, position, peaks.scale)
         negligible = log_z + np.log(settings.NEGLIGIBLE_MODE)

@@ -50,6 +50,17 @@ def test_the_evidence_is_right_at_default_settings(name, seed, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("seed", range(1, 7))
+def test_a_mode_that_the_reference_lacks_is_added_without_starting_again(seed, monkeypatch):
+    monkeypatch.delenv("PYMC_LUPI_BACKEND")
+    model, exact = MODELS["modes_120"]()
+    fit = lupi.evidence(model, random_seed=seed, cores=1)
+    assert fit.log_z.value == pytest.approx(exact, abs=0.05)
+    # Tempering from the prior would take eight million.
+    assert fit.record.health.evaluations < 500_000
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_the_evidence_is_right_on_jax(name):
     pytest.importorskip("jax")
