@@ -204,7 +204,8 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
     >>> import numpy as np
     >>> from pymc_lupi.estimators import LupiRegressor
     >>> X = np.random.default_rng(1).normal(size=(60, 3))
-    >>> LupiRegressor(privileged=[2]).fit(X, X[:, 0] + X[:, 2]).predict(X[:5, :2]).shape
+    >>> y = X[:, 0] + X[:, 2] + np.random.default_rng(2).normal(size=len(X))
+    >>> LupiRegressor(privileged=[2]).fit(X, y).predict(X[:5, :2]).shape
     (5,)
     """
 

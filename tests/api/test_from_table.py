@@ -201,7 +201,8 @@ def test_every_method_predicts_alike_after_loading(tmp_path, kind, method, gaps)
     pair = lupi.from_table(frame, target="cost", privileged="lab", kind=kind, method=method)
     run = lupi.compare(pair, **QUIET)
     assert run.verdict not in ("unreliable", "not_measured")
-    run.save(tmp_path / "run.nc")
+    # A Gaussian process predicts from its training rows, which a default file leaves out.
+    run.save(tmp_path / "run.nc", share=not method.startswith("gp_"))
     new = rows(2, 10)[["site", "x"]]
     live, loaded = run.predict(new), lupi.load(tmp_path / "run.nc").predict(new)
     assert list(loaded) == list(pair.classes or ["mean", "lower", "upper"])
