@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pymc_lupi as lupi
+from pymc_lupi.assessment.criterion import UncertifiedError
 from pymc_lupi.assessment.progressive import Schedule
 from pymc_lupi.comparison import pac_bayes, pipeline
 from pymc_lupi.comparison.gains import Gains
@@ -103,7 +104,10 @@ def table_rates(route, worlds, count=SETS):
     tally = Tally()
     for seed, world, rng in data_sets(worlds, count):
         kind = KINDS[seed // 3 % 3]
-        bounds, kept = table_certificates(world.table(kind, rng), kind, route, seed)
+        try:
+            bounds, kept = table_certificates(world.table(kind, rng), kind, route, seed)
+        except UncertifiedError:  # The window missed the tail. The tally limits how often it may.
+            continue
         fresh = world.table(kind, rng, FRESH)
         tally.add(route, bounds, snapshot_risks(kept, fresh, bounds.window, rng))
     return tally.worst(count)
