@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import pymc_lupi as lupi
-from pymc_lupi.assessment.criterion import UncertifiedError
+from pymc_lupi.assessment.criterion import Criterion, UncertifiedError
 from pymc_lupi.assessment.progressive import Schedule
 from pymc_lupi.comparison import pac_bayes, pipeline
 from pymc_lupi.comparison.gains import Gains
@@ -132,6 +132,8 @@ def test_a_bound_that_pays_no_price_is_caught(monkeypatch):
     monkeypatch.setattr(
         "pymc_lupi.assessment.progressive.progressive_bound", lambda losses, **_: losses.mean()
     )
+    # With no margin, the window's veto would withhold a fifth of these bounds.
+    monkeypatch.setattr(Criterion, "vetted", lambda _, bounds: bounds)
     assert table_rates("compare", WORLDS, 45) > 2 * EPSILON
 
 
