@@ -25,7 +25,7 @@ from pymc_lupi.methods.trainable import Trainable
 from pymc_lupi.results.assessment import Gain
 from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.record import Estimate, Provenance, installed_versions
-from pymc_lupi.results.screening import ScreeningRecord, Trial
+from pymc_lupi.results.screening import Role, ScreeningRecord, Trial
 from pymc_lupi.stacking.fitting import Findings, SharedFits, StackValidation
 from pymc_lupi.stacking.members import ridge
 from pymc_lupi.tables.all_rows import finer_columns
@@ -34,7 +34,6 @@ from pymc_lupi.tables.grouping import with_units
 from pymc_lupi.tables.table import Group
 from pymc_lupi.wrapping.fitted import Fitted
 
-_METHODS = {m.tags.role: m.name for m in all_methods() if m.tags.role and m.tags.screens}
 # A quarter of a comparison's. Most candidates are weak, and a weak one's average needs few draws.
 _KERNEL_DRAWS = 128
 
@@ -47,8 +46,9 @@ def screen_by_pairs(
     from pymc_lupi.wrapping.fitting import fit_compiled
     from pymc_lupi.wrapping.model.compiled import compile_model
 
-    tasks = [Task(*entry, role) for role in _METHODS for entry in _usable(data, candidates)]
-    never = table_pair(restricted(data, tasks[0].columns, _METHODS["noise"], "noise")).never
+    methods = _method_of_each_role()
+    tasks = [Task(*entry, role) for role in methods for entry in _usable(data, candidates)]
+    never = table_pair(restricted(data, tasks[0].columns, methods["noise"], "noise")).never
     compiled = compile_model(never, backend=options.backend)
     fit = fit_compiled(compiled, options, child_seed(seed, "never"), workers, label="Baseline")
     work = partial(_try_pair, data, fit, options, seed)
@@ -58,13 +58,18 @@ def screen_by_pairs(
     return screening_record(data, candidates, tried, baseline, provenance)
 
 
+def _method_of_each_role() -> dict[Role, str]:
+    return {m.tags.role: m.name for m in all_methods() if m.tags.role and m.tags.screens}
+
+
 def _try_pair(data: Dataset, baseline: Fitted, options: Options, seed: int, task: Task) -> Tried:
     from pymc_lupi.comparison.pipeline import Pipeline
     from pymc_lupi.methods.table_pair import table_pair
 
     request = Request(placebo=True, brief=True, groups=data.groups)
+    method = _method_of_each_role()[task.role]
     try:
-        pair = table_pair(restricted(data, task.columns, _METHODS[task.role], task.role))
+        pair = table_pair(restricted(data, task.columns, method, task.role))
         if isinstance(pair.deploy, Marginalization):
             pair = replace(pair, deploy=replace(pair.deploy, draws=_KERNEL_DRAWS))
         pipeline = Pipeline.checked(replace(pair, never=baseline), request, options)
@@ -102,9 +107,7 @@ def _try_stacks(
     if not finer_columns(data):  # That would give the target away.
         measured = replace(data, x=np.hstack([data.x, np.nan_to_num(data.x_star)]))
         always = SharedFits.begin(measured, shared.seed, workers).scores()
-        oracle = paired_gain(
-            always, baseline, StackValidation(shared, [], workers, baseline).design
-        )
+        oracle = paired_gain(always, baseline, shared.design)
     fits, tried = replace(shared, data=data, seed=child_seed(shared.seed, name)), {}
     for method in methods:
         role: Any = method.name

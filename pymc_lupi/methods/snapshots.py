@@ -49,6 +49,7 @@ class SnapshotForecaster:
             found = found.closed_form()
         if isinstance(found, Mixture):
             return found.rescaled(target.center, target.scale)
+        # One snapshot's doubt about its weights says nothing of the average of several.
         return Probabilities(found.mean)
 
     @property

@@ -136,6 +136,16 @@ class SharedFits:
         """The fewest fits that give a stack."""
         return cls.begin(data, seed, Workers.inline(), assess=False, repeats=1)
 
+    @property
+    def design(self) -> Design:
+        """Which rows score a stack, and how."""
+        data = self.data
+        plain: Any = "error_rate" if data.classes else "rmse"
+        design = Design(LOG_SCORE, "kfold", data.units, plain, data.record.target.scale)
+        if self.holdout is None:
+            return design
+        return replace(design, method="holdout", units=Units(np.arange(len(self.holdout["y"]))))
+
     def enter(self, method: StackMethod, workers: Workers) -> Entry:
         """Fit a method's members."""
         plan = method.plan(self.data, self.splits, child_seed(self.seed, method.name), workers)
@@ -185,12 +195,9 @@ class StackValidation:
 
     @property
     def design(self) -> Design:
-        data, holdout = self.fits.data, self.fits.holdout
-        plain: Any = "error_rate" if data.classes else "rmse"
-        design = Design(LOG_SCORE, "kfold", data.units, plain, data.record.target.scale)
-        if holdout is None:
-            return replace(design, weights=_row_weights(self.entries))
-        return replace(design, method="holdout", units=Units(np.arange(len(holdout["y"]))))
+        if self.fits.holdout is None:
+            return replace(self.fits.design, weights=_row_weights(self.entries))
+        return self.fits.design
 
     def scores(self) -> dict[str, Scores]:
         return {"never": self.baseline, "lupi": self.fits.scores(self.entries)}

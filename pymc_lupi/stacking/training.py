@@ -127,7 +127,7 @@ class TrainingRun:
     def _assess(self, fits: SharedFits, entries: list[Entry], workers: Workers) -> Assessment:
         if not self.assess or (self.data.by_privileged and self.holdout is None):
             reason = _SELECTED if self.assess else _ONLY_FITTED
-            parts = ["gain", "worth", "placebo"] if self.placebo else ["gain"]
+            parts = ["gain", "placebo"] if self.placebo else ["gain"]
             return Assessment(absent=dict.fromkeys(parts, reason))
         validation = StackValidation(fits, entries, workers, fits.scores())
         found = assess(validation, placebo=self.placebo and bool(entries))
