@@ -26,11 +26,12 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.tables.cells import MIN_ROWS, tidy
 from pymc_lupi.tables.frames import as_pandas
 from pymc_lupi.tables.suspects import coded_gaps
-from pymc_lupi.tables.table import as_names
+from pymc_lupi.tables.table import Table, as_names
+from pymc_lupi.tables.values import column_kind
 
 __all__ = ["LupiClassifier", "LupiRegressor"]
 
-_TARGET, _UNREAD = "(target)", "(none)"
+_TARGET, _UNREAD, _WEIGHT = "(target)", "(none)", "(sample_weight)"
 
 
 class _BadInput(LupiError, ValueError):
@@ -61,7 +62,10 @@ class _Scored:
 
 class _Lupi(BaseEstimator):
     n_features_in_: int
-    outliers: str | None = None  # An estimator that 0.1.0 pickled has none of its own.
+    # An estimator that 0.1.0 pickled has none of its own.
+    outliers: str | None = None
+    time: str | int | None = None
+    independent: bool = False
 
     def __init__(
         self,
@@ -70,7 +74,9 @@ class _Lupi(BaseEstimator):
         methods: Any = None,
         event: str | int | None = None,
         groups: str | int | None = None,
-        labelled: str = "at_random",
+        time: str | int | None = None,
+        independent: bool = False,
+        labelled: str | None = None,
         categorical: Any = None,
         outliers: str | None = None,
         random_state: Any = None,
@@ -79,6 +85,8 @@ class _Lupi(BaseEstimator):
         self.methods = methods
         self.event = event
         self.groups = groups
+        self.time = time
+        self.independent = independent
         self.labelled = labelled
         self.categorical = categorical
         self.outliers = outliers
@@ -90,7 +98,7 @@ class _Lupi(BaseEstimator):
         return tags
 
     @_as_value_errors()
-    def _train(self, X: Any, y: np.ndarray, kind: str) -> Self:
+    def _train(self, X: Any, y: np.ndarray, kind: str, sample_weight: Any) -> Self:
         frame = _as_frame(X)
         validate_data(self, frame, skip_check_array=True)
         check_consistent_length(frame, y)
@@ -100,9 +108,17 @@ class _Lupi(BaseEstimator):
                 f"Too few rows have a target: n_samples={count}, and it takes {MIN_ROWS}."
             )
         names = self._names
-        hidden, event, groups = map(self._named, (self.privileged, self.event, self.groups))
-        self._features = [name for name in names if name not in (*hidden, *event, *groups)]
+        hidden, event, groups, time = map(
+            self._named, (self.privileged, self.event, self.groups, self.time)
+        )
+        self._features = [name for name in names if name not in (*hidden, *event, *groups, *time)]
         table = frame.set_axis(names, axis="columns").assign(**{_TARGET: y})
+        # A column of X is a feature by default, which is not asking for a date to be one.
+        dates = [name for name in self._features if column_kind(Table(table), name) == "date"]
+        if sample_weight is not None:
+            table[_WEIGHT] = check_array(
+                sample_weight, ensure_2d=False, ensure_all_finite=False, input_name="sample_weight"
+            )
         if not hidden:  # A table needs a privileged column, though no method will read this one.
             table[_UNREAD] = np.cos(np.arange(len(table)))
         self.result_ = train(
@@ -112,8 +128,12 @@ class _Lupi(BaseEstimator):
             methods=self.methods if hidden else (),
             event=next(iter(event), None),
             groups=next(iter(groups), None),
+            time=next(iter(time), None),
+            independent=self.independent,
             labelled=self.labelled,
-            features=self._features,
+            weights=None if sample_weight is None else _WEIGHT,
+            features=[name for name in self._features if name not in dates],
+            ignore=dates,
             categorical=self._named(self.categorical),
             outliers=self.outliers,
             kind=kind,
@@ -188,9 +208,9 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
     privileged : list of str, int or bool, optional
         The names or positions of the privileged columns, or a mask. With none, only the baseline
         is trained.
-    methods, labelled, outliers
+    methods, independent, labelled, outliers
         As in :func:`~pymc_lupi.train`.
-    event, groups, categorical
+    event, groups, time, categorical
         As in :func:`~pymc_lupi.train`: columns of ``X``, given as ``privileged`` is.
     random_state : int or RandomState, optional
 
@@ -209,10 +229,10 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
     (5,)
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on every column of ``X``."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on every column of ``X``. ``sample_weight`` is as ``weights`` in ``train``."""
         values = pd.to_numeric(pd.Series(_target(self, y))).to_numpy(float, na_value=np.nan)
-        return self._train(X, values, "number")
+        return self._train(X, values, "number", sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's expected target."""
@@ -241,8 +261,8 @@ class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
     (5, 2)
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Train on every column of ``X``."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Train on every column of ``X``. ``sample_weight`` is as ``weights`` in ``train``."""
         values = _target(self, y)
         known, codes = ~_unlabelled(values), np.full(len(values), np.nan)
         labels = values[known] if known.all() else np.array(values[known].tolist())
@@ -255,7 +275,7 @@ class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
             )
         if labels.dtype.kind in "if" and self.outliers != "keep":
             _refuse_coded_gaps(labels)
-        return self._train(X, codes, "classes")
+        return self._train(X, codes, "classes", sample_weight)
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Each row's probability of each class."""

@@ -11,6 +11,7 @@ from pymc_lupi.tables.all_rows import pointing_to_train, prepare_all
 from pymc_lupi.tables.family import with_family_checked
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
+from pymc_lupi.tables.sampling import with_sampling
 from pymc_lupi.tables.table import Names, as_names, assign_roles, mentioned
 
 
@@ -26,10 +27,12 @@ def from_table(
     kind: str | None = None,
     positive: Names = None,
     groups: str | None = None,
+    time: str | None = None,
+    independent: bool = False,
     outliers: str | None = None,
     method: str = METHODS[0],
     event: str | None = None,
-    labelled: str = "at_random",
+    labelled: str | None = None,
     names: Sequence[str] | None = None,
     sheet: str | None = None,
     decimal: str | None = None,
@@ -60,7 +63,13 @@ def from_table(
     positive : list, optional
         Makes the target binary: 1 where it has one of these values.
     groups : str, optional
-        A column that marks repeated measures. Whole groups are then left out together.
+        A column that marks repeated measures. Whole groups are then left out together. By default,
+        the table is searched for such groups; see :doc:`/rows`.
+    time : str, optional
+        A column of dates or numbers that orders the rows. Later rows are then predicted from
+        earlier ones, and there is no certificate. By default, any column of dates is tested.
+    independent : bool, default False
+        True vouches that the rows are independent, so that none is grouped or ordered unasked.
     outliers : {"drop", "keep"}, optional
         What to do with a gross cell, such as −999 or a number that lost its decimal point: read it
         as missing, or use it. By default, one in the target is an error, and any other is dropped.
@@ -68,7 +77,8 @@ def from_table(
         How the privileged columns are used. ``pymc-lupi compare --help`` names the methods, and
         :doc:`/tables` describes them.
     event, labelled
-        As in :func:`train`, for the methods that use rows with no target.
+        As in :func:`train`. ``event`` and ``"by_privileged"`` are for the methods that use rows
+        with no target.
     names : list of str, optional
         The names of all the columns, for a file with no header.
     sheet : str, optional
@@ -107,17 +117,22 @@ def from_table(
         ignore=ignore,
         groups=groups,
         outliers=outliers,
+        time=time,
+        labelled=labelled,
+        independent=independent,
+        event=event,
     )
     shared = read, roles, chosen.name
     if chosen.tags.unlabelled:
-        prepared = prepare_all(*shared, kind, as_names(positive), event=event, labelled=labelled)
-    elif event or labelled != "at_random":
+        prepared = prepare_all(*shared, kind, as_names(positive))
+    elif event or labelled == "by_privileged":
         raise LupiError(
-            f"The method {chosen.name} takes no event and no labelled=. Use "
+            f"The method {chosen.name} takes no event and no labelled='by_privileged'. Use "
             f"{' or '.join(method.name for method in all_methods() if method.tags.unlabelled)}."
         )
     else:
         prepared = prepare(*shared, chosen.tags.role, kind, as_names(positive))
         prepared = pointing_to_train(prepared, read, roles)
+    prepared = with_sampling(prepared, read, roles)
     prepared = replace(prepared, record=replace(prepared.record, encoding=encoding))
     return table_pair(with_family_checked(prepared, [chosen.tags.kinds], inferred=kind is None))

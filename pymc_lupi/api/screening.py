@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from pymc_lupi.api.result import Result
+from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import Options, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
@@ -18,6 +19,7 @@ from pymc_lupi.tables.all_rows import prepare_all
 from pymc_lupi.tables.family import with_family_checked
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
+from pymc_lupi.tables.sampling import with_sampling
 from pymc_lupi.tables.table import Names, as_names, assign_roles, candidate_groups, mentioned
 
 
@@ -62,6 +64,9 @@ def screen(
     kind: str | None = None,
     positive: Names = None,
     groups: str | None = None,
+    time: str | None = None,
+    independent: bool = False,
+    labelled: str | None = None,
     outliers: str | None = None,
     methods: Names = None,
     names: Sequence[str] | None = None,
@@ -95,7 +100,9 @@ def screen(
     methods : str or list of str, optional
         Try each candidate by these methods of :func:`train` instead, against its stacked baseline.
         Rows with no target are then used, and nothing is sampled.
-    features, ignore, categorical, kind, positive, groups, outliers
+    labelled : {"at_random"}, optional
+        Vouches that new rows are like the labelled ones, where the table suggests otherwise.
+    features, ignore, categorical, kind, positive, groups, time, independent, outliers
         As in :func:`from_table`.
     names, sheet, decimal, encoding
         As in :func:`from_table`.
@@ -118,6 +125,10 @@ def screen(
     >>> result.by_oracle_gain
     ('lab', 'shoe')
     """
+    if labelled == "by_privileged":
+        raise LupiError(
+            "A screening takes no labelled='by_privileged'. Try a column in lupi.train."
+        )
     options = Options(draws, chains, tolerance, budget, backend)
     expected = mentioned(target, privileged)
     read = read_table(
@@ -133,6 +144,9 @@ def screen(
         ignore=ignore,
         groups=groups,
         outliers=outliers,
+        time=time,
+        labelled=labelled,
+        independent=independent,
     )
     seed, how = resolve_seed(random_seed, checkpoint), (kind, as_names(positive))
     fast = trainable(as_names(methods))
@@ -140,12 +154,18 @@ def screen(
         method = (
             f"each candidate by {listed([each.name for each in fast])}, stacked with the baseline"
         )
-        prepared = prepare_all(read, roles, method, *how, event=None, labelled="at_random")
+        prepared = prepare_all(read, roles, method, *how)
         run: Any = screen_by_stacks
     else:
         run = screen_by_pairs
         method = "each candidate as a marginalised covariate, and as a noise scale"
         prepared = prepare(read, roles, method, "noise", *how)
+    prepared = with_sampling(prepared, read, roles, weighted=bool(fast))
+    if prepared.record.sampling.no_gain:
+        raise LupiError(
+            f"The features plainly tell the rows with a value of {roles.target!r} from the others, "
+            "so no gain can be measured for all. For rows like those, pass labelled='at_random'."
+        )
     kinds = [method.tags.kinds for method in fast]
     prepared = with_family_checked(prepared, kinds, inferred=kind is None)
     identity = ("screen", prepared.digest(), candidates, fast or options, seed)

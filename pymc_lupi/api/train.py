@@ -11,6 +11,7 @@ import pandas as pd
 
 from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.result import RecordField, Result
+from pymc_lupi.assessment.holdout import Holdout
 from pymc_lupi.bounds import check_epsilon
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.errors import LupiError
@@ -21,12 +22,14 @@ from pymc_lupi.methods.learners import training_progression
 from pymc_lupi.methods.trainable import choose, trainable
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.training import TrainingRecord
-from pymc_lupi.stacking.training import TrainingRun, read_holdout
+from pymc_lupi.stacking.training import TrainingRun
 from pymc_lupi.tables.all_rows import prepare_all
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.family import with_family_checked
-from pymc_lupi.tables.grouping import with_units
+from pymc_lupi.tables.grouping import check_enough_units
 from pymc_lupi.tables.reading import TableLike, read_table
+from pymc_lupi.tables.sampling import with_sampling
+from pymc_lupi.tables.selection import without_weightless
 from pymc_lupi.tables.table import Names, as_names, assign_roles, mentioned
 
 
@@ -113,7 +116,8 @@ def train(
     privileged: Names,
     methods: Names = None,
     event: str | None = None,
-    labelled: str = "at_random",
+    labelled: str | None = None,
+    weights: str | None = None,
     assess: bool = True,
     holdout: Any = None,
     placebo: bool = False,
@@ -125,6 +129,8 @@ def train(
     kind: str | None = None,
     positive: Names = None,
     groups: str | None = None,
+    time: str | None = None,
+    independent: bool = False,
     outliers: str | None = None,
     names: Sequence[str] | None = None,
     sheet: str | None = None,
@@ -154,8 +160,12 @@ def train(
         each that suits the table.
     event : str, optional
         A column that is 1 where the privileged time was observed, and 0 where it was censored.
-    labelled : {"at_random", "by_privileged"}, default "at_random"
+    labelled : {"at_random", "by_privileged"}, optional
         Whether the PI decided which rows got a target, as when only the suspicious are biopsied.
+        By default it is at random, unless the table plainly says otherwise; then you are asked.
+    weights : str, optional
+        A column that says how many rows of the population each labelled row stands for. Only
+        their ratios count. Unequal weights leave no certificate.
     assess : bool, default True
         False only fits, and gives no gain, worth or certificate.
     holdout : DataFrame, dict or path, optional
@@ -167,7 +177,7 @@ def train(
     loss : callable or str, optional
         The certificate's loss, which must be convex in the prediction; see
         :mod:`pymc_lupi.losses`. By default, the Brier score for classes, and else the CRPS.
-    features, ignore, categorical, kind, positive, groups, outliers
+    features, ignore, categorical, kind, positive, groups, time, independent, outliers
         As in :func:`from_table`.
     names, sheet, decimal, encoding
         As in :func:`from_table`.
@@ -205,8 +215,15 @@ def train(
         ignore=ignore,
         groups=groups,
         outliers=outliers,
+        time=time,
+        labelled=labelled,
+        independent=independent,
+        event=event,
+        weights=weights,
     )
-    rows = prepare_all(read, roles, "", kind, as_names(positive), event=event, labelled=labelled)
+    read = without_weightless(read, roles)
+    rows = prepare_all(read, roles, "", kind, as_names(positive))
+    rows = with_sampling(rows, read, roles, weighted=True)
     del read  # A large table's cells outweigh everything else.
     rows = replace(rows, record=replace(rows.record, encoding=encoding))
     kinds = [method.tags.kinds for method in trainable(as_names(methods))]
@@ -215,11 +232,9 @@ def train(
     if not assess and (placebo or holdout is not None):
         raise LupiError("assess=False measures no gain, so it takes no holdout and no placebo.")
     check_epsilon(epsilon)
-    rows, warnings = with_units(rows)
+    check_enough_units(rows)
     chosen, notes = choose(rows, asked)
-    if holdout is not None:
-        holdout, doubts = read_holdout(rows, holdout)
-        warnings += doubts
+    holdout = None if holdout is None else Holdout.read(rows, holdout)
     progression = training_progression(rows, loss, asked)
     run = TrainingRun(
         rows,
@@ -229,8 +244,8 @@ def train(
         bool(placebo),
         bool(assess),
         float(epsilon),
+        labelled,
         notes,
-        warnings,
     )
     seed = resolve_seed(random_seed, checkpoint)
     identity = checkpoint and ("train", rows.digest(), run.settings, progression.loss, seed)

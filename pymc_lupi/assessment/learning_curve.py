@@ -15,6 +15,9 @@ from pymc_lupi.assessment.scores import LEVEL
 from pymc_lupi.results.assessment import Gain, LearningCurve, Worth
 from pymc_lupi.tables.dataset import Units
 
+NO_CURVE_IN_TIME = (
+    "The rows are in time, where fewer rows are older ones too, so they give no curve."
+)
 _POWERS = (0.3, 0.5, 0.7, 1.0)
 """A regular model's curve has the power 1. A stack's is flatter, since its trees keep learning."""
 _MOST_TIMES = 1000

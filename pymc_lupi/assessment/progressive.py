@@ -38,10 +38,6 @@ _SCHEMA = (
     "beforehand. All else was learned again for each snapshot."
 )
 _AT_RANDOM = "Which rows have a target is a matter of chance."
-_NO_SAMPLE = (
-    "{} decided which rows have a target, so they are no sample of new rows and no certificate "
-    "holds."
-)
 _NEED_A_KL = (
     "lambdas",
     "never_lower",
@@ -157,10 +153,8 @@ class Progression:
     def certify(self, units: Units, epsilon: float, seed: int, workers: Workers) -> Certificates:
         """``units`` are those of the labelled rows. Raises ``UncertifiedError`` if none holds."""
         data, y = self.data, self.data.raw_y
-        if data.by_privileged:
-            raise UncertifiedError(_NO_SAMPLE.format("The privileged information"))
-        if not data.observed[data.n :].all():
-            raise UncertifiedError(_NO_SAMPLE.format("Censoring"))
+        if data.record.sampling.no_certificate:
+            raise UncertifiedError(data.record.sampling.no_certificate)
         if not units.grouped:
             units = data.units
         elif data.groups is None:

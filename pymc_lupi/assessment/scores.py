@@ -5,6 +5,9 @@ differences are not independent, since each row also trains the fits that score 
 standard error therefore adds their covariance, as far as the draws show it, and the interval
 allows for skew.
 
+Rows in time resemble their neighbours, and so do their differences. The interval then comes from
+the means of a few long batches of rows, which are nearly independent.
+
 References
 ----------
 Bengio and Grandvalet (2004), "No unbiased estimator of the variance of K-fold cross-validation".
@@ -30,15 +33,16 @@ from pymc_lupi.results.assessment import (
 )
 from pymc_lupi.results.record import Mask
 from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
-from pymc_lupi.tables.dataset import Units
+from pymc_lupi.tables.dataset import FIRST_SCORED, Units, periods
 
-type Scheme = Literal["loo", "leave_group_out", "kfold", "holdout"]
+type Scheme = Literal["loo", "leave_group_out", "kfold", "forward", "holdout"]
 
 LEVEL = 0.95
 _TAIL = (1 - LEVEL) / 2
 _MOST_BINS, _BIN_ROWS = 10, 25
 _LEAST = 1e-12
 _INFLUENCE_UNITS = 400
+BATCHES = 6
 _BY_ROW = ("values", "errors", "unsteady", "probabilities", "covered")
 
 
@@ -136,11 +140,20 @@ class Design:
     interval has the error of sampling twice: the rows, and some of those."""
     weights: np.ndarray | None = None
     """How many rows each scored row stands for, scaled to a mean of 1."""
+    training_weights: np.ndarray | None = None
+    """Beside a holdout, those of the training rows, which make the trivial prediction."""
 
     @property
     def sampled_from(self) -> int | None:
         """The number of rows, if only a sample of them is scored."""
-        return None if self.sample is None else len(self.sample)
+        return None if self.sample is None or self.method == "forward" else len(self.sample)
+
+    def forward(self, time: np.ndarray) -> "Design":
+        """The design in which the later periods are each scored by a fit to the earlier ones."""
+        later = periods(time) >= FIRST_SCORED
+        weights = None if self.weights is None else self.weights[later] / self.weights[later].mean()
+        batches = Units(periods(time[later], BATCHES))
+        return replace(self, method="forward", units=batches, sample=later, weights=weights)
 
 
 def influence(sensitivity: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:
@@ -160,12 +173,14 @@ def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
     """The mean of the row-by-row differences, with its 95% interval."""
     if design.weights is not None:
         model, baseline = model.weighted(design.weights), baseline.weighted(design.weights)
+    if design.method == "forward":  # No row trains the fit that scores an earlier one.
+        model = replace(model, influence=None)
     differences = model.values - baseline.values
     value = float(differences.mean())
     se = _standard_error(differences, model, baseline, design)
     bounded = design.method == "holdout" and design.metric != LOG_SCORE
     # The finite-sample bound is for independent rows.
-    if bounded and not design.units.grouped:
+    if bounded and not design.units.grouped and design.weights is None:
         clipped, delta = differences.clip(-1, 1), (1 - LEVEL) / 2
         lower = paired_lower_bound(clipped, delta=delta)
         upper = -paired_lower_bound(-clipped, delta=delta)
@@ -184,7 +199,7 @@ def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
         method=design.method,
         plain=_plain(model, baseline, design),
         rows=len(differences),
-        refitted=max(model.refitted, baseline.refitted),
+        refitted=min(max(model.refitted, baseline.refitted), len(differences)),
         guaranteed=bounded and design.independent,
         sampled_from=design.sampled_from,
     )
@@ -281,9 +296,8 @@ def performance(
     design: Design,
 ) -> Performance | None:
     """The plain measures, beside those of a constant. ``y`` holds the scored rows' outcomes."""
-    # Training rows that are scored have the same weights when they make the trivial prediction.
-    own = design.weights
-    weights = np.ones(len(y)) if own is None else own
+    weights = np.ones(len(y)) if design.weights is None else design.weights
+    own = design.training_weights if design.method == "holdout" else design.weights
     p = baseline.probabilities
     if p is not None:
         counts = np.bincount(training.astype(int), own, p.shape[1])

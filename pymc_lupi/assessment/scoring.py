@@ -19,7 +19,7 @@ from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.record import Arrays, Mask, RowSelection
 from pymc_lupi.smc.draws import Draws, blocks, take
-from pymc_lupi.tables.dataset import FEWEST_UNITS, FOLDS, Units
+from pymc_lupi.tables.dataset import FEWEST_UNITS, FIRST_SCORED, FOLDS, STACK_FOLDS, Units, periods
 from pymc_lupi.wrapping.predictive import Predictive
 
 _FEW_DRAWS = 4
@@ -108,6 +108,8 @@ class ScoringPlan:
     """Whether the result, and the certificates alone, are for known groups or new ones."""
     width: int = 1
     """The most numbers that one draw predicts for one row."""
+    time: np.ndarray | None = None
+    """What orders the rows, if they are scored forward."""
 
     @property
     def scored(self) -> Mask:
@@ -123,7 +125,7 @@ class ScoringPlan:
         still left out, and every row still trains the models.
         """
         rows, most = len(self.rows.units.labels), fitting(draws, 2)
-        if self.no_gain or self.holdout is not None or rows <= most:
+        if self.no_gain or self.design.method in ("holdout", "forward") or rows <= most:
             return self
         sample, weights = sample_rows(rough(), most, rng)
         units = self.rows.units.among(sample)[0]
@@ -285,7 +287,7 @@ class Scorer:
         plan, draws = self.plan, contender.draws
         rows = np.flatnonzero(plan.scored)
         units, kept = plan.rows.units.among(rows)
-        reweight = plan.design.method != "kfold"
+        reweight = plan.design.method not in ("kfold", "forward")
         left_out = LeftOut.of(self._by_unit(contender, kept), rows, units, reweight=reweight)
         scores, parts = {}, blocks(len(rows), len(draws), plan.width)
         for name, view in self._views(contender, None, rng).items():
@@ -315,6 +317,10 @@ class Scorer:
         self, contenders: Sequence[Contender], failures: list[np.ndarray], rng: np.random.Generator
     ) -> list[tuple[Contender, Mask]]:
         """A fold of several units is refitted in every model, so that all lose the same rows."""
+        if self.plan.time is not None:
+            # Each fit scores all the later rows, and the next fit replaces all but one period's.
+            period, ends = periods(self.plan.time), range(FIRST_SCORED, STACK_FOLDS)
+            return [(contender, period < end) for end in ends for contender in contenders]
         units, failed = self.plan.rows.units, np.any(failures, axis=0)
         return [
             (contender, ~fold)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from pymc_lupi.assessment.scores import LEVEL, interval_radius, t_quantile
+from pymc_lupi.assessment.scores import BATCHES, LEVEL, interval_radius, t_quantile
 from pymc_lupi.results.assessment import Gain
 from pymc_lupi.results.record import Estimate, Provenance
 from pymc_lupi.results.screening import Advice, Candidate, Role, ScreeningRecord, Trial
@@ -133,7 +133,8 @@ def _candidate(
     outcomes: Mapping[Task, Tried],
     confidence: float,
 ) -> Candidate:
-    widen = partial(widened, confidence=confidence, units=data.units.count)
+    units = data.units.count if data.time is None else BATCHES
+    widen = partial(widened, confidence=confidence, units=units)
     own = [outcome.trial for task, outcome in outcomes.items() if task.name == name]
     trials = tuple(
         replace(t, oracle_gain=widen(t.oracle_gain), gain=widen(t.gain), placebo=widen(t.placebo))

@@ -90,6 +90,16 @@ class ColumnOptions(FileOptions):
         Literal["drop", "keep"] | None,
         _tables(metavar="HOW", help="drop or keep cells that are far from all the others."),
     ] = None
+    time: Annotated[
+        str | None, _tables("--time", metavar="NAME", help="The column that orders the rows.")
+    ] = None
+    independent: Annotated[
+        bool | None, _tables("--independent", help="Group and order no rows unasked.")
+    ] = None
+    labelled: Annotated[
+        Literal["at_random", "by_privileged"] | None,
+        _tables(metavar="HOW", help="at_random, or by_privileged if the PI chose the rows."),
+    ] = None
 
     def arguments(self, target: str, privileged: str, groups: str | None) -> dict[str, Any]:
         """The library's keywords for the table and its columns."""
@@ -108,10 +118,6 @@ class LabelOptions(ColumnOptions):
 
     event: Annotated[
         str | None, _tables(metavar="NAME", help="A column: 0 if the privileged time is censored.")
-    ] = None
-    labelled: Annotated[
-        Literal["at_random", "by_privileged"] | None,
-        _tables(metavar="HOW", help="by_privileged, if the PI chose the rows that got a target."),
     ] = None
 
 
@@ -138,6 +144,9 @@ def train(
     methods: Annotated[
         str | None, _checks(metavar="NAMES", help="The methods to try. Default: all that suit.")
     ] = None,
+    weights: Annotated[
+        str | None, _tables(metavar="NAME", help="A column: how many rows each row stands for.")
+    ] = None,
     holdout: Annotated[
         Path | None, _checks(metavar="FILE", help="Unseen rows on which to measure the gain.")
     ] = None,
@@ -162,10 +171,13 @@ def train(
 
     def compute(keywords: dict[str, Any]) -> Any:
         _check_script(write_models, [table, holdout, output.out, output.report])
+        if write_models and weights:
+            raise LupiError("The PyMC models take no weights, so leave --write-models out.")
         return lupi.train(
             table,
             methods=None if methods is None else comma_separated(methods),
             holdout=holdout and columns.read(holdout, [target]),
+            weights=weights,
             placebo=placebo,
             assess=assess,
             epsilon=epsilon,

@@ -9,7 +9,7 @@ from arviz_stats.utils import ELPDDataLOO
 from scipy.special import logsumexp
 
 from pymc_lupi.assessment.learner import Assessment, assess
-from pymc_lupi.assessment.learning_curve import extrapolate
+from pymc_lupi.assessment.learning_curve import NO_CURVE_IN_TIME, extrapolate
 from pymc_lupi.assessment.scores import RowScores, Scores
 from pymc_lupi.assessment.scoring import Contender, PosteriorValidation, Scorer, ScoringPlan
 from pymc_lupi.comparison.request import Request
@@ -64,7 +64,9 @@ def _measure(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> Ga
     baseline = found.scores["never"]
     if "placebo" in found.scores and plan.placebo_note:
         found.notes.append(plan.placebo_note)
-    if found.gain and request.learning_curve:
+    if request.learning_curve and plan.time is not None:
+        found.absent["learning_curve"] = NO_CURVE_IN_TIME
+    elif found.gain and request.learning_curve:
         found.learning_curve, doubts = _learning_curve(
             scorer, validation.never, baseline, found.gain
         )
@@ -113,8 +115,9 @@ def as_elpd(
     design = plan.design
     if scores is None:
         raise LupiError(f"No row was scored. {record.absent.get('gain', '')}")
-    if design.method == "holdout" or design.metric != LOG_SCORE:
-        scored = "a holdout" if design.method == "holdout" else f"by the loss {design.metric}"
+    others = {"holdout": "a holdout", "forward": "later rows"}
+    if design.method in others or design.metric != LOG_SCORE:
+        scored = others.get(design.method, f"by the loss {design.metric}")
         raise LupiError(
             f"loo() gives log scores of left-out rows, and this comparison scored {scored}. Its "
             "own scores are in row_scores."

@@ -134,6 +134,8 @@ class Pair:
         Sentences for the result: what was inferred, and what to act on.
     table : TableRecord, optional
         The recipe of a pair that came from a table.
+    time : ndarray, optional
+        What orders that table's rows, if they are in time. Only :func:`from_table` sets it.
 
     Examples
     --------
@@ -169,6 +171,7 @@ class Pair:
     notes: tuple[str, ...] = ()
     warnings: tuple[str, ...] = ()
     table: TableRecord | None = None
+    time: np.ndarray | None = None
 
     def __repr__(self) -> str:
         lines = ["A never-PI and an always-PI model; pass the pair to lupi.compare."]

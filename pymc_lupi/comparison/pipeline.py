@@ -101,7 +101,8 @@ class Pipeline:
     def identity(self) -> tuple:
         """What a checkpoint of this pipeline must match."""
         never, always = self.problem.never.compiled, self.problem.always.compiled
-        groups = hashlib.sha256(self.plan.rows.units.labels.tobytes()).hexdigest()
+        time = b"" if self.plan.time is None else self.plan.time.tobytes()
+        groups = hashlib.sha256(self.plan.rows.units.labels.tobytes() + time).hexdigest()
         traces = (
             trace_digest(never, self.request.never_trace),
             trace_digest(always, self.request.always_trace),

@@ -6,6 +6,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from pymc_lupi.assessment.holdout import fresh_rows, holdout_units
 from pymc_lupi.assessment.left_out import Metric
 from pymc_lupi.assessment.scores import Design, Scheme
 from pymc_lupi.assessment.scoring import ScoringPlan
@@ -25,7 +26,8 @@ from pymc_lupi.results.assessment import LOG_SCORE
 from pymc_lupi.results.record import RowSelection
 from pymc_lupi.tables.dataset import FEWEST_UNITS, Units
 from pymc_lupi.tables.frames import as_pandas
-from pymc_lupi.tables.grouping import copies_warning, fresh_rows
+from pymc_lupi.tables.grouping import copies_warning
+from pymc_lupi.tables.new_rows import TableEncoder
 from pymc_lupi.wrapping.predictive import TERM
 from pymc_lupi.wrapping.rows.new_rows import read_rows
 from pymc_lupi.wrapping.rows.predictor import needs_containers
@@ -35,25 +37,23 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
     """Check the holdout and the groups, and find out whether there can be a gain."""
     problem, leave_out = audit.problem, request.holdout is None
     groups = problem.pair.groups if request.groups is None else request.groups
-    units = _units(problem, groups)
+    units, table, time = _units(problem, groups), problem.pair.table, problem.pair.time
     metric = _metric(problem, holdout=not leave_out)
     if not request.brief and metric.plain != "error_rate" and not problem.gibbs_lam:
         metric = replace(metric, ranks=all(map(can_draw, (problem.never, problem.always))))
     holdout, no_oracle, warnings, independent = None, None, [], False
-    if groups is None and audit.copies is not None:
+    if groups is None and not table and audit.copies is not None:
         units = Units(audit.copies)
         warnings.append(copies_warning(audit.copies))
     method: Scheme = "leave_group_out" if units.grouped else "loo"
     no_gain = _why_no_gain(problem, units, leave_out=leave_out) or audit.unscorable
     no_gain = no_gain or (audit.learned_model if leave_out else None)
+    no_gain = no_gain or (table.sampling.no_gain if table and leave_out else None)
     no_deployed, scored = None, units
     if leave_out and not no_gain:
         no_deployed = audit.learned_map or leaked_group_pi(problem, units)
     if not leave_out and no_gain is None:
-        holdout, no_oracle = _holdout(problem, request.holdout)
-        unlabelled = groups is not None and problem.pair.table is not None
-        holdout, doubts = _checked_holdout(problem, holdout, grouped=unlabelled)
-        scored = _holdout_units(problem, request.holdout, holdout, None if unlabelled else groups)
+        holdout, no_oracle, scored, doubts = _unseen(problem, request.holdout, groups)
         if scored.count < FEWEST_UNITS:
             no_gain = (
                 f"A gain for new groups takes {FEWEST_UNITS} of them, and the holdout has "
@@ -64,9 +64,10 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
     elif problem.pair.first_stage:
         method = "kfold"
     rows, note = rows_of(problem, units, placebo=request.placebo)
-    table = problem.pair.table
     scale = table.target.scale if table else 1.0
     design = Design(metric.name, method, scored, metric.plain, scale, independent)
+    if leave_out and time is not None:
+        design = design.forward(time)
     return ScoringPlan(
         metric,
         design,
@@ -79,6 +80,7 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
         warnings=tuple(warnings),
         scope=describe_scope(problem, units, holdout),
         width=1 if no_gain else problem.width,
+        time=time,
     )
 
 
@@ -158,7 +160,29 @@ def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | No
     return None
 
 
-def _holdout(problem: Problem, given: Any) -> tuple[RowSelection, str | None]:
+def _unseen(
+    problem: Problem, given: Any, groups: Any
+) -> tuple[RowSelection, str | None, Units, list[str]]:
+    """A holdout's fresh rows, why the oracle cannot score them, their units, and any doubts."""
+    encode = problem.pair.encode
+    if isinstance(encode, TableEncoder):
+        given = encode.scored(given)
+        rows = encode.encoded(given)
+    else:
+        rows = getattr(encode, "holdout", encode)(given) if encode else given
+    selection, no_oracle = _holdout(problem, rows)
+    never = problem.never.predictor
+    never.check_classes(selection, "The holdout's")
+    own = {name: array for name, array in (selection.new or {}).items() if name in never.row_data}
+    index, doubts = fresh_rows(own, never.row_data, len(selection.index))
+    selection = RowSelection(index, selection.new)
+    if not isinstance(encode, TableEncoder):
+        return selection, no_oracle, _holdout_units(problem, given, selection, groups), doubts
+    units, more = holdout_units(given, index, encode.record.sampling, grouped=groups is not None)
+    return selection, no_oracle, units, doubts + more
+
+
+def _holdout(problem: Problem, rows: Any) -> tuple[RowSelection, str | None]:
     """The holdout's rows, and why the always-PI model cannot score them, if it cannot."""
     never, always = problem.never.predictor, problem.always.predictor
     needed = never.row_inputs([TERM])
@@ -171,8 +195,6 @@ def _holdout(problem: Problem, given: Any) -> tuple[RowSelection, str | None]:
         deployed, optional = problem.deployment.inputs([TERM], "holdout=")
         needed = [*needed, *deployed]
     oracle = always.row_inputs([TERM])
-    encode = getattr(problem.pair.encode, "holdout", problem.pair.encode)
-    rows = encode(given) if encode else given
     needed = list(dict.fromkeys(needed))
     both, scored = [never, always], [never, problem.deployed.predictor]
     selection = read_rows(rows, both, needed, optional, "The holdout", scored)
@@ -211,14 +233,3 @@ def _holdout_units(problem: Problem, given: Any, holdout: RowSelection, groups: 
         )
     labels = pd.DataFrame({column: np.asarray(given[column])[holdout.index] for column in columns})
     return Units(labels.groupby(columns, sort=False, dropna=False).ngroup().to_numpy())
-
-
-def _checked_holdout(
-    problem: Problem, selection: RowSelection, *, grouped: bool
-) -> tuple[RowSelection, list[str]]:
-    """The rows to score, and why they may not be fresh, independent rows."""
-    never = problem.never.predictor
-    rows = {name: array for name, array in (selection.new or {}).items() if name in never.row_data}
-    never.check_classes(selection, "The holdout's")
-    index, warnings = fresh_rows(rows, never.row_data, len(selection.index), grouped=grouped)
-    return RowSelection(index, selection.new), warnings

@@ -188,7 +188,9 @@ class Finer(Trainable):
         z, above = data.x_star[:, place], data.y == upper
         labelled = np.arange(len(z)) < data.n
         drift = _drift(data, z)
-        usable = labelled if drift else labelled | ~np.isnan(z)
+        # A user's weights say what the labelled rows stand for, and nothing of the others.
+        alone = drift or (data.weights is not None and not data.selected)
+        usable = labelled if alone else labelled | ~np.isnan(z)
         # Labelled rows are thinned alike, since they may be no sample of the others.
         share = max(data.n, _MOST_ROWS) / usable.sum()
         used = usable & (np.random.default_rng(seed).uniform(size=len(z)) < share)
@@ -200,14 +202,14 @@ class Finer(Trainable):
             above,
             2.0 * upper - 1,
             splits.first(kept),
-            used[kept],
+            used[kept] * 1.0,
         )
-        members: list[Member] = [ranked]
-        if data.n >= _FEWEST_TO_BOOST and data.x.shape[1] and not data.by_privileged:
-            members.append(_Boosted(replace(ranked, used=labelled[kept]), seed))
-        weights = thresholds.censoring_weights(z, above, data.observed)
-        findings = partial(_findings, data, place, upper, weights is not None, drift)
-        return Plan(members, findings, STRONG, weights)
+        weighted = replace(ranked, row_weights=np.pad(data.row_weights, (0, len(kept) - data.n)))
+        members: list[Member] = [weighted if alone else ranked]
+        if data.n >= _FEWEST_TO_BOOST and data.x.shape[1] and not data.unrepresented:
+            members.append(_Boosted(weighted, seed))
+        others = 0 if alone else int(usable.sum()) - data.n
+        return Plan(members, partial(_findings, data, place, upper, others, drift), STRONG)
 
     def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
         return data.shuffled(rng, np.r_[data.y, np.full(len(data.x) - data.n, -1)])
@@ -236,7 +238,8 @@ class _Ranked:
     sign: float
     """1 if that is the class 1, and otherwise −1."""
     splits: RepeatedFolds
-    used: np.ndarray
+    row_weights: np.ndarray
+    """0 for a row that is not used."""
     name = "ranks of the finer measurement"
     prior_weight = 1.0
 
@@ -244,14 +247,17 @@ class _Ranked:
         """The training rows and their normal scores, and the held-out rows' features."""
         train, n = self.splits.mask(subset), len(self.above)
         above = thresholds.sides(self.z, self.above, self.observed, train)
-        rows = train & self.used
-        ends = thresholds.normal_scores(self.z[rows], above[rows], self.observed[rows])
+        rows = train & (self.row_weights > 0)
+        ends = thresholds.normal_scores(
+            self.z[rows], above[rows], self.observed[rows], self.row_weights[rows]
+        )
         return rows, ends, self.x[:n][~train[:n]]
 
     def fit(self, subset: Subset) -> Trained:
         rows, ends, held_out = self.intervals(subset)
-        ends -= thresholds.threshold_score(self.z[rows], ends, self.observed[rows])
-        fit = thresholds.fit_ranks(self.x[rows], ends)
+        row_weights = self.row_weights[rows]
+        ends -= thresholds.threshold_score(self.z[rows], ends, self.observed[rows], row_weights)
+        fit = thresholds.fit_ranks(self.x[rows], ends, row_weights)
         # The last unknown is the sharpness, which a prediction does not need.
         form = Form("probit", self.sign * fit.mean[None, :-1], fit.covariance[None, :-1, :-1])
         return Trained.of(form, held_out)
@@ -268,12 +274,15 @@ class _Boosted:
 
     def fit(self, subset: Subset) -> Trained:
         rows, ends, held_out = self.rows.intervals(subset)
-        x = self.rows.x[rows]
+        x, row_weights = self.rows.x[rows], self.rows.row_weights[rows]
         rounds, rate = schedule(len(self.rows.above))
-        target = thresholds.mean_scores(ends)
-        booster = Booster.fit(x, target, "squared_error", rounds[-1], self.seed, rate=rate)
+        target = thresholds.mean_scores(ends, row_weights)
+        booster = Booster.fit(
+            x, target, "squared_error", rounds[-1], self.seed, rate=rate, row_weights=row_weights
+        )
         fitted, unseen = np.hsplit(booster.scores(np.vstack([x, held_out]), rounds), [len(x)])
-        slopes = self.rows.sign / np.sqrt(np.maximum(1 - fitted.var(axis=1), 0.05))
+        explained = np.diag(np.cov(fitted, aweights=row_weights, bias=True))
+        slopes = self.rows.sign / np.sqrt(np.maximum(1 - explained, 0.05))
         last = np.eye(1, x.shape[1] + 2, x.shape[1] + 1)
         return Trained(
             respond("probit", (slopes[:, None] * unseen)[..., None]),
@@ -292,7 +301,7 @@ def _measurements(data: Dataset) -> list[tuple[int, int]]:
 def _drift(data: Dataset, z: np.ndarray) -> str | None:
     """Whether z is clearly higher or lower in the labelled rows. Censoring would explain either."""
     labelled, others = (part[~np.isnan(part)] for part in np.split(z, [data.n]))
-    if data.by_privileged or not data.observed.all() or not len(others):
+    if data.weights is not None or data.selected or not data.observed.all() or not len(others):
         return None
     test = stats.mannwhitneyu(labelled, others, method="asymptotic")
     side = "higher" if test.statistic > len(labelled) * len(others) / 2 else "lower"
@@ -305,31 +314,24 @@ def _logit(x: np.ndarray, draws: Arrays) -> Score:
 
 
 def _findings(
-    data: Dataset, place: int, upper: int, weighted: bool, drift: str | None, table: TableRecord
+    data: Dataset, place: int, upper: int, others: int, drift: str | None, table: TableRecord
 ) -> Findings:
     """ΔZ is the pair's, which has the labelled rows alone."""
     n, z, name = data.n, data.x_star[:, place], column_owners(table)[place]
     stage = _Ranking(data.y, upper, {"value": z[:n], "observed": data.observed[:n]}).containers()
     always = thresholds.fit_ranks(data.x[:n], stage["ranks"]).log_z - stage["rank_chance"].sum()
     delta_z = float(always - thresholds.probit_log_z(data.x[:n], data.y))
-    others = int(np.count_nonzero(~np.isnan(z[n:])))
-    more = f", with {count(others, 'row')} that have no target" if others and not drift else ""
-    notes = [
+    more = f", with {count(others, 'row')} that have no target" if others else ""
+    note = (
         f"{table.target.name} is a threshold of {name}, so {name} was used as a finer measurement. "
         "Predictions do not read it, so that is no leak. The finer method learned from its "
         f"ranks{more}."
-    ]
-    if weighted:
-        notes.append(
-            "Censoring cost some rows their target, so the labelled rows have too many early "
-            "events. Cross-validation, for the weights and the gain, counts each by its chance of "
-            "being censored."
-        )
+    )
     gap = (
         f"{name} is {drift} in the labelled rows than in the unlabelled, so the finer method left "
         f"the unlabelled out. {DRIFT}"
     )
-    return Findings(delta_z, None, tuple(notes), (gap,) if drift else ())
+    return Findings(delta_z, None, (note,), (gap,) if drift else ())
 
 
 METHOD = Finer(

@@ -35,7 +35,6 @@ from pymc_lupi.stacking.members import RIDGE
 from pymc_lupi.stacking.stack import Stack
 from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset
 from pymc_lupi.tables.encoding import encode_privileged
-from pymc_lupi.tables.grouping import with_units
 from pymc_lupi.tables.preparation import learned_from
 from pymc_lupi.tables.table import Table
 
@@ -68,8 +67,6 @@ def pair_progression(pair: Pair) -> Progression | None:
             raise
         loss = _loss_of(data, None)
         notes.append(f"The bounds are for the default loss. {error}")
-    if data.groups is None and data.n < len(data.x):
-        data = with_units(data)[0]
     method = method_named(data.record.method)
     learner: TableLearner = SmcLearner(method, {})
     if "gibbs" in (pair.posterior, built.posterior):

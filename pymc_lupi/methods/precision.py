@@ -133,10 +133,13 @@ def precision_model(coords: Any, priors: Any, x: Any, y: Any, x_star: Any = None
     return model
 
 
-def fit_weighted(x: np.ndarray, u: np.ndarray, y: np.ndarray) -> Posterior:
+def fit_weighted(
+    x: np.ndarray, u: np.ndarray, y: np.ndarray, row_weights: ArrayLike = 1.0
+) -> Posterior:
     """The intercept, the weights of x and of u, the log scale, and its slopes and bends in u."""
     sds = np.repeat([SLOPE_SD, BEND_SD], u.shape[1]) / np.sqrt(u.shape[1])
-    return fit_robust([(x, HALF_CAUCHY), (u, SHIFT_SCALES)], y, np.c_[u, u**2 - 1], sds)
+    blocks = [(x, HALF_CAUCHY), (u, SHIFT_SCALES)]
+    return fit_robust(blocks, y, np.c_[u, u**2 - 1], sds, row_weights)
 
 
 def wide(values: np.ndarray) -> np.ndarray:
@@ -241,7 +244,7 @@ class Precision(Trainable):
     def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
         n, z = data.n, data.x_star[: data.n]
         columns = NoiseColumns.learn(z, data.zeros)
-        member = _Weighted(data.x[:n], columns(z), data.y, splits.first(n))
+        member = _Weighted(data.x[:n], columns(z), data.y, data.row_weights, splits.first(n))
         return Plan([member], partial(_findings, member, columns), WEAK, twin=ROBUST)
 
     def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
@@ -265,6 +268,7 @@ class _Weighted:
     x: np.ndarray
     u: np.ndarray
     y: np.ndarray
+    row_weights: np.ndarray
     splits: RepeatedFolds
     name = "weighted by precision"
     prior_weight = 1.0
@@ -272,10 +276,12 @@ class _Weighted:
     def fit(self, subset: Subset) -> Trained:
         train = self.splits.mask(subset)
         x, u, y = self.x[train], self.u[train], self.y[train]
-        fit, expected = fit_weighted(x, u, y), residual_kernel(x, u).coefficients
+        row_weights = self.row_weights[train]
+        fit = fit_weighted(x, u, y, row_weights)
+        expected = residual_kernel(x, u, row_weights).coefficients
         deployed = fit.mapped(np.hstack([np.eye(len(expected)), expected]))
         covariance = deployed.covariance
-        covariance[0, 0] += deployed.noise_variance(with_intercept(x), y)
+        covariance[0, 0] += deployed.noise_variance(with_intercept(x), y, row_weights)
         slopes = fit.mean[-2 * u.shape[1] : -u.shape[1]]
         form = Form("identity", np.array([deployed.mean, expected @ slopes]), covariance[None])
         return Trained.of(form, self.x[~train])

@@ -30,7 +30,7 @@ from pymc_lupi.stacking.fitting import Findings, SharedFits, StackValidation
 from pymc_lupi.stacking.members import ridge
 from pymc_lupi.tables.all_rows import finer_columns
 from pymc_lupi.tables.dataset import Dataset
-from pymc_lupi.tables.grouping import with_units
+from pymc_lupi.tables.grouping import check_enough_units
 from pymc_lupi.tables.table import Group
 from pymc_lupi.wrapping.fitted import Fitted
 
@@ -66,7 +66,7 @@ def _try_pair(data: Dataset, baseline: Fitted, options: Options, seed: int, task
     from pymc_lupi.comparison.pipeline import Pipeline
     from pymc_lupi.methods.table_pair import table_pair
 
-    request = Request(placebo=True, brief=True, groups=data.groups)
+    request = Request(placebo=True, brief=True)
     method = _method_of_each_role()[task.role]
     try:
         pair = table_pair(restricted(data, task.columns, method, task.role))
@@ -87,13 +87,13 @@ def screen_by_stacks(
     workers: Workers,
 ) -> ScreeningRecord:
     """Stack each candidate's members with the baseline's, one method at a time."""
-    data, warnings = with_units(data)
+    check_enough_units(data)
     fits = SharedFits.begin(data, seed, workers)
     work = partial(_try_stacks, fits, fits.scores(), methods)
     results = workers.map(work, _usable(data, candidates), label="Trying candidates")
     tried = {task: outcome for found in results for task, outcome in found.items()}
-    log_z = ridge(data.family, data.x[: data.n], data.outcomes[0]).log_z
-    baseline = Baseline(Estimate(log_z if data.classes <= 2 else math.nan, 0.0), True, (*warnings,))
+    log_z = ridge(data.family, data.x[: data.n], data.outcomes[0], data.row_weights).log_z
+    baseline = Baseline(Estimate(log_z if data.classes <= 2 else math.nan, 0.0))
     settings = {"methods": [method.name for method in methods]}
     provenance = Provenance(seed, settings, installed_versions())
     return screening_record(data, candidates, tried, baseline, provenance)

@@ -13,6 +13,7 @@ from pymc_lupi.methods.registry import all_methods, method_named
 from pymc_lupi.results.table import TableRecord, listing
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.new_rows import TableEncoder, with_limits
+from pymc_lupi.tables.selection import unweighted
 from pymc_lupi.tables.suspects import determines
 
 _UNCERTIFIED = (
@@ -60,7 +61,7 @@ class TablePair(Pair):
         """
         # Without its recipe, a saved run cannot be mistaken for one of the unedited models.
         record = replace(self.table, method="your own models", recipe=None)
-        kept = _fields(self) if pair is None else _tabular(pair, record, self.groups)
+        kept = _fields(self) if pair is None else _tabular(pair, record, self.groups, self.time)
         return replace(Pair(**kept), table=record, **changes)
 
     @property
@@ -69,7 +70,14 @@ class TablePair(Pair):
         return None if self.table.recipe is None else self._source
 
     def __repr__(self) -> str:
-        return "\n".join([super().__repr__(), *self.table.sentences(), *self.table.warnings])
+        return "\n".join(
+            [
+                super().__repr__(),
+                *self.table.sentences(),
+                self.table.sampling.assumed,
+                *self.table.warnings,
+            ]
+        )
 
 
 def table_pair(data: Dataset) -> TablePair:
@@ -82,8 +90,9 @@ def table_pair(data: Dataset) -> TablePair:
     recipe = map_arrays(lambda array: np.asarray(array).tolist(), method.state(data, pair))
     labelled = slice(data.n)
     x, x_star = data.x[labelled], data.x_star[labelled]
-    record = with_limits(replace(data.record, recipe=recipe), x)
-    kept = _tabular(pair, record, None if data.groups is None else data.groups[labelled])
+    record = with_limits(replace(data.record, recipe=recipe, sampling=unweighted(data)), x)
+    groups, time = (None if each is None else each[labelled] for each in (data.groups, data.time))
+    kept = _tabular(pair, record, groups, time)
     kept["encode"] = TableEncoder.of(replace(data, record=record), pair.encode)
     return TablePair(**kept, x=x, x_star=x_star, y=data.y, _source=(data, pair))
 
@@ -124,12 +133,15 @@ def _fields(pair: Pair) -> dict[str, Any]:
     return {field.name: getattr(pair, field.name) for field in fields(Pair)}
 
 
-def _tabular(pair: Pair, record: TableRecord, groups: np.ndarray | None) -> dict[str, Any]:
+def _tabular(
+    pair: Pair, record: TableRecord, groups: np.ndarray | None, time: np.ndarray | None
+) -> dict[str, Any]:
     """The fields of a builder's pair, changed to speak in the table's terms."""
     return _fields(pair) | {
         "table": record,
         "encode": TableEncoder(record, pair.encode),
         "classes": record.target.classes,
         "groups": groups,
-        "uncertified": _UNCERTIFIED,
+        "time": time,
+        "uncertified": record.sampling.no_certificate or _UNCERTIFIED,
     }

@@ -28,7 +28,7 @@ class Trainable(Method, StackMethod):
             return f"it takes a target of the kind {' or '.join(self.tags.kinds)}, not {data.kind}"
         if not self.tags.gaps and np.isnan(data.x_star).any():
             return "it needs privileged values on every row"
-        if data.by_privileged and not self.tags.unlabelled:
+        if data.unrepresented and not self.tags.unlabelled:
             return "it cannot correct for the rows that got no target"
         return self.obstacle(data, asked=asked)
 

@@ -62,6 +62,11 @@ class Summary:
     warnings: Sequence[str] = ()
 
 
+def sampling_facts(table: TableRecord | None) -> list[Fact]:
+    """What was assumed about a table's rows."""
+    return [Fact("Sampling", table.sampling.assumed)] if table and table.sampling.assumed else []
+
+
 def table_section(table: TableRecord, *remarks: str) -> Section:
     """What was inferred of a table, and what was left out."""
     return Section("How the table was read", notes=(*table.sentences(), *remarks))

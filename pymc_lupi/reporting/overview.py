@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 
-from pymc_lupi.reporting.document import Fact, Section, TextTable
+from pymc_lupi.reporting.document import Fact, Section, TextTable, sampling_facts
 from pymc_lupi.reporting.formats import MISSING, alike, count, listed, number, percent
 from pymc_lupi.reporting.verdict import HOW_SCORED, Assessed, gain_for_anyone, log_gain_note
 from pymc_lupi.results.assessment import NOT_SAVED, Effect, Measures, Performance
@@ -56,7 +56,7 @@ def data_facts(record: Assessed) -> list[Fact]:
     rows = count(record.n, "row") if record.n else "A single value"
     if isinstance(record, TrainingRecord) and record.n_unlabelled:
         rows += f" with the target, and {record.n_unlabelled:,} without"
-    facts = [Fact("Target", target), Fact("Rows", rows)]
+    facts = [Fact("Target", target), Fact("Rows", rows), *sampling_facts(table)]
     events = record.events
     labels = record.class_labels or range(len(events))
     if len(events) == 2:
@@ -149,7 +149,7 @@ def _measures(record: Assessed) -> Section | None:
     if len(found.events) == 2 and min(found.events) <= 0.15 * found.rows:
         notes.append(_rare_class(min(found.events)))
     low_auc = any(each.auc is not None and each.auc < 0.47 for each in models.values())
-    if low_auc and gain and gain.method != "holdout":
+    if low_auc and gain and gain.method not in ("holdout", "forward"):
         notes.append(_LOW_AUC)
     notes += log_gain_note(found)
     table = TextTable(("Measure", *models), rows)

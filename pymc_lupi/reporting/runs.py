@@ -4,7 +4,14 @@ import math
 from dataclasses import replace
 
 from pymc_lupi.reporting.certificates import certificate_section
-from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, table_section
+from pymc_lupi.reporting.document import (
+    Fact,
+    Section,
+    Summary,
+    TextTable,
+    sampling_facts,
+    table_section,
+)
 from pymc_lupi.reporting.formats import (
     ERRORS_NOTE,
     count,
@@ -88,6 +95,7 @@ def _summary(
     about = [
         Fact("Target", f"{target} ({rows})" if rows else target),
         Fact("Privileged", listed(privileged, most=40) or "built into the always-PI model"),
+        *sampling_facts(record.table),
         Fact("Models", models),
     ]
     if record.scope:

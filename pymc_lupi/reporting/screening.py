@@ -2,7 +2,15 @@
 
 from collections import Counter
 
-from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable, Tone, table_section
+from pymc_lupi.reporting.document import (
+    Fact,
+    Section,
+    Summary,
+    TextTable,
+    Tone,
+    sampling_facts,
+    table_section,
+)
 from pymc_lupi.reporting.formats import MISSING, count, estimate, gain_cells, listed
 from pymc_lupi.results.screening import Candidate, Measure, ScreeningRecord, Trial
 
@@ -16,6 +24,7 @@ def summarise_screening(record: ScreeningRecord) -> Summary:
     about = (
         Fact("Target", f"{record.table.target.name} ({count(record.n, 'row')})"),
         Fact("Privileged", listed([candidate.name for candidate in record.candidates], most=40)),
+        *sampling_facts(record.table),
     )
     reading = (
         "Gains are in log score per unseen row, over a baseline with none of these columns. The "

@@ -47,6 +47,7 @@ HOW_SCORED = {
     "loo": "each left out of the fit in turn",
     "leave_group_out": "each left out of the fit with its whole group",
     "kfold": "each left out of the fit with its fold",
+    "forward": "each predicted from earlier rows alone",
     "holdout": "held out from the fit",
 }
 
@@ -110,6 +111,10 @@ def _after_training(record: TrainingRecord, finding: str) -> str:
     match finding:
         case "unused":
             return " ".join(record.notes)
+        case "not_measured" if record.table.sampling.no_gain:
+            return (
+                f"Check the recommended model before you ship it. {record.table.sampling.no_gain}"
+            )
         case "not_measured":
             return f"{_SHIP}. {record.absent['gain']}"
         case "deploy_lupi":

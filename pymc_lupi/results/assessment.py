@@ -33,7 +33,7 @@ class Gain(JsonRecord):
     se: float
     metric: str
     """``"log_score"``, in nats per row, or the name of a bounded loss."""
-    method: Literal["loo", "leave_group_out", "kfold", "holdout"]
+    method: Literal["loo", "leave_group_out", "kfold", "forward", "holdout"]
     plain: PlainScore | None
     rows: int
     """How many rows were scored."""

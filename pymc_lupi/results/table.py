@@ -63,6 +63,8 @@ class Column(JsonRecord):
     """The levels of an ordered category, in their order."""
     rare: tuple[int, ...] = ()
     """Checksums of a feature's pooled levels, by which a new level is told from them."""
+    day_first: bool | None = None
+    """For a date, which is counted in days: whether 01/02/2020 is in February."""
 
     @property
     def varies(self) -> bool:
@@ -132,6 +134,30 @@ class LeftOutRows(JsonRecord):
 
 
 @dataclass(frozen=True)
+class RowSampling(JsonRecord):
+    """How the rows are taken to have been sampled, and what that rules out."""
+
+    rows: str = ""
+    """In words: whether they are independent, grouped or in time."""
+    labels: str = ""
+    """In words: which of them have a target, and how they are weighted."""
+    groups: str | None = None
+    time: str | None = None
+    weights: str | None = None
+    """The columns, where there are any. A holdout is read by them too."""
+    no_certificate: str | None = None
+    no_gain: str | None = None
+    """Why cross-validation cannot measure the gain. A holdout still can."""
+
+    _omitted = ("no_certificate", "no_gain")
+
+    @property
+    def assumed(self) -> str:
+        """Both sentences. They are empty in a file from before they were worked out."""
+        return f"{self.rows} {self.labels}".strip()
+
+
+@dataclass(frozen=True)
 class TableRecord(JsonRecord):
     """Everything that was decided about a table. It holds no row of privileged data."""
 
@@ -153,6 +179,7 @@ class TableRecord(JsonRecord):
     """The text encoding, if the user named one. New files are read in it too."""
     outliers: str | None = None
     """What the user said to do with gross cells. It goes for a holdout too."""
+    sampling: RowSampling = RowSampling()
 
     _omitted = ("warnings", "recipe", "encoding", "outliers")
 
@@ -186,6 +213,9 @@ def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
         if names:
             parts.append(f"{names} (as {plural})")
     sentences = [f"{role}: {'; '.join(parts) or 'none'}."]
+    dated = listing(column.name for column in columns if column.day_first is not None)
+    if dated:
+        sentences.append(f"Dates are counted in days: {dated}.")
     logged = listing(column.name for column in columns if column.logarithm)
     if logged:
         sentences.append(f"The noise may also depend on the logarithm of {logged}.")

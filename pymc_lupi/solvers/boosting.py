@@ -61,6 +61,7 @@ class Booster:
         *,
         rate: float = 0.1,
         validation: tuple[np.ndarray, np.ndarray] | None = None,
+        row_weights: np.ndarray | None = None,
     ) -> "Booster":
         """Grow trees that suit the number of rows, until the validation loss stops falling."""
         from sklearn import ensemble  # It is slow to import, and predicting does not need it.
@@ -79,9 +80,11 @@ class Booster:
             validation_fraction=None,
             random_state=seed % 2**32,
         )
-        held = dict(zip(("X_val", "y_val"), validation, strict=True)) if validation else {}
+        more = dict(zip(("X_val", "y_val"), validation, strict=True)) if validation else {}
+        if row_weights is not None and np.ptp(row_weights):  # Equal ones would only slow it.
+            more["sample_weight"] = row_weights
         with _one_thread():
-            return cls(model.fit(x, y, **held))
+            return cls(model.fit(x, y, **more))
 
     @property
     def best_round(self) -> int:

@@ -9,6 +9,8 @@ A number with normal noise has a closed form. The log-concave likelihoods go thr
 which climbs to the mode by Newton's method and takes the Gaussian that has the curvature there.
 Student-t noise is not log-concave, so it has reweighted least squares of its own.
 
+A row may have a weight, by which its log likelihood is multiplied.
+
 Where one scale multiplies the whole prior, one eigendecomposition solves the ridge at every value
 of it. That is ``RidgePath``, and ``left_out_errors`` gives such a ridge's leave-one-out errors.
 """
@@ -95,20 +97,23 @@ class Posterior:
         covariance = matrix @ self.covariance[used, used] @ matrix.T
         return replace(self, mean=matrix @ self.mean[used], covariance=covariance)
 
-    def noise_variance(self, design: np.ndarray, y: np.ndarray) -> float:
+    def noise_variance(self, design: np.ndarray, y: np.ndarray, row_weights: np.ndarray) -> float:
         """The mean squared residual, averaged over the weights."""
         squares = (y - design @ self.mean) ** 2 + leverage(design, self.covariance)
-        return float(squares.mean()) + 1e-9
+        return float(np.average(squares, weights=row_weights)) + 1e-9
 
 
-def fit_ridge(kind: str, blocks: Sequence[ColumnBlock], y: np.ndarray) -> Posterior:
+def fit_ridge(
+    kind: str, blocks: Sequence[ColumnBlock], y: np.ndarray, row_weights: ArrayLike = 1.0
+) -> Posterior:
     """The intercept and then each block's weights, for a number, a 0/1 target or a count."""
     solvers: dict[str, Callable[..., Posterior]] = {
         "number": _conjugate,
         "binary": _logistic,
         "count": _negative_binomial,
     }
-    return over_grid(partial(solvers[kind], y), blocks, INTERCEPT_SD[kind])
+    solver = partial(solvers[kind], y, np.broadcast_to(row_weights, len(y)))
+    return over_grid(solver, blocks, INTERCEPT_SD[kind])
 
 
 def over_grid(solver: Solver, blocks: Sequence[ColumnBlock], intercept_sd: float) -> Posterior:
@@ -200,15 +205,21 @@ def weighted_gram(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 
 def _conjugate(
-    y: np.ndarray, design: np.ndarray, variances: np.ndarray, log_prior: np.ndarray
+    y: np.ndarray,
+    row_weights: np.ndarray,
+    design: np.ndarray,
+    variances: np.ndarray,
+    log_prior: np.ndarray,
 ) -> Posterior:
+    rows, roots = row_weights.sum(), np.sqrt(row_weights)
+    design, y = design * roots[:, None], y * roots
     precisions, product = design.T @ design + _diagonal(1 / variances), design.T @ y
     covariances = np.linalg.inv(precisions)
     means = covariances @ product
     misfit = np.maximum(y @ y - means @ product, 0)
     volume = np.linalg.slogdet(precisions)[1] + np.log(variances).sum(axis=1)
-    noise = (2 * NOISE_RATE + misfit) / max(2 * NOISE_SHAPE + len(y) - 2, 1)
-    log_z = _conjugate_log_z(len(y), misfit, volume) + log_prior
+    noise = (2 * NOISE_RATE + misfit) / max(2 * NOISE_SHAPE + rows - 2, 1)
+    log_z = _conjugate_log_z(rows, misfit, volume) + log_prior
     return Posterior.mixing(means, covariances * noise[:, None, None], log_z)
 
 
@@ -261,6 +272,7 @@ def left_out_errors(
 def _fit_glm(
     by_row: Callable[[np.ndarray], Expansion],
     level: float,
+    row_weights: np.ndarray | float,
     design: np.ndarray,
     variances: np.ndarray,
     log_prior: np.ndarray,
@@ -273,7 +285,7 @@ def _fit_glm(
     """
 
     def derivatives(weights: np.ndarray) -> Expansion:
-        value, slope, curvature = by_row(weights @ design.T)
+        value, slope, curvature = (row_weights * each for each in by_row(weights @ design.T))
         return value.sum(axis=1), slope @ design, weighted_gram(design, curvature)
 
     start = np.zeros(design.shape[1])
@@ -281,24 +293,32 @@ def _fit_glm(
     return laplace(derivatives, variances, log_prior, start, start if centred else 0.0)
 
 
-def _logistic(y: np.ndarray, *grid: np.ndarray) -> Posterior:
+def _logistic(y: np.ndarray, row_weights: np.ndarray, *grid: np.ndarray) -> Posterior:
     def by_row(score: np.ndarray) -> Expansion:
         p = special.expit(score)
         return y * score - np.logaddexp(0, score), y - p, p * (1 - p)
 
-    return _fit_glm(by_row, special.logit((y.sum() + 0.5) / (len(y) + 1)), *grid)
+    return _fit_glm(by_row, special.logit(smoothed_rate(y, row_weights)), row_weights, *grid)
 
 
-def _negative_binomial(y: np.ndarray, *grid: np.ndarray) -> Posterior:
+def smoothed_rate(outcomes: np.ndarray, row_weights: np.ndarray) -> np.ndarray:
+    """The mean along the last axis, with half an event added so that it is never 0 or 1."""
+    return (outcomes @ row_weights + 0.5) / (row_weights.sum() + 1)
+
+
+def _negative_binomial(y: np.ndarray, row_weights: np.ndarray, *grid: np.ndarray) -> Posterior:
     """The average over ``DISPERSIONS``."""
-    fits = [_counts(y, 1 / dispersion, *grid) for dispersion in DISPERSIONS]
+    fits = [_counts(y, 1 / dispersion, row_weights, *grid) for dispersion in DISPERSIONS]
     means, covariances, log_z, shares = map(np.array, zip(*map(astuple, fits), strict=True))
     mixed = Posterior.mixing(means, covariances, log_z - math.log(len(fits)))
     return replace(mixed, shares=mixed.shares @ shares)
 
 
-def _counts(y: np.ndarray, size: float, *grid: np.ndarray) -> Posterior:
-    return _fit_glm(partial(_count_terms, y, size), math.log((y.sum() + 0.5) / len(y)), *grid)
+def _counts(
+    y: np.ndarray, size: float, row_weights: np.ndarray | float, *grid: np.ndarray
+) -> Posterior:
+    level = math.log((y.sum() + 0.5) / len(y))
+    return _fit_glm(partial(_count_terms, y, size), level, row_weights, *grid)
 
 
 def _count_terms(y: np.ndarray, size: float, score: np.ndarray) -> Expansion:
@@ -347,12 +367,11 @@ def fit_scale(
 
     def by_row(log_scale: np.ndarray) -> Expansion:
         share = 1 - 1 / (1 + (residual * np.exp(-log_scale)) ** 2 / degrees)
-        value = weights * log_density(residual, log_scale, degrees)
-        slope = weights * ((degrees + 1) * share - 1)
-        return value, slope, weights * 2 * (degrees + 1) * share * (1 - share)
+        value = log_density(residual, log_scale, degrees)
+        return value, (degrees + 1) * share - 1, 2 * (degrees + 1) * share * (1 - share)
 
     level = math.log(np.average(np.abs(residual), weights=weights) + 1e-9)
-    return _fit_glm(by_row, level, columns, variances[None], np.zeros(1), centred=True)
+    return _fit_glm(by_row, level, weights, columns, variances[None], np.zeros(1), centred=True)
 
 
 def fit_robust(
@@ -360,6 +379,7 @@ def fit_robust(
     y: np.ndarray,
     columns: np.ndarray | None = None,
     sds: ArrayLike = (),
+    row_weights: ArrayLike = 1.0,
 ) -> Posterior:
     """A regression with t₄ noise, whose log scale may be linear in ``columns``.
 
@@ -367,12 +387,14 @@ def fit_robust(
     columns. The slopes have normal priors of scale ``sds``.
     """
     noise_design = np.ones((len(y), 1)) if columns is None else with_intercept(columns)
-    solver = partial(_robust, y, noise_design, np.r_[LOG_SCALE_SD, sds] ** 2)
+    row_weights = np.broadcast_to(row_weights, len(y))
+    solver = partial(_robust, y, row_weights, noise_design, np.r_[LOG_SCALE_SD, sds] ** 2)
     return over_grid(solver, blocks, STUDENT_INTERCEPT_SD)
 
 
 def _robust(
     y: np.ndarray,
+    row_weights: np.ndarray,
     columns: np.ndarray,
     noise_variances: np.ndarray,
     design: np.ndarray,
@@ -384,30 +406,32 @@ def _robust(
     Each residual carries the variance of its fit, or many columns would drive the scale to 0.
     """
     nu, size = ROBUST_DEGREES, design.shape[1]
-    information = 2 * nu / (nu + 3) * columns.T @ columns + np.diag(1 / noise_variances)
+    counted = columns * row_weights[:, None]
+    information = 2 * nu / (nu + 3) * counted.T @ columns + np.diag(1 / noise_variances)
     noise_covariance = np.linalg.inv(information)
     theta, trust = np.zeros((len(variances), columns.shape[1])), np.ones((1, len(y)))
     for _ in range(_MOST_STUDENT_STEPS):
         inverse = np.exp(-2 * theta @ columns.T)
-        precisions = weighted_gram(design, inverse * trust) + _diagonal(1 / variances)
+        pull = inverse * trust * row_weights
+        precisions = weighted_gram(design, pull) + _diagonal(1 / variances)
         covariances = np.linalg.inv(precisions)
-        means = (covariances @ ((inverse * trust * y) @ design)[..., None])[..., 0]
+        means = (covariances @ ((pull * y) @ design)[..., None])[..., 0]
         residual = y - means @ design.T
         unsure = np.array([leverage(design, c) for c in covariances])
         squares = (residual**2 + unsure) * inverse
         trust = (nu + 1) / (nu + squares)
-        step = ((trust * squares - 1) @ columns - theta / noise_variances) @ noise_covariance
+        step = ((trust * squares - 1) @ counted - theta / noise_variances) @ noise_covariance
         theta += step.clip(-1, 1)
         if np.abs(step).max() < _STUDENT_SETTLED:
             break
     log_scale = theta @ columns.T
-    curvature = weighted_gram(design, (nu + 1) / (nu + 3) * np.exp(-2 * log_scale))
+    curvature = weighted_gram(design, (nu + 1) / (nu + 3) * np.exp(-2 * log_scale) * row_weights)
     modes = np.hstack([means, theta])
     joint = np.zeros((*modes.shape, modes.shape[1]))
     joint[:, :size, :size] = np.linalg.inv(curvature + _diagonal(1 / variances))
     joint[:, size:, size:] = noise_covariance
     priors = np.hstack([variances, np.broadcast_to(noise_variances, theta.shape)])
-    log_z = log_density(residual, log_scale, nu).sum(axis=1) + np.linalg.slogdet(joint)[1] / 2
+    log_z = log_density(residual, log_scale, nu) @ row_weights + np.linalg.slogdet(joint)[1] / 2
     log_z -= (modes**2 / priors + np.log(priors)).sum(axis=1) / 2
     return Posterior.mixing(modes, joint, log_z + log_prior)
 
@@ -438,7 +462,7 @@ def draw_glm(
         return (path.means[chosen] + errors) @ path.axes.T * prior_sd, _SIGMAS[chosen]
     variances, log_prior = prior_sd[None] ** 2, np.zeros(1)
     if kind == "count":
-        fits = [_counts(y, sigma**-2, design, variances, log_prior) for sigma in _VARIATIONS]
+        fits = [_counts(y, sigma**-2, 1.0, design, variances, log_prior) for sigma in _VARIATIONS]
         chosen = _choose(_VARIATIONS, np.array([fit.log_z for fit in fits]), count, rng)
         weights = np.empty((count, len(prior_sd)))
         for place in np.unique(chosen):

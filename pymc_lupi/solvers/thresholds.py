@@ -18,6 +18,7 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import special, stats
 
 from pymc_lupi.solvers.regression import (
@@ -156,26 +157,31 @@ def log_chance(ends: np.ndarray, below: float) -> np.ndarray:
     return log_between(*(ends + cut).T) - in_class
 
 
-def survival(codes: np.ndarray, observed: np.ndarray, size: int) -> np.ndarray:
+def survival(
+    codes: np.ndarray, observed: np.ndarray, size: int, row_weights: np.ndarray
+) -> np.ndarray:
     """Kaplan and Meier's share that outlives each of ``size`` ordered values, after a leading 1."""
-    at_risk = np.bincount(codes, minlength=size)[::-1].cumsum()[::-1]
-    ending = np.bincount(codes, observed, minlength=size)
-    return np.r_[1.0, np.cumprod(1 - ending / np.maximum(at_risk, 1))]
+    at_risk = np.bincount(codes, row_weights, size)[::-1].cumsum()[::-1]
+    ending = np.bincount(codes, observed * row_weights, size)
+    return np.r_[1.0, np.cumprod(1 - ending / np.maximum(at_risk, 1e-300))]
 
 
-def normal_scores(z: np.ndarray, above: np.ndarray, observed: np.ndarray) -> np.ndarray:
+def normal_scores(
+    z: np.ndarray, above: np.ndarray, observed: np.ndarray, row_weights: ArrayLike = 1.0
+) -> np.ndarray:
     """(rows, 2): each row's interval of normal scores, measured from the threshold's.
 
     Rows are ranked by class first, so the interval refines the class whatever z is. ``above`` is 1
     or 0, or NaN for a row that was censored before it had a class. A gap in z gives its class's.
     """
     known, upper = ~np.isnan(z), above == 1
+    row_weights = np.broadcast_to(row_weights, len(z))
     values, codes = np.unique(z[known], return_inverse=True)
     size = len(values)
     codes += size * upper[known]
-    below = 1 - survival(codes, observed[known], 2 * size)
+    below = 1 - survival(codes, observed[known], 2 * size, row_weights[known])
     # Gaps may be commoner in one class, and a class with no rows still has a place.
-    measured = known.sum() * below[size] + (above[~known] == 0).sum()
+    measured = len(z) * np.average(np.where(known, below[size], above == 0), weights=row_weights)
     share = float(np.clip(measured, 0.5, len(z) - 0.5) / len(z)) if len(z) > 1 else 0.5
     knots = np.clip(below[size], 1e-9, 1 - 1e-9)
     scores = special.ndtri(np.interp(below, [0, knots, 1], [0, share, 1])) - special.ndtri(share)
@@ -197,31 +203,34 @@ def log_between(lower: np.ndarray, upper: np.ndarray) -> np.ndarray:
     return near + np.log(-np.expm1(far - near))
 
 
-def fit_ranks(x: np.ndarray, ends: np.ndarray) -> Posterior:
+def fit_ranks(x: np.ndarray, ends: np.ndarray, row_weights: np.ndarray | float = 1.0) -> Posterior:
     """The intercept, the weights and the sharpness h, where P(above) = Φ(η).
 
     A row's likelihood is Φ(h·upper − η) − Φ(h·lower − η).
     """
-    solver = partial(_interval_probit, ends, SHARPNESS_SD)
+    solver = partial(_interval_probit, ends, row_weights, SHARPNESS_SD)
     fit = over_grid(solver, [(x, PROBIT_SCALES)], INTERCEPT_SD)
     # The prior of h is cut off at 0, which raises its density.
     return replace(fit, log_z=fit.log_z - special.log_ndtr(SHARPNESS_MEAN / SHARPNESS_SD))
 
 
-def threshold_score(z: np.ndarray, ends: np.ndarray, observed: np.ndarray) -> float:
+def threshold_score(
+    z: np.ndarray, ends: np.ndarray, observed: np.ndarray, row_weights: ArrayLike = 1.0
+) -> float:
     """Where the threshold lies on a smooth curve of z against the normal scores.
 
     The scores put it at 0, by counting the rows on each side. With few rows that count is a large
     part of the error, and how far the near rows are from the threshold says more.
     """
     known = ~np.isnan(z)
+    row_weights = np.broadcast_to(row_weights, len(z))[known]
     z, ends, observed = z[known], ends[known], observed[known]
     above, rows = ends[:, 0] >= 0, observed.sum()
     if rows < 10 or above.all() or not above.any():
         return 0.0
     if np.unique(z, return_counts=True)[1].max() > _HEAP * len(z):
         return 0.0
-    scores = mean_scores(ends)
+    scores = mean_scores(ends, row_weights)
     weights = observed * np.exp(-((scores / (1.8 * rows**-0.2)) ** 2) / 2)
     powers = scores[:, None] ** np.arange(3)
     gram = (powers.T * weights) @ powers + np.diag([1e-9, 1e-9, 1])
@@ -233,12 +242,17 @@ def threshold_score(z: np.ndarray, ends: np.ndarray, observed: np.ndarray) -> fl
 
 def probit_log_z(x: np.ndarray, above: np.ndarray) -> float:
     """The evidence of the classes alone, under the same priors."""
-    solver = partial(_interval_probit, class_intervals(above), 1e-3)
+    solver = partial(_interval_probit, class_intervals(above), 1.0, 1e-3)
     return over_grid(solver, [(x, PROBIT_SCALES)], INTERCEPT_SD).log_z
 
 
 def _interval_probit(
-    ends: np.ndarray, sd: float, design: np.ndarray, variances: np.ndarray, log_prior: np.ndarray
+    ends: np.ndarray,
+    row_weights: np.ndarray | float,
+    sd: float,
+    design: np.ndarray,
+    variances: np.ndarray,
+    log_prior: np.ndarray,
 ) -> Posterior:
     """``sd`` is that of the sharpness h. A row's interval runs from a to b once it is scored."""
     low, high = ends.T
@@ -249,6 +263,7 @@ def _interval_probit(
         value = log_between(a, b)
         da, db = (np.exp(-(t**2) / 2 - value) / math.sqrt(2 * math.pi) for t in (a, b))
         aa, ab, bb = da * (da - a), -da * db, db * (db + b)
+        value, da, db, aa, ab, bb = (row_weights * each for each in (value, da, db, aa, ab, bb))
         curvature = np.empty((len(theta), theta.shape[1], theta.shape[1]))
         curvature[:, :-1, :-1] = weighted_gram(design, aa + 2 * ab + bb)
         across = -((aa + ab) * low + (ab + bb) * high) @ design
@@ -272,23 +287,8 @@ def sides(z: np.ndarray, above: np.ndarray, observed: np.ndarray, train: np.ndar
     return np.r_[above, np.where(z[n:] > cut, 1.0, np.where(observed[n:], 0.0, np.nan))]
 
 
-def mean_scores(ends: np.ndarray) -> np.ndarray:
+def mean_scores(ends: np.ndarray, row_weights: np.ndarray | None = None) -> np.ndarray:
     """The mean of each row's normal score in its interval, measured from the threshold's."""
-    cut = special.ndtri(np.clip((ends[:, 1] <= 0).mean(), 0.01, 0.99))
+    cut = special.ndtri(np.clip(np.average(ends[:, 1] <= 0, weights=row_weights), 0.01, 0.99))
     lower, upper = (ends + cut).T
     return (stats.norm.pdf(lower) - stats.norm.pdf(upper)) / np.exp(log_between(lower, upper)) - cut
-
-
-def censoring_weights(z: np.ndarray, above: np.ndarray, observed: np.ndarray) -> np.ndarray | None:
-    """How many rows each labelled one stands for, if censoring cost other rows their target.
-
-    That is one over the chance of staying uncensored until its class was known.
-    """
-    n, known = len(above), ~np.isnan(z)
-    cut, _ = best_cut(z[:n][known[:n]], above[known[:n]], observed[:n][known[:n]])
-    if not (~observed[n:] & (z[n:] <= cut)).any():
-        return None
-    values, codes = np.unique(z[known], return_inverse=True)
-    staying = survival(codes, ~observed[known], len(values))
-    weights = 1 / staying[np.searchsorted(values, np.fmin(z[:n], cut))]
-    return weights / weights.mean()

@@ -11,6 +11,7 @@ from pymc_lupi.results.table import TableRecord
 from pymc_lupi.stacking.members import ridge
 from pymc_lupi.stacking.stack import Stack
 from pymc_lupi.tables.dataset import Dataset
+from pymc_lupi.tables.timing import effective_rows
 
 _ROWS = 8000
 
@@ -20,10 +21,11 @@ def stack_effects(
 ) -> dict[str, Effects]:
     """An interval is that of a ridge's coefficient, widened by how far the members disagree."""
     x = sample.x[: sample.n]
-    covariances = [ridge(sample.family, x, y).covariance[1:, 1:] for y in sample.outcomes]
+    fits = [ridge(sample.family, x, y, sample.row_weights) for y in sample.outcomes]
+    covariances = [fit.covariance[1:, 1:] for fit in fits]
     # Rows that come in groups may be worth no more than the groups.
-    inflation = sample.n / sample.units.count
-    t = t_quantile(LEVEL, max(sample.units.count, 2))
+    worth = sample.units.count if sample.time is None else effective_rows(sample)
+    inflation, t = sample.n / worth, t_quantile(LEVEL, max(worth, 2))
     rows = chosen_rows(len(sample.x), x.shape[1], _ROWS)
     found: dict[str, list[Effect]] = {name: [] for name in stacks}
     for batch in in_batches(table_contrasts(table.features, sample.x, rows)):

@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from pymc_lupi.assessment.holdout import Holdout
 from pymc_lupi.assessment.scores import Design, Scores
 from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.assessment import LOG_SCORE
-from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord
 from pymc_lupi.solvers.forecasts import forecasts
 from pymc_lupi.stacking.members import Member, Trained, baseline_members
@@ -29,8 +29,6 @@ from pymc_lupi.tables.dataset import (
     Dataset,
     RepeatedFolds,
     Subset,
-    Units,
-    subsets,
 )
 
 CURVE = (STACK_FOLDS - 3, STACK_FOLDS - 2, STACK_FOLDS - 1)
@@ -54,8 +52,6 @@ class Plan:
     members: Sequence[Member]
     findings: Callable[[TableRecord], Findings]
     odds: float
-    weights: np.ndarray | None = None
-    """How many rows each labelled row stands for, if they are no plain sample."""
     twin: str | None = None
     """The baseline's member that these equal if the PI is useless. The odds come out of its own,
     or the stack would gain by holding that member twice."""
@@ -103,7 +99,7 @@ class SharedFits:
     splits: RepeatedFolds
     subsets: list[Subset]
     baseline: list[Fits]
-    holdout: Arrays | None
+    holdout: Holdout | None
 
     @classmethod
     def begin(
@@ -114,19 +110,20 @@ class SharedFits:
         *,
         assess: bool = True,
         curve: bool = False,
-        holdout: Arrays | None = None,
+        holdout: Holdout | None = None,
         repeats: int | None = None,
     ) -> "SharedFits":
         """Make the folds, at most ``repeats`` times, and fit the members that use no PI."""
-        splits = RepeatedFolds(data.folds(seed).folds[:repeats])
-        # The shares need fits without one fold, and scoring a stack by folds those without two.
-        sizes = [STACK_FOLDS - 1]
+        splits = data.folds(seed)
+        splits = replace(splits, folds=splits.folds[:repeats])
+        stacked = splits.wholes()
         if assess and holdout is None:
-            sizes.append(STACK_FOLDS - 2)
-        needed = [s for size in sizes for k in range(len(splits)) for s in subsets(k, size)]
+            stacked += splits.subsets()
         if curve:
-            needed += [s for size in (CURVE[0] - 1, *CURVE) for s in subsets(0, size)]
-        needed = list(dict.fromkeys(needed))
+            stacked += [s for size in CURVE for s in splits.subsets(size) if s.repeat == 0]
+        # A stack's shares need its members' predictions of each of its folds.
+        inner = (splits.predicting(s, fold) for s in stacked for fold in sorted(s.folds))
+        needed = list(dict.fromkeys(inner))
         members = baseline_members(data, splits, child_seed(seed, "baseline"))
         baseline = _fit_members(members, needed, workers, "Training the baseline")
         return cls(data, seed, splits, needed, baseline, holdout)
@@ -142,45 +139,44 @@ class SharedFits:
         data = self.data
         plain: Any = "error_rate" if data.classes else "rmse"
         design = Design(LOG_SCORE, "kfold", data.units, plain, data.record.target.scale)
-        if self.holdout is None:
-            return design
-        return replace(design, method="holdout", units=Units(np.arange(len(self.holdout["y"]))))
+        if self.holdout:
+            design = replace(design, method="holdout", training_weights=data.weights)
+            return replace(design, units=self.holdout.units, weights=self.holdout.weights)
+        design = replace(design, weights=data.weights)
+        return design if data.time is None else design.forward(data.time[: data.n])
 
     def enter(self, method: StackMethod, workers: Workers) -> Entry:
         """Fit a method's members."""
         plan = method.plan(self.data, self.splits, child_seed(self.seed, method.name), workers)
-        needed = [] if self.data.by_privileged else self.subsets
+        needed = [] if self.data.unrepresented else self.subsets
         fits = _fit_members(plan.members, needed, workers, f"Training {method.name}")
         return Entry(method, plan, fits)
 
     def fitter(self, entries: Sequence[Entry] = (), *, alone: bool = False) -> "StackFitter":
         """That of the baseline's members and the entries'.
 
-        Rows that the PI selected would judge the members wrongly, so then only the entries count.
+        Rows that no weights make a sample would judge wrongly, so then only the entries count.
         """
-        baseline = [] if entries and (alone or self.data.by_privileged) else self.baseline
+        baseline = [] if entries and (alone or self.data.unrepresented) else self.baseline
         odds = _shared_out(1.0, baseline)
         for entry in entries:
             odds |= _shared_out(entry.plan.odds, entry.fits)
             for member in baseline:
                 if member.name == entry.plan.twin:
                     odds[member] -= entry.plan.odds
-        prior, weights = np.array([*odds.values()]), _row_weights(entries)
-        if weights is None:
-            weights = np.ones(self.data.n)
-        splits = self.splits.first(self.data.n)
-        return StackFitter(self.data, splits, [*odds], prior / prior.sum(), weights)
+        prior, splits = np.array([*odds.values()]), self.splits.first(self.data.n)
+        return StackFitter(self.data, splits, [*odds], prior / prior.sum())
 
     def stack(self, entries: Sequence[Entry] = (), *, alone: bool = False) -> Stack:
         """What is shipped."""
         fitter = self.fitter(entries, alone=alone)
-        return fitter.unchecked_stack() if entries and self.data.by_privileged else fitter.stack()
+        return fitter.unchecked_stack() if entries and self.data.unrepresented else fitter.stack()
 
     def scores(self, entries: Sequence[Entry] = ()) -> Scores:
         """A stack's scores on rows that it did not see."""
         if self.holdout is None:
             return self.fitter(entries).scores()
-        blocks = forecasts(self.stack(entries), self.holdout, self.seed)
+        blocks = forecasts(self.stack(entries), self.holdout.rows, self.seed)
         return Scores.joined([Scores.of(*block) for block in blocks])
 
 
@@ -195,8 +191,6 @@ class StackValidation:
 
     @property
     def design(self) -> Design:
-        if self.fits.holdout is None:
-            return replace(self.fits.design, weights=_row_weights(self.entries))
         return self.fits.design
 
     def scores(self) -> dict[str, Scores]:
@@ -207,13 +201,14 @@ class StackValidation:
         for entry in self.entries:
             rng = np.random.default_rng(child_seed(self.fits.seed, "placebo", entry.method.name))
             data = entry.method.placebo(self.fits.data, rng)
-            fake = replace(self.fits, data=data).enter(entry.method, self.workers)
-            fakes.append(replace(fake, plan=replace(fake.plan, weights=entry.plan.weights)))
+            fakes.append(replace(self.fits, data=data).enter(entry.method, self.workers))
         return self.fits.scores(fakes)
 
     def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
-        y, holdout = self.fits.data.y, self.fits.holdout
-        return y if holdout is None else holdout["y"], y
+        y, sample = self.fits.data.y, self.design.sample
+        if self.fits.holdout:
+            return self.fits.holdout.rows["y"], y
+        return (y, y) if sample is None else (y[sample], y[sample])
 
 
 @dataclass(frozen=True, eq=False)
@@ -225,22 +220,19 @@ class StackFitter:
     """Of the labelled rows."""
     fits: Sequence[Fits]
     prior: np.ndarray
-    weights: np.ndarray
-    """How many rows each labelled row stands for."""
 
     def stack(self) -> Stack:
         """The stack of all the rows, whose shares come from every repeat."""
-        whole = [replace(EVERYTHING, repeat=repeat) for repeat in range(len(self.splits))]
-        variants, blend = self._blend(whole)
+        variants, blend = self._blend(self.splits.wholes())
         return self._shipped(variants, blend)
 
     def unchecked_stack(self) -> Stack:
         """The stack at its prior shares, for labelled rows that cannot judge it."""
         finals, noise = [fits.final for fits in self.fits], None
         if not self.data.classes:
-            dispersion = float(self.prior @ [final.dispersion for final in finals])
+            shape = float(self.prior @ [final.shape for final in finals])
             counted, columns = self.data.kind == "count", self.data.x.shape[1] + len(finals)
-            noise = Noise.stated(dispersion if counted else None, columns)
+            noise = Noise.stated(shape, columns, counted=counted)
         return self._shipped([0] * len(finals), Blend(self.prior, noise))
 
     def _shipped(self, variants: Sequence[int], blend: Blend) -> Stack:
@@ -251,13 +243,12 @@ class StackFitter:
         """Each row's mean log score and error, by the stacks of that many other folds."""
         x, y = self.data.x[: self.data.n], self.data.y
         total, count, parts_of_first = np.zeros((2, len(y))), np.zeros(len(y)), []
-        for subset in (
-            s for repeat in range(repeats or len(self.splits)) for s in subsets(repeat, size)
-        ):
+        for subset in replace(self.splits, folds=self.splits.folds[:repeats]).subsets(size):
             variants, blend = self._blend([subset])
             chosen = zip(self.fits, variants, strict=True)
-            parts = np.array([fits.held_out[subset][variant] for fits, variant in chosen])
-            held = ~self.splits.mask(subset)
+            held = self.splits.scored(subset)
+            own = held[~self.splits.mask(subset)]
+            parts = np.array([fits.held_out[subset][variant][own] for fits, variant in chosen])
             found = Scores.of(blend.forecast(parts, x[held]), y[held])
             total[:, held] += np.array([found.values, found.errors])
             count += held
@@ -266,7 +257,8 @@ class StackFitter:
         # One prediction of each row, since an average over the repeats would be a better model.
         places, blocks = zip(*parts_of_first, strict=True)
         first = Scores.joined([*blocks]).taken(np.unique(np.concatenate(places), True)[1])
-        return replace(first, values=total[0] / count, errors=total[1] / count, refitted=len(y))
+        values, errors = total[:, count > 0] / count[count > 0]
+        return replace(first, values=values, errors=errors, refitted=len(values))
 
     def _blend(self, trains: Sequence[Subset]) -> tuple[list[int], Blend]:
         places, inner = [], []
@@ -274,10 +266,11 @@ class StackFitter:
             folds = self.splits.folds[subset.repeat]
             for fold in sorted(subset.folds):
                 places.append(np.flatnonzero(folds == fold))
-                rest = subset.without(fold)
+                rest = self.splits.predicting(subset, fold)
                 inner.append((rest, folds[~self.splits.mask(rest)] == fold))
         index, kind = np.concatenate(places), self.data.kind
-        rows = Scored(self.data.x[index], self.data.y[index], self.weights[index] / len(trains))
+        weights = self.data.row_weights[index] / len(trains)
+        rows = Scored(self.data.x[index], self.data.y[index], weights)
         joined = [
             np.concatenate([fits.held_out[rest][:, own] for rest, own in inner], axis=1)
             for fits in self.fits
@@ -306,11 +299,6 @@ def _fit_members(
 def _fit(members: Sequence[Member], subset: Subset) -> list[Trained] | list[np.ndarray]:
     fits = [member.fit(subset) for member in members]
     return fits if subset == EVERYTHING else [fit.held_out for fit in fits]
-
-
-def _row_weights(entries: Sequence[Entry]) -> np.ndarray | None:
-    """How many rows each labelled row stands for, if they are no plain sample."""
-    return next((entry.plan.weights for entry in entries if entry.plan.weights is not None), None)
 
 
 def _shared_out(odds: float, members: Sequence[Fits]) -> dict[Fits, float]:

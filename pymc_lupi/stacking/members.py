@@ -11,6 +11,7 @@ ridge with t₄ noise, and boosted trees. A gain from the PI has to beat the bes
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal, Protocol
 
 import numpy as np
@@ -26,6 +27,7 @@ from pymc_lupi.solvers.regression import (
     Scales,
     fit_ridge,
     fit_robust,
+    smoothed_rate,
 )
 from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset
 
@@ -90,16 +92,17 @@ class Form:
         covariance[:, lone, lone] = np.diagonal(own, axis1=1, axis2=2)
         return replace(self, covariance=covariance)
 
-    def levelled(self, columns: np.ndarray, means: np.ndarray) -> "Form":
+    def levelled(self, columns: np.ndarray, means: np.ndarray, row_weights: np.ndarray) -> "Form":
         """A log or logit form, shifted so that each output has that mean over these rows."""
         scores, weights = columns @ self.weights.T, self.weights.copy()
+        shares = row_weights / row_weights.sum()
         if self.covariance is None:
-            weights[:, 0] += np.log(means * len(scores)) - special.logsumexp(scores, axis=0)
+            weights[:, 0] += np.log(means) - special.logsumexp(scores, axis=0, b=shares[:, None])
             return replace(self, weights=weights)
         widths = np.sqrt(1 + np.pi * _variance(columns, self.covariance) / 8)
 
         def excess(shift: float, k: int) -> float:
-            return special.expit((scores[:, k] + shift) / widths[:, k]).mean() - means[k]
+            return special.expit((scores[:, k] + shift) / widths[:, k]) @ shares - means[k]
 
         reach = np.abs(scores).max() + 40 * widths.max()
         weights[:, 0] += [optimize.brentq(excess, -reach, reach, (k,)) for k in range(len(means))]
@@ -130,11 +133,6 @@ def _variance(columns: np.ndarray, covariances: np.ndarray) -> np.ndarray:
     return np.stack([leverage(columns, c) for c in covariances], 1).clip(min=0)
 
 
-def smoothed_rate(outcomes: np.ndarray) -> np.ndarray:
-    """The mean along the last axis, with half an event added so that it is never 0 or 1."""
-    return (outcomes.sum(axis=-1) + 0.5) / (outcomes.shape[-1] + 1)
-
-
 @dataclass(frozen=True, eq=False)
 class Trained:
     """A member's variants, such as numbers of trees, among which a stack chooses."""
@@ -142,8 +140,8 @@ class Trained:
     held_out: np.ndarray
     """(variants, rows, ...): the predictions of the labelled rows that it was not trained on."""
     form: Callable[[int], Form]
-    dispersion: float = 1.0
-    """A count's, where the model has its own."""
+    shape: float = 1.0
+    """A count's dispersion or a number's degrees of freedom, for a stack that cannot fit them."""
 
     @classmethod
     def of(cls, form: Form, x: np.ndarray) -> "Trained":
@@ -169,7 +167,7 @@ class Member(Protocol):
 def baseline_members(data: Dataset, splits: RepeatedFolds, seed: int) -> list[Member]:
     """Those that suit the target and the number of features."""
     x, width = data.x[: data.n], data.x.shape[1]
-    rows = data.family, x, data.outcomes, splits.first(data.n)
+    rows = data.family, x, data.outcomes, data.row_weights, splits.first(data.n)
     members: list[Member] = [Linear(RIDGE, *rows, ridge)]
     if width > _LEADERS:
         members.append(Linear("ridge with one large weight", *rows, _with_leader))
@@ -184,6 +182,7 @@ class _Plain:
     family: str
     x: np.ndarray
     outcomes: np.ndarray
+    row_weights: np.ndarray
     splits: RepeatedFolds
 
 
@@ -191,44 +190,47 @@ class _Plain:
 class Linear(_Plain):
     """A regression on the features."""
 
-    regression: Callable[[str, np.ndarray, np.ndarray], Posterior]
-    """From a family, x and y, to the posterior of the intercept and the weights."""
+    regression: Callable[[str, np.ndarray, np.ndarray, np.ndarray], Posterior]
+    """From a family, x, y and the rows' weights, to the coefficients' posterior."""
     prior_weight = 1.0
 
     def fit(self, subset: Subset) -> Trained:
         train = self.splits.mask(subset)
-        x, outcomes = self.x[train], self.outcomes[:, train]
-        fits = [self.regression(self.family, x, y) for y in outcomes]
+        x, outcomes, row_weights = self.x[train], self.outcomes[:, train], self.row_weights[train]
+        fits = [self.regression(self.family, x, y, row_weights) for y in outcomes]
         weights = np.array([fit.mean for fit in fits])
         covariance = np.array([fit.covariance for fit in fits])
         if self.family == "number":
-            covariance[0, 0, 0] += fits[0].noise_variance(with_intercept(x), outcomes[0])
+            covariance[0, 0, 0] += fits[0].noise_variance(
+                with_intercept(x), outcomes[0], row_weights
+            )
         form = Form(LINKS[self.family], weights, None if self.family == "count" else covariance)
         if self.family == "binary":
             # Laplace's method overstates a rare class's chance. The surrogate's members are
             # levelled, and would gain by that alone if these were not.
-            form = form.levelled(with_intercept(x), smoothed_rate(outcomes))
+            rates = smoothed_rate(outcomes, row_weights)
+            form = form.levelled(with_intercept(x), rates, row_weights)
         return Trained.of(form, self.x[~train])
 
 
-def ridge(family: str, x: np.ndarray, y: np.ndarray) -> Posterior:
+def ridge(family: str, x: np.ndarray, y: np.ndarray, row_weights: np.ndarray) -> Posterior:
     """The plain ridge, which is the never-PI model of the pairs."""
-    return fit_ridge(family, [(x, HALF_CAUCHY)], y)
+    return fit_ridge(family, [(x, HALF_CAUCHY)], y, row_weights)
 
 
-def _with_leader(family: str, x: np.ndarray, y: np.ndarray) -> Posterior:
+def _with_leader(family: str, x: np.ndarray, y: np.ndarray, row_weights: np.ndarray) -> Posterior:
     """One of the features that are most correlated with the target may have a large weight."""
-    centred = x - x.mean(axis=0)
-    strength = np.abs(y @ centred) / (np.linalg.norm(centred, axis=0) + 1e-9)
+    centred = x - np.average(x, axis=0, weights=row_weights)
+    strength = np.abs(row_weights * y @ centred) / (np.sqrt(row_weights @ centred**2) + 1e-9)
     leaders = np.argsort(-strength, kind="stable")[: min(_LEADERS, len(y))]
     one = Scales.even(*np.maximum(1.5 * math.sqrt(len(leaders)) * np.eye(len(leaders)), OFF))
-    fit = fit_ridge(family, [(x, SWITCHABLE), (x[:, leaders], one)], y)
+    fit = fit_ridge(family, [(x, SWITCHABLE), (x[:, leaders], one)], y, row_weights)
     own = np.eye(1 + x.shape[1])
     return fit.mapped(np.hstack([own, own[:, 1 + leaders]]))
 
 
-def _robust(family: str, x: np.ndarray, y: np.ndarray) -> Posterior:
-    return fit_robust([(x, HALF_CAUCHY)], y).mapped(np.eye(1 + x.shape[1]))
+def _robust(family: str, x: np.ndarray, y: np.ndarray, row_weights: np.ndarray) -> Posterior:
+    return fit_robust([(x, HALF_CAUCHY)], y, row_weights=row_weights).mapped(np.eye(1 + x.shape[1]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,14 +243,14 @@ class Boosting(_Plain):
     def fit(self, subset: Subset) -> Trained:
         train, link = self.splits.mask(subset), LINKS[self.family]
         rounds, rate = schedule(len(train), len(self.outcomes))
-        x = self.x[train]
+        x, row_weights = self.x[train], self.row_weights[train]
+        grow = partial(Booster.fit, rate=rate, row_weights=row_weights)
         models: list[Booster | _Level] = []
         for y in self.outcomes[:, train]:
             if np.ptp(y):
-                loss = _LOSSES[self.family]
-                models.append(Booster.fit(x, y, loss, rounds[-1], self.seed, rate=rate))
+                models.append(grow(x, y, _LOSSES[self.family], rounds[-1], self.seed))
             else:
-                models.append(_Level(ridge(self.family, x[:, :0], y).mean[0]))
+                models.append(_Level(ridge(self.family, x[:, :0], y, row_weights).mean[0]))
         scores = np.stack([model.scores(self.x[~train], rounds) for model in models], axis=-1)
         weights = np.eye(len(models), 1 + x.shape[1] + len(models), 1 + x.shape[1])
 

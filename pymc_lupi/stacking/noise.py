@@ -14,7 +14,8 @@ from pymc_lupi.solvers import regression
 from pymc_lupi.solvers.forecasts import Mixture
 from pymc_lupi.solvers.regression import count_log_density, laplace, weighted_gram
 
-_DEGREES = np.array([3.0, 5.0, 10.0, 30.0])
+NEARLY_NORMAL = 30.0
+_DEGREES = np.array([3.0, 5.0, 10.0, NEARLY_NORMAL])
 _TREND_VARIANCE, _HINT_VARIANCE, _LEVEL_VARIANCE = 0.04, 0.5, 25.0
 _MARGIN = 0.5
 """How far a new row's log scale may lie beyond those of the training rows."""
@@ -61,12 +62,7 @@ class Noise:
         if count:
             theta, degrees = _fit_dispersion(y, level, weights, columns, variances), 0.0
         else:
-            fits = [
-                regression.fit_scale((y - mean) / at.stretch, weights, columns, variances, d)
-                for d in _DEGREES
-            ]
-            shares = special.softmax([fit.log_z for fit in fits])
-            theta, degrees = shares @ [fit.mean for fit in fits], 1 / float(shares @ (1 / _DEGREES))
+            theta, degrees = _fit_student((y - mean) / at.stretch, weights, columns, variances)
         fitted = columns @ theta
         theta[0] -= offsets @ theta
         return cls(
@@ -74,10 +70,10 @@ class Noise:
         )
 
     @classmethod
-    def stated(cls, dispersion: float | None, columns: int) -> "Noise":
-        """The members' own noise, or a count's dispersion, at any features and hints."""
-        degrees = 0.0 if dispersion else float(_DEGREES[-1])
-        level = np.log(dispersion) if dispersion else np.log(1 - 2 / degrees) / 2
+    def stated(cls, shape: float, columns: int, *, counted: bool) -> "Noise":
+        """A count's dispersion, or the members' own variance with that many degrees of freedom."""
+        degrees = 0.0 if counted else shape
+        level = np.log(shape) if counted else np.log(1 - 2 / degrees) / 2
         return cls(np.r_[level, np.zeros(columns + 2)], degrees, 0.0, np.full(2, level))
 
     def forecast(self, at: Centres) -> Mixture:
@@ -88,6 +84,21 @@ class Noise:
         return Mixture.even(
             at.mean[:, None], scale[:, None], self.degrees, counted=not self.degrees
         )
+
+
+def degrees_of(residuals: np.ndarray) -> float:
+    """Those of the Student-t law that suits the residuals."""
+    ones = np.ones(len(residuals))
+    return _fit_student(residuals, ones, ones[:, None], np.array([_LEVEL_VARIANCE]))[1]
+
+
+def _fit_student(
+    residuals: np.ndarray, weights: np.ndarray, columns: np.ndarray, variances: np.ndarray
+) -> tuple[np.ndarray, float]:
+    """The weights of the log scale, and the degrees of freedom."""
+    fits = [regression.fit_scale(residuals, weights, columns, variances, d) for d in _DEGREES]
+    shares = special.softmax([fit.log_z for fit in fits])
+    return shares @ [fit.mean for fit in fits], 1 / float(shares @ (1 / _DEGREES))
 
 
 def _columns(x: np.ndarray, level: np.ndarray, hints: np.ndarray) -> np.ndarray:

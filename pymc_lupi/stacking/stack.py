@@ -23,7 +23,7 @@ from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers.boosting import Trees
 from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
 from pymc_lupi.stacking.members import Form
-from pymc_lupi.stacking.noise import Centres, Noise
+from pymc_lupi.stacking.noise import NEARLY_NORMAL, Centres, Noise
 
 PSEUDO_ROWS = 8.0
 """The weight of the prior on the members' shares, in rows."""
@@ -129,7 +129,8 @@ class Stack:
             return cls([form], Blend(np.ones(1)))
         level = np.log((y.sum() + 0.5) / len(y)) if counted else 0.0
         form = Form("log" if counted else "identity", np.full((1, 1), level))
-        return cls([form], Blend(np.ones(1), Noise.stated(1.0 if counted else None, 1)))
+        noise = Noise.stated(1.0 if counted else NEARLY_NORMAL, 1, counted=counted)
+        return cls([form], Blend(np.ones(1), noise))
 
     @property
     def categorical(self) -> bool:

@@ -3,19 +3,18 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
 from pymc_lupi.assessment.criterion import UncertifiedError
+from pymc_lupi.assessment.holdout import Holdout
 from pymc_lupi.assessment.learner import Assessment, assess
-from pymc_lupi.assessment.learning_curve import rows_to_detect, worth
+from pymc_lupi.assessment.learning_curve import NO_CURVE_IN_TIME, rows_to_detect, worth
 from pymc_lupi.assessment.progressive import Progression
-from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.assessment import Gain, StackCurves, Worth
 from pymc_lupi.results.certificates import Certificates
-from pymc_lupi.results.record import Arrays, Estimate, Provenance, installed_versions
+from pymc_lupi.results.record import Estimate, Provenance, installed_versions
 from pymc_lupi.results.training import StackMember, TrainingRecord
 from pymc_lupi.stacking.effects import stack_effects
 from pymc_lupi.stacking.fitting import (
@@ -26,17 +25,11 @@ from pymc_lupi.stacking.fitting import (
     StackMethod,
     StackValidation,
 )
-from pymc_lupi.tables.dataset import LABELLED, STACK_FOLDS, Dataset
-from pymc_lupi.tables.grouping import fresh_rows
-from pymc_lupi.tables.new_rows import TableEncoder, with_limits
+from pymc_lupi.tables.dataset import STACK_FOLDS, Dataset
+from pymc_lupi.tables.new_rows import with_limits
 
 _FEWEST_FOR_CURVE = 20
 _ONLY_FITTED = "It was only fitted, as assess=False asks."
-_SELECTED = (
-    "The privileged information chose the labelled rows, so they are unlike new rows, and "
-    "cross-validation on them cannot see the gain. To measure it, pass a holdout of rows that were "
-    "labelled at random."
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,20 +39,24 @@ class TrainingRun:
     data: Dataset
     methods: Sequence[StackMethod]
     progression: Progression
-    holdout: Arrays | None
+    holdout: Holdout | None
     placebo: bool
     assess: bool
     epsilon: float
+    labelled: str | None
     notes: Sequence[str]
-    warnings: Sequence[str]
 
     @property
     def settings(self) -> dict[str, object]:
         """The options that change the numbers."""
         return {
             "methods": [method.name for method in self.methods],
-            "labelled": LABELLED[self.data.by_privileged],
-            "scoring": "kfold" if self.holdout is None else "holdout",
+            "labelled": self.labelled,
+            "scoring": "holdout"
+            if self.holdout
+            else "kfold"
+            if self.data.time is None
+            else "forward",
             "placebo": self.placebo,
             "assess": self.assess,
             "epsilon": self.epsilon,
@@ -69,8 +66,8 @@ class TrainingRun:
     def run(self, seed: int, workers: Workers) -> TrainingRecord:
         """Fit the three stacks, and assess the recommended one against the baseline."""
         data, table = self.data, self.data.record
-        by_folds = self.assess and not data.by_privileged
-        curve = by_folds and data.units.count >= _FEWEST_FOR_CURVE
+        by_folds = self.assess and not table.sampling.no_gain
+        curve = by_folds and not self._why_no_curve
         fits = SharedFits.begin(
             data, seed, workers, assess=by_folds, curve=curve, holdout=self.holdout
         )
@@ -86,7 +83,7 @@ class TrainingRun:
         if found.gain and curve:
             curves, extra_rows = _curves(fits, entries, found.gain)
         else:
-            found.absent["worth"] = found.absent.get("gain", self._why_no_curve)
+            found.absent["worth"] = found.absent.get("gain") or self._why_no_curve
         certificates = self._certify(found, seed, workers)
 
         used = ", ".join(method.name for method in self.methods)
@@ -117,7 +114,7 @@ class TrainingRun:
             certificates=certificates,
             absent=found.absent,
             notes=(*notes, *self.notes),
-            warnings=(*table.warnings, *self.warnings, *warnings),
+            warnings=(*table.warnings, *(self.holdout.doubts if self.holdout else ()), *warnings),
             provenance=Provenance(seed, self.settings, installed_versions()),
             effects=stack_effects(shipped, data, table),
             events=tuple(np.bincount(data.y).tolist()) if data.classes else (),
@@ -125,8 +122,10 @@ class TrainingRun:
         )
 
     def _assess(self, fits: SharedFits, entries: list[Entry], workers: Workers) -> Assessment:
-        if not self.assess or (self.data.by_privileged and self.holdout is None):
-            reason = _SELECTED if self.assess else _ONLY_FITTED
+        reason = None if self.holdout else self.data.record.sampling.no_gain
+        if not self.assess:
+            reason = _ONLY_FITTED
+        if reason:
             parts = ["gain", "placebo"] if self.placebo else ["gain"]
             return Assessment(absent=dict.fromkeys(parts, reason))
         validation = StackValidation(fits, entries, workers, fits.scores())
@@ -137,9 +136,13 @@ class TrainingRun:
 
     @property
     def _why_no_curve(self) -> str:
-        if self.data.by_privileged:
-            return "Rows that the PI chose give no learning curve for new rows."
-        return f"A learning curve takes {_FEWEST_FOR_CURVE} labelled rows or groups."
+        if self.data.record.sampling.no_gain:
+            return "The labelled rows are unlike new rows, so they give no learning curve for them."
+        if self.data.time is not None:
+            return NO_CURVE_IN_TIME
+        if self.data.units.count < _FEWEST_FOR_CURVE:
+            return f"A learning curve takes {_FEWEST_FOR_CURVE} labelled rows or groups."
+        return ""
 
     def _certify(self, found: Assessment, seed: int, workers: Workers) -> Certificates | None:
         try:
@@ -151,32 +154,13 @@ class TrainingRun:
             return None
 
 
-def read_holdout(rows: Dataset, given: Any) -> tuple[Arrays, list[str]]:
-    """The rows to score, and why they may not be fresh, independent rows."""
-    encoder, n = TableEncoder.of(rows), rows.n
-    if rows.event is None:
-        encoded = encoder.holdout(given)
-    else:
-        encoded, known = encoder.labelled(given)
-        encoder.check_unseen(encoded)
-        if not known.all():
-            raise LupiError(
-                f"{(~known).sum()} rows of the holdout have no {rows.record.target.name}. If they "
-                "were censored, the rest have too many early events and would bias the gain. Add "
-                "the holdout to the table, where cross-validation allows for censoring, or keep "
-                "only rows that could be followed to the end."
-            )
-    new, training = {name: encoded[name] for name in ("x", "y")}, {"x": rows.x[:n], "y": rows.y}
-    index, doubts = fresh_rows(new, training, len(new["y"]), grouped=rows.groups is not None)
-    return {name: array[index] for name, array in new.items()}, doubts
-
-
 def _curves(fits: SharedFits, entries: list[Entry], gain: Gain) -> tuple[StackCurves, Worth]:
     """Both stacks' learning curves, and the rows with which the baseline would make up the gain."""
     data, fitters = fits.data, (fits.fitter(), fits.fitter(entries))
     sizes = np.array(CURVE) * data.n / STACK_FOLDS
+    weights = 1.0 if data.weights is None else data.weights
     baseline, recommended = (
-        np.array([fitter.scores(size, repeats=1).values for size in CURVE]) * fitters[1].weights
+        np.array([fitter.scores(size, repeats=1).values for size in CURVE]) * weights
         for fitter in fitters
     )
     log_unit = math.log(data.record.target.scale)

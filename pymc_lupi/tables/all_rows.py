@@ -10,7 +10,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.results.table import TableRecord, listing
 from pymc_lupi.solvers.thresholds import measurements
 from pymc_lupi.tables.cells import tidy
-from pymc_lupi.tables.dataset import LABELLED, Dataset
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.suspects import LEAK
 from pymc_lupi.tables.table import Roles, Table
@@ -26,15 +26,8 @@ def prepare_all(
     method: str,
     kind: str | None,
     positive: Sequence[object],
-    *,
-    event: str | None,
-    labelled: str,
 ) -> Dataset:
     """Only rows with neither a target nor any PI are left out."""
-    if labelled not in LABELLED:
-        raise LupiError(f"labelled must be 'at_random' or 'by_privileged', not {labelled!r}.")
-    event = event and table.find(event)
-    roles = _without_event(roles, event) if event else roles
     measured = has_privileged(table, roles)
     if not measured.any():
         raise LupiError(
@@ -42,22 +35,22 @@ def prepare_all(
             "information to train with. Check privileged=."
         )
     rows = prepare(table, roles, method, None, kind, positive, kept=measured)
-    if labelled == "by_privileged" and len(rows.x) == rows.n:
+    if roles.labelled == "by_privileged" and len(rows.x) == rows.n:
         raise LupiError(
             f"labelled='by_privileged' corrects for the rows that got no {roles.target}, but every "
             "row with privileged values has one. Add the other rows, or leave it out."
         )
-    if event:
-        rows = replace(rows, event=_read_event(table, event, measured)[_positions(rows, table)])
+    if roles.event:
+        observed = _read_event(table, roles.event, measured)
+        rows = replace(rows, event=observed[_positions(rows, table)])
     finer = finer_columns(rows)
     false_alarms = {LEAK.format(name, rows.record.target.name) for name in finer}
     warnings = tuple(each for each in rows.record.warnings if each not in false_alarms)
-    warnings += tuple(_marked_blanks(rows, table))
+    warnings += tuple(marked_blanks(rows, table))
     return replace(
         rows,
         record=replace(rows.record, warnings=warnings),
         leaking=rows.leaking - set(finer),
-        by_privileged=labelled == "by_privileged",
     )
 
 
@@ -101,11 +94,11 @@ def column_owners(record: TableRecord) -> list[str]:
 
 def _positions(rows: Dataset, table: Table) -> np.ndarray:
     """Where each row stands in the table that it was prepared from."""
-    assert rows.cells is not None
-    return table.frame.index.get_indexer(rows.cells.frame.index)
+    return table.frame.index.get_indexer(rows.lines)
 
 
-def _marked_blanks(rows: Dataset, table: Table) -> Iterator[str]:
+def marked_blanks(rows: Dataset, table: Table) -> Iterator[str]:
+    """A sentence on the words that were read as no class, if there are any."""
     target, unlabelled = rows.record.target, _positions(rows, table)[rows.n :]
     cells = table.frame[target.name].iloc[unlabelled].unique() if target.levels else ()
     marks = sorted({*map(tidy, cells)} - {""})
@@ -114,22 +107,6 @@ def _marked_blanks(rows: Dataset, table: Table) -> Iterator[str]:
             f"Rows whose {target.name} is {listing(marks)} were taken to have no target; if that "
             "is a class, rename it."
         )
-
-
-def _without_event(roles: Roles, event: str) -> Roles:
-    """The event is never a feature: it is not known at prediction time."""
-    taken = event in (roles.target, roles.groups) or (roles.chosen and event in roles.features)
-    if taken or roles.privileged == (event,):
-        raise LupiError(
-            f"Column {event!r} has two roles. As the event, it must be a column of its own that "
-            "says whether the privileged time was observed (1) or censored (0)."
-        )
-    return replace(
-        roles,
-        privileged=tuple(name for name in roles.privileged if name != event),
-        features=tuple(name for name in roles.features if name != event),
-        unused={**roles.unused, event: "it says which privileged times were observed"},
-    )
 
 
 def _read_event(table: Table, name: str, measured: np.ndarray) -> np.ndarray:

@@ -3,6 +3,9 @@
 Rows that are not independent, such as one patient's visits, form a *unit*. A split never divides a
 unit, or a model would be scored on rows that it had all but seen. Cross-validation, the folds of a
 stack and the blocks of a progressive certificate are therefore all made here, from ``Units``.
+
+Rows that follow one another in time are cut into five *periods* instead. Each is predicted from the
+ones before it, as the future will be from the past.
 """
 
 import hashlib
@@ -20,7 +23,6 @@ from pymc_lupi.results.record import Arrays, Mask
 from pymc_lupi.results.table import TableRecord, TargetColumn, TargetKind
 from pymc_lupi.tables.table import Table
 
-LABELLED = ("at_random", "by_privileged")
 FEWEST_UNITS = 5
 """The fewest rows or groups on which a gain is measured, or a snapshot is trained."""
 WARM_UP = 0.2
@@ -29,6 +31,8 @@ WARM_UP = 0.2
 _BLOCKS = 5
 FOLDS = 10
 STACK_FOLDS = 5
+FIRST_SCORED = 2
+"""Of the periods. A stack needs two before it, since each of those judges the other's fit."""
 FREE = -1
 """The fold of an unlabelled row whose unit has no labelled row. It is never held out."""
 _FEW_ROWS = 2_000
@@ -50,8 +54,12 @@ class Dataset:
     groups: np.ndarray | None = None
     event: np.ndarray | None = None
     """False where the privileged time was censored."""
-    by_privileged: bool = False
-    """Whether the PI decided which rows got a target."""
+    selected: bool = False
+    """Whether all the rows together are a sample of new ones, but those with a target are not."""
+    weights: np.ndarray | None = None
+    """How many rows of the population each labelled row stands for, scaled to a mean of 1."""
+    time: np.ndarray | None = None
+    """Any numbers that order the rows, if they depend on one another in that order."""
     cells: Table | None = None
     """The columns in use, read but not encoded."""
     leaking: frozenset[str] = frozenset()
@@ -91,6 +99,12 @@ class Dataset:
         return len(self.record.target.levels)
 
     @property
+    def lines(self) -> pd.Index:
+        """Each row's label in the table that it was prepared from."""
+        assert self.cells is not None
+        return self.cells.frame.index
+
+    @property
     def raw_y(self) -> np.ndarray:
         """The target's values as the table has them, or the codes of its classes."""
         target = self.record.target
@@ -111,6 +125,16 @@ class Dataset:
     def observed(self) -> Mask:
         """The rows that are not censored."""
         return np.ones(len(self.x), dtype=bool) if self.event is None else self.event
+
+    @property
+    def unrepresented(self) -> bool:
+        """Whether some kinds of row are never labelled, so that no weights can make up for it."""
+        return self.selected and self.weights is None
+
+    @cached_property
+    def row_weights(self) -> np.ndarray:
+        """Those for a fit. They sum to Kish's effective number of rows, which is what they know."""
+        return np.ones(self.n) if self.weights is None else self.weights / (self.weights**2).mean()
 
     @property
     def zeros(self) -> np.ndarray:
@@ -141,6 +165,8 @@ class Dataset:
             y=self.y[kept[: self.n]],
             groups=None if self.groups is None else self.groups[kept],
             event=None if self.event is None else self.event[kept],
+            weights=None if self.weights is None else self.weights[kept[: self.n]],
+            time=None if self.time is None else self.time[kept],
             cells=None if self.cells is None else self.cells.take(kept),
         )
 
@@ -158,7 +184,9 @@ class Dataset:
         return np.r_[train, ~np.isin(self.group_codes[self.n :], held_out)]
 
     def folds(self, seed: int) -> "RepeatedFolds":
-        """The folds of a stack, over which each class is spread evenly."""
+        """The folds of a stack: the periods, or units dealt so that each class is spread evenly."""
+        if self.time is not None:
+            return RepeatedFolds(periods(self.time, labelled=self.n)[None], forward=True)
         units, strata = self.units, None
         rng = np.random.default_rng(child_seed(seed, "deals"))
         # Unlabelled rows that go with a fold are boosted again for each repeat.
@@ -181,7 +209,16 @@ class Dataset:
         """The same for the same rows, encoded the same way."""
         digest = hashlib.sha256(repr((self.kind, self.x.shape)).encode())
         digest.update(repr([column.labels for column in self.record.privileged]).encode())
-        for values in (self.x, self.x_star, self.y, self.groups, self.event):
+        digest.update(repr(self.record.sampling).encode())
+        for values in (
+            self.x,
+            self.x_star,
+            self.y,
+            self.groups,
+            self.event,
+            self.weights,
+            self.time,
+        ):
             digest.update(b"" if values is None else values.tobytes())
         return digest.hexdigest()
 
@@ -249,6 +286,20 @@ class Block:
     """Its share of the scored units."""
 
 
+def periods(time: np.ndarray, count: int = STACK_FOLDS, labelled: int | None = None) -> np.ndarray:
+    """Each row's period, of at most ``count`` that share the first ``labelled`` rows evenly.
+
+    Rows of one moment stay together.
+    """
+    moments, sizes = np.unique(time[:labelled], return_counts=True)
+    count = min(count, len(moments))
+    later = np.arange(1, count)
+    starts = np.searchsorted(sizes.cumsum(), later * sizes.sum() / count, side="right")
+    # However many rows share a moment, each period has a moment of its own.
+    starts = later + np.maximum.accumulate(np.clip(starts - later, 0, len(moments) - count))
+    return np.searchsorted(moments[starts], time, side="right")
+
+
 def sum_by(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     """Sum the entries of the last axis that share a label in ``range(count)``."""
     if np.array_equal(labels, np.arange(count)):
@@ -272,17 +323,8 @@ class Subset:
     repeat: int
     folds: frozenset[int]
 
-    def without(self, fold: int) -> "Subset":
-        return Subset(self.repeat, self.folds - {fold})
-
 
 EVERYTHING = Subset(0, frozenset(range(STACK_FOLDS)))
-
-
-def subsets(repeat: int, size: int) -> list[Subset]:
-    """Every choice of that many folds."""
-    choices = itertools.combinations(range(STACK_FOLDS), size)
-    return [Subset(repeat, frozenset(folds)) for folds in choices]
 
 
 @dataclass(frozen=True, eq=False)
@@ -290,13 +332,36 @@ class RepeatedFolds:
     """``folds`` is (repeats, rows). An unlabelled row goes with the labelled rows of its group."""
 
     folds: np.ndarray
+    forward: bool = False
+    """Whether the folds are periods of time."""
 
     def __len__(self) -> int:
         return len(self.folds)
 
     def first(self, rows: int | np.ndarray) -> "RepeatedFolds":
         """The folds of the first rows, or of those with these positions."""
-        return RepeatedFolds(self.folds[:, slice(rows) if isinstance(rows, int) else rows].copy())
+        kept = slice(rows) if isinstance(rows, int) else rows
+        return replace(self, folds=self.folds[:, kept].copy())
+
+    def wholes(self) -> list[Subset]:
+        """All the folds, once for each repeat."""
+        return [replace(EVERYTHING, repeat=repeat) for repeat in range(len(self))]
+
+    def subsets(self, size: int = STACK_FOLDS - 1) -> list[Subset]:
+        """Every choice of that many folds; or in time, all the periods before each scored one."""
+        if self.forward:
+            return [Subset(0, frozenset(range(end))) for end in range(FIRST_SCORED, STACK_FOLDS)]
+        choices = list(itertools.combinations(range(STACK_FOLDS), size))
+        return [Subset(k, frozenset(folds)) for k in range(len(self)) for folds in choices]
+
+    def predicting(self, subset: Subset, fold: int) -> Subset:
+        """Those of the subset's folds from which that fold is predicted."""
+        end = max(fold, FIRST_SCORED) if self.forward else STACK_FOLDS
+        return Subset(subset.repeat, subset.folds.intersection(range(end)) - {fold})
+
+    def scored(self, subset: Subset) -> Mask:
+        """The rows on which a model of these folds is scored."""
+        return self.folds[0] == len(subset.folds) if self.forward else ~self.mask(subset)
 
     def mask(self, subset: Subset) -> Mask:
         """The rows that a model of these folds may see."""

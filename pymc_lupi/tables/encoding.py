@@ -17,6 +17,7 @@ from pymc_lupi.tables.values import (
     level_codes,
     level_key,
     merge_cases,
+    read_dates,
     read_labels,
     read_numbers,
 )
@@ -36,6 +37,13 @@ def learn_numbers(
     scale = 0.0 if is_constant(present) else float(present.std())
     column = Column(name, "number", (float(present.mean()),), scale, decimal=mark, gross=gross)
     return _with_gaps(column, np.isnan(values), privileged)
+
+
+def learn_dates(table: Table, name: str) -> Column:
+    """Standardise a feature that holds dates, as a number of days."""
+    days, day_first = read_dates(table, name)
+    column = learn_numbers(Table(pd.DataFrame({name: days})), name, privileged=False)
+    return replace(column, day_first=day_first)
 
 
 def _without(gross: GrossValues | None, values: np.ndarray) -> np.ndarray:
@@ -140,6 +148,8 @@ def encode_column(column: Column, values: np.ndarray) -> np.ndarray:
 
 
 def _numbers(table: Table, column: Column) -> np.ndarray:
+    if column.day_first is not None:
+        return read_dates(table, table.find(column.name), column.day_first)[0]
     values = read_numbers(table, table.find(column.name), usual=column.decimal)[0]
     return _without(column.gross, values)
 

@@ -48,8 +48,8 @@ class TableEncoder:
         """Rows to predict. Only the features are read."""
         return self._finish(self._features(self._read(rows, every_row=True)))
 
-    def holdout(self, rows: TableLike) -> Arrays:
-        """Rows to score: with their target, and with their PI if they have its columns."""
+    def scored(self, rows: TableLike, *, censored: bool = False) -> Table:
+        """The rows of a holdout that have a target. If some may be ``censored``, all must."""
         table, record = self._read(rows, every_row=False), self.record
         target = table.find(record.target.name)
         scored = has_target(table, target)
@@ -58,13 +58,28 @@ class TableEncoder:
             scored &= ~gross_targets(table, target, features, record.outliers)[0]
         if not scored.any():
             raise LupiError(f"No row of the holdout has a value of {record.target.name!r}.")
+        if censored and not scored.all():
+            raise LupiError(
+                f"{(~scored).sum()} rows of the holdout have no {record.target.name}. If they "
+                "were censored, the rest have too many early events and would bias the gain. Add "
+                "the holdout to the table, where cross-validation allows for censoring, or keep "
+                "only rows that could be followed to the end."
+            )
         if not scored.all():
             warnings.warn(
                 f"Left out {(~scored).sum()} rows of the holdout that have no "
                 f"{record.target.name}: {listing(table.frame.index[~scored])}.",
                 stacklevel=2,
             )
-            table = table.take(scored)
+        return table.take(scored)
+
+    def holdout(self, rows: TableLike) -> Arrays:
+        """Rows to score: with their target, and with their PI if they have its columns."""
+        return self.encoded(self.scored(rows))
+
+    def encoded(self, table: Table) -> Arrays:
+        """The same, for the rows that ``scored`` gave."""
+        record = self.record
         y = encode_target(table, record.target)
         table = _without_gross_cells(table, record, y)
         encoded = self._features(table) | {"y": y}
@@ -72,10 +87,10 @@ class TableEncoder:
             x_star = encode_privileged(table, record.privileged)
             if not np.isnan(x_star).all():
                 encoded["x_star"] = x_star
-        self.check_unseen(encoded)
+        self._check_unseen(encoded)
         return self._finish(encoded)
 
-    def check_unseen(self, holdout: Arrays) -> None:
+    def _check_unseen(self, holdout: Arrays) -> None:
         """Refuse a holdout whose rows were trained on without their target."""
         if self.unlabelled is None:
             return
@@ -108,7 +123,7 @@ class TableEncoder:
         for column, values in _first_columns(self.record.features, x):
             if column.levels:
                 surprises += _numbers_for_labels(table, column)
-            else:
+            elif column.day_first is None:
                 surprises += _far_outside(table, column, values, self.record.outliers)
         for surprise in surprises:
             warnings.warn(surprise, stacklevel=3)
@@ -138,7 +153,7 @@ def _without_gross_cells(holdout: Table, record: TableRecord, y: np.ndarray) -> 
     """One such cell would decide the scores, as it would a fit."""
     for column in (*record.features, *record.privileged):
         name = holdout.lookup(column.name)
-        if name is None or column.kind != "number":
+        if name is None or column.kind != "number" or column.day_first is not None:
             continue
         values = read_numbers(holdout, name, usual=column.decimal)[0]
         numbers = replace(holdout, frame=holdout.frame.assign(**{name: values}))

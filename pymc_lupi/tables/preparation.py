@@ -32,7 +32,7 @@ class _Findings:
     warnings: list[str] = field(default_factory=list)
     identifying: set[str] = field(default_factory=set)
     doubtful: list[str] = field(default_factory=list)
-    """The numeric features that were left out on one sign of an identifier."""
+    """The numeric features that show one sign of an identifier."""
 
 
 def prepare(
@@ -72,9 +72,12 @@ def prepare(
         privileged = tuple(encoding.with_logarithm(table, column) for column in privileged)
     _check_width((*features, *privileged), table)
     cells = encoding.read_cells(table, (*features, *privileged))
-    x = encoding.encode_features(cells, features)[0]
+    # The cells hold a date as its number of days.
+    x = encoding.encode_features(cells, [replace(each, day_first=None) for each in features])[0]
     x_star = encoding.encode_privileged(cells, privileged)
-    _check_identifiers(known, found.doubtful, x[:n], y, target)
+    owners = np.array([column.name for column in features for _ in column.labels])
+    for name in found.doubtful:
+        _check_identifier(known, name, x[:n, owners != name], y, target)
     _find_leaks(features, x[:n], y, target, found, features=None)
     leaking = _find_leaks(privileged, x_star[:n], y, target, found, features=x[:n])
     lacking = f"{target.name} or privileged value" if np.any(kept) else target.name
@@ -99,7 +102,7 @@ def prepare(
         warnings=tuple(found.warnings),
         outliers=roles.outliers,
     )
-    groups = _read_groups(table, roles.groups) if roles.groups else None
+    groups = read_groups(table, roles.groups) if roles.groups else None
     identifying = frozenset(found.identifying)
     return Dataset(
         record, x, x_star, y, groups, cells=cells, leaking=leaking, identifying=identifying
@@ -122,7 +125,10 @@ def _learn(table: Table, name: str, roles: Roles, y: np.ndarray, found: _Finding
         return "it has no name, so it was taken for an index"
     kind = "category" if marked else column_kind(table, name)
     if kind == "date":
-        return "it holds dates or times; to use it, turn it into a number, such as an age"
+        if not insisted:
+            return "it holds dates or times; features= includes it"
+        dates = encoding.learn_dates(table, name)
+        return dates if dates.varies else "it is constant"
     if kind == "number":
         values = read_numbers(table, name)[0]
         present, signs = values[~np.isnan(values)], suspects.identifier_signs(name, values)
@@ -130,7 +136,7 @@ def _learn(table: Table, name: str, roles: Roles, y: np.ndarray, found: _Finding
             return "it holds dates, as a spreadsheet's day numbers; features= includes it"
         if signs == 1 and not (insisted or privileged):
             found.doubtful.append(name)
-        identifies = signs > 0
+        identifies = signs > 0 and not suspects.may_measure(name, values)
     else:
         labels = merge_cases(read_labels(table, name))[0]
         present, identifies = labels[labels != ""], suspects.labels_identify(name, labels)
@@ -144,11 +150,6 @@ def _learn(table: Table, name: str, roles: Roles, y: np.ndarray, found: _Finding
             "in which the rows were collected."
         )
     elif name in found.identifying:
-        if len(set(present)) <= len(present) / 2:
-            found.warnings.append(
-                f"Values of {name} repeat. If they mark repeated measures, the rows are not "
-                f"independent and the gain is too sure of itself: pass groups={name!r}."
-            )
         return "it looks like an identifier or free text"
     if kind == "number":
         gross, said = suspects.gross_values(table, name, y, roles.outliers)
@@ -159,17 +160,16 @@ def _learn(table: Table, name: str, roles: Roles, y: np.ndarray, found: _Finding
     return column if column.varies else "it is constant"
 
 
-def _check_identifiers(
-    table: Table, names: Sequence[str], x: np.ndarray, y: np.ndarray, target: TargetColumn
+def _check_identifier(
+    table: Table, name: str, x: np.ndarray, y: np.ndarray, target: TargetColumn
 ) -> None:
     """A minute counts the rows, and NO is a gas. Leaving out either could cost the best feature."""
-    for name in names:
-        if suspects.adds_to(read_numbers(table, name)[0], x, y, len(target.levels)):
-            raise LupiError(
-                f"Column {name!r} looks like an identifier, yet it predicts {target.name!r}. If it "
-                "is a measurement, list it with the other features in features=. If it only "
-                "numbers the rows, name it in ignore=."
-            )
+    if suspects.adds_to(read_numbers(table, name)[0], x, y, len(target.levels)):
+        raise LupiError(
+            f"Column {name!r} looks like an identifier, yet it predicts {target.name!r}. If it is "
+            "a measurement, list it with the other features in features=. If it only numbers the "
+            "rows, name it in ignore=. If it orders them in time, name it in time=."
+        )
 
 
 def _check_width(columns: Sequence[Column], table: Table) -> None:
@@ -220,7 +220,8 @@ def _doubt_rows(
             )
 
 
-def _read_groups(table: Table, name: str) -> np.ndarray:
+def read_groups(table: Table, name: str) -> np.ndarray:
+    """Each row's label in the column that the user named."""
     labels = read_labels(table, name)
     if (labels == "").any():
         row = table.frame.index[np.argmax(labels == "")]

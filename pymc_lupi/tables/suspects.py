@@ -30,6 +30,7 @@ _UNEXPLAINED = 0.03
 _UNEXPLAINED_WITH_FEATURES = 0.002
 _ROUNDING = 1e-10
 _CLEAR, _WORTH_ASKING = 3.7, 0.25
+_TIES_EXPECTED = 10
 LEAK = (
     "Column {} predicts {} almost perfectly, so it may leak the target. "
     "If it is computed from the target or recorded after it, leave it out."
@@ -51,14 +52,37 @@ def identifier_signs(name: str, values: np.ndarray) -> int:
     distinct = len(np.unique(present))
     if distinct <= 10 or (present != np.round(present)).any():
         return 0
-    counting = distinct == len(present) and np.ptp(present) < 1.1 * distinct
+    counting = _counts_up(present)
     if _IDENTIFIER_NAME.fullmatch(name):
         listed = distinct == len(present) or (np.diff(present) >= 0).all()
         return 2 if counting or (listed and re.fullmatch(_PLAIN_NAME, name)) else 1
-    # Ages, days and years rise by one too, but nobody numbers rows from 20 or from 1960.
-    start = present.min()
-    measures = _TIME_NAME.fullmatch(name) or 10 <= start < 100 or 1500 < start < 2100
-    return int(counting and not measures)
+    return int(counting and not is_timed(name))
+
+
+def may_measure(name: str, values: np.ndarray) -> bool:
+    """Whether numbers that count the rows start as doses or years do, under an ordinary name."""
+    start = np.nanmin(values)
+    return (10 <= start < 100 or 1500 < start < 2100) and not _IDENTIFIER_NAME.fullmatch(name)
+
+
+def _counts_up(values: np.ndarray) -> bool:
+    """Whether whole numbers are all different, in so narrow a range that measurements would tie."""
+    steps = np.diff(np.sort(values))
+    if not len(steps) or steps.min() == 0 or steps.max() > 2**53 or (steps % 1).any():
+        return False
+    places = np.ptp(values) / np.gcd.reduce(steps.astype(np.int64))
+    return bool(places < max(1.1 * len(values), len(values) ** 2 / _TIES_EXPECTED / 2))
+
+
+def is_timed(name: str) -> bool:
+    """Whether a column is named as an age, a time or a date, whose values may rise by one too."""
+    return bool(_TIME_NAME.fullmatch(name) or _DATE_NAME.search(name))
+
+
+def numbers_tell_time(name: str, values: np.ndarray) -> bool:
+    """Whether a column of numbers is named as a date, or as a time that counts the rows."""
+    clock = is_timed(name) and "age" not in name.casefold()
+    return bool(_DATE_NAME.search(name)) or (clock and _counts_up(values[~np.isnan(values)]))
 
 
 def adds_to(values: np.ndarray, x: np.ndarray, y: np.ndarray, classes: int) -> bool:
@@ -69,7 +93,7 @@ def adds_to(values: np.ndarray, x: np.ndarray, y: np.ndarray, classes: int) -> b
     known = ~np.isnan(values)
     outcomes = (y[known, None] == np.arange(classes)) * 1.0 if classes else y[known, None]
     if known.sum() > 2 * x.shape[1] > 0:
-        outcomes = _residuals(x[known], outcomes)
+        outcomes = residuals(x[known], outcomes)
     means = pd.DataFrame(outcomes).groupby(values[known]).mean().to_numpy()
     spread = means.var(axis=0).sum()
     if len(means) < 3 or not spread:
@@ -134,10 +158,11 @@ def _orders(block: np.ndarray, y: np.ndarray, kind: TargetKind) -> bool:
 
 
 def _residual(x: np.ndarray, y: np.ndarray) -> float:
-    return float((_residuals(x, y) ** 2).sum())
+    return float((residuals(x, y) ** 2).sum())
 
 
-def _residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+def residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+    """What least squares on these columns and a constant leaves."""
     design = np.column_stack([np.ones(len(y)), x])
     return y - design @ np.linalg.lstsq(design, y)[0]
 

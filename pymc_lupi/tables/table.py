@@ -15,6 +15,14 @@ from pymc_lupi.tables.cells import fold, marks_shown, tidy
 
 UNNAMED = "Unnamed: "
 """How pandas, and so this package, starts the name of a column that has none."""
+LABELLED = ("at_random", "by_privileged")
+_UNUSED = {
+    "ignored": "you asked to ignore it",
+    "the groups": "it names the groups that are left out together",
+    "the time": "it orders the rows; features= would use it too",
+    "the weights": "it holds the rows' weights",
+    "the event": "it says which privileged times were observed",
+}
 
 type Names = str | Iterable[object] | None
 type Group = tuple[str, ...]
@@ -136,6 +144,12 @@ class Roles:
     """Why each of the other columns has no role."""
     outliers: str | None = None
     """What the user said to do with gross cells."""
+    time: str | None = None
+    weights: str | None = None
+    event: str | None = None
+    labelled: str | None = None
+    independent: bool = False
+    """What the user said of how the rows were sampled."""
 
 
 def assign_roles(
@@ -148,23 +162,44 @@ def assign_roles(
     ignore: Names = None,
     groups: str | None = None,
     outliers: str | None = None,
+    time: str | None = None,
+    weights: str | None = None,
+    event: str | None = None,
+    labelled: str | None = None,
+    independent: bool = False,
 ) -> Roles:
     """Find each named column, and refuse one that was given two roles."""
 
     def find(names: Names) -> tuple[str, ...]:
         return tuple(dict.fromkeys(table.find(name) for name in as_names(names)))
 
+    def find_one(name: object, argument: str) -> str | None:
+        if len(as_names(name)) > 1:
+            raise LupiError(f"{argument}= takes the name of one column of the table.")
+        return next(iter(find(name)), None)  # type: ignore[arg-type]
+
     if len(as_names(target)) != 1:
         raise LupiError("Name one column to predict with target=.")
     if outliers not in (None, "drop", "keep"):
         raise LupiError(f"outliers must be 'drop' or 'keep', not {outliers!r}.")
+    if labelled not in (None, *LABELLED):
+        raise LupiError(f"labelled must be 'at_random' or 'by_privileged', not {labelled!r}.")
+    groups, time = find_one(groups, "groups"), find_one(time, "time")
+    weights, event = find_one(weights, "weights"), find_one(event, "event")
+    hidden = find(privileged)
     named = {
         "the target": find(target),
-        "privileged": find(privileged),
+        # The event is not known at prediction time, so it may be listed beside its time.
+        "privileged": tuple(name for name in hidden if name != event) or hidden,
         "a feature": find(features),
-        "ignored": find(ignore),
+        "ignored": tuple(name for name in find(ignore) if name != event),
         "the groups": find(groups),
+        "the weights": find(weights),
+        "the event": find(event),
     }
+    # The time may also be a feature, or name the groups.
+    if time not in (*named["a feature"], groups):
+        named["the time"] = find(time)
     if not named["privileged"]:
         raise LupiError(
             "Name the columns that will be missing at prediction time with privileged=."
@@ -178,8 +213,7 @@ def assign_roles(
                     "Name it in only one."
                 )
     rest = tuple(column for column in table.frame.columns if column not in taken)
-    unused = dict.fromkeys(named["ignored"], "you asked to ignore it")
-    unused |= dict.fromkeys(named["the groups"], "it names the groups that are left out together")
+    unused = {column: _UNUSED[role] for column, role in taken.items() if role in _UNUSED}
     if features is not None:
         unused |= dict.fromkeys(rest, "it is not among the features that you listed")
     return Roles(
@@ -188,7 +222,12 @@ def assign_roles(
         features=rest if features is None else named["a feature"],
         chosen=features is not None,
         categorical=find(categorical),
-        groups=next(iter(named["the groups"]), None),
+        groups=groups,
         unused=unused,
         outliers=outliers,
+        time=time,
+        weights=weights,
+        event=event,
+        labelled=labelled,
+        independent=bool(independent),
     )

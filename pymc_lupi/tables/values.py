@@ -28,6 +28,8 @@ from pymc_lupi.tables.table import Table
 LARGEST = 1e150
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
 _DECIMALS = re.compile(r"(?<=\d\.)\d+$")
+_DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.](?=\d)"
+_PERIOD = re.compile(r"[12]\d{3}([-/]\d\d|[- ]?Q[1-4])")
 _TRUTH = {"false": "0", "true": "1"}
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
 
@@ -90,6 +92,47 @@ def read_numbers(
     if percent.any() and bare.size:
         raise _refusal(table, name, bare[0], "has no % sign, as others do. Write them all alike.")
     return values[codes], mark
+
+
+def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[np.ndarray, bool]:
+    """The column as days since 1970 with NaN for gaps, and whether its days come before months."""
+    series, day = table.frame[name], np.timedelta64(1, "D")
+    if series.dtype.kind == "m":
+        return (series / day).to_numpy(float), False
+    codes = np.arange(len(series))
+    if series.dtype.kind != "M":
+        cells, codes = _distinct(table, name)
+        series = cells.map(lambda cell: None if is_gap(cell, among_numbers=True) else tidy(cell))
+        if day_first is None:
+            day_first = _day_comes_first(table, series)
+        if day_first:  # pandas would swap the parts of 2020-02-01 too.
+            series = series.str.replace(_DAY_AND_MONTH, r"\2/\1/", regex=True)
+        # A time of day alone would be read as today's, which changes.
+        written = series.str.replace(r"^(?=\d+:)", "1970-01-01 ", regex=True)
+        written = written.str.replace(" Q", "Q")
+        dates = pd.to_datetime(written, format="mixed", utc=True, errors="coerce")
+        for row in series.index[dates.isna() & series.notna()]:
+            raise _refusal(table, name, row, "is not a date. Write it as 2020-01-31.")
+        series = dates
+    days = (pd.to_datetime(series, utc=True) - pd.Timestamp("1970", tz="UTC")) / day
+    return days.to_numpy(float)[codes], bool(day_first)
+
+
+def _day_comes_first(table: Table, cells: pd.Series) -> bool:
+    """A day may exceed 12, and in monthly dates it never changes."""
+    parts = cells.str.extract(_DAY_AND_MONTH).dropna().astype(int)
+    first, second = ((parts[k] > 12).any() for k in parts)
+    if first == second:
+        first, second = (parts[k].nunique() == 1 for k in parts)
+    if first == second and parts.nunique().min() > 1:
+        problem = "is ambiguous: the day or the month could come first. Write it as 2020-01-31."
+        raise _refusal(table, cells.name, parts.index[0], problem)
+    return bool(first)
+
+
+def names_periods(table: Table, name: str) -> bool:
+    """Whether a column of labels holds months or quarters, such as 2020-01 and 2020Q1."""
+    return all(is_gap(cell) or _PERIOD.fullmatch(tidy(cell)) for cell in table.frame[name])
 
 
 def typed_frame(table: Table) -> pd.DataFrame:

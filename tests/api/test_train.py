@@ -88,13 +88,15 @@ def test_censored_rows_correct_the_excess_of_early_deaths():
     for seed in range(4):
         found = train(cases.survival(seed, 600)[0], event="died", assess=False)
         errors.append([p.predict(new)[1] - chance for p in (found.recommended, found.baseline)])
-    own, baseline = np.mean(errors, axis=(0, 2))
     assert found.method == "finer"
-    assert abs(own) < baseline / 2
+    # The labelled rows have 14 points too many deaths.
+    assert np.abs(np.mean(errors, axis=(0, 2))).max() < 0.03
 
 
 def test_drift_is_reported_and_does_not_shift_predictions():
-    found = train(ROWS.assign(lab=ROWS["lab"] + ROWS["y"].isna()), assess=False)
+    found = train(
+        ROWS.assign(lab=ROWS["lab"] + ROWS["y"].isna()), labelled="at_random", assess=False
+    )
     assert "lower in the labelled rows" in found.warnings[0]
     assert abs((found.predict(NEW)["mean"] - NEW["y"]).mean()) < 0.25
 
@@ -102,7 +104,8 @@ def test_drift_is_reported_and_does_not_shift_predictions():
 def test_rows_that_the_pi_selected_are_corrected_only_on_request():
     rows = cases.surrogate(1, 600)
     rows["y"] = rows["y"].where(rows["lab"] > 0.5)
-    plain, corrected = train(rows, assess=False), train(rows, labelled="by_privileged")
+    plain = train(rows, labelled="at_random", assess=False)
+    corrected = train(rows, labelled="by_privileged")
     biases = [(each.predict(NEW)["mean"] - NEW["y"]).mean() for each in (corrected, plain)]
     assert abs(biases[0]) < 0.2 < biases[1]
     assert "by_privileged" in plain.warnings[-1]
@@ -125,8 +128,8 @@ def test_repeated_measures_gain_nothing_from_their_own_group_s_pi():
     lab = rng.normal(size=60)[unit] + rng.normal(size=480) / 10
     y = np.where(np.arange(480) < 60, lab + rng.normal(size=480) / 10, np.nan)
     rows = cases.features(rng, 60).iloc[unit].assign(lab=lab, y=y, unit=unit)
-    rows["age"] += rng.normal(size=480) / 1000  # Exact repeats would be grouped unasked.
-    assert train(rows, ignore="unit").gain.lower > 0.2
+    rows["age"] += rng.normal(size=480) / 1000
+    assert train(rows, ignore="unit", independent=True).gain.lower > 0.2
     assert train(rows, groups="unit").gain.lower < 0
 
 
@@ -143,7 +146,9 @@ def test_unlabelled_copies_of_the_labelled_rows_give_no_gain(measured_twice):
 def test_a_finer_measurement_that_drifted_is_reported_and_left_out():
     rows = cases.finer(1, 600)
     later = rows[60:].assign(lab=20 * rows["lab"], y=np.nan)
-    found = train(pd.concat([rows[:60], later]), methods="finer", assess=False)
+    found = train(
+        pd.concat([rows[:60], later]), methods="finer", labelled="at_random", assess=False
+    )
     alone = train(rows[:60], assess=False)
     assert "lab is lower in the labelled rows" in found.warnings[-1]
     np.testing.assert_allclose(*(r.deployed.predict(rows) for r in (found, alone)), atol=0.05)
@@ -162,7 +167,9 @@ def test_a_gross_outlier_is_named_and_is_no_drift(row, column):
 def test_rows_without_a_target_are_accounted_for():
     rows = cases.surrogate(1, 200, kind="classes").replace({"y": {"low": "NA"}})
     rows.loc[:9, ["lab", "y"]] = None
-    left_out, marked, *_ = train(rows, assess=False, methods=[]).warnings
+    with pytest.raises(lupi.LupiError, match=r"plainly differ.*Rows whose y is NA"):
+        train(rows)
+    left_out, marked, *_ = train(rows, labelled="at_random", assess=False, methods=[]).warnings
     assert left_out.startswith("10 of the 200 rows have no y or privileged value")
     assert marked.startswith("Rows whose y is NA were taken to have no target")
 

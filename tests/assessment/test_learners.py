@@ -40,7 +40,7 @@ def dataset(frame, method):
     read = read_table(frame)
     others = dict.fromkeys(["features", "categorical", "ignore", "groups"])
     roles = assign_roles(read, target="y", privileged="lab", **others)
-    return prepare_all(read, roles, method, "number", (), event=None, labelled="at_random")
+    return prepare_all(read, roles, method, "number", ())
 
 
 @cache

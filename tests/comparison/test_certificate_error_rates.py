@@ -66,7 +66,7 @@ def table_certificates(frame, kind, route, seed):
     roles = assign_roles(
         read, target="y", privileged="lab", groups="site" if "site" in frame else None, **roles
     )
-    rows = prepare_all(read, roles, "marginalize", kind, (), event=None, labelled="at_random")
+    rows = prepare_all(read, roles, "marginalize", kind, ())
     learner = (
         StackLearner(None) if route == "train" else LaplaceLearner(method_named("marginalize"))
     )

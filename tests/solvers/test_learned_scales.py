@@ -117,7 +117,7 @@ def test_the_survival_curve_is_scipy_s(rows):
     times, observed = map(np.array, zip(*rows, strict=True))
     curve = stats.ecdf(stats.CensoredData.right_censored(times, ~observed)).sf
     np.testing.assert_allclose(
-        thresholds.survival(times, observed, 9)[1:], curve.evaluate(range(9))
+        thresholds.survival(times, observed, 9, np.ones(len(times)))[1:], curve.evaluate(range(9))
     )
 
 

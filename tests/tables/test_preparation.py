@@ -92,7 +92,6 @@ def test_useless_columns_are_left_out_with_the_reason():
     assert [column.name for column in record.features] == ["age"]
     reasons = {left.name: left.reason for left in record.left_out_columns}
     assert all(reason in reasons[name] for name, (_, reason) in extra.items())
-    assert "groups='patient_id'" in record.warnings[0]
     assert prepared({"number": np.arange(N)}, features="number").x.shape == (N, 1)
 
 

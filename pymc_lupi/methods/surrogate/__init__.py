@@ -15,7 +15,7 @@ for ``train``. They differ in three ways, because the pair needs an evidence and
   the mean rate or count if z is skewed, so the fast fit then moves its intercept to match it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -63,11 +63,14 @@ from pymc_lupi.solvers.regression import (
     Posterior,
     Scales,
     fit_ridge,
+    smoothed_rate,
 )
 from pymc_lupi.solvers.thresholds import ordering_columns
 from pymc_lupi.stacking.fitting import Findings, Plan
-from pymc_lupi.stacking.members import LINKS, Form, Trained, smoothed_rate
-from pymc_lupi.tables.dataset import EVERYTHING, LABELLED, Dataset, RepeatedFolds, Subset
+from pymc_lupi.stacking.members import LINKS, Form, Trained
+from pymc_lupi.stacking.noise import degrees_of
+from pymc_lupi.tables.dataset import EVERYTHING, Dataset, RepeatedFolds, Subset
+from pymc_lupi.tables.table import LABELLED
 
 OWN_SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
 """The prior scales of the weights of z."""
@@ -138,6 +141,22 @@ def surrogate(
     """
     checks.one_of("labelled", labelled, LABELLED)
     checks.whole(0, random_seed=random_seed)
+    selected = labelled == "by_privileged"
+    pair = _pair(x, x_star, y, family, groups, event, selected, random_seed)
+    return replace(pair, notes=(_SELECTED,)) if selected else pair
+
+
+def _pair(
+    x: Any,
+    x_star: Any,
+    y: ArrayLike,
+    family: str | None,
+    groups: ArrayLike | None,
+    event: ArrayLike | None,
+    selected: bool,
+    random_seed: int,
+    time: np.ndarray | None = None,
+) -> Pair:
     everything, has_target = read_with_gaps(x, x_star, y, family, tuple(_KINDS))
     order = np.argsort(~has_target, kind="stable")
     labels = np.arange(len(order)) if groups is None else np.asarray(groups, dtype=object)
@@ -153,7 +172,8 @@ def surrogate(
         rows.y,
         groups=labels[order],
         event=None if observed is None else observed[order],
-        by_privileged=labelled == "by_privileged",
+        selected=selected,
+        time=None if time is None else time[order],
     )
     first_stage, containers = _learn(data, random_seed)
     width = containers["x_star"].shape[1]
@@ -167,19 +187,16 @@ def surrogate(
     coords = rows.coords | {"privileged": names}
     always = surrogate_model(coords, kind, priors, rows.x, rows.y, **containers)
     shared = np.isin(data.group_codes[data.n :], data.group_codes[: data.n]).any()
-    learned = shared or data.by_privileged or np.isnan(rows.x_star).any()
+    learned = shared or selected or np.isnan(rows.x_star).any()
     return rows.pair(
         never,
         always,
-        marginalize(Around(first_stage.kernel))
-        if data.by_privileged
-        else marginalize(fit=_fit_kernel),
+        marginalize(Around(first_stage.kernel)) if selected else marginalize(fit=_fit_kernel),
         stand_in=StandIn(priors.intercept_sd, max(priors.weights[0]), _NOISE, relative=True),
         encode=SurrogateEncoder(rows.encoder, first_stage),
         permute=partial(_placebo, data, random_seed),
         groups=None if groups is None else labels[has_target],
         uncertified=_LEARNED if learned else rows.uncertified,
-        notes=(_SELECTED,) if data.by_privileged else (),
     )
 
 
@@ -287,9 +304,9 @@ class Surrogate(Trainable):
 
     def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
         stage = SurrogateStage.learn(data, splits, seed, workers)
-        rows = data.family, data.outcomes, stage
+        rows = data.family, data.outcomes, stage, data.unrepresented
         members = [_SecondStage("surrogate", *rows, True)]
-        if data.n < len(data.x) and not data.by_privileged:
+        if data.n < len(data.x) and not data.unrepresented:
             members.append(_SecondStage("surrogate's prediction alone", *rows, False))
         odds = WEAK + (STRONG - WEAK) * (1 - data.n / len(data.x))
         return Plan(members, partial(_findings, data, stage), odds)
@@ -299,15 +316,9 @@ class Surrogate(Trainable):
 
     def pair(self, rows: Dataset) -> Pair:
         x, x_star = encoded(rows)
-        return surrogate(
-            x,
-            x_star,
-            with_blanks(rows),
-            family=FAMILIES[rows.kind],
-            groups=rows.groups,
-            event=rows.event,
-            labelled=LABELLED[rows.by_privileged],
-            random_seed=rows.seed,
+        y, family = with_blanks(rows), FAMILIES[rows.kind]
+        return _pair(
+            x, x_star, y, family, rows.groups, rows.event, rows.selected, rows.seed, rows.time
         )
 
     def state(self, rows: Dataset, pair: Pair) -> Recipe:
@@ -343,17 +354,20 @@ class _SecondStage:
     family: str
     outcomes: np.ndarray
     stage: SurrogateStage
+    unrepresented: bool
     with_z: bool
     prior_weight = 1.0
 
     def fit(self, subset: Subset) -> Trained:
         stage, train = self.stage, self.stage.splits.mask(subset)
         inputs, first = stage.inputs(subset), stage.estimate(subset)
-        outcomes = self.outcomes[:, train]
+        outcomes, row_weights = self.outcomes[:, train], stage.row_weights[train]
         own = [(inputs.z[train], OWN_SCALES)] if self.with_z else []
         blocks = [(stage.x[train], SWITCHABLE), *own, (inputs.expected[train], EXPECTED_SCALES)]
         design = with_intercept(np.hstack([columns for columns, _ in blocks]))
-        fits = [fit_ridge(self.family, blocks, y) for y in outcomes]
+        # Given the z that selected them, the rows are a fair sample, and weights would waste some.
+        counted = np.ones(len(design)) if self.with_z and stage.selected else row_weights
+        fits = [fit_ridge(self.family, blocks, y, counted) for y in outcomes]
 
         # ẑ stands in for z, and is itself linear in the features and the first stage's trees.
         expected = first.weights.copy()
@@ -365,25 +379,31 @@ class _SecondStage:
         covariance: Any = np.array([fit.covariance for fit in deployed])
 
         lost = np.array([self._lost_variance(fit, inputs) for fit in fits])
-        dispersion = 1.0
+        shape = 1.0
         if self.family == "binary":
             covariance[:, 0, 0] += lost
         elif self.family == "count":
             weights[:, 0] += lost / 2
             covariance = None
-            dispersion = _dispersion(outcomes[0], np.exp(design @ fits[0].mean), lost[0])
+            shape = _dispersion(outcomes[0], np.exp(design @ fits[0].mean), lost[0])
         else:
             # Residuals of selected rows say nothing of the population's, unless z is held fixed.
             weights = np.vstack([weights, first.noise])
-            covariance[0, 0, 0] += fits[0].noise_variance(design, outcomes[0]) + lost[0]
+            covariance[0, 0, 0] += fits[0].noise_variance(design, outcomes[0], counted) + lost[0]
+            if self.unrepresented:
+                shape = degrees_of(outcomes[0] - design @ fits[0].mean)
         form = Form(LINKS[self.family], weights, covariance, first.trees)
 
-        if self.with_z and self.family != "number" and not stage.one_cohort:
-            levels = [inputs.expected_outcome(design @ fit.mean, train, form.link) for fit in fits]
-            form = form.levelled(first.columns[train], np.array(levels))
-        elif self.family == "binary" and not stage.one_cohort:
-            form = form.levelled(first.columns[train], smoothed_rate(outcomes))
-        return Trained(form.at(first.columns[~train])[None], lambda _: form, dispersion)
+        if self.with_z and self.family != "number" and not self.unrepresented:
+            levels = [
+                inputs.expected_outcome(design @ fit.mean, train, row_weights, form.link)
+                for fit in fits
+            ]
+            form = form.levelled(first.columns[train], np.array(levels), row_weights)
+        elif self.family == "binary" and not self.unrepresented:
+            rates = smoothed_rate(outcomes, row_weights)
+            form = form.levelled(first.columns[train], rates, row_weights)
+        return Trained(form.at(first.columns[~train])[None], lambda _: form, shape)
 
     def _lost_variance(self, fit: Posterior, inputs: SurrogateInputs) -> float:
         """The variance of what the score loses when ẑ stands in for z."""
@@ -425,7 +445,7 @@ def _findings(data: Dataset, stage: SurrogateStage, table: TableRecord) -> Findi
     if data.classes <= 2:  # Classes are fitted against the rest, which is no one likelihood.
         never = log_z([])
         delta_z = log_z(own + hat) - never
-        if others and not data.by_privileged:
+        if others and not stage.one_cohort:
             transfer = log_z(hat) - never
     if not others:
         note = (
@@ -437,8 +457,9 @@ def _findings(data: Dataset, stage: SurrogateStage, table: TableRecord) -> Findi
         f"The surrogate method learned to predict {names} from the features, with "
         f"{count(others, 'row')} that have no target."
     )
-    if data.by_privileged:
-        return Findings(delta_z, transfer, (note, _TRUSTED))
+    # In time, the cohorts' gap cannot be told from the wandering of ẑ.
+    if stage.one_cohort or data.time is not None:
+        return Findings(delta_z, transfer, (note, _TRUSTED) if data.unrepresented else (note,))
     if np.isnan(stage.z).all():
         return Findings(delta_z, transfer, (note, _UNCHECKED))
     gap, clear = _gap(data, stage, containers["x_star_hat"], table)

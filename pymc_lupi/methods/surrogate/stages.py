@@ -7,7 +7,7 @@ rows it may see. The ridge needs only sums of products, which are kept for each 
 
 The labelled and the unlabelled rows are two *cohorts*. Their levels of z may differ by drift, so
 the ridge takes its slopes from within each cohort, and ẑ is moved towards the labelled rows' level
-by as much of the gap as is credible. If the PI chose the labelled rows, the gap is no drift, and
+by as much of the gap as is credible. If the labelled rows were selected, the gap is no drift, and
 all the rows are one cohort.
 """
 
@@ -16,6 +16,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from pymc_lupi.execution.options import child_seed
@@ -23,8 +24,8 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers.boosting import Booster, BoostingLoss, Trees
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, with_intercept
-from pymc_lupi.solvers.regression import SWITCHABLE, fit_ridge, ridge_from_sums
-from pymc_lupi.stacking.members import Link, design, smoothed_rate
+from pymc_lupi.solvers.regression import SWITCHABLE, fit_ridge, ridge_from_sums, smoothed_rate
+from pymc_lupi.stacking.members import Link, design
 from pymc_lupi.tables.dataset import EVERYTHING, FREE, STACK_FOLDS, Dataset, RepeatedFolds, Subset
 
 COMPONENTS = 6
@@ -47,13 +48,16 @@ class SurrogateInputs:
 
     @classmethod
     def of(
-        cls, z: np.ndarray, expected: np.ndarray, train: np.ndarray, unlabelled: Any
+        cls, z: np.ndarray, expected: np.ndarray, row_weights: np.ndarray, unlabelled: Any
     ) -> "SurrogateInputs":
-        """``unlabelled`` counts the other cohort's rows in each column; 0 allows no offset."""
-        known = ~np.isnan(z[train])
-        count, miss = known.sum(axis=0), np.nan_to_num(z[train] - expected[train])
-        gap = miss.sum(axis=0) / np.maximum(count, 1)
-        centred = (miss - gap) * known
+        """A row that is held out has no weight.
+
+        ``unlabelled`` counts the other cohort's rows in each column; 0 allows no offset.
+        """
+        known = ~np.isnan(z) * row_weights[:, None]
+        count, miss = known.sum(axis=0), np.nan_to_num(z - expected)
+        gap = (known * miss).sum(axis=0) / np.maximum(count, 1)
+        centred = (miss - gap) * np.sqrt(known)
         # One imagined row of unit variance keeps the covariance invertible.
         scatter = centred.T @ centred + np.eye(len(gap))
         covariance = scatter / np.sqrt(np.outer(count + 1, count + 1))
@@ -61,15 +65,18 @@ class SurrogateInputs:
         expected = expected + offset
         return cls(expected, np.where(np.isnan(z), expected, z), offset, covariance)
 
-    def expected_outcome(self, scores: np.ndarray, rows: np.ndarray, link: Link) -> float:
+    def expected_outcome(
+        self, scores: np.ndarray, rows: np.ndarray, row_weights: np.ndarray, link: Link
+    ) -> float:
         """The mean outcome of these rows' scores, had their z been as high as expected.
 
         Averaging over a Gaussian z misses it badly where z is skewed or has two values.
         """
         fitted = np.exp(scores) if link == "log" else expit(scores)
         miss = (self.z - self.expected)[rows]
-        gap, mean = miss.mean(axis=0), smoothed_rate(fitted)
-        slopes = np.linalg.solve(self.covariance, fitted @ (miss - gap) / len(miss))
+        shares = row_weights / row_weights.sum()
+        gap, mean = shares @ miss, smoothed_rate(fitted, row_weights)
+        slopes = np.linalg.solve(self.covariance, shares * fitted @ (miss - gap))
         most = 2 * mean if link == "log" else (1 + mean) / 2
         return float(np.clip(mean - slopes @ gap, mean / 2, most))
 
@@ -98,12 +105,11 @@ class Expectation:
 
 @dataclass(frozen=True, eq=False)
 class _Part:
-    """The rows of one booster. With no ``repeat``, they belong to no fold."""
+    """The rows of one booster, and the folds that they come from, if any."""
 
     train: np.ndarray
     validation: np.ndarray
-    repeat: int | None = None
-    fold: int = FREE
+    source: Subset | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,11 +122,7 @@ class _Boosted:
     left: np.ndarray
     """The share of the ridge's squared error that they leave, on unseen rows."""
     noise: Trees | None
-    repeat: int | None = None
-    fold: int = FREE
-
-    def is_in(self, subset: Subset) -> bool:
-        return self.repeat is None or (self.repeat == subset.repeat and self.fold in subset.folds)
+    source: Subset | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -129,11 +131,14 @@ class SurrogateStage:
 
     x: np.ndarray
     z: np.ndarray
+    row_weights: np.ndarray
     splits: RepeatedFolds
     pool: dict[tuple[int, int], np.ndarray]
     """For each repeat and fold, and each column of z: the unlabelled rows' sums of products."""
     boosted: list[_Boosted]
     one_cohort: bool
+    selected: bool
+    """Whether that one cohort is a sample of new rows, of which z and x chose the labelled."""
     components: np.ndarray
     tree_scores: dict[Trees, np.ndarray]
     """Each booster's score for the labelled rows."""
@@ -155,13 +160,23 @@ class SurrogateStage:
             for repeat, folds in enumerate(splits.folds[:, n:])
             for fold in np.unique(folds).tolist()
         }
-        parts = _parts(data, splits, np.random.default_rng(child_seed(seed, "parts")))
+        one_cohort = n < len(x) and (data.selected or data.weights is not None)
+        parts = _parts(data, splits, one_cohort, np.random.default_rng(child_seed(seed, "parts")))
         work = partial(_boost, x, z, data.kind == "number", seed)
         boosted = workers.map(work, parts, label="Learning the surrogate") if parts else []
         grown = [trees for part in boosted for trees in (*part.trees, part.noise) if trees]
         scores = {trees: trees(x[:n]) for trees in grown}
         return cls(
-            x[:n], z[:n], splits.first(n), pool, boosted, data.by_privileged, components, scores
+            x[:n],
+            z[:n],
+            data.row_weights,
+            splits.first(n),
+            pool,
+            boosted,
+            one_cohort,
+            data.selected,
+            components,
+            scores,
         )
 
     def unlabelled(self, subset: Subset) -> np.ndarray:
@@ -172,9 +187,19 @@ class SurrogateStage:
             total += self.pool.get((subset.repeat, fold), 0.0)
         return total
 
+    def _boosters(self, subset: Subset) -> list[_Boosted]:
+        """Those that saw no other rows. In time, each subset has one of its own."""
+
+        def serves(source: Subset | None) -> bool:
+            if source is None or self.splits.forward:
+                return source in (None, subset)
+            return source.repeat == subset.repeat and source.folds <= subset.folds
+
+        return [part for part in self.boosted if serves(part.source)]
+
     def estimate(self, subset: Subset, *, labelled: bool = True) -> Expectation:
         """ẑ as learned from the rows of these folds, or from their unlabelled rows alone."""
-        parts = [part for part in self.boosted if part.is_in(subset)]
+        parts = self._boosters(subset)
         ridge = self._ridge(subset, labelled)
         width = len(ridge)
         trees, tree_weights = [], np.zeros((width, 0))
@@ -196,7 +221,10 @@ class SurrogateStage:
     def _cohorts(self, subset: Subset, labelled: bool) -> np.ndarray:
         """The sums of products for each column of z, and then for each cohort."""
         train = self.splits.mask(subset) & labelled
-        return np.stack([self.unlabelled(subset), _products(self.x[train], self.z[train])], axis=1)
+        # In one cohort, the unlabelled rows are themselves those that the weights stand for.
+        row_weights = 1.0 if self.one_cohort else self.row_weights[train]
+        own = _products(self.x[train], self.z[train], row_weights)
+        return np.stack([self.unlabelled(subset), own], axis=1)
 
     def _ridge(self, subset: Subset, labelled: bool) -> np.ndarray:
         if (subset, labelled) not in self._ridges:
@@ -211,16 +239,17 @@ class SurrogateStage:
         found = np.empty_like(self.z)
         for fold in range(STACK_FOLDS):
             rows = self.splits.folds[subset.repeat] == fold
-            estimate = self.estimate(subset.without(fold), labelled=labelled)
+            estimate = self.estimate(self.splits.predicting(subset, fold), labelled=labelled)
             found[rows] = estimate.columns[rows] @ estimate.weights.T
         return found
 
     def inputs(self, subset: Subset) -> SurrogateInputs:
         """What the second stage reads, when it is trained on these folds."""
-        others = 0 if self.one_cohort else self.unlabelled(subset)[:, 0, 0]
+        others = 0 if self.selected else self.unlabelled(subset)[:, 0, 0]
         expected = self.out_of_fold(subset)
-        inputs = SurrogateInputs.of(self.z, expected, self.splits.mask(subset), others)
-        if not self.one_cohort:
+        row_weights = self.row_weights * self.splits.mask(subset)
+        inputs = SurrogateInputs.of(self.z, expected, row_weights, others)
+        if not self.selected:
             return inputs
         # Selected rows vary less than the population, which all the rows together show.
         stretch = np.sqrt(self.residual_variance(subset) / np.diag(inputs.covariance))
@@ -231,7 +260,7 @@ class SurrogateStage:
         sums = self._cohorts(subset, labelled).sum(axis=1)
         line = np.c_[-self._ridge(subset, labelled), np.ones(len(sums))]
         variance = np.einsum("ka,kab,kb->k", line, sums, line) / sums[:, 0, 0].clip(min=1)
-        left = [part.left for part in self.boosted if part.is_in(subset)]
+        left = [part.left for part in self._boosters(subset)]
         return variance * np.mean(left, axis=0) if left else variance
 
 
@@ -296,11 +325,14 @@ class SurrogateModel:
         return found
 
 
-def residual_kernel(x: np.ndarray, residual: np.ndarray) -> LinearKernel:
+def residual_kernel(
+    x: np.ndarray, residual: np.ndarray, row_weights: ArrayLike = 1.0
+) -> LinearKernel:
     """A ridge of each column on x, which can switch itself off. Its intercept takes any drift."""
     rows, known = with_intercept(x), ~np.isnan(residual)
+    row_weights = np.broadcast_to(row_weights, len(x))
     fits = [
-        fit_ridge("number", [(x[k], SWITCHABLE)], r[k])
+        fit_ridge("number", [(x[k], SWITCHABLE)], r[k], row_weights[k])
         for r, k in zip(residual.T, known.T, strict=True)
     ]
     coefficients = np.array([fit.mean for fit in fits]).T
@@ -330,12 +362,12 @@ def _reduced(z: np.ndarray, components: np.ndarray) -> np.ndarray:
     return np.where(np.isnan(z).all(axis=1, keepdims=True), np.nan, np.nan_to_num(z) @ components)
 
 
-def _products(x: np.ndarray, z: np.ndarray) -> np.ndarray:
+def _products(x: np.ndarray, z: np.ndarray, row_weights: ArrayLike = 1.0) -> np.ndarray:
     """For each column of z, AᵀA with A = [1, x, z] on the rows that have it."""
-    sums = []
+    sums, roots = [], np.broadcast_to(np.sqrt(row_weights), len(x))
     for column in z.T:
         known = ~np.isnan(column)
-        rows = with_intercept(np.c_[x[known], column[known]])
+        rows = with_intercept(np.c_[x[known], column[known]]) * roots[known, None]
         sums.append(rows.T @ rows)
     return np.array(sums)
 
@@ -353,11 +385,19 @@ def _ridge(cohorts: np.ndarray) -> np.ndarray:
     return np.r_[means[-1] - means[:-1] @ slopes, slopes]
 
 
-def _parts(data: Dataset, splits: RepeatedFolds, rng: np.random.Generator) -> list[_Part]:
+def _parts(
+    data: Dataset, splits: RepeatedFolds, one_cohort: bool, rng: np.random.Generator
+) -> list[_Part]:
     """The rows of each booster, split by whole units for its early stopping."""
-    rows = np.arange(0 if data.by_privileged else data.n, len(data.x))
+    rows = np.arange(0 if one_cohort else data.n, len(data.x))
     if len(data.x) - data.n < _FEWEST_TO_BOOST or not data.x.shape[1]:
         return []
+    if data.time is not None:
+        rows = rows[np.argsort(data.time[rows], kind="stable")]
+        sources = [*(splits.predicting(EVERYTHING, k) for k in range(STACK_FOLDS)), EVERYTHING]
+        seen = {source: rows[splits.mask(source)[rows]] for source in sources}
+        # The latest fifth of its rows stops each booster.
+        return [_Part(own[: -len(own) // 5], own[-len(own) // 5 :], s) for s, own in seen.items()]
     groups = data.group_codes.max() + 1
     place = rng.permutation(groups)[data.group_codes] / groups
 
@@ -366,7 +406,7 @@ def _parts(data: Dataset, splits: RepeatedFolds, rng: np.random.Generator) -> li
         return rows[~held], rows[held]
 
     free = rows[splits.folds[0, rows] == FREE]
-    if not data.by_privileged and len(free) > 0.8 * len(rows):
+    if not one_cohort and len(free) > 0.8 * len(rows):
         turns = [(0, 8)] if len(free) > _MANY_ROWS else [(turn, 3) for turn in range(3)]
         return [_Part(*split(free, *turn)) for turn in turns]
     parts = []
@@ -374,8 +414,9 @@ def _parts(data: Dataset, splits: RepeatedFolds, rng: np.random.Generator) -> li
         for fold in range(STACK_FOLDS):
             own = rows[folds[rows] == fold]
             # Selected rows stand for those of the other folds, or the part would lack their like.
-            own = np.repeat(own, STACK_FOLDS) if data.by_privileged else own
-            parts.append(_Part(*split(np.r_[free, own], fold, STACK_FOLDS), repeat, fold))
+            own = np.repeat(own, STACK_FOLDS) if one_cohort else own
+            source = Subset(repeat, frozenset([fold]))
+            parts.append(_Part(*split(np.r_[free, own], fold, STACK_FOLDS), source))
     return parts
 
 
@@ -383,7 +424,7 @@ def _boost(x: np.ndarray, z: np.ndarray, with_noise: bool, seed: int, part: _Par
     """Grow trees for each column of z, and weigh them against its ridge on the held-out rows."""
     rows = np.r_[part.train, part.validation]
     x, z, held = x[rows], z[rows], np.arange(len(rows)) >= len(part.train)
-    seed = child_seed(seed, len(part.train), part.fold)
+    seed = child_seed(seed, len(part.train), max(part.source.folds) if part.source else FREE)
 
     def grow(y: np.ndarray, loss: BoostingLoss) -> tuple[Trees, np.ndarray] | None:
         train, valid = ~held & ~np.isnan(y), held & ~np.isnan(y)
@@ -412,4 +453,4 @@ def _boost(x: np.ndarray, z: np.ndarray, with_noise: bool, seed: int, part: _Par
     size = np.ma.filled(np.abs(np.ma.masked_invalid(residuals)).mean(axis=1), np.nan)
     wanted = with_noise and np.count_nonzero(size > 0) >= _FEWEST_FOR_NOISE / 2
     noise = grow(size / np.nanmean(size) + 0.05, "gamma") if wanted else None
-    return _Boosted(trees, shares, left, noise and noise[0], part.repeat, part.fold)
+    return _Boosted(trees, shares, left, noise and noise[0], part.source)
