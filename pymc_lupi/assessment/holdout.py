@@ -11,7 +11,7 @@ from pymc_lupi.assessment.scores import BATCHES
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import RowSampling
-from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset, Units, periods
+from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset, Units, spells
 from pymc_lupi.tables.fingerprints import as_columns, label_copies, overlap_with_training
 from pymc_lupi.tables.new_rows import TableEncoder
 from pymc_lupi.tables.preparation import read_groups
@@ -60,7 +60,7 @@ def holdout_units(
     if sampling.time:
         name = table.lookup(sampling.time)
         # With no such column, the rows are taken to be in order.
-        return Units(periods(given_time(table, name)[index] if name else index, BATCHES)), []
+        return Units(spells(given_time(table, name)[index] if name else index, BATCHES)), []
     name = sampling.groups and table.lookup(sampling.groups)
     if name:
         return Units(pd.factorize(read_groups(table, name)[index])[0]), []

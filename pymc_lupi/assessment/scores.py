@@ -33,7 +33,7 @@ from pymc_lupi.results.assessment import (
 )
 from pymc_lupi.results.record import Mask
 from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
-from pymc_lupi.tables.dataset import FIRST_SCORED, Units, periods
+from pymc_lupi.tables.dataset import FIRST_SCORED, Units, periods, spells
 
 type Scheme = Literal["loo", "leave_group_out", "kfold", "forward", "holdout"]
 
@@ -152,7 +152,7 @@ class Design:
         """The design in which the later periods are each scored by a fit to the earlier ones."""
         later = periods(time) >= FIRST_SCORED
         weights = None if self.weights is None else self.weights[later] / self.weights[later].mean()
-        batches = Units(periods(time[later], BATCHES))
+        batches = Units(spells(time[later], BATCHES))
         return replace(self, method="forward", units=batches, sample=later, weights=weights)
 
 

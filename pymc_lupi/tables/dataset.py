@@ -4,8 +4,8 @@ Rows that are not independent, such as one patient's visits, form a *unit*. A sp
 unit, or a model would be scored on rows that it had all but seen. Cross-validation, the folds of a
 stack and the blocks of a progressive certificate are therefore all made here, from ``Units``.
 
-Rows that follow one another in time are cut into five *periods* instead. Each is predicted from the
-ones before it, as the future will be from the past.
+Rows that follow one another in time are cut into five *periods* instead. The last two are each
+predicted from the ones before, as the future will be from the past.
 """
 
 import hashlib
@@ -31,8 +31,10 @@ WARM_UP = 0.2
 _BLOCKS = 5
 FOLDS = 10
 STACK_FOLDS = 5
-FIRST_SCORED = 2
-"""Of the periods. A stack needs two before it, since each of those judges the other's fit."""
+_PERIOD_STARTS = np.array([0.4 / 3, 0.8 / 3, 0.4, 0.7])
+FIRST_SCORED = 3
+"""Of the periods. Those before it predict one another, which the first stack needs for its shares.
+With only two of them, its noise is too rough to show a gain."""
 FREE = -1
 """The fold of an unlabelled row whose unit has no labelled row. It is never held out."""
 _FEW_ROWS = 2_000
@@ -186,7 +188,7 @@ class Dataset:
     def folds(self, seed: int) -> "RepeatedFolds":
         """The folds of a stack: the periods, or units dealt so that each class is spread evenly."""
         if self.time is not None:
-            return RepeatedFolds(periods(self.time, labelled=self.n)[None], forward=True)
+            return RepeatedFolds(periods(self.time, self.n)[None], forward=True)
         units, strata = self.units, None
         rng = np.random.default_rng(child_seed(seed, "deals"))
         # Unlabelled rows that go with a fold are boosted again for each repeat.
@@ -286,17 +288,23 @@ class Block:
     """Its share of the scored units."""
 
 
-def periods(time: np.ndarray, count: int = STACK_FOLDS, labelled: int | None = None) -> np.ndarray:
-    """Each row's period, of at most ``count`` that share the first ``labelled`` rows evenly.
+def periods(time: np.ndarray, labelled: int | None = None) -> np.ndarray:
+    """Each row's fold in time, going by the first ``labelled`` rows."""
+    return _cut(time, _PERIOD_STARTS, labelled)
 
-    Rows of one moment stay together.
-    """
+
+def spells(time: np.ndarray, count: int, labelled: int | None = None) -> np.ndarray:
+    """The same for at most ``count`` stretches of equal size."""
+    return _cut(time, np.arange(1, count) / count, labelled)
+
+
+def _cut(time: np.ndarray, shares: np.ndarray, labelled: int | None) -> np.ndarray:
+    """Start a stretch after each of those shares of the rows. Rows of one moment stay together."""
     moments, sizes = np.unique(time[:labelled], return_counts=True)
-    count = min(count, len(moments))
-    later = np.arange(1, count)
-    starts = np.searchsorted(sizes.cumsum(), later * sizes.sum() / count, side="right")
-    # However many rows share a moment, each period has a moment of its own.
-    starts = later + np.maximum.accumulate(np.clip(starts - later, 0, len(moments) - count))
+    starts = np.searchsorted(sizes.cumsum(), shares[: len(moments) - 1] * sizes.sum(), "right")
+    # However many rows share a moment, each stretch has a moment of its own.
+    before, spare = 1 + np.arange(len(starts)), len(moments) - len(starts) - 1
+    starts = before + np.maximum.accumulate(np.clip(starts - before, 0, spare))
     return np.searchsorted(moments[starts], time, side="right")
 
 

@@ -29,7 +29,7 @@ from pymc_lupi.solvers import thresholds
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import OFF, ColumnBlock, Scales, fit_ridge
 from pymc_lupi.tables.all_rows import column_owners, marked_blanks
-from pymc_lupi.tables.dataset import Dataset, periods
+from pymc_lupi.tables.dataset import Dataset, spells
 from pymc_lupi.tables.encoding import encode_features, encode_privileged
 from pymc_lupi.tables.resemblance import design_effect
 from pymc_lupi.tables.table import Roles, Table
@@ -161,7 +161,7 @@ class _Labelling:
             # Rows from before or after the labelled ones may differ by their time alone.
             span = rows.time[: rows.n]
             kept = np.flatnonzero((span.min() <= rows.time) & (rows.time <= span.max()))
-            units = periods(rows.time, _BATCHES, rows.n)
+            units = spells(rows.time, _BATCHES, rows.n)
         elif rows.groups is not None:
             units[: len(rows.x)] = rows.group_codes
         self.labelled, x, x_star = kept < rows.n, x[kept], x_star[kept]

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.tables.dataset import STACK_FOLDS, Dataset, periods, sum_by
+from pymc_lupi.tables.dataset import STACK_FOLDS, Dataset, spells, sum_by
 from pymc_lupi.tables.resemblance import design_effect, resemblance
 from pymc_lupi.tables.suspects import numbers_tell_time
 from pymc_lupi.tables.table import Roles, Table
@@ -72,14 +72,14 @@ def _serial_dependence(outcomes: np.ndarray, time: np.ndarray, groups: np.ndarra
     """Short spells show a quick fluctuation, and long ones a slow drift under much noise."""
     scores, count = [0.0], len(time) // 3
     while count >= STACK_FOLDS:
-        spells, values = periods(time, count), outcomes
+        labels, values = spells(time, count), outcomes
         if groups is not None:  # A group's rows are alike anyway, so they count once in a spell.
-            cells, pairs = pd.factorize(pd.factorize(groups)[0] * count + spells)
+            cells, pairs = pd.factorize(pd.factorize(groups)[0] * count + labels)
             both = np.array([np.nan_to_num(outcomes), ~np.isnan(outcomes)])
             sums, sizes = (sum_by(cells, each, len(pairs)) for each in both)
-            spells, values = pairs % count, sums / np.where(sizes, sizes, np.nan)
+            labels, values = pairs % count, sums / np.where(sizes, sizes, np.nan)
             values -= np.nanmean(values, axis=1, keepdims=True)
-        scores.append(resemblance(values, spells))
+        scores.append(resemblance(values, labels))
         count //= 4
     return max(scores)
 
@@ -87,5 +87,5 @@ def _serial_dependence(outcomes: np.ndarray, time: np.ndarray, groups: np.ndarra
 def effective_rows(rows: Dataset) -> int:
     """How many independent rows would tell as much of the target's level as these in time do."""
     assert rows.time is not None
-    batches = periods(rows.time[: rows.n], _BATCHES)
+    batches = spells(rows.time[: rows.n], _BATCHES)
     return round(rows.n / max(design_effect(y, batches) for y in rows.outcomes))
