@@ -51,6 +51,7 @@ benchmarks: .venv/with-benchmarks
 	$(BIN)/python -m benchmarks.evidence
 	$(BIN)/python -m benchmarks.posteriors
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.sampling
 	$(BIN)/python -m benchmarks.gains
 
 .venv/with-%: pyproject.toml constraints.txt | $(BIN)/python

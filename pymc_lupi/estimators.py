@@ -120,7 +120,7 @@ class _Lupi(BaseEstimator):
                 sample_weight, ensure_2d=False, ensure_all_finite=False, input_name="sample_weight"
             )
         if not hidden:  # A table needs a privileged column, though no method will read this one.
-            table[_UNREAD] = np.cos(np.arange(len(table)))
+            table[_UNREAD] = np.random.default_rng(0).normal(size=len(table))
         self.result_ = train(
             table,
             target=_TARGET,

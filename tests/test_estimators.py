@@ -15,6 +15,9 @@ from tests.cases import table_cases as cases
 ROWS, NEW = cases.surrogate(1, 60, 400), cases.surrogate(2, 500)
 X, Y = ROWS.drop(columns="y"), ROWS["y"]
 FOLDS = KFold(2, shuffle=True, random_state=0)
+WEIGHTS = {
+    "check_sample_weight_equivalence_on_dense_data": "A sampling weight of 3 is one row, not three."
+}
 EXCEPTIONS = {"check_classifiers_train": "Its accuracy takes both columns, and one is privileged."}
 
 
@@ -52,7 +55,7 @@ def test_nan_in_a_list_of_text_is_no_class():
 @pytest.mark.filterwarnings("ignore::UserWarning:pymc_lupi")
 @parametrize_with_checks(
     [LupiClassifier(), LupiRegressor(), LupiClassifier([-1]), LupiRegressor([-1])],
-    expected_failed_checks=lambda estimator: EXCEPTIONS if estimator.privileged else {},
+    expected_failed_checks=lambda estimator: WEIGHTS | (EXCEPTIONS if estimator.privileged else {}),
 )
 def test_scikit_learn_s_checks(estimator, check):
     check(estimator)

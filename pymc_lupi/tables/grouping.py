@@ -73,7 +73,11 @@ def find_groups(rows: Dataset, table: Table, roles: Roles, outcomes: np.ndarray)
 def _repeating(rows: Dataset, table: Table, roles: Roles) -> Iterator[tuple[str, np.ndarray, bool]]:
     """The columns whose values repeat: each one's labels, and whether they are ordered."""
     taken = {roles.target, roles.weights, *roles.privileged, *roles.categorical}
+    least = _REPEATED_SHARE * rows.n
     for name in table.frame.columns.difference([*filter(None, taken)], sort=False):
+        # This spares the reading of a column of free text.
+        if table.frame[name].duplicated().sum() <= least:
+            continue
         with suppress(LupiError):  # An unused column may hold anything.
             kind = column_kind(table, name)
             if kind == "date" or name.startswith(UNNAMED) or names_periods(table, name):
@@ -83,7 +87,7 @@ def _repeating(rows: Dataset, table: Table, roles: Roles) -> Iterator[tuple[str,
             labels = pd.factorize(pd.Series(values).replace("", None), sort=True)[0]
             levels, gaps = labels.max() + 1, labels < 0
             labels[gaps] = levels + np.arange(gaps.sum())
-            if len(labels) - labels.max() - 1 > _REPEATED_SHARE * rows.n:
+            if len(labels) - labels.max() - 1 > least:
                 yield name, labels, ordered
 
 

@@ -18,7 +18,7 @@ _CLEAR = 3.3
 """The normal score of a resemblance that counts. Independent rows pass it in one table of 200."""
 _BIRTH = re.compile("birth|born|dob", re.IGNORECASE)
 _MOST_UNDATED = 0.1
-_BATCHES = 10
+_BATCHES, _ROWS_FOR_KIND = 10, 1000
 
 
 def read_time(table: Table, name: str) -> np.ndarray:
@@ -51,11 +51,12 @@ def find_time(
 
 def _dated(table: Table, roles: Roles) -> Iterator[tuple[str, np.ndarray]]:
     """Not a birth, a privileged date, a duration or a time of day, which order no sampling."""
+    head = table.take(np.arange(len(table.frame)) < _ROWS_FOR_KIND)
     for name in table.frame.columns.difference([roles.target, *roles.privileged], sort=False):
         if _BIRTH.search(name):
             continue
         with suppress(LupiError):  # An unused column may hold anything.
-            kind = column_kind(table, name)
+            kind = column_kind(head, name)
             if kind == "number":
                 dated = numbers_tell_time(name, read_numbers(table, name)[0])
             else:

@@ -137,3 +137,26 @@ def test_stored_trees_predict_as_scikit_learn_s_do(loss):
     expected = np.log(expected) if loss == "poisson" else expected
     np.testing.assert_allclose(booster.trees(25)(new), expected, atol=1e-12)
     np.testing.assert_allclose(booster.trees(7)(new), booster.scores(new, [7, 25])[0], atol=1e-12)
+
+
+@pytest.mark.parametrize("family", ["number", "binary", "count", "robust", "ranks"])
+def test_a_row_of_weight_three_counts_as_three_rows(family):
+    rng = np.random.default_rng(0)
+    x, counts = rng.normal(size=(40, 2)), rng.integers(1, 4, 40)
+    z = x[:, 0] + rng.normal(size=40)
+
+    def fit(rows, row_weights):
+        blocks = [(x[rows], regression.HALF_CAUCHY)]
+        if family == "robust":
+            return regression.fit_robust(blocks, z[rows], row_weights=row_weights)
+        if family == "ranks":
+            observed = np.ones(len(rows), dtype=bool)
+            ends = thresholds.normal_scores(z[rows], (z[rows] > 0) * 1.0, observed, row_weights)
+            return thresholds.fit_ranks(x[rows], ends, row_weights)
+        y = {"number": z, "binary": (z > 0) * 1.0, "count": np.exp(z).round()}[family]
+        return regression.fit_ridge(family, blocks, y[rows], row_weights)
+
+    weighted, repeated = fit(np.arange(40), counts), fit(np.repeat(np.arange(40), counts), 1.0)
+    np.testing.assert_allclose(weighted.mean, repeated.mean, atol=0.01)
+    np.testing.assert_allclose(weighted.covariance, repeated.covariance, atol=1e-3)
+    assert weighted.log_z == pytest.approx(repeated.log_z, abs=0.02)
