@@ -114,7 +114,12 @@ class _Lupi(BaseEstimator):
         self._features = [name for name in names if name not in (*hidden, *event, *groups, *time)]
         table = frame.set_axis(names, axis="columns").assign(**{_TARGET: y})
         # A column of X is a feature by default, which is not asking for a date to be one.
-        dates = [name for name in self._features if column_kind(Table(table), name) == "date"]
+        coded = self._named(self.categorical)
+        dates = [
+            name
+            for name in self._features
+            if name not in coded and column_kind(Table(table), name) == "date"
+        ]
         if sample_weight is not None:
             table[_WEIGHT] = check_array(
                 sample_weight, ensure_2d=False, ensure_all_finite=False, input_name="sample_weight"
@@ -134,7 +139,7 @@ class _Lupi(BaseEstimator):
             weights=None if sample_weight is None else _WEIGHT,
             features=[name for name in self._features if name not in dates],
             ignore=dates,
-            categorical=self._named(self.categorical),
+            categorical=coded,
             outliers=self.outliers,
             kind=kind,
             assess=False,

@@ -104,7 +104,7 @@ def from_table(
     ('no', 'yes')
     """
     chosen = method_named(method)
-    expected = mentioned(target, privileged)
+    expected = mentioned(target, privileged, groups, time)
     read = read_table(
         table, names=names, sheet=sheet, decimal=decimal, encoding=encoding, expected=expected
     )

@@ -130,7 +130,7 @@ def screen(
             "A screening takes no labelled='by_privileged'. Try a column in lupi.train."
         )
     options = Options(draws, chains, tolerance, budget, backend)
-    expected = mentioned(target, privileged)
+    expected = mentioned(target, privileged, groups, time)
     read = read_table(
         table, names=names, sheet=sheet, decimal=decimal, encoding=encoding, expected=expected
     )

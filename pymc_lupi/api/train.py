@@ -202,7 +202,7 @@ def train(
     >>> list(result.predict({"age": [0.5], "dose": [0.0]}))
     ['mean', 'lower', 'upper']
     """
-    expected = mentioned(target, privileged)
+    expected = mentioned(target, privileged, groups, time)
     read = read_table(
         table, names=names, sheet=sheet, decimal=decimal, encoding=encoding, expected=expected
     )

@@ -19,6 +19,8 @@ from pymc_lupi.tables.selection import read_weights
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.timing import given_time
 
+_MOST_EARLY = 0.1
+
 
 @dataclass(frozen=True, eq=False)
 class Holdout:
@@ -34,11 +36,13 @@ class Holdout:
     def read(cls, data: Dataset, given: Any) -> "Holdout":
         """A holdout is weighted if it has the column of weights too."""
         encoder, sampling = TableEncoder.of(data), data.record.sampling
-        table = encoder.scored(given, censored=data.event is not None)
+        biased = data.event is not None or data.selected or bool(sampling.no_gain)
+        table = encoder.scored(given, whole=biased)
         encoded = encoder.encoded(table)
         new = {name: encoded[name] for name in ("x", "y")}
         index, doubts = fresh_rows(new, {"x": data.x[: data.n], "y": data.y}, len(new["y"]))
-        units, more = holdout_units(table, index, sampling, grouped=data.groups is not None)
+        time = None if data.time is None else data.time[: data.n]
+        units, more = holdout_units(table, index, sampling, time, grouped=data.groups is not None)
         if units.count < FEWEST_UNITS:
             raise LupiError(
                 f"The holdout has {units.count} groups or moments, and a gain takes {FEWEST_UNITS}."
@@ -54,13 +58,28 @@ class Holdout:
 
 
 def holdout_units(
-    table: Table, index: np.ndarray, sampling: RowSampling, *, grouped: bool
+    table: Table,
+    index: np.ndarray,
+    sampling: RowSampling,
+    trained: np.ndarray | None,
+    *,
+    grouped: bool,
 ) -> tuple[Units, list[str]]:
-    """What the interval is taken over: batches in time, groups, or rows. And any doubt about it."""
-    if sampling.time:
+    """What the interval is taken over: batches in time, groups, or rows. And any doubt about it.
+
+    ``trained`` has the times of the labelled training rows, if they are in time.
+    """
+    if sampling.time and trained is not None:
         name = table.lookup(sampling.time)
-        # With no such column, the rows are taken to be in order.
-        return Units(spells(given_time(table, name)[index] if name else index, BATCHES)), []
+        # With no such column, the rows are taken to follow the table's, in their order.
+        time = given_time(table, name)[index] if name else trained.max() + index
+        if np.mean(time < trained.max()) > _MOST_EARLY:
+            raise LupiError(
+                f"The rows are in time, but the holdout's {name!r} is not later than the table's, "
+                "so it cannot show the gain for later rows. Hold out the latest rows instead. If "
+                "new rows will lie among the old ones, pass independent=True and no time=."
+            )
+        return Units(spells(time, BATCHES)), []
     name = sampling.groups and table.lookup(sampling.groups)
     if name:
         return Units(pd.factorize(read_groups(table, name)[index])[0]), []

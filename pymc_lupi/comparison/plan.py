@@ -166,7 +166,7 @@ def _unseen(
     """A holdout's fresh rows, why the oracle cannot score them, their units, and any doubts."""
     encode = problem.pair.encode
     if isinstance(encode, TableEncoder):
-        given = encode.scored(given)
+        given = encode.scored(given, whole=bool(encode.record.sampling.no_gain))
         rows = encode.encoded(given)
     else:
         rows = getattr(encode, "holdout", encode)(given) if encode else given
@@ -178,7 +178,8 @@ def _unseen(
     selection = RowSelection(index, selection.new)
     if not isinstance(encode, TableEncoder):
         return selection, no_oracle, _holdout_units(problem, given, selection, groups), doubts
-    units, more = holdout_units(given, index, encode.record.sampling, grouped=groups is not None)
+    sampling, time = encode.record.sampling, problem.pair.time
+    units, more = holdout_units(given, index, sampling, time, grouped=groups is not None)
     return selection, no_oracle, units, doubts + more
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from pymc_lupi.results.record import JsonRecord
 
 TargetKind = Literal["number", "binary", "classes", "count"]
+DateOrder = Literal["day_first", "month_first", "unambiguous"]
 
 _LISTED = 8
 
@@ -63,8 +64,8 @@ class Column(JsonRecord):
     """The levels of an ordered category, in their order."""
     rare: tuple[int, ...] = ()
     """Checksums of a feature's pooled levels, by which a new level is told from them."""
-    day_first: bool | None = None
-    """For a date, which is counted in days: whether 01/02/2020 is in February."""
+    dates: DateOrder | None = None
+    """For a date, which is counted in days: how the training rows wrote it."""
 
     @property
     def varies(self) -> bool:
@@ -213,7 +214,7 @@ def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
         if names:
             parts.append(f"{names} (as {plural})")
     sentences = [f"{role}: {'; '.join(parts) or 'none'}."]
-    dated = listing(column.name for column in columns if column.day_first is not None)
+    dated = listing(column.name for column in columns if column.dates)
     if dated:
         sentences.append(f"Dates are counted in days: {dated}.")
     logged = listing(column.name for column in columns if column.logarithm)

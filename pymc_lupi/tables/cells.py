@@ -28,11 +28,11 @@ _GAPS = frozenset(
 # Among numbers these mean "no value"; among labels they can be real levels.
 _GAPS_AMONG_NUMBERS = {".", "-", "--", "–", "—", "nat", "none", "nil", "missing", "unknown"}
 
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
+MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*\.?"
 _CLOCK = r"(\d+ days?,? )?\d{1,2}:\d{2}(:\d{2}([.,]\d+)?)? ?([ap]m|z|utc|[+-]\d{2}:?\d{2})?"
 _DATE = re.compile(
     rf"(\d{{4}}[-/.]\d{{1,2}}[-/.]\d{{1,2}}|\d{{1,2}}[-/.]\d{{1,2}}[-/.](\d{{4}}|\d{{2}})"
-    rf"|\d{{1,2}}[-. ]+{_MONTH}[-, ]+\d{{2,4}}|{_MONTH} \d{{1,2}},? \d{{4}})([t, ]+{_CLOCK})?"
+    rf"|\d{{1,2}}[-. ]+{MONTH}[-, ]+\d{{2,4}}|{MONTH} \d{{1,2}},? \d{{4}})([t, ]+{_CLOCK})?"
     rf"|{_CLOCK}",
     re.IGNORECASE,
 )

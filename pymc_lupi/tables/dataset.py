@@ -135,8 +135,20 @@ class Dataset:
 
     @cached_property
     def row_weights(self) -> np.ndarray:
-        """Those for a fit. They sum to Kish's effective number of rows, which is what they know."""
-        return np.ones(self.n) if self.weights is None else self.weights / (self.weights**2).mean()
+        """Those for a fit of the target."""
+        return self.weights_for(self.outcomes)
+
+    def weights_for(self, outcomes: np.ndarray) -> np.ndarray:
+        """The weights, scaled so that a fit is as sure of these outcomes' mean as it should be.
+
+        If the weights are unrelated to the outcomes, they then sum to Kish's effective number of
+        rows. That number would count 200 cases of a rare disease, beside their controls, as two.
+        """
+        if self.weights is None:
+            return np.ones(self.n)
+        means = np.average(outcomes, 1, self.weights, keepdims=True)
+        spread = self.weights * (((outcomes - means) ** 2).sum(axis=0) + 1e-300)
+        return self.weights / np.average(self.weights, weights=spread)
 
     @property
     def zeros(self) -> np.ndarray:

@@ -41,9 +41,9 @@ def learn_numbers(
 
 def learn_dates(table: Table, name: str) -> Column:
     """Standardise a feature that holds dates, as a number of days."""
-    days, day_first = read_dates(table, name)
+    days, order = read_dates(table, name)
     column = learn_numbers(Table(pd.DataFrame({name: days})), name, privileged=False)
-    return replace(column, day_first=day_first)
+    return replace(column, dates=order)
 
 
 def _without(gross: GrossValues | None, values: np.ndarray) -> np.ndarray:
@@ -148,8 +148,8 @@ def encode_column(column: Column, values: np.ndarray) -> np.ndarray:
 
 
 def _numbers(table: Table, column: Column) -> np.ndarray:
-    if column.day_first is not None:
-        return read_dates(table, table.find(column.name), column.day_first)[0]
+    if column.dates:
+        return read_dates(table, table.find(column.name), column.dates)[0]
     values = read_numbers(table, table.find(column.name), usual=column.decimal)[0]
     return _without(column.gross, values)
 

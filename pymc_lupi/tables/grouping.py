@@ -13,11 +13,12 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.table import listing
 from pymc_lupi.tables.cells import MIN_ROWS
-from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset
+from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset, sum_by
 from pymc_lupi.tables.fingerprints import as_columns, few_originals, label_copies
 from pymc_lupi.tables.resemblance import FEW_LEVELS, effective_levels, near_copies, resemblance
 from pymc_lupi.tables.suspects import is_timed
@@ -50,8 +51,10 @@ def find_groups(rows: Dataset, table: Table, roles: Roles, outcomes: np.ndarray)
             score = resemblance(outcomes, labels)
             if score > _BESIDE_OTHER_SIGNS or (small and levels <= len(labels) / 2):
                 keys[name] = labels, score
-        # A few large levels are a category like any other, unless they pose as a measurement.
-        elif effective_levels(labels) > FEW_LEVELS and (small or ordered):
+        elif effective_levels(labels) > FEW_LEVELS:
+            # Large levels are a category like any other, unless they pose as a measurement.
+            if not (small or ordered or _are_taken_whole(rows, labels)):
+                continue
             score = resemblance(outcomes, labels, spared=2, ordered=ordered)
             if score > _CLEAR:
                 if name in features and (not ordered or _is_code(table, name)):
@@ -76,7 +79,8 @@ def _repeating(rows: Dataset, table: Table, roles: Roles) -> Iterator[tuple[str,
     least = _REPEATED_SHARE * rows.n
     for name in table.frame.columns.difference([*filter(None, taken)], sort=False):
         # This spares the reading of a column of free text.
-        if table.frame[name].duplicated().sum() <= least:
+        cells = table.frame[name]
+        if cells.dtype.kind == "O" and cells.astype(str).duplicated().sum() <= least:
             continue
         with suppress(LupiError):  # An unused column may hold anything.
             kind = column_kind(table, name)
@@ -89,6 +93,14 @@ def _repeating(rows: Dataset, table: Table, roles: Roles) -> Iterator[tuple[str,
             labels[gaps] = levels + np.arange(gaps.sum())
             if len(labels) - labels.max() - 1 > least:
                 yield name, labels, ordered
+
+
+def _are_taken_whole(rows: Dataset, labels: np.ndarray) -> bool:
+    """Whether the levels are too even in size for chance, or have measurements of their own."""
+    sizes = np.bincount(labels)
+    x = rows.x[:, [c.kind == "number" for c in rows.record.features for _ in c.labels]].T
+    between = (sum_by(labels, x, len(sizes)) ** 2 / sizes).sum(axis=1)
+    return stats.chisquare(sizes).pvalue > 0.999 or (between > 0.8 * (x**2).sum(axis=1)).any()
 
 
 def _is_code(table: Table, name: str) -> bool:

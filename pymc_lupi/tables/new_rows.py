@@ -48,8 +48,8 @@ class TableEncoder:
         """Rows to predict. Only the features are read."""
         return self._finish(self._features(self._read(rows, every_row=True)))
 
-    def scored(self, rows: TableLike, *, censored: bool = False) -> Table:
-        """The rows of a holdout that have a target. If some may be ``censored``, all must."""
+    def scored(self, rows: TableLike, *, whole: bool = False) -> Table:
+        """The rows of a holdout that have a target. In a ``whole`` one, all must have it."""
         table, record = self._read(rows, every_row=False), self.record
         target = table.find(record.target.name)
         scored = has_target(table, target)
@@ -58,12 +58,12 @@ class TableEncoder:
             scored &= ~gross_targets(table, target, features, record.outliers)[0]
         if not scored.any():
             raise LupiError(f"No row of the holdout has a value of {record.target.name!r}.")
-        if censored and not scored.all():
+        if whole and not scored.all():
             raise LupiError(
                 f"{(~scored).sum()} rows of the holdout have no {record.target.name}. If they "
-                "were censored, the rest have too many early events and would bias the gain. Add "
-                "the holdout to the table, where cross-validation allows for censoring, or keep "
-                "only rows that could be followed to the end."
+                "were censored, the rest have too many early events, and if they were selected as "
+                "the table's were, the rest are unlike new rows. Add the holdout to the table, or "
+                "keep only rows that were chosen at random and followed to the end."
             )
         if not scored.all():
             warnings.warn(
@@ -123,7 +123,7 @@ class TableEncoder:
         for column, values in _first_columns(self.record.features, x):
             if column.levels:
                 surprises += _numbers_for_labels(table, column)
-            elif column.day_first is None:
+            elif not column.dates:
                 surprises += _far_outside(table, column, values, self.record.outliers)
         for surprise in surprises:
             warnings.warn(surprise, stacklevel=3)
@@ -153,7 +153,7 @@ def _without_gross_cells(holdout: Table, record: TableRecord, y: np.ndarray) -> 
     """One such cell would decide the scores, as it would a fit."""
     for column in (*record.features, *record.privileged):
         name = holdout.lookup(column.name)
-        if name is None or column.kind != "number" or column.day_first is not None:
+        if name is None or column.kind != "number" or column.dates:
             continue
         values = read_numbers(holdout, name, usual=column.decimal)[0]
         numbers = replace(holdout, frame=holdout.frame.assign(**{name: values}))

@@ -73,7 +73,7 @@ def prepare(
     _check_width((*features, *privileged), table)
     cells = encoding.read_cells(table, (*features, *privileged))
     # The cells hold a date as its number of days.
-    x = encoding.encode_features(cells, [replace(each, day_first=None) for each in features])[0]
+    x = encoding.encode_features(cells, [replace(each, dates=None) for each in features])[0]
     x_star = encoding.encode_privileged(cells, privileged)
     owners = np.array([column.name for column in features for _ in column.labels])
     for name in found.doubtful:

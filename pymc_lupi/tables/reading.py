@@ -143,7 +143,11 @@ def _from_frame(
         ) from error
     absent = set(map(fold, wanted)) - {"", *map(fold, frame.columns)}
     levels = [name for name in frame.index.names if fold(name) in absent]
-    if levels and names is None:
+    dated = isinstance(frame.index, pd.DatetimeIndex | pd.PeriodIndex)
+    if dated and names is None and fold(frame.index.name or "date") not in map(fold, frame.columns):
+        # They may show that the rows are in time.
+        frame = frame.reset_index(names=frame.index.name or "date")
+    elif levels and names is None:
         frame = frame.reset_index(levels)
     if frame.empty:
         raise LupiError(f"{title} is empty: it has no rows or no columns.")

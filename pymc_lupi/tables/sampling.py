@@ -26,7 +26,7 @@ _UNASKED = " If they are independent, pass independent=True."
 
 def with_sampling(rows: Dataset, table: Table, roles: Roles, *, weighted: bool = False) -> Dataset:
     """The rows with their groups, their time and, if they can be ``weighted``, their weights."""
-    own = replace(table, frame=table.frame.loc[rows.lines])
+    own = table.at(rows.lines)
     grouping, dated = None, None
     if roles.groups:
         grouping = Grouping(rows.group_codes, f"have the same {roles.groups}", roles.groups)
@@ -45,7 +45,7 @@ def with_sampling(rows: Dataset, table: Table, roles: Roles, *, weighted: bool =
     if grouping:
         sentence = (
             f"Rows that {grouping.common} are held out together, in {grouping.labels.max() + 1:,} "
-            "groups, so the result is for new groups."
+            "groups, so cross-validation and any certificate are for new groups."
         )
         sentence += "" if roles.groups else _UNASKED
         sampling = replace(sampling, rows=sentence, groups=grouping.column)

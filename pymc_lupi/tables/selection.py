@@ -34,6 +34,7 @@ from pymc_lupi.tables.encoding import encode_features, encode_privileged
 from pymc_lupi.tables.resemblance import design_effect
 from pymc_lupi.tables.table import Roles, Table
 from pymc_lupi.tables.target import has_target
+from pymc_lupi.tables.timing import read_time
 from pymc_lupi.tables.values import read_numbers
 
 _SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
@@ -64,12 +65,13 @@ def with_selection(rows: Dataset, table: Table, roles: Roles, *, weighted: bool)
     """
     if roles.event is None and roles.labelled is None:
         _check_no_event(rows, roles)
-    given = _given_weights(rows, table, roles.weights) if roles.weights else None
-    uncensored = _censoring_weights(rows)
-    if uncensored is not None:
+    given = read_weights(table.at(rows.lines[: rows.n]), roles.weights) if roles.weights else None
+    censoring = _censoring_weights(rows, table, roles)
+    if censoring:
+        uncensored, time = censoring
         labels = (
-            "Censoring cost some rows their target, so each labelled row is weighted by one over "
-            "its chance of staying uncensored."
+            f"The censoring of {time} cost some rows their target, so each labelled row is "
+            "weighted by one over its chance of staying uncensored."
         )
         weights = uncensored if given is None else uncensored * given
         labels += f" It is also weighted by {roles.weights}." if roles.weights else ""
@@ -105,7 +107,7 @@ def _saying(rows: Dataset, labels: str, weights: Any = None, **withheld: Any) ->
 
 def _by_privileged(rows: Dataset) -> Dataset:
     rows = replace(rows, selected=True)
-    labelling = _Labelling(rows, rows.x, rows.x_star)
+    labelling = _Labelling(rows, rows.x, rows.x_star, rows.time)
     told = max(labelling.evidence()) > 0
     weights = labelling.weights(labelling.blocks) if told else np.ones(rows.n)
     labels = "The privileged values chose the labelled rows, as you said."
@@ -119,13 +121,17 @@ def _by_privileged(rows: Dataset) -> Dataset:
 def _unasked(rows: Dataset, table: Table, roles: Roles, *, weighted: bool) -> Dataset:
     """Ask if the PI tells the labelled rows apart, and allow for it if only the features do."""
     x, x_star, record = rows.x, rows.x_star, rows.record
-    others = table.take(~table.frame.index.isin(rows.lines))
+    left_out = ~table.frame.index.isin(rows.lines)
+    others = table.take(left_out)
     with suppress(LupiError):  # A row that was left out may hold anything.
         x, x_star = (
             np.vstack([x, encode_features(others, record.features)[0]]),
             np.vstack([x_star, encode_privileged(others, record.privileged)]),
         )
-    labelling = _Labelling(rows, x, x_star)
+    time = rows.time
+    if time is not None and record.sampling.time:
+        time = np.r_[time, read_time(table, record.sampling.time)[left_out]][: len(x)]
+    labelling = _Labelling(rows, x, x_star, time)
     by_features, by_privileged = (each > _PLAIN for each in labelling.evidence())
     if by_privileged and roles.event:
         return _by_privileged(rows)
@@ -153,15 +159,17 @@ def _unasked(rows: Dataset, table: Table, roles: Roles, *, weighted: bool) -> Da
 
 
 class _Labelling:
-    """A model of which rows are labelled. ``x`` and ``x_star`` have the dataset's rows first."""
+    """A model of which rows are labelled. The arrays have the dataset's rows first."""
 
-    def __init__(self, rows: Dataset, x: np.ndarray, x_star: np.ndarray) -> None:
+    def __init__(
+        self, rows: Dataset, x: np.ndarray, x_star: np.ndarray, time: np.ndarray | None
+    ) -> None:
         kept, units = np.arange(len(x)), np.arange(len(x))
-        if rows.time is not None:
+        if time is not None:
             # Rows from before or after the labelled ones may differ by their time alone.
-            span = rows.time[: rows.n]
-            kept = np.flatnonzero((span.min() <= rows.time) & (rows.time <= span.max()))
-            units = spells(rows.time, _BATCHES, rows.n)
+            span = time[: rows.n]
+            kept = np.flatnonzero((span.min() <= time) & (time <= span.max()))
+            units = spells(time, _BATCHES, rows.n)
         elif rows.groups is not None:
             units[: len(rows.x)] = rows.group_codes
         self.labelled, x, x_star = kept < rows.n, x[kept], x_star[kept]
@@ -244,36 +252,41 @@ def read_weights(table: Table, name: str) -> np.ndarray:
     return weights
 
 
-def _given_weights(rows: Dataset, table: Table, name: str) -> np.ndarray:
-    weights = read_weights(replace(table, frame=table.frame.loc[rows.lines[: rows.n]]), name)
-    return weights / weights.max()
+def _horizon(rows: Dataset) -> tuple[int, float]:
+    """Which privileged column is the time, and until when a row must be followed for its target."""
+    n, z, observed = rows.n, rows.x_star, rows.observed
+    if rows.kind == "binary":
+        for place, upper in thresholds.ordering_columns(z[:n], rows.y, observed[:n]):
+            known = np.flatnonzero(~np.isnan(z[:n, place]))
+            cut, _ = thresholds.best_cut(z[known, place], rows.y[known] == upper, observed[known])
+            return place, cut
+    # The censored rows that have a target were followed for longer than those that have none.
+    followed, lost = z[:n][~observed[:n]], z[n:][~observed[n:]]
+    earliest = np.fmin.reduce(followed, axis=0, initial=np.inf)
+    place = int((lost < earliest).sum(axis=0).argmax())
+    return place, earliest[place]
 
 
-def _censoring_weights(rows: Dataset) -> np.ndarray | None:
+def _censoring_weights(rows: Dataset, table: Table, roles: Roles) -> tuple[np.ndarray, str] | None:
     """One over the chance of staying uncensored until the row's time or the horizon, if sooner.
 
-    None if censoring cost no row its target.
+    Also the time's name. None if censoring cost no row its target.
     """
     n, observed = rows.n, rows.observed
     if observed[n:].all():
         return None
-    ordering = []
-    if rows.kind == "binary":
-        ordering = thresholds.ordering_columns(rows.x_star[:n], rows.y, observed[:n])
-    place, upper = ordering[0] if ordering else (0, None)
+    place, horizon = _horizon(rows)
     time = rows.x_star[:, place]
-    known = ~np.isnan(time)
-    if upper is None:  # A censored row that has its target was followed for long enough.
-        horizon = time[:n].min(where=known[:n] & ~observed[:n], initial=np.inf)
-    else:
-        horizon = thresholds.best_cut(
-            *(a[:n][known[:n]] for a in (time, rows.y == upper, observed))
-        )[0]
     if not (~observed & (time < horizon))[n:].any():
         return None
+    counts, known = np.ones(len(time)), ~np.isnan(time)
+    if roles.weights:  # If every row has one, the censored rows were sampled like the others.
+        given = read_numbers(table.at(rows.lines), roles.weights)[0]
+        counts = given if (given > 0).all() else counts
     moments, codes = np.unique(time[known], return_inverse=True)
-    staying = thresholds.survival(codes, ~observed[known], len(moments), np.ones(len(codes)))
-    return 1 / staying[np.searchsorted(moments, np.fmin(time[:n], min(horizon, moments[-1])))]
+    staying = thresholds.survival(codes, ~observed[known], len(moments), counts[known])
+    chances = staying[np.searchsorted(moments, np.fmin(time[:n], min(horizon, moments[-1])))]
+    return 1 / chances, column_owners(rows.record)[place]
 
 
 def _check_no_event(rows: Dataset, roles: Roles) -> None:

@@ -23,7 +23,9 @@ from pymc_lupi.tables.values import column_kind, read_labels, read_numbers
 _PLAIN_NAME = r"(?i:(.*[ _.-])?(id|uuid|mrn)|id[ _.-].*|rownames?)|.*[a-z]I[dD]"
 # These also name measurements.
 _IDENTIFIER_NAME = re.compile(rf"{_PLAIN_NAME}|(?i:(.*[ _.-])?key|index|row|no\.?|nr\.?|#)")
-_TIME_NAME = re.compile(r"(.*[ _.])?(t|time|hour|day|week|month|year|age)s?([ _.].*)?", re.I)
+_TIME_NAME = re.compile(
+    r"(.*[ _.])?(t|time|timestamp|hour|day|week|month|year|age)s?([ _.].*)?", re.I
+)
 _DATE_NAME = re.compile(r"(?<![a-z])(?<!_to_)(?i:(birth|start|end)?date|datum|dob)(?![a-z])|Date")
 # The share of the target's variation below which a column is the target in disguise.
 _UNEXPLAINED = 0.03
@@ -74,15 +76,28 @@ def _counts_up(values: np.ndarray) -> bool:
     return bool(places < max(1.1 * len(values), len(values) ** 2 / _TIES_EXPECTED / 2))
 
 
+def is_dated(name: str) -> bool:
+    """Whether a column is named as a date."""
+    return bool(_DATE_NAME.search(name))
+
+
 def is_timed(name: str) -> bool:
     """Whether a column is named as an age, a time or a date, whose values may rise by one too."""
-    return bool(_TIME_NAME.fullmatch(name) or _DATE_NAME.search(name))
+    return bool(_TIME_NAME.fullmatch(name)) or is_dated(name)
 
 
 def numbers_tell_time(name: str, values: np.ndarray) -> bool:
-    """Whether a column of numbers is named as a date, or as a time that counts the rows."""
-    clock = is_timed(name) and "age" not in name.casefold()
-    return bool(_DATE_NAME.search(name)) or (clock and _counts_up(values[~np.isnan(values)]))
+    """Whether a column of numbers is named as a date, or as a time that a clock could give.
+
+    Such a time counts the rows, or is in seconds since 1970, or in years with their fractions.
+    """
+    if is_dated(name):
+        return True
+    values = values[~np.isnan(values)]
+    if not is_timed(name) or "age" in name.casefold():
+        return False
+    years = ((values > 1500) & (values < 2100)).all() and (values % 1).any()
+    return bool(_counts_up(values) or years or (values > 1e7).all())
 
 
 def adds_to(values: np.ndarray, x: np.ndarray, y: np.ndarray, classes: int) -> bool:
@@ -105,7 +120,7 @@ def adds_to(values: np.ndarray, x: np.ndarray, y: np.ndarray, classes: int) -> b
 
 def date_serials(name: str, values: np.ndarray) -> bool:
     """Whether a column named as a date holds a spreadsheet's day numbers, from 1910 to 2100."""
-    return bool(_DATE_NAME.search(name)) and not ((values < 3650) | (values > 73_000)).any()
+    return is_dated(name) and not ((values < 3650) | (values > 73_000)).any()
 
 
 def labels_identify(name: str, labels: np.ndarray) -> bool:

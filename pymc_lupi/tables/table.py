@@ -55,6 +55,10 @@ class Table:
         """The rows where the mask is true."""
         return replace(self, frame=self.frame[rows])
 
+    def at(self, lines: pd.Index) -> "Table":
+        """The rows with these labels, in their order."""
+        return replace(self, frame=self.frame.loc[lines])
+
     def place(self, name: str, row: int) -> str:
         """Where a cell is, for a message."""
         where = f"{self.source}, line {row}" if self.source else f"Row {row}"

@@ -10,26 +10,40 @@ import pandas as pd
 from pymc_lupi.errors import LupiError
 from pymc_lupi.tables.dataset import STACK_FOLDS, Dataset, spells, sum_by
 from pymc_lupi.tables.resemblance import design_effect, resemblance
-from pymc_lupi.tables.suspects import numbers_tell_time
+from pymc_lupi.tables.suspects import is_dated, numbers_tell_time
 from pymc_lupi.tables.table import Roles, Table
-from pymc_lupi.tables.values import column_kind, names_periods, read_dates, read_numbers
+from pymc_lupi.tables.values import (
+    column_kind,
+    names_periods,
+    read_dates,
+    read_labels,
+    read_numbers,
+)
 
 _CLEAR = 3.3
 """The normal score of a resemblance that counts. Independent rows pass it in one table of 200."""
 _BIRTH = re.compile("birth|born|dob", re.IGNORECASE)
-_MOST_UNDATED = 0.1
+_MOST_UNDATED = 0.5
 _BATCHES, _ROWS_FOR_KIND = 10, 1000
 
 
 def read_time(table: Table, name: str) -> np.ndarray:
-    """Numbers that order the rows, with NaN for gaps."""
-    numeric = column_kind(table, name) == "number"
-    return read_numbers(table, name)[0] if numeric else read_dates(table, name)[0]
+    """Numbers that order the rows as far as the column allows, with NaN where it does not."""
+    if column_kind(table, name) == "number":
+        return read_numbers(table, name)[0]
+    with suppress(LupiError):
+        days = read_dates(table, name, strict=False)[0]
+        if np.isnan(days).mean() <= _MOST_UNDATED:
+            return days
+    # Dates that cannot be read are most likely in the order in which they first appear.
+    codes = pd.factorize(pd.Series(read_labels(table, name)).replace("", None))[0]
+    return np.where(codes < 0, np.nan, 1 + codes)
 
 
 def given_time(table: Table, name: str) -> np.ndarray:
     """The column that the user named, which must order every row."""
-    time = read_time(table, name)
+    read = read_numbers if column_kind(table, name) == "number" else read_dates
+    time = read(table, name)[0]
     if np.isnan(time).any():
         row = table.frame.index[np.isnan(time).argmax()]
         raise LupiError(f"{table.place(name, row)}: the time is missing. Give every row one.")
@@ -60,7 +74,7 @@ def _dated(table: Table, roles: Roles) -> Iterator[tuple[str, np.ndarray]]:
             if kind == "number":
                 dated = numbers_tell_time(name, read_numbers(table, name)[0])
             else:
-                dated = kind == "date" or names_periods(table, name)
+                dated = kind == "date" or is_dated(name) or names_periods(table, name)
             if not dated or table.frame[name].dtype.kind == "m":
                 continue
             time = read_time(table, name)

@@ -10,8 +10,10 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.table import DateOrder
 from pymc_lupi.tables.cells import (
     CURRENCY,
+    MONTH,
     fold,
     is_ambiguous,
     is_date,
@@ -29,7 +31,11 @@ LARGEST = 1e150
 _DECIMAL = re.compile(r"-?\d+[.,]\d+")
 _DECIMALS = re.compile(r"(?<=\d\.)\d+$")
 _DAY_AND_MONTH = r"^(\d\d?)[-/.](\d\d?)[-/.](?=\d)"
-_PERIOD = re.compile(r"[12]\d{3}([-/]\d\d|[- ]?Q[1-4])")
+_YEAR = r"(19|20)\d\d"
+_PERIOD = re.compile(
+    rf"{_YEAR}([-/]\d\d|[- ]?(Q[1-4]|W\d\d))|(\d\d?[-/]|(\d\d)?{MONTH}[- ]?){_YEAR}", re.IGNORECASE
+)
+_WRITE_A_DATE = "Write it as 2020-01-31."
 _TRUTH = {"false": "0", "true": "1"}
 _GENOTYPE = re.compile(r"(?:([a-z])[/|]?\1 ?)+")
 
@@ -94,45 +100,55 @@ def read_numbers(
     return values[codes], mark
 
 
-def read_dates(table: Table, name: str, day_first: bool | None = None) -> tuple[np.ndarray, bool]:
-    """The column as days since 1970 with NaN for gaps, and whether its days come before months."""
+def read_dates(
+    table: Table, name: str, usual: DateOrder = "unambiguous", *, strict: bool = True
+) -> tuple[np.ndarray, DateOrder]:
+    """The column as days since 1970 with NaN for gaps, and the order in which it is written.
+
+    ``usual`` is the order to assume if the cells do not show one. A cell that is no date is an
+    error, or a gap if the reading need not be ``strict``.
+    """
     series, day = table.frame[name], np.timedelta64(1, "D")
+    codes, order = np.arange(len(series)), usual
     if series.dtype.kind == "m":
-        return (series / day).to_numpy(float), False
-    codes = np.arange(len(series))
+        return (series / day).to_numpy(float), order
     if series.dtype.kind != "M":
         cells, codes = _distinct(table, name)
-        series = cells.map(lambda cell: None if is_gap(cell, among_numbers=True) else tidy(cell))
-        if day_first is None:
-            day_first = _day_comes_first(table, series)
-        if day_first:  # pandas would swap the parts of 2020-02-01 too.
-            series = series.str.replace(_DAY_AND_MONTH, r"\2/\1/", regex=True)
+        text = cells.map(lambda cell: "" if is_gap(cell, among_numbers=True) else tidy(cell))
+        order = _date_order(table, text, usual if strict else "month_first")
+        if order == "day_first":  # pandas' own option would swap the parts of 2020-02-01 too.
+            text = text.str.replace(_DAY_AND_MONTH, r"\2/\1/", regex=True)
         # A time of day alone would be read as today's, which changes.
-        written = series.str.replace(r"^(?=\d+:)", "1970-01-01 ", regex=True)
-        written = written.str.replace(" Q", "Q")
-        dates = pd.to_datetime(written, format="mixed", utc=True, errors="coerce")
-        for row in series.index[dates.isna() & series.notna()]:
-            raise _refusal(table, name, row, "is not a date. Write it as 2020-01-31.")
-        series = dates
+        text = text.str.replace(r"^(?=\d+:)", "1970-01-01 ", regex=True).str.replace(" Q", "Q")
+        series = pd.to_datetime(text, format="mixed", utc=True, errors="coerce")
+        wrong = series.index[series.isna() & (text != "")]
+        if strict and wrong.size:
+            raise _refusal(table, name, wrong[0], f"is not a date. {_WRITE_A_DATE}")
     days = (pd.to_datetime(series, utc=True) - pd.Timestamp("1970", tz="UTC")) / day
-    return days.to_numpy(float)[codes], bool(day_first)
+    return days.to_numpy(float)[codes], order
 
 
-def _day_comes_first(table: Table, cells: pd.Series) -> bool:
-    """A day may exceed 12, and in monthly dates it never changes."""
+def _date_order(table: Table, cells: pd.Series, usual: DateOrder) -> DateOrder:
+    """A day may exceed 12, and in a series of monthly dates it never changes."""
     parts = cells.str.extract(_DAY_AND_MONTH).dropna().astype(int)
+    parts = parts[parts[0] != parts[1]]
     first, second = ((parts[k] > 12).any() for k in parts)
-    if first == second:
-        first, second = (parts[k].nunique() == 1 for k in parts)
-    if first == second and parts.nunique().min() > 1:
-        problem = "is ambiguous: the day or the month could come first. Write it as 2020-01-31."
+    if not (first or second):
+        if usual != "unambiguous" or parts.empty:
+            return usual
+        first, second = (parts[k].nunique() == 1 < len(parts) / 2 for k in parts)
+    # In 20-01-31, it is the last part that changes most.
+    last = cells.str.extract(rf"{_DAY_AND_MONTH}(\d\d)\b")[2].nunique()
+    if first == second or last > max(parts.nunique()):
+        problem = f"is ambiguous: its parts could be in another order. {_WRITE_A_DATE}"
         raise _refusal(table, cells.name, parts.index[0], problem)
-    return bool(first)
+    return "day_first" if first else "month_first"
 
 
 def names_periods(table: Table, name: str) -> bool:
-    """Whether a column of labels holds months or quarters, such as 2020-01 and 2020Q1."""
-    return all(is_gap(cell) or _PERIOD.fullmatch(tidy(cell)) for cell in table.frame[name])
+    """Whether a column of labels holds dates, weeks, months or quarters, such as 2020Q1."""
+    cells = table.frame[name]
+    return all(is_gap(c) or is_date(c) or _PERIOD.fullmatch(tidy(c)) for c in cells)
 
 
 def typed_frame(table: Table) -> pd.DataFrame:

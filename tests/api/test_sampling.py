@@ -151,6 +151,31 @@ def test_weights_undo_sampling_by_the_outcome_in_every_member(kind):
     assert np.abs(errors).max() < (value[kept].mean() - value.mean()) / 4
 
 
+def test_the_cases_of_a_rare_disease_keep_their_worth():
+    rng = np.random.default_rng(0)
+    ill = np.arange(400) < 200
+    # These two normal laws give log odds whose slope is 1.
+    rows = {"age": ill + rng.normal(size=400), "lab": rng.normal(size=400), "y": 1 * ill}
+    found = train(rows | {"w": np.where(ill, 1, 999)}, weights="w", assess=False)
+    assert found.recommended.effects().loc["age", "effect"] == pytest.approx(1, abs=0.3)
+    risk = found.predict({"age": rng.normal(size=5000)})[1].mean()
+    assert risk == pytest.approx(0.001, rel=0.25)
+
+
+def test_a_holdout_must_be_sampled_as_new_rows_are():
+    with pytest.raises(lupi.LupiError, match="not later than the table's"):
+        train(PAST[::2], holdout=PAST[1::2].dropna())
+    rows = cases.two_phase(0).table
+    with pytest.raises(lupi.LupiError, match="unlike new rows"):
+        train(rows[::2], labelled="by_privileged", holdout=rows[1::2])
+
+
+def test_a_comparison_in_time_asks_about_the_rows_that_it_leaves_out():
+    rows = cases.two_phase(0).table
+    with pytest.raises(lupi.LupiError, match="plainly differ"):
+        lupi.from_table(rows.assign(order=rows.index), time="order", **COLUMNS)
+
+
 def test_only_the_weights_ratios_count_and_a_weight_of_zero_leaves_a_row_out():
     rows, quick = surrogate(1, 80), {"methods": [], "assess": False}
     plain = train(rows[:60], **quick).predict(rows)

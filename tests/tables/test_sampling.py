@@ -32,7 +32,7 @@ PANEL = pd.concat(
 
 def sampled(frame, **arguments):
     table = read_table(frame)
-    roles = assign_roles(table, target="y", privileged="lab", **arguments)
+    roles = assign_roles(table, target="y", **{"privileged": "lab"} | arguments)
     return with_sampling(prepare_all(table, roles, "", None, ()), table, roles, weighted=True)
 
 
@@ -125,12 +125,61 @@ def test_nothing_later_trains_the_stack_that_scores_a_period():
         {"date": pd.to_datetime(PAST["date"]).dt.strftime("%Y-%m")},
         {"date": pd.to_datetime(PAST["date"]).dt.strftime("%Y%m%d").astype(int)},
         {"date": 43831 + np.arange(600)},
+        {"date": PAST["date"].str[2:]},
+        {"week": pd.to_datetime(PAST["date"]).dt.strftime("%G-W%V")},
         {"day": np.arange(600)},
+        {"timestamp": 1.6e9 + 86_400 * np.arange(600) + np.arange(600) % 7},
+        {"year": 1970 + np.arange(600) / 12},
+        {"month": pd.to_datetime(PAST["date"]).dt.strftime("%b %Y")},
+        {"date": PAST["date"].astype("category")},
+        {"date": PAST["date"].mask(PAST.index < 100, "").replace("2020-04-10", "2020-04-31")},
     ],
 )
 def test_dependence_is_found_along_a_date_however_it_is_written(column):
     rows = sampled(PAST.drop(columns="date").assign(**column))
     assert (np.diff(rows.time[np.argsort(rows.lines)]) >= 0).all()
+
+
+def test_an_index_of_dates_is_tested_too():
+    assert (
+        sampled(PAST.set_index(pd.to_datetime(PAST["date"])).drop(columns="date")).time is not None
+    )
+
+
+def test_new_dates_are_read_in_the_order_that_they_show():
+    cells = read_table({"date": ["11/01/2020", "13/01/2020"]})
+    for usual in ("unambiguous", "month_first"):
+        assert read_dates(cells, "date", usual)[0].tolist() == [18272, 18274]
+    with pytest.raises(LupiError, match="ambiguous"):
+        read_dates(cells.take(np.array([True, False])), "date")
+
+
+def test_a_few_large_groups_of_one_size_are_asked_about():
+    rng, who = np.random.default_rng(0), np.arange(600) // 30
+    frame = pd.DataFrame({"age": rng.normal(size=600), "lab": rng.normal(size=600)})
+    frame["y"] = rng.normal(size=20)[who] + rng.normal(size=600)
+    frame["subject"] = [f"S{number}" for number in who]
+    with pytest.raises(LupiError, match="groups='subject'"):
+        sampled(frame)
+    # Rows that are drawn one by one give levels of uneven sizes.
+    assert (
+        sampled(
+            frame.sample(500, replace=True, random_state=0).assign(
+                age=rng.normal(size=500), y=lambda f: f["y"] + rng.normal(size=500)
+            )
+        ).groups
+        is None
+    )
+
+
+def test_the_censored_time_is_found_among_other_privileged_columns():
+    frame = tables.censored_follow_up()
+    frame["y"] *= 1 + (frame["lab"] < 2)
+    expected = sampled(frame, event="died").weights
+    found = sampled(
+        frame.assign(stage=frame["age"] ** 2), privileged=["stage", "lab"], event="died"
+    )
+    np.testing.assert_allclose(found.weights, expected)
 
 
 def test_a_birth_or_the_user_s_word_leaves_the_rows_unordered():
@@ -153,9 +202,9 @@ def test_groups_that_follow_one_another_stay_whole_in_time():
 
 
 def test_monthly_dates_show_which_part_is_the_day():
-    for cells in (["01/02/2020", "01/03/2020"], ["02/01/2020", "03/01/2020"]):
+    for cells in (["01/02/2020", "01/03/2020", "01/04/2020"], ["2/1/2020", "3/1/2020", "4/1/2020"]):
         days = read_dates(read_table({"date": cells}), "date")[0]
-        assert days.tolist() == [18293, 18322]
+        assert days.tolist() == [18293, 18322, 18353]
 
 
 def test_estimated_chances_are_those_of_the_design():
@@ -191,6 +240,7 @@ def test_rows_with_neither_target_nor_pi_still_show_selection():
         (PAST.assign(date=PAST["date"].mask(PAST.index == 7)), {"time": "date"}, "Row 8.*missing"),
         (PAST.replace("2020-01-08", "soon"), {"time": "date"}, "Row 8.*'soon' is not a date"),
         (PAST.assign(date=np.arange(600) // 200), {"time": "date"}, "too few values"),
+        (PAST.assign(date=PAST["date"].str[2:]), {"time": "date"}, "ambiguous"),
         (PAST.assign(date=["01/02/2020", "03/04/2020"] * 300), {"time": "date"}, "ambiguous"),
     ],
 )

@@ -304,7 +304,7 @@ class Surrogate(Trainable):
 
     def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
         stage = SurrogateStage.learn(data, splits, seed, workers)
-        rows = data.family, data.outcomes, stage, data.unrepresented
+        rows = data.family, data.outcomes, data.row_weights, stage, data.unrepresented
         members = [_SecondStage("surrogate", *rows, True)]
         if data.n < len(data.x) and not data.unrepresented:
             members.append(_SecondStage("surrogate's prediction alone", *rows, False))
@@ -353,6 +353,7 @@ class _SecondStage:
     name: str
     family: str
     outcomes: np.ndarray
+    row_weights: np.ndarray
     stage: SurrogateStage
     unrepresented: bool
     with_z: bool
@@ -361,7 +362,7 @@ class _SecondStage:
     def fit(self, subset: Subset) -> Trained:
         stage, train = self.stage, self.stage.splits.mask(subset)
         inputs, first = stage.inputs(subset), stage.estimate(subset)
-        outcomes, row_weights = self.outcomes[:, train], stage.row_weights[train]
+        outcomes, row_weights = self.outcomes[:, train], self.row_weights[train]
         own = [(inputs.z[train], OWN_SCALES)] if self.with_z else []
         blocks = [(stage.x[train], SWITCHABLE), *own, (inputs.expected[train], EXPECTED_SCALES)]
         design = with_intercept(np.hstack([columns for columns, _ in blocks]))

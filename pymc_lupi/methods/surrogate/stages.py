@@ -169,7 +169,7 @@ class SurrogateStage:
         return cls(
             x[:n],
             z[:n],
-            data.row_weights,
+            data.weights_for(np.nan_to_num(z[:n].T)),
             splits.first(n),
             pool,
             boosted,
