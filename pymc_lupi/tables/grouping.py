@@ -61,14 +61,16 @@ def find_groups(rows: Dataset, table: Table, roles: Roles, outcomes: np.ndarray)
                     raise LupiError(_known_or_new(name, levels, roles.target))
                 keys[name] = labels, score
     identifiers = [name for name in keys if name in rows.identifying]
-    found = {_by_column(name, keys[name][0]): keys[name][1] for name in identifiers or keys}
+    found = {}
+    for name in identifiers or keys:
+        labels, score = keys[name]
+        found[Grouping(labels, f"have the same {name}", name)] = score
     if not identifiers:
         if len(keys) > 1:
             joint = pd.DataFrame({name: labels for name, (labels, _) in keys.items()})
             labels = joint.groupby([*keys]).ngroup().to_numpy()
-            found[Grouping(labels, f"have the same {listing(keys)}")] = resemblance(
-                outcomes, labels
-            )
+            by_all = Grouping(labels, f"have the same {listing(keys)}")
+            found[by_all] = resemblance(outcomes, labels)
         found = _copies(rows, outcomes) | found
     return max(found, key=found.__getitem__, default=None)
 
@@ -78,8 +80,8 @@ def _repeating(rows: Dataset, table: Table, roles: Roles) -> Iterator[tuple[str,
     taken = {roles.target, roles.weights, *roles.privileged, *roles.categorical}
     least = _REPEATED_SHARE * rows.n
     for name in table.frame.columns.difference([*filter(None, taken)], sort=False):
-        # This spares the reading of a column of free text.
         cells = table.frame[name]
+        # This spares the reading of a column of free text.
         if cells.dtype.kind == "O" and cells.astype(str).duplicated().sum() <= least:
             continue
         with suppress(LupiError):  # An unused column may hold anything.
@@ -116,10 +118,6 @@ def _known_or_new(name: str, levels: int, target: str) -> str:
         f"other. Will you predict {target!r} for new groups, or for these same ones? For new ones, "
         f"pass groups={name!r}. For these, name it in categorical=."
     )
-
-
-def _by_column(name: str, labels: np.ndarray) -> Grouping:
-    return Grouping(labels, f"have the same {name}", name)
 
 
 def _copies(rows: Dataset, outcomes: np.ndarray) -> dict[Grouping, float]:

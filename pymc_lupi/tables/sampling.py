@@ -72,13 +72,15 @@ def _in_time(rows: Dataset, name: str, time: np.ndarray, roles: Roles) -> Datase
     starts = pd.Series(time).groupby(rows.group_codes).transform("min").to_numpy()
     first, actual = np.split(periods(np.r_[starts, time], labelled=rows.n), 2)
     if first.max() + 1 == STACK_FOLDS and np.mean(actual > first) <= _MOST_OUTLASTING:
-        sentence = f"The rows {'are ordered by' if roles.time else 'depend on one another along'}"
-        sentence += f" {name}, so the gain is for later rows, predicted from earlier ones."
+        how = "are ordered by" if roles.time else "depend on one another along"
+        sentence = (
+            f"The rows {how} {name}, so the gain is for later rows, predicted from earlier ones."
+        )
         sentence += "" if rows.groups is None else " Each group is kept whole."
         sentence += "" if roles.time else _UNASKED
         rows, sampling = replace(rows, time=starts), replace(sampling, rows=sentence, time=name)
     elif roles.groups and not roles.time:
-        sentence = f"{sampling.rows} They also drift along {name}, so it is not for a later time."
+        sentence = f"{sampling.rows} They also drift along {name}, so later rows may differ."
         sampling = replace(sampling, rows=sentence)
     else:
         groups = f"groups={sampling.groups!r}" if sampling.groups else "groups="

@@ -39,7 +39,7 @@ from pymc_lupi.tables.values import read_numbers
 
 _SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
 _PLAIN = 3.0
-"""The log Bayes factor that shows selection. Chance gives it in under one table of 500."""
+"""The log Bayes factor that shows selection."""
 _MOST_OF_EACH, _FEWEST_UNLABELLED, _BATCHES = 1500, 5, 20
 _LEAST_SHARE = 0.02
 _MOST_UNREPRESENTED, _FEWEST_EFFECTIVE = 0.1, 10
@@ -179,16 +179,15 @@ class _Labelling:
         gaps = np.isnan(x_star).all(axis=1, keepdims=True)
         self.gaps = [(gaps * 1.0, Scales.even(10.0))] if gaps.any() else []
         self.blocks = [(_both_tails(x), _SCALES), (_both_tails(x_star), _SCALES)]
-        # RowSampling by the outcome moves only a logistic regression's intercept.
+        # Sampling by the outcome moves only a logistic regression's intercept.
         rng, sides = np.random.default_rng(0), (self.labelled, ~self.labelled)
         chosen = [rng.permutation(np.flatnonzero(side))[:_MOST_OF_EACH] for side in sides]
         self.sample = np.concatenate(chosen)
 
     def evidence(self) -> tuple[float, float]:
         """The log Bayes factors for the features, and for the PI beyond them."""
-        if np.count_nonzero(~self.labelled) < max(
-            _FEWEST_UNLABELLED, _LEAST_SHARE * len(self.labelled)
-        ):
+        unlabelled = ~self.labelled
+        if unlabelled.sum() < _FEWEST_UNLABELLED or unlabelled.mean() < _LEAST_SHARE:
             return 0.0, 0.0
         features, privileged = self.blocks
         nothing, by_features = self._fit([]).log_z, self._fit([features]).log_z

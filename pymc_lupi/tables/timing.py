@@ -21,7 +21,7 @@ from pymc_lupi.tables.values import (
 )
 
 _CLEAR = 3.3
-"""The normal score of a resemblance that counts. Independent rows pass it in one table of 200."""
+"""The normal score of a resemblance that counts."""
 _BIRTH = re.compile("birth|born|dob", re.IGNORECASE)
 _MOST_UNDATED = 0.5
 _BATCHES, _ROWS_FOR_KIND = 10, 1000
@@ -36,8 +36,8 @@ def read_time(table: Table, name: str) -> np.ndarray:
         if np.isnan(days).mean() <= _MOST_UNDATED:
             return days
     # Dates that cannot be read are most likely in the order in which they first appear.
-    codes = pd.factorize(pd.Series(read_labels(table, name)).replace("", None))[0]
-    return np.where(codes < 0, np.nan, 1 + codes)
+    labels = pd.Series(read_labels(table, name), table.frame.index)
+    return labels.index.to_series().groupby(labels).transform("min").where(labels != "").to_numpy()
 
 
 def given_time(table: Table, name: str) -> np.ndarray:
