@@ -121,9 +121,7 @@ class _Lupi(BaseEstimator):
             if name not in coded and column_kind(Table(table), name) == "date"
         ]
         if sample_weight is not None:
-            table[_WEIGHT] = check_array(
-                sample_weight, ensure_2d=False, ensure_all_finite=False, input_name="sample_weight"
-            )
+            table[_WEIGHT] = _checked_weights(sample_weight, y, classes=kind == "classes")
         if not hidden:  # A table needs a privileged column, though no method will read this one.
             table[_UNREAD] = np.random.default_rng(0).normal(size=len(table))
         self.result_ = train(
@@ -290,6 +288,15 @@ class LupiClassifier(_Scored, ClassifierMixin, _Lupi):
         """Each row's most probable class."""
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
+
+
+def _checked_weights(given: Any, y: np.ndarray, *, classes: bool) -> np.ndarray:
+    weights = check_array(given, ensure_2d=False, ensure_all_finite=False)
+    if weights.shape != y.shape:
+        raise _BadInput(f"sample_weight needs one number for each of the {len(y)} rows.")
+    if classes and (pd.Series(weights).groupby(y).max() == 0).any():
+        raise _BadInput("One class has only weights of zero. Leave its rows out.")
+    return weights
 
 
 def _unlabelled(values: np.ndarray) -> np.ndarray:
