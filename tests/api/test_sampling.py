@@ -8,6 +8,7 @@ import pytest
 
 import pymc_lupi as lupi
 from pymc_lupi.estimators import LupiClassifier
+from pymc_lupi.tables.new_rows import TableEncoder
 from tests.cases import default_cases as tables
 from tests.cases import sampling_cases as cases
 from tests.cases.table_cases import QUIET, surrogate, train, true_gain
@@ -61,6 +62,7 @@ def test_a_holdout_in_time_is_worth_fewer_rows_than_it_has():
     assert gains.se > 3 * differences.sem()
 
 
+@pytest.mark.slow
 def test_a_holdout_s_groups_are_its_units():
     new = surrogate(2, 20).iloc[np.repeat(np.arange(20), 10)].assign(site=np.arange(200) // 10)
     new += np.random.default_rng(0).normal(size=new.shape) * [*[1e-3] * 6, 0]
@@ -82,6 +84,7 @@ def test_a_comparison_scores_each_period_by_a_fit_to_the_earlier_ones():
     assert (found.gain.method, found.certificates) == ("forward", None)
 
 
+@pytest.mark.slow
 def test_a_screening_holds_near_copies_out_together():
     found = lupi.screen(tables.near_copies(), methods="surrogate", **COLUMNS, **QUIET)
     assert found.candidates[0].advice == "no_detectable_gain"
@@ -110,7 +113,11 @@ def test_rows_that_the_features_selected_get_no_certificate_and_no_gain():
 
 
 @pytest.mark.parametrize(
-    "arguments", [{"weights": "weight"}, {"labelled": "by_privileged", "ignore": "weight"}]
+    "arguments",
+    [
+        {"weights": "weight"},
+        pytest.param({"labelled": "by_privileged", "ignore": "weight"}, marks=pytest.mark.slow),
+    ],
 )
 def test_a_two_phase_study_gives_the_cohort_s_risk(arguments):
     rows, truth = tables.two_phase_sample()
@@ -144,7 +151,7 @@ def test_weights_undo_sampling_by_the_outcome_in_every_member(kind):
     kept = np.random.default_rng(0).random(len(chance)) < chance
     rows = population.assign(weight=1 / chance)[kept]
     found = train(rows, privileged=["lab", "spread"], weights="weight", assess=False)
-    x = lupi.tables.new_rows.TableEncoder(found.table)(population)["x"]
+    x = TableEncoder(found.table)(population)["x"]
     target = found.table.target
     means = found.recommended._stack.by_member(x)[..., -1].mean(axis=1)
     errors = target.center + target.scale * means - value.mean()

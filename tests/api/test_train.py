@@ -122,6 +122,7 @@ def test_the_labelled_rows_need_not_have_the_surrogate():
     assert not [note for note in found.notes if "standard deviations" in note]
 
 
+@pytest.mark.slow
 def test_repeated_measures_gain_nothing_from_their_own_group_s_pi():
     """Each unit's features name it, and its level is noise that only its own PI shows."""
     rng, unit = np.random.default_rng(1), np.tile(np.arange(60), 8)

@@ -61,3 +61,12 @@ def test_bad_input_exits_with_2(folder):
     done = invoke("train", folder / "data.csv", *OPTIONS, "--event", "age")
     assert done.exit_code == 2
     assert "line 2, column 'age': the event must be 1" in " ".join(done.stderr.split())
+
+
+def test_the_flags_say_how_the_rows_were_sampled(tmp_path):
+    path, numbers = tmp_path / "data.csv", ROWS.index
+    ROWS.assign(order=numbers, w=1 + numbers % 3).to_csv(path, index=False)
+    flags = ["--time", "order", "--weights", "w", "--independent", "--no-assess", "--json"]
+    done = invoke("train", path, *OPTIONS, *flags)
+    sampling = json.loads(done.stdout)["table"]["sampling"]
+    assert (sampling["time"], sampling["weights"]) == ("order", "w")

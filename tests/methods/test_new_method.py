@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pytest
 
 from pymc_lupi.methods.base import Tags
 from pymc_lupi.methods.registry import all_methods
@@ -35,6 +36,7 @@ def test_the_manual_s_table_is_the_registry_s():
     assert f"\n{methods_table()}\n\n" in page, f"docs/tables.md should have:\n{methods_table()}"
 
 
+@pytest.mark.slow
 def test_a_method_is_one_file_and_one_line(tmp_path):
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
     section = page.partition("## Adding a table method")[2].partition("\n## ")[0]
