@@ -141,7 +141,7 @@ class Design:
     weights: np.ndarray | None = None
     """How many rows each scored row stands for, scaled to a mean of 1."""
     training_weights: np.ndarray | None = None
-    """Beside a holdout, those of the training rows, which make the trivial prediction."""
+    """Those of the rows that make the trivial prediction, if they are not the scored ones."""
 
     @property
     def sampled_from(self) -> int | None:
@@ -151,9 +151,12 @@ class Design:
     def forward(self, time: np.ndarray) -> "Design":
         """The design in which the later periods are each scored by a fit to the earlier ones."""
         later = periods(time) >= FIRST_SCORED
-        weights = None if self.weights is None else self.weights[later] / self.weights[later].mean()
         batches = Units(spells(time[later], BATCHES))
-        return replace(self, method="forward", units=batches, sample=later, weights=weights)
+        design = replace(self, method="forward", units=batches, sample=later)
+        if self.weights is None:
+            return design
+        weights = self.weights[later] / self.weights[later].mean()
+        return replace(design, weights=weights, training_weights=self.weights[~later])
 
 
 def influence(sensitivity: np.ndarray, log_likelihood: np.ndarray) -> np.ndarray:
@@ -297,7 +300,7 @@ def performance(
 ) -> Performance | None:
     """The plain measures, beside those of a constant. ``y`` holds the scored rows' outcomes."""
     weights = np.ones(len(y)) if design.weights is None else design.weights
-    own = design.training_weights if design.method == "holdout" else design.weights
+    own = design.training_weights if design.method in ("holdout", "forward") else design.weights
     p = baseline.probabilities
     if p is not None:
         counts = np.bincount(training.astype(int), own, p.shape[1])

@@ -360,8 +360,10 @@ class PosteriorValidation:
 
     def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
         plan, truth = self.scorer.plan, self.never.learner.truth
-        training = RowSelection(np.flatnonzero(plan.scored))
-        return truth.outcomes(plan.holdout or training), truth.outcomes(training)
+        scored = RowSelection(np.flatnonzero(plan.scored))
+        earlier = RowSelection(np.flatnonzero(~plan.scored))
+        training = earlier if plan.design.method == "forward" else scored
+        return truth.outcomes(plan.holdout or scored), truth.outcomes(training)
 
 
 def _scoring(name: str) -> str:

@@ -208,7 +208,7 @@ class StackValidation:
         y, sample = self.fits.data.y, self.design.sample
         if self.fits.holdout:
             return self.fits.holdout.rows["y"], y
-        return (y, y) if sample is None else (y[sample], y[sample])
+        return (y, y) if sample is None else (y[sample], y[~sample])
 
 
 @dataclass(frozen=True, eq=False)

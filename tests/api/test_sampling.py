@@ -81,6 +81,9 @@ def test_a_comparison_scores_each_period_by_a_fit_to_the_earlier_ones():
         for end in (48, 84)
     ]
     assert found.gain.plain.baseline == pytest.approx(np.sqrt(np.square(misses).mean()), rel=0.1)
+    assert found.performance.trivial.rmse == pytest.approx(
+        np.mean((y[48:] - y[:48].mean()) ** 2) ** 0.5
+    )
     assert (found.gain.method, found.certificates) == ("forward", None)
 
 

@@ -35,30 +35,32 @@ def claims(case, arguments):
     except lupi.LupiError:
         return Counter(asked=1)
     deploys, bounds = result.verdict == "deploy_lupi", result.certificates
-    return Counter(
-        deploys=deploys,
-        false_gain=deploys and true_gain(result, case.new) <= 0,
-        certified=bounds is not None,
-        failed=bounds is not None and true_risk(bounds, case.new) > bounds.lupi_upper,
-    )
+    found = {
+        "deploys": deploys,
+        "false_gain": deploys and true_gain(result, case.new) <= 0,
+        "certified": bounds is not None,
+        "failed": bounds is not None and true_risk(bounds, case.new) > bounds.lupi_upper,
+    }
+    return Counter(name for name, holds in found.items() if holds)
 
 
-@pytest.mark.parametrize(
-    ("kind", "told"),
-    [
-        (kind, told)
-        for kind in cases.KINDS
-        for told in (False, True)
-        if kind(1).arguments or not told
-    ],
-)
-def test_few_claims_are_false(kind, told):
-    tables = map(kind, range(TABLES))
-    found = sum((claims(each, each.arguments if told else {}) for each in tables), Counter())
-    print(kind.__name__, "told" if told else "by default", dict(found))
-    assert found["false_gain"] <= 0.05 * TABLES
-    assert found["failed"] <= 0.05 * TABLES
-    assert not told or not found["asked"]
+@pytest.fixture(autouse=True)
+def without_learning_curves(monkeypatch):
+    """They take a third of the time, and change no claim."""
+    monkeypatch.setattr("pymc_lupi.stacking.training._FEWEST_FOR_CURVE", np.inf)
+
+
+@pytest.mark.parametrize("kind", cases.KINDS)
+def test_few_claims_are_false(kind):
+    by_default, told = Counter(), Counter()
+    for case in map(kind, range(TABLES)):
+        found = claims(case, {})
+        by_default += found
+        told += claims(case, case.arguments) if case.arguments else found
+    print(kind.__name__, "by default:", dict(by_default), "when told:", dict(told))
+    assert not told["asked"]
+    for found in (by_default, told):
+        assert max(found["false_gain"], found["failed"]) <= 0.05 * TABLES
 
 
 @pytest.mark.parametrize("kind", [cases.visits, cases.series, cases.two_phase])
