@@ -41,7 +41,7 @@ _SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
 _PLAIN = 3.0
 """The log Bayes factor that shows selection."""
 _MOST_OF_EACH, _FEWEST_UNLABELLED, _BATCHES = 1500, 5, 20
-_LEAST_SHARE = 0.02
+_LEAST_SHARE, _NEARLY_AS_WELL = 0.02, 0.7
 _MOST_UNREPRESENTED, _FEWEST_EFFECTIVE = 0.1, 10
 _EVENT_NAME = re.compile("event|status|censor|died|dead|death|fail|observed|relapse|churn", re.I)
 _BY_CHANCE, _BY_CHANCE_IF_NAMED = 1e-6, 1e-2
@@ -138,7 +138,7 @@ def _unasked(rows: Dataset, table: Table, roles: Roles, *, weighted: bool) -> Da
     if by_privileged:
         raise LupiError(
             f"The rows with a value of {roles.target!r} plainly differ from the others in "
-            f"{listing(roles.privileged)}, even given the features. If those values decided which "
+            f"{listing(roles.privileged)}. If those values decided which "
             "rows got one, train with labelled='by_privileged', or with weights= if you know the "
             f"chances. If they are censored times, train with event=.{_VOUCH}"
             + "".join(f" {sentence}" for sentence in marked_blanks(rows, table))
@@ -193,7 +193,12 @@ class _Labelling:
         nothing, by_features = self._fit([]).log_z, self._fit([features]).log_z
         without = self._fit([features, *self.gaps]).log_z if self.gaps else by_features
         by_both = self._fit([features, *self.gaps, privileged]).log_z
-        return (by_features - nothing) / self.repetition, (by_both - without) / self.repetition
+        features_tell, privileged_tell = by_features - nothing, by_both - without
+        # A feature may merely repeat the PI, as a column of sampling weights does.
+        alone = self._fit([*self.gaps, privileged]).log_z - self._fit(self.gaps).log_z
+        if alone > _NEARLY_AS_WELL * features_tell > 0:
+            privileged_tell = max(privileged_tell, alone)
+        return features_tell / self.repetition, privileged_tell / self.repetition
 
     def weights(self, blocks: list[ColumnBlock]) -> np.ndarray | None:
         """One over each labelled row's chance; None if the chances do not overlap."""

@@ -130,7 +130,9 @@ def two_phase(seed, real=False):
         population(rng, NEW_ROWS, real, binary),
     )
     if seed % 2:
-        return Sampled(table.assign(weight=1 / chance), new, {"weights": "weight"})
+        return Sampled(
+            table.assign(weight=1 / chance), new.assign(weight=np.nan), {"weights": "weight"}
+        )
     return Sampled(table, new, {"labelled": "by_privileged"})
 
 

@@ -231,6 +231,7 @@ def test_rows_with_neither_target_nor_pi_still_show_selection():
     ("frame", "arguments", "cause"),
     [
         (STUDY, {}, "labelled='by_privileged'.*weights="),
+        (cases.two_phase(1).table, {}, "labelled='by_privileged'.*weights="),
         (STUDY, {"ignore": "weight"}, "labelled='by_privileged'.*weights="),
         (STUDY.assign(weight=-1), {"weights": "weight"}, "column 'weight'.*negative"),
         (STUDY, {"weights": "age", "features": "age"}, "two roles"),
