@@ -1,4 +1,4 @@
-"""Our evidence beside three peers on five models: `python -m benchmarks.evidence`."""
+"""Our evidence beside four peers: `python -m benchmarks.evidence`."""
 
 import argparse
 import time
@@ -7,8 +7,10 @@ from typing import NamedTuple
 
 from benchmarks.isolation import report, run_alone, use_one_core
 from benchmarks.samplers import SAMPLERS
+from tests.cases.field_cases import marginal_process
 from tests.cases.speed_cases import BENCHMARKS
 
+MODELS = BENCHMARKS | {"marginal_process": marginal_process}
 OURS, COMPILED, BASELINE = "pymc-lupi", "pymc-lupi, Numba", "pm.sample_smc"
 
 
@@ -23,7 +25,7 @@ class Row(NamedTuple):
 def measure(sampler, model_name, runs, seconds):
     """Runs in the child process. The first run's time includes setting up and compiling."""
     use_one_core()
-    model, exact = BENCHMARKS[model_name]()
+    model, exact = MODELS[model_name]()
     started = time.perf_counter()
     run, warm = SAMPLERS[sampler](model), 0.0
     for seed in range(runs):
@@ -69,7 +71,7 @@ def print_ratios(table):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--models", nargs="+", choices=BENCHMARKS, default=list(BENCHMARKS))
+    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(BENCHMARKS))
     parser.add_argument("--samplers", nargs="+", choices=SAMPLERS, default=list(SAMPLERS))
     parser.add_argument("--runs", type=int, default=20, help="most seeds per sampler and model")
     parser.add_argument("--seconds", type=float, default=10, help="no new warm run starts after")

@@ -33,6 +33,11 @@ def use_one_core():
         os.sched_setaffinity(0, {max(os.sched_getaffinity(0))})
 
 
+def cpu_seconds():
+    """The CPU time of this process's threads and of its finished children, such as compilers."""
+    return sum(os.times()[:4])
+
+
 def report(**figures):
     """Print one JSON line, with the process's peak memory so far."""
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

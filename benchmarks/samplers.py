@@ -8,15 +8,16 @@ from functools import partial
 import numpy as np
 
 
-def lupi(model, **options):
+def lupi_fit(model, seed, **options):
     """Our defaults, on one core. The time includes building the trace."""
     import pymc_lupi
 
-    def run(seed):
-        fit = pymc_lupi.evidence(model, cores=1, random_seed=seed, progressbar=False, **options)
-        return fit.log_z.value
+    return pymc_lupi.evidence(model, cores=1, random_seed=seed, progressbar=False, **options)
 
-    return run
+
+def lupi(model, **options):
+    """The log evidence of that fit."""
+    return lambda seed: lupi_fit(model, seed, **options).log_z.value
 
 
 def pymc_smc(model):
@@ -82,24 +83,50 @@ def blackjax_smc(model, particles=2000):
 def dynesty_nested(model):
     """Static nested sampling with the defaults: 500 live points, automatic bounds and moves."""
     import dynesty
+
+    likelihood, transform, dim = _nested_problem(model)
+
+    def run(seed):
+        sampler = dynesty.NestedSampler(
+            likelihood, transform, dim, rstate=np.random.default_rng(seed)
+        )
+        sampler.run_nested(print_progress=False)
+        return float(sampler.results.logz[-1])
+
+    return run
+
+
+def nautilus_nested(model):
+    """Importance nested sampling with 2,000 live points, until 10,000 draws are effective.
+
+    These are the defaults. The exploration is discarded, which an unbiased evidence requires.
+    """
+    import nautilus
+
+    likelihood, transform, dim = _nested_problem(model)
+
+    def run(seed):
+        sampler = nautilus.Sampler(transform, likelihood, n_dim=dim, seed=seed)
+        sampler.run(discard_exploration=True)
+        return float(sampler.log_z)
+
+    return run
+
+
+def _nested_problem(model):
+    """The log likelihood of a flat vector, the map to it from the unit cube, and its length."""
     from pymc.model.transform.conditioning import remove_value_transforms
     from pymc.pytensorf import join_nonshared_inputs
     from pytensor import function
 
     plain = remove_value_transforms(model)
     point = plain.initial_point()
-    [graph], flat = join_nonshared_inputs(point, [plain.datalogp], plain.value_vars)
+    # Removing the transforms can reorder the variables.
+    values = [plain.rvs_to_values[plain[rv.name]] for rv in model.free_RVs]
+    [graph], flat = join_nonshared_inputs(point, [plain.datalogp], values)
     likelihood = function([flat], graph, trust_input=True)
     dim = sum(value.size for value in point.values())
-    transform = _unit_cube_transform(model)
-
-    def run(seed):
-        rng = np.random.default_rng(seed)
-        sampler = dynesty.NestedSampler(lambda x: float(likelihood(x)), transform, dim, rstate=rng)
-        sampler.run_nested(print_progress=False)
-        return float(sampler.results.logz[-1])
-
-    return run
+    return lambda x: float(likelihood(x)), _unit_cube_transform(model), dim
 
 
 def _prior_draws(model):
@@ -111,8 +138,8 @@ def _prior_draws(model):
 
 
 def _unit_cube_transform(model):
-    """The five models' priors as inverse distribution functions, which dynesty needs by hand."""
-    from scipy.special import betaincinv, gammainccinv, ndtri
+    """Each model's priors as inverse distribution functions, which nested samplers need."""
+    from scipy.special import betaincinv, gammainccinv, gammaincinv, ndtri
 
     def regression(u):
         variance = 2 / gammainccinv(2, u[:1])
@@ -123,11 +150,15 @@ def _unit_cube_transform(model):
         means = np.repeat(np.sqrt(variance / 0.1), 2) * ndtri(u[3:])
         return np.concatenate([betaincinv(2, 2, u[:1]), variance, means])
 
+    def process(u):
+        return np.concatenate([gammaincinv(2, u[:1]), [2, 1] * ndtri((1 + u[1:]) / 2)])
+
     return {
         ("variance", "b"): regression,
         ("b",): lambda u: 10 * ndtri(u),
         ("weight", "variance", "mean"): mixture,
         ("white",): ndtri,
+        ("length", "height", "noise"): process,
     }[tuple(rv.name for rv in model.free_RVs)]
 
 
@@ -137,4 +168,5 @@ SAMPLERS = {
     "pm.sample_smc": pymc_smc,
     "BlackJAX": blackjax_smc,
     "dynesty": dynesty_nested,
+    "nautilus": nautilus_nested,
 }
