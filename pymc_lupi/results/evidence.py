@@ -7,6 +7,8 @@ import xarray as xr
 
 from pymc_lupi.results.record import Estimate, JsonRecord, Provenance, ResultRecord
 
+type RouteName = Literal["general", "latent", "subsample", "climbing"]
+
 
 @dataclass(frozen=True)
 class TemperingPath:
@@ -33,10 +35,12 @@ class SamplerHealth(JsonRecord):
     """The adaptive runs from the prior, one per chain."""
     bridge: TemperingPath | None
     """The frozen run from the reference, when one importance step was not enough."""
-    route: Literal["general", "latent", "subsample"] = "general"
-    """Whether the reference has the model's latent structure, or was found on some of the rows."""
+    route: RouteName = "general"
+    """How the posterior was found."""
     latent: int = 0
     """On the latent route, how many parameters were drawn given the others."""
+    climbs: int = 0
+    """From how many points the run climbed in search of modes."""
 
     _omitted = ("largest_weights", "explorations", "bridge")
 

@@ -6,6 +6,7 @@ the density at β = 1 to the evidence, so the evidence is the product of the mea
 of the steps between them. The closer the base is to the posterior, the fewer steps it takes.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Protocol, Self
@@ -14,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.smc import settings
-from pymc_lupi.smc.target import Target, dense_cost
+from pymc_lupi.smc.target import Target
 
 
 class Reference(Protocol):
@@ -98,7 +99,7 @@ class Particles(Batch):
 class Tally:
     """Evaluations so far. Like a generator, it is shared by all the steps of one task."""
 
-    evaluations: int = 0
+    evaluations: float = 0
 
 
 @dataclass(frozen=True)
@@ -112,12 +113,19 @@ class Bridge[R: Reference | None]:
     @property
     def evaluations(self) -> int:
         """The evaluations made on this bridge and on all that share its tally."""
-        return self.tally.evaluations
+        return math.ceil(self.tally.evaluations)
 
     def count_factorisations(self, count: int) -> None:
         """Charge for so many dense matrices, which outweigh the model in many dimensions."""
-        work = count * self.target.space.dim**3
-        self.tally.evaluations += int(work / dense_cost(self.target) / 4)
+        self.charge(count * self.target.space.dim**3 * settings.FACTORISATION_WORK)
+
+    def count_products(self, count: int) -> None:
+        """Charge for moving or drawing so many positions by a dense matrix."""
+        self.charge(count * self.target.space.dim**2 * settings.PRODUCT_WORK)
+
+    def charge(self, work: float) -> None:
+        """Count other work, in array elements, as the evaluations that it equals."""
+        self.tally.evaluations += work / self.target.cost
 
     def starting_at[S: Reference](self, reference: S) -> "Bridge[S]":
         """The bridge from another reference, with the same tally."""
@@ -147,6 +155,7 @@ class Bridge[R: Reference | None]:
         """The particles at these positions; with their gradients, if given a temperature."""
         self.tally.evaluations += len(positions)
         target, reference, gradient = self.target, self.reference, None
+        self.count_products(len(positions) if reference else 0)
         if beta is None or not target.differentiable:
             prior, likelihood = target.log_density(positions)
         else:

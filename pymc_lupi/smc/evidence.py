@@ -15,11 +15,13 @@ from functools import cached_property, partial
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_lupi.results.evidence import SamplerHealth
+from pymc_lupi.errors import LupiError
+from pymc_lupi.results.evidence import RouteName, SamplerHealth
 from pymc_lupi.results.record import Estimate
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge, recentre
 from pymc_lupi.smc.chains import draw_by_chains
+from pymc_lupi.smc.climbing import locate_by_climbing
 from pymc_lupi.smc.importance import resample
 from pymc_lupi.smc.job import Effort, Host, Job, Run
 from pymc_lupi.smc.latent.detection import structures
@@ -32,13 +34,18 @@ from pymc_lupi.smc.locating import (
     locate_by_subsamples,
     locate_near,
 )
-from pymc_lupi.smc.measuring import Pool, RouteName, add_replicates, conclude, measure
+from pymc_lupi.smc.measuring import Pool, add_replicates, conclude, measure
 from pymc_lupi.smc.missed_mass import check
 from pymc_lupi.smc.modes import climb, cover
 from pymc_lupi.smc.planning import FrozenSampler, freeze, freeze_from_prior
 from pymc_lupi.smc.reference_fit import fit_reference
 from pymc_lupi.smc.target import Target, is_smooth
 
+_TOO_COSTLY = (
+    "The posterior has no smooth peak that the sampler could measure from, and tempering its {:,} "
+    "parameters from the prior would take about {:,.0f} evaluations, where the budget is {:,}. "
+    "Raise budget=, or write the model with fewer variables or with its symmetries broken."
+)
 _OTHER_MODES = (
     "Some latent variables have a second mode that the run did not reach, so the evidence may be "
     "too low. Fix any sign or label that the data leave open, or use a lighter-tailed likelihood."
@@ -52,12 +59,17 @@ class RoutedJob(Job):
     other_modes: list[OtherModes] = field(default_factory=list)
     """Modes of the latent variables, which any later route must visit."""
     doubted: Run | None = None
-    """The latent route's run, if that was not good enough to keep."""
+    """An earlier route's run, if that was not good enough to keep."""
 
     @cached_property
     def by_subsamples(self) -> Location | None:
         """Where subsamples say that the posterior is, if they can tell."""
         return locate_by_subsamples(self)
+
+    @cached_property
+    def by_climbing(self) -> Location | None:
+        """Where climbs say that a costly posterior is, if they can tell."""
+        return locate_by_climbing(self)
 
     @cached_property
     def by_exploring(self) -> Location:
@@ -120,9 +132,10 @@ def refit_route(job: RoutedJob) -> Run | None:
 def latent_route(job: RoutedJob) -> Run | None:
     """Integrate out latent variables, if that is promising or no reference fits them well."""
     for structure in structures(job.bridge, job.rng):
-        if structure.promising:
+        large = structure.layout.size > structure.split.hyper.size
+        if structure.promising or (job.is_costly and large):
             # Draws that owe nothing to the structure check it: the user's, and chains' if cheap.
-            cheap = job.target.cost < settings.CHECKED_COST
+            cheap = job.target.cost < settings.CHECKED_COST and not job.is_costly
             small = job.target.space.dim <= settings.CHECKED_COLUMNS
             chains = explore_from_prior(job, job.chains) if cheap and small else []
             groups = [each.positions for each in chains]
@@ -131,10 +144,12 @@ def latent_route(job: RoutedJob) -> Run | None:
             known = np.concatenate(groups) if groups else None
             schedules = tuple(each.schedule for each in chains)
         elif structure.has_effects or structure.gaussian:
-            location = job.by_subsamples or job.by_exploring
-            if location.pilot.ess >= settings.USABLE_ESS:
+            location = job.by_subsamples or job.by_climbing
+            if not (location or job.is_costly):
+                location = job.by_exploring
+            if location and location.pilot.ess >= settings.USABLE_ESS:
                 return None
-            known, schedules = location.explored, location.schedules
+            known, schedules = (location.explored, location.schedules) if location else (None, ())
         else:
             continue
         pool = measure_by_structure(job, structure, known, job.other_modes)
@@ -155,8 +170,23 @@ def subsample_route(job: RoutedJob) -> Run | None:
     return _after_latent_route(job, finish(job, job.by_subsamples, "subsample"))
 
 
+def climbing_route(job: RoutedJob) -> Run | None:
+    """Where exploring is costly, measure from the peaks, and keep the run if that went well."""
+    if job.by_climbing is None:
+        return None
+    run = _after_latent_route(job, finish(job, job.by_climbing, "climbing"))
+    if run.doubts and job.can_explore:
+        job.doubted = run
+        return None
+    return run
+
+
 def general_route(job: RoutedJob) -> Run:
     """Explore from the prior. This suits every target, so it comes last."""
+    if not job.can_explore:
+        if job.doubted:
+            return job.doubted
+        raise LupiError(_TOO_COSTLY.format(job.target.space.dim, 6 * job.exploring, job.budget))
     return _after_latent_route(job, finish(job, job.by_exploring, "general"))
 
 
@@ -165,6 +195,7 @@ ROUTES: list[Callable[[RoutedJob], Run | None]] = [
     refit_route,
     latent_route,
     subsample_route,
+    climbing_route,
     general_route,
 ]
 
@@ -182,6 +213,7 @@ def finish(job: Job, location: Location, route: RouteName) -> Run:
     missed = max(pool.unreached, pool.drift) > settings.NOTABLE_UNREACHED
     doubted = pool.doubts() or missed or too_noisy
     retry = doubted and job.left > job.budget / 4 and np.isfinite(pool.log_z.value)
+    retry &= route != "climbing"
     if retry:
         stages = max((len(each.temperatures) for each in location.schedules), default=np.inf)
         # A subsample's schedule says nothing of how far the whole posterior is from the prior.

@@ -12,7 +12,7 @@ from pymc_lupi.results.record import Estimate
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.importance import resample
-from pymc_lupi.smc.target import Target, dense_cost
+from pymc_lupi.smc.target import Target, is_smooth
 
 
 @dataclass(frozen=True)
@@ -111,6 +111,13 @@ class Peaks:
     heights: NDArray
     scale: NDArray
     evaluations: int
+    starts: int
+
+
+def chain_size(target: Target) -> int:
+    """The particles in one exploration. Moves without a gradient need more."""
+    wanted = settings.CHAIN.at(target.cost) * (1 if is_smooth(target) else 2)
+    return int(max(wanted, min(2 * target.space.dim, 512)))
 
 
 @dataclass(eq=False)
@@ -131,10 +138,10 @@ class Job:
     def __post_init__(self) -> None:
         # From the prior, in natural coordinates. Its tally includes the tasks'.
         self.bridge = Bridge(self.target, None)
-        cost, dim = dense_cost(self.target), self.target.space.dim
-        for_columns = min(settings.BUDGET_PER_COLUMN * dim, 10 * settings.BUDGET.work / cost)
-        wanted = max(settings.BUDGET.at(cost), for_columns)
-        self.budget = self.effort.budget or int(min(wanted, settings.BUDGET.most))
+        # Many rows are a reason to wait longer, and a slow density is not.
+        patience = np.clip(self.target.space.rows / settings.USUAL_ROWS, 1, settings.MOST_PATIENCE)
+        self.budget = self.effort.budget or int(settings.BUDGET.at(self.target.cost / patience))
+        self.climbs = 0
         self.chains = max(self.effort.chains, 2)
         self.seeds = np.random.SeedSequence(self.seed)
         self.rng = np.random.default_rng(self.seeds.spawn(1)[0])
@@ -143,6 +150,23 @@ class Job:
     def left(self) -> float:
         """The evaluations that remain."""
         return max(self.budget - self.bridge.evaluations, 0)
+
+    @property
+    def exploring(self) -> float:
+        """About the evaluations that one exploration from the prior takes."""
+        dim = self.target.space.dim
+        dense = 1 + settings.PRODUCT_WORK * dim**2 / self.target.cost
+        return chain_size(self.target) * (200 + 4 * dim) * dense
+
+    @property
+    def is_costly(self) -> bool:
+        """Whether exploring takes so long that other ways come first."""
+        return self.chains * self.exploring * self.target.cost > settings.COSTLY_EXPLORING
+
+    @property
+    def can_explore(self) -> bool:
+        """Whether the explorations have a fair chance to end within the budget."""
+        return not self.is_costly or self.chains * self.exploring < settings.HOPE * self.left
 
     def foresee(self, evaluations: float) -> None:
         """Announce that about so many more evaluations are certain."""

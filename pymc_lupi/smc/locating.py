@@ -22,7 +22,7 @@ from pymc_lupi.results.evidence import TemperingPath
 from pymc_lupi.smc import modes, settings
 from pymc_lupi.smc.bridge import Bridge, Particles, recentre
 from pymc_lupi.smc.importance import log_sum_exp, normalise, resample
-from pymc_lupi.smc.job import Job
+from pymc_lupi.smc.job import Job, chain_size
 from pymc_lupi.smc.measuring import NOTHING_FINITE, WHAT_TO_TRY
 from pymc_lupi.smc.moves import initial_state, mix, run_chains
 from pymc_lupi.smc.newton import Peak, PosteriorSurface, find_peak, mixture_of
@@ -32,7 +32,7 @@ from pymc_lupi.smc.reference_fit import fit_reference
 from pymc_lupi.smc.target import Target, is_smooth
 from pymc_lupi.smc.tempering import draw_possible, schedule, temper
 
-_MANY_MODES = (
+MANY_MODES = (
     "The posterior has more modes than the search could count, so the evidence may be too low. "
     "Break the model's symmetry, for example with an ordered transform, or raise chains=."
 )
@@ -95,7 +95,7 @@ def locate(job: Job) -> Location:
     given = [] if job.trace is None else [target.space.spread_counts(job.trace, job.rng)]
     chains, islands, count = [], [], job.chains
     while True:
-        job.foresee(count * _chain_size(target) * (200 + 4 * target.space.dim))
+        job.foresee(count * job.exploring)
         chains += explore_from_prior(job, count)
         groups = [each.positions for each in chains] + given
         bridge, draws = _recentre_on(job, np.concatenate(groups))
@@ -112,7 +112,7 @@ def locate(job: Job) -> Location:
         spent = job.left < settings.EXPLORING_RESERVE * job.budget
         if once < unseen or count >= settings.MOST_CHAINS or spent:
             break
-    doubts = [_MANY_MODES] if search.incomplete or once > 2 * unseen else []
+    doubts = [MANY_MODES] if search.incomplete or once > 2 * unseen else []
     if not all(each.finished for each in chains):
         doubts.append(f"The budget ran out before the posterior was found. {WHAT_TO_TRY}")
     explored = bridge.target.to_natural(settled.positions)[0]
@@ -133,18 +133,12 @@ def explore(
     rng, bridge = np.random.default_rng(seed), Bridge(target, None)
     size, pace = islands * settings.ISLAND_SIZE, settings.ISLAND_PACE
     if islands == 1:
-        size, pace = _chain_size(target), settings.CHAIN_PACE
+        size, pace = chain_size(target), settings.CHAIN_PACE
     state, stages = temper(bridge, draw_possible(bridge, size, rng), pace, budget, rng, islands)
     finished = bridge.evaluations <= budget or stages[-1].ess > settings.FINISHED_ESS
     state, _ = mix(state, rng)
     natural, _ = state.bridge.target.to_natural(state.particles.positions)
     return Exploration(natural, schedule(stages), bridge.evaluations, finished)
-
-
-def _chain_size(target: Target) -> int:
-    """Moves without a gradient need more particles."""
-    wanted = settings.CHAIN.at(target.cost) * (1 if is_smooth(target) else 2)
-    return int(max(wanted, min(2 * target.space.dim, 512)))
 
 
 def _recentre_on(job: Job, natural: NDArray) -> tuple[Bridge, Particles]:

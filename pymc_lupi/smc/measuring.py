@@ -9,14 +9,13 @@ gives its standard error. They are added in blocks until that error meets the to
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution import memory
-from pymc_lupi.results.evidence import SamplerHealth, TemperingPath
+from pymc_lupi.results.evidence import RouteName, SamplerHealth, TemperingPath
 from pymc_lupi.results.record import Estimate
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.importance import (
@@ -27,12 +26,10 @@ from pymc_lupi.smc.importance import (
     resample,
     resample_groups,
 )
-from pymc_lupi.smc.job import Job, Run
+from pymc_lupi.smc.job import Effort, Job, Run
 from pymc_lupi.smc.moves import Population, sweep
 from pymc_lupi.smc.planning import FrozenSampler
 from pymc_lupi.smc.tempering import schedule
-
-type RouteName = Literal["general", "latent", "subsample"]
 
 NOTHING_FINITE = (
     "The model's density is zero or NaN at nearly every draw near the posterior. "
@@ -213,15 +210,22 @@ def _blocks_wanted(job: Job, pool: Pool, limit: float, most: int) -> int:
     # Costly particles are taken for the evidence's sake, and only some for the trace's.
     draws = job.effort.effective_draws
     draws = np.clip(settings.TRACE_WORK / max(pool.sampler.cost, 1), draws / 4, draws)
-    shortfall = max(
+    mcse, tolerance = pool.log_z.mcse, job.effort.tolerance
+    per_block = pool.blocks[0].evaluations
+    needed = max(
         0 if job.effort.draws_only else settings.FEWEST_BLOCKS / done,
-        (pool.log_z.mcse / min(job.effort.tolerance, 0.7 * settings.UNRELIABLE_ERROR)) ** 2,
-        draws / max(pool.ess, 1),
+        (mcse / min(settings.LENIENCE * tolerance, 0.7 * settings.UNRELIABLE_ERROR)) ** 2,
+        draws / settings.LENIENCE / max(pool.ess, 1),
         2 if pool.degenerate else 0,
     )
+    aimed = max((mcse / tolerance) ** 2, draws / max(pool.ess, 1))
+    if not job.effort.budget:
+        # The last of the precision is not worth a long wait, unless the user asked for it.
+        work = settings.MEASURING_WORK * max(1, Effort.tolerance / tolerance) ** 2
+        aimed = min(aimed, max(work / job.target.cost // per_block // 2 * 2, 1) / done)
     # An even number keeps two workers busy.
-    wanted = np.ceil(done * (min(shortfall, 3) - 1) / 2) * 2
-    affordable = (limit - job.bridge.evaluations) // pool.blocks[0].evaluations
+    wanted = np.ceil(done * (min(max(needed, aimed), 3) - 1) / 2 - 1e-9) * 2
+    affordable = (limit - job.bridge.evaluations) // per_block
     return int(min(wanted, affordable, most - done))
 
 
@@ -261,6 +265,7 @@ def conclude(
         bridge=schedule(pool.sampler.stages) if pool.tempered else None,
         route=route,
         latent=pool.sampler.latent,
+        climbs=job.climbs,
     )
     return Run(
         positions=positions,

@@ -48,7 +48,9 @@ def check(job: Job, pool: Pool, explored: NDArray) -> tuple[Pool, NDArray]:
     largest = pool.column("log_ratio").max()
     pool = replace(pool, unreached=unreached_share(bridge, known, largest, rng))
     strained = pool.tempered or pool.ess < settings.WATCHED_ESS * len(pool.log_weights)
-    if job.effort.draws_only or not np.isfinite(pool.log_z.value):
+    # These checks take tens of thousands of evaluations, as exploring does.
+    unaffordable = job.target.cost > settings.MOST_RAY_COST and not pool.tempered
+    if job.effort.draws_only or unaffordable or not np.isfinite(pool.log_z.value):
         return pool, explored
     missed = 0.0
     if space.sharpening.size and (strained or space.rows < space.dim):
@@ -66,7 +68,10 @@ def measure_drift(job: Job, pool: Pool, explored: NDArray) -> Drift:
     log_ratio, weights = pool.column("log_ratio"), normalise(pool.log_weights)
     cut = np.quantile(log_ratio, 1 - settings.DRIFT_TAIL, weights=weights, method="inverted_cdf")
     expected = weights[log_ratio > cut].sum()
-    count, budget = settings.DRIFT_CHAINS, max(job.left / 8, job.budget / 32)
+    count, budget = (
+        int(settings.DRIFT_CHAINS.at(job.target.cost)),
+        max(job.left / 8, job.budget / 32),
+    )
     found = []
     for starts in (pool.draws(count, job.rng), job.rng.permutation(explored)[:count]):
         task = partial(_follow, pool.sampler.bridge, starts, cut, budget)

@@ -20,7 +20,7 @@ from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.job import Job, Peaks
 from pymc_lupi.smc.newton import Frames, mixture_of, peak_near, star
 from pymc_lupi.smc.reference import StudentMixture, winsorise
-from pymc_lupi.smc.target import Target
+from pymc_lupi.smc.target import Target, around_initial
 
 
 def search(job: Job, target: Target, finalists: int) -> Peaks:
@@ -30,7 +30,9 @@ def search(job: Job, target: Target, finalists: int) -> Peaks:
     """
     bridge = replace(job.bridge, target=target)
     if job.rugged is None:
-        (peaks,) = job.run_tasks(partial(climb, target, finalists), 1, "Looking for modes")
+        task = partial(climb, target, finalists, budget=job.left / settings.CLIMB_SPEND)
+        (peaks,) = job.run_tasks(task, 1, "Looking for modes")
+        job.climbs += peaks.starts
         polished = _if_rugged(job, bridge, peaks)
         if polished is None:
             return peaks
@@ -82,19 +84,22 @@ def climb(
     seed: np.random.SeedSequence,
     starts: NDArray | None = None,
     scale: NDArray | None = None,
+    budget: float = np.inf,
 ) -> Peaks:
     """L-BFGS on all starts at once, keeping the best quarter every other step.
 
-    By default the starts are prior draws, and each column is scaled by their spread.
+    By default the starts are prior draws and a few points around the initial one, and each column
+    is scaled by their spread.
     """
     rng, bridge = np.random.default_rng(seed), Bridge(target, None)
     cost = target.cost + 10 * target.space.dim
     count = int(min(settings.CLIMBS.at(cost), settings.COSTLY_CLIMBS.at(cost)))
     if starts is None:
-        starts = target.from_natural(target.draw(max(count, 2 * finalists), rng))
+        drawn = target.draw(max(count, 2 * finalists), rng)
+        starts = target.from_natural(np.vstack([drawn, around_initial(target, 4, rng)]))
     here = bridge.evaluate(starts[np.isfinite(starts).all(axis=1)], 1.0).without_impossible()
     if len(here) < 2:
-        return Peaks(here.positions, here.log_density(1.0), np.ones(0), bridge.evaluations)
+        return Peaks(here.positions, here.log_density(1.0), np.ones(0), bridge.evaluations, 0)
     if scale is None:
         scale = winsorise(here.positions).std(axis=0).clip(min=1e-140)
     # The first step is short: it only measures the curvature, and must not leave a small basin.
@@ -120,10 +125,10 @@ def climb(
             kept = np.argsort(-here.log_density(1.0))[: max(finalists, len(here) // 4)]
             here, gamma, stride = here[kept], gamma[kept], stride[kept]
             history = [tuple(each[kept] for each in entry) for entry in history]
-        elif step > 5 and np.mean(np.abs(gain) < 1e-2) > 0.9:
+        elif step > 5 and (np.mean(np.abs(gain) < 1e-2) > 0.9 or bridge.evaluations > budget):
             break
     best = here[np.argsort(-here.log_density(1.0))[:finalists]]
-    return Peaks(best.positions, best.log_density(1.0), scale, bridge.evaluations)
+    return Peaks(best.positions, best.log_density(1.0), scale, bridge.evaluations, len(starts))
 
 
 def _direction(slope: NDArray, history: list[tuple[NDArray, ...]], gamma: NDArray) -> NDArray:
@@ -148,6 +153,7 @@ def _until_repeated(job: Job, target: Target, peaks: Peaks) -> Peaks:
         if count < 1:
             break
         found = [peaks, *job.run_tasks(task, count, "Looking for modes")]
+        job.climbs += count * peaks.starts
         heights = np.concatenate([each.heights for each in found])
         best = np.argsort(-heights)[: len(peaks.heights)]
         positions = np.concatenate([each.positions for each in found])[best]

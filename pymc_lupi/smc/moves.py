@@ -137,6 +137,7 @@ def hamiltonian(state: Population, rng: np.random.Generator) -> tuple[Population
     step = size * _jitter(len(moved), rng)
     momentum = start = rng.standard_normal((len(moved), len(factor)))
     leaps = np.clip(round(settings.TRAJECTORY / size), 2, settings.MOST_LEAPFROGS)
+    bridge.count_products(leaps * len(moved))
     for leap in range(leaps):
         momentum = momentum + (step if leap else step / 2) * (moved.gradient @ factor)
         moved = bridge.evaluate(moved.shifted(columns, step * (momentum @ factor.T)), state.beta)

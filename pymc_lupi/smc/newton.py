@@ -12,11 +12,13 @@ they settle, and ``peak_near`` takes one step from where another search ended. `
 The latent variables have their own solver in ``latent.conditional``, which says why.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import optimize
 
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Batch, Bridge, Particles
@@ -93,6 +95,9 @@ class Surface(Protocol):
     def heights(self, points: NDArray) -> NDArray:
         """The log density at points near the last one that was given to ``derivatives``."""
 
+    def slope(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray]:
+        """The height, and the slope in units of ``nudge``."""
+
     def derivatives(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray, NDArray]:
         """The height, and the slope and the curvature in units of ``nudge``."""
 
@@ -106,6 +111,11 @@ class PosteriorSurface:
     def heights(self, points: NDArray) -> NDArray:
         """See ``Surface``."""
         return self.bridge.height(points)
+
+    def slope(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray]:
+        """See ``Surface``."""
+        particles = self.bridge.evaluate(point[None], 1.0)
+        return float(particles.log_density(1.0)[0]), np.ravel(particles.gradient * nudge)
 
     def derivatives(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray, NDArray]:
         """See ``Surface``."""
@@ -147,7 +157,11 @@ def find_peak(surface: Surface, point: NDArray, width: NDArray, known: list[Peak
     is about right, and the next step is a small part of a standard deviation.
     """
     fineness, tolerance = settings.NUDGE, settings.SETTLED_STEP
-    for _ in range(settings.MOST_NEWTON_STEPS):
+    many = len(point) > settings.FEW_NEWTON_COLUMNS
+    axes = known[0].factor if known else np.diag(width)
+    for _ in range(settings.MOST_ASCENTS if many else settings.MOST_NEWTON_STEPS):
+        if many:
+            point = _ascend(surface, point, axes, fineness * width, known)
         for peak in known:
             if peak.distance(point) < 1:
                 return peak
@@ -176,6 +190,56 @@ def find_peak(surface: Surface, point: NDArray, width: NDArray, known: list[Peak
         if width_was_right:
             break
     return None
+
+
+def _ascend(
+    surface: Surface, point: NDArray, axes: NDArray, nudge: NDArray, known: list[Peak]
+) -> NDArray:
+    """L-BFGS along the axes, which in many columns gets further than one Hessian's cost would."""
+    depths = list[float]()
+
+    def depth(offset: NDArray) -> tuple[float, NDArray]:
+        height, slope = surface.slope(point + axes @ offset, nudge)
+        if not np.isfinite(height + slope.sum()):
+            # An infinite depth would end the search, where a large one shortens its step.
+            return max(depths, default=0) + 100, np.zeros(len(point))
+        depths.append(-height)
+        return -height, -(slope / nudge) @ axes
+
+    def stop_at_known(offset: NDArray) -> None:
+        if any(peak.distance(point + axes @ offset) < 1 for peak in known):
+            raise StopIteration
+
+    options = {"maxfun": settings.ASCENT_STEPS, "maxcor": 40, "maxls": 8, "gtol": 0.02, "ftol": 0}
+    start = np.zeros(len(point))
+    end = optimize.minimize(
+        depth, start, method="L-BFGS-B", jac=True, callback=stop_at_known, options=options
+    )
+    return point + axes @ end.x
+
+
+def heavy_peaks(visits: list[Peak]) -> list[Peak]:
+    """The different peaks whose mass matters, heaviest first."""
+    peaks = sorted(dict.fromkeys(visits), key=lambda each: -each.log_mass)
+    margin = np.log(settings.NEGLIGIBLE_MODE) - 3
+    return [each for each in peaks if each.log_mass > peaks[0].log_mass + margin]
+
+
+def has_rising_tail(heights: Callable[[NDArray], NDArray], peak: Peak) -> bool:
+    """Whether a log density fails to fall far out along some column.
+
+    The evidence may then be infinite, as when a scale can shrink on ties. The general route checks.
+    """
+    strides = np.diag(np.linalg.norm(peak.factor, axis=1).clip(min=settings.RAY_STRIDE))
+    rays, found = np.vstack([strides, -strides]), list[NDArray]()
+    for depth in settings.TAIL_DEPTHS:
+        if not len(rays):
+            return False
+        found.append(heights(peak.position + depth * rays))
+        # Between this peak and another the density rises too, but from far below, and then falls.
+        level = np.all(np.diff(found, axis=0) > -settings.LEVEL_TAIL, axis=0)
+        rays, found = rays[level], [each[level] for each in found]
+    return bool(np.any(found[-1] > peak.height - settings.DEEPEST_TAIL))
 
 
 def peak_near(bridge: Bridge, point: NDArray, scale: NDArray) -> Peak | None:

@@ -26,8 +26,12 @@ class Pace(NamedTuple):
     sweeps: int
 
 
-BUDGET = Size(3e10, 3e5, 1e7)  # A minute or two.
-BUDGET_PER_COLUMN = 1e4
+BUDGET = Size(2.5e10, 1500, 1e7)  # A minute or two.
+USUAL_ROWS = 5e4  # With more, the budget's work grows in proportion,
+MOST_PATIENCE = 30  # up to this factor.
+PRODUCT_WORK = 1 / 16  # For each entry of the dense matrices that draw or move a particle.
+FACTORISATION_WORK = 1 / 16  # For each column cubed.
+FLOP_WORK = 1 / 64
 PRIOR_DRAWS = Size(2e9, 2**10, 2**22)  # Tried before the data count as impossible.
 FEWEST_DRAWS = 24  # With a finite density, to fit or tune anything.
 MOST_BURN_IN_ROUNDS = 80  # Of Markov chains on a prior that cannot be drawn from.
@@ -35,6 +39,8 @@ MOST_DENSE_COLUMNS = 500  # For a check whose time grows as their cube.
 DENSE_WORK = 3e6  # Divided by that cube, how many matrices such a check may follow.
 
 # Exploring
+COSTLY_EXPLORING = 1.5e9
+HOPE = 2  # Explorations often take less than is expected, but seldom by more than this factor.
 CHAIN = Size(1.5e5, 64, 256)
 MOST_CHAINS = 16
 CHAIN_SPEND = 3
@@ -50,8 +56,10 @@ UNSEEN_MASS = 0.04  # If one search alone found more, other modes may be missing
 
 # Climbing
 CLIMBS = Size(3.5e6, 128, 2**15)
-COSTLY_CLIMBS = Size(3e8, 24, 2**15)  # Fewer still, at millions of elements.
+COSTLY_CLIMBS = Size(1e8, 24, 2**15)  # Fewer still, at millions of elements.
 CLIMB_STEPS = 60
+CLIMB_SPEND = 4
+FEWEST_VISITS = 4  # To each peak, and twice as many in all, where only climbs look for modes.
 LBFGS_MEMORY = 6
 FINALISTS = Size(1e7, 12, 48)
 MOST_SEARCHES = 6
@@ -71,6 +79,9 @@ LEAST_PEAK_SHARE = 0.03  # Of an equal share, in a reference that is made of pea
 
 # Newton's method
 MOST_NEWTON_STEPS = 60
+FEW_NEWTON_COLUMNS = 6  # With more, L-BFGS climbs between the steps.
+MOST_ASCENTS = 8
+ASCENT_STEPS = 100
 NUDGE = 0.1  # The share of a column's width across which its curvature is measured.
 SETTLED_STEP = 0.01  # The squared length, in standard deviations, of a step too short to take.
 STEP_LENGTHS = ((1.0, 2.5), (0.3, 0.09, 0.027), (3e-3, 3e-4, 3e-5, 3e-6, 3e-7))
@@ -146,7 +157,15 @@ MOST_ABSORBED = 8  # Vectors that may join such a block.
 BRANCHES = 8  # Into which a range of variables is divided, in the search for neighbours.
 HUB_RANGES = 32  # A variable that touches more ranges is not followed into them.
 MOST_PATTERN_PROBES = 2048
-MOST_BORDER = 512
+MOST_BORDER = 2048
+WIDE_BAND = 32
+WORTH_A_TEMPLATE = Size(3e6, 40, 200)  # Gradients for one precision.
+TEMPLATE_NUDGES = 8
+BALANCING_STEPS = 10
+TEMPLATE_TRIAL = 0.2  # How far each hyperparameter is moved, to see whether a template holds.
+TEMPLATE_MISFIT = 0.5  # The sum of its squared errors there, as correlations.
+HELD_CALL_WORK = 5e4  # Python's, for each value of the hyperparameters in a batch.
+MOST_CHORD_STEPS = 4
 DAMPINGS = (0.0, 1e-3, 0.03, 1.0, 30.0, 1e3, 1e6)  # Of a diagonal, until a precision factors.
 LATENT_NUDGE = 1e-3  # As NUDGE, for a latent variable.
 LATENT_BACKTRACKS = 12
@@ -166,7 +185,8 @@ LATENT_VARIANCE = 0.2  # Of the log weights for fixed hyperparameters, to aim fo
 EXACT_LATENT_VARIANCE = 1e-4
 SPARE_NODES = Size(2e4, 0, 34)  # Of a lattice that is finer than that aim needs.
 USABLE_LATENT_VARIANCE = 1.5
-LATENT_PILOT = Size(5e8, 256, 8192)
+LATENT_PILOT = Size(5e8, 128, 8192)
+SCOUTING_WORK = 1.5e9
 LATENT_SCOUTS = 3  # Pilots of a flattened posterior.
 FLATTENING_POWER = 0.4
 LEAST_LATENT_GAIN = 1.2  # As LEAST_REFIT_GAIN, over two pilots.
@@ -188,6 +208,8 @@ DEEPEST_TAIL = 30  # Nats below the peak at which a tail no longer matters.
 # Measuring
 REPLICATE = Size(6e6, 16, 256)
 TEMPERED_EVALUATIONS = 5e5  # What a tempered run usually takes.
+MEASURING_WORK = 2.5e9  # Beyond it, the tolerance and the draws may be missed
+LENIENCE = 2.5  # by this factor.
 FEWEST_PARTICLES = 512
 TRACE_WORK = 2e9  # Spent on effective draws beyond those that the tolerance needs.
 BLOCK_SIZE = 8  # Replicates in one task.
@@ -196,7 +218,7 @@ TRIAL_BLOCKS = 24  # A first sampler that is still in doubt by then is replaced.
 MOST_BLOCKS = 256
 
 # Diagnostics
-DRIFT_CHAINS = 256
+DRIFT_CHAINS = Size(2e7, 64, 256)
 DRIFT_SWEEPS = 150
 DRIFT_GLANCE = 50  # Sweeps after which chains that show no drift stop.
 DRIFT_WARM_UP = 4
@@ -228,6 +250,7 @@ FUNNEL_TAILS = (0.01, 0.03, 0.1)  # Shares of the draws, beyond which the masses
 # Rays
 MOST_RAYS = 256
 RAY_WORK = 3e7
+MOST_RAY_COST = 2e5
 RAY_STRIDE = 1.5
 RAY_STEPS = 14  # With the stride, they shrink a scale by 10⁹, which double precision resolves.
 RAY_GRACE = 5  # Steps for which the mass may fall, until a component has let go of other points.

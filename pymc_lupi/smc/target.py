@@ -1,7 +1,7 @@
 """What the sampler needs to know of a model."""
 
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -57,16 +57,27 @@ class Space:
         return positions
 
 
-class Target(Protocol):
+class Differentiable(Protocol):
     """A prior and a likelihood on batches of positions. Values need not be finite."""
+
+    @property
+    def cost(self) -> float:
+        """The work of one evaluation, in array elements. It sizes the runs without a clock."""
+
+    def gradient(self, positions: NDArray, beta: Any) -> tuple[NDArray, NDArray, NDArray]:
+        """The log prior and likelihood, and the gradient of prior + β likelihood."""
+
+
+class Target(Differentiable, Protocol):
+    """All of a model. Its gradient is in the continuous columns, and β may differ by position."""
 
     @property
     def space(self) -> Space:
         """The kinds of column."""
 
     @property
-    def cost(self) -> float:
-        """The work of one evaluation, in array elements. It sizes the runs without a clock."""
+    def initial(self) -> NDArray:
+        """A natural position at which the model's author would start."""
 
     @property
     def differentiable(self) -> bool:
@@ -82,10 +93,8 @@ class Target(Protocol):
     def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
         """The log prior and the log likelihood."""
 
-    def gradient(
-        self, positions: NDArray, beta: float | NDArray
-    ) -> tuple[NDArray, NDArray, NDArray]:
-        """As ``log_density``, with the gradient of prior + β likelihood in continuous columns."""
+    def holding(self, columns: NDArray) -> Differentiable:
+        """For runs of positions that agree in these columns, whose gradient is not wanted."""
 
     def summands(self, positions: NDArray) -> NDArray:
         """Each natural position's log density, in as many terms as it can be written in."""
@@ -115,6 +124,9 @@ def is_smooth(target: Target) -> bool:
     return target.differentiable and target.space.continuous.size == target.space.dim
 
 
-def dense_cost(target: Target) -> float:
-    """One evaluation's cost, with that of the dense matrices by which it is drawn or moved."""
-    return target.cost + target.space.dim**2 / 16
+def around_initial(target: Target, count: int, rng: np.random.Generator) -> NDArray:
+    """Natural positions at many distances from the initial one, for when the prior is too wide."""
+    positions, columns = np.tile(target.initial, (count, 1)), target.space.continuous
+    distances = np.geomspace(0.01, 1, count)[:, None]
+    positions[:, columns] += distances * rng.standard_normal((count, columns.size))
+    return positions

@@ -21,7 +21,7 @@ from pymc_lupi.smc.bridge import Bridge, Particles, recentre
 from pymc_lupi.smc.importance import effective_size, resample_groups
 from pymc_lupi.smc.moves import Mixing, MoveTuning, Population, initial_state, mix, run_chains
 from pymc_lupi.smc.settings import Pace
-from pymc_lupi.smc.target import Target
+from pymc_lupi.smc.target import Target, around_initial
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,8 @@ def temper(
         if recentres and beta >= min(settings.RECENTRE_AFTER * recentred_at, 1):
             bridge, particles = _recentred(bridge, particles, beta, islands, rng)
             recentred_at = beta
-        state, mixing = mix(Population(bridge, particles, beta, state.tuning), rng, pace.sweeps)
+        sweeps = pace.sweeps if bridge.evaluations < limit else 1
+        state, mixing = mix(Population(bridge, particles, beta, state.tuning), rng, sweeps)
         stages.append(TemperingStep(beta, ess, state.tuning, mixing, bridge.target))
     return state, stages
 
@@ -130,14 +131,19 @@ def draw_possible(bridge: Bridge, count: int, rng: np.random.Generator) -> Parti
         if inside:
             found = [inside]
             break
-    particles = Particles.concatenate(found)
+        if rare and not np.isfinite(particles.positions).all(axis=1).any():
+            break
+    particles, exact = Particles.concatenate(found), target.draws_exactly
+    if not len(particles):
+        particles, exact = bridge.evaluate(around_initial(target, count, rng)), False
+        particles = particles.without_impossible()
     if not len(particles):
         raise LupiError(
             "Almost no draw from the prior makes the data possible. "
             "Soften the likelihood's hard limits, or move the prior to where they hold."
         )
     particles = particles[np.arange(count) % len(particles)]
-    return particles if target.draws_exactly else _burn_in(bridge, particles, rng)
+    return particles if exact else _burn_in(bridge, particles, rng)
 
 
 def temper_inside(bridge: Bridge, count: int, rng: np.random.Generator) -> Particles | None:

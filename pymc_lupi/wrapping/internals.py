@@ -39,6 +39,7 @@ LOWERING_REWRITES = ("lower_xtensor",)
 FAST_REWRITES = ("canonicalize", "stabilize", "specialize")
 C_REWRITES = ("cxx_only",)
 """To decide whether they apply, these run a C compiler."""
+LINEAR_ALGEBRA = "pytensor.tensor.linalg"
 LIBRARY_MODULES = ("pytensor.", "pymc.distributions", "pymc.logprob")
 
 

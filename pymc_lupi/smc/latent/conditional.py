@@ -10,7 +10,7 @@ So the differences are one-sided and coloured, the factors are banded, and each 
 leaves it as soon as it has settled.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,9 @@ from pymc_lupi.execution.memory import chunks
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Batch, Bridge
 from pymc_lupi.smc.latent.sparsity import BandedCholesky, Layout, factorise
+from pymc_lupi.smc.latent.template import Template
 from pymc_lupi.smc.newton import LOG_2PI
+from pymc_lupi.smc.target import Differentiable
 
 RESOLUTION = 1e-11
 """A conditional law narrower than this share of its mode is lost in rounding."""
@@ -32,8 +34,8 @@ class Point(Batch):
     """The joint density at a batch of positions. It is −∞ wherever anything is not finite."""
 
     height: NDArray
-    hyper_gradient: NDArray
     gradient: NDArray
+    """In the latent variables."""
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,11 @@ class Split:
         """The other columns."""
         return np.setdiff1d(np.arange(self.bridge.target.space.dim), self.latent)
 
+    @property
+    def share(self) -> float:
+        """What a further gradient at the same hyperparameters costs, in evaluations."""
+        return self._held.cost / self.bridge.target.cost
+
     def join(self, hyper: NDArray, latent: NDArray) -> NDArray:
         """The target's positions."""
         positions = np.concatenate([hyper, latent], axis=1).take(self._places, axis=1)
@@ -68,16 +75,20 @@ class Split:
             positions[:, columns] = positions[:, columns].cumsum(axis=1 + axis)
         return positions[:, self.hyper], positions[:, self.latent]
 
-    def evaluate(self, hyper: NDArray, latent: NDArray) -> Point:
-        """The joint density and its gradients."""
-        self.bridge.tally.evaluations += len(hyper)
-        prior, likelihood, gradient = self.bridge.target.gradient(self.join(hyper, latent), 1.0)
+    def evaluate(self, hyper: NDArray, latent: NDArray, beta: float = 1.0) -> Point:
+        """The joint density, and its gradient at a temperature."""
+        held = self._held
+        self.bridge.charge(len(hyper) * held.cost)
+        if held is not self.bridge.target:
+            runs = 1 + np.any(hyper[1:] != hyper[:-1], axis=1).sum()
+            self.bridge.charge(runs * settings.HELD_CALL_WORK)
+        prior, likelihood, gradient = held.gradient(self.join(hyper, latent), beta)
         for columns, axis in self.sums:
             gradient[:, columns] = -np.diff(gradient[:, columns], axis=1 + axis, append=0)
         finite = np.isfinite(prior + likelihood + gradient.sum(axis=1))
         gradient[~finite] = 0
         height = np.where(finite, prior + likelihood, -np.inf)
-        return Point(height, gradient[:, self.hyper], gradient.take(self.latent, axis=1))
+        return Point(height, gradient.take(self.latent, axis=1))
 
     def summands(self, hyper: NDArray, latent: NDArray) -> NDArray:
         """The joint density term by term."""
@@ -88,6 +99,10 @@ class Split:
         """The total of the summands that each group owns. There may be one for every row."""
         parts = chunks(len(hyper), owners.shape[1], 16)
         return np.concatenate([self.summands(hyper[x], latent[x]) @ owners.T for x in parts])
+
+    @cached_property
+    def _held(self) -> Differentiable:
+        return self.bridge.target.holding(self.hyper)
 
     @cached_property
     def _places(self) -> NDArray:
@@ -103,7 +118,6 @@ class Gaussians(Batch):
     factors: BandedCholesky
     height: NDArray
     """The joint log density at the mode."""
-    hyper_gradient: NDArray
     settled: NDArray
 
     @property
@@ -155,17 +169,23 @@ def approximate(
     active, factors = np.arange(count), None
     for _ in range(steps):
         own, gradient = hyper[active], here.gradient[active]
-        precisions = _precisions(split, layout, own, mode[active], gradient, widths[active])
-        latest = factorise(layout, precisions)
+        entries = measure_entries(split, layout, own, mode[active], gradient, widths[active])
+        latest = factorise(layout, entries)
+        split.bridge.charge(len(active) * layout.work)
         if factors is None:
             factors = latest
         else:
             factors[active] = latest
         widths[active] = 1 / latest.diagonal
-        white = latest.whiten(gradient[:, None])
-        moved = _advance(split, hyper, mode, here, active, latest.spread(white)[:, 0])
+        white, moved = latest.whiten(gradient[:, None]), np.zeros(len(active), bool)
         before = np.square(white).sum(axis=(1, 2))
-        after = np.square(latest.whiten(here.gradient[active, None])).sum(axis=(1, 2))
+        # A precision that took many gradients is worth several steps.
+        for _ in range(min(1 + layout.probes // 8, settings.MOST_CHORD_STEPS)):
+            moved |= _advance(split, hyper, mode, here, active, latest.spread(white)[:, 0])
+            white = latest.whiten(here.gradient[active, None])
+            after = np.square(white).sum(axis=(1, 2))
+            if after.max() < min(tolerance, 0.01):
+                break
         close = ((before < tolerance) & (after < 0.1)) | (after < 1e-14 * before.clip(max=1e9))
         settled[active] = close & ~latest.damped
         active = active[moved & ~close]
@@ -173,22 +193,74 @@ def approximate(
             break
     assert factors is not None
     settled &= np.isfinite(here.height)
-    return Gaussians(hyper, mode, factors, here.height, here.hyper_gradient, settled)
+    return Gaussians(hyper, mode, factors, here.height, settled)
 
 
-def _precisions(
+def measure_entries(
     split: Split, layout: Layout, hyper: NDArray, mode: NDArray, gradient: NDArray, width: NDArray
 ) -> NDArray:
-    """Differences of the gradient, one for each colour."""
-    count, probes = len(mode), layout.probes
+    """The precisions' entries, by a difference of the gradient for each colour or by a template."""
+    template = layout.template
+    if template:
+        prior = _prior_diagonal(split, hyper, mode, template.nudges[0])
+        responses = _responses(split, hyper, mode, gradient, template.nudges[None])
+        scales = template.scales(responses - prior[:, None] * template.nudges)
+        entries = template.entries * scales.take(layout.row, axis=1)
+        entries *= scales.take(layout.column, axis=1)
+        entries[:, layout.diagonal] += prior
+        return entries
     nudge = (mode + np.maximum(settings.LATENT_NUDGE * width, 1e-9 * np.abs(mode))) - mode
-    moved = mode[:, None] + nudge[:, None] * (layout.colours == np.arange(probes)[:, None])
-    there = split.evaluate(hyper.repeat(probes, axis=0), moved.reshape(count * probes, -1))
-    change = (gradient[:, None] - there.gradient.reshape(moved.shape)).reshape(count, -1)
+    nudges = nudge[:, None] * (layout.colours == np.arange(layout.probes)[:, None])
+    change = _responses(split, hyper, mode, gradient, nudges).reshape(len(mode), -1)
     entries = change.take(layout.colours[layout.column] * layout.size + layout.row, axis=1)
-    precisions = np.zeros((count, layout.cells))
-    precisions[:, layout.slot] = entries / nudge.take(layout.column, axis=1)
-    return precisions
+    return entries / nudge.take(layout.column, axis=1)
+
+
+def with_template(
+    split: Split, layout: Layout, hyper: NDArray, mode: NDArray, rng: np.random.Generator
+) -> Layout:
+    """The layout with a template measured at this one position, if that also holds nearby."""
+    layout, row, column = replace(layout, template=None), layout.row, layout.column
+    width = np.full(mode.shape, 1e-2)
+
+    def measured(layout: Layout, hyper: NDArray) -> NDArray:
+        gradient = split.evaluate(hyper, mode).gradient
+        return measure_entries(split, layout, hyper, mode, gradient, width)[0]
+
+    entries = measured(layout, hyper)
+    width = np.abs(entries[None, layout.diagonal]).clip(min=1e-12) ** -0.5
+    signs = rng.choice([-1.0, 1.0], (settings.TEMPLATE_NUDGES, layout.size))
+    nudges = settings.LATENT_NUDGE * width * signs
+    entries[layout.diagonal] -= _prior_diagonal(split, hyper, mode, nudges[0])[0]
+    # Rounding decides the entries of a variable that the likelihood hardly reads.
+    entries[layout.diagonal] = np.fmax(entries[layout.diagonal], 1e-8 / width[0] ** 2)
+    half = sparse.csr_array((np.where(row == column, 0.5, 1) * entries, (row, column)))
+    matrix = half + half.T
+    dense = matrix.nnz > layout.size**2 / 8
+    trial = replace(
+        layout, template=Template(matrix.toarray() if dense else matrix, entries, nudges)
+    )
+    nearby = hyper + settings.TEMPLATE_TRIAL * rng.choice([-1, 1], hyper.shape)
+    exact, guessed = measured(layout, nearby), measured(trial, nearby)
+    diagonal = np.abs(exact[layout.diagonal])
+    misfit = np.sum((exact - guessed) ** 2 / diagonal[row] / diagonal[column])
+    return trial if misfit < settings.TEMPLATE_MISFIT else layout
+
+
+def _responses(
+    split: Split, hyper: NDArray, mode: NDArray, gradient: NDArray, nudges: NDArray
+) -> NDArray:
+    """How far each nudge lowers the gradient, as (batch, nudges, variables)."""
+    moved = mode[:, None] + nudges
+    there = split.evaluate(hyper.repeat(moved.shape[1], axis=0), moved.reshape(-1, mode.shape[1]))
+    return gradient[:, None] - there.gradient.reshape(moved.shape)
+
+
+def _prior_diagonal(split: Split, hyper: NDArray, mode: NDArray, nudge: NDArray) -> NDArray:
+    """The prior's precision, if that is diagonal."""
+    points = np.hstack([mode, mode + nudge]).reshape(-1, len(nudge))
+    gradients = split.evaluate(hyper.repeat(2, axis=0), points, beta=0.0).gradient
+    return (gradients[::2] - gradients[1::2]) / nudge
 
 
 def _advance(

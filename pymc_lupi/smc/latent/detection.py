@@ -15,9 +15,9 @@ from numpy.typing import NDArray
 
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge
-from pymc_lupi.smc.latent.conditional import Split, approximate
+from pymc_lupi.smc.latent.conditional import Split, approximate, with_template
 from pymc_lupi.smc.latent.sparsity import Layout, Probe, find_pattern, lay_out
-from pymc_lupi.smc.target import Space, is_smooth
+from pymc_lupi.smc.target import Space, around_initial, is_smooth
 
 _NOISE = 1e-11
 """A change below this share of a variable's largest gradient is rounding."""
@@ -103,10 +103,17 @@ def _structure(
     split = Split(bridge, np.concatenate([each.ravel() for each in arrays]), sums)
     pattern = find_pattern(_probe(split, arrays, point, rng), split.latent.size)
     layout = None if pattern is None else lay_out(pattern)
-    if layout is None or layout.probes > settings.MOST_PROBES:
+    if layout is None:
         return None
     split = replace(split, latent=split.latent[layout.order])
-    return Structure(split, layout, *(each[0] for each in split.part(point)))
+    hyper, latent = split.part(point)
+    if layout.probes > settings.WORTH_A_TEMPLATE.at(bridge.target.cost):
+        layout = with_template(split, layout, hyper, latent, rng)
+    return (
+        Structure(split, layout, hyper[0], latent[0])
+        if layout.probes <= settings.MOST_PROBES
+        else None
+    )
 
 
 def _choices(space: Space) -> list[list[NDArray]]:
@@ -132,6 +139,8 @@ def _ordinary_point(bridge: Bridge, rng: np.random.Generator) -> NDArray | None:
     noise = 0.1 * np.where(high > low, np.fmin(high - low, 1), 1) * rng.standard_normal(len(middle))
     middle = np.where(np.abs(middle) < (high - low) / 2, 0, middle)
     points = bridge.evaluate(np.stack([middle, middle.clip(-1, 1), 0 * middle]) + noise)
+    if not points.possible.any():
+        points = bridge.evaluate(around_initial(bridge.target, 4, rng))
     if not points.possible.any():
         return None
     return points.positions[[points.log_density(1.0).argmax()]]

@@ -4,7 +4,7 @@ Laplace's approximation integrates the latent variables out, which leaves a smoo
 hyperparameters (Rue, Martino and Chopin, 2009). Newton's method finds its peaks.
 
 The latent route assumes that this surface falls away from its peaks, and that the latent variables
-have one mode. ``has_rising_tail`` and ``find_other_modes`` test those two assumptions.
+have one mode. ``newton.has_rising_tail`` and ``find_other_modes`` test those two assumptions.
 """
 
 from dataclasses import dataclass
@@ -37,9 +37,9 @@ class Anchor:
 class Marginal:
     """A ``newton.Surface``. Each search for the latent mode starts from the last one found."""
 
-    def __init__(self, structure: Structure) -> None:
+    def __init__(self, structure: Structure, central: Gaussians | None = None) -> None:
         self.structure = structure
-        self.central: Gaussians | None = None
+        self.central = central
         self.failures = 0
         self.drift = np.zeros((structure.split.hyper.size, structure.layout.size))
 
@@ -47,11 +47,24 @@ class Marginal:
         """Laplace's log marginal density."""
         return self._evaluate(points, tolerance=1e-2)[0]
 
-    def derivatives(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray, NDArray]:
-        """See ``Surface``. At the latent mode, the joint's gradient is that of the height.
+    def far_heights(self, points: NDArray) -> NDArray:
+        """The same, or NaN where the latent mode is not soon found."""
+        batches = self.structure.batches(len(points))
+        ends = (self.approximate(points[each], 1e-2, 8) for each in batches)
+        return np.concatenate([np.where(x.settled, x.log_marginal, np.nan) for x in ends])
 
-        So only the log volume needs a point for each pair, and few hyperparameters change that.
-        """
+    def slope(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray]:
+        """See ``Surface``. At the latent mode, the joint's gradient is that of the height."""
+        central = self.approximate(point[None], tolerance=1e-7)
+        if not central.settled[0]:
+            return -np.inf, 0 * point
+        self.central = central
+        volumes = self._evaluate(point + np.diag(nudge), 1e-7)[1]
+        (gradient,) = self._gradients(central.hyper, central.mode)
+        return float(central.log_marginal[0]), gradient * nudge + volumes - central.log_volume
+
+    def derivatives(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray, NDArray]:
+        """See ``Surface``. Only the log volume needs a point for each pair that changes it."""
         self.central = central = self.approximate(point[None], tolerance=1e-7)
         height, moves = float(central.log_marginal[0]), np.diag(nudge)
         if not central.settled[0]:
@@ -61,9 +74,10 @@ class Marginal:
             height = -np.inf
         if not (np.isfinite(height) and point.size):
             return height, 0 * point, 0 * moves
-        values, volumes, gradients, modes = (
-            np.split(each, 2) for each in self._evaluate(point + np.vstack([moves, -moves]), 1e-7)
-        )
+        points = point + np.vstack([moves, -moves])
+        found = self._evaluate(points, 1e-7)
+        found.append(self._gradients(points, found[2]))
+        values, volumes, modes, gradients = (np.split(each, 2) for each in found)
         self.drift = (modes[0] - modes[1]) / (2 * nudge[:, None])
         precision = (gradients[1] - gradients[0]) * nudge / 4
         up, down = (each - central.log_volume for each in volumes)
@@ -84,11 +98,17 @@ class Marginal:
         start, width = (last.mode, last.width) if last else (self.structure.start, None)
         return approximate(split, layout, points, start, width, tolerance=tolerance, steps=steps)
 
+    def _gradients(self, hyper: NDArray, latent: NDArray) -> NDArray:
+        split = self.structure.split
+        return np.asarray(split.bridge.evaluate(split.join(hyper, latent), 1.0).gradient)[
+            :, split.hyper
+        ]
+
     def _evaluate(self, points: NDArray, tolerance: float) -> list[NDArray]:
         parts = []
         for batch in self.structure.batches(len(points)):
             each = self.approximate(points[batch], tolerance)
-            parts.append((each.log_marginal, each.log_volume, each.hyper_gradient, each.mode))
+            parts.append((each.log_marginal, each.log_volume, each.mode))
         return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
@@ -106,26 +126,6 @@ def climb_from(structure: Structure, point: NDArray, known: list[Anchor]) -> Anc
     if around.size and surface.heights(around).max() > peak.height:
         return None
     return Anchor(peak, surface.central, surface.drift)
-
-
-def has_rising_tail(structure: Structure, anchor: Anchor) -> bool:
-    """Whether the marginal density fails to fall far out along some hyperparameter.
-
-    The evidence may then be infinite, as when a scale can shrink on ties. The general route checks.
-    """
-    peak, surface = anchor.peak, Marginal(structure)
-    strides = np.diag(np.linalg.norm(peak.factor, axis=1).clip(min=settings.RAY_STRIDE))
-    surface.central, heights = anchor.central, []
-    rays = np.vstack([strides, -strides])
-    if not len(rays):
-        return False
-    for depth in settings.TAIL_DEPTHS:
-        points = peak.position + depth * rays
-        ends = [surface.approximate(points[x], 1e-2, 8) for x in structure.batches(len(rays))]
-        heights.append(np.concatenate([np.where(x.settled, x.log_marginal, np.nan) for x in ends]))
-    level = np.diff(heights, axis=0) > -settings.LEVEL_TAIL
-    # Between this peak and another one the density rises too, but from far below, and then falls.
-    return bool(np.any(level.all(axis=0) & (heights[-1] > peak.height - settings.DEEPEST_TAIL)))
 
 
 @dataclass(frozen=True)

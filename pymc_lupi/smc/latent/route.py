@@ -8,7 +8,7 @@ estimate of the evidence (Tran, Scharth, Pitt and Kohn, 2014).
 
 Two things make those weights uneven. One is the noise in drawing the latent variables, which
 ``choose_way`` measures by drawing them twice for the same hyperparameters. The other is the misfit
-of the reference, which ``fit_hyperparameters`` lowers by refitting it to all the pilots' draws.
+of the reference, which ``adapt`` lowers by refitting it to all the pilots' draws.
 """
 
 from dataclasses import dataclass, replace
@@ -18,10 +18,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_lupi.smc import modes, settings
-from pymc_lupi.smc.bridge import Batch, Particles, Reference
-from pymc_lupi.smc.importance import effective_size, log_sum_exp, normalise, resample
+from pymc_lupi.smc.adapting import adapt
+from pymc_lupi.smc.bridge import Batch, Reference
 from pymc_lupi.smc.job import Job
-from pymc_lupi.smc.latent.conditional import Gaussians, approximate
+from pymc_lupi.smc.latent.conditional import Gaussians, approximate, with_template
 from pymc_lupi.smc.latent.detection import Structure
 from pymc_lupi.smc.latent.drawing import Annealing, Quadrature, Way, ways
 from pymc_lupi.smc.latent.modes import (
@@ -30,15 +30,10 @@ from pymc_lupi.smc.latent.modes import (
     OtherModes,
     climb_from,
     find_other_modes,
-    has_rising_tail,
 )
 from pymc_lupi.smc.measuring import Pool, Replicates, add_replicates
-from pymc_lupi.smc.newton import mixture_of
+from pymc_lupi.smc.newton import has_rising_tail, heavy_peaks
 from pymc_lupi.smc.planning import FrozenSampler
-from pymc_lupi.smc.reference import StudentMixture
-from pymc_lupi.smc.reference_fit import fit_reference
-from pymc_lupi.smc.target import Space
-from pymc_lupi.smc.tempering import next_step
 
 
 def measure_by_structure(
@@ -58,8 +53,14 @@ def measure_by_structure(
     split, rng = structure.split, job.rng
     hyper, latent = (None, None) if known is None else split.part(_few(known, 512))
     anchors = _anchors(job, structure, hyper, nearby)
-    if not anchors or has_rising_tail(structure, anchors[0]):
+    if not anchors:
         return None
+    central = anchors[0].central
+    if has_rising_tail(Marginal(structure, central).far_heights, anchors[0].peak):
+        return None
+    if structure.layout.template:
+        layout = with_template(split, structure.layout, central.hyper, central.mode, rng)
+        structure = replace(structure, layout=layout) if layout.template else structure
     others = [
         find_other_modes(structure, x.central, _astray(job, structure, x, latent), rng)
         for x in anchors
@@ -73,8 +74,16 @@ def measure_by_structure(
         return None
     per_draw = 2 * structure.layout.probes + weigher.way.evaluations + 3
     job.foresee(2 * settings.FEWEST_PARTICLES * per_draw)
-    tuned = fit_hyperparameters(job, weigher, hyper)
-    if tuned.ess < settings.USABLE_LATENT_ESS or tuned.unresolved > settings.MOST_UNRESOLVED:
+    unresolved = set[bytes]()  # Hyperparameters whose latent variables are nearly lost in rounding.
+
+    def height(points: NDArray) -> NDArray:
+        drawn = weigher.weigh(points, rng)
+        unresolved.update(map(bytes, points[drawn.sharpness > 1e-3]))
+        return drawn.log_marginal
+
+    tuned = adapt(job, [each.peak for each in anchors], height, hyper)
+    lost = sum(bytes(each) in unresolved for each in tuned.draws)
+    if tuned.ess < settings.USABLE_LATENT_ESS or lost > settings.MOST_UNRESOLVED * len(tuned.draws):
         return None
     bridge = job.bridge.starting_at(tuned.reference)
     sampler = FrozenSampler(bridge, cost=tuned.cost, latent=split.latent.size)
@@ -92,7 +101,7 @@ def measure_by_structure(
 def _lattice_covers(structure: Structure, others: list[OtherModes]) -> bool:
     """Whether one lattice for each variable can span the other modes found at all the peaks."""
     layout, spikes = structure.layout, others[0].spikes
-    if layout.band:
+    if layout.band or 2 * layout.border > layout.size:
         return False  # Several variables may share a mode.
     if spikes and others[0]:
         return not layout.border and all(spikes.matches(each.spikes) for each in others)
@@ -115,6 +124,7 @@ def _anchors(
             if job.left < job.budget / 2 or (at > len(starts) / 2 + 2 and not found):
                 break
             anchor = climb_from(structure, start, found)
+            job.climbs += 1
             if anchor is None:
                 continue
             visits.append(anchor)
@@ -123,8 +133,8 @@ def _anchors(
         if not (found and len(starts)):
             break
         found.sort(key=lambda each: -each.peak.log_mass)
-        least = found[0].peak.log_mass + np.log(settings.NEGLIGIBLE_MODE) - 3
-        heavy = [each for each in found if each.peak.log_mass > least]
+        peaks = heavy_peaks([each.peak for each in found])
+        heavy = found[: len(peaks)]
         # Where a peak was found only once, the next climb may well find another.
         if all(visits.count(each) > 1 for each in heavy):
             return tuple(heavy)
@@ -238,18 +248,6 @@ def measure(
     )
 
 
-@dataclass(frozen=True)
-class Tuned:
-    """A law for the hyperparameters, with what its pilot showed."""
-
-    reference: StudentMixture
-    ess: float
-    cost: float
-    """Of one particle, in array elements."""
-    unresolved: float
-    """The share of the posterior whose latent variables are nearly lost in rounding."""
-
-
 def choose_way(
     job: Job, structure: Structure, anchors: tuple[Anchor, ...], others: OtherModes
 ) -> Weigher | None:
@@ -267,7 +265,7 @@ def choose_way(
     laws = laws[laws.log_marginal >= min(peak.height - hyper.shape[1] - 8, laws.log_marginal.max())]
     for way in ways(structure.layout, anchors[0].central, others, rng):
         stages = way.stages if isinstance(way, Annealing) else None
-        if way.evaluations * settings.FEWEST_PARTICLES > job.left / 2:
+        if way.evaluations * settings.FEWEST_PARTICLES * structure.split.share > job.left / 2:
             break
         if least < settings.LATENT_VARIANCE:
             if way.evaluations > settings.SPARE_NODES.at(job.target.cost):
@@ -290,96 +288,3 @@ def choose_way(
         if variance < settings.EXACT_LATENT_VARIANCE:
             break
     return best
-
-
-def fit_hyperparameters(job: Job, weigher: Weigher, known: NDArray | None) -> Tuned:
-    """Refit the law on all the weighted draws so far while that helps.
-
-    It starts from the peaks' Gaussians. If those fit badly, the posterior may have a thin arm, so
-    the next pilots are of a flattened one. With many hyperparameters those would find nothing, and
-    the first refit is on ``known`` posterior draws, if there are any.
-    """
-    size, rng = weigher.structure.split.hyper.size, job.rng
-    space, count = Space.continuous_only(size), settings.FEWEST_PARTICLES // 4
-    reference = mixture_of(space, [each.peak for each in weigher.anchors])
-    pilots, fitted = _Pilots(), None
-    limit = job.bridge.evaluations + job.left / 2
-    scouts = 0 if job.effort.draws_only or size > settings.MANY_SCALES else settings.LATENT_SCOUTS
-    refits = 0
-    for pilot in range(settings.MOST_LATENT_PILOTS):
-        before, hyper = job.bridge.evaluations, reference.draw(count, rng)
-        drawn = weigher.weigh(hyper, rng)
-        evaluations = (job.bridge.evaluations - before) / count
-        cost = evaluations * job.target.cost + 10 * weigher.structure.layout.cells
-        pilots.add(reference, hyper, drawn.log_marginal)
-        ess = pilots.efficiencies()
-        most = int(min(settings.LATENT_PILOT.at(cost), 512 * size))
-        full = count >= most
-        count = max(count, min(4 * count, most), 8 * size)
-        if not (ess.max() and size) or job.bridge.evaluations + count * evaluations > limit:
-            break
-        if not refits and ess.max() > settings.CLOSE_LATENT_ESS:
-            if pilot or full:
-                break
-            continue  # The first pilot is too small to show a heavy tail.
-        good = ess.max() > (settings.GOOD_LATENT_ESS if full else settings.CLOSE_LATENT_ESS)
-        stalled = (
-            refits > scouts + 3 and ess[-2:].max() < settings.LEAST_LATENT_GAIN * ess[:-2].max()
-        )
-        if (good and (refits > scouts or not scouts)) or stalled:
-            break
-        draws = pilots.resampled(settings.FLATTENING_POWER if refits < scouts else 1.0, rng)
-        if known is not None and not (refits or scouts):
-            known = known[:: 1 + len(known) // count]
-            draws = _particles(known, weigher.weigh(known, rng).log_marginal).without_impossible()
-        if len(draws) < 2 * settings.FEWEST_DRAWS:
-            break
-        earlier = pilots.laws[0].blend(fitted, 0.5) if fitted else pilots.laws[0]
-        fitted = fit_reference(space, draws, rng, start=fitted)
-        refits += 1
-        reference = fitted.blend(earlier, settings.LATENT_DEFENSIVE_SHARE)
-    log_weights = drawn.log_marginal - pilots.laws[-1].log_density(hyper)
-    unresolved = normalise(np.nan_to_num(log_weights, nan=-np.inf)) @ (drawn.sharpness > 1e-3)
-    return Tuned(pilots.laws[ess.argmax()], float(ess.max()), cost, float(unresolved))
-
-
-class _Pilots:
-    """All the pilots' draws, weighted as draws from the mixture of their laws."""
-
-    def __init__(self) -> None:
-        self.laws: list[StudentMixture] = []
-        self._hyper: list[NDArray] = []
-        self._log_marginal: list[NDArray] = []
-
-    def add(self, law: StudentMixture, hyper: NDArray, log_marginal: NDArray) -> None:
-        self.laws.append(law)
-        self._hyper.append(hyper)
-        self._log_marginal.append(log_marginal)
-        usable = np.isfinite(np.concatenate(self._log_marginal))
-        self.hyper = np.concatenate(self._hyper)[usable]
-        self.log_marginal = np.concatenate(self._log_marginal)[usable]
-        self.log_laws = np.array([each.log_density(self.hyper) for each in self.laws])
-        log_counts = np.log([[len(each)] for each in self._hyper])
-        self.log_weights = self.log_marginal - log_sum_exp(self.log_laws + log_counts, axis=0)
-
-    def efficiencies(self) -> NDArray:
-        """Each law's ESS as a share. Its own draws would not show where it has a hole."""
-        if not len(self.hyper):
-            return np.zeros(len(self.laws))
-        squares = log_sum_exp(self.log_weights + self.log_marginal - self.log_laws)
-        return np.exp(2 * log_sum_exp(self.log_weights) - squares)
-
-    def resampled(self, power: float, rng: np.random.Generator) -> Particles:
-        """Draws from a power of the density, by weights flattened until enough of them count."""
-        wanted = min(0.3, (32 + 8 * self.hyper.shape[1]) / len(self.hyper))
-        log_weights = self.log_weights + (power - 1) * self.log_marginal
-        log_weights *= next_step(log_weights, 1.0, wanted)
-        count = int(np.clip(3 * effective_size(log_weights), 256, 4096))
-        # Copies must be neighbours, but the pilots' draws must not be.
-        order = rng.permutation(len(log_weights))
-        chosen = order[resample(log_weights[order], count, rng)]
-        return _particles(self.hyper[chosen], power * self.log_marginal[chosen])
-
-
-def _particles(hyper: NDArray, log_marginal: NDArray) -> Particles:
-    return Particles(hyper, np.zeros(len(hyper)), log_marginal, log_marginal)

@@ -10,6 +10,7 @@ A precision is one flat row: the band's columns from the diagonal down, then the
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,6 +20,8 @@ from scipy.sparse import csgraph
 
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Batch
+from pymc_lupi.smc.latent.template import Template
+from pymc_lupi.smc.triangular import solve_triangular
 
 type Probe = Callable[[NDArray], NDArray]
 """For each mask of variables to move, a mask of those whose gradient then changes."""
@@ -41,6 +44,8 @@ class Layout:
     slot: NDArray
     groups: NDArray
     """For each variable outside the border, its group. Given the border, groups are independent."""
+    template: Template | None = None
+    """If set, it takes the place of the colours."""
 
     @property
     def size(self) -> int:
@@ -50,7 +55,17 @@ class Layout:
     @property
     def probes(self) -> int:
         """The gradients that one precision takes."""
-        return int(self.colours.max()) + 1
+        return len(self.template.nudges) + 2 if self.template else int(self.colours.max()) + 1
+
+    @cached_property
+    def diagonal(self) -> NDArray:
+        """For each variable, the place of its own entry."""
+        return np.flatnonzero(self.row == self.column)
+
+    @property
+    def work(self) -> float:
+        """That of filling and factoring one precision, in array elements."""
+        return self.cells + _flops(self.size, self.band, self.border) * settings.FLOP_WORK
 
     @property
     def cells(self) -> int:
@@ -94,11 +109,20 @@ def lay_out(pattern: sparse.csr_array) -> Layout:
     cuts = [size, *(cut for cut in jumps[::-1][:8] if size - cut <= min(settings.MOST_BORDER, cut))]
     options = [_banded(pattern, np.sort(ranked[:cut]), ranked[cut:]) for cut in cuts]
     order, band, border = min(options, key=lambda each: each[1] + each[2])
+    if band > settings.WIDE_BAND:
+        # One of two crossed effects is diagonal, and leaves only the other to be dense.
+        colours = colour(pattern)
+        apart = colours == np.bincount(colours).argmax()
+        other = _banded(pattern, np.flatnonzero(apart), np.flatnonzero(~apart))
+        if _flops(size, *other[1:]) < _flops(size, band, border):
+            order, band, border = other
     pattern, inner = pattern[order][:, order], size - border
     # Each entry is read in the sparser of its two rows, so that a hub's neighbours share a colour.
     rank, (row, column) = np.argsort(ranked)[order], pattern.nonzero()
     row, column = (each[rank[row] <= rank[column]] for each in (row, column))
-    colours = colour(_symmetric(_matrix(row, column, pattern.shape).T @ pattern))
+    colours = np.arange(size)
+    if len(row) < size**2 / 4:
+        colours = colour(_symmetric(_matrix(row, column, pattern.shape).T @ pattern))
     low, high = np.minimum(row, column).astype(int), np.maximum(row, column).astype(int)
     in_band, in_border = low * (band + 1) + high - low, (high - inner) * size + low
     slot = np.where(high < inner, in_band, inner * (band + 1) + in_border)
@@ -115,6 +139,11 @@ def colour(conflicts: sparse.sparray) -> NDArray:
         taken = {colours[other] for other in others[starts[at] : starts[at + 1]]}
         colours[at] = next(each for each in range(len(taken) + 1) if each not in taken)
     return np.array(colours)
+
+
+def _flops(size: int, band: int, border: int) -> float:
+    """Those of one factorisation. LAPACK is about half as quick on a band."""
+    return (size - border) * (2 * band**2 + 2 * band * border + border**2) + border**3 / 3
 
 
 def _banded(pattern: sparse.csr_array, inner: NDArray, border: NDArray) -> tuple[NDArray, int, int]:
@@ -161,7 +190,7 @@ class BandedCholesky(Batch):
         head = self._solve_band(head, "N")
         if not tail.size:
             return head
-        tail = np.linalg.solve(self.corner, (tail - head @ self.cross.mT).mT).mT
+        tail = solve_triangular(self.corner, (tail - head @ self.cross.mT).mT, lower=True).mT
         return np.concatenate([head, tail], axis=2)
 
     def spread(self, noise: NDArray) -> NDArray:
@@ -169,7 +198,7 @@ class BandedCholesky(Batch):
         head, tail = np.split(noise, [self.band.shape[1]], axis=2)
         if not tail.size:
             return self._solve_band(head, "T")
-        tail = np.linalg.solve(self.corner.mT, tail.mT).mT
+        tail = solve_triangular(self.corner.mT, tail.mT, lower=False).mT
         return np.concatenate([self._solve_band(head - tail @ self.cross, "T"), tail], axis=2)
 
     def _solve_band(self, rows: NDArray, transpose: str) -> NDArray:
@@ -181,9 +210,11 @@ class BandedCholesky(Batch):
         return solved
 
 
-def factorise(layout: Layout, precisions: NDArray) -> BandedCholesky:
+def factorise(layout: Layout, entries: NDArray) -> BandedCholesky:
     """Factor each precision. If it is not positive definite, raise its diagonal until it is."""
-    count, inner = len(precisions), layout.size - layout.border
+    count, inner = len(entries), layout.size - layout.border
+    precisions = np.zeros((count, layout.cells))
+    precisions[:, layout.slot] = entries
     band, border = np.split(precisions, [inner * (layout.band + 1)], axis=1)
     band = band.reshape(count, inner, layout.band + 1)
     border = border.reshape(count, layout.border, layout.size)
@@ -192,7 +223,7 @@ def factorise(layout: Layout, precisions: NDArray) -> BandedCholesky:
         np.zeros(band.shape), 0 * border[..., :inner], corner, np.ones(count, bool)
     )
     factors.band[..., 0] = 1
-    pending = np.isfinite(precisions).all(axis=1)
+    pending = np.isfinite(entries).all(axis=1)
     if not (layout.band or layout.border):
         factors.band[pending] = np.sqrt(np.abs(band[pending]).clip(min=1e-12))
         factors.damped = ~(pending & (precisions > 0).all(axis=1))

@@ -4,7 +4,7 @@ The graph is copied node by node. A variable that any particle affects gains the
 to have *grown*; the others stay as they are, so that they are computed once for the whole batch.
 
 PyTensor's own vectorisation fails on a sized random variable, and loops over the particles for
-Scan, log-sum-exp and indexing by a parameter. Those get rules here.
+Scan, joins, log-sum-exp and indexing by a parameter. Those get rules here.
 """
 
 from collections.abc import Mapping, Sequence
@@ -15,6 +15,7 @@ import pytensor.tensor as pt
 from pytensor.compile.builders import SymbolicOp
 from pytensor.graph import Apply, Variable
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import Join
 from pytensor.tensor.elemwise import CAReduce
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
@@ -67,6 +68,9 @@ def _batch_node(node: Apply, inputs: list[Variable], count: Variable) -> Sequenc
         return [inputs[0].shape[op.i + 1]]
     if isinstance(op, CAReduce) and not node.inputs[0].ndim:  # As in a CAR; PyTensor's rule fails.
         return [inputs[0].astype(node.outputs[0].dtype)]
+    if isinstance(op, Join):
+        parts = [_spread(old, new, count) for old, new in zip(node.inputs, inputs, strict=True)]
+        return [pt.concatenate(parts, axis=op.axis + 1)]
     if isinstance(op, LogSumExp):
         return [pt.logsumexp(inputs[0], axis=[axis + 1 for axis in op.axis])]
     if isinstance(op, XLogY | XLog1PY | LogAddExp):

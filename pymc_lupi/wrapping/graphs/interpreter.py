@@ -11,22 +11,27 @@ still in the cache. A result shares memory with no other operand.
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from functools import partial, reduce, singledispatch
-from itertools import pairwise
+from itertools import count, pairwise
 from typing import Any
 
 import numpy as np
 import pytensor.scalar as ps
+import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pytensor.compile.builders import OpFromGraph
 from pytensor.conditional.op import IfElse
 from pytensor.graph import Apply, Constant, Op, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.scalar.loop import ScalarLoop
 from pytensor.scan.op import Scan
+from pytensor.tensor.basic import AllocDiag
 from pytensor.tensor.blas import BatchedDot
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
+from pytensor.tensor.linalg.decomposition.cholesky import Cholesky
 from pytensor.tensor.linalg.solvers.triangular import SolveTriangular
 from pytensor.tensor.math import All, Dot, Max, Sum
 from pytensor.tensor.random.op import RandomVariable
@@ -36,6 +41,7 @@ from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor
 from pytensor.tensor.utils import import_func_from_string
 from scipy import special
 
+from pymc_lupi.smc.triangular import solve_triangular
 from pymc_lupi.wrapping.graphs.rebuilding import inner_graph, rebuild
 from pymc_lupi.wrapping.internals import core_node
 
@@ -47,6 +53,11 @@ _SHORT = 4
 type Step = Callable[..., Sequence[Any]]
 type Operands = Sequence[NDArray]
 type Spare = Sequence[bool]
+
+WATCHER = ContextVar[Callable[[Apply, Sequence[Any], Sequence[Any]], None] | None](
+    "watcher", default=None
+)
+"""Hears of each operation that has run, with its inputs and results, within loops too."""
 
 
 class Interpreter:
@@ -64,34 +75,24 @@ class Interpreter:
         last_use = {each: node for node in nodes for each in node.inputs}
         last_use.update(dict.fromkeys(outputs))
         unshared = _unshared(nodes)
-        self._steps: list[tuple[Step, list[int], list[int], list[int]]] = []
+        self._steps: list[tuple[Apply, Step, list[int], list[int], list[int]]] = []
         for node in nodes:
             spent = {each for each in node.inputs if last_use[each] is node}
             step = _in_place(node, implement(node.op, node), spent & unshared)
             reads, writes, freed = (
                 [place[x] for x in y] for y in (node.inputs, node.outputs, spent)
             )
-            self._steps.append((step, reads, writes, freed))
+            self._steps.append((node, step, reads, writes, freed))
 
     def __call__(self, *arguments: Any) -> list[Any]:
-        values = self._start(arguments)
-        for _ in self._walk(values):
-            pass
-        return [values[at] for at in self._wanted]
-
-    def trace(self, *arguments: Any) -> Iterator[tuple[Apply, Sequence[Any]]]:
-        """Each node with its results, in order. A later node may write over those."""
-        return zip(self.nodes, self._walk(self._start(arguments)), strict=True)
-
-    def _start(self, arguments: Sequence[Any]) -> list[Any]:
-        values = self._initial.copy()
+        values, watch = self._initial.copy(), WATCHER.get()
         for at, argument in zip(self._given, arguments, strict=True):
             values[at] = argument
-        return values
-
-    def _walk(self, values: list[Any]) -> Iterator[Sequence[Any]]:
-        for step, reads, writes, spent in self._steps:
-            results = step(*[values[at] for at in reads])
+        for node, step, reads, writes, spent in self._steps:
+            inputs = [values[at] for at in reads]
+            results = step(*inputs)
+            if watch:
+                watch(node, inputs, results)
             if len(writes) == 1:
                 values[writes[0]] = results[0]
             else:
@@ -99,7 +100,7 @@ class Interpreter:
                     values[at] = result
             for at in spent:
                 values[at] = None
-            yield results
+        return [values[at] for at in self._wanted]
 
 
 def _unshared(nodes: Sequence[Apply]) -> set[Variable]:
@@ -195,7 +196,9 @@ def _function(node: Apply) -> Any:
 @implement.register(Elemwise)
 def _elementwise(op: Elemwise, node: Apply) -> Step:
     if isinstance(op.scalar_op, ps.Composite):  # A whole power, such as x³, is rewritten as one.
-        return _unfused(op.scalar_op, node)
+        return _unfused(op.scalar_op, node.inputs)
+    if isinstance(op.scalar_op, ScalarLoop):
+        return _series(op.scalar_op, node)
     function = _function(node)
     if function is None:
         return _performed(op, node)
@@ -210,14 +213,41 @@ def _elementwise(op: Elemwise, node: Apply) -> Step:
     return lambda *inputs: [np.asarray(function(*inputs), dtype)]
 
 
-def _unfused(fused: ps.Composite, node: Apply) -> Step:
+def _unfused(fused: ps.Composite | ScalarLoop, operands: Sequence[Variable]) -> Step:
     def on_arrays(step: Apply, operands: list[Variable]) -> list[Variable]:
         arrays = [x.data if isinstance(x, Constant) else x for x in operands]
         return Elemwise(step.op).make_node(*arrays).outputs
 
-    inputs = [each.type() for each in node.inputs]
+    inputs = [each.type() for each in operands]
     arrays = dict(zip(fused.inputs, inputs, strict=True))
     return Interpreter(inputs, rebuild(fused.outputs, arrays, on_arrays))
+
+
+def _series(op: ScalarLoop, node: Apply) -> Step:
+    """A loop of each element's own, as in the gradient of a gamma or Student t distribution."""
+    body = _unfused(op, [pt.vector(dtype=each.dtype) for each in node.inputs[1:]])
+    carried = len(node.outputs) - op.is_while
+
+    def run(*inputs: Any) -> list[Any]:
+        steps, *state = (x.flatten() for x in np.broadcast_arrays(*inputs))
+        results = [*state[:carried], np.zeros(len(steps), bool)][: len(node.outputs)]
+        running = np.flatnonzero(steps > 0)
+        state = [each[running] for each in state]
+        for step in count(1):
+            if not running.size:
+                break
+            found = np.broadcast_arrays(*body(*state), running)[:-1]
+            state[:carried] = found[:carried]
+            ended = steps[running] <= step
+            if op.is_while:  # A sum that has become NaN would never meet its test.
+                ended |= found[-1] | np.isnan(found[0])
+            if ended.any():
+                for result, each in zip(results, found, strict=True):
+                    result[running[ended]] = each[ended]
+                running, *state = (each[~ended] for each in (running, *state))
+        return [each.reshape(np.broadcast(*inputs).shape) for each in results]
+
+    return run
 
 
 @implement.register(Sum)
@@ -309,7 +339,9 @@ def _blockwise(op: Blockwise, node: Apply) -> Step:
         function = import_func_from_string(spec[0])
         return function if len(node.outputs) > 1 else lambda *inputs: [function(*inputs)]
     if isinstance(op.core_op, SolveTriangular):
-        return lambda matrix, right: [_substitute(op.core_op, matrix, right)]
+        return partial(_substitute, op.core_op)
+    if isinstance(op.core_op, AllocDiag) and len(op.inputs_sig[0]) == 1 and not op.core_op.offset:
+        return lambda x: [np.where(np.eye(x.shape[-1], dtype=bool), x[..., None], 0)]
     rank = op.batch_ndim(node)
     core = implement(op.core_op, core_node(node))
 
@@ -320,20 +352,19 @@ def _blockwise(op: Blockwise, node: Apply) -> Step:
         stacks = [np.stack(each) for each in zip(*results, strict=True)]
         return [stack.reshape(shape + stack.shape[1:]) for stack in stacks]
 
-    return loop
+    def cholesky(matrices: Any) -> list[Any]:
+        try:
+            return [np.linalg.cholesky(matrices, upper=not op.core_op.lower)]
+        except np.linalg.LinAlgError:  # Only the loop spares the other matrices.
+            return loop(matrices)
+
+    return cholesky if isinstance(op.core_op, Cholesky) else loop
 
 
-def _substitute(op: SolveTriangular, matrix: Any, right: Any) -> Any:
-    """Solve many triangular systems at once, a row at a time."""
+def _substitute(op: SolveTriangular, matrix: Any, right: Any) -> list[Any]:
     right = right[..., None] if op.b_ndim == 1 else right
-    size = matrix.shape[-1]
-    solution = np.zeros(np.broadcast_shapes(matrix.shape[:-2], right.shape[:-2]) + right.shape[-2:])
-    for row in range(size) if op.lower else reversed(range(size)):
-        known = slice(row) if op.lower else slice(row + 1, size)
-        rest = (matrix[..., row : row + 1, known] @ solution[..., known, :])[..., 0, :]
-        pivot = 1.0 if op.unit_diagonal else matrix[..., row, row, None]
-        solution[..., row, :] = (right[..., row, :] - rest) / pivot
-    return solution[..., 0] if op.b_ndim == 1 else solution
+    solution = solve_triangular(matrix, right, lower=op.lower, unit=op.unit_diagonal)
+    return [solution[..., 0] if op.b_ndim == 1 else solution]
 
 
 @implement.register(Scan)

@@ -26,36 +26,30 @@ import pytensor
 import pytensor.tensor as pt
 from numpy.typing import NDArray
 from pymc.pytensorf import rewrite_pregrad
-from pytensor.compile.ops import FromFunctionOp
-from pytensor.graph import Constant, Op, Variable, rewrite_graph
+from pytensor.graph import Constant, Variable, rewrite_graph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.scalar import Second
-from pytensor.scan.op import Scan
 from pytensor.tensor.basic import Alloc
-from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.type import TensorType
 from pytensor.tensor.variable import TensorConstant
 
-from pymc_lupi.execution.memory import BUDGET
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.wrapping.graphs.batching import batch, batched_like
+from pymc_lupi.wrapping.graphs.costs import Footprint, measure_footprint
 from pymc_lupi.wrapping.graphs.interpreter import Interpreter
 from pymc_lupi.wrapping.graphs.rebuilding import lower, operation, rebuild
 from pymc_lupi.wrapping.graphs.rewrites import factored, simplify
 from pymc_lupi.wrapping.internals import (
     C_REWRITES,
     FAST_REWRITES,
-    LIBRARY_MODULES,
     OBJECT_MODE_WARNING,
 )
 
 LARGE_CONSTANT = 8
 """Smaller constants stay in the graph, since they may be shapes."""
 CACHED_PROGRAMS = 256
-CHUNK_ELEMENTS = 2**16
-"""The size of a chunk's largest array, which should fit in the processor's cache."""
 
 _log = logging.getLogger(__name__)
 _cache: OrderedDict[Hashable, "_Compiled"] = OrderedDict()
@@ -83,27 +77,6 @@ class Engine:
 
     prepare: Callable[..., Sequence[Any]]
     run: Callable[..., Sequence[Any]]
-
-
-@dataclass(frozen=True)
-class Footprint:
-    """The arrays that one particle needs, counted in elements."""
-
-    total: int
-    largest: int
-    data: int
-    """Read once for a chunk, so that wide data are worth a larger one."""
-    python_calls: int
-    """Operations from outside PyTensor, which run once per particle."""
-    loops: bool
-    """Whether there is a Scan, whose steps the counts leave out."""
-
-    @property
-    def chunk(self) -> int:
-        """How many particles to evaluate at once. All their arrays stay within the budget."""
-        least = max(self.data, 4 * CHUNK_ELEMENTS) // self.largest
-        fast = max(min(16, least), CHUNK_ELEMENTS // self.largest)
-        return max(1, min(fast, 4096, BUDGET // self.total))
 
 
 class Program:
@@ -215,7 +188,7 @@ class BoundProgram:
         shapes = (*(x.shape[1:] for x in arrays), *self._shapes)
         known = self.program.compiled.footprints
         if shapes not in known:
-            known[shapes] = measure_footprint(self.program.compiled.graph, arrays, self.fixed)
+            known[shapes] = _footprint(self.program.compiled.graph, arrays, self.fixed)
         return known[shapes]
 
     def digest(self) -> str:
@@ -435,26 +408,12 @@ def _stays_inside(variable: Variable) -> bool:
     return short and variable.dtype == "int64"
 
 
-def measure_footprint(graph: Graph, arrays: Sequence[NDArray], fixed: Sequence[Any]) -> Footprint:
-    """Run the first particle of ``arrays`` alone, and count what depends on it."""
-    core = Interpreter([*graph.varying, *graph.generators, *graph.fixed], graph.outputs)
+def _footprint(graph: Graph, arrays: Sequence[NDArray], fixed: Sequence[Any]) -> Footprint:
+    """That of the first particle of ``arrays``."""
+    moving = [*graph.varying, *graph.generators]
+    core = Interpreter([*moving, *graph.fixed], graph.outputs)
     first = [np.array(x[0], each.dtype) for x, each in zip(arrays, graph.varying, strict=True)]
     generators = [np.random.default_rng(0)] * len(graph.generators)
-    live, sizes, calls = {*graph.varying, *graph.generators}, [1], 0
-    try:
-        with np.errstate(all="ignore"):
-            for node, results in core.trace(*first, *generators, *fixed):
-                if live.intersection(node.inputs):
-                    live.update(node.outputs)
-                    sizes += map(np.size, results)
-                    calls += _runs_in_python(node.op)
-    except Exception:  # The engines report it, if it is more than this one particle.
-        sizes += [10 * np.size(value) for value in fixed]
-    loops = any(isinstance(node.op, Scan) for node in core.nodes)
-    return Footprint(sum(sizes), max(sizes), max(map(np.size, fixed), default=0), calls, loops)
-
-
-def _runs_in_python(op: Op) -> bool:
-    op = getattr(op, "core_op", op)
-    ours = type(op).__module__.startswith(LIBRARY_MODULES)
-    return isinstance(op, FromFunctionOp) or not (ours or isinstance(op, RandomVariable))
+    footprint = measure_footprint(core, set(moving), [*first, *generators, *fixed])
+    footprint.data = max(map(np.size, fixed), default=0)
+    return footprint

@@ -18,20 +18,26 @@ from pytensor.graph import Constant
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.smc.target import Space, is_smooth
-from pymc_lupi.wrapping.graphs.program import BoundProgram, Footprint, Program
+from pymc_lupi.wrapping.graphs.costs import Footprint
+from pymc_lupi.wrapping.graphs.program import BoundProgram, Program
 from pymc_lupi.wrapping.model.distribution import family_of
 from pymc_lupi.wrapping.model.graph import ModelGraph, find_effects
+from pymc_lupi.wrapping.model.held import HeldTarget
 from pymc_lupi.wrapping.model.programs import ModelPrograms, remembered
 
 MOST_LABELS = 32
 """An integer with more possible values than this is treated as a count."""
-PYTHON_CALL_COST = 20_000
 NEGLIGIBLE_LOSS = 0.02
 """A share of the prior's draws that may have no density."""
 EXTREME = 30
 """A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
 WORTH_COMPILING = 1.5e10
 """The array elements, over all planned fits, on which Numba just repays its compile time."""
+USUAL_OPERATIONS = 150
+"""A graph with more takes longer to compile, in proportion."""
+LOOP_SAVING = 5
+"""How much more of a loop's time than of arithmetic's it saves."""
+WORTH_HOLDING = 2000
 MANY_FITS = 50
 LONG_TERM = 1000
 
@@ -48,17 +54,8 @@ class Variable:
     position_shape: tuple[int, ...]
 
 
-def split(variables: Sequence[Variable], positions: NDArray) -> list[NDArray]:
-    """One array per variable. A discrete variable's positions round to its values."""
-    arrays = [positions[:, v.columns].reshape(len(positions), *v.position_shape) for v in variables]
-    return [
-        np.nan_to_num(x).clip(-(2**62), 2**62).round() if each.discrete else x
-        for each, x in zip(variables, arrays, strict=True)
-    ]
-
-
 def join(count: int, arrays: Sequence[NDArray]) -> NDArray:
-    """The inverse of ``split``."""
+    """Positions from one array per variable."""
     flat = [x.reshape(count, math.prod(x.shape[1:])) for x in arrays]
     return np.concatenate([np.empty((count, 0)), *flat], axis=1)
 
@@ -147,18 +144,22 @@ class ModelTarget:
 
     @cached_property
     def cost(self) -> float:
-        """The array elements that one evaluation computes."""
-        return self._footprint.total + PYTHON_CALL_COST * self._footprint.python_calls
+        """The work of one evaluation, in array elements."""
+        return self.footprint.cost
 
     @cached_property
-    def _footprint(self) -> Footprint:
+    def footprint(self) -> Footprint:
+        """The arrays and the work of one evaluation."""
         density = self.bound(self.programs.density("numpy"))
-        return density.footprint(split(self.variables, self.example))
+        return density.footprint(self.split(self.example))
 
     @property
     def _wanted_backend(self) -> str:
-        work = self._footprint.total * self.workload.expected * (self.fits or MANY_FITS)
-        pays = work > WORTH_COMPILING or self._footprint.loops
+        footprint = self.footprint
+        # Compiled code always takes the gradient too, which is a loss where LAPACK does the work.
+        saved = footprint.total + LOOP_SAVING * footprint.looping - 4 * footprint.factorising
+        price = WORTH_COMPILING * max(1, footprint.operations / USUAL_OPERATIONS)
+        pays = saved * self.workload.expected * (self.fits or MANY_FITS) > price
         return self.programs.backend or ("numba" if pays else "numpy")
 
     def for_one_fit(self, workload: Workload) -> "ModelTarget":
@@ -240,6 +241,11 @@ class ModelTarget:
                 "for example with a positive prior on every scale."
             ) from error
 
+    @cached_property
+    def initial(self) -> NDArray:
+        """The model's initial point, as one natural position."""
+        return join(1, self.bound(self.programs.initial)())[0]
+
     def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
         """The log prior and the log likelihood."""
         if self._main.differentiate:
@@ -270,9 +276,16 @@ class ModelTarget:
         count = len(positions)
         self.workload.count(count)
         program = self.bound(self.programs.gradient(self._wanted_backend))
-        arrays = [*split(self.variables, positions), np.full(count, beta)]
+        arrays = [*self.split(positions), np.full(count, beta)]
         prior, likelihood, *gradients = program(count, arrays)
         return prior, likelihood, join(count, gradients)
+
+    def holding(self, columns: NDArray) -> "HeldTarget | ModelTarget":
+        """With these columns held, if most of the work is a factorisation that only they change."""
+        if self.footprint.factorising < max(self.cost / 20, WORTH_HOLDING):
+            return self
+        held = HeldTarget(self, columns)
+        return held if held.cost < self.cost / 3 else self
 
     def summands(self, positions: NDArray) -> NDArray:
         """Each natural position's log density, element by element."""
@@ -311,7 +324,7 @@ class ModelTarget:
     def _copy(self, **changes: Any) -> "ModelTarget":
         """With the same model and data, and so with what is known of them."""
         other = replace(self, **changes)
-        known = ("space", "cost", "doubtful", "differentiable", "_footprint")
+        known = ("space", "cost", "doubtful", "differentiable", "footprint")
         vars(other).update({name: vars(self)[name] for name in known if name in vars(self)})
         return other
 
@@ -327,6 +340,14 @@ class ModelTarget:
         if self.sites is None:
             return positions
         return self._with_hierarchical(positions, self.run(self.programs.from_natural, positions))
+
+    def split(self, positions: NDArray) -> list[NDArray]:
+        """One array per variable. A discrete variable's positions round to its values."""
+        arrays = []
+        for each in self.variables:
+            x = positions[:, each.columns].reshape(len(positions), *each.position_shape)
+            arrays.append(np.nan_to_num(x).clip(-(2**62), 2**62).round() if each.discrete else x)
+        return arrays
 
     def values(self, positions: NDArray) -> list[NDArray]:
         """Each free variable on its own scale."""
@@ -344,12 +365,12 @@ class ModelTarget:
 
     def run(self, program: Program, positions: NDArray) -> list[NDArray]:
         """Run a program whose inputs are positions."""
-        return self.bound(program)(len(positions), split(self.variables, positions))
+        return self.bound(program)(len(positions), self.split(positions))
 
     @remembered
     def bound(self, program: Program) -> BoundProgram:
         """The program on this target's data and coordinates."""
-        return program.bind(self._all_inputs)
+        return program.bind(self.all_inputs)
 
     def _with_hierarchical(self, positions: NDArray, arrays: list[NDArray]) -> NDArray:
         result = positions.copy()
@@ -358,7 +379,8 @@ class ModelTarget:
         return result
 
     @cached_property
-    def _all_inputs(self) -> dict[Any, Any]:
+    def all_inputs(self) -> dict[Any, Any]:
+        """The data, with the inputs that set the coordinates."""
         dim = self.example.shape[1]
         precision = np.ones(dim)
         pull = np.zeros(dim)

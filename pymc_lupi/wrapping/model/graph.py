@@ -82,6 +82,8 @@ class FreeGraph:
     """Whether ``log_density`` is known to integrate to 1, for parameters that are in range."""
     in_range: Variable | None
     """Whether its parameters are, if that depends on other variables."""
+    initval: Any
+    """The numbers that the user gave as its initial value, or None."""
 
 
 class ModelGraph:
@@ -163,16 +165,22 @@ class ModelGraph:
         other.terms = self.terms | terms
         return other
 
-    def prior_draws(self, undrawable: frozenset[str]) -> list[Variable]:
-        """A draw of each variable's position. An ``undrawable`` one gets a broad guess."""
+    def prior_draws(self, undrawable: frozenset[str], *, scattered: bool = True) -> list[Variable]:
+        """A draw of each variable's position. An ``undrawable`` one is at or around its start."""
         drawn = {rv: value for rv, value in self._inputs.items() if rv.name in self.observed}
         known: dict[Variable, Variable] = {}
         positions = []
         for each in self.free:
             if each.name in undrawable:
                 (guess,) = rebuild([internals.support_point(each.rv)], drawn)
-                (centre,) = rebuild([each.forward], known | {each.value: as_tensor(guess)})
-                position = centre + pm.Cauchy.dist(0, 1, size=centre.shape)
+                guess = as_tensor(guess)
+                if each.initval is not None:
+                    guess = pt.full_like(guess, each.initval)
+                (centre,) = rebuild([each.forward], known | {each.value: guess})
+                # A transform may cut the support so that the usual start lies outside it.
+                position = pt.switch(pt.isfinite(centre), centre, 0)
+                if scattered:
+                    position += pm.Cauchy.dist(0, 1, size=centre.shape)
                 position = position.astype(each.position.dtype)
                 (value,) = rebuild([each.backward], known | {each.position: position})
             else:
@@ -208,7 +216,7 @@ class ModelGraph:
             backward = as_tensor(_in_order(transform.backward(native, *inputs), rv))
             forward = as_tensor(transform.forward(self._inputs[rv], *inputs))
             density += as_tensor(transform.log_jac_det(native, *inputs)).sum()
-        hierarchy = None
+        hierarchy, initval = None, model.rvs_to_initial_values.get(rv)
         if not _has_dims(rv) and self.parents(inputs[2:]):
             hierarchy = find_hierarchy(rv.owner.op, transform, inputs[2:], position, density)
         return FreeGraph(
@@ -225,6 +233,7 @@ class ModelGraph:
             law=law,
             normalised=normalised,
             in_range=valid,
+            initval=None if isinstance(initval, str | Variable) else initval,
         )
 
     def _largest_label(self, rv: Variable) -> Variable:

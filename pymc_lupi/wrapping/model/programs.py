@@ -86,6 +86,12 @@ class ModelPrograms:
         """Each variable's position, drawn from the prior as PyMC would draw it."""
         return Program([], self.graph.prior_draws(undrawable))
 
+    @cached_property
+    def initial(self) -> Program:
+        """Each variable's initial position."""
+        names = frozenset(each.name for each in self.graph.free)
+        return Program([], self.graph.prior_draws(names, scattered=False))
+
     @remembered
     def prior_only(self, doubtful: frozenset[str], undrawable: frozenset[str]) -> "ModelPrograms":
         """The part of the prior that may not integrate to 1, without the data."""
@@ -178,16 +184,26 @@ class ModelPrograms:
         return Program(*self._densities, backend=backend)
 
     @remembered
-    def gradient(self, backend: str) -> Program:
-        """As ``density``, and then the gradient at the temperature given last."""
+    def gradient(self, backend: str, moving: tuple[int, ...] | None = None) -> Program:
+        """As ``density``, and then the gradient at the temperature given last.
+
+        If only some variables are ``moving``, the positions of the others are data.
+        """
         positions, (prior, likelihood) = self._densities
+        if moving is not None:
+            positions = [positions[at] for at in moving]
         beta = pt.dscalar("beta")
         return Program(
             [*positions, beta],
             [prior, likelihood, prior + beta * likelihood],
             backend=backend,
-            differentiate=[at for at, x in enumerate(self.positions) if "float" in x.dtype],
+            differentiate=[at for at, x in enumerate(positions) if "float" in x.dtype],
         )
+
+    @property
+    def roots(self) -> list[Variable]:
+        """The inputs that stand for the positions in ``density`` and ``gradient``."""
+        return self._densities[0]
 
     @cached_property
     def to_natural(self) -> Program:

@@ -160,6 +160,8 @@ def check_densities(target: ModelTarget, data_names: Mapping[Any, str]) -> None:
         for name, rows in possible.items():
             if drawn.any() and not rows.all():
                 _check_inputs(target, name, data_names)
+        if not spent and np.isfinite(np.sum(target.log_density(target.initial[None]))):
+            return
         spent += count
         count = min(4 * count, max(16, int(2e7 / target.cost)))
     if not drawn.any():
