@@ -61,6 +61,8 @@ def adapt(
         scouts = min(scouts, int(settings.SCOUTING_WORK / (count * cost)))
         if not (ess.max() and size) or job.bridge.evaluations + count * evaluations > limit:
             break
+        if cost > settings.COSTLY_DRAW and ess.max() > settings.COSTLY_ESS:
+            break
         if not refits and ess.max() > settings.CLOSE_LATENT_ESS:
             if pilot or full:
                 break
@@ -69,6 +71,10 @@ def adapt(
         stalled = (
             refits > scouts + 3 and ess[-2:].max() < settings.LEAST_LATENT_GAIN * ess[:-2].max()
         )
+        # A covariance from too few draws adds more to the weights' variance than it saves.
+        noise = size**2 / (2 * ess.max() * (len(pilots.points) + count))
+        if pilot and not scouts and ess.max() > max(np.exp(-noise), settings.FAIR_LATENT_ESS):
+            break
         if (good and pilot and (refits > scouts or not scouts)) or stalled:
             break
         draws = pilots.resampled(settings.FLATTENING_POWER if refits < scouts else 1.0, rng)

@@ -32,17 +32,20 @@ class Reference(Protocol):
 
 
 class Batch:
-    """A base for dataclasses whose fields each hold one row for every member, or are None."""
+    """A base for dataclasses whose fields each hold one row for every member, or are shared."""
 
     def __len__(self) -> int:
         return len(self._fields[0])
 
     def __getitem__(self, index: NDArray | slice) -> Self:
-        return type(self)(*(None if each is None else each[index] for each in self._fields))
+        return type(self)(
+            *(x[index] if isinstance(x, np.ndarray | Batch) else x for x in self._fields)
+        )
 
     def __setitem__(self, index: NDArray, other: Self) -> None:
         for own, new in zip(self._fields, other._fields, strict=True):
-            own[index] = new
+            if isinstance(own, np.ndarray | Batch):
+                own[index] = new
 
     @classmethod
     def concatenate(cls, parts: Sequence[Self]) -> Self:

@@ -49,7 +49,7 @@ def check(job: Job, pool: Pool, explored: NDArray) -> tuple[Pool, NDArray]:
     pool = replace(pool, unreached=unreached_share(bridge, known, largest, rng))
     strained = pool.tempered or pool.ess < settings.WATCHED_ESS * len(pool.log_weights)
     # These checks take tens of thousands of evaluations, as exploring does.
-    unaffordable = job.target.cost > settings.MOST_RAY_COST and not pool.tempered
+    unaffordable = job.target.cost > settings.MOST_CHECKED_COST and not pool.tempered
     if job.effort.draws_only or unaffordable or not np.isfinite(pool.log_z.value):
         return pool, explored
     missed = 0.0

@@ -159,8 +159,8 @@ def find_peak(surface: Surface, point: NDArray, width: NDArray, known: list[Peak
     fineness, tolerance = settings.NUDGE, settings.SETTLED_STEP
     many = len(point) > settings.FEW_NEWTON_COLUMNS
     axes = known[0].factor if known else np.diag(width)
-    for _ in range(settings.MOST_ASCENTS if many else settings.MOST_NEWTON_STEPS):
-        if many:
+    for attempt in range(settings.MOST_ASCENTS if many else settings.MOST_NEWTON_STEPS):
+        if many or (known and not attempt):
             point = _ascend(surface, point, axes, fineness * width, known)
         for peak in known:
             if peak.distance(point) < 1:

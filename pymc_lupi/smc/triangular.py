@@ -28,6 +28,8 @@ def solve_triangular(
         shared = tuple(slice(None) if n == 1 else i for i, n in zip(at, stack, strict=True))
         sides = right[shared].mT
         columns = sides.reshape(-1, size).T
-        found = blas.dtrsm(1.0, matrix[at].T, columns, lower=not lower, trans_a=True, diag=unit)
+        turned = matrix[at].flags.c_contiguous  # BLAS would copy it, but not its transpose.
+        own = matrix[at].T if turned else matrix[at]
+        found = blas.dtrsm(1.0, own, columns, lower=lower != turned, trans_a=turned, diag=unit)
         solution[shared] = found.T.reshape(sides.shape).mT
     return solution

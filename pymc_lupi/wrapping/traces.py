@@ -68,15 +68,18 @@ def build_trace(
             f"To save memory, the trace's log_likelihood holds only the first {kept} draws of "
             "each chain. The evidence is not affected."
         )
-    first = take(values, np.tile(np.arange(draws) < kept, chains))
+    places = np.flatnonzero(np.tile(np.arange(draws) < kept, chains))
+    scored = chosen[places]
     names = [name for name, shape in compiled.terms.items() if shape or name in observed]
     # Precision goes before draws do, since its loss is far below their Monte Carlo error.
     dtype = np.float32 if 2 * cells * chains * draws > MOST_CELLS else np.float64
 
     @np.errstate(over="ignore")
     def pointwise(part: slice) -> Arrays:
-        found = compiled.pointwise(take(first, part))
-        return {name: np.asarray(found[name], dtype) for name in names or found}
+        # A costly model's trace holds many copies of each particle.
+        _, once, copies = np.unique(scored[part], return_index=True, return_inverse=True)
+        found = compiled.pointwise(take(values, places[part][once]))
+        return {name: np.asarray(found[name], dtype)[copies] for name in names or found}
 
     terms = _in_chunks(pointwise, chains * kept, cells)
     log_likelihood = run.log_likelihood[chosen]

@@ -20,7 +20,8 @@ from scipy import sparse
 from pymc_lupi.execution.memory import chunks
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Batch, Bridge
-from pymc_lupi.smc.latent.sparsity import BandedCholesky, Layout, factorise
+from pymc_lupi.smc.latent.factors import BandedCholesky, factorise
+from pymc_lupi.smc.latent.sparsity import Layout
 from pymc_lupi.smc.latent.template import Template
 from pymc_lupi.smc.newton import LOG_2PI
 from pymc_lupi.smc.target import Differentiable
@@ -34,8 +35,8 @@ class Point(Batch):
     """The joint density at a batch of positions. It is −∞ wherever anything is not finite."""
 
     height: NDArray
+    hyper_gradient: NDArray
     gradient: NDArray
-    """In the latent variables."""
 
 
 @dataclass(frozen=True)
@@ -45,11 +46,13 @@ class Split:
     ``latent`` lists the latent columns, in the order in which the other modules hold them.
     ``sums`` names arrays of columns, each with an axis along which the model's own values are
     replaced by their running sums. That makes a non-centred random walk sparse. Its Jacobian is 1.
+    ``totals`` names arrays of columns whose sum the prior penalises, each with that precision.
     """
 
     bridge: Bridge
     latent: NDArray
     sums: tuple[tuple[NDArray, int], ...] = ()
+    totals: tuple[tuple[NDArray, float], ...] = ()
 
     @cached_property
     def hyper(self) -> NDArray:
@@ -57,9 +60,19 @@ class Split:
         return np.setdiff1d(np.arange(self.bridge.target.space.dim), self.latent)
 
     @property
-    def share(self) -> float:
-        """What a further gradient at the same hyperparameters costs, in evaluations."""
-        return self._held.cost / self.bridge.target.cost
+    def cost(self) -> float:
+        """The work of one more gradient at the same hyperparameters."""
+        return self._held.cost
+
+    @cached_property
+    def penalties(self) -> NDArray | None:
+        """The rows of V, for the precision VᵀV that the totals add."""
+        rows = [np.sqrt(each) * np.isin(self.latent, columns) for columns, each in self.totals]
+        return np.array(rows) if rows else None
+
+    def penalty_response(self, nudges: NDArray) -> NDArray | float:
+        """That part's response to some nudges."""
+        return 0.0 if self.penalties is None else nudges @ self.penalties.T @ self.penalties
 
     def join(self, hyper: NDArray, latent: NDArray) -> NDArray:
         """The target's positions."""
@@ -75,9 +88,11 @@ class Split:
             positions[:, columns] = positions[:, columns].cumsum(axis=1 + axis)
         return positions[:, self.hyper], positions[:, self.latent]
 
-    def evaluate(self, hyper: NDArray, latent: NDArray, beta: float = 1.0) -> Point:
-        """The joint density, and its gradient at a temperature."""
-        held = self._held
+    def evaluate(
+        self, hyper: NDArray, latent: NDArray, beta: float = 1.0, *, whole: bool = False
+    ) -> Point:
+        """The joint density and its gradient. That in the hyperparameters needs ``whole``."""
+        held = self.bridge.target if whole else self._held
         self.bridge.charge(len(hyper) * held.cost)
         if held is not self.bridge.target:
             runs = 1 + np.any(hyper[1:] != hyper[:-1], axis=1).sum()
@@ -88,7 +103,7 @@ class Split:
         finite = np.isfinite(prior + likelihood + gradient.sum(axis=1))
         gradient[~finite] = 0
         height = np.where(finite, prior + likelihood, -np.inf)
-        return Point(height, gradient.take(self.latent, axis=1))
+        return Point(height, gradient[:, self.hyper], gradient.take(self.latent, axis=1))
 
     def summands(self, hyper: NDArray, latent: NDArray) -> NDArray:
         """The joint density term by term."""
@@ -128,7 +143,7 @@ class Gaussians(Batch):
     @property
     def log_volume(self) -> NDArray:
         """The log Jacobian of the map from whitened coordinates."""
-        return -np.log(self.factors.diagonal).sum(axis=1)
+        return self.factors.log_volume
 
     @property
     def sharpness(self) -> NDArray:
@@ -153,24 +168,34 @@ def approximate(
     layout: Layout,
     hyper: NDArray,
     start: NDArray,
-    width: NDArray | None,
+    near: BandedCholesky | None,
     *,
     tolerance: float,
     steps: int,
 ) -> Gaussians:
     """Newton's method from ``start``, until a step's squared whitened length is in ``tolerance``.
 
-    A Gaussian conditional takes one step. ``width`` is a guess at the variables' spreads.
+    A Gaussian conditional takes one step. ``near`` is one factor from nearby hyperparameters.
     """
     count = len(hyper)
     mode = np.array(np.broadcast_to(start, (count, layout.size)))
     here, settled = split.evaluate(hyper, mode), np.zeros(count, bool)
-    widths = np.array(np.broadcast_to(1e-2 if width is None else width, mode.shape))
+    widths = np.array(np.broadcast_to(1 / near.diagonal if near else 1e-2, mode.shape))
     active, factors = np.arange(count), None
+    # A precision that takes many gradients is worth several steps, and so is the nearby one.
+    reuse = min(int(layout.probes + layout.work / split.cost) // 8, settings.MOST_CHORD_STEPS)
+    for _ in range(0 if layout.constant else reuse):
+        if not (near and active.size):
+            break
+        white = near.whiten(here.gradient[None, active])
+        far = np.square(white[0]).sum(axis=1) > tolerance / 10
+        active, step = active[far], near.spread(white)[0, far]
+        active = active[_advance(split, hyper, mode, here, active, step, attempts=1)]
+    active = np.arange(count)
     for _ in range(steps):
         own, gradient = hyper[active], here.gradient[active]
         entries = measure_entries(split, layout, own, mode[active], gradient, widths[active])
-        latest = factorise(layout, entries)
+        latest = factorise(layout, entries, split.penalties)
         split.bridge.charge(len(active) * layout.work)
         if factors is None:
             factors = latest
@@ -179,14 +204,15 @@ def approximate(
         widths[active] = 1 / latest.diagonal
         white, moved = latest.whiten(gradient[:, None]), np.zeros(len(active), bool)
         before = np.square(white).sum(axis=(1, 2))
-        # A precision that took many gradients is worth several steps.
-        for _ in range(min(1 + layout.probes // 8, settings.MOST_CHORD_STEPS)):
-            moved |= _advance(split, hyper, mode, here, active, latest.spread(white)[:, 0])
+        for again in range(1 + reuse // 2):
+            step, attempts = latest.spread(white)[:, 0], 1 if again else settings.LATENT_BACKTRACKS
+            moved |= _advance(split, hyper, mode, here, active, step, attempts)
             white = latest.whiten(here.gradient[active, None])
             after = np.square(white).sum(axis=(1, 2))
             if after.max() < min(tolerance, 0.01):
                 break
-        close = ((before < tolerance) & (after < 0.1)) | (after < 1e-14 * before.clip(max=1e9))
+        close = (before < tolerance) & (after < 0.1)
+        close |= (after < min(tolerance, 0.1)) & layout.constant
         settled[active] = close & ~latest.damped
         active = active[moved & ~close]
         if not active.size:
@@ -227,7 +253,8 @@ def with_template(
         gradient = split.evaluate(hyper, mode).gradient
         return measure_entries(split, layout, hyper, mode, gradient, width)[0]
 
-    entries = measured(layout, hyper)
+    whole = measured(layout, hyper)
+    entries = whole.copy()
     width = np.abs(entries[None, layout.diagonal]).clip(min=1e-12) ** -0.5
     signs = rng.choice([-1.0, 1.0], (settings.TEMPLATE_NUDGES, layout.size))
     nudges = settings.LATENT_NUDGE * width * signs
@@ -243,8 +270,10 @@ def with_template(
     nearby = hyper + settings.TEMPLATE_TRIAL * rng.choice([-1, 1], hyper.shape)
     exact, guessed = measured(layout, nearby), measured(trial, nearby)
     diagonal = np.abs(exact[layout.diagonal])
-    misfit = np.sum((exact - guessed) ** 2 / diagonal[row] / diagonal[column])
-    return trial if misfit < settings.TEMPLATE_MISFIT else layout
+    misfit, change = np.square([guessed - exact, whole - exact]) @ (
+        1 / diagonal[row] / diagonal[column]
+    )
+    return trial if misfit < settings.TEMPLATE_MISFIT * (change + 0.01) else layout
 
 
 def _responses(
@@ -253,7 +282,7 @@ def _responses(
     """How far each nudge lowers the gradient, as (batch, nudges, variables)."""
     moved = mode[:, None] + nudges
     there = split.evaluate(hyper.repeat(moved.shape[1], axis=0), moved.reshape(-1, mode.shape[1]))
-    return gradient[:, None] - there.gradient.reshape(moved.shape)
+    return gradient[:, None] - split.penalty_response(nudges) - there.gradient.reshape(moved.shape)
 
 
 def _prior_diagonal(split: Split, hyper: NDArray, mode: NDArray, nudge: NDArray) -> NDArray:
@@ -264,12 +293,18 @@ def _prior_diagonal(split: Split, hyper: NDArray, mode: NDArray, nudge: NDArray)
 
 
 def _advance(
-    split: Split, hyper: NDArray, mode: NDArray, here: Point, active: NDArray, step: NDArray
+    split: Split,
+    hyper: NDArray,
+    mode: NDArray,
+    here: Point,
+    active: NDArray,
+    step: NDArray,
+    attempts: int,
 ) -> NDArray:
     """Take as much of each step as climbs, in place. Returns which of the active rows moved."""
     moved = np.zeros(len(active), bool)
     trying = np.flatnonzero(np.isfinite(here.height[active]))
-    for attempt in range(settings.LATENT_BACKTRACKS):
+    for attempt in range(attempts):
         if not trying.size:
             break
         rows = active[trying]

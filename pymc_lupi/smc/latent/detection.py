@@ -7,7 +7,6 @@ which latent variables interact. A wrong choice costs time, and never biases the
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
@@ -15,7 +14,7 @@ from numpy.typing import NDArray
 
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge
-from pymc_lupi.smc.latent.conditional import Split, approximate, with_template
+from pymc_lupi.smc.latent.conditional import Split, with_template
 from pymc_lupi.smc.latent.sparsity import Layout, Probe, find_pattern, lay_out
 from pymc_lupi.smc.target import Space, around_initial, is_smooth
 
@@ -37,12 +36,10 @@ class Structure:
         """Whether a precision takes far fewer gradients than there are latent variables."""
         return 3 * self.layout.probes <= self.layout.size
 
-    @cached_property
+    @property
     def gaussian(self) -> bool:
         """Whether the latent variables are exactly Gaussian given the rest."""
-        split, hyper = self.split, self.hyper[None]
-        laws = approximate(split, self.layout, hyper, self.start, None, tolerance=0, steps=1)
-        return bool(laws.settled[0])
+        return self.layout.constant
 
     @property
     def promising(self) -> bool:
@@ -99,14 +96,20 @@ def structures(bridge: Bridge, rng: np.random.Generator) -> Iterator[Structure]:
 def _structure(
     bridge: Bridge, arrays: list[NDArray], point: NDArray, rng: np.random.Generator
 ) -> Structure | None:
-    sums = tuple(each for columns in arrays for each in _sums(bridge, columns, point, rng))
-    split = Split(bridge, np.concatenate([each.ravel() for each in arrays]), sums)
+    split = Split(bridge, np.concatenate([each.ravel() for each in arrays]))
+    for columns in arrays:
+        penalty = _total_penalty(bridge, columns, point)
+        if penalty:
+            split = replace(split, totals=(*split.totals, (columns, penalty)))
+        else:
+            split = replace(split, sums=(*split.sums, *_sums(bridge, columns, point, rng)))
     pattern = find_pattern(_probe(split, arrays, point, rng), split.latent.size)
     layout = None if pattern is None else lay_out(pattern)
     if layout is None:
         return None
     split = replace(split, latent=split.latent[layout.order])
     hyper, latent = split.part(point)
+    layout = replace(layout, constant=_is_linear(split, hyper, latent, rng))
     if layout.probes > settings.WORTH_A_TEMPLATE.at(bridge.target.cost):
         layout = with_template(split, layout, hyper, latent, rng)
     return (
@@ -124,7 +127,12 @@ def _choices(space: Space) -> list[list[NDArray]]:
         # Coefficients that can fit the rows exactly make a funnel with the noise's scale.
         noisy = space.sharpening.size and columns.flat[0] not in space.sharpening
         exact = noisy and space.rows < left < 4 * columns.size
-        if exact or min(left, 4 * columns.size) > settings.FEW_HYPERPARAMETERS:
+        most = (
+            settings.FEW_HYPERPARAMETERS
+            if 2 * columns.size > left
+            else settings.MANY_HYPERPARAMETERS
+        )
+        if exact or (left > most and 4 * columns.size > settings.FEW_HYPERPARAMETERS):
             arrays.append(columns)
     choices = [arrays, [max(arrays, key=np.size)]] if len(arrays) > 1 else [arrays]
     sizes = [sum(map(np.size, each)) for each in choices]
@@ -144,6 +152,26 @@ def _ordinary_point(bridge: Bridge, rng: np.random.Generator) -> NDArray | None:
     if not points.possible.any():
         return None
     return points.positions[[points.log_density(1.0).argmax()]]
+
+
+def _is_linear(split: Split, hyper: NDArray, latent: NDArray, rng: np.random.Generator) -> bool:
+    """Whether the gradient is linear in the latent variables."""
+    points = latent + np.outer([-1, 0, 1], rng.standard_normal(latent.size))
+    found = split.evaluate(hyper.repeat(3, axis=0), points)
+    bend = np.abs(np.diff(found.gradient, 2, axis=0)).max()
+    return bool(np.isfinite(found.height).all() and bend < 1e-10 * np.abs(found.gradient).max())
+
+
+def _total_penalty(bridge: Bridge, columns: NDArray, point: NDArray) -> float:
+    """The precision that the prior gives this variable's sum, if that is the same everywhere."""
+    if columns.size <= settings.WIDE_BAND:
+        return 0.0
+    points = np.vstack([point, point, point + 0.1, point + 0.1])
+    points[1::2, columns.flat[0]] += 1
+    gradients = np.asarray(bridge.evaluate(points, 0.0).gradient)[:, columns.ravel()]
+    responses = gradients[::2] - gradients[1::2]
+    usual = np.median(responses)
+    return float(usual) if np.mean(np.abs(responses - usual) < 1e-8 * usual) > 0.75 else 0.0
 
 
 def _sums(
@@ -171,7 +199,8 @@ def _probe(split: Split, arrays: list[NDArray], point: NDArray, rng: np.random.G
 
     def probe(moved: NDArray) -> NDArray:
         after = split.evaluate(hyper.repeat(len(moved), axis=0), latent + moved * nudge).gradient
+        change = before - after - split.penalty_response(moved * nudge)
         largest = np.maximum.reduceat(np.abs(after) + np.abs(before), np.cumsum(sizes) - sizes, 1)
-        return np.abs(after - before) > _NOISE * largest.repeat(sizes, axis=1)
+        return np.abs(change) > _NOISE * largest.repeat(sizes, axis=1)
 
     return probe

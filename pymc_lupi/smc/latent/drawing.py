@@ -15,7 +15,7 @@ from functools import cache, cached_property
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+from scipy import sparse, special
 
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.importance import log_sum_exp
@@ -88,6 +88,34 @@ class Annealing:
 
 
 @dataclass(frozen=True)
+class Skewed:
+    """One draw, in which each independent variable has the log-gamma law with its own skew.
+
+    That is exact for a rate with a gamma prior, however vague, and is close for other counts.
+    """
+
+    skew: NDArray
+    """The third derivative of the log density, in whitened coordinates."""
+    shift: NDArray
+    """That of the variables which follow, and are Gaussian."""
+    evaluations = 0
+
+    def draw(
+        self, split: Split, gaussians: Gaussians, rng: np.random.Generator
+    ) -> tuple[NDArray, NDArray]:
+        """The latent variables and their log factor, for each of the Gaussians."""
+        shape, size = self.skew**-2, (len(gaussians), len(self.skew))
+        # The log of a gamma draw over its shape, in a form that cannot underflow.
+        logs = np.log(rng.gamma(shape + 1, size=size) / shape) - rng.exponential(1 / shape, size)
+        log_law = shape * (logs - np.exp(logs) + np.log(shape)) - special.gammaln(shape)
+        rest = rng.standard_normal((len(gaussians), len(self.shift)))
+        log_weight = (np.square(rest) + LOG_2PI).sum(axis=1) / 2 + gaussians.log_volume
+        log_weight -= (log_law + np.log(np.abs(self.skew))).sum(axis=1)
+        noise = np.hstack([-logs / self.skew, rest + self.shift])
+        return gaussians.at(noise[:, None])[1], log_weight
+
+
+@dataclass(frozen=True)
 class Quadrature:
     """Each group is integrated on a randomly shifted lattice, and one of its nodes is chosen.
 
@@ -156,7 +184,7 @@ class Quadrature:
         return korobov_lattice(self.evaluations, int(within.max()) + 1)[:, within]
 
 
-type Way = Annealing | Quadrature
+type Way = Annealing | Skewed | Quadrature
 
 
 @cache
@@ -179,6 +207,9 @@ def ways(
         yield Annealing(shift)
         shift = _mean_shift(others.split, central, rng)
         yield Annealing(shift)
+        if not layout.ranks[: len(layout.groups)].any():
+            inner = len(layout.groups)
+            yield Skewed(_skew(others.split, central, inner), shift[inner:])
         costly += [Annealing(shift, stages) for stages in settings.ANNEALING_STAGES]
     elif others.spikes:
         spikes = others.spikes
@@ -187,7 +218,8 @@ def ways(
     else:
         reach = others.other - others.main
         fewest = 1.5 * np.abs(reach / central.width).max()
-    if others.owners.nnz and np.bincount(layout.groups).max() <= settings.LARGEST_GROUP:
+    small = np.bincount(layout.groups).max() <= settings.LARGEST_GROUP
+    if others.owners.nnz and small and 3 * layout.border <= 2 * layout.size:
         costly += [
             Quadrature(shift, layout.groups, others.owners, nodes, scale, reach, spikes)
             for nodes in settings.LATTICE_SIZES
@@ -195,6 +227,14 @@ def ways(
             if nodes >= fewest
         ]
     yield from sorted(costly, key=lambda each: each.evaluations)
+
+
+def _skew(split: Split, central: Gaussians, inner: int) -> NDArray:
+    """Third derivatives in the first variables, which do not interact. None is quite 0."""
+    step = 0.01 * (np.arange(central.mode.shape[1]) < inner)
+    gradients = split.evaluate(*central.at(np.outer([-1, 0, 1], step)[None])).gradient
+    skew = (np.diff(gradients, 2, axis=0) * central.width)[0, :inner] / 0.01**2
+    return np.copysign(np.abs(skew).clip(min=1e-3), skew)
 
 
 def _mean_shift(split: Split, central: Gaussians, rng: np.random.Generator) -> NDArray:

@@ -8,6 +8,7 @@ have one mode. ``newton.has_rising_tail`` and ``find_other_modes`` test those tw
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import combinations
 
 import numpy as np
@@ -37,7 +38,10 @@ class Anchor:
 class Marginal:
     """A ``newton.Surface``. Each search for the latent mode starts from the last one found."""
 
-    def __init__(self, structure: Structure, central: Gaussians | None = None) -> None:
+    def __init__(
+        self, structure: Structure, central: Gaussians | None = None, limit: float = np.inf
+    ) -> None:
+        self.limit = limit  # The count of evaluations at which a climb is given up.
         self.structure = structure
         self.central = central
         self.failures = 0
@@ -56,32 +60,34 @@ class Marginal:
     def slope(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray]:
         """See ``Surface``. At the latent mode, the joint's gradient is that of the height."""
         central = self.approximate(point[None], tolerance=1e-7)
-        if not central.settled[0]:
+        if self._is_spent or not central.settled[0]:
             return -np.inf, 0 * point
         self.central = central
-        volumes = self._evaluate(point + np.diag(nudge), 1e-7)[1]
-        (gradient,) = self._gradients(central.hyper, central.mode)
-        return float(central.log_marginal[0]), gradient * nudge + volumes - central.log_volume
+        (slope,) = self._slopes(central) * nudge
+        if not self._traced:
+            slope += self._evaluate(point + np.diag(nudge), 1e-7)[1] - central.log_volume
+        return float(central.log_marginal[0]), slope
 
     def derivatives(self, point: NDArray, nudge: NDArray) -> tuple[float, NDArray, NDArray]:
-        """See ``Surface``. Only the log volume needs a point for each pair that changes it."""
+        """See ``Surface``. Only the log volume may need a point for each pair that changes it."""
         self.central = central = self.approximate(point[None], tolerance=1e-7)
         height, moves = float(central.log_marginal[0]), np.diag(nudge)
         if not central.settled[0]:
             self.failures += 1
-        if self.failures > settings.LATENT_FAILURES:
+        if self._is_spent or self.failures > settings.LATENT_FAILURES:
             # As at a kink, where Newton's method never settles.
             height = -np.inf
         if not (np.isfinite(height) and point.size):
             return height, 0 * point, 0 * moves
-        points = point + np.vstack([moves, -moves])
-        found = self._evaluate(points, 1e-7)
-        found.append(self._gradients(points, found[2]))
+        found = self._evaluate(point + np.vstack([moves, -moves]), 1e-7, slopes=True)
         values, volumes, modes, gradients = (np.split(each, 2) for each in found)
         self.drift = (modes[0] - modes[1]) / (2 * nudge[:, None])
         precision = (gradients[1] - gradients[0]) * nudge / 4
+        precision += precision.T
+        if self._traced:
+            return height, (values[0] - values[1]) / 2, precision
         up, down = (each - central.log_volume for each in volumes)
-        precision += precision.T - np.diag(up + down)
+        precision -= np.diag(up + down)
         bent = np.flatnonzero(
             np.abs(up + down) > settings.NOTABLE_BEND * np.abs(np.diag(precision))
         )
@@ -95,26 +101,60 @@ class Marginal:
     def approximate(self, points: NDArray, tolerance: float, steps: int = 40) -> Gaussians:
         """The latent variables' laws, for few enough points to hold at once."""
         split, layout, last = self.structure.split, self.structure.layout, self.central
-        start, width = (last.mode, last.width) if last else (self.structure.start, None)
-        return approximate(split, layout, points, start, width, tolerance=tolerance, steps=steps)
+        start, near = (last.mode, last.factors) if last else (self.structure.start, None)
+        return approximate(split, layout, points, start, near, tolerance=tolerance, steps=steps)
 
-    def _gradients(self, hyper: NDArray, latent: NDArray) -> NDArray:
-        split = self.structure.split
-        return np.asarray(split.bridge.evaluate(split.join(hyper, latent), 1.0).gradient)[
-            :, split.hyper
-        ]
+    @property
+    def _is_spent(self) -> bool:
+        return self.structure.split.bridge.evaluations > self.limit
 
-    def _evaluate(self, points: NDArray, tolerance: float) -> list[NDArray]:
+    @cached_property
+    def _traced(self) -> bool:
+        """Whether ``_slopes`` includes the log volume's, which is cheap if the groups are small."""
+        layout = self.structure.layout
+        return bool(2 * layout.ranks.max() + 4 < self.structure.split.hyper.size * layout.probes)
+
+    def _slopes(self, laws: Gaussians) -> NDArray:
+        """The joint density's gradient in the hyperparameters, and perhaps the log volume's.
+
+        That is the change of half the curvature's trace in whitened coordinates, directly and
+        through the mode. Groups do not interact, so one direction serves a variable of each.
+        """
+        split, ranks, step = self.structure.split, self.structure.layout.ranks, 0.01
+        here = split.evaluate(laws.hyper, laws.mode, whole=True)
+        if not self._traced:
+            return here.hyper_gradient
+        noise = step * (ranks == np.arange(ranks.max() + 1)[:, None])
+        noise = np.tile(np.vstack([noise, -noise]), (len(laws), 1, 1))
+        around = split.evaluate(*laws.at(noise), whole=True)
+
+        def bend(outer: NDArray, central: NDArray) -> NDArray:
+            changes = outer.reshape(*noise.shape[:2], -1) - central[:, None]
+            return changes.sum(axis=1) / (2 * step**2)
+
+        pull = laws.factors.whiten(bend(around.gradient, here.gradient)[:, None])
+        pulled = split.evaluate(*laws.at(step**2 * pull), whole=True)
+        through_mode = (pulled.hyper_gradient - here.hyper_gradient) / step**2
+        return here.hyper_gradient + bend(around.hyper_gradient, here.hyper_gradient) + through_mode
+
+    def _evaluate(
+        self, points: NDArray, tolerance: float, *, slopes: bool = False
+    ) -> list[NDArray]:
         parts = []
         for batch in self.structure.batches(len(points)):
-            each = self.approximate(points[batch], tolerance)
-            parts.append((each.log_marginal, each.log_volume, each.mode))
+            each = self.approximate(points[batch], tolerance, settings.LATENT_STEPS)
+            parts.append([each.log_marginal, each.log_volume, each.mode])
+            if slopes:
+                parts[-1].append(self._slopes(each))
         return [np.concatenate(column) for column in zip(*parts, strict=True)]
 
 
-def climb_from(structure: Structure, point: NDArray, known: list[Anchor]) -> Anchor | None:
+def climb_from(
+    structure: Structure, point: NDArray, known: list[Anchor], budget: float = np.inf
+) -> Anchor | None:
     """The anchor above these hyperparameters, which may be a known one."""
-    surface, peaks = Marginal(structure), [each.peak for each in known]
+    surface = Marginal(structure, limit=structure.split.bridge.evaluations + budget)
+    peaks = [each.peak for each in known]
     peak = find_peak(surface, point, np.full(point.size, 0.1), peaks)
     for each in known:
         if each.peak is peak:
@@ -229,11 +269,13 @@ def _shares(
         # A mode that differs in many places stands for as many modes that differ in one.
         gain = (end.log_marginal - central.log_marginal)[0] / apart.sum()
         return shares + end.settled * special.expit(gain)
-    terms = split.summands(end.hyper.repeat(2, axis=0), np.vstack([end.mode, central.mode]))
+    path = end.mode + np.array([0, 1, 0.1, 0.3, 0.5, 0.7, 0.9])[:, None] * (central.mode - end.mode)
+    heights = split.by_group(owners, end.hyper.repeat(len(path), axis=0), path)
     widening = np.log(end.width / central.width)[0, : len(groups)]
-    gain = owners @ (terms[0] - terms[1]) + np.bincount(groups, widening)
+    gain = heights[0] - heights[1] + np.bincount(groups, widening)
     slope = (split.evaluate(end.hyper, end.mode).gradient * end.width)[0, : len(groups)]
-    level = np.bincount(groups, slope**2) < 1e-3
+    # A climb that stalls on a flat slope has no valley between it and the main mode.
+    level = (np.bincount(groups, slope**2) < 1e-3) & ~(heights[2:] >= heights[0]).all(axis=0)
     shares[: len(groups)] = (level * np.nan_to_num(special.expit(gain)))[groups]
     return shares
 

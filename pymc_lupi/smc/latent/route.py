@@ -11,6 +11,7 @@ Two things make those weights uneven. One is the noise in drawing the latent var
 of the reference, which ``adapt`` lowers by refitting it to all the pilots' draws.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -60,7 +61,11 @@ def measure_by_structure(
         return None
     if structure.layout.template:
         layout = with_template(split, structure.layout, central.hyper, central.mode, rng)
-        structure = replace(structure, layout=layout) if layout.template else structure
+        structure = (
+            replace(structure, layout=layout)
+            if layout.probes <= settings.MOST_PROBES
+            else structure
+        )
     others = [
         find_other_modes(structure, x.central, _astray(job, structure, x, latent), rng)
         for x in anchors
@@ -117,46 +122,55 @@ def _anchors(
         start = np.empty(0) if known is None else np.median(known, axis=0)
         anchor = climb_from(structure, start, found)
         return (anchor,) if anchor else ()
-    visits, cost = list[Anchor](), job.target.cost * (structure.layout.probes + 2)
+    visits, allowance, first = list[Anchor](), job.budget / 16, job.bridge.evaluations
     for _ in range(settings.MOST_SEARCHES):
-        starts = _starts(job, structure, known, cost)
-        for at, start in enumerate(starts):
-            if job.left < job.budget / 2 or (at > len(starts) / 2 + 2 and not found):
+        for at, start in enumerate(_starts(job, structure, known)):
+            before = job.bridge.evaluations
+            spent = (before - first) * job.target.cost > settings.LATENT_SEARCH_WORK
+            if job.left < job.budget / 2 or (spent and at > 2 and _heavy(visits)):
                 break
-            anchor = climb_from(structure, start, found)
+            if at > settings.LATENT_FALSE_STARTS and not found:
+                break
+            anchor = climb_from(structure, start, found, allowance)
             job.climbs += 1
-            if anchor is None:
-                continue
-            visits.append(anchor)
-            if anchor not in found:
-                found.append(anchor)
-        if not (found and len(starts)):
+            if anchor and not found:
+                # A climb that takes far longer than the first has lost its way.
+                least = settings.LATENT_CLIMB_WORK / job.target.cost
+                allowance = max(1.5 * (job.bridge.evaluations - before), least)
+            visits += [anchor] if anchor else []
+            found = list(dict.fromkeys(visits))
+        if not found or modes.is_unsure(job):
             break
-        found.sort(key=lambda each: -each.peak.log_mass)
-        peaks = heavy_peaks([each.peak for each in found])
-        heavy = found[: len(peaks)]
-        # Where a peak was found only once, the next climb may well find another.
-        if all(visits.count(each) > 1 for each in heavy):
-            return tuple(heavy)
+        if _heavy(visits):
+            return _heavy(visits)
     return ()
 
 
-def _starts(job: Job, structure: Structure, known: NDArray | None, cost: float) -> NDArray:
-    """Prior draws, the best and others; the ends of the general search; and known draws."""
+def _heavy(visits: list[Anchor]) -> tuple[Anchor, ...]:
+    """None if one was found only once, since the next climb may then well find another."""
+    anchors = {each.peak: each for each in visits}
+    heavy = tuple(anchors[peak] for peak in heavy_peaks(list(anchors)))
+    return heavy if all(visits.count(each) > 1 for each in heavy) else ()
+
+
+def _starts(job: Job, structure: Structure, known: NDArray | None) -> Iterator[NDArray]:
+    """Known draws; ordinary values; prior draws; and last the ends of the general search."""
     target, split, rng = job.target, structure.split, job.rng
-    count = int(settings.LATENT_CLIMBS.at(cost * split.hyper.size**1.5))
+    cost = target.cost * (structure.layout.probes + 2) * split.hyper.size**1.5
+    count = int(settings.LATENT_CLIMBS.at(cost))
+    if known is not None:
+        yield from rng.choice(known, count)
+    # A vague prior's draws may all be absurd.
+    yield from structure.hyper + rng.standard_normal((2, split.hyper.size)) / 2
     drawn = split.part(target.draw(4 * count, rng))[0]
     drawn = drawn[np.isfinite(drawn).all(axis=1)]
-    peaks = modes.search(job, target, max(2 * count, 12))
-    if modes.is_unsure(job):
-        return drawn[:0]
     heights = Marginal(structure).heights(drawn) if len(drawn) else np.empty(0)
     best, others = np.split(np.argsort(-heights)[: np.isfinite(heights).sum()], [count // 2])
-    groups = [] if known is None else [rng.choice(known, count)]
-    # A vague prior's draws may all be absurd.
-    groups.append(structure.hyper + rng.standard_normal((2, split.hyper.size)) / 2)
-    groups += [drawn[best], split.part(peaks.positions[: count // 2])[0]]
-    return np.concatenate([*groups, drawn[rng.permutation(others)[: count // 2]]])
+    yield from drawn[best]
+    peaks = modes.search(job, target, max(2 * count, 12))
+    if not modes.is_unsure(job):
+        yield from split.part(peaks.positions[: count // 2])[0]
+        yield from drawn[rng.permutation(others)[: count // 2]]
 
 
 def _astray(job: Job, structure: Structure, anchor: Anchor, known: NDArray | None) -> NDArray:
@@ -198,16 +212,15 @@ class Weigher:
         """The conditional laws, found from the nearest anchor's and only as well as is needed."""
         distances = np.array([each.peak.distance(hyper) for each in self.anchors])
         layout, nearest = self.structure.layout, distances.argmin(axis=0)
-        start, width = np.empty((2, len(hyper), layout.size))
+        start = np.empty((len(hyper), layout.size))
         reach = settings.LINEAR_REACH + np.sqrt(hyper.shape[1])
         for at, each in enumerate(self.anchors):
             own = nearest == at
             share = np.fmin(1, reach / distances[at, own, None])
             start[own] = each.central.mode + share * (hyper[own] - each.peak.position) @ each.drift
-            width[own] = each.central.width
         tolerance = 0.02 * layout.size
-        split = self.structure.split
-        return approximate(split, layout, hyper, start, width, tolerance=tolerance, steps=10)
+        split, near = self.structure.split, self.anchors[0].central.factors
+        return approximate(split, layout, hyper, start, near, tolerance=tolerance, steps=10)
 
     def weigh(self, hyper: NDArray, rng: np.random.Generator) -> Weighed:
         """One draw for each row."""
@@ -263,9 +276,18 @@ def choose_way(
     laws = weigher.approximate(hyper)
     # A Gaussian that fits the peak may reach places that the posterior does not.
     laws = laws[laws.log_marginal >= min(peak.height - hyper.shape[1] - 8, laws.log_marginal.max())]
+    base = structure.layout.probes + 3 + structure.layout.work / structure.split.cost
+    costly = base * structure.split.cost > settings.COSTLY_DRAW
     for way in ways(structure.layout, anchors[0].central, others, rng):
         stages = way.stages if isinstance(way, Annealing) else None
-        if way.evaluations * settings.FEWEST_PARTICLES * structure.split.share > job.left / 2:
+        if (
+            way.evaluations * settings.FEWEST_PARTICLES * structure.split.cost
+            > job.left * job.target.cost / 2
+        ):
+            break
+        # Even if it halved the variance, its draws would not repay their cost.
+        dearer = best and base + way.evaluations > (base + best.way.evaluations) * np.exp(least / 2)
+        if costly and dearer and least < settings.COSTLY_LATENT_VARIANCE:
             break
         if least < settings.LATENT_VARIANCE:
             if way.evaluations > settings.SPARE_NODES.at(job.target.cost):

@@ -1,11 +1,9 @@
-"""Find which latent variables interact, and factor their sparse precisions.
+"""Find which latent variables interact, and order them so that their precision is cheap to factor.
 
 Two variables interact if moving one changes the other's gradient. Once that pattern is known, the
 variables are ordered so that the precision is a narrow band with a dense border, which holds the
 few variables that touch many. Its Cholesky factor has the same shape, and so takes linear time.
 A missed entry makes the reference poorer, and never biases the evidence.
-
-A precision is one flat row: the band's columns from the diagonal down, then the border's rows.
 """
 
 from collections.abc import Callable
@@ -15,13 +13,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from scipy.linalg import lapack
 from scipy.sparse import csgraph
 
 from pymc_lupi.smc import settings
-from pymc_lupi.smc.bridge import Batch
 from pymc_lupi.smc.latent.template import Template
-from pymc_lupi.smc.triangular import solve_triangular
 
 type Probe = Callable[[NDArray], NDArray]
 """For each mask of variables to move, a mask of those whose gradient then changes."""
@@ -32,7 +27,7 @@ class Layout:
     """A precision as a band and a dense border, once its variables are taken in ``order``.
 
     Variables of one colour are moved together. Entry ``at`` is then the response of ``row[at]`` to
-    the colour of ``column[at]``, and is stored at ``slot[at]``: see the module.
+    the colour of ``column[at]``, and is stored at ``slot[at]``: see ``factors``.
     """
 
     order: NDArray
@@ -43,7 +38,12 @@ class Layout:
     column: NDArray
     slot: NDArray
     groups: NDArray
-    """For each variable outside the border, its group. Given the border, groups are independent."""
+    """For each of the first variables, its group. Given the others, groups are independent."""
+    to_band: NDArray | slice
+    from_band: NDArray | slice
+    """Into the band's own order and back, where that keeps the groups from coming first."""
+    constant: bool = False
+    """Whether the latent variables leave the precision unchanged, and so are exactly Gaussian."""
     template: Template | None = None
     """If set, it takes the place of the colours."""
 
@@ -60,7 +60,14 @@ class Layout:
     @cached_property
     def diagonal(self) -> NDArray:
         """For each variable, the place of its own entry."""
-        return np.flatnonzero(self.row == self.column)
+        places = np.flatnonzero(self.row == self.column)
+        return places[np.argsort(self.row[places])]
+
+    @cached_property
+    def ranks(self) -> NDArray:
+        """Each variable's place within its group. Those outside the groups follow, one by one."""
+        within = np.arange(len(self.groups)) - np.searchsorted(self.groups, self.groups)
+        return np.r_[within, within.max() + 1 + np.arange(self.size - len(within))]
 
     @property
     def work(self) -> float:
@@ -127,7 +134,26 @@ def lay_out(pattern: sparse.csr_array) -> Layout:
     in_band, in_border = low * (band + 1) + high - low, (high - inner) * size + low
     slot = np.where(high < inner, in_band, inner * (band + 1) + in_border)
     groups = csgraph.connected_components(pattern[:inner, :inner], directed=False)[1]
-    return Layout(order, band, border, colours, row, column, slot, groups)
+    leaves = ~np.isin(np.arange(size), high[high > low])
+    if np.bincount(groups).max() <= settings.LARGEST_GROUP or leaves.mean() < 0.25:
+        return Layout(
+            order, band, border, colours, row, column, slot, groups, slice(None), slice(None)
+        )
+    # Those with no earlier neighbour are independent given the rest, as a map's own noise is.
+    front = np.argsort(~leaves, kind="stable")
+    back, groups = np.argsort(front), np.arange(leaves.sum())
+    return Layout(
+        order[front],
+        band,
+        border,
+        colours[front],
+        back[row],
+        back[column],
+        slot,
+        groups,
+        back,
+        front,
+    )
 
 
 def colour(conflicts: sparse.sparray) -> NDArray:
@@ -167,88 +193,3 @@ def _matrix(rows: NDArray, columns: NDArray, shape: tuple[int, int]) -> sparse.c
 
 def _symmetric(matrix: sparse.sparray) -> sparse.csr_array:
     return sparse.csr_array(matrix + matrix.T + sparse.eye_array(matrix.shape[0], dtype=bool))
-
-
-@dataclass
-class BandedCholesky(Batch):
-    """L = [[band, 0], [cross, corner]] for each member of the batch, which is the first axis."""
-
-    band: NDArray
-    cross: NDArray
-    corner: NDArray
-    damped: NDArray
-    """Whether the precision had to be made positive definite."""
-
-    @property
-    def diagonal(self) -> NDArray:
-        """The diagonal of L."""
-        return np.concatenate([self.band[..., 0], self.corner.diagonal(axis1=1, axis2=2)], axis=1)
-
-    def whiten(self, gradients: NDArray) -> NDArray:
-        """L⁻¹ g, for an array of (batch, any number, variables)."""
-        head, tail = np.split(gradients, [self.band.shape[1]], axis=2)
-        head = self._solve_band(head, "N")
-        if not tail.size:
-            return head
-        tail = solve_triangular(self.corner, (tail - head @ self.cross.mT).mT, lower=True).mT
-        return np.concatenate([head, tail], axis=2)
-
-    def spread(self, noise: NDArray) -> NDArray:
-        """L⁻ᵀ z, which gives standard normal noise this precision."""
-        head, tail = np.split(noise, [self.band.shape[1]], axis=2)
-        if not tail.size:
-            return self._solve_band(head, "T")
-        tail = solve_triangular(self.corner.mT, tail.mT, lower=False).mT
-        return np.concatenate([self._solve_band(head - tail @ self.cross, "T"), tail], axis=2)
-
-    def _solve_band(self, rows: NDArray, transpose: str) -> NDArray:
-        if self.band.shape[2] == 1:
-            return rows / self.band.mT
-        solved = np.empty(rows.shape)
-        for at, band in enumerate(self.band):
-            solved[at] = lapack.dtbtrs(band.T, rows[at].T, "L", transpose)[0].T
-        return solved
-
-
-def factorise(layout: Layout, entries: NDArray) -> BandedCholesky:
-    """Factor each precision. If it is not positive definite, raise its diagonal until it is."""
-    count, inner = len(entries), layout.size - layout.border
-    precisions = np.zeros((count, layout.cells))
-    precisions[:, layout.slot] = entries
-    band, border = np.split(precisions, [inner * (layout.band + 1)], axis=1)
-    band = band.reshape(count, inner, layout.band + 1)
-    border = border.reshape(count, layout.border, layout.size)
-    corner = np.tile(np.eye(layout.border), (count, 1, 1))
-    factors = BandedCholesky(
-        np.zeros(band.shape), 0 * border[..., :inner], corner, np.ones(count, bool)
-    )
-    factors.band[..., 0] = 1
-    pending = np.isfinite(entries).all(axis=1)
-    if not (layout.band or layout.border):
-        factors.band[pending] = np.sqrt(np.abs(band[pending]).clip(min=1e-12))
-        factors.damped = ~(pending & (precisions > 0).all(axis=1))
-        return factors
-    for at in np.flatnonzero(pending):
-        for damping in settings.DAMPINGS:
-            found = _factorise_one(band[at], border[at], damping)
-            if found:
-                factors.band[at], factors.damped[at] = found[0], damping > 0
-                if layout.border:
-                    factors.cross[at], factors.corner[at] = found[1:]
-                break
-    return factors
-
-
-def _factorise_one(band: NDArray, border: NDArray, damping: float) -> tuple[NDArray, ...] | None:
-    if damping:
-        band = band.copy()
-        band[:, 0] = (1 + damping) * np.abs(band[:, 0]).clip(min=1e-12)
-    factor, failed = lapack.dpbtrf(band.T, lower=1)
-    if failed or not border.size:
-        return None if failed else (factor.T,)
-    cross = lapack.dtbtrs(factor, border[:, : len(band)].T, "L")[0].T
-    corner = border[:, len(band) :].copy()
-    if damping:
-        np.fill_diagonal(corner, (1 + damping) * np.abs(corner.diagonal()).clip(min=1e-12))
-    corner, failed = lapack.dpotrf(corner - cross @ cross.T, lower=1)
-    return None if failed else (factor.T, cross, corner)

@@ -21,7 +21,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.special import LogAddExp, LogSoftmax, LogSumExp, Softmax, XLog1PY, XLogY
-from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
+from pytensor.tensor.subtensor import AdvancedIncSubtensor, AdvancedSubtensor, Subtensor
 from pytensor.tensor.type import TensorType
 
 from pymc_lupi.wrapping.graphs.rebuilding import inline, inner_graph, lower, rebuild
@@ -71,6 +71,8 @@ def _batch_node(node: Apply, inputs: list[Variable], count: Variable) -> Sequenc
     if isinstance(op, Join):
         parts = [_spread(old, new, count) for old, new in zip(node.inputs, inputs, strict=True)]
         return [pt.concatenate(parts, axis=op.axis + 1)]
+    if isinstance(op, AdvancedIncSubtensor) and op.idx_list == (0,) and not grew[2]:
+        return [_batch_update(node, inputs, grew[1], count)]
     if isinstance(op, LogSumExp):
         return [pt.logsumexp(inputs[0], axis=[axis + 1 for axis in op.axis])]
     if isinstance(op, XLogY | XLog1PY | LogAddExp):
@@ -119,6 +121,20 @@ def _batch_index(table: Variable, index: Variable, own_table: bool, count: Varia
     if not own_table:
         return table[index]
     return table[pt.shape_padright(pt.arange(count), index.ndim - 1), index]
+
+
+def _batch_update(
+    node: Apply, inputs: list[Variable], own_values: bool, count: Variable
+) -> Variable:
+    """``table[index] = values`` or ``+=``, as when the gaps in an observation are filled."""
+    table, values, index = inputs
+    part = _spread(node.inputs[0], table, count)[:, index]
+    return pt.inc_subtensor(
+        part,
+        _align(values, part.ndim - 1) if own_values else values,
+        set_instead_of_inc=node.op.set_instead_of_inc,
+        ignore_duplicates=node.op.ignore_duplicates,
+    )
 
 
 def _batch_scan(node: Apply, inputs: list[Variable], count: Variable) -> list[Variable]:

@@ -55,6 +55,10 @@ _log = logging.getLogger(__name__)
 _cache: OrderedDict[Hashable, "_Compiled"] = OrderedDict()
 _reported: set[str] = set()
 
+# Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each chunk's
+# arrays are fresh pages from the system, which can double the time.
+np.empty(30 * 2**20, np.uint8)
+
 
 @dataclass(frozen=True)
 class Graph:

@@ -128,6 +128,7 @@ class ModelTarget:
             for each in self.variables
         }
         effects, scales = find_effects(graph, {name: x.size for name, x in arrays.items()})
+        effects |= self._vague(arrays) - scales
         sharpening = [each for name in self.programs.terms for each in graph.sharpening[name]]
         return Space(
             continuous=np.flatnonzero(~discrete),
@@ -141,6 +142,14 @@ class ModelTarget:
             bounded=any(each.transform is not None for each in graph.free),
             rows=max(map(np.size, self.weights.values()), default=0),
         )
+
+    def _vague(self, arrays: Mapping[str, NDArray]) -> set[str]:
+        """The bounded vectors whose priors are too skewed for any but the latent route."""
+        names = [x.name for x in self.graph.free if x.transform and arrays[x.name].size > 1]
+        if not names:
+            return set()
+        drawn = np.abs(self.draw(16, np.random.default_rng(0)))
+        return {name for name in names if np.median(drawn[:, arrays[name]]) > EXTREME}
 
     @cached_property
     def cost(self) -> float:

@@ -41,10 +41,10 @@ def posterior_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) ->
     columns = target.space.sharpening
     if columns.size and _rests_on_rounding(target, run.draws(128, rng), rng):
         return [_INFINITE.format("the likelihood is so sharp that rounding errors decide it")]
-    # These routes have followed the tails themselves, and this search would cost more than they did.
-    followed = run.health.latent > settings.CHECKED_COLUMNS or (
-        run.health.route in ("climbing", "latent") and target.cost > settings.MOST_RAY_COST
-    )
+    # These routes have followed the tails, and this search would cost more than they did.
+    costly = target.cost * target.space.dim > settings.MOST_RAY_WORK
+    followed = run.health.latent > settings.CHECKED_COLUMNS
+    followed |= costly and run.health.route in ("climbing", "latent")
     name = None if followed else _diverging(target, run, columns, rng)
     if name:
         return [_INFINITE.format(f"the posterior does not die out as {name!r} goes to its limit")]

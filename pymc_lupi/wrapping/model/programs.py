@@ -18,7 +18,7 @@ from weakref import WeakKeyDictionary
 import pymc as pm
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph import Variable
+from pytensor.graph import Apply, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.math import Sum
 
@@ -27,6 +27,7 @@ from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.wrapping.graphs.program import Program
 from pymc_lupi.wrapping.graphs.rebuilding import in_double, operation, rebuild
 from pymc_lupi.wrapping.graphs.rewrites import take_rows, violation
+from pymc_lupi.wrapping.internals import CheckParameterValue
 from pymc_lupi.wrapping.model.distribution import in_range
 from pymc_lupi.wrapping.model.graph import Hierarchy, ModelGraph
 
@@ -171,7 +172,7 @@ class ModelPrograms:
         for name, term in self.terms.items():
             weights = pt.shape_padright(self.weights[name], max(term.ndim - 1, 0))
             parts.append(pt.switch(weights > 0, weights * term, 0))
-        return Program(*in_double(self.positions, rebuild(parts, self._natural)))
+        return Program(*in_double(self.positions, rebuild(parts, self._natural, _unchecked)))
 
     @cached_property
     def largest_labels(self) -> Program:
@@ -272,6 +273,11 @@ class ModelPrograms:
         totals = [sum(each, pt.zeros((), "float64")) for each in (priors, likelihoods)]
         prior, likelihood = rebuild(totals, known)
         return in_double(self.positions, [prior + log_jacobian, likelihood])
+
+
+def _unchecked(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+    """PyMC's check of a parameter would let one bad element spoil all the others of its term."""
+    return inputs[:1] if isinstance(node.op, CheckParameterValue) else None
 
 
 def _unsummed(total: Variable) -> list[Variable]:
