@@ -89,6 +89,12 @@ def _fit_facts(fit: FitRecord) -> list[Fact]:
         facts.append(Fact("Route", "latent", meaning))
     elif fit.health.route == "subsample":
         facts.append(Fact("Route", "subsample", "modes found on some rows; the evidence uses all"))
+    elif fit.health.route == "climbing":
+        facts.append(Fact("Route", "climbing", "a costly density, measured from its peaks"))
+    if fit.health.climbs:
+        explored = count(len(fit.health.explorations), "run")
+        meaning = f"for other modes, beside {explored} tempered from the prior"
+        facts.append(Fact("Search", count(fit.health.climbs, "climb"), meaning))
     return facts
 
 

@@ -49,11 +49,11 @@ def locate_by_climbing(job: Job) -> Location | None:
 def _peaks(job: Job) -> tuple[list[Peak], bool]:
     """The peaks that matter, heaviest first, and whether each was found often enough."""
     surface, visits, peaks = PosteriorSurface(job.bridge), list[Peak](), list[Peak]()
-    given = [] if job.trace is None else list(job.rng.choice(job.trace, 4))
+    given = [job.target.initial] if job.trace is None else list(job.rng.choice(job.trace, 4))
     for _ in range(settings.MOST_SEARCHES):
         ends = modes.search(job, job.target, int(settings.FINALISTS.at(job.target.cost)))
         failures = 0
-        for start in [*given, *ends.positions]:
+        for start in [*ends.positions[:1], *given, *ends.positions[1:]]:
             known = list(dict.fromkeys(visits))
             if failures > 2 or (known and job.left < job.budget / 2):
                 break

@@ -88,15 +88,17 @@ def climb(
 ) -> Peaks:
     """L-BFGS on all starts at once, keeping the best quarter every other step.
 
-    By default the starts are prior draws and a few points around the initial one, and each column
-    is scaled by their spread.
+    By default the starts are prior draws, and each column is scaled by their spread. If the prior
+    is vague, some points around the initial one join them.
     """
     rng, bridge = np.random.default_rng(seed), Bridge(target, None)
     cost = target.cost + 10 * target.space.dim
     count = int(min(settings.CLIMBS.at(cost), settings.COSTLY_CLIMBS.at(cost)))
     if starts is None:
-        drawn = target.draw(max(count, 2 * finalists), rng)
-        starts = target.from_natural(np.vstack([drawn, around_initial(target, 4, rng)]))
+        starts = target.draw(max(count, 2 * finalists), rng)
+        if not np.all(winsorise(starts).std(axis=0) < settings.VAGUE_SPREAD):
+            starts = np.vstack([starts, around_initial(target, finalists // 3, rng)])
+        starts = target.from_natural(starts)
     here = bridge.evaluate(starts[np.isfinite(starts).all(axis=1)], 1.0).without_impossible()
     if len(here) < 2:
         return Peaks(here.positions, here.log_density(1.0), np.ones(0), bridge.evaluations, 0)

@@ -160,11 +160,10 @@ def find_peak(surface: Surface, point: NDArray, width: NDArray, known: list[Peak
     many = len(point) > settings.FEW_NEWTON_COLUMNS
     axes = known[0].factor if known else np.diag(width)
     for attempt in range(settings.MOST_ASCENTS if many else settings.MOST_NEWTON_STEPS):
-        if many or (known and not attempt):
+        if (many or (point.size and not attempt)) and not _reached(known, point):
             point = _ascend(surface, point, axes, fineness * width, known)
-        for peak in known:
-            if peak.distance(point) < 1:
-                return peak
+        if _reached(known, point):
+            return _reached(known, point)
         nudge = fineness * width
         height, slope, curvature = surface.derivatives(point, nudge)
         if not np.isfinite(height):
@@ -192,10 +191,14 @@ def find_peak(surface: Surface, point: NDArray, width: NDArray, known: list[Peak
     return None
 
 
+def _reached(known: list[Peak], point: NDArray) -> Peak | None:
+    return next((peak for peak in known if peak.distance(point) < 1), None)
+
+
 def _ascend(
     surface: Surface, point: NDArray, axes: NDArray, nudge: NDArray, known: list[Peak]
 ) -> NDArray:
-    """L-BFGS along the axes, which in many columns gets further than one Hessian's cost would."""
+    """L-BFGS along the axes, which is cheaper than Newton's method far from a peak."""
     depths = list[float]()
 
     def depth(offset: NDArray) -> tuple[float, NDArray]:
@@ -206,14 +209,15 @@ def _ascend(
         depths.append(-height)
         return -height, -(slope / nudge) @ axes
 
-    def stop_at_known(offset: NDArray) -> None:
-        if any(peak.distance(point + axes @ offset) < 1 for peak in known):
+    def stop(offset: NDArray) -> None:
+        stalled = len(depths) > 8 and min(depths[:-4]) - min(depths) < settings.ASCENT_GAIN
+        if stalled or _reached(known, point + axes @ offset):
             raise StopIteration
 
     options = {"maxfun": settings.ASCENT_STEPS, "maxcor": 40, "maxls": 8, "gtol": 0.02, "ftol": 0}
     start = np.zeros(len(point))
     end = optimize.minimize(
-        depth, start, method="L-BFGS-B", jac=True, callback=stop_at_known, options=options
+        depth, start, method="L-BFGS-B", jac=True, callback=stop, options=options
     )
     return point + axes @ end.x
 

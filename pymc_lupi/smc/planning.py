@@ -132,7 +132,7 @@ def freeze_from_prior(
     """Tune stages from the prior, which is further off but has all its own funnels and spikes."""
     target = bridge.target
     start = bridge.draw(max(settings.FEWEST_PARTICLES, 3 * target.space.dim), rng)
-    if not target.draws_exactly or start.possible.mean() < 0.5:
+    if not target.draws_exactly or target.space.improper or start.possible.mean() < 0.5:
         return None
     state, stages = temper(bridge, start.without_impossible(), settings.BRIDGE_PACE, budget, rng)
     return FrozenSampler(state.bridge, tuple(stages))

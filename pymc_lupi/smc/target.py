@@ -30,6 +30,8 @@ class Space:
     """The columns that can make the likelihood sharper, those of the smallest variable first."""
     bounded: bool = False
     """Whether some variable has limits, as a scale does."""
+    improper: bool = False
+    """Whether some columns have all their density in the likelihood."""
     rows: int = 0
     """In the likelihood's longest term."""
 

@@ -37,6 +37,7 @@ OBSERVED, UNOBSERVED = "_observed", "_unobserved"
 OBJECT_MODE_WARNING = "Numba will use object mode"
 LOWERING_REWRITES = ("lower_xtensor",)
 FAST_REWRITES = ("canonicalize", "stabilize", "specialize")
+MERGING_REWRITES = ("merge", "useless")
 C_REWRITES = ("cxx_only",)
 """To decide whether they apply, these run a C compiler."""
 LINEAR_ALGEBRA = "pytensor.tensor.linalg"

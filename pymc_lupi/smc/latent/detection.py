@@ -77,6 +77,12 @@ def structures(bridge: Bridge, rng: np.random.Generator) -> Iterator[Structure]:
     point = _ordinary_point(bridge, rng)
     if point is None:
         return
+    # A few columns that spoil a Gaussian block are better off among the hyperparameters.
+    splits = [Split(bridge, np.concatenate([x.ravel() for x in each])) for each in choices[:2]]
+    if 0 < splits[0].latent.size - splits[-1].latent.size <= settings.FEW_SPOILERS:
+        first, second = (_is_linear(each, *each.part(point), rng) for each in splits)
+        if second and not first:
+            choices[:2] = choices[1::-1]
     for arrays in choices:
         found = _structure(bridge, arrays, point, rng)
         if found is None:
@@ -97,6 +103,7 @@ def _structure(
     bridge: Bridge, arrays: list[NDArray], point: NDArray, rng: np.random.Generator
 ) -> Structure | None:
     split = Split(bridge, np.concatenate([each.ravel() for each in arrays]))
+    ordinary, point = point, _liveliest(split, point)
     for columns in arrays:
         penalty = _total_penalty(bridge, columns, point)
         if penalty:
@@ -110,8 +117,11 @@ def _structure(
     split = replace(split, latent=split.latent[layout.order])
     hyper, latent = split.part(point)
     layout = replace(layout, constant=_is_linear(split, hyper, latent, rng))
-    if layout.probes > settings.WORTH_A_TEMPLATE.at(bridge.target.cost):
+    # A held factorisation mixes the variables, which no template follows.
+    unheld = split.cost == bridge.target.cost
+    if unheld and layout.probes > settings.WORTH_A_TEMPLATE.at(split.cost):
         layout = with_template(split, layout, hyper, latent, rng)
+    hyper, latent = split.part(ordinary)
     return (
         Structure(split, layout, hyper[0], latent[0])
         if layout.probes <= settings.MOST_PROBES
@@ -120,7 +130,7 @@ def _structure(
 
 
 def _choices(space: Space) -> list[list[NDArray]]:
-    """Random effects, and what else must be latent for the rest to be few; then the largest."""
+    """Random effects, and what else must be latent for the rest to be few; then the large ones."""
     arrays = [each for each in space.effects if each.size >= settings.SMALLEST_EFFECT]
     for columns in sorted(space.vectors, key=np.size, reverse=True):
         left = space.dim - sum(map(np.size, arrays))
@@ -134,7 +144,9 @@ def _choices(space: Space) -> list[list[NDArray]]:
         )
         if exact or (left > most and 4 * columns.size > settings.FEW_HYPERPARAMETERS):
             arrays.append(columns)
-    choices = [arrays, [max(arrays, key=np.size)]] if len(arrays) > 1 else [arrays]
+    largest = max(arrays, key=np.size, default=np.empty(0))
+    large = [each for each in arrays if 8 * each.size > largest.size]
+    choices = list({len(each): each for each in (arrays, large, [largest])}.values())
     sizes = [sum(map(np.size, each)) for each in choices]
     least = max(settings.FEWEST_LATENT, space.dim - settings.MOST_HYPERPARAMETERS)
     return [each for each, size in zip(choices, sizes, strict=True) if size >= least]
@@ -152,6 +164,18 @@ def _ordinary_point(bridge: Bridge, rng: np.random.Generator) -> NDArray | None:
     if not points.possible.any():
         return None
     return points.positions[[points.log_density(1.0).argmax()]]
+
+
+def _liveliest(split: Split, point: NDArray) -> NDArray:
+    """The point, with its hyperparameters moved if the likelihood then reads more variables.
+
+    A long length scale silences most basis functions, which would then seem not to interact.
+    """
+    points = point.repeat(5, axis=0)
+    points[:, split.hyper] += np.array([0, -1.5, 1.5, -3, 3])[:, None]
+    whole, prior = (split.evaluate(*split.part(points), beta) for beta in (1.0, 0.0))
+    heard = np.abs(whole.gradient - prior.gradient) > 1e-6 * np.abs(prior.gradient)
+    return points[[np.argmax(heard.sum(axis=1) * np.isfinite(whole.height))]]
 
 
 def _is_linear(split: Split, hyper: NDArray, latent: NDArray, rng: np.random.Generator) -> bool:

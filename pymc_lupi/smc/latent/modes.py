@@ -111,8 +111,9 @@ class Marginal:
     @cached_property
     def _traced(self) -> bool:
         """Whether ``_slopes`` includes the log volume's, which is cheap if the groups are small."""
-        layout = self.structure.layout
-        return bool(2 * layout.ranks.max() + 4 < self.structure.split.hyper.size * layout.probes)
+        split, layout = self.structure.split, self.structure.layout
+        differences = split.hyper.size * ((layout.probes + 2) * split.cost + layout.work)
+        return bool((2 * layout.ranks.max() + 4) * split.bridge.target.cost < differences)
 
     def _slopes(self, laws: Gaussians) -> NDArray:
         """The joint density's gradient in the hyperparameters, and perhaps the log volume's.

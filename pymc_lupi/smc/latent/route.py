@@ -122,15 +122,12 @@ def _anchors(
         start = np.empty(0) if known is None else np.median(known, axis=0)
         anchor = climb_from(structure, start, found)
         return (anchor,) if anchor else ()
-    visits, allowance, first = list[Anchor](), job.budget / 16, job.bridge.evaluations
+    visits, allowance, first = list[Anchor](), job.budget / 5, job.bridge.evaluations
     for _ in range(settings.MOST_SEARCHES):
         for at, start in enumerate(_starts(job, structure, known)):
+            if job.left < job.budget / 2 or (at > settings.LATENT_FALSE_STARTS and not found):
+                break
             before = job.bridge.evaluations
-            spent = (before - first) * job.target.cost > settings.LATENT_SEARCH_WORK
-            if job.left < job.budget / 2 or (spent and at > 2 and _heavy(visits)):
-                break
-            if at > settings.LATENT_FALSE_STARTS and not found:
-                break
             anchor = climb_from(structure, start, found, allowance)
             job.climbs += 1
             if anchor and not found:
@@ -139,6 +136,9 @@ def _anchors(
                 allowance = max(1.5 * (job.bridge.evaluations - before), least)
             visits += [anchor] if anchor else []
             found = list(dict.fromkeys(visits))
+            spent = (job.bridge.evaluations - first) * job.target.cost
+            if at * spent > settings.LATENT_SEARCH_WORK and _heavy(visits):
+                break
         if not found or modes.is_unsure(job):
             break
         if _heavy(visits):

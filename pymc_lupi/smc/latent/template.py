@@ -29,9 +29,12 @@ class Template:
         """S, from the likelihood's responses to the nudges, as (batch, nudges, variables)."""
         wanted = np.linalg.norm(responses, axis=1).clip(min=1e-150)
         scales = np.ones(wanted.shape)
-        for _ in range(settings.BALANCING_STEPS):
+        # A row grows with its own scale and with its neighbours', so as a power from 1 to 2.
+        for power in settings.BALANCING_POWERS * settings.BALANCING_ROUNDS:
             nudges = (scales[:, None] * self.nudges).reshape(-1, scales.shape[1])
             found = np.linalg.norm((nudges @ self.matrix).reshape(responses.shape), axis=1)
-            # A row grows with its own scale and with its neighbours', so the power is below 1.
-            scales *= (wanted / (scales * found).clip(min=1e-150)) ** (2 / 3)
+            ratios = wanted / (scales * found).clip(min=1e-150)
+            scales *= ratios ** (1 / power)
+            if np.abs(ratios - 1).max() < settings.BALANCED:
+                break
         return scales

@@ -24,6 +24,8 @@ from pymc_lupi.wrapping.internals import LIBRARY_MODULES, LINEAR_ALGEBRA
 
 CHUNK_ELEMENTS = 2**16
 """The size of a chunk's largest array, which should fit in the processor's cache."""
+DEVICE_ELEMENTS = 2**27
+"""Its size on an accelerator: 1 GB."""
 PER_PRODUCT = 1 / 32
 """One multiplication within a product of matrices."""
 PER_ELIMINATION = 1 / 12
@@ -34,6 +36,8 @@ SERIES_STEPS = 2000
 """The operations in the loop that sums its gradient."""
 PER_STEP = 40
 """A particle's share of Python's time for one operation at one step of a loop."""
+MANY_OPERATIONS = 250
+"""In a larger graph that time matters even without a loop."""
 PER_FOREIGN_OP = 20_000
 PER_PYTHON_CALL = 100
 """Within an operation from outside PyTensor."""
@@ -61,7 +65,8 @@ class Footprint:
     @property
     def cost(self) -> float:
         """All the work."""
-        return self.total + self.looping + self.factorising + self.other
+        sprawl = PER_STEP * max(self.operations - MANY_OPERATIONS, 0)
+        return self.total + self.looping + self.factorising + self.other + sprawl
 
     @property
     def chunk(self) -> int:
@@ -69,6 +74,11 @@ class Footprint:
         least = max(self.data, 4 * CHUNK_ELEMENTS) // self.largest
         fast = 4096 if self.looping else max(min(16, least), CHUNK_ELEMENTS // self.largest)
         return max(1, min(fast, 4096, BUDGET // self.total))
+
+    @property
+    def device_chunk(self) -> int:
+        """The same on an accelerator, where each call is dear and most arrays are fused away."""
+        return max(self.chunk, min(DEVICE_ELEMENTS // self.largest, 2**14))
 
     def count(self, node: Apply, inputs: Sequence[Any], results: Sequence[Any]) -> None:
         """Add an operation that has just run."""

@@ -44,12 +44,14 @@ from pymc_lupi.wrapping.graphs.rewrites import factored, simplify
 from pymc_lupi.wrapping.internals import (
     C_REWRITES,
     FAST_REWRITES,
+    MERGING_REWRITES,
     OBJECT_MODE_WARNING,
 )
 
 LARGE_CONSTANT = 8
 """Smaller constants stay in the graph, since they may be shapes."""
 CACHED_PROGRAMS = 256
+MOST_REWRITTEN = 8000
 
 _log = logging.getLogger(__name__)
 _cache: OrderedDict[Hashable, "_Compiled"] = OrderedDict()
@@ -170,9 +172,11 @@ class BoundProgram:
         arrays = [np.require(array, each.dtype, ["C", "W"]) for array, each in pairs]
         precision = double_precision(self.program.backend)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), precision:
-            size = self.footprint(arrays).chunk
+            footprint = self.footprint(arrays)
+            size = footprint.chunk
             run: Callable[..., list[NDArray]] = self._chunk
             if self.program.backend == "jax":
+                size = footprint.device_chunk if _has_accelerator() else size
                 size = 1 << (size.bit_length() - 1)
                 run = partial(self._round_chunk, min(size, 64))
             chunks = [
@@ -317,7 +321,10 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
     prepared, inputs, outputs = _hoist(outputs, moving)
     prepare = Interpreter(graph.fixed, prepared)
     if backend == "numpy":
-        outputs = rewrite_graph(outputs, include=FAST_REWRITES, exclude=C_REWRITES, clone=True)
+        # Rewriting takes time that grows faster than the graph, and draws are too few to repay it.
+        repays = not graph.generators and len(list(toposort(outputs))) < MOST_REWRITTEN
+        rewrites = FAST_REWRITES if repays else MERGING_REWRITES
+        outputs = rewrite_graph(outputs, include=rewrites, exclude=C_REWRITES, clone=True)
         return Engine(prepare, Interpreter([*moving, *inputs], factored(outputs)))
     if backend == "numba":
         from pymc_lupi.wrapping.graphs.logistic import with_series  # Importing Numba is slow.
@@ -334,7 +341,21 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
             trust_input=True,
         )
     # Numba compiles again for each memory layout that it meets.
-    return Engine(lambda *fixed: [np.array(each, order="C") for each in prepare(*fixed)], function)
+    place = _on_device if backend == "jax" else partial(np.array, order="C")
+    return Engine(lambda *fixed: list(map(place, prepare(*fixed))), function)
+
+
+def _on_device(data: Any) -> Any:
+    """Otherwise JAX would copy the data to its device at each call."""
+    import jax
+
+    return jax.device_put(data)
+
+
+def _has_accelerator() -> bool:
+    import jax
+
+    return jax.default_backend() != "cpu"
 
 
 def looping_engine(graph: Graph) -> Engine:

@@ -4,6 +4,8 @@ Two keep its value and save work. :func:`simplify` drops checks that cannot fail
 branch of a switch in place of two. :func:`factored` moves a factor out of a sum over rows, so that
 it is applied once for each particle and not once for each row.
 
+:func:`without_noise` takes away the values that rounding would decide.
+
 Two give the sampler a cheaper or gentler density to start from. :func:`violation` turns a hard
 constraint into a distance from meeting it. :func:`take_rows` pushes an index on the rows down
 through the graph to the data, so that the other rows are never computed.
@@ -27,6 +29,8 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_lupi.wrapping.graphs.rebuilding import lower, operation, rebuild, value_inputs
 
+LARGEST_SHAPE = 1e11
+"""Its log gamma is rounded by 0.0005."""
 _RANGES = {ps.Sigmoid: (0.0, 1.0), ps.Exp: (0.0, np.inf), ps.Softplus: (0.0, np.inf)}
 
 type _Factors = list[tuple[Variable, bool]]
@@ -49,6 +53,29 @@ def simplify(outputs: list[Variable]) -> list[Variable]:
             case _:
                 return None
         return None if found is None else [found]
+
+    return rebuild(outputs, {}, rule)
+
+
+def without_noise(outputs: list[Variable], positions: list[Variable]) -> list[Variable]:
+    """The outputs, with NaN wherever they take the log gamma function of a huge parameter.
+
+    Densities subtract such values from one another. At a concentration of 10¹⁶, what is left is
+    rounding noise, which can be far above the true peak.
+    """
+    live = set(positions)
+
+    def rule(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        if live.isdisjoint(node.inputs):
+            return None
+        live.update(node.outputs)
+        if not isinstance(operation(node.outputs[0]), ps.GammaLn):
+            return None
+        return [
+            pt.switch(inputs[0] > LARGEST_SHAPE, np.nan, node.op(*inputs)).astype(
+                node.outputs[0].dtype
+            )
+        ]
 
     return rebuild(outputs, {}, rule)
 

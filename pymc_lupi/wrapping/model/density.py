@@ -140,6 +140,7 @@ class ModelTarget:
             vectors=tuple(x for name, x in arrays.items() if name not in effects | scales),
             sharpening=self.columns_of(graph.parents(sharpening)),
             bounded=any(each.transform is not None for each in graph.free),
+            improper=bool(graph.gaps),
             rows=max(map(np.size, self.weights.values()), default=0),
         )
 
@@ -253,7 +254,12 @@ class ModelTarget:
     @cached_property
     def initial(self) -> NDArray:
         """The model's initial point, as one natural position."""
-        return join(1, self.bound(self.programs.initial)())[0]
+        try:
+            return join(1, self.bound(self.programs.initial)(1, [], np.random.default_rng(0)))[0]
+        except Exception:  # Not every distribution has a usual point, and the user's code may run.
+            return np.where(
+                np.isin(np.arange(self.space.dim), self.space.continuous), 0, self.example[0]
+            )
 
     def log_density(self, positions: NDArray) -> tuple[NDArray, NDArray]:
         """The log prior and the log likelihood."""

@@ -119,9 +119,8 @@ class ModelGraph:
                 densities[rv] += self.completed[rv.name]
                 laws[rv] = Law()
 
-        imputed = [rv for rv in values if isinstance(rv.owner_op, internals.PartialObservedRV)]
-        self.gaps = [rv.name for rv in imputed if rv.owner_op.ndim_supp]
-        """The missing entries of vectors. They have no density: the observed term holds it all."""
+        self.gaps = [rv.name for rv in values if self._joins_data(model, rv, densities)]
+        """The variables that have no density of their own, since an observed term holds it."""
         self.free = [self._free(model, rv, values[rv], densities[rv], laws[rv]) for rv in values]
 
         written = {each.name: each for each in model.potentials} | dict(replaced)
@@ -195,6 +194,24 @@ class ModelGraph:
         """A new draw of one variable's value, given the others'."""
         others = {rv: value for rv, value in self._inputs.items() if rv is not each.rv}
         return as_tensor(rebuild([each.rv], others)[0])
+
+    def _joins_data(
+        self, model: pm.Model, rv: Variable, densities: dict[Variable, Variable]
+    ) -> bool:
+        """Whether it has one joint density with some data, which is then put in their term.
+
+        PyMC gives that to either of them, for a vector with gaps or a marginalised variable.
+        """
+        partners = [each for each in model.observed_RVs if each.owner is rv.owner]
+        if not partners:
+            return False
+        empty = [x for x in (rv, *partners) if self._inputs[x] not in ancestors([densities[x]])]
+        if not empty:
+            return False
+        if rv not in empty:
+            densities[partners[0]] = densities[partners[0]].sum() + densities[rv].sum()
+            densities[rv] = pt.zeros(())
+        return True
 
     def _free(
         self, model: pm.Model, rv: Variable, value: Variable, density: Variable, law: Law

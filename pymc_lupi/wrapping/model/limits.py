@@ -15,10 +15,12 @@ from pymc_lupi.execution.memory import fitting
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.divergence import RESOLUTION, diverging_column
 from pymc_lupi.smc.job import Run
-from pymc_lupi.wrapping.model.density import EXTREME, ModelTarget
+from pymc_lupi.wrapping.model.density import ModelTarget
 
 AT_THE_EDGE = 0.015
 """A share of the posterior at an edge, beyond which as much again may be lost."""
+FAR = 20
+"""A transformed value that may be near the end of its density. A concentration's is at 25."""
 ROUNDED_DATA = 0.02
 """The nats by which the data's own rounding may move an evidence."""
 
@@ -42,7 +44,7 @@ def posterior_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) ->
     if columns.size and _rests_on_rounding(target, run.draws(128, rng), rng):
         return [_INFINITE.format("the likelihood is so sharp that rounding errors decide it")]
     # These routes have followed the tails, and this search would cost more than they did.
-    costly = target.cost * target.space.dim > settings.MOST_RAY_WORK
+    costly = target.cost * max(target.space.dim, 10) > settings.MOST_RAY_WORK
     followed = run.health.latent > settings.CHECKED_COLUMNS
     followed |= costly and run.health.route in ("climbing", "latent")
     name = None if followed else _diverging(target, run, columns, rng)
@@ -111,7 +113,7 @@ def edge_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list
         censored = each.law.atoms and each.law.normalised and not variable.discrete
         # The first entry of an ordered vector is not transformed.
         squeezed = each.transform is not None and not isinstance(each.transform, Ordered)
-        near = np.full(own.shape, censored) | (squeezed & (np.abs(own) > EXTREME))
+        near = np.full(own.shape, censored) | (squeezed & (np.abs(own) > FAR))
         if near.any(axis=1).mean() <= AT_THE_EDGE:
             continue
         spread = draws.copy()

@@ -26,7 +26,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.wrapping.graphs.program import Program
 from pymc_lupi.wrapping.graphs.rebuilding import in_double, operation, rebuild
-from pymc_lupi.wrapping.graphs.rewrites import take_rows, violation
+from pymc_lupi.wrapping.graphs.rewrites import take_rows, violation, without_noise
 from pymc_lupi.wrapping.internals import CheckParameterValue
 from pymc_lupi.wrapping.model.distribution import in_range
 from pymc_lupi.wrapping.model.graph import Hierarchy, ModelGraph
@@ -272,7 +272,8 @@ class ModelPrograms:
             likelihoods.append(pt.switch(weights > 0, weights * rows, 0).sum())
         totals = [sum(each, pt.zeros((), "float64")) for each in (priors, likelihoods)]
         prior, likelihood = rebuild(totals, known)
-        return in_double(self.positions, [prior + log_jacobian, likelihood])
+        totals = without_noise([prior + log_jacobian, likelihood], self.positions)
+        return in_double(self.positions, totals)
 
 
 def _unchecked(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
