@@ -133,10 +133,10 @@ def latent_route(job: RoutedJob) -> Run | None:
     """Integrate out latent variables, if that is promising or no reference fits them well."""
     for structure in structures(job.bridge, job.rng):
         small = job.target.space.dim <= settings.CHECKED_COLUMNS
-        slow = structure.layout.probes * structure.split.cost > settings.COSTLY_PRECISION
+        slow = structure.work > settings.COSTLY_PRECISION
         if small and slow and job.by_climbing and job.by_climbing.pilot.ess > settings.GOOD_ESS:
             return None
-        large = structure.layout.size > structure.split.hyper.size
+        large = structure.layout.size > max(structure.split.hyper.size, settings.SMALL_DENSE_BLOCK)
         if structure.promising or (job.is_costly and large):
             # Draws that owe nothing to the structure check it: the user's, and chains' if cheap.
             cheap = job.target.cost < settings.CHECKED_COST and not job.is_costly

@@ -150,17 +150,20 @@ class Peak:
         return self.position + rng.standard_normal((count, len(self.position))) @ self.factor.T
 
 
-def find_peak(surface: Surface, point: NDArray, width: NDArray, known: list[Peak]) -> Peak | None:
+def find_peak(
+    surface: Surface, point: NDArray, width: NDArray, known: list[Peak], *, costly: bool = False
+) -> Peak | None:
     """The peak above a point, which may be a ``known`` one, or None if the climb does not settle.
 
     ``width`` guesses each column's spread given the others. The climb has settled when that guess
-    is about right, and the next step is a small part of a standard deviation.
+    is about right, and the next step is a small part of a standard deviation. L-BFGS goes first if
+    the surface is ``costly``, and before each step if it has many columns.
     """
     fineness, tolerance = settings.NUDGE, settings.SETTLED_STEP
     many = len(point) > settings.FEW_NEWTON_COLUMNS
     axes = known[0].factor if known else np.diag(width)
     for attempt in range(settings.MOST_ASCENTS if many else settings.MOST_NEWTON_STEPS):
-        if (many or (point.size and not attempt)) and not _reached(known, point):
+        if (many or (costly and point.size and not attempt)) and not _reached(known, point):
             point = _ascend(surface, point, axes, fineness * width, known)
         if _reached(known, point):
             return _reached(known, point)

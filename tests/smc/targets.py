@@ -48,6 +48,13 @@ class GaussianTarget:
     def gradient(self, x, beta):
         return *self.log_density(x), -x / 9 + beta * (self.y - x) / self.noise**2
 
+    @property
+    def initial(self):
+        return np.zeros(len(self.y))
+
+    def holding(self, columns):
+        return self
+
     def recentred(self, sites):
         return self
 

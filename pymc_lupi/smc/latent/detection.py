@@ -37,6 +37,11 @@ class Structure:
         return 3 * self.layout.probes <= self.layout.size
 
     @property
+    def work(self) -> float:
+        """That of one step of Newton's method, in array elements."""
+        return (self.layout.probes + 2) * self.split.cost + self.layout.work
+
+    @property
     def gaussian(self) -> bool:
         """Whether the latent variables are exactly Gaussian given the rest."""
         return self.layout.constant

@@ -111,9 +111,9 @@ class Marginal:
     @cached_property
     def _traced(self) -> bool:
         """Whether ``_slopes`` includes the log volume's, which is cheap if the groups are small."""
-        split, layout = self.structure.split, self.structure.layout
-        differences = split.hyper.size * ((layout.probes + 2) * split.cost + layout.work)
-        return bool((2 * layout.ranks.max() + 4) * split.bridge.target.cost < differences)
+        split, ranks = self.structure.split, self.structure.layout.ranks
+        tracing = (2 * ranks.max() + 4) * split.bridge.target.cost
+        return bool(tracing < split.hyper.size * self.structure.work)
 
     def _slopes(self, laws: Gaussians) -> NDArray:
         """The joint density's gradient in the hyperparameters, and perhaps the log volume's.
@@ -156,7 +156,13 @@ def climb_from(
     """The anchor above these hyperparameters, which may be a known one."""
     surface = Marginal(structure, limit=structure.split.bridge.evaluations + budget)
     peaks = [each.peak for each in known]
-    peak = find_peak(surface, point, np.full(point.size, 0.1), peaks)
+    peak = find_peak(
+        surface,
+        point,
+        np.full(point.size, 0.1),
+        peaks,
+        costly=structure.work > settings.COSTLY_DRAW / 4,
+    )
     for each in known:
         if each.peak is peak:
             return each

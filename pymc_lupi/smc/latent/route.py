@@ -276,8 +276,7 @@ def choose_way(
     laws = weigher.approximate(hyper)
     # A Gaussian that fits the peak may reach places that the posterior does not.
     laws = laws[laws.log_marginal >= min(peak.height - hyper.shape[1] - 8, laws.log_marginal.max())]
-    base = structure.layout.probes + 3 + structure.layout.work / structure.split.cost
-    costly = base * structure.split.cost > settings.COSTLY_DRAW
+    base, costly = structure.work / structure.split.cost, structure.work > settings.COSTLY_DRAW
     for way in ways(structure.layout, anchors[0].central, others, rng):
         stages = way.stages if isinstance(way, Annealing) else None
         if (

@@ -9,6 +9,7 @@ import pytensor.scalar as ps
 import pytensor.tensor as pt
 from pymc.logprob.utils import CheckParameterValue
 from pytensor.compile.builders import OpFromGraph, SymbolicOp
+from pytensor.compile.ops import ViewOp
 from pytensor.graph import Apply, Variable, rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.raise_op import CheckAndRaise
@@ -108,6 +109,8 @@ def _open_up(node: Apply, inputs: list[Variable], by_row: bool) -> Sequence[Vari
             # A censored row would take −∞ for the log of its CDF, and come out as certain.
             impossible &= not passed.ndim
         return [pt.switch(passed, value, -np.inf if impossible else np.nan).astype(value.dtype)]
+    if type(op) is ViewOp:  # It only names a Deterministic, and would keep its dims in the graph.
+        return inputs
     # A SymbolicOp hides its body from unsafe rewrites, and an override is the user's gradient.
     keep_whole = isinstance(op, SymbolicOp) or getattr(op, "pullback_overrides", None)
     if isinstance(op, OpFromGraph) and not keep_whole:
