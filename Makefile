@@ -8,7 +8,7 @@ TESTED := ".[distributed,examples,jax,parquet,tests]"
 # Exact versions, also for the build back end, so that no new release can break a target.
 PINNED := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt
 
-.PHONY: demo test test-all test-lowest test-newest constraints lint docs benchmarks
+.PHONY: demo test test-all test-lowest test-newest test-ecosystem constraints lint docs benchmarks
 
 demo: .venv/with-examples
 	$(BIN)/python examples/flights.py
@@ -31,6 +31,13 @@ test-newest: | $(BIN)/uv
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-newest
 	$(BIN)/uv pip install --python .venv-newest --upgrade --editable $(TESTED) pytest-xdist
 	.venv-newest/bin/python -m pytest -n 2 --dist loadfile -m "not slow"
+
+# The quick tests beside pymc-extras and pymc-marketing, which hold PyMC at an older version.
+test-ecosystem: | $(BIN)/uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python .venv-ecosystem
+	$(BIN)/uv pip install --python .venv-ecosystem --editable $(TESTED) pytest-xdist \
+		"pymc-extras>=0.15" "pymc-marketing>=1.3"
+	.venv-ecosystem/bin/python -m pytest -n 2 --dist loadfile -m "not slow" -W ignore::DeprecationWarning
 
 # Adds what pyproject.toml newly needs. With UPGRADE=--upgrade, moves every pin to the newest.
 constraints: | $(BIN)/uv

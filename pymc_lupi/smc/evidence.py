@@ -24,7 +24,7 @@ from pymc_lupi.smc.chains import draw_by_chains
 from pymc_lupi.smc.climbing import locate_by_climbing
 from pymc_lupi.smc.importance import resample
 from pymc_lupi.smc.job import Effort, Host, Job, Run
-from pymc_lupi.smc.latent.detection import structures
+from pymc_lupi.smc.latent.detection import Structure, structures
 from pymc_lupi.smc.latent.modes import OtherModes
 from pymc_lupi.smc.latent.route import measure_by_structure
 from pymc_lupi.smc.locating import (
@@ -122,7 +122,7 @@ def refit_route(job: RoutedJob) -> Run | None:
     """Start from the draws of a nearby posterior, and keep the run only if it is beyond doubt."""
     if job.start is None:
         return None
-    most = max(1024, 8 * job.target.space.dim)
+    most = max(int(settings.REFIT_STARTS.at(job.target.cost)), 8 * job.target.space.dim)
     start = job.start[:: max(1, len(job.start) // most)]
     # With a job of its own, a failure leaves the other routes their whole budget.
     run = _refit(Job(job.target, job.effort, job.seed, job.host), start)
@@ -136,8 +136,7 @@ def latent_route(job: RoutedJob) -> Run | None:
         slow = structure.work > settings.COSTLY_PRECISION
         if small and slow and job.by_climbing and job.by_climbing.pilot.ess > settings.GOOD_ESS:
             return None
-        large = structure.layout.size > max(structure.split.hyper.size, settings.SMALL_DENSE_BLOCK)
-        if structure.promising or (job.is_costly and large):
+        if _goes_first(job, structure):
             # Draws that owe nothing to the structure check it: the user's, and chains' if cheap.
             cheap = job.target.cost < settings.CHECKED_COST and not job.is_costly
             chains = explore_from_prior(job, job.chains) if cheap and small else []
@@ -228,6 +227,12 @@ def finish(job: Job, location: Location, route: RouteName) -> Run:
     return replace(run, doubts=(*location.doubts, *run.doubts), unbiased=not retry)
 
 
+def _goes_first(job: Job, structure: Structure) -> bool:
+    """Whether to try the structure before any other way of finding the posterior."""
+    large = structure.layout.size > max(structure.split.hyper.size, settings.SMALL_DENSE_BLOCK)
+    return structure.promising or (large and job.is_costly)
+
+
 def _measure(
     job: Job, pool: Pool, explored: NDArray, budget: float, most: int
 ) -> tuple[Pool, NDArray]:
@@ -267,7 +272,7 @@ def _second_sampler(job: Job, pool: Pool, explored: NDArray, near_prior: bool) -
 def _refit(job: Job, start: NDArray) -> Run | None:
     """None if the reference loses a mode, which may be small there and large here."""
     for structure in structures(job.bridge, job.rng):
-        if not structure.promising:
+        if not _goes_first(job, structure):
             continue
         pool = measure_by_structure(job, structure, start, [], nearby=True)
         if pool:

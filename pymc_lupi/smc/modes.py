@@ -93,7 +93,7 @@ def climb(
     """
     rng, bridge = np.random.default_rng(seed), Bridge(target, None)
     cost = target.cost + 10 * target.space.dim
-    count = int(min(settings.CLIMBS.at(cost), settings.COSTLY_CLIMBS.at(cost)))
+    count = int(min(settings.CLIMBS.at(cost), settings.COSTLY_CLIMBS.at(cost), budget / 4))
     if starts is None:
         starts = target.draw(max(count, 2 * finalists), rng)
         if not np.all(winsorise(starts).std(axis=0) < settings.VAGUE_SPREAD):

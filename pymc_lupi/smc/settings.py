@@ -134,6 +134,7 @@ BRIDGE_PACE = Pace(0.75, 3)
 CAREFUL_PACE = Pace(0.9, 6)
 
 # Refits
+REFIT_STARTS = Size(2e8, 128, 1024)
 LOST_MODE = 10.0  # Nats by which an earlier draw outweighs every new one.
 CHAIN_ESS = 0.08  # The least that a sweep must add, for each chain.
 CHAIN_EVALUATIONS = 12  # What an effective draw usually takes.

@@ -9,7 +9,7 @@ from scipy import sparse, special
 from pymc_lupi.execution import memory
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.latent.conditional import Split, approximate
-from pymc_lupi.smc.latent.drawing import Annealing, Quadrature
+from pymc_lupi.smc.latent.drawing import Annealing, Quadrature, Skewed
 from pymc_lupi.smc.latent.modes import Spikes
 from pymc_lupi.smc.latent.sparsity import lay_out
 from tests.smc.targets import continuous_space
@@ -24,6 +24,10 @@ class LogGammas:
     """exp(a u − eᵘ) integrates to Γ(a), and eᵘ has mean a."""
 
     space = continuous_space(SIZE)
+    cost = 100.0
+
+    def holding(self, columns):
+        return self
 
     def summands(self, u):
         return SHAPES * u - np.exp(u)
@@ -34,6 +38,7 @@ class LogGammas:
 
 WAYS = {
     "annealed": Annealing(np.full(SIZE, -0.2), 8),
+    "skewed": Skewed(np.linspace(-0.6, -0.2, SIZE - 2), np.full(2, -0.1)),
     "lattice": Quadrature(np.zeros(SIZE), GROUPS, OWN, 5, 1.2),
     "two_nodes": Quadrature(np.full(SIZE, 0.1), GROUPS, OWN, 2, 0.75),
     "widened": Quadrature(np.zeros(SIZE), GROUPS, OWN, 13, 1.2, np.linspace(-2, 2, SIZE)),
@@ -78,3 +83,10 @@ def test_weights_give_the_integral_and_the_mean(name):
         error = values.std() / np.sqrt(DRAWS)
         assert error < 0.05
         assert values.mean() == pytest.approx(1, abs=4 * error)
+
+
+def test_a_draw_with_the_true_skew_is_exact():
+    _, weights = weighted(Skewed(-(SHAPES[::-1] ** -0.5), np.empty(0)))
+    assert weights.std() > 0.05
+    _, weights = weighted(Skewed(-(SHAPES**-0.5), np.empty(0)))
+    np.testing.assert_allclose(weights, 1, atol=0.02)

@@ -4,7 +4,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import sparse
 
-from pymc_lupi.smc.latent.sparsity import factorise, find_pattern, lay_out
+from pymc_lupi.smc.latent.factors import factorise
+from pymc_lupi.smc.latent.sparsity import find_pattern, lay_out
 
 
 def graph(size, left, right, seed=0):
@@ -58,9 +59,33 @@ def test_probes_grow_far_slower_than_the_variables():
     assert many < 3 * few < 300
 
 
-@settings(max_examples=25, derandomize=True, deadline=None)
-@given(st.integers(2, 90), st.integers(0, 120), st.integers(0, 3), st.integers(0, 99))
-def test_the_factor_of_a_probed_precision_is_that_of_the_dense_one(size, edges, hubs, seed):
+def test_two_large_crossed_effects_leave_only_one_dense():
+    rater, item = np.random.default_rng(0).integers(300, size=(2, 9000))
+    layout = lay_out(probed(graph(600, rater, 300 + item))[0])
+    assert (layout.band, layout.border) == (0, 300)
+
+
+def test_a_maps_own_noise_is_independent_given_the_map():
+    cells = np.arange(400).reshape(20, 20)
+    left = np.r_[cells[1:].ravel(), cells[:, 1:].ravel(), cells.ravel()]
+    right = np.r_[cells[:-1].ravel(), cells[:, :-1].ravel(), 400 + cells.ravel()]
+    pattern = graph(800, left, right)
+    layout = lay_out(pattern)
+    assert layout.band < 50
+    first = layout.order[: len(layout.groups)]
+    assert len(first) >= 399
+    assert pattern[first][:, first].nnz == len(first)
+
+
+@settings(max_examples=40, derandomize=True, deadline=None)
+@given(
+    st.integers(2, 90),
+    st.integers(0, 120),
+    st.integers(0, 3),
+    st.integers(0, 2),
+    st.integers(0, 99),
+)
+def test_the_factor_of_a_probed_precision_is_that_of_the_dense_one(size, edges, hubs, rank, seed):
     rng = np.random.default_rng(seed)
     left = np.concatenate([rng.integers(size, size=edges), np.arange(hubs * size) // size % size])
     right = np.concatenate([rng.integers(size, size=edges), np.arange(hubs * size) % size])
@@ -70,10 +95,13 @@ def test_the_factor_of_a_probed_precision_is_that_of_the_dense_one(size, edges, 
     layout = lay_out(probed(pattern)[0])
     precision = precision[layout.order][:, layout.order]
     responses = (layout.colours == np.arange(layout.probes)[:, None]) @ precision
-    flat = np.zeros((1, layout.cells))
-    flat[0, layout.slot] = responses[layout.colours[layout.column], layout.row]
-    factors, inverse = factorise(layout, flat), np.linalg.inv(np.linalg.cholesky(precision))
-    np.testing.assert_allclose(factors.whiten(np.eye(size)[None])[0], inverse.T, atol=1e-10)
-    np.testing.assert_allclose(factors.spread(np.eye(size)[None])[0], inverse, atol=1e-10)
+    entries = responses[None, layout.colours[layout.column], layout.row]
+    totals = rng.normal(size=(rank, size))
+    factors = factorise(layout, entries, totals if rank else None)
+    precision += totals.T @ totals
+    spread = factors.spread(np.eye(size)[None])[0]
+    np.testing.assert_allclose(spread.T @ spread, np.linalg.inv(precision), atol=1e-10)
+    np.testing.assert_allclose(factors.whiten(np.eye(size)[None])[0], spread.T, atol=1e-10)
+    assert factors.log_volume[0] == pytest.approx(-np.linalg.slogdet(precision)[1] / 2)
     assert not factors.damped[0]
-    assert factorise(layout, -flat).damped[0]
+    assert factorise(layout, -entries).damped[0]

@@ -179,7 +179,7 @@ def _liveliest(split: Split, point: NDArray) -> NDArray:
     points = point.repeat(5, axis=0)
     points[:, split.hyper] += np.array([0, -1.5, 1.5, -3, 3])[:, None]
     whole, prior = (split.evaluate(*split.part(points), beta) for beta in (1.0, 0.0))
-    heard = np.abs(whole.gradient - prior.gradient) > 1e-6 * np.abs(prior.gradient)
+    heard = np.abs(whole.gradient - prior.gradient) > 1e-3 * np.abs(prior.gradient)
     return points[[np.argmax(heard.sum(axis=1) * np.isfinite(whole.height))]]
 
 

@@ -118,7 +118,9 @@ def lay_out(pattern: sparse.csr_array) -> Layout:
     order, band, border = min(options, key=lambda each: each[1] + each[2])
     if band > settings.WIDE_BAND:
         # One of two crossed effects is diagonal, and leaves only the other to be dense.
-        colours = colour(pattern)
+        # The band's order is breadth first, so colouring in it tells the two apart.
+        outwards = order[::-1]
+        colours = colour(pattern[outwards][:, outwards])[np.argsort(outwards)]
         apart = colours == np.bincount(colours).argmax()
         other = _banded(pattern, np.flatnonzero(apart), np.flatnonzero(~apart))
         if _flops(size, *other[1:]) < _flops(size, band, border):
