@@ -94,8 +94,8 @@ def evidence(
     tolerance : float, default 0.02
         The Monte Carlo error to aim for, in nats.
     budget : int, optional
-        About how many evaluations of the density to allow. The default is between 300,000 and
-        10 million, and is lower for a costlier model.
+        About how many evaluations of the density to allow. By default, as many as take a minute
+        or two on one core, and more with very many rows.
     backend : {"numba", "numpy", "jax"}, optional
         How to run the density. The default is ``$PYMC_LUPI_BACKEND``, or else NumPy until the
         work repays compiling with Numba.

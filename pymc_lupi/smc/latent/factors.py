@@ -85,9 +85,9 @@ def factorise(layout: Layout, entries: NDArray, totals: NDArray | None = None) -
     count, inner = len(entries), layout.size - layout.border
     precisions = np.zeros((count, layout.cells))
     precisions[:, layout.slot] = entries
-    band, border = np.split(precisions, [inner * (layout.band + 1)], axis=1)
-    band = band.reshape(count, inner, layout.band + 1)
-    border = border.reshape(count, layout.border, layout.size)
+    head, tail = np.split(precisions, [inner * (layout.band + 1)], axis=1)
+    band = head.reshape(count, inner, layout.band + 1)
+    border = tail.reshape(count, layout.border, layout.size)
     cross, corner = (np.zeros((count, layout.border, size)) for size in (inner, layout.border))
     factors = BandedCholesky(np.zeros(band.shape), cross, corner, np.ones(count, bool), layout)
     factors.band[..., 0] = corner[:, *np.diag_indices(layout.border)] = 1
