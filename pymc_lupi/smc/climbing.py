@@ -36,7 +36,7 @@ def locate_by_climbing(job: Job) -> Location | None:
         return None
     adapted = adapt(job, peaks, job.bridge.height, job.trace)
     bridge = job.bridge.starting_at(adapted.reference)
-    if adapted.ess >= settings.USABLE_ESS:
+    if adapted.ess >= settings.USABLE_ESS or (adapted.ess and doubts):
         pilot = Pilot(bridge, bridge.evaluate(adapted.draws[:1]), adapted.ess)
     elif adapted.ess and not job.can_explore:
         pilot = refine(bridge, adapted.draws, job.left / settings.PILOT_SPEND, job.rng)

@@ -204,6 +204,12 @@ ROUTES: list[Callable[[RoutedJob], Run | None]] = [
 
 def finish(job: Job, location: Location, route: RouteName) -> Run:
     """Freeze a sampler and measure. If that goes badly, learn from it and measure once more."""
+    if location.doubts and job.is_costly:
+        # No measurement could make the run reliable, so it gets the shortest.
+        sampler = FrozenSampler(location.pilot.bridge, cost=job.target.cost)
+        pool = add_replicates(job, Pool(sampler), partial(measure, sampler), 0, 2)
+        run = conclude(job, pool, route, location.schedules)
+        return replace(run, doubts=(*location.doubts, *run.doubts))
     if location.pilot.ess < settings.USABLE_ESS:
         job.foresee(settings.TEMPERED_EVALUATIONS)
     sampler = freeze(location.pilot, job.left / settings.BRIDGE_SPEND, job.rng, careful=False)

@@ -172,6 +172,7 @@ BALANCING_ROUNDS = 5
 BALANCED = 1e-3
 TEMPLATE_TRIAL = 0.2  # How far each hyperparameter is moved, to see whether a template holds.
 TEMPLATE_MISFIT = 0.01  # Its squared error there, as a share of the squared change.
+CALL_WORK = 2e5  # Python's, for a batch however small.
 HELD_CALL_WORK = 5e4  # Python's, for each value of the hyperparameters in a batch.
 MOST_CHORD_STEPS = 6
 DAMPINGS = (0.0, 1e-3, 0.03, 1.0, 30.0, 1e3, 1e6)  # Of a diagonal, until a precision factors.

@@ -125,7 +125,8 @@ def _anchors(
     visits, allowance, first = list[Anchor](), job.budget / 5, job.bridge.evaluations
     for _ in range(settings.MOST_SEARCHES):
         for at, start in enumerate(_starts(job, structure, known)):
-            if job.left < job.budget / 2 or (at > settings.LATENT_FALSE_STARTS and not found):
+            hopeless = at > settings.LATENT_FALSE_STARTS or job.left < job.budget * 2 / 3
+            if job.left < job.budget / 2 or (hopeless and not found):
                 break
             before = job.bridge.evaluations
             anchor = climb_from(structure, start, found, allowance)

@@ -125,7 +125,7 @@ def lay_out(pattern: sparse.csr_array) -> Layout:
         other = _banded(pattern, np.flatnonzero(apart), np.flatnonzero(~apart))
         if _flops(size, *other[1:]) < _flops(size, band, border):
             order, band, border = other
-    if 4 * band > size:
+    if band > max(size / 4, settings.LARGEST_GROUP) and size <= settings.MOST_PROBES:
         # So little is saved that it is not worth trusting the entries which seemed to be zero.
         pattern, band = sparse.csr_array(np.ones((size, size), bool)), size - 1 - border
     pattern, inner = pattern[order][:, order], size - border

@@ -33,8 +33,8 @@ EXTREME = 30
 """A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
 WORTH_COMPILING = 1.5e10
 """The array elements, over all planned fits, on which Numba just repays its compile time."""
-USUAL_OPERATIONS = 150
-"""A graph with more takes longer to compile, in proportion."""
+USUAL_OPERATIONS = 130
+"""A graph with more takes far longer to compile: over a minute at twice as many."""
 LOOP_SAVING = 5
 """How much more of a loop's time than of arithmetic's it saves."""
 WORTH_HOLDING = 2000
@@ -168,7 +168,7 @@ class ModelTarget:
         footprint = self.footprint
         # Compiled code always takes the gradient too, which is a loss where LAPACK does the work.
         saved = footprint.total + LOOP_SAVING * footprint.looping - 4 * footprint.factorising
-        price = WORTH_COMPILING * max(1, footprint.operations / USUAL_OPERATIONS)
+        price = WORTH_COMPILING * max(1, footprint.operations / USUAL_OPERATIONS) ** 3
         pays = saved * self.workload.expected * (self.fits or MANY_FITS) > price
         return self.programs.backend or ("numba" if pays else "numpy")
 
