@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from os import PathLike
 from typing import TYPE_CHECKING, Any, Literal
-
-import numpy as np
 
 from pymc_lupi.api.evidence import Fit
 from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.result import RecordField, Result
 from pymc_lupi.comparison.request import Request
 from pymc_lupi.errors import LupiError
-from pymc_lupi.execution.options import Options, resolve_seed
+from pymc_lupi.execution.checkpoint import Folder
+from pymc_lupi.execution.options import Options, Seed, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.methods.learners import pair_progression
@@ -184,8 +182,8 @@ def compare(
     backend: str | None = None,
     cores: int | None = None,
     executor: Any = None,
-    checkpoint: str | PathLike[str] | None = None,
-    random_seed: int | np.random.Generator | None = None,
+    checkpoint: Folder | None = None,
+    random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Comparison:
     """Measure what privileged information (PI) could bring, and whether it is worth using.
@@ -335,7 +333,7 @@ def first_look(
     prior_potentials: Sequence[str] | None = None,
     draws: int = 20_000,
     backend: str | None = None,
-    random_seed: int | np.random.Generator | None = None,
+    random_seed: Seed = None,
 ) -> FirstLook:
     """Estimate ΔZ and D_T from prior draws, with no posterior fit.
 

@@ -26,10 +26,6 @@ class Fit(Fitted, Result[FitRecord]):
 
     _shared_by_default = False
 
-    @classmethod
-    def _of(cls, fitted: Fitted) -> "Fit":
-        return fitted if isinstance(fitted, cls) else cls(fitted.record, fitted.live)
-
     @property
     def log_z(self) -> Estimate:
         """The log evidence in nats, with its Monte Carlo error."""
@@ -141,7 +137,7 @@ def evidence(
     identity = checkpoint and (compiled.digest, trace_digest(compiled, trace), options, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         fit = fit_compiled(compiled, options, seed, workers, trace=trace, cross_check=cross_check)
-    return Fit._of(fit)
+    return Fit(fit.record, fit.live)
 
 
 class Ranking(Result[RankingRecord]):
@@ -243,9 +239,11 @@ random_seed, progressbar
     if not same_data:
         check_same_data(finished | compiled)
     fits = {name: each.record for name, each in finished.items()}
-    identity = None
-    if checkpoint:
-        identity = {name: each.digest for name, each in compiled.items()}, options, seed
+    identity = checkpoint and (
+        {name: each.digest for name, each in compiled.items()},
+        options,
+        seed,
+    )
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         for name, each in compiled.items():
             own = child_seed(seed, name)

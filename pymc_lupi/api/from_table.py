@@ -1,7 +1,6 @@
 """A pair of models from a table."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
@@ -134,5 +133,5 @@ def from_table(
         prepared = prepare(*shared, chosen.tags.role, kind, as_names(positive))
         prepared = pointing_to_train(prepared, read, roles)
     prepared = with_sampling(prepared, read, roles)
-    prepared = replace(prepared, record=replace(prepared.record, encoding=encoding))
+    prepared = prepared.with_record(encoding=encoding)
     return table_pair(with_family_checked(prepared, [chosen.tags.kinds], inferred=kind is None))

@@ -1,14 +1,12 @@
 """Which of several columns is worth collecting?"""
 
-import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
-
 from pymc_lupi.api.result import Result
 from pymc_lupi.errors import LupiError
-from pymc_lupi.execution.options import Options, resolve_seed
+from pymc_lupi.execution.checkpoint import Folder
+from pymc_lupi.execution.options import Options, Seed, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.methods.screening import screen_by_pairs, screen_by_stacks
@@ -34,12 +32,12 @@ class Screening(Result[ScreeningRecord]):
     @property
     def by_oracle_gain(self) -> tuple[str, ...]:
         """The names, best first, for a column that is also measured at prediction time."""
-        return tuple(candidate.name for candidate in self.record.ranking("oracle_gain"))
+        return self.record.ranked_names("oracle_gain")
 
     @property
     def by_gain(self) -> tuple[str, ...]:
         """The names, best first, for a column that is measured for training only."""
-        return tuple(candidate.name for candidate in self.record.ranking("gain"))
+        return self.record.ranked_names("gain")
 
     @property
     def reliable(self) -> bool:
@@ -80,8 +78,8 @@ def screen(
     backend: str | None = None,
     cores: int | None = None,
     executor: Any = None,
-    checkpoint: str | os.PathLike[str] | None = None,
-    random_seed: int | np.random.Generator | None = None,
+    checkpoint: Folder | None = None,
+    random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Screening:
     """Rank candidate columns by their gain, if always measured and if measured for training only.

@@ -1,12 +1,10 @@
 """Train the best predictor that a table's privileged information allows."""
 
-import os
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from pymc_lupi.api.predictor import Predictor
@@ -15,7 +13,8 @@ from pymc_lupi.assessment.holdout import Holdout
 from pymc_lupi.bounds import check_epsilon
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.errors import LupiError
-from pymc_lupi.execution.options import resolve_seed
+from pymc_lupi.execution.checkpoint import Folder
+from pymc_lupi.execution.options import Seed, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.methods.learners import training_progression
@@ -104,8 +103,7 @@ class Training(Result[TrainingRecord]):
                 f"lupi.from_table(table, ..., method={self.method!r})."
             )
         with in_turn():
-            record = replace(self._rows.record, method=self.method)
-            return table_pair(replace(self._rows, record=record))
+            return table_pair(self._rows.with_record(method=self.method))
 
 
 @in_turn()
@@ -138,8 +136,8 @@ def train(
     encoding: str | None = None,
     cores: int | None = None,
     executor: Any = None,
-    checkpoint: str | os.PathLike[str] | None = None,
-    random_seed: int | np.random.Generator | None = None,
+    checkpoint: Folder | None = None,
+    random_seed: Seed = None,
     progressbar: bool = True,
 ) -> Training:
     """Train a predictor with privileged information (PI), and say what the PI bought.
@@ -225,7 +223,7 @@ def train(
     rows = prepare_all(read, roles, "", kind, as_names(positive))
     rows = with_sampling(rows, read, roles, weighted=True)
     del read  # A large table's cells outweigh everything else.
-    rows = replace(rows, record=replace(rows.record, encoding=encoding))
+    rows = rows.with_record(encoding=encoding)
     kinds = [method.tags.kinds for method in trainable(as_names(methods))]
     rows = with_family_checked(rows, kinds, inferred=kind is None)
     asked = None if methods is None else as_names(methods)

@@ -16,7 +16,7 @@ import numpy as np
 from scipy.special import logit
 
 from pymc_lupi.results.assessment import Effect
-from pymc_lupi.results.record import Arrays
+from pymc_lupi.results.record import Arrays, joined
 from pymc_lupi.results.table import Column
 from pymc_lupi.tables.encoding import encode_column
 
@@ -59,8 +59,9 @@ class ContrastBatch:
     @cached_property
     def rows(self) -> list[Arrays]:
         """All the lowered rows, and all the raised ones."""
-        sides = zip(*((each.low, each.high) for each in self.contrasts), strict=True)
-        return [{n: np.concatenate([rows[n] for rows in side]) for n in side[0]} for side in sides]
+        low = joined([each.low for each in self.contrasts])
+        high = joined([each.high for each in self.contrasts])
+        return [low, high]
 
     def changes(
         self, predict: Callable[[Arrays], np.ndarray], weights: np.ndarray | None = None

@@ -11,6 +11,7 @@ from pymc_lupi.assessment.scores import BATCHES
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import RowSampling
+from pymc_lupi.smc.draws import take
 from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset, Units, spells
 from pymc_lupi.tables.fingerprints import as_columns, label_copies, overlap_with_training
 from pymc_lupi.tables.new_rows import TableEncoder
@@ -40,9 +41,11 @@ class Holdout:
         table = encoder.scored(given, whole=biased)
         encoded = encoder.encoded(table)
         new = {name: encoded[name] for name in ("x", "y")}
-        index, doubts = fresh_rows(new, {"x": data.x[: data.n], "y": data.y}, len(new["y"]))
-        time = None if data.time is None else data.time[: data.n]
-        units, more = holdout_units(table, index, sampling, time, grouped=data.groups is not None)
+        trained = data.labelled
+        index, doubts = fresh_rows(new, {"x": trained.x, "y": trained.y}, len(new["y"]))
+        units, more = holdout_units(
+            table, index, sampling, trained.time, grouped=data.groups is not None
+        )
         if units.count < FEWEST_UNITS:
             raise LupiError(
                 f"The holdout has {units.count} groups or moments, and a gain takes {FEWEST_UNITS}."
@@ -50,7 +53,7 @@ class Holdout:
         name = sampling.weights and table.lookup(sampling.weights)
         weights = read_weights(table, name)[index] if name else None
         return cls(
-            {name: array[index] for name, array in new.items()},
+            take(new, index),
             units,
             None if weights is None else weights / weights.mean(),
             doubts + more,

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import numpy as np
 from scipy import stats
 
-from pymc_lupi.assessment.scores import LEVEL
+from pymc_lupi.assessment.scores import ENDS, LEVEL
 from pymc_lupi.results.assessment import Gain, LearningCurve, Worth
 from pymc_lupi.tables.dataset import Units
 
@@ -57,7 +57,7 @@ def worth(sizes: np.ndarray, scores: np.ndarray, units: Units, gain: Gain) -> Wo
         room = stats.truncnorm.ppf(shares, -by_row.mean() / se, np.inf, by_row.mean(), se)
         left = 1 - gains[:, None] / np.maximum(room, 1e-12)
         ratios.append(np.where(left > 0, np.maximum(left, 1e-9) ** (-1 / power), np.inf))
-    ends = np.quantile(ratios, [0.5, (1 - LEVEL) / 2, (1 + LEVEL) / 2], method="inverted_cdf")
+    ends = np.quantile(ratios, [0.5, *ENDS], method="inverted_cdf")
     return Worth(*(round(n * float(ratio)) if ratio < _MOST_TIMES else None for ratio in ends))
 
 

@@ -21,6 +21,7 @@ import numpy as np
 from scipy.special import logit
 
 from pymc_lupi.assessment.scores import Scores, influence, is_covered, measured_units
+from pymc_lupi.results.assessment import PlainMetric
 from pymc_lupi.results.record import Arrays, Mask, RowSelection
 from pymc_lupi.smc.draws import Draws, affordable
 from pymc_lupi.smc.importance import leave_out_weights
@@ -108,10 +109,6 @@ class LeftOut:
         weights[:, failed] = 1 / len(weights)
         return cls(rows, units, weights, failed, causes)
 
-    def weights_of(self, part: slice) -> np.ndarray | None:
-        """As (draws, rows), for a part of the rows."""
-        return None if self.weights is None else self.weights.take(self.units.labels[part], axis=1)
-
     def measured(self, values: np.ndarray, part: slice) -> np.ndarray:
         """A part's (draws, rows) values, summed within the units of ``causes``."""
         chosen, labels = measured_units(self.units.count), self.units.labels[part]
@@ -145,7 +142,7 @@ class Metric:
 
     kind: Literal["log", "gibbs", "averaged"]
     name: str
-    plain: Literal["error_rate", "rmse"] | None
+    plain: PlainMetric | None
     ranks: bool = False
     """Whether to find out which outcomes lie in their intervals."""
 
@@ -173,7 +170,9 @@ class Metric:
         """Score training rows under weights that remove each, one of the ``parts`` at a time."""
         found, pull, effect = [], np.zeros(len(draws)), np.zeros(left_out.causes.shape)
         for part in parts:
-            rows, weights = RowSelection(left_out.rows[part]), left_out.weights_of(part)
+            rows, weights = RowSelection(left_out.rows[part]), left_out.weights
+            if weights is not None:
+                weights = weights.take(left_out.units.labels[part], axis=1)
             scores, sensitivity, own = self._weighted(predictor, truth, draws, rows, rng, weights)
             found.append(scores)
             pull += own

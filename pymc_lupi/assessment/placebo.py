@@ -14,6 +14,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from pymc_lupi.results.record import Arrays
+from pymc_lupi.solvers.linear_kernel import spread_of
 from pymc_lupi.solvers.regression import left_out_errors
 from pymc_lupi.tables.dataset import sum_by
 
@@ -65,8 +66,7 @@ def permute_residuals(
     values = privileged[:, moving].astype(float)
     fitted = _fitted_values(values, ordinary)
     free = np.array([_is_unbounded(column) for column in values.T], dtype=bool)
-    spread = _filled(values).std(axis=0)
-    similarity = (fitted / np.where(spread > 0, spread, 1.0))[:, ~free]
+    similarity = (fitted / spread_of(_filled(values)))[:, ~free]
     donor = _swap_among_neighbours(similarity, rng)
     permuted = privileged.astype(float)
     permuted[:, moving] = np.where(free, fitted + (values - fitted)[donor], values[donor])

@@ -92,16 +92,14 @@ class Schedule:
             for role in ("never", "always", "lupi")
             if all(role in block for block in losses)
         }
-        uppers = {
-            role: progressive_bound(each, epsilon=epsilon, variance=criterion.variance)
-            for role, each in found.items()
-        }
-        uppers = {role: min(upper + criterion.excess, 1.0) for role, upper in uppers.items()}
-        gains = {
-            role: paired_lower_bound(found["never"] - each, delta=epsilon) - criterion.excess
-            for role, each in found.items()
-        }
-        unit: Any = "group" if self.units.grouped else "row"
+        uppers, gains = {}, {}
+        for role, each in found.items():
+            upper = progressive_bound(each, epsilon=epsilon, variance=criterion.variance)
+            uppers[role] = min(upper + criterion.excess, 1.0)
+            gains[role] = (
+                paired_lower_bound(found["never"] - each, delta=epsilon) - criterion.excess
+            )
+        unit = self.units.kind
         bounds = Certificates(
             method="progressive",
             loss=criterion.loss.name,
@@ -131,7 +129,7 @@ class Schedule:
         how = "the average of" if convex else "one drawn at random for each prediction, of"
         return (
             f"The certified predictor is {how} {fits} of the {self.units.count:,} "
-            f"{'groups' if self.units.grouped else 'rows'}. The fit to all of them usually does "
+            f"{self.units.kind}s. The fit to all of them usually does "
             "a little better, but has no bound."
         )
 
@@ -158,7 +156,7 @@ class Progression:
         if not units.grouped:
             units = data.units
         elif data.groups is None:
-            unlabelled = units.count + np.arange(len(data.x) - data.n)
+            unlabelled = units.count + np.arange(data.n_unlabelled)
             data = replace(data, groups=np.r_[units.labels, unlabelled])
         schedule = Schedule.of(units, seed)
         criterion = Criterion.settle(self.loss, y, schedule.warm_up, schedule.scored)
@@ -169,7 +167,7 @@ class Progression:
         # The largest go first, so that workers finish together.
         snapshots, losses = zip(*workers.map(work, jobs[::-1], "Certifying")[::-1], strict=True)
         assumptions = [_SCHEMA]
-        if data.n < len(data.x) or data.record.left_out_rows:
+        if data.n_unlabelled or data.record.left_out_rows:
             assumptions.append(_AT_RANDOM)
         convex = self.convex
         return schedule.certificates(

@@ -15,9 +15,10 @@ Wilson (1927), "Probable inference, the law of succession, and statistical infer
 """
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -29,16 +30,18 @@ from pymc_lupi.results.assessment import (
     Gain,
     Measures,
     Performance,
+    PlainMetric,
     PlainScore,
+    Scheme,
 )
-from pymc_lupi.results.record import Mask
+from pymc_lupi.results.record import Mask, joined
 from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
 from pymc_lupi.tables.dataset import FIRST_SCORED, Units, periods, spells
 
-type Scheme = Literal["loo", "leave_group_out", "kfold", "forward", "holdout"]
-
 LEVEL = 0.95
 _TAIL = (1 - LEVEL) / 2
+ENDS = _TAIL, (1 + LEVEL) / 2
+"""The shares at the ends of such an interval."""
 _MOST_BINS, _BIN_ROWS = 10, 25
 _LEAST = 1e-12
 _INFLUENCE_UNITS = 400
@@ -51,7 +54,7 @@ class Scores:
     """One model's scores, each from a fit that did not see the row. Higher is better."""
 
     values: np.ndarray
-    errors: np.ndarray | None
+    errors: np.ndarray | None = None
     """Each row's squared error, or whether its class was missed."""
     noise: float = 0.0
     """The Monte Carlo variance of the scores' sum, from sharing one set of draws."""
@@ -77,13 +80,17 @@ class Scores:
     @classmethod
     def joined(cls, blocks: list["Scores"]) -> "Scores":
         """Blocks of rows that the same draws scored, whose Monte Carlo errors may all add up."""
-        by_row: dict[str, Any] = {n: _joined([getattr(b, n) for b in blocks]) for n in _BY_ROW}
+        by_row: dict[str, Any] = joined([block._by_row for block in blocks])
         return cls(**by_row, noise=sum(math.sqrt(block.noise) for block in blocks) ** 2)
+
+    @property
+    def _by_row(self) -> dict[str, Any]:
+        """The arrays with an entry for each row, of those that it has."""
+        return {name: getattr(self, name) for name in _BY_ROW if getattr(self, name) is not None}
 
     def taken(self, rows: np.ndarray) -> "Scores":
         """Those of some rows."""
-        arrays = {name: getattr(self, name) for name in _BY_ROW}
-        return replace(self, **{name: a[rows] for name, a in arrays.items() if a is not None})
+        return replace(self, **{name: array[rows] for name, array in self._by_row.items()})
 
     def weighted(self, weights: np.ndarray) -> "Scores":
         """With each row counted as its weight. The weights' mean is 1."""
@@ -92,22 +99,16 @@ class Scores:
 
     def with_refit(self, rows: np.ndarray, refit: "Scores") -> "Scores":
         """These scores, with those of the masked rows replaced."""
-        by_row: dict[str, Any] = {}
-        for name in _BY_ROW:
-            array = getattr(self, name)
-            if array is not None:
-                by_row[name] = array.copy()
-                by_row[name][rows] = getattr(refit, name)
+        by_row = deepcopy(self._by_row)
+        for name, array in by_row.items():
+            array[rows] = getattr(refit, name)
         return replace(
             self,
             **by_row,
             noise=self.noise + refit.noise,
-            refitted=self.refitted + int(rows.sum()),
+            # In time, a row is refitted again for each later period.
+            refitted=min(self.refitted + int(rows.sum()), len(rows)),
         )
-
-
-def _joined(parts: list[Any]) -> np.ndarray | None:
-    return None if parts[0] is None else np.concatenate(parts)
 
 
 @dataclass(frozen=True)
@@ -130,7 +131,7 @@ class Design:
     metric: str
     method: Scheme
     units: Units
-    plain: Literal["error_rate", "rmse"] | None = None
+    plain: PlainMetric | None = None
     scale: float = 1.0
     """The target's unit, by which the RMSE is multiplied."""
     independent: bool = True
@@ -184,9 +185,9 @@ def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
     bounded = design.method == "holdout" and design.metric != LOG_SCORE
     # The finite-sample bound is for independent rows.
     if bounded and not design.units.grouped and design.weights is None:
-        clipped, delta = differences.clip(-1, 1), (1 - LEVEL) / 2
-        lower = paired_lower_bound(clipped, delta=delta)
-        upper = -paired_lower_bound(-clipped, delta=delta)
+        clipped = differences.clip(-1, 1)
+        lower = paired_lower_bound(clipped, delta=_TAIL)
+        upper = -paired_lower_bound(-clipped, delta=_TAIL)
     else:
         t = t_quantile(LEVEL, design.units.count)
         down, up = _variance_slopes(differences, model, baseline, design.units)
@@ -202,7 +203,7 @@ def paired_gain(model: Scores, baseline: Scores, design: Design) -> Gain:
         method=design.method,
         plain=_plain(model, baseline, design),
         rows=len(differences),
-        refitted=min(max(model.refitted, baseline.refitted), len(differences)),
+        refitted=max(model.refitted, baseline.refitted),
         guaranteed=bounded and design.independent,
         sampled_from=design.sampled_from,
     )
@@ -333,7 +334,7 @@ def _for_classes(
     trivial = _of_classes(np.tile(counts / counts.sum(), (len(y), 1)), y, weights)
     gain = None
     if p is not None and design.method == "holdout" and design.metric != LOG_SCORE:
-        ours, theirs = (Scores(_log_scores(each, y), None) for each in (p, baseline))
+        ours, theirs = (Scores(_log_scores(each, y)) for each in (p, baseline))
         gain = paired_gain(ours, theirs, replace(design, metric=LOG_SCORE))
     return Performance(
         None if p is None else _of_classes(p, y, weights),

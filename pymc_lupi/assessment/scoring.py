@@ -12,17 +12,25 @@ from typing import Any, Protocol, Self
 import numpy as np
 
 from pymc_lupi.assessment.left_out import LeftOut, Metric, Truth, sample_rows
-from pymc_lupi.assessment.placebo import permute_arrays
 from pymc_lupi.assessment.scores import Design, Scores
 from pymc_lupi.execution.memory import chunks, fitting
 from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.record import Arrays, Mask, RowSelection
 from pymc_lupi.smc.draws import Draws, blocks, take
-from pymc_lupi.tables.dataset import FEWEST_UNITS, FIRST_SCORED, FOLDS, STACK_FOLDS, Units, periods
+from pymc_lupi.tables.dataset import (
+    FEWEST_UNITS,
+    FOLDS,
+    RepeatedFolds,
+    Units,
+    periods,
+)
 from pymc_lupi.wrapping.predictive import Predictive
 
 _FEW_DRAWS = 4
+
+type BothDraws = tuple[Draws, Draws]
+"""The never-PI and the always-PI posterior's."""
 
 
 @dataclass(frozen=True)
@@ -31,10 +39,8 @@ class Rows:
 
     units: Units
     privileged: Arrays = field(default_factory=dict)
-    ordinary: Sequence[np.ndarray] = ()
-    """What the placebo keeps the PI's link to. In both, each array has one entry per row."""
     permute: Callable[[np.random.Generator], Arrays] | None = None
-    """Gives the placebo's PI, where permuting its residuals would not do."""
+    """Gives the placebo's PI, if one was asked for."""
 
     @property
     def everything(self) -> Mask:
@@ -43,10 +49,8 @@ class Rows:
 
     def placebo(self, rng: np.random.Generator) -> "Rows":
         """The same rows, with PI that says nothing more than the ordinary inputs do."""
-        return replace(self, privileged=self.privileged | (self.permute or self._permuted)(rng))
-
-    def _permuted(self, rng: np.random.Generator) -> Arrays:
-        return permute_arrays(self.privileged, self.ordinary, (), rng)
+        assert self.permute is not None
+        return replace(self, privileged=self.privileged | self.permute(rng))
 
 
 type Refit = Callable[[], tuple[Draws, tuple[str, ...]]]
@@ -172,7 +176,7 @@ class Scorer:
             Contender(self.always, plan.rows, always, *names),
         )
 
-    def within_budget(self, draws: tuple[Draws, Draws]) -> "Scorer":
+    def within_budget(self, draws: BothDraws) -> "Scorer":
         """The scorer of as many rows as fit."""
         rng, everything = self.rng("scored rows"), self.plan.rows.everything
 
@@ -319,8 +323,8 @@ class Scorer:
         """A fold of several units is refitted in every model, so that all lose the same rows."""
         if self.plan.time is not None:
             # Each fit scores all the later rows, and the next fit replaces all but one period's.
-            period, ends = periods(self.plan.time), range(FIRST_SCORED, STACK_FOLDS)
-            return [(contender, period < end) for end in ends for contender in contenders]
+            splits = RepeatedFolds(periods(self.plan.time)[None], forward=True)
+            return [(each, splits.mask(past)) for past in splits.subsets() for each in contenders]
         units, failed = self.plan.rows.units, np.any(failures, axis=0)
         return [
             (contender, ~fold)

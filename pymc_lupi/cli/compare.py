@@ -16,6 +16,7 @@ from pymc_lupi.cli.model_files import (
     ObjectPath,
     PairOptions,
     Source,
+    model_option,
     models_from_files,
     named_potentials,
     path_of,
@@ -25,10 +26,10 @@ from pymc_lupi.cli.tables import TableOptions, table_comparison
 from pymc_lupi.errors import LupiError
 
 _checks = partial(typer.Option, rich_help_panel="Gain and checks", show_default=False)
-_fits = partial(typer.Option, rich_help_panel="Models", show_default=False)
+
 
 Privileged = Annotated[
-    str | None, _fits(metavar="NAMES", help="The privileged columns, or pm.Data containers.")
+    str | None, model_option(metavar="NAMES", help="The privileged columns, or pm.Data containers.")
 ]
 
 
@@ -37,13 +38,13 @@ class FitOptions:
     """What ``evidence`` takes, for each of the two models."""
 
     never_trace: Annotated[
-        Path | None, _fits(metavar="FILE", help="The baseline's draws, to start from.")
+        Path | None, model_option(metavar="FILE", help="The baseline's draws, to start from.")
     ] = None
     always_trace: Annotated[
-        Path | None, _fits(metavar="FILE", help="The other model's draws, to start from.")
+        Path | None, model_option(metavar="FILE", help="The other model's draws, to start from.")
     ] = None
     cross_check: Annotated[
-        bool, _fits("--cross-check", help="Also run pm.sample_smc, and show both.")
+        bool, model_option("--cross-check", help="Also run pm.sample_smc, and show both.")
     ] = False
 
     def keywords(self) -> dict[str, Any]:

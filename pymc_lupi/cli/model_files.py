@@ -18,7 +18,7 @@ from pymc_lupi.cli.command import comma_separated
 from pymc_lupi.errors import LupiError
 
 _REFERENCE = re.compile(r"(?P<path>.+\.py)(:(?P<name>[^:]*))?", re.IGNORECASE | re.DOTALL)
-_models = partial(typer.Option, rich_help_panel="Models", show_default=False)
+model_option = partial(typer.Option, rich_help_panel="Models", show_default=False)
 _OBJECT = "FILE.py:NAME"
 PRIOR_POTENTIALS = "Potentials that are part of the prior, or none if all are likelihood."
 
@@ -154,28 +154,34 @@ class PairOptions:
     """Which models to compare, and how one becomes the other."""
 
     never: Annotated[
-        str | None, _models(metavar=_OBJECT, help="The baseline, or a function that returns it.")
+        str | None,
+        model_option(metavar=_OBJECT, help="The baseline, or a function that returns it."),
     ] = None
     always: Annotated[
-        str | None, _models(metavar=_OBJECT, help="The model that reads privileged information.")
+        str | None,
+        model_option(metavar=_OBJECT, help="The model that reads privileged information."),
     ] = None
     target: Annotated[
-        str | None, _models(metavar="NAME", help="The column or variable to predict.")
+        str | None, model_option(metavar="NAME", help="The column or variable to predict.")
     ] = None
     deploy: Annotated[
         str | None,
-        _models(metavar="MAP", help=f"NEVER=ALWAYS,... or {_OBJECT}. Default: inferred."),
+        model_option(metavar="MAP", help=f"NEVER=ALWAYS,... or {_OBJECT}. Default: inferred."),
     ] = None
     loss: Annotated[
         str | None,
-        _models(metavar="LOSS", help=f"Such as brier, crps or clipped_squared:4; or {_OBJECT}."),
+        model_option(
+            metavar="LOSS", help=f"Such as brier, crps or clipped_squared:4; or {_OBJECT}."
+        ),
     ] = None
     posterior: Annotated[
         Literal["bayes", "gibbs"] | None,
-        _models(help="gibbs replaces the likelihoods with the loss. Default: bayes."),
+        model_option(help="gibbs replaces the likelihoods with the loss. Default: bayes."),
     ] = None
-    lam: Annotated[float | None, _models(help="The inverse temperature, lambda.")] = None
-    prior_potentials: Annotated[str | None, _models(metavar="NAMES", help=PRIOR_POTENTIALS)] = None
+    lam: Annotated[float | None, model_option(help="The inverse temperature, lambda.")] = None
+    prior_potentials: Annotated[
+        str | None, model_option(metavar="NAMES", help=PRIOR_POTENTIALS)
+    ] = None
 
     def paths(self) -> list[Path | None]:
         """The files that these options name."""

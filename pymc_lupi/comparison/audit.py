@@ -237,7 +237,7 @@ class Audit:
 
     def _is_ordinary(self, array: RowArray) -> bool | np.bool:
         if array.name:
-            return array.name not in (*self.problem.privileged, *self.problem.differing)
+            return array.name not in self.problem.hidden
         baseline = likelihood_arrays(self.problem.never.predictor)
         if any(np.array_equal(array.values, other.values) for other in baseline):
             return True

@@ -6,25 +6,22 @@ A group with no weight has its effects from their population, so this certifies 
 from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-
 from pymc_lupi.assessment.criterion import UncertifiedError
 from pymc_lupi.assessment.progressive import Schedule
-from pymc_lupi.assessment.scoring import Contender, Scorer
+from pymc_lupi.assessment.scoring import BothDraws, Contender, Scorer
 from pymc_lupi.comparison.audit import Audit, leaked_group_pi, observed_by_group
 from pymc_lupi.comparison.learners import RoughSideModel
 from pymc_lupi.comparison.model_losses import ModelLosses, certificate_loss
 from pymc_lupi.comparison.pac_bayes import PacBayes
-from pymc_lupi.comparison.problem import Problem, posterior_tree
+from pymc_lupi.comparison.problem import BothFits, Problem, posterior_tree
 from pymc_lupi.comparison.request import Request
 from pymc_lupi.comparison.transfer import Transfer
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import Options
 from pymc_lupi.losses import Loss
 from pymc_lupi.results.certificates import Certificates, Snapshot
-from pymc_lupi.results.evidence import FitRecord
-from pymc_lupi.results.record import Arrays
-from pymc_lupi.smc.draws import Draws, affordable
+from pymc_lupi.results.record import Arrays, joined
+from pymc_lupi.smc.draws import affordable
 from pymc_lupi.tables.dataset import FEWEST_UNITS, Units
 
 _NEW_GROUP = (
@@ -35,7 +32,7 @@ _FIXED = "The priors and the deployment map were chosen without these data."
 
 
 def certify_by_refits(
-    problem: Problem, loss: Loss, scorer: Scorer, draws: tuple[Draws, Draws], epsilon: float
+    problem: Problem, loss: Loss, scorer: Scorer, draws: BothDraws, epsilon: float
 ) -> Certificates:
     """``draws`` are the never-PI and the always-PI posterior's, which no snapshot reads."""
     rows, rng = scorer.plan.rows, scorer.rng("certificates")
@@ -91,8 +88,8 @@ def _pooled(problem: Problem, shipped: list[Arrays]) -> list[Snapshot]:
         or (deployment.averages and deployment.learned)
     ):
         return []
-    draws = {name: np.concatenate([each[name] for each in shipped]) for name in shipped[0]}
-    return [Snapshot(1.0, None, False, posterior_tree(problem, problem.deployed, draws, 1))]
+    trace = posterior_tree(problem, problem.deployed, joined(shipped), 1)
+    return [Snapshot(1.0, None, False, trace)]
 
 
 @dataclass(frozen=True)
@@ -127,8 +124,8 @@ class Certifier:
 
     def run(
         self,
-        fits: tuple[FitRecord, FitRecord],
-        draws: tuple[Draws, Draws],
+        fits: BothFits,
+        draws: BothDraws,
         transfer: Transfer | None,
         scorer: Scorer,
         options: Options,
@@ -165,8 +162,8 @@ def _check_prior_split(problem: Problem, *, progressive: bool) -> None:
 
 
 def _tangled(problem: Problem) -> str | None:
-    terms = (problem.never.terms, problem.always.terms)
-    return next((name for each in terms for name in (*each.tangled, *each.guessed)), None)
+    names = (name for side in problem.sides for name in side.terms.tangled + side.terms.guessed)
+    return next(names, None)
 
 
 def _why_not(audit: Audit, loss: Loss | None, units: Units, *, refits: bool) -> str | None:
@@ -181,7 +178,7 @@ def _why_not(audit: Audit, loss: Loss | None, units: Units, *, refits: bool) -> 
                 "scale chosen beforehand."
             )
         return "Certificates need a loss in [0, 1]. Declare one in both models with lupi.Risk."
-    for side in (problem.never, problem.always):
+    for side in problem.sides:
         if problem.target in side.terms.tangled:
             return f"The rows of {problem.target!r} are not independent, so no certificate holds."
         gaps = side.compiled.target.programs.graph.gaps
@@ -197,6 +194,7 @@ def _why_not(audit: Audit, loss: Loss | None, units: Units, *, refits: bool) -> 
             "for each row. Give it one."
         )
     if refits and units.count < FEWEST_UNITS:
-        kind = "groups" if units.grouped else "rows"
-        return f"{units.count} {kind} are too few for a certificate; it takes {FEWEST_UNITS}."
+        return (
+            f"{units.count} {units.kind}s are too few for a certificate; it takes {FEWEST_UNITS}."
+        )
     return audit.uncertified or observed_by_group(problem, units) or leaked_group_pi(problem, units)

@@ -19,7 +19,7 @@ from pymc_lupi.assessment.effects import (
     number_contrast,
     table_contrasts,
 )
-from pymc_lupi.assessment.scores import LEVEL, t_quantile
+from pymc_lupi.assessment.scores import ENDS, LEVEL, t_quantile
 from pymc_lupi.comparison.deployment.by_kernel import KernelDeployment
 from pymc_lupi.comparison.deployment.kernel_predictor import KernelPredictor
 from pymc_lupi.comparison.forecasting import ModelForecaster
@@ -40,7 +40,6 @@ _ROWS, _DRAWS = 1024, 1000
 _MOST_LEVELS = 8
 """An index with more entries is one of groups, and not a category."""
 _HALVES = 10
-_ENDS = [(1 - LEVEL) / 2, (1 + LEVEL) / 2]
 
 
 def described(record: ComparisonRecord, problem: Problem, units: Units) -> ComparisonRecord:
@@ -92,7 +91,7 @@ def _effects(forecaster: ModelForecaster, units: Units, seed: int) -> Iterator[E
             own = batch.changes(predicting(replace(shipped, draws=8), _DRAWS // 4, precise=True))
         else:
             best = own = batch.changes(predicting(shipped, _DRAWS))
-        below, above = np.quantile(own.by_member, _ENDS, axis=1) - own.average
+        below, above = np.quantile(own.by_member, ENDS, axis=1) - own.average
         spread: np.ndarray | float = 0.0
         if kernels:
             whole, *halves = (
@@ -154,9 +153,7 @@ def _of_container(
 
     index = next((each for each in model.indices if each.name == name), None)
     if index is None:
-        graph = model.compiled.model
-        dims = list(graph.named_vars_to_dims.get(name) or ())
-        labels = graph.coords.get(dims[-1]) if len(dims) == array.ndim == 2 else None
+        labels = model.column_labels(name)
         for place in np.ndindex(array.shape[1:]):
             column = array[:, *place] * 1  # Booleans become numbers.
             if np.ptp(column) > 0:

@@ -15,7 +15,7 @@ from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.comparison.problem import Problem, build_problem
 from pymc_lupi.comparison.transfer import deployed_log_likelihood
 from pymc_lupi.errors import LupiError
-from pymc_lupi.execution.options import Options, child_seed, resolve_seed
+from pymc_lupi.execution.options import Options, Seed, child_seed, resolve_seed
 from pymc_lupi.results.comparison import FirstLookRecord
 from pymc_lupi.results.record import Estimate, Provenance, installed_versions
 from pymc_lupi.smc.draws import Draws, affordable, counted
@@ -31,7 +31,7 @@ _LEAST_ESS = 100
 
 
 def look_from_priors(
-    pair: Pair, draws: int, backend: str | None, random_seed: int | np.random.Generator | None
+    pair: Pair, draws: int, backend: str | None, random_seed: Seed
 ) -> FirstLookRecord:
     """Weight each prior's draws by their likelihood."""
     options = Options(draws=draws, backend=backend)

@@ -12,6 +12,7 @@ from scipy.special import logsumexp
 
 from pymc_lupi.comparison.deployment.by_kernel import KernelDeployment
 from pymc_lupi.comparison.deployment.by_map import Shipped
+from pymc_lupi.comparison.deployment.contraction import variable_shapes
 from pymc_lupi.comparison.deployment.kernel_predictor import KernelPredictor
 from pymc_lupi.comparison.formulas import Formulas
 from pymc_lupi.comparison.pair import Pair
@@ -49,17 +50,16 @@ class ModelForecaster:
     @classmethod
     def live(cls, record: PredictorRecord, problem: Problem) -> "ModelForecaster":
         """From the models as they were when they were compared, with their own densities."""
-        never, always, pair = problem.never.plain, problem.always.plain, problem.pair
+        never, always = problem.never.plain, problem.always.plain
         deployment: Shipped | KernelDeployment | None = problem.deployment
         if not (record.marginalized and isinstance(deployment, KernelDeployment)):
-            carried = () if record.model == "baseline" else pair.carried
-            deployment = Shipped(never.with_data({name: always.data[name] for name in carried}))
+            carried = {} if record.model == "baseline" else problem.carried
+            deployment = Shipped(never.with_data(carried))
         elif deployment.model is not always:
-            privileged = (*problem.privileged, *problem.differing)
             deployment = KernelDeployment.build(
-                deployment.marginalization, never, always, privileged
+                deployment.marginalization, never, always, problem.hidden
             )
-        return cls(deployment, record.draws, pair)
+        return cls(deployment, record.draws, problem.pair)
 
     @classmethod
     def restored(cls, record: PredictorRecord, given: Any) -> "ModelForecaster":
@@ -196,7 +196,7 @@ class ModelForecast:
             if isinstance(deployment, KernelDeployment):
                 parts.append(deployment.shipped.log_score(values, block, self.seed))
             else:
-                terms = deployment.forecast([TERM], values, block, self.seed)[TERM]
+                terms = deployment.shipped.forecast([TERM], values, block, self.seed)[TERM]
                 parts.append(logsumexp(terms, axis=0) - np.log(len(terms)))
         return np.concatenate(parts)
 
@@ -273,7 +273,7 @@ class ModelForecast:
         parts = []
         for block in blocks:
             try:
-                found = self.model.deployment.forecast(names, values, block, self.seed + 1)
+                found = self.model.deployment.shipped.forecast(names, values, block, self.seed + 1)
                 parts.append(self._summary(found, shares))
             except ValueError as error:
                 if len(block.index) == 1:
@@ -332,7 +332,7 @@ def _never(record: PredictorRecord, pair: Pair) -> Shipped:
 
 def _check_variables(record: PredictorRecord, compiled: CompiledModel) -> None:
     saved = {name: array.shape[1:] for name, array in record.draws.items()}
-    own = {variable.name: tuple(variable.shape) for variable in compiled.variables}
+    own = variable_shapes(compiled)
     if record.marginalized:
         computed = {each.name for each in compiled.model.deterministics}
         matches = all(own.get(name) == saved[name] for name in saved.keys() - computed)

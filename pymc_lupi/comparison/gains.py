@@ -10,15 +10,20 @@ from scipy.special import logsumexp
 
 from pymc_lupi.assessment.learner import Assessment, assess
 from pymc_lupi.assessment.learning_curve import NO_CURVE_IN_TIME, extrapolate
-from pymc_lupi.assessment.scores import RowScores, Scores
-from pymc_lupi.assessment.scoring import Contender, PosteriorValidation, Scorer, ScoringPlan
+from pymc_lupi.assessment.scores import Design, RowScores, Scores
+from pymc_lupi.assessment.scoring import (
+    BothDraws,
+    Contender,
+    PosteriorValidation,
+    Scorer,
+    ScoringPlan,
+)
 from pymc_lupi.comparison.request import Request
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.assessment import LOG_SCORE, Gain, LearningCurve
 from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.evidence import FitRecord
 from pymc_lupi.results.record import Mask
-from pymc_lupi.smc.draws import Draws
 from pymc_lupi.wrapping.traces import stored_terms
 
 # Folds, and how many times the rows are dealt into them: a half and three quarters of the rows.
@@ -42,7 +47,7 @@ class Gains(Assessment):
     warnings: list[str] = field(default_factory=list)
 
 
-def measure_gains(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> Gains:
+def measure_gains(scorer: Scorer, draws: BothDraws, request: Request) -> Gains:
     """``draws`` are the never-PI and the always-PI posterior's."""
     plan = scorer.plan
     found = Gains() if plan.no_gain else _measure(scorer, draws, request)
@@ -56,7 +61,7 @@ def measure_gains(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) 
     return found
 
 
-def _measure(scorer: Scorer, draws: tuple[Draws, Draws], request: Request) -> Gains:
+def _measure(scorer: Scorer, draws: BothDraws, request: Request) -> Gains:
     plan, validation = scorer.plan, PosteriorValidation(scorer, *scorer.contenders(*draws))
     found = Gains(**vars(assess(validation, placebo=request.placebo)), warnings=validation.warnings)
     # The learning curve's refits come later, and do not bear on the verdict.
@@ -132,29 +137,29 @@ def as_elpd(
     for name, (rows, fit) in models.items():
         if rows is not None:
             rows = rows[plan.scored]
-            points = _points(rows - math.log(design.scale), plan)
+            points = _points(rows - math.log(design.scale), design)
             optimism = _fitted(fit, record.target, plan.scored) - rows if fit else np.nan * rows
             found[name] = ELPDDataLOO(
                 elpd=float(points.sum()),
                 se=float(points.std() * math.sqrt(len(points))),
-                p=float(len(rows) * np.average(optimism, weights=plan.design.weights)),
+                p=float(len(rows) * np.average(optimism, weights=design.weights)),
                 n_samples=draws,
                 n_data_points=len(points),
                 scale="log",
                 warning=not record.reliable,
                 good_k=0.7,
-                elpd_i=xr.DataArray(points, dims="group" if plan.rows.units.grouped else "row"),
+                elpd_i=xr.DataArray(points, dims=plan.rows.units.kind),
             )
     return found
 
 
-def _points(scores: np.ndarray, plan: ScoringPlan) -> np.ndarray:
+def _points(scores: np.ndarray, design: Design) -> np.ndarray:
     """Each unit's. In a sample, neither a weight nor a unit's share of it may add to the spread."""
-    units = plan.design.units
-    if plan.design.weights is None:
+    units, weights = design.units, design.weights
+    if weights is None:
         return units.total(scores)
-    mean = np.average(scores, weights=plan.design.weights)
-    return units.total(plan.design.weights * (scores - mean)) + mean * len(scores) / units.count
+    mean = np.average(scores, weights=weights)
+    return units.total(weights * (scores - mean)) + mean * len(scores) / units.count
 
 
 def _fitted(fit: FitRecord, target: str, rows: Mask) -> np.ndarray:

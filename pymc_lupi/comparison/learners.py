@@ -142,16 +142,15 @@ def rows_of(problem: Problem, units: Units, *, placebo: bool) -> tuple[Rows, str
     always, pair = problem.always.predictor, problem.pair
     if placebo and problem.formulas:
         problem.formulas.check_placebo()
-    names = (*problem.privileged, *problem.differing)
-    privileged = {name: always.row_data[name] for name in names if name in always.row_data}
+    privileged = {name: always.row_data[name] for name in problem.hidden if name in always.row_data}
     privileged |= pair.first_stage.privileged if pair.first_stage else {}
     if not placebo:
         return Rows(units, privileged), None
     if pair.permute:
-        return Rows(units, privileged, permute=pair.permute), None
+        return Rows(units, privileged, pair.permute), None
     if problem.always.terms.with_other_rows:
         observed = {name: always.data[name] for name in problem.observed_privileged}
-        return Rows(units, observed, permute=partial(_shuffled, observed)), _SHUFFLED
+        return Rows(units, observed, partial(_shuffled, observed)), _SHUFFLED
     by_group = {
         name: (index, axis)
         for index in always.indices
@@ -166,10 +165,10 @@ def rows_of(problem: Problem, units: Units, *, placebo: bool) -> tuple[Rows, str
             + (PASS_THE_MODEL if is_backend(always.compiled.model) else _WRAP)
         )
     ordinary, note = _ordinary(problem.never.predictor)
-    own = {name: always.data[name] for name in by_group}
+    privileged |= {name: always.data[name] for name in by_group}
     groupings = [index.codes for index in always.indices if index.count >= _FEWEST_GROUPS]
-    permute = partial(_permuted, privileged | own, by_group, ordinary, groupings)
-    return Rows(units, privileged | own, ordinary, permute), note
+    permute = partial(_permuted, privileged, by_group, ordinary, groupings)
+    return Rows(units, privileged, permute), note
 
 
 def _permuted(

@@ -111,11 +111,7 @@ class ModelLosses:
         if predictor.target.outcome is None:
             return {"trivial": None, "convex": False}
         y = predictor.outcomes(predictor.training)
-        classes = 0
-        if predictor.target.categorical:
-            rng = np.random.default_rng(0)
-            p = predictor.read(["p"], predictor.probe(1), predictor.training, rng)["p"][0]
-            classes = 2 if p.ndim == y.ndim else p.shape[-1]
+        classes = predictor.classes
         trivial = self.criterion.trivial(y, classes, units)
         return {"trivial": trivial, "convex": self.criterion.is_convex(classes)}
 

@@ -23,10 +23,10 @@ from scipy import stats
 
 from pymc_lupi import bounds
 from pymc_lupi.assessment.criterion import UncertifiedError
-from pymc_lupi.assessment.scoring import Scorer
+from pymc_lupi.assessment.scoring import BothDraws, Scorer
 from pymc_lupi.comparison.deployment.contraction import ERRORS, is_continuous
 from pymc_lupi.comparison.model_losses import ModelLosses
-from pymc_lupi.comparison.problem import Problem, Side, posterior_tree
+from pymc_lupi.comparison.problem import BothFits, Problem, Side, posterior_tree
 from pymc_lupi.comparison.request import Request
 from pymc_lupi.comparison.transfer import Transfer
 from pymc_lupi.execution.memory import fitting
@@ -173,8 +173,8 @@ class PacBayes:
 
     problem: Problem
     loss: Loss
-    fits: tuple[FitRecord, FitRecord]
-    draws: tuple[Draws, Draws]
+    fits: BothFits
+    draws: BothDraws
     scorer: Scorer
     request: Request
     options: Options

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.assessment import ClassLabels
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord
 
@@ -163,7 +164,7 @@ class Pair:
     carried: tuple[str, ...] = ()
     predictive: Callable[[pm.Model], tuple[Any, Any]] | None = None
     gain_by_loss: bool = False
-    classes: tuple[str | int | float | bool, ...] | None = None
+    classes: ClassLabels | None = None
     encode: Callable[[Any], Arrays] | None = None
     first_stage: FirstStage | None = None
     permute: Callable[[np.random.Generator], Arrays] | None = None

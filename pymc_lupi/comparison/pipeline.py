@@ -27,7 +27,7 @@ from pymc_lupi.comparison.potential import (
     prior_sensitivity,
     rescale,
 )
-from pymc_lupi.comparison.problem import Problem, Side, build_problem, deployed_tree
+from pymc_lupi.comparison.problem import BothFits, Problem, Side, build_problem, deployed_tree
 from pymc_lupi.comparison.request import Request
 from pymc_lupi.comparison.transfer import Transfer, measure_transfer
 from pymc_lupi.errors import LupiError
@@ -192,7 +192,7 @@ class Pipeline:
 
     def _warnings(
         self,
-        fits: tuple[FitRecord, FitRecord],
+        fits: BothFits,
         transfer: Transfer | None,
         widths: PriorSensitivity | None,
         gains: Gains,

@@ -1,14 +1,14 @@
 """Which rows are unseen: a holdout, or rows and groups that are left out in turn."""
 
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pymc_lupi.assessment.holdout import fresh_rows, holdout_units
 from pymc_lupi.assessment.left_out import Metric
-from pymc_lupi.assessment.scores import Design, Scheme
+from pymc_lupi.assessment.scores import Design
 from pymc_lupi.assessment.scoring import ScoringPlan
 from pymc_lupi.comparison.audit import (
     Audit,
@@ -22,7 +22,7 @@ from pymc_lupi.comparison.model_losses import can_draw
 from pymc_lupi.comparison.problem import Problem
 from pymc_lupi.comparison.request import Request
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.assessment import LOG_SCORE
+from pymc_lupi.results.assessment import LOG_SCORE, PlainMetric, Scheme
 from pymc_lupi.results.record import RowSelection
 from pymc_lupi.tables.dataset import FEWEST_UNITS, Units
 from pymc_lupi.tables.frames import as_pandas
@@ -40,7 +40,7 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
     units, table, time = _units(problem, groups), problem.pair.table, problem.pair.time
     metric = _metric(problem, holdout=not leave_out)
     if not request.brief and metric.plain != "error_rate" and not problem.gibbs_lam:
-        metric = replace(metric, ranks=all(map(can_draw, (problem.never, problem.always))))
+        metric = replace(metric, ranks=all(map(can_draw, problem.sides)))
     holdout, no_oracle, warnings, independent = None, None, [], False
     if groups is None and not table and audit.copies is not None:
         units = Units(audit.copies)
@@ -86,8 +86,8 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
 
 def _metric(problem: Problem, *, holdout: bool) -> Metric:
     """The log score, unless the posterior is Gibbs or a holdout can be scored by a bounded loss."""
-    targets = [side.predictor.target for side in (problem.never, problem.always)]
-    plain: Literal["error_rate", "rmse"] | None = None
+    targets = [side.predictor.target for side in problem.sides]
+    plain: PlainMetric | None = None
     observed = problem.target in problem.never.compiled.observed
     if all(target.outcome for target in targets) and (observed or problem.loss):
         if all(target.categorical for target in targets):
@@ -129,7 +129,7 @@ def _units(problem: Problem, groups: Any) -> Units:
 
 
 def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | None:
-    sides = (problem.never, problem.always)
+    sides = problem.sides
     if any(problem.target in side.terms.tangled for side in sides):
         return (
             f"{problem.target!r} has no likelihood for each row, so no row can be scored on its "
@@ -155,8 +155,9 @@ def _why_no_gain(problem: Problem, units: Units, *, leave_out: bool) -> str | No
     if others:
         return f"{others} To measure the gain, pass holdout= with rows of other groups."
     if units.count < FEWEST_UNITS:
-        kind = "groups" if units.grouped else "rows"
-        return f"{units.count} {kind} are too few to measure a gain; it takes {FEWEST_UNITS}."
+        return (
+            f"{units.count} {units.kind}s are too few to measure a gain; it takes {FEWEST_UNITS}."
+        )
     return None
 
 

@@ -8,13 +8,12 @@ flip the sign of ΔZ too, so it can be found again with their widths rescaled.
 from dataclasses import dataclass, replace
 
 from pymc_lupi.comparison.pair import Pair
-from pymc_lupi.comparison.problem import Problem, build_problem
+from pymc_lupi.comparison.problem import BothFits, Problem, build_problem
 from pymc_lupi.comparison.request import Request
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import Options, child_seed
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.assessment import PriorSensitivity
-from pymc_lupi.results.evidence import FitRecord
 from pymc_lupi.results.record import Estimate
 from pymc_lupi.wrapping.fitted import Fitted
 from pymc_lupi.wrapping.fitting import fit_compiled, sample_compiled
@@ -54,7 +53,7 @@ def not_cross_checked(pair: Pair, request: Request) -> list[str]:
 
 def conditional_gap(
     problem: Problem,
-    fits: tuple[FitRecord, FitRecord],
+    fits: BothFits,
     options: Options,
     seed: int,
     workers: Workers,
@@ -104,7 +103,7 @@ def rescale(problem: Problem, scales: tuple[float, ...], backend: str | None) ->
 
 def prior_sensitivity(
     pairs: list[Rescaled],
-    fits: tuple[FitRecord, FitRecord],
+    fits: BothFits,
     options: Options,
     seed: int,
     workers: Workers,

@@ -49,6 +49,8 @@ from pymc_lupi.wrapping.same_data import check_same_masses
 from pymc_lupi.wrapping.traces import posterior_dataset
 
 type ModelDeployment = MapDeployment | KernelDeployment
+type BothFits = tuple[FitRecord, FitRecord]
+"""The never-PI and the always-PI model's."""
 
 
 @dataclass(frozen=True)
@@ -115,6 +117,11 @@ class Problem:
     def sides(self) -> tuple[Side, Side]:
         """The never-PI and the always-PI side."""
         return self.never, self.always
+
+    @property
+    def hidden(self) -> tuple[str, ...]:
+        """Everything that holds PI, or may."""
+        return self.privileged + self.differing
 
     @property
     def carried(self) -> Arrays:
@@ -450,7 +457,7 @@ def _without_pi(problem: Problem, draws: Arrays) -> list[Any]:
     model = problem.deployed.compiled.model
     if problem.deployed is problem.never:
         return list(model.deterministics)
-    hidden = {*problem.privileged, *problem.differing}
+    hidden = set(problem.hidden)
     hidden |= {variable.name for variable in model.free_RVs if variable.name not in draws}
 
     def reads_pi(variable: Any) -> bool:

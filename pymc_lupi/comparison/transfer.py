@@ -19,9 +19,8 @@ from pymc_lupi.bounds import deployment_margin
 from pymc_lupi.comparison.deployment.by_map import MapDeployment
 from pymc_lupi.comparison.deployment.contraction import ERRORS, ContractionEstimator, bracketed
 from pymc_lupi.comparison.learners import resample_run
-from pymc_lupi.comparison.problem import ModelDeployment, Problem
+from pymc_lupi.comparison.problem import BothFits, ModelDeployment, Problem
 from pymc_lupi.results.comparison import Contraction, DeploymentRecord
-from pymc_lupi.results.evidence import FitRecord
 from pymc_lupi.results.record import Arrays, Estimate
 from pymc_lupi.smc.draws import affordable, blocks, count_draws, take
 from pymc_lupi.smc.job import Run
@@ -51,7 +50,7 @@ class Transfer:
 def measure_transfer(
     problem: Problem,
     deployment: ModelDeployment,
-    fits: tuple[FitRecord, FitRecord],
+    fits: BothFits,
     run: Run,
     units: Units,
     rng: np.random.Generator,

@@ -5,6 +5,7 @@ import pymc as pm
 import xarray as xr
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers import checks
 
 # The default optimiser stops far from the mode of a sharp penalty, such as SVM+'s.
@@ -58,9 +59,7 @@ def metropolis(
         )
 
 
-def map_estimate(
-    model: pm.Model, *, starts: int = 4, random_seed: int | None = None
-) -> dict[str, np.ndarray]:
+def map_estimate(model: pm.Model, *, starts: int = 4, random_seed: int | None = None) -> Arrays:
     """The mode of the posterior density, in the variables' own units: the paper's MAP baseline.
 
     Parameters

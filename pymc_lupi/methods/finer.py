@@ -33,12 +33,12 @@ from pymc_lupi.methods.trainable import DRIFT, STRONG, Trainable, with_blanks
 from pymc_lupi.reporting.formats import count
 from pymc_lupi.results.comparison import PotentialNote
 from pymc_lupi.results.record import Arrays
-from pymc_lupi.results.table import TableRecord
+from pymc_lupi.results.table import TableRecord, column_owners
 from pymc_lupi.solvers import thresholds
 from pymc_lupi.solvers.boosting import Booster
 from pymc_lupi.stacking.fitting import Findings, Plan
 from pymc_lupi.stacking.members import Boosting, Form, Member, Trained, respond, schedule
-from pymc_lupi.tables.all_rows import column_owners
+from pymc_lupi.tables.all_rows import measurements_of, ordering_of
 from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset, shuffle_within
 
 PRIORS = grid_priors(
@@ -176,18 +176,17 @@ class Finer(Trainable):
     """The fast fit's members are the same probit, and boosting of the normal scores."""
 
     def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
-        if _measurements(data):
+        if measurements_of(data):
             return None
-        if thresholds.ordering_columns(*_labelled(data)):
+        if ordering_of(data):
             return thresholds.BROKEN
         return "no privileged column orders the two classes"
 
     def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
         # A placebo's column still orders the classes, though it is no measurement.
-        place, upper = (_measurements(data) or thresholds.ordering_columns(*_labelled(data)))[0]
+        place, upper = (measurements_of(data) or ordering_of(data))[0]
         z, above = data.x_star[:, place], data.y == upper
-        labelled = np.arange(len(z)) < data.n
-        drift = _drift(data, z)
+        labelled, drift = data.is_labelled, _drift(data, z)
         # A user's weights say what the labelled rows stand for, and nothing of the others.
         alone = drift or (data.weights is not None and not data.selected)
         usable = labelled if alone else labelled | ~np.isnan(z)
@@ -212,7 +211,7 @@ class Finer(Trainable):
         return Plan(members, partial(_findings, data, place, upper, others, drift), STRONG)
 
     def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
-        return data.shuffled(rng, np.r_[data.y, np.full(len(data.x) - data.n, -1)])
+        return data.shuffled(rng, np.r_[data.y, np.full(data.n_unlabelled, -1)])
 
     def pair(self, rows: Dataset) -> Pair:
         x, x_star = encoded(rows)
@@ -290,14 +289,6 @@ class _Boosted:
         )
 
 
-def _labelled(data: Dataset) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    return data.x_star[: data.n], data.y, data.observed[: data.n]
-
-
-def _measurements(data: Dataset) -> list[tuple[int, int]]:
-    return thresholds.measurements(data.x[: data.n], *_labelled(data))
-
-
 def _drift(data: Dataset, z: np.ndarray) -> str | None:
     """Whether z is clearly higher or lower in the labelled rows. Censoring would explain either."""
     labelled, others = (part[~np.isnan(part)] for part in np.split(z, [data.n]))
@@ -317,10 +308,11 @@ def _findings(
     data: Dataset, place: int, upper: int, others: int, drift: str | None, table: TableRecord
 ) -> Findings:
     """ΔZ is the pair's, which has the labelled rows alone."""
-    n, z, name = data.n, data.x_star[:, place], column_owners(table)[place]
-    stage = _Ranking(data.y, upper, {"value": z[:n], "observed": data.observed[:n]}).containers()
-    always = thresholds.fit_ranks(data.x[:n], stage["ranks"]).log_z - stage["rank_chance"].sum()
-    delta_z = float(always - thresholds.probit_log_z(data.x[:n], data.y))
+    rows, name = data.labelled, column_owners(table.privileged)[place]
+    measured = {"value": rows.x_star[:, place], "observed": rows.observed}
+    stage = _Ranking(rows.y, upper, measured).containers()
+    always = thresholds.fit_ranks(rows.x, stage["ranks"]).log_z - stage["rank_chance"].sum()
+    delta_z = float(always - thresholds.probit_log_z(rows.x, rows.y))
     more = f", with {count(others, 'row')} that have no target" if others else ""
     note = (
         f"{table.target.name} is a threshold of {name}, so {name} was used as a finer measurement. "

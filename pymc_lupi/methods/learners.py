@@ -94,7 +94,7 @@ class TableLearner(ABC):
             with suppress(LupiError, ArithmeticError, np.linalg.LinAlgError):
                 return self.fit_encoded(rows, seed)
         stack = Stack.constant(rows.y, rows.classes, counted=rows.kind == "count")
-        constant = _stacked(replace(rows, record=replace(rows.record, features=())), stack)
+        constant = _stacked(rows.with_record(features=()), stack)
         return _models(constant, constant, always=SnapshotForecaster(constant))
 
     @abstractmethod
@@ -156,7 +156,7 @@ class LaplaceLearner(TableLearner):
         def privileged(cells: Table, x: np.ndarray) -> np.ndarray:
             return filled(x, encode_privileged(cells, rows.record.privileged))
 
-        design = with_intercept(np.hstack([rows.x, filled(rows.x, rows.x_star)]))
+        design = with_intercept(rows.x, filled(rows.x, rows.x_star))
         names = "intercept_prior_sd", "prior_sd", "privileged_prior_sd"
         sd = np.repeat([priors[name] for name in names], [1, width, rows.x_star.shape[1]])
         never, always = (
@@ -230,7 +230,7 @@ def _stacked(rows: Dataset, stack: Stack) -> Snapshot:
 def _linear(rows: Dataset, weights: np.ndarray, sigma: np.ndarray | None) -> Snapshot:
     draws = {"intercept": weights[:, 0], "weights": weights[:, 1:]}
     # That method's draws are restored as a plain linear model.
-    plain = replace(rows, record=replace(rows.record, method="drop", recipe={}))
+    plain = rows.with_record(method="drop", recipe={})
     return _drawn(plain, draws if sigma is None else draws | {"sigma": sigma})
 
 

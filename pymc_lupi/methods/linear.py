@@ -30,7 +30,7 @@ from pymc_lupi.methods.building.terms import (
 from pymc_lupi.methods.forecasts import DrawForecaster, averaged, sampled
 from pymc_lupi.methods.script import spelled_out
 from pymc_lupi.results.record import Arrays
-from pymc_lupi.results.table import Column, TableRecord
+from pymc_lupi.results.table import Column, TableRecord, column_owners
 from pymc_lupi.solvers import checks
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, residual_freedom, with_intercept
 from pymc_lupi.tables.dataset import Dataset, shuffle_within
@@ -335,7 +335,7 @@ class LinearMethod(Method):
         """Wide enough for one strong column, and narrower as many share the same variance."""
 
         def width(columns: tuple[Column, ...], logits: bool) -> float:
-            count = sum(len(column.labels) for column in columns)
+            count = len(column_owners(columns))
             return round((2.0 if logits else 1.0) * min(1.0, 3 / math.sqrt(count or 1)), 2)
 
         logits, counts = bool(table.target.levels), table.target.kind == "count"

@@ -31,13 +31,12 @@ from pymc_lupi.methods.script import spelled_out
 from pymc_lupi.methods.surrogate.stages import residual_kernel
 from pymc_lupi.methods.trainable import WEAK, Trainable, with_blanks
 from pymc_lupi.results.record import Arrays
-from pymc_lupi.results.table import TableRecord, listing
+from pymc_lupi.results.table import TableRecord, column_owners, listing
 from pymc_lupi.solvers import regression
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import HALF_CAUCHY, OFF, Posterior, Scales, fit_robust
 from pymc_lupi.stacking.fitting import Findings, Plan
 from pymc_lupi.stacking.members import ROBUST, Form, Trained
-from pymc_lupi.tables.all_rows import column_owners
 from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset
 
 SHIFT_SCALES = Scales.even(OFF, 0.5)
@@ -233,7 +232,7 @@ class Precision(Trainable):
     def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
         if asked:
             return None
-        z = data.x_star[: data.n]
+        z = data.labelled.x_star
         columns = pd.DataFrame(z[:, wide(z - data.zeros)])
         if columns.empty:
             return "no privileged column is positive and varies as a standard error would"
@@ -242,13 +241,11 @@ class Precision(Trainable):
         return None
 
     def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
-        n, z = data.n, data.x_star[: data.n]
-        columns = NoiseColumns.learn(z, data.zeros)
-        member = _Weighted(data.x[:n], columns(z), data.y, data.row_weights, splits.first(n))
+        rows = data.labelled
+        columns = NoiseColumns.learn(rows.x_star, rows.zeros)
+        u = columns(rows.x_star)
+        member = _Weighted(rows.x, u, rows.y, rows.row_weights, splits.first(rows.n))
         return Plan([member], partial(_findings, member, columns), WEAK, twin=ROBUST)
-
-    def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
-        return data.shuffled(rng, np.arange(len(data.x)) < data.n)
 
     def pair(self, rows: Dataset) -> Pair:
         return _pair(*encoded(rows), with_blanks(rows), rows.zeros)
@@ -289,7 +286,7 @@ class _Weighted:
 
 def _findings(member: _Weighted, columns: NoiseColumns, table: TableRecord) -> Findings:
     plain = fit_robust([(member.x, HALF_CAUCHY)], member.y)
-    used = np.array(column_owners(table))[columns.logged | ~columns.logged.any()]
+    used = np.array(column_owners(table.privileged))[columns.logged | ~columns.logged.any()]
     note = f"The precision method let each row's noise depend on {listing(dict.fromkeys(used))}."
     return Findings(fit_weighted(member.x, member.u, member.y).log_z - plain.log_z, None, (note,))
 

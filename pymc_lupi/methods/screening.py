@@ -92,7 +92,7 @@ def screen_by_stacks(
     work = partial(_try_stacks, fits, fits.scores(), methods)
     results = workers.map(work, _usable(data, candidates), label="Trying candidates")
     tried = {task: outcome for found in results for task, outcome in found.items()}
-    log_z = ridge(data.family, data.x[: data.n], data.outcomes[0], data.row_weights).log_z
+    log_z = ridge(data.family, data.labelled.x, data.outcomes[0], data.row_weights).log_z
     baseline = Baseline(Estimate(log_z if data.classes <= 2 else math.nan, 0.0))
     settings = {"methods": [method.name for method in methods]}
     provenance = Provenance(seed, settings, installed_versions())

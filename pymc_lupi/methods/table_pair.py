@@ -88,13 +88,11 @@ def table_pair(data: Dataset) -> TablePair:
         _check_noisy(method, data)
     pair = method.pair(data)
     recipe = map_arrays(lambda array: np.asarray(array).tolist(), method.state(data, pair))
-    labelled = slice(data.n)
-    x, x_star = data.x[labelled], data.x_star[labelled]
-    record = with_limits(replace(data.record, recipe=recipe, sampling=unweighted(data)), x)
-    groups, time = (None if each is None else each[labelled] for each in (data.groups, data.time))
-    kept = _tabular(pair, record, groups, time)
+    rows = data.labelled
+    record = with_limits(replace(data.record, recipe=recipe, sampling=unweighted(data)), rows.x)
+    kept = _tabular(pair, record, rows.groups, rows.time)
     kept["encode"] = TableEncoder.of(replace(data, record=record), pair.encode)
-    return TablePair(**kept, x=x, x_star=x_star, y=data.y, _source=(data, pair))
+    return TablePair(**kept, x=rows.x, x_star=rows.x_star, y=rows.y, _source=(data, pair))
 
 
 def _check_tags(method: Method, record: TableRecord) -> None:
@@ -117,7 +115,7 @@ def _check_tags(method: Method, record: TableRecord) -> None:
 
 def _check_noisy(method: Method, data: Dataset) -> None:
     """With no noise left to explain, the likelihood is unbounded and the evidence infinite."""
-    record, blocks = data.record, {"the features": data.x[: data.n]}
+    record, blocks = data.record, {"the features": data.labelled.x}
     if method.tags.role == "covariate":
         names = listing(column.name for column in record.privileged)
         blocks[f"{names} and the features"] = np.hstack([data.x, data.x_star])

@@ -32,6 +32,10 @@ class Trainable(Method, StackMethod):
             return "it cannot correct for the rows that got no target"
         return self.obstacle(data, asked=asked)
 
+    def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
+        """The PI is shuffled among the labelled rows, and among the others."""
+        return data.shuffled(rng, data.is_labelled)
+
     @abstractmethod
     def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
         """Why it cannot use this PI, or would not unless ``asked``."""
@@ -39,7 +43,7 @@ class Trainable(Method, StackMethod):
 
 def with_blanks(rows: Dataset) -> np.ndarray:
     """A builder's ``y``, which is None where a row has no target."""
-    return np.array([*rows.y.tolist(), *[None] * (len(rows.x) - rows.n)], dtype=object)
+    return np.array([*rows.y.tolist(), *[None] * rows.n_unlabelled], dtype=object)
 
 
 def trainable(names: Sequence[object] | None) -> list[Trainable]:

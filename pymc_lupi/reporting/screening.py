@@ -53,7 +53,7 @@ def summarise_screening(record: ScreeningRecord) -> Summary:
 
 
 def _advised(record: ScreeningRecord, advice: str, measure: Measure) -> list[str]:
-    return [candidate.name for candidate in record.ranking(measure) if candidate.advice == advice]
+    return [each.name for each, _ in record.ranked_trials(measure) if each.advice == advice]
 
 
 def _conclusion(record: ScreeningRecord) -> tuple[str, Tone, str]:

@@ -12,13 +12,16 @@ from pymc_lupi.results.table import TableRecord
 LOG_SCORE = "log_score"
 
 Verdict = Literal["unreliable", "not_measured", "deploy_lupi", "deploy_never", "no_detectable_gain"]
+Scheme = Literal["loo", "leave_group_out", "kfold", "forward", "holdout"]
+PlainMetric = Literal["error_rate", "rmse"]
+ClassLabels = tuple[str | int | float | bool, ...]
 
 
 @dataclass(frozen=True)
 class PlainScore(JsonRecord):
     """The baseline and its rival in a familiar unit. Lower is better."""
 
-    metric: Literal["error_rate", "rmse"]
+    metric: PlainMetric
     baseline: float
     model: float
 
@@ -33,7 +36,7 @@ class Gain(JsonRecord):
     se: float
     metric: str
     """``"log_score"``, in nats per row, or the name of a bounded loss."""
-    method: Literal["loo", "leave_group_out", "kfold", "forward", "holdout"]
+    method: Scheme
     plain: PlainScore | None
     rows: int
     """How many rows were scored."""
@@ -204,7 +207,7 @@ class AssessedRecord(ResultRecord, ABC):
     table: TableRecord | None
     n: int | None
     """How many rows have a target; None if the target has no rows."""
-    classes: tuple[str | int | float | bool, ...] | None
+    classes: ClassLabels | None
     """The labels of a categorical target's classes, where they are known."""
     events: tuple[int, ...] = ()
     """How many training rows each class has."""

@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.assessment import NOT_SAVED, AssessedRecord, Effects, Verdict
+from pymc_lupi.results.assessment import NOT_SAVED, AssessedRecord, ClassLabels, Effects, Verdict
 from pymc_lupi.results.certificates import Snapshot
 from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.evidence import trace_group
@@ -31,7 +31,7 @@ class PredictorRecord(ResultRecord):
     model: Use
     target: str
     privileged: tuple[str, ...]
-    classes: tuple[str | int | float | bool, ...] | None
+    classes: ClassLabels | None
     n: int | None
     posterior: Literal["bayes", "gibbs"]
     marginalized: bool

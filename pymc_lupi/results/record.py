@@ -2,7 +2,7 @@
 
 import math
 import platform
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields
 from functools import cache
@@ -120,6 +120,11 @@ def installed_versions() -> dict[str, str]:
 type Arrays = dict[str, np.ndarray]
 type Mask = np.ndarray
 """One Boolean for each training row."""
+
+
+def joined(parts: Sequence[Arrays]) -> Arrays:
+    """Each name's arrays, one after another along their first axis."""
+    return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.evidence import FitRecord, RankingRecord, trace_group
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.screening import ScreeningRecord
-from pymc_lupi.results.table import Column, TableRecord, listing
+from pymc_lupi.results.table import Column, TableRecord, column_owners, listing
 from pymc_lupi.results.training import TrainingRecord
 from pymc_lupi.results.upgrade import may_be_per_row
 
@@ -84,7 +84,7 @@ def _recipe_secret(table: TableRecord | None) -> str | None:
     if not (table and table.recipe and "kernel" in table.recipe):
         return None
     measured = table.rows_used - min((column.missing for column in table.privileged), default=0)
-    if measured <= 1 + sum(len(column.labels) for column in table.features):
+    if measured <= 1 + len(column_owners(table.features)):
         return "sums over so few rows that they give each row away"
     for column in (*table.features, *table.privileged):
         if any(round(share * (table.rows_used - column.missing)) == 1 for share in _shares(column)):
@@ -200,14 +200,14 @@ def _shareable(trace: xr.DataTree, rows: int | None) -> list[Any]:
         length
         for group in ("log_likelihood", "observed_data")
         for term in trace_group(trace, group).values()
-        for length in _shape(term)
+        for length in own_shape(term)
     }
     lengths -= {1}
 
     def per_row(variable: xr.DataArray) -> bool:
         if "per_row" in variable.attrs:
             return bool(variable.attrs["per_row"])
-        return may_be_per_row(str(variable.name), _shape(variable), lengths)
+        return may_be_per_row(str(variable.name), own_shape(variable), lengths)
 
     variables = trace_group(trace)
     return [name for name, x in variables.items() if not (x.attrs.get("private") or per_row(x))]
@@ -227,7 +227,8 @@ def _draws(trace: xr.DataTree, names: Collection[Any]) -> xr.DataTree:
     return shared
 
 
-def _shape(variable: xr.DataArray) -> list[int]:
+def own_shape(variable: xr.DataArray) -> list[int]:
+    """The shape of one draw."""
     return [length for dim, length in variable.sizes.items() if dim not in ("chain", "draw")]
 
 

@@ -85,6 +85,11 @@ class Column(JsonRecord):
         return self._json("name", "kind", "missing", levels=self.order or self.levels or None)
 
 
+def column_owners(columns: Iterable[Column]) -> list[str]:
+    """For each encoded column, the name of the table's column that it comes from."""
+    return [column.name for column in columns for _ in column.labels]
+
+
 @dataclass(frozen=True)
 class TargetColumn(JsonRecord):
     """The predicted column. The models see a number as ``(value - center) / scale``."""

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers import checks
 
 _EM_STEPS = 200
@@ -115,9 +116,7 @@ class LinearKernel:
             covariances[np.ix_(rows, unseen, unseen)] = remaining
         return filled, covariances
 
-    def __call__(
-        self, rows: Mapping[str, np.ndarray], rng: np.random.Generator
-    ) -> dict[str, np.ndarray]:
+    def __call__(self, rows: Mapping[str, np.ndarray], rng: np.random.Generator) -> Arrays:
         """One draw of the privileged columns for each row of ``rows["x"]``."""
         design = with_intercept(np.asarray(rows["x"], dtype=float))
         spread = np.sqrt(1 + leverage(design, self.uncertainty))[:, None]
@@ -125,9 +124,20 @@ class LinearKernel:
         return {"x_star": design @ self.coefficients + spread * noise}
 
 
-def with_intercept(x: np.ndarray) -> np.ndarray:
-    """The design matrix [1, x]."""
-    return np.column_stack([np.ones(len(x)), x])
+def with_intercept(x: np.ndarray, *more: np.ndarray) -> np.ndarray:
+    """The design matrix [1, x], with any more columns after them."""
+    return np.column_stack([np.ones(len(x)), x, *more])
+
+
+def spread_of(table: np.ndarray) -> np.ndarray:
+    """Each column's standard deviation, or 1 if it is constant, to serve as its unit."""
+    spread = table.std(axis=0)
+    return np.where(spread > 0, spread, 1.0)
+
+
+def standardised(table: np.ndarray) -> np.ndarray:
+    """Each column centred, and in that unit."""
+    return (table - table.mean(axis=0)) / spread_of(table)
 
 
 def leverage(design: np.ndarray, uncertainty: np.ndarray) -> np.ndarray:

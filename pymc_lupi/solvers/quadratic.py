@@ -22,6 +22,7 @@ from scipy import optimize, special
 
 from pymc_lupi import bounds
 from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.options import Seed
 from pymc_lupi.solvers import checks
 
 # The share of ε that pays for estimating the empirical risk from draws.
@@ -286,7 +287,7 @@ def gaussian_certificate(
     lam: float | None = None,
     epsilon: float = 0.025,
     draws: int = 20_000,
-    random_seed: int | np.random.Generator | None = None,
+    random_seed: Seed = None,
 ) -> GaussianCertificate:
     """Theorem 1 for any Gaussian law, fixed-feature or not, through its own KL.
 

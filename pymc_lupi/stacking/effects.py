@@ -20,7 +20,7 @@ def stack_effects(
     stacks: Mapping[str, Stack], sample: Dataset, table: TableRecord
 ) -> dict[str, Effects]:
     """An interval is that of a ridge's coefficient, widened by how far the members disagree."""
-    x = sample.x[: sample.n]
+    x = sample.labelled.x
     fits = [ridge(sample.family, x, y, sample.row_weights) for y in sample.outcomes]
     covariances = [fit.covariance[1:, 1:] for fit in fits]
     # Rows that come in groups may be worth no more than the groups.

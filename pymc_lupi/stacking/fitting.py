@@ -90,6 +90,18 @@ class Entry:
     fits: list[Fits]
 
 
+def scoring_design(data: Dataset, holdout: Holdout | None) -> Design:
+    """A stack is scored on the holdout, or else on later rows, or else by folds."""
+    plain: Any = "error_rate" if data.classes else "rmse"
+    design = partial(Design, LOG_SCORE, plain=plain, scale=data.record.target.scale)
+    if holdout:
+        return design(
+            "holdout", holdout.units, weights=holdout.weights, training_weights=data.weights
+        )
+    by_folds, time = design("kfold", data.units, weights=data.weights), data.labelled.time
+    return by_folds if time is None else by_folds.forward(time)
+
+
 @dataclass(frozen=True, eq=False)
 class SharedFits:
     """The folds and the baseline, which every method, placebo and candidate column shares."""
@@ -113,14 +125,13 @@ class SharedFits:
         holdout: Holdout | None = None,
         repeats: int | None = None,
     ) -> "SharedFits":
-        """Make the folds, at most ``repeats`` times, and fit the members that use no PI."""
-        splits = data.folds(seed)
-        splits = replace(splits, folds=splits.folds[:repeats])
+        """Make the folds, ``repeats`` times if given, and fit the members that use no PI."""
+        splits = data.folds(seed, repeats)
         stacked = splits.wholes()
         if assess and holdout is None:
             stacked += splits.subsets()
         if curve:
-            stacked += [s for size in CURVE for s in splits.subsets(size) if s.repeat == 0]
+            stacked += [s for size in CURVE for s in splits.subsets(size, repeats=1)]
         # A stack's shares need its members' predictions of each of its folds.
         inner = (splits.predicting(s, fold) for s in stacked for fold in sorted(s.folds))
         needed = list(dict.fromkeys(inner))
@@ -136,14 +147,7 @@ class SharedFits:
     @property
     def design(self) -> Design:
         """Which rows score a stack, and how."""
-        data = self.data
-        plain: Any = "error_rate" if data.classes else "rmse"
-        design = Design(LOG_SCORE, "kfold", data.units, plain, data.record.target.scale)
-        if self.holdout:
-            design = replace(design, method="holdout", training_weights=data.weights)
-            return replace(design, units=self.holdout.units, weights=self.holdout.weights)
-        design = replace(design, weights=data.weights)
-        return design if data.time is None else design.forward(data.time[: data.n])
+        return scoring_design(self.data, self.holdout)
 
     def enter(self, method: StackMethod, workers: Workers) -> Entry:
         """Fit a method's members."""
@@ -165,7 +169,7 @@ class SharedFits:
                 if member.name == entry.plan.twin:
                     odds[member] -= entry.plan.odds
         prior, splits = np.array([*odds.values()]), self.splits.first(self.data.n)
-        return StackFitter(self.data, splits, [*odds], prior / prior.sum())
+        return StackFitter(self.data.labelled, splits, [*odds], prior / prior.sum())
 
     def stack(self, entries: Sequence[Entry] = (), *, alone: bool = False) -> Stack:
         """What is shipped."""
@@ -217,14 +221,13 @@ class StackFitter:
 
     data: Dataset
     splits: RepeatedFolds
-    """Of the labelled rows."""
+    """Both are of the labelled rows alone."""
     fits: Sequence[Fits]
     prior: np.ndarray
 
     def stack(self) -> Stack:
         """The stack of all the rows, whose shares come from every repeat."""
-        variants, blend = self._blend(self.splits.wholes())
-        return self._shipped(variants, blend)
+        return self._shipped(*self._blend(self.splits.wholes()))
 
     def unchecked_stack(self) -> Stack:
         """The stack at its prior shares, for labelled rows that cannot judge it."""
@@ -237,13 +240,14 @@ class StackFitter:
 
     def _shipped(self, variants: Sequence[int], blend: Blend) -> Stack:
         forms = (fits.final.form(k) for fits, k in zip(self.fits, variants, strict=True))
-        return Stack([form.hiding_rows(self.data.x[: self.data.n]) for form in forms], blend)
+        return Stack([form.hiding_rows(self.data.x) for form in forms], blend)
 
     def scores(self, size: int = STACK_FOLDS - 1, repeats: int | None = None) -> Scores:
         """Each row's mean log score and error, by the stacks of that many other folds."""
-        x, y = self.data.x[: self.data.n], self.data.y
-        total, count, parts_of_first = np.zeros((2, len(y))), np.zeros(len(y)), []
-        for subset in replace(self.splits, folds=self.splits.folds[:repeats]).subsets(size):
+        x, y = self.data.x, self.data.y
+        total, count = np.zeros((2, len(y))), np.zeros(len(y))
+        places, blocks = [], []
+        for subset in self.splits.subsets(size, repeats):
             variants, blend = self._blend([subset])
             chosen = zip(self.fits, variants, strict=True)
             held = self.splits.scored(subset)
@@ -253,10 +257,10 @@ class StackFitter:
             total[:, held] += np.array([found.values, found.errors])
             count += held
             if subset.repeat == 0:
-                parts_of_first.append((np.flatnonzero(held), found))
+                places.append(np.flatnonzero(held))
+                blocks.append(found)
         # One prediction of each row, since an average over the repeats would be a better model.
-        places, blocks = zip(*parts_of_first, strict=True)
-        first = Scores.joined([*blocks]).taken(np.unique(np.concatenate(places), True)[1])
+        first = Scores.joined(blocks).taken(np.argsort(np.concatenate(places)))
         values, errors = total[:, count > 0] / count[count > 0]
         return replace(first, values=values, errors=errors, refitted=len(values))
 

@@ -65,9 +65,8 @@ class Form:
 
     def at(self, columns: np.ndarray) -> np.ndarray:
         """The prediction, given the columns that the weights multiply."""
-        if self.covariance is None:
-            return respond(self.link, columns @ self.weights.T)
-        return respond(self.link, columns @ self.weights.T, _variance(columns, self.covariance))
+        variance = 0.0 if self.covariance is None else _variance(columns, self.covariance)
+        return respond(self.link, columns @ self.weights.T, variance)
 
     def doubt(self, x: np.ndarray) -> np.ndarray | None:
         """The standard deviation of each row's log odds, as (rows, outputs), if that is known."""
@@ -111,7 +110,7 @@ class Form:
 
 def design(x: np.ndarray, trees: tuple[Trees, ...]) -> np.ndarray:
     """A constant, the features, and each sum of trees."""
-    return np.column_stack([np.ones(len(x)), x, *(each(x) for each in trees)])
+    return with_intercept(x, *(each(x) for each in trees))
 
 
 def respond(link: Link, scores: np.ndarray, variance: np.ndarray | float = 0.0) -> np.ndarray:
@@ -166,7 +165,7 @@ class Member(Protocol):
 
 def baseline_members(data: Dataset, splits: RepeatedFolds, seed: int) -> list[Member]:
     """Those that suit the target and the number of features."""
-    x, width = data.x[: data.n], data.x.shape[1]
+    x, width = data.labelled.x, data.x.shape[1]
     rows = data.family, x, data.outcomes, data.row_weights, splits.first(data.n)
     members: list[Member] = [Linear(RIDGE, *rows, ridge)]
     if width > _LEADERS:

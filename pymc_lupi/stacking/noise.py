@@ -12,6 +12,7 @@ from scipy import special
 
 from pymc_lupi.solvers import regression
 from pymc_lupi.solvers.forecasts import Mixture
+from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import count_log_density, laplace, weighted_gram
 
 NEARLY_NORMAL = 30.0
@@ -102,7 +103,7 @@ def _fit_student(
 
 
 def _columns(x: np.ndarray, level: np.ndarray, hints: np.ndarray) -> np.ndarray:
-    return np.column_stack([np.ones(len(x)), x, level, np.abs(level), hints])
+    return with_intercept(x, level, np.abs(level), hints)
 
 
 def _fit_dispersion(

@@ -11,7 +11,7 @@ Wolpert (1992), "Stacked generalization".
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -185,8 +185,7 @@ class Stack:
 
 def _dataset(part: Blend | Noise | Form | Trees) -> xr.Dataset:
     """Groups inherit dimensions, so each axis is named after its length."""
-    values = {field.name: getattr(part, field.name) for field in fields(part)}
-    arrays = {name: a for name, a in values.items() if isinstance(a, np.ndarray | float)}
+    arrays = {name: a for name, a in vars(part).items() if isinstance(a, np.ndarray | float)}
     return xr.Dataset(
         {
             n: ([f"axis_{k}_of_{size}" for k, size in enumerate(np.shape(a))], a)

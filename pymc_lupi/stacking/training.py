@@ -24,6 +24,7 @@ from pymc_lupi.stacking.fitting import (
     SharedFits,
     StackMethod,
     StackValidation,
+    scoring_design,
 )
 from pymc_lupi.tables.dataset import STACK_FOLDS, Dataset
 from pymc_lupi.tables.new_rows import with_limits
@@ -52,11 +53,7 @@ class TrainingRun:
         return {
             "methods": [method.name for method in self.methods],
             "labelled": self.labelled,
-            "scoring": "holdout"
-            if self.holdout
-            else "kfold"
-            if self.data.time is None
-            else "forward",
+            "scoring": scoring_design(self.data, self.holdout).method,
             "placebo": self.placebo,
             "assess": self.assess,
             "epsilon": self.epsilon,
@@ -97,10 +94,10 @@ class TrainingRun:
         notes = [note for each in findings.values() for note in each.notes]
         warnings = [warning for each in findings.values() for warning in each.warnings]
         return TrainingRecord(
-            table=with_limits(replace(table, method=f"a stack of {used}"), data.x[: data.n]),
+            table=with_limits(replace(table, method=f"a stack of {used}"), data.labelled.x),
             classes=table.target.classes,
             n=data.n,
-            n_unlabelled=len(data.x) - data.n,
+            n_unlabelled=data.n_unlabelled,
             method=leader.method.name if leader else None,
             members=tuple(StackMember(f.name, f not in fits.baseline, shares[f]) for f in members),
             delta_z=_exact(leading.delta_z),

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import TableRecord, listing
-from pymc_lupi.solvers.thresholds import measurements
+from pymc_lupi.results.table import column_owners, listing
+from pymc_lupi.solvers.thresholds import measurements, ordering_columns
 from pymc_lupi.tables.cells import tidy
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.preparation import prepare
@@ -47,11 +47,7 @@ def prepare_all(
     false_alarms = {LEAK.format(name, rows.record.target.name) for name in finer}
     warnings = tuple(each for each in rows.record.warnings if each not in false_alarms)
     warnings += tuple(marked_blanks(rows, table))
-    return replace(
-        rows,
-        record=replace(rows.record, warnings=warnings),
-        leaking=rows.leaking - set(finer),
-    )
+    return replace(rows.with_record(warnings=warnings), leaking=rows.leaking - set(finer))
 
 
 def pointing_to_train(rows: Dataset, table: Table, roles: Roles) -> Dataset:
@@ -70,7 +66,7 @@ def pointing_to_train(rows: Dataset, table: Table, roles: Roles) -> Dataset:
             f"{target} is all but a threshold of {finer[0]}. If that is the finer measurement "
             "behind it, lupi.train learns from its ranks."
         )
-    return replace(rows, record=replace(rows.record, warnings=(*rows.record.warnings, *found)))
+    return rows.with_record(warnings=(*rows.record.warnings, *found))
 
 
 def has_privileged(table: Table, roles: Roles) -> np.ndarray:
@@ -80,16 +76,22 @@ def has_privileged(table: Table, roles: Roles) -> np.ndarray:
 
 def finer_columns(rows: Dataset) -> list[str]:
     """The privileged columns of which a binary target is a threshold."""
-    if rows.record.target.kind != "binary":
+    if rows.kind != "binary":
         return []
-    n, owners = rows.n, column_owners(rows.record)
-    found = measurements(rows.x[:n], rows.x_star[:n], rows.y, rows.observed[:n])
-    return [owners[place] for place, _ in found]
+    owners = column_owners(rows.record.privileged)
+    return [owners[place] for place, _ in measurements_of(rows)]
 
 
-def column_owners(record: TableRecord) -> list[str]:
-    """The table's name for each encoded column of the PI."""
-    return [column.name for column in record.privileged for _ in column.labels]
+def ordering_of(data: Dataset) -> list[tuple[int, int]]:
+    """The columns of the PI that order the labelled rows' two classes; see ``ordering_columns``."""
+    rows = data.labelled
+    return ordering_columns(rows.x_star, rows.y, rows.observed)
+
+
+def measurements_of(data: Dataset) -> list[tuple[int, int]]:
+    """Those of them that the classes are cut from; see ``measurements``."""
+    rows = data.labelled
+    return measurements(rows.x, rows.x_star, rows.y, rows.observed)
 
 
 def _positions(rows: Dataset, table: Table) -> np.ndarray:
@@ -114,10 +116,10 @@ def _read_event(table: Table, name: str, measured: np.ndarray) -> np.ndarray:
     values = labels.str.casefold().map(_EVENTS).to_numpy(float)
     wrong = np.isnan(values) & (measured | (labels != "").to_numpy())
     if wrong.any():
-        first = int(wrong.argmax())
-        found = f"it is {labels[first][:40]!r}" if labels[first] else "it is missing"
+        label = labels[wrong.argmax()]
+        found = f"it is {label[:40]!r}" if label else "it is missing"
         raise LupiError(
-            f"{table.place(name, table.frame.index[first])}: the event must be 1 (the time was "
+            f"{table.first_place(name, wrong)}: the event must be 1 (the time was "
             f"observed) or 0 (it was censored), but {found}."
         )
     if not (values == 1).any():

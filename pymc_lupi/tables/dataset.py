@@ -12,7 +12,7 @@ import hashlib
 import itertools
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
@@ -89,6 +89,21 @@ class Dataset:
     def n(self) -> int:
         """How many rows have a target."""
         return len(self.y)
+
+    @property
+    def n_unlabelled(self) -> int:
+        """How many have none."""
+        return len(self.x) - self.n
+
+    @property
+    def is_labelled(self) -> Mask:
+        """Which rows have a target."""
+        return np.arange(len(self.x)) < self.n
+
+    @property
+    def labelled(self) -> "Dataset":
+        """Those rows alone. Nothing is copied."""
+        return self.take(slice(self.n))
 
     @property
     def kind(self) -> TargetKind:
@@ -170,16 +185,21 @@ class Dataset:
         """Those of the rows that have a target."""
         return Units(self.group_codes[: self.n])
 
-    def take(self, kept: Mask) -> "Dataset":
-        """Some of the rows, encoded as before."""
+    def with_record(self, **changes: Any) -> "Dataset":
+        """The same rows, with other values in some fields of their record."""
+        return replace(self, record=replace(self.record, **changes))
+
+    def take(self, kept: Mask | slice) -> "Dataset":
+        """Some of the rows, encoded as before. A slice must count from the first row."""
+        labelled = kept if isinstance(kept, slice) else kept[: self.n]
         return replace(
             self,
             x=self.x[kept],
             x_star=self.x_star[kept],
-            y=self.y[kept[: self.n]],
+            y=self.y[labelled],
             groups=None if self.groups is None else self.groups[kept],
             event=None if self.event is None else self.event[kept],
-            weights=None if self.weights is None else self.weights[kept[: self.n]],
+            weights=None if self.weights is None else self.weights[labelled],
             time=None if self.time is None else self.time[kept],
             cells=None if self.cells is None else self.cells.take(kept),
         )
@@ -197,14 +217,15 @@ class Dataset:
         held_out = self.group_codes[: self.n][~train]
         return np.r_[train, ~np.isin(self.group_codes[self.n :], held_out)]
 
-    def folds(self, seed: int) -> "RepeatedFolds":
+    def folds(self, seed: int, repeats: int | None = None) -> "RepeatedFolds":
         """The folds of a stack: the periods, or units dealt so that each class is spread evenly."""
         if self.time is not None:
             return RepeatedFolds(periods(self.time, self.n)[None], forward=True)
         units, strata = self.units, None
         rng = np.random.default_rng(child_seed(seed, "deals"))
         # Unlabelled rows that go with a fold are boosted again for each repeat.
-        repeats = 1 if np.count_nonzero(self.group_codes < units.count) > _FEW_ROWS else 2
+        if repeats is None:
+            repeats = 1 if np.count_nonzero(self.group_codes < units.count) > _FEW_ROWS else 2
         if self.classes:
             strata = units.total(self.y.astype(float)) / np.bincount(units.labels)
         by_group = np.full((repeats, self.group_codes.max() + 1), FREE, dtype=np.int8)
@@ -252,6 +273,11 @@ class Units:
     def grouped(self) -> bool:
         """Whether any unit has several rows."""
         return self.count < len(self.labels)
+
+    @property
+    def kind(self) -> Literal["group", "row"]:
+        """What messages call a unit."""
+        return "group" if self.grouped else "row"
 
     def among(self, rows: np.ndarray) -> tuple["Units", np.ndarray]:
         """The units of some rows, numbered afresh, and the number that each had here."""
@@ -367,12 +393,14 @@ class RepeatedFolds:
         """All the folds, once for each repeat."""
         return [replace(EVERYTHING, repeat=repeat) for repeat in range(len(self))]
 
-    def subsets(self, size: int = STACK_FOLDS - 1) -> list[Subset]:
+    def subsets(self, size: int = STACK_FOLDS - 1, repeats: int | None = None) -> list[Subset]:
         """Every choice of that many folds; or in time, all the periods before each scored one."""
         if self.forward:
             return [Subset(0, frozenset(range(end))) for end in range(FIRST_SCORED, STACK_FOLDS)]
         choices = list(itertools.combinations(range(STACK_FOLDS), size))
-        return [Subset(k, frozenset(folds)) for k in range(len(self)) for folds in choices]
+        return [
+            Subset(k, frozenset(folds)) for k in range(repeats or len(self)) for folds in choices
+        ]
 
     def predicting(self, subset: Subset, fold: int) -> Subset:
         """Those of the subset's folds from which that fold is predicted."""

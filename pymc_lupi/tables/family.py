@@ -29,7 +29,7 @@ def with_family_checked(
 
     ``kinds`` has those that each method takes, since all the methods must take the new one.
     """
-    record, target = data.record, data.record.target
+    target = data.record.target
     y, rounding = data.raw_y, 1e-9 * target.scale
     if target.levels or y.min() < -rounding:
         return data
@@ -44,8 +44,7 @@ def with_family_checked(
         data = replace(data, y=encoded)
     doubts = _below_zero(target, x, y[rows]) if target.kind == "number" else ()
     target = replace(target, never_negative=True)
-    record = replace(record, target=target, warnings=(*record.warnings, *doubts))
-    return replace(data, record=record)
+    return data.with_record(target=target, warnings=(*data.record.warnings, *doubts))
 
 
 def warn_of_negatives(target: TargetColumn, means: np.ndarray) -> None:

@@ -19,6 +19,7 @@ import pandas as pd
 from scipy import spatial
 
 from pymc_lupi.results.record import Arrays
+from pymc_lupi.solvers.linear_kernel import standardised
 
 # The multiples of a statistic that people, and Bambi, use as a prior's centre or width.
 _MULTIPLES = np.array([0.1, 0.5, 1, 1.5, 2, 2.5, 3, 4, 5, 10, 100, 1000])
@@ -184,7 +185,7 @@ def match_rows(ours: np.ndarray, theirs: np.ndarray, *, others: bool) -> tuple[n
     distinct = len(np.unique(ours, axis=0)) >= _DISTINCT * count
     for block in (slice(count), slice(-count, None)):
         part = theirs[block]
-        if len(part) == count and np.allclose(_scaled(part), _scaled(ours), atol=1e-3):
+        if len(part) == count and np.allclose(standardised(part), standardised(ours), atol=1e-3):
             rows = _by_value(part, theirs) if distinct else np.full(len(theirs), OTHER_ROW)
             rows[block] = np.arange(count)
             return rows, True
@@ -218,7 +219,7 @@ def are_correlated(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 def _correlations(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
     """The size of the correlation between each of our columns and each of theirs."""
-    return np.abs(_scaled(ours).T @ _scaled(theirs)) / len(ours)
+    return np.abs(standardised(ours).T @ standardised(theirs)) / len(ours)
 
 
 def _often_tie(ours: np.ndarray, theirs: np.ndarray) -> bool:
@@ -246,7 +247,7 @@ def _may_be_rescaled(ours: np.ndarray, theirs: np.ndarray) -> bool:
     # Sorting each row's values finds columns that are in another order.
     if np.sum(_by_value(np.sort(ours), np.sort(theirs)) != OTHER_ROW) > _SUSPECT * len(ours):
         return True
-    small, large = sorted((np.unique(_scaled(x), axis=0) for x in (ours, theirs)), key=len)
+    small, large = sorted((np.unique(standardised(x), axis=0) for x in (ours, theirs)), key=len)
     tree = spatial.KDTree(large)
 
     def passing(points: np.ndarray, ranks: list[int]) -> float:
@@ -256,8 +257,3 @@ def _may_be_rescaled(ours: np.ndarray, theirs: np.ndarray) -> bool:
     # The larger table's rows, each without itself, show how often that happens by chance.
     chance = passing(large, [2, 3])
     return passing(small, [1, 2]) - chance > _SUSPECT + 3 * np.sqrt(chance / len(small))
-
-
-def _scaled(table: np.ndarray) -> np.ndarray:
-    spread = table.std(axis=0)
-    return (table - table.mean(axis=0)) / np.where(spread > 0, spread, 1)

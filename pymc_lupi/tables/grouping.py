@@ -132,8 +132,10 @@ def _copies(rows: Dataset, outcomes: np.ndarray) -> dict[Grouping, float]:
         (label_copies(rows.x[:, coarse]), "agree in every feature that has few levels"),
     ]
     for labels, common in alike:
-        score = 0.0 if labels is None else resemblance(outcomes, labels)
-        if labels is not None and score > _BESIDE_OTHER_SIGNS:
+        if labels is None:
+            continue
+        score = resemblance(outcomes, labels)
+        if score > _BESIDE_OTHER_SIGNS:
             found[Grouping(labels, common)] = score
     return found
 
@@ -146,23 +148,23 @@ def copies_warning(labels: np.ndarray) -> str:
     )
 
 
-def _labelled(rows: Dataset) -> np.ndarray:
-    return as_columns([rows.x[: rows.n], rows.x_star[: rows.n], rows.y], rows.n)
+def _labelled(data: Dataset) -> np.ndarray:
+    rows = data.labelled
+    return as_columns([rows.x, rows.x_star, rows.y], rows.n)
 
 
 def _exact_copies(rows: Dataset) -> Grouping | None:
     copies = label_copies(_labelled(rows))
     if copies is None:
         return None
-    labels = np.r_[copies, copies.max() + 1 + np.arange(len(rows.x) - rows.n)]
+    labels = np.r_[copies, copies.max() + 1 + np.arange(rows.n_unlabelled)]
     return Grouping(labels, "are exact copies", warning=copies_warning(copies))
 
 
 def _repeats(rows: Dataset) -> Grouping | None:
     """An unlabelled row that has a held-out row's features would teach that row's own PI."""
-    n = rows.n
-    for arrays in ([rows.x], [rows.x, rows.x_star]) if n < len(rows.x) else ():
-        labels = label_copies(as_columns(arrays, len(rows.x)), scored=n)
+    for arrays in ([rows.x], [rows.x, rows.x_star]) if rows.n_unlabelled else ():
+        labels = label_copies(as_columns(arrays, len(rows.x)), scored=rows.n)
         if labels is not None:
             warning = (
                 f"{len(labels) - labels.max() - 1:,} rows repeat the features of another, so each "

@@ -13,6 +13,7 @@ from pymc_lupi.results.table import (
     LeftOutRows,
     TableRecord,
     TargetColumn,
+    column_owners,
     listing,
 )
 from pymc_lupi.tables import encoding, suspects
@@ -75,7 +76,7 @@ def prepare(
     # The cells hold a date as its number of days.
     x = encoding.encode_features(cells, [replace(each, dates=None) for each in features])[0]
     x_star = encoding.encode_privileged(cells, privileged)
-    owners = np.array([column.name for column in features for _ in column.labels])
+    owners = np.array(column_owners(features))
     for name in found.doubtful:
         _check_identifier(known, name, x[:n, owners != name], y, target)
     _find_leaks(features, x[:n], y, target, found, features=None)
@@ -173,7 +174,7 @@ def _check_identifier(
 
 
 def _check_width(columns: Sequence[Column], table: Table) -> None:
-    width = sum(len(column.labels) for column in columns)
+    width = len(column_owners(columns))
     if width > MAX_ENCODED_COLUMNS:
         raise LupiError(
             f"{table.title} has {width:,} columns once its categories are encoded, and the limit "
@@ -224,8 +225,8 @@ def read_groups(table: Table, name: str) -> np.ndarray:
     """Each row's label in the column that the user named."""
     labels = read_labels(table, name)
     if (labels == "").any():
-        row = table.frame.index[np.argmax(labels == "")]
-        raise LupiError(f"{table.place(name, row)}: the group is missing. Give every row one.")
+        place = table.first_place(name, labels == "")
+        raise LupiError(f"{place}: the group is missing. Give every row one.")
     return labels.astype(str)
 
 
@@ -264,6 +265,5 @@ def _learn_again(
         present = values.dropna() if old.kind == "number" else values[values != ""]
         if len(present) >= (FEWEST_MEASURED if privileged else 1):
             learn = encoding.learn_numbers if old.kind == "number" else encoding.learn_category
-            column = learn(cells, old.name, privileged=privileged)
-            learned.append(column)
+            learned.append(learn(cells, old.name, privileged=privileged))
     return tuple(column for column in learned if column.varies)

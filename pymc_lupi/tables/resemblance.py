@@ -37,7 +37,7 @@ def outcomes_of(rows: Dataset, known: np.ndarray) -> np.ndarray:
     The effects of the ``known`` columns of x are taken out of both. The PI joins the target if it
     has more rows to show.
     """
-    unlabelled, found = len(rows.x) - rows.n, [np.empty((0, len(rows.x)))]
+    unlabelled, found = rows.n_unlabelled, [np.empty((0, len(rows.x)))]
     columns = [np.r_[y, np.full(unlabelled, np.nan)] for y in rows.outcomes[:_MOST_CLASSES]]
     if unlabelled:
         columns += [*rows.x_star.T[:_MOST_PRIVILEGED]]

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import RowSampling
+from pymc_lupi.results.table import RowSampling, column_owners
 from pymc_lupi.tables.dataset import STACK_FOLDS, Dataset, periods
 from pymc_lupi.tables.grouping import Grouping, find_groups
 from pymc_lupi.tables.resemblance import outcomes_of
@@ -33,7 +33,7 @@ def with_sampling(rows: Dataset, table: Table, roles: Roles, *, weighted: bool =
     if roles.time:
         dated = roles.time, given_time(own, roles.time)
     elif not roles.independent:
-        known = [c.name in roles.categorical for c in rows.record.features for _ in c.labels]
+        known = [name in roles.categorical for name in column_owners(rows.record.features)]
         outcomes = outcomes_of(rows, np.array(known, dtype=bool))
         grouping = grouping or find_groups(rows, own, roles, outcomes)
         if grouping and rows.groups is None:
@@ -50,7 +50,7 @@ def with_sampling(rows: Dataset, table: Table, roles: Roles, *, weighted: bool =
         sentence += "" if roles.groups else _UNASKED
         sampling = replace(sampling, rows=sentence, groups=grouping.column)
         warnings += (grouping.warning,) if grouping.warning else ()
-    rows = replace(rows, record=replace(rows.record, sampling=sampling, warnings=warnings))
+    rows = rows.with_record(sampling=sampling, warnings=warnings)
     if dated:
         rows = _in_time(rows, *dated, roles)
     return with_selection(rows, table, roles, weighted=weighted)
@@ -89,4 +89,4 @@ def _in_time(rows: Dataset, name: str, time: np.ndarray, roles: Roles) -> Datase
             f"new groups and later rows. For later rows of these groups, pass only time={name!r}. "
             f"For new groups in the same period, pass only {groups}."
         )
-    return replace(rows, record=replace(rows.record, sampling=sampling))
+    return rows.with_record(sampling=sampling)

@@ -24,11 +24,11 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import RowSampling, listing
+from pymc_lupi.results.table import RowSampling, column_owners, listing
 from pymc_lupi.solvers import thresholds
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import OFF, ColumnBlock, Scales, fit_ridge
-from pymc_lupi.tables.all_rows import column_owners, marked_blanks
+from pymc_lupi.tables.all_rows import marked_blanks, ordering_of
 from pymc_lupi.tables.dataset import Dataset, spells
 from pymc_lupi.tables.encoding import encode_features, encode_privileged
 from pymc_lupi.tables.resemblance import design_effect
@@ -102,7 +102,7 @@ def unweighted(rows: Dataset) -> RowSampling:
 def _saying(rows: Dataset, labels: str, weights: Any = None, **withheld: Any) -> Dataset:
     sampling = replace(rows.record.sampling, labels=labels, **withheld)
     weights = None if weights is None else weights / weights.mean()
-    return replace(rows, record=replace(rows.record, sampling=sampling), weights=weights)
+    return replace(rows.with_record(sampling=sampling), weights=weights)
 
 
 def _by_privileged(rows: Dataset) -> Dataset:
@@ -202,7 +202,7 @@ class _Labelling:
 
     def weights(self, blocks: list[ColumnBlock]) -> np.ndarray | None:
         """One over each labelled row's chance; None if the chances do not overlap."""
-        scores = with_intercept(np.hstack([x for x, _ in blocks])) @ self._fit(blocks).mean
+        scores = with_intercept(*(x for x, _ in blocks)) @ self._fit(blocks).mean
         codes = np.unique(scores, return_inverse=True)[1]
         sizes = np.bincount(codes)
         shares = np.bincount(codes, self.labelled) / sizes
@@ -249,7 +249,7 @@ def read_weights(table: Table, name: str) -> np.ndarray:
     wrong = ~(weights >= 0)
     if wrong.any() or not weights.any():
         raise LupiError(
-            f"{table.place(name, table.frame.index[wrong.argmax()])}: a row with a target needs a "
+            f"{table.first_place(name, wrong)}: a row with a target needs a "
             "weight, which is how many rows it stands for. It cannot be missing or negative, and "
             "not all can be zero."
         )
@@ -260,7 +260,7 @@ def _horizon(rows: Dataset) -> tuple[int, float]:
     """Which privileged column is the time, and until when a row must be followed for its target."""
     n, z, observed = rows.n, rows.x_star, rows.observed
     if rows.kind == "binary":
-        for place, upper in thresholds.ordering_columns(z[:n], rows.y, observed[:n]):
+        for place, upper in ordering_of(rows):
             known = np.flatnonzero(~np.isnan(z[:n, place]))
             cut, _ = thresholds.best_cut(z[known, place], rows.y[known] == upper, observed[known])
             return place, cut
@@ -290,7 +290,7 @@ def _censoring_weights(rows: Dataset, table: Table, roles: Roles) -> tuple[np.nd
     moments, codes = np.unique(time[known], return_inverse=True)
     staying = thresholds.survival(codes, ~observed[known], len(moments), counts[known])
     chances = staying[np.searchsorted(moments, np.fmin(time[:n], min(horizon, moments[-1])))]
-    return 1 / chances, column_owners(rows.record)[place]
+    return 1 / chances, column_owners(rows.record.privileged)[place]
 
 
 def _check_no_event(rows: Dataset, roles: Roles) -> None:
@@ -298,8 +298,7 @@ def _check_no_event(rows: Dataset, roles: Roles) -> None:
     if rows.kind != "binary":
         return
     n, record = rows.n, rows.record
-    columns = (*record.features, *record.privileged)
-    names = [column.name for column in columns for _ in column.labels]
+    names = column_owners(record.features + record.privileged)
     for name, values in zip(names, (*rows.x.T, *rows.x_star.T), strict=True):
         if (roles.chosen and name in roles.features) or len(np.unique(values)) != 2:
             continue
@@ -313,9 +312,10 @@ def _check_no_event(rows: Dataset, roles: Roles) -> None:
                 continue
             for place, upper in thresholds.ordering_columns(rows.x_star[:n], rows.y, event[:n]):
                 if upper != early and np.nanmin((rows.x_star - rows.zeros)[:, place]) > -1e-9:
+                    time = column_owners(record.privileged)[place]
                     raise LupiError(
                         f"Column {name!r} seems to say whether the privileged time "
-                        f"{column_owners(record)[place]!r} was observed or censored. If so, train "
+                        f"{time!r} was observed or censored. If so, train "
                         f"with event={name!r}, where 1 is observed. If it is known at prediction "
                         "time, list it with the other features in features=. Or name it in ignore=."
                     )

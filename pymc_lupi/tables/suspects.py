@@ -17,6 +17,7 @@ from scipy import stats
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.table import GrossValues, TargetKind, listing
+from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.values import column_kind, read_labels, read_numbers
 
@@ -178,7 +179,7 @@ def _residual(x: np.ndarray, y: np.ndarray) -> float:
 
 def residuals(x: np.ndarray, y: np.ndarray) -> np.ndarray:
     """What least squares on these columns and a constant leaves."""
-    design = np.column_stack([np.ones(len(y)), x])
+    design = with_intercept(x)
     return y - design @ np.linalg.lstsq(design, y)[0]
 
 

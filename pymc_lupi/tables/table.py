@@ -51,8 +51,8 @@ class Table:
         shown = set(marks_shown(map(tidy, head.to_numpy().ravel())))
         return shown.pop() if len(shown) == 1 else None
 
-    def take(self, rows: np.ndarray) -> "Table":
-        """The rows where the mask is true."""
+    def take(self, rows: np.ndarray | slice) -> "Table":
+        """The rows where the mask is true, or those at a slice of the positions."""
         return replace(self, frame=self.frame[rows])
 
     def at(self, lines: pd.Index) -> "Table":
@@ -63,6 +63,10 @@ class Table:
         """Where a cell is, for a message."""
         where = f"{self.source}, line {row}" if self.source else f"Row {row}"
         return f"{where}, column {name!r}"
+
+    def first_place(self, name: str, rows: np.ndarray) -> str:
+        """The same for the first row where the mask is true."""
+        return self.place(name, self.frame.index[rows.argmax()])
 
     def lookup(self, name: object) -> str | None:
         """The column of this name, whatever its spaces and letter case, or None."""

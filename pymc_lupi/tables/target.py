@@ -117,10 +117,10 @@ def encode_target(table: Table, target: TargetColumn) -> np.ndarray:
         found = level_codes(labels, (*target.positive, *target.alike))
         return ((found >= 0) & (found < len(target.positive))).astype(np.int64)
     found = level_codes(labels, target.levels)
-    if (found < 0).any():
-        first = int(np.argmax(found < 0))
+    unknown = found < 0
+    if unknown.any():
         raise LupiError(
-            f"{table.place(name, table.frame.index[first])}: {labels[first]!r} is not one of the "
+            f"{table.first_place(name, unknown)}: {labels[unknown][0]!r} is not one of the "
             f"classes {listing(target.levels)}. Correct or remove that row."
         )
     return found

@@ -45,8 +45,8 @@ def given_time(table: Table, name: str) -> np.ndarray:
     read = read_numbers if column_kind(table, name) == "number" else read_dates
     time = read(table, name)[0]
     if np.isnan(time).any():
-        row = table.frame.index[np.isnan(time).argmax()]
-        raise LupiError(f"{table.place(name, row)}: the time is missing. Give every row one.")
+        place = table.first_place(name, np.isnan(time))
+        raise LupiError(f"{place}: the time is missing. Give every row one.")
     return time
 
 
@@ -65,7 +65,7 @@ def find_time(
 
 def _dated(table: Table, roles: Roles) -> Iterator[tuple[str, np.ndarray]]:
     """Not a birth, a privileged date, a duration or a time of day, which order no sampling."""
-    head = table.take(np.arange(len(table.frame)) < _ROWS_FOR_KIND)
+    head = table.take(slice(_ROWS_FOR_KIND))
     for name in table.frame.columns.difference([roles.target, *roles.privileged], sort=False):
         if _BIRTH.search(name):
             continue

@@ -77,7 +77,7 @@ def exact_scores(sd, units):
 @pytest.mark.parametrize(("scheme", "together"), [("loo", 1), ("kfold", 4)])
 def test_the_gain_and_the_placebo_match_the_closed_form(scheme, together):
     units, fake_sd = Units(np.arange(SIZE) // together), np.roll(SD, 1) + 3
-    rows = Rows(units, {"sd": SD}, [X], lambda rng: {"sd": fake_sd})
+    rows = Rows(units, {"sd": SD}, lambda rng: {"sd": fake_sd})
     plan = ScoringPlan(Metric("log", LOG_SCORE, None), Design(LOG_SCORE, scheme, units), rows)
     learners = Regression(TYPICAL), Regression(SD)
     draws = tuple(each.draw(rows.everything, DRAWS, 1)[0] for each in learners)

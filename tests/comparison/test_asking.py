@@ -47,7 +47,7 @@ def test_a_kernel_may_read_the_features_of_a_bare_risk_but_not_its_outcome():
 
 
 def test_a_placebo_asks_which_container_is_the_outcome():
-    [kept] = checked(bare_risks("y"), placebo=True).plan.rows.ordinary
+    _, _, [kept], _ = checked(bare_risks("y"), placebo=True).plan.rows.permute.args
     np.testing.assert_array_equal(kept, ROWS["x"])
     with pytest.raises(lupi.LupiError, match=r"may be among .*'sold'"):
         checked(bare_risks("sold"), placebo=True)

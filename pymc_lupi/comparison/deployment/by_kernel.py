@@ -30,7 +30,6 @@ from pymc_lupi.comparison.deployment.contraction import (
     columns_of,
     is_continuous,
     null_space,
-    spread_of,
     variable_shapes,
 )
 from pymc_lupi.comparison.deployment.kernel_predictor import KernelPredictor
@@ -39,7 +38,8 @@ from pymc_lupi.comparison.pair import Marginalization
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.memory import chunks, share
 from pymc_lupi.results.comparison import DeploymentRecord, Kept
-from pymc_lupi.results.record import Arrays, Mask, RowSelection
+from pymc_lupi.results.record import Arrays, Mask
+from pymc_lupi.solvers.linear_kernel import spread_of, with_intercept
 from pymc_lupi.tables.dataset import Units
 from pymc_lupi.wrapping.internals import UNOBSERVED
 from pymc_lupi.wrapping.model.compiled import CompiledModel
@@ -211,12 +211,6 @@ class KernelDeployment:
         """What reads new rows from the deployed draws: its kernel has learned from every row."""
         return self.deploy(self.model, np.ones(self.model.size, dtype=bool))
 
-    def forecast(
-        self, names: Sequence[str], values: Arrays, selection: RowSelection, seed: int
-    ) -> Arrays:
-        """The outputs for new rows, from the deployed draws."""
-        return self.shipped.forecast(names, values, selection, seed)
-
     def inputs(self, names: Sequence[str], feature: str) -> tuple[list[str], list[str]]:
         """The containers that new rows must fill, and those that the kernel may want too."""
         needed = self.model.row_inputs(names)
@@ -269,7 +263,7 @@ class LinearScore:
         if (self.feeds.any(axis=0) & ~shared & ~dropped).any():
             return None
         moved = positions + positions[:, dropped & ~shared] @ self.shear.slopes[~shared[dropped]]
-        terms = np.column_stack([np.ones(len(positions)), positions[:, self.noisy]])
+        terms = with_intercept(positions[:, self.noisy])
         variances = np.einsum("di,sij,dj->ds", terms, self.measure_noise(), terms).clip(min=0)
         if self.link == "logit":  # The probit approximation.
             moved /= np.sqrt(1 + np.pi / 8 * variances @ (self.feeds / self.feeds.sum(0).clip(1)))

@@ -39,15 +39,9 @@ class Shipped:
         return [self.model]
 
     @property
-    def shipped(self) -> Predictive:
+    def shipped(self) -> ModelPredictor:
         """What reads new rows from the deployed draws."""
         return self.model
-
-    def forecast(
-        self, names: Sequence[str], values: Arrays, selection: RowSelection, seed: int
-    ) -> Arrays:
-        """The outputs for new rows, from the deployed draws."""
-        return self.model.read(names, values, selection, np.random.default_rng(seed))
 
     def inputs(self, names: Sequence[str], feature: str) -> tuple[list[str], list[str]]:
         """The containers that new rows must fill, and those that they may."""

@@ -38,6 +38,7 @@ from pymc_lupi.results.record import Estimate
 from pymc_lupi.smc.draws import Draws, affordable
 from pymc_lupi.smc.importance import effective_size, log_sum_exp, normalise
 from pymc_lupi.smc.job import Run
+from pymc_lupi.solvers.linear_kernel import standardised, with_intercept
 from pymc_lupi.wrapping.model.compiled import CompiledModel
 
 ERRORS = 3
@@ -304,8 +305,7 @@ def conditional_log_priors(
     tamed = np.clip(prior_points, *np.quantile(prior_points, [0.01, 0.99], axis=0))
     start = ConditionalProposal.fit(tamed, np.ones(len(tamed)), dropped)
     proposal = _PriorProposal(start.mean(points), start.root, 10.0)
-    w = points[:, ~dropped]
-    design = np.column_stack([np.ones(len(w)), (w - w.mean(axis=0)) / spread_of(w)])
+    design = with_intercept(standardised(points[:, ~dropped]))
     # Enough proposals in a round for the regression of v on w.
     copies = max(8, math.ceil(50 * len(dropped) / len(points)))
     best = 0.0
@@ -474,12 +474,6 @@ def null_space(matrix: np.ndarray) -> np.ndarray | None:
     _, singular, directions = np.linalg.svd(np.linalg.qr(matrix, mode="r"))
     real = singular[singular > _ROUNDING * singular[0]]
     return None if (real < _REAL * singular[0]).any() else directions[len(real) :]
-
-
-def spread_of(positions: np.ndarray) -> np.ndarray:
-    """Each column's standard deviation, or 1 if it is constant, to serve as its unit."""
-    spread = positions.std(axis=0)
-    return np.where(spread > 0, spread, 1.0)
 
 
 def variable_shapes(compiled: CompiledModel) -> dict[str, tuple[int, ...]]:

@@ -17,7 +17,7 @@ from scipy.special import logit
 
 from pymc_lupi.comparison.pair import Kernel
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.record import Arrays, RowSelection
+from pymc_lupi.results.record import Arrays, RowSelection, joined
 from pymc_lupi.smc.draws import count_draws, side_by_side, take
 from pymc_lupi.smc.importance import log_sum_exp
 from pymc_lupi.wrapping.predictive import NOISE, RISK, TERM
@@ -121,7 +121,7 @@ class KernelPredictor:
             for chunk in self.predictor.shrunk(BLOCK_SIZES[-1]).chunks(values | pi):
                 chunk |= {name: chunk[name].copy().take(places, axis=1) for name in pi}
                 found.append(model.evaluate(names, chunk, inputs, rng, slice(count)))
-            parts.append({name: np.concatenate([part[name] for part in found]) for name in names})
+            parts.append(joined(found))
         return side_by_side(parts, len(selection.index))
 
     def log_score(self, values: Arrays, selection: RowSelection, seed: int) -> np.ndarray:
@@ -255,7 +255,7 @@ class KernelPredictor:
                     by_call = found[TERM].reshape(len(drawn), each, copies, count)
                     likelihoods.add(_log_mean(by_call, axis=1).reshape(-1, count))
             parts.append(mean)
-        averaged = {name: np.concatenate([part[name] for part in parts])[:draws] for name in names}
+        averaged = take(joined(parts), slice(draws))
         return averaged, likelihoods.relative_error() if TERM in names else np.zeros(count)
 
     @property

@@ -31,12 +31,12 @@ from pymc_lupi.comparison.deployment.contraction import (
     columns_of,
     is_continuous,
     null_space,
-    spread_of,
     variable_shapes,
 )
 from pymc_lupi.comparison.deployment.mapping import CopyMap, DrawMap, parents_of
 from pymc_lupi.results.record import Arrays, Estimate
 from pymc_lupi.smc.draws import affordable
+from pymc_lupi.solvers.linear_kernel import spread_of
 from pymc_lupi.wrapping.model.compiled import CompiledModel
 from pymc_lupi.wrapping.model.distribution import fresh_copy
 from pymc_lupi.wrapping.rows.outcome import term_inputs

@@ -26,7 +26,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from scipy import stats
 
 from pymc_lupi.comparison.deployment.contraction import variable_shapes
-from pymc_lupi.errors import LupiError
+from pymc_lupi.errors import LupiError, explained
 from pymc_lupi.execution.memory import fitting
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.smc.draws import affordable, count_draws, counted, take
@@ -211,15 +211,12 @@ def _from_function(draw_map: DrawMap, probe: Arrays) -> DrawMap:
         bare(probe)
         return bare
     computed = draw_map.deterministics
-    try:
+    advice = (
+        f". It is given an xarray.Dataset of draws of {[*probe, *computed]}, and must return one "
+        "of the never-PI variables."
+    )
+    with explained("deploy failed", advice):
         expected = draw_map(probe)
-    except LupiError:
-        raise
-    except Exception as error:
-        raise LupiError(
-            f"deploy failed ({type(error).__name__}: {error}). It is given an xarray.Dataset of "
-            f"draws of {[*probe, *computed]}, and must return one of the never-PI variables."
-        ) from error
     for name in computed:
         others = tuple(other for other in draw_map.deterministics if other != name)
         attempt = replace(draw_map, deterministics=others)

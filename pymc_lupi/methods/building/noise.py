@@ -17,6 +17,7 @@ import xarray as xr
 
 from pymc_lupi.methods.building.rows import BuilderRows
 from pymc_lupi.results.record import Arrays
+from pymc_lupi.solvers.linear_kernel import with_intercept
 
 # An average over this many rows is within a few percent, which costs the log score nothing.
 _NOISE_ROWS = 2000
@@ -84,7 +85,7 @@ class AverageNoise:
     ) -> np.ndarray:
         """``solve(score, scale)`` for each draw."""
         rows = _spread(len(self.x), _LOGIT_ROWS)
-        design, x_star = np.column_stack([np.ones(len(rows)), self.x[rows]]), self.x_star[rows]
+        design, x_star = with_intercept(self.x[rows]), self.x_star[rows]
         # (classes, draws, columns), so that sums over the few classes run over whole arrays.
         by_class = coefficients.reshape(len(coefficients), design.shape[1], -1).transpose(2, 0, 1)
         blocks = np.array_split(np.arange(len(coefficients)), 1 + by_class[..., 0].size // 500)

@@ -65,10 +65,10 @@ from pymc_lupi.solvers.regression import (
     fit_ridge,
     smoothed_rate,
 )
-from pymc_lupi.solvers.thresholds import ordering_columns
 from pymc_lupi.stacking.fitting import Findings, Plan
 from pymc_lupi.stacking.members import LINKS, Form, Trained
 from pymc_lupi.stacking.noise import degrees_of
+from pymc_lupi.tables.all_rows import ordering_of
 from pymc_lupi.tables.dataset import EVERYTHING, Dataset, RepeatedFolds, Subset
 from pymc_lupi.tables.table import LABELLED
 
@@ -286,19 +286,18 @@ def _fit_kernel(rows: Arrays, train: np.ndarray) -> Around:
 
 def _placebo(data: Dataset, seed: int, rng: np.random.Generator) -> Arrays:
     """Permuted residuals would keep what x says of the surrogate, which is all that it brings."""
-    return _learn(data.shuffled(rng, np.arange(len(data.x)) < data.n), seed)[1]
+    return _learn(METHOD.placebo(data, rng), seed)[1]
 
 
 class Surrogate(Trainable):
     """Its prior odds rise with the share of the rows that have no target."""
 
     def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
-        n = data.n
         if not data.x.shape[1]:
             return "there is no feature from which to predict the privileged columns"
-        if asked or data.kind != "binary" or data.observed[n:].any():
+        if asked or data.kind != "binary" or data.observed[data.n :].any():
             return None
-        if ordering_columns(data.x_star[:n], data.y, data.observed[:n]):
+        if ordering_of(data):
             return "a privileged column all but gives the class, so only its ranks could say more"
         return None
 
@@ -306,13 +305,10 @@ class Surrogate(Trainable):
         stage = SurrogateStage.learn(data, splits, seed, workers)
         rows = data.family, data.outcomes, data.row_weights, stage, data.unrepresented
         members = [_SecondStage("surrogate", *rows, True)]
-        if data.n < len(data.x) and not data.unrepresented:
+        if data.n_unlabelled and not data.unrepresented:
             members.append(_SecondStage("surrogate's prediction alone", *rows, False))
         odds = WEAK + (STRONG - WEAK) * (1 - data.n / len(data.x))
         return Plan(members, partial(_findings, data, stage), odds)
-
-    def placebo(self, data: Dataset, rng: np.random.Generator) -> Dataset:
-        return data.shuffled(rng, np.arange(len(data.x)) < data.n)
 
     def pair(self, rows: Dataset) -> Pair:
         x, x_star = encoded(rows)
@@ -365,7 +361,7 @@ class _SecondStage:
         outcomes, row_weights = self.outcomes[:, train], self.row_weights[train]
         own = [(inputs.z[train], OWN_SCALES)] if self.with_z else []
         blocks = [(stage.x[train], SWITCHABLE), *own, (inputs.expected[train], EXPECTED_SCALES)]
-        design = with_intercept(np.hstack([columns for columns, _ in blocks]))
+        design = with_intercept(*(columns for columns, _ in blocks))
         # Given the z that selected them, the rows are a fair sample, and weights would waste some.
         counted = np.ones(len(design)) if self.with_z and stage.selected else row_weights
         fits = [fit_ridge(self.family, blocks, y, counted) for y in outcomes]
@@ -434,7 +430,7 @@ def _sampled(first_stage: SurrogateModel, rng: np.random.Generator) -> Scoring:
 
 def _findings(data: Dataset, stage: SurrogateStage, table: TableRecord) -> Findings:
     """The evidences are the pair's, whose ẑ has seen no labelled row."""
-    names, others = listing(column.name for column in table.privileged), len(data.x) - data.n
+    names, others = listing(column.name for column in table.privileged), data.n_unlabelled
     containers = SurrogateModel.of(stage)[1]
     own = [(containers["x_star"], OWN_SCALES)]
     hat = [(containers["x_star_hat"], EXPECTED_SCALES)] if others else []

@@ -215,7 +215,7 @@ class SurrogateStage:
             noise[-len(noisy) :] = 1 / len(noisy)
         every = tuple(filter(None, trees + noisy))
         scores = [self.tree_scores[each] for each in every]
-        columns = np.column_stack([with_intercept(self.x), *scores])
+        columns = with_intercept(self.x, *scores)
         return Expectation(weights, noise, every, columns)
 
     def _cohorts(self, subset: Subset, labelled: bool) -> np.ndarray:
@@ -367,7 +367,7 @@ def _products(x: np.ndarray, z: np.ndarray, row_weights: ArrayLike = 1.0) -> np.
     sums, roots = [], np.broadcast_to(np.sqrt(row_weights), len(x))
     for column in z.T:
         known = ~np.isnan(column)
-        rows = with_intercept(np.c_[x[known], column[known]]) * roots[known, None]
+        rows = with_intercept(x[known], column[known]) * roots[known, None]
         sums.append(rows.T @ rows)
     return np.array(sums)
 
@@ -390,7 +390,7 @@ def _parts(
 ) -> list[_Part]:
     """The rows of each booster, split by whole units for its early stopping."""
     rows = np.arange(0 if one_cohort else data.n, len(data.x))
-    if len(data.x) - data.n < _FEWEST_TO_BOOST or not data.x.shape[1]:
+    if data.n_unlabelled < _FEWEST_TO_BOOST or not data.x.shape[1]:
         return []
     if data.time is not None:
         rows = rows[np.argsort(data.time[rows], kind="stable")]

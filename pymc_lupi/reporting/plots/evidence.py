@@ -39,6 +39,7 @@ from pymc_lupi.results.evidence import (
     trace_group,
 )
 from pymc_lupi.results.record import Estimate
+from pymc_lupi.results.sharing import own_shape
 from pymc_lupi.results.training import TrainingRecord
 
 _LOG_Z = "log evidence (nats)"
@@ -340,7 +341,6 @@ def scalar_draws(
 
 
 def _is_shareable(variable: xr.DataArray, rows: int | None) -> bool:
-    sizes = [size for dim, size in variable.sizes.items() if dim not in ("chain", "draw")]
     imputed = str(variable.name).endswith("_unobserved")
-    per_row = rows is not None and (rows in sizes or variable.attrs.get("per_row"))
+    per_row = rows is not None and (rows in own_shape(variable) or variable.attrs.get("per_row"))
     return not (variable.attrs.get("private") or imputed or per_row)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pymc_lupi.errors import LupiError
+from pymc_lupi.errors import LupiError, explained
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.wrapping.formulas.terms import (
     AsInTraining,
@@ -182,16 +182,9 @@ class Container:
 
     def of(self, frame: pd.DataFrame, read: Read) -> np.ndarray:
         """Its values in other rows."""
-        try:
-            with np.errstate(all="ignore"):
-                found = np.asarray(self.compute(frame, read)).astype(self.values.dtype)
-        except LupiError:
-            raise
-        except Exception as error:  # A formula can call any function.
-            raise LupiError(
-                f"The formula cannot be computed from {sorted(self.columns)} in the new rows "
-                f"({type(error).__name__}: {error})"
-            ) from error
+        problem = f"The formula cannot be computed from {sorted(self.columns)} in the new rows"
+        with explained(problem), np.errstate(all="ignore"):  # A formula can call any function.
+            found = np.asarray(self.compute(frame, read)).astype(self.values.dtype)
         return found.reshape(len(frame), *self.values.shape[1:])
 
 

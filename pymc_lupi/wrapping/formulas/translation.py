@@ -17,7 +17,7 @@ import xarray as xr
 from pytensor.graph import Variable
 from pytensor.graph.traversal import ancestors
 
-from pymc_lupi.errors import LupiError
+from pymc_lupi.errors import LupiError, explained
 from pymc_lupi.wrapping.formulas import ROWS
 from pymc_lupi.wrapping.formulas.design import FormulaDesign, container_name, index_name, label
 from pymc_lupi.wrapping.graphs.rebuilding import rebuild
@@ -104,11 +104,8 @@ def _built(given: Any) -> Any:
     sparse = config["SPARSE_DOT"]
     config["SPARSE_DOT"] = False
     try:
-        model.build()
-    except Exception as error:
-        raise LupiError(
-            f"Bambi cannot build the model ({type(error).__name__}: {error})."
-        ) from error
+        with explained("Bambi cannot build the model", "."):
+            model.build()
     finally:
         config["SPARSE_DOT"] = sparse
     return model

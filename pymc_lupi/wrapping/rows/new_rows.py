@@ -99,8 +99,7 @@ def _find(given: Any, model: ModelPredictor, name: str) -> Any:
         present = [other for other in names if other in given]
         if name in names and present:
             return given[present[0]]
-    dims = graph.named_vars_to_dims.get(name) or []
-    labels = graph.coords.get(dims[-1]) if len(dims) == 2 else None
+    labels = model.column_labels(name)
     if labels and all(label in given for label in labels):
         return np.column_stack([given[label] for label in labels])
     return None

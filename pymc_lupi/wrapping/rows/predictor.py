@@ -165,14 +165,26 @@ class ModelPredictor:
         """The target's values in those rows."""
         return (selection.new or self.data)[str(self.target.outcome)][selection.index]
 
+    @property
+    def classes(self) -> int:
+        """How many the target has; 0 unless it is categorical."""
+        if not self.target.categorical:
+            return 0
+        p = self.read(["p"], self.probe(1), self.training, np.random.default_rng(0))["p"][0]
+        return 2 if p.ndim == self.outcomes(self.training).ndim else p.shape[-1]
+
+    def column_labels(self, name: str) -> tuple[Any, ...] | None:
+        """The coords that name the columns of a container, if it is a matrix that has any."""
+        model = self.compiled.model
+        dims = model.named_vars_to_dims.get(name) or []
+        return model.coords.get(dims[-1]) if len(dims) == 2 else None
+
     def check_classes(self, selection: RowSelection, whose: str) -> None:
         """Refuse new outcomes that are not among a categorical target's classes."""
         if not (self.target.categorical and self.target.outcome in (selection.new or ())):
             return
-        p = self.read(["p"], self.probe(1), self.training, np.random.default_rng(0))["p"][0]
-        y = self.outcomes(selection)
-        classes = 2 if p.ndim == y.ndim else p.shape[-1]
-        unknown = np.setdiff1d(y, np.arange(classes))
+        classes = self.classes
+        unknown = np.setdiff1d(self.outcomes(selection), np.arange(classes))
         if unknown.size:
             raise LupiError(
                 f"{whose} {self.target.outcome!r} must hold the classes 0 to {classes - 1}, "
@@ -199,6 +211,12 @@ class ModelPredictor:
         rows = {name: array for name, array in selection.new.items() if self.takes(name)}
         slots = take(rows, np.resize(selection.index, model.size))
         return model.evaluate(names, values, slots, rng, slice(count))
+
+    def forecast(
+        self, names: Sequence[str], values: Arrays, selection: RowSelection, seed: int
+    ) -> Arrays:
+        """The outputs for new rows, by random numbers that depend on the seed alone."""
+        return self.read(names, values, selection, np.random.default_rng(seed))
 
     def takes(self, name: str) -> bool:
         """Whether new rows can bring an array of this name."""

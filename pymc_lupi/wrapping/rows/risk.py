@@ -19,7 +19,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors
 
 from pymc_lupi.bounds import check_lambda
-from pymc_lupi.errors import LupiError
+from pymc_lupi.errors import LupiError, explained
 from pymc_lupi.losses import Loss
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.smc.draws import count_draws
@@ -197,15 +197,9 @@ def _from_tensors(loss: Loss, sample: Arrays, y: np.ndarray) -> BoundedLoss:
     single = {name: _placeholder(values[0]) for name, values in sample.items()}
     parameters = _Recorder(single, loss.name)
     outcome = _placeholder(y)
-    try:
+    advice = f". It is called as loss(parameters, y), with the parameters {list(sample)}."
+    with explained(f"The loss {loss.name} failed", advice):
         result = pt.as_tensor(loss(parameters, outcome))
-    except LupiError:
-        raise
-    except Exception as error:
-        raise LupiError(
-            f"The loss {loss.name} failed ({type(error).__name__}: {error}). It is called as "
-            f"loss(parameters, y), with the parameters {list(sample)}."
-        ) from error
     inputs = {name: _placeholder(sample[name]) for name in parameters.asked}
     result = vectorize_graph(result, {single[name]: batch for name, batch in inputs.items()})
     function = pytensor.function(
