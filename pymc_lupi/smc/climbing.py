@@ -11,7 +11,14 @@ from pymc_lupi.smc import modes, settings
 from pymc_lupi.smc.adapting import adapt
 from pymc_lupi.smc.job import Job
 from pymc_lupi.smc.locating import MANY_MODES, Location
-from pymc_lupi.smc.newton import Peak, PosteriorSurface, find_peak, has_rising_tail, heavy_peaks
+from pymc_lupi.smc.newton import (
+    Peak,
+    PosteriorSurface,
+    find_peak,
+    has_rising_tail,
+    heavy_peaks,
+    slabs,
+)
 from pymc_lupi.smc.planning import Pilot, refine
 from pymc_lupi.smc.target import is_smooth
 
@@ -29,7 +36,9 @@ def locate_by_climbing(job: Job) -> Location | None:
     peaks, complete = _peaks(job)
     if not peaks:
         return None
-    doubts = [] if complete else [MANY_MODES]
+    wide = slabs(job.bridge.height, peaks[0])
+    doubts = [] if complete and wide is not None else [MANY_MODES]
+    peaks += wide or []
     if has_rising_tail(job.bridge.height, peaks[0]):
         doubts.append(_RISING)
     if (doubts or len(peaks) > 1) and job.can_explore:
@@ -63,7 +72,8 @@ def _peaks(job: Job) -> tuple[list[Peak], bool]:
         peaks, given = heavy_peaks(visits), []
         counts = [visits.count(each) for each in peaks]
         # Climbs that end on no peak have run into a funnel or a wall, which may hold mass.
-        if failures > 2 or not peaks or modes.is_unsure(job):
+        highest = max((each.height for each in visits), default=-np.inf)
+        if failures > 2 or not peaks or np.any(ends.heights > highest + 1) or modes.is_unsure(job):
             break
         if min(counts) >= settings.FEWEST_VISITS and sum(counts) >= 2 * settings.FEWEST_VISITS:
             return peaks, True

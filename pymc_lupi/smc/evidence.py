@@ -185,9 +185,10 @@ def climbing_route(job: RoutedJob) -> Run | None:
 
 def general_route(job: RoutedJob) -> Run:
     """Explore from the prior. This suits every target, so it comes last."""
-    if not job.can_explore:
-        if job.doubted:
-            return job.doubted
+    if job.doubted and not job.can_explore:
+        return job.doubted
+    # Any other exploration stops at its budget, but a large one's first step may exceed that.
+    if not job.can_explore and job.target.space.continuous.size > settings.MOST_DENSE_COLUMNS:
         raise LupiError(_TOO_COSTLY.format(job.target.space.dim, 6 * job.exploring, job.budget))
     return _after_latent_route(job, finish(job, job.by_exploring, "general"))
 

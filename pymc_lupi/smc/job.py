@@ -154,9 +154,9 @@ class Job:
     @property
     def exploring(self) -> float:
         """About the evaluations that one exploration from the prior takes."""
-        dim = self.target.space.dim
-        dense = 1 + settings.PRODUCT_WORK * dim**2 / self.target.cost
-        return chain_size(self.target) * (200 + 4 * dim) * dense
+        size = self.target.space.continuous.size
+        dense = 1 + settings.PRODUCT_WORK * size**2 / self.target.cost
+        return chain_size(self.target) * (200 + 4 * size) * dense
 
     @property
     def is_costly(self) -> bool:

@@ -264,7 +264,7 @@ def _scout(target: Target, share: float, budget: float, seed: np.random.SeedSequ
         modes.climb(few, int(settings.FINALISTS.at(few.cost)), for_climbs, starts)
         for starts in (chain.positions[::4], None)
     ]
-    positions = modes.distinct(bridge, np.concatenate([each.positions for each in found]))
+    positions = modes.distinct(bridge.height, np.concatenate([each.positions for each in found]))
     spent = chain.evaluations + bridge.evaluations + sum(each.evaluations for each in found)
     return _Scouting(positions, chain.positions.std(axis=0), chain.schedule, int(share * spent))
 

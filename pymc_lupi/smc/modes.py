@@ -9,6 +9,7 @@ basins than starts. In such a rugged landscape, the highest peak so far means li
 been found many times.
 """
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -163,16 +164,16 @@ def _until_repeated(job: Job, target: Target, peaks: Peaks) -> Peaks:
     return peaks
 
 
-def distinct(bridge: Bridge, positions: NDArray) -> NDArray:
+def distinct(height: Callable[[NDArray], NDArray], positions: NDArray) -> NDArray:
     """The highest of these positions in each basin. Two share one if no valley lies between."""
-    ends = bridge.evaluate(positions).without_impossible()
-    ends, tops = ends[np.argsort(-ends.log_density(1.0))], []
+    heights, tops = height(positions), []
+    ends = np.argsort(-heights)[: np.isfinite(heights).sum()]
     while len(ends):
-        top = ends.positions[0]
+        top = positions[ends[0]]
         tops.append(top)
-        paths = top + np.array([0.3, 0.6, 0.85])[:, None, None] * (ends.positions - top)
-        lowest = bridge.height(np.concatenate(paths)).reshape(3, -1).min(axis=0)
-        ends = ends[lowest < ends.log_density(1.0) - settings.VALLEY_DEPTH]
+        paths = top + np.array([0.3, 0.6, 0.85])[:, None, None] * (positions[ends] - top)
+        lowest = height(np.concatenate(paths)).reshape(3, -1).min(axis=0)
+        ends = ends[1:][lowest[1:] < heights[ends[1:]] - settings.VALLEY_DEPTH]
     return np.reshape(tops, (-1, positions.shape[1]))
 
 
@@ -189,7 +190,7 @@ def _if_rugged(job: Job, bridge: Bridge, peaks: Peaks) -> Peaks | None:
     sample, dim = settings.RUGGED_SAMPLE, len(peaks.scale)
     if len(peaks.heights) < sample or _sightings(peaks) >= settings.RUGGED_SIGHTINGS:
         return None
-    tops = distinct(bridge, peaks.positions[:sample])
+    tops = distinct(bridge.height, peaks.positions[:sample])
     if len(tops) < sample / 2 or dim > settings.RUGGED_COLUMNS:
         return None
     nudge = 1e-6 * peaks.scale
@@ -198,7 +199,7 @@ def _if_rugged(job: Job, bridge: Bridge, peaks: Peaks) -> Peaks | None:
     scale = np.fmin(peaks.scale, 8 * nudge / np.sqrt(np.median(np.abs(bends), axis=0)))
     task = partial(climb, bridge.target, len(peaks.heights), starts=peaks.positions, scale=scale)
     (peaks,) = job.run_tasks(task, 1, "Looking for modes")
-    tops = distinct(bridge, peaks.positions[:sample])
+    tops = distinct(bridge.height, peaks.positions[:sample])
     drops = np.diff(peaks.heights[:sample]) < -settings.SAME_HEIGHT / 10
     if drops.sum() < sample / 3:
         return None

@@ -249,6 +249,34 @@ def has_rising_tail(heights: Callable[[NDArray], NDArray], peak: Peak) -> bool:
     return bool(np.any(found[-1] > peak.height - settings.DEEPEST_TAIL))
 
 
+def slabs(heights: Callable[[NDArray], NDArray], peak: Peak) -> list[Peak] | None:
+    """Wide Gaussians for the mass far out along single columns, as around a spike.
+
+    No draw from the peak's own Gaussian gets there, so no weight would show that mass. None if
+    several columns have so much that their combinations matter too.
+    """
+    covariance = peak.factor @ peak.factor.T
+    # Each is one standard deviation in its column, with the other columns following.
+    rays = covariance / np.sqrt(np.diag(covariance))[:, None]
+    rays, found, shares = np.vstack([rays, -rays]), list[Peak](), np.zeros(2 * len(rays))
+    alive = np.arange(len(rays))
+    for depth in settings.SLAB_DEPTHS:
+        if not alive.size:
+            break
+        points = peak.position + depth * rays[alive]
+        falls = peak.height - heights(points)
+        for at, point, fall in zip(alive, points, falls, strict=True):
+            share = depth / 2 * np.exp(-fall)
+            if share > settings.NOTABLE_SLAB:
+                shares[at] += share
+                stretch = np.outer(point - peak.position, point - peak.position) / 4
+                found.append(Peak(point, peak.height - fall, cholesky(covariance + stretch)))
+        alive = alive[falls < settings.DEEPEST_TAIL / 2]
+    shares = shares.reshape(2, -1).sum(axis=0)
+    combined = 1 - (1 + shares.sum()) / np.prod(1 + shares)
+    return found if combined < settings.NOTABLE_SLAB else None
+
+
 def peak_near(bridge: Bridge, point: NDArray, scale: NDArray) -> Peak | None:
     """The peak at which a climb ended, or None if it had not come within the bulk of one.
 

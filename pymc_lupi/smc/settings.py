@@ -222,6 +222,9 @@ NARROWER_MODE = 5  # A ratio of two modes' widths at which one lattice cannot su
 TAIL_DEPTHS = (6, 8, 10)  # Strides from the peak, at which a tail must be falling.
 LEVEL_TAIL = 0.05  # Nats by which it must fall from each to the next.
 DEEPEST_TAIL = 30  # Nats below the peak at which a tail no longer matters.
+SLAB_DEPTHS = (12, 36, 108, 324, 972, 2916, 8748)  # In standard deviations of the peak.
+NOTABLE_SLAB = 0.005  # As a share of the peak's mass.
+VALLEY_STARTS = 4  # Prior draws, and as many mirror images, tried before a search stops early.
 
 # Measuring
 REPLICATE = Size(6e6, 16, 256)

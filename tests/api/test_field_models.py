@@ -13,6 +13,7 @@ import pymc_lupi as lupi
 from pymc_lupi.smc import settings
 from pymc_lupi.wrapping.graphs import program
 from pymc_lupi.wrapping.model.compiled import compile_model
+from tests.cases import costly_cases
 from tests.cases.field_cases import FIELD, MANY_MODES
 from tests.marks import mostly_slow
 
@@ -151,3 +152,57 @@ def test_the_data_go_to_a_device_once_and_the_particles_in_few_calls(monkeypatch
     assert calls == [1 + positions.size + len(positions)]
     exact = special.log_expit(np.sign(x[:, 0]) * (positions @ x.T)).sum(axis=1)
     np.testing.assert_allclose(found[1], exact)
+
+
+@pytest.mark.parametrize(
+    "name",
+    mostly_slow(
+        [
+            "slab_around_a_spike",
+            "process_with_either_sign",
+            "many_labels",
+            "python_simulator",
+            "rare_events_in_groups",
+        ],
+        {"slab_around_a_spike"},
+    ),
+)
+def test_a_costly_model_keeps_all_its_mass(name):
+    model, exact = getattr(costly_cases, name)()
+    assert_right(fitted(model, seed=1), exact)
+
+
+@pytest.mark.usefixtures("all_costly")
+@pytest.mark.parametrize("budget", [None, 30_000])
+def test_a_slab_is_found_whether_or_not_exploring_is_affordable(budget):
+    model, exact = costly_cases.slab_of_a_coefficient()
+    assert_right(fitted(model, budget=budget), exact)
+
+
+@pytest.mark.usefixtures("all_costly")
+def test_slabs_that_combine_are_not_measured_one_by_one():
+    with pm.Model() as model:
+        means = pm.NormalMixture("means", w=[0.5, 0.5], mu=0, sigma=[0.003, 1], shape=4)
+        pm.Normal("y", means, 2, observed=np.zeros(4))
+    fit = fitted(model, budget=15_000)
+    exact = 4 * np.log(stats.norm.pdf(0, 0, np.hypot(2, [0.003, 1])).mean())
+    assert not fit.reliable or abs(fit.log_z.value - exact) < max(0.05, 3 * fit.log_z.mcse)
+
+
+def test_a_huge_shape_is_noticed_whatever_computes_it():
+    with pm.Model() as model:
+        pm.StudentT("y", nu=pm.Gamma("root", 0.2, 1) ** -2, mu=2, observed=Y)
+    fit = fitted(model)
+    assert not fit.reliable
+    assert "rounding decides" in fit.warnings[0]
+
+
+def test_a_cost_does_not_depend_on_the_models_before():
+    slow = wrap_py([dscalar] * 2, [dscalar])(lambda x, n: sum(abs(x) for _ in range(int(n))) + x)
+
+    def cost(calls):
+        with pm.Model() as model:
+            pm.Normal("y", slow(pm.Normal("x"), pm.Data("calls", calls)), observed=Y)
+        return compile_model(model).target.cost
+
+    assert cost(20_000.0) > 50 * cost(1.0)

@@ -33,7 +33,7 @@ from pymc_lupi.smc.latent.modes import (
     find_other_modes,
 )
 from pymc_lupi.smc.measuring import Pool, Replicates, add_replicates
-from pymc_lupi.smc.newton import has_rising_tail, heavy_peaks
+from pymc_lupi.smc.newton import has_rising_tail, heavy_peaks, slabs
 from pymc_lupi.smc.planning import FrozenSampler
 
 
@@ -57,7 +57,9 @@ def measure_by_structure(
     if not anchors:
         return None
     central = anchors[0].central
-    if has_rising_tail(Marginal(structure, central).far_heights, anchors[0].peak):
+    far_heights = Marginal(structure, central).far_heights
+    wide = slabs(far_heights, anchors[0].peak)
+    if wide is None or has_rising_tail(far_heights, anchors[0].peak):
         return None
     if structure.layout.template:
         layout = with_template(split, structure.layout, central.hyper, central.mode, rng)
@@ -86,7 +88,7 @@ def measure_by_structure(
         unresolved.update(map(bytes, points[drawn.sharpness > 1e-3]))
         return drawn.log_marginal
 
-    tuned = adapt(job, [each.peak for each in anchors], height, hyper)
+    tuned = adapt(job, [each.peak for each in anchors] + wide, height, hyper)
     lost = sum(bytes(each) in unresolved for each in tuned.draws)
     if tuned.ess < settings.USABLE_LATENT_ESS or lost > settings.MOST_UNRESOLVED * len(tuned.draws):
         return None
@@ -139,7 +141,13 @@ def _anchors(
             found = list(dict.fromkeys(visits))
             spent = (job.bridge.evaluations - first) * job.target.cost
             if at * spent > settings.LATENT_SEARCH_WORK and _heavy(visits):
-                break
+                for apart in _beyond_valleys(job, structure, _heavy(visits)):
+                    anchor = climb_from(structure, apart, list(dict.fromkeys(visits)), allowance)
+                    visits += [anchor] if anchor else []
+                    job.climbs += 1
+                found = list(dict.fromkeys(visits))
+                if _heavy(visits):
+                    break
         if not found or modes.is_unsure(job):
             break
         if _heavy(visits):
@@ -152,6 +160,21 @@ def _heavy(visits: list[Anchor]) -> tuple[Anchor, ...]:
     anchors = {each.peak: each for each in visits}
     heavy = tuple(anchors[peak] for peak in heavy_peaks(list(anchors)))
     return heavy if all(visits.count(each) > 1 for each in heavy) else ()
+
+
+def _beyond_valleys(job: Job, structure: Structure, anchors: tuple[Anchor, ...]) -> list[NDArray]:
+    """Starts in other basins, among prior draws and the peak with one sign changed.
+
+    A few climbs that agree may only have started near each other. This costs less than one more.
+    """
+    heights, count = Marginal(structure, anchors[0].central).heights, settings.VALLEY_STARTS
+    peaks = np.array([each.peak.position for each in anchors])
+    mirrored = peaks[0] * (1 - 2 * np.eye(peaks.shape[1]))
+    mirrored = mirrored[np.argsort(-heights(mirrored))]
+    mirrored = mirrored[anchors[0].peak.distance(mirrored) > 3][:count]
+    drawn = structure.split.part(job.target.draw(count, job.rng))[0]
+    tops = modes.distinct(heights, np.vstack([peaks, mirrored, drawn[np.isfinite(drawn).all(1)]]))
+    return [top for top in tops if all(each.peak.distance(top) > 1 for each in anchors)]
 
 
 def _starts(job: Job, structure: Structure, known: NDArray | None) -> Iterator[NDArray]:

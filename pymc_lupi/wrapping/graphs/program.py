@@ -172,7 +172,8 @@ class BoundProgram:
         arrays = [np.require(array, each.dtype, ["C", "W"]) for array, each in pairs]
         precision = double_precision(self.program.backend)
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"), precision:
-            footprint = self.footprint(arrays)
+            known = self.program.compiled.footprints
+            footprint = known.get(self._key(arrays)) or self.footprint(arrays)
             size = footprint.chunk
             run: Callable[..., list[NDArray]] = self._chunk
             if self.program.backend == "jax":
@@ -192,12 +193,14 @@ class BoundProgram:
 
     @in_turn()
     def footprint(self, arrays: Sequence[NDArray]) -> Footprint:
-        """What one particle needs, for arrays of these shapes."""
-        shapes = (*(x.shape[1:] for x in arrays), *self._shapes)
-        known = self.program.compiled.footprints
-        if shapes not in known:
-            known[shapes] = _footprint(self.program.compiled.graph, arrays, self.fixed)
-        return known[shapes]
+        """What the first particle needs. Its work may depend on the data, so it is counted anew."""
+        compiled = self.program.compiled
+        footprint = _footprint(compiled.graph, arrays, self.fixed)
+        compiled.footprints[self._key(arrays)] = footprint
+        return footprint
+
+    def _key(self, arrays: Sequence[NDArray]) -> Hashable:
+        return *(x.shape[1:] for x in arrays), *self._shapes
 
     def digest(self) -> str:
         """A hash of the operations and the data, which is the same in every process."""

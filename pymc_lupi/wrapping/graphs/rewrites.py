@@ -29,8 +29,6 @@ from pytensor.tensor.subtensor import AdvancedSubtensor, Subtensor
 
 from pymc_lupi.wrapping.graphs.rebuilding import lower, operation, rebuild, value_inputs
 
-LARGEST_SHAPE = 1e11
-"""Its log gamma is rounded by 0.0005."""
 _RANGES = {ps.Sigmoid: (0.0, 1.0), ps.Exp: (0.0, np.inf), ps.Softplus: (0.0, np.inf)}
 
 type _Factors = list[tuple[Variable, bool]]
@@ -57,8 +55,10 @@ def simplify(outputs: list[Variable]) -> list[Variable]:
     return rebuild(outputs, {}, rule)
 
 
-def without_noise(outputs: list[Variable], positions: list[Variable]) -> list[Variable]:
-    """The outputs, with NaN wherever they take the log gamma function of a huge parameter.
+def without_noise(
+    outputs: list[Variable], positions: list[Variable], largest: Variable
+) -> list[Variable]:
+    """The outputs, with NaN wherever they take the log gamma of a parameter above ``largest``.
 
     Densities subtract such values from one another. At a concentration of 10¹⁶, what is left is
     rounding noise, which can be far above the true peak.
@@ -71,11 +71,8 @@ def without_noise(outputs: list[Variable], positions: list[Variable]) -> list[Va
         live.update(node.outputs)
         if not isinstance(operation(node.outputs[0]), ps.GammaLn):
             return None
-        return [
-            pt.switch(inputs[0] > LARGEST_SHAPE, np.nan, node.op(*inputs)).astype(
-                node.outputs[0].dtype
-            )
-        ]
+        guarded = pt.switch(inputs[0] > largest, np.nan, node.op(*inputs))
+        return [guarded.astype(node.outputs[0].dtype)]
 
     return rebuild(outputs, {}, rule)
 

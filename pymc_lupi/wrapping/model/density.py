@@ -31,6 +31,8 @@ NEGLIGIBLE_LOSS = 0.02
 """A share of the prior's draws that may have no density."""
 EXTREME = 30
 """A transformed value that is about to round to its limit: sigmoid(37) is exactly 1."""
+LARGEST_SHAPE = 1e11
+"""Its log gamma is rounded by 0.0005. A larger one counts as impossible."""
 WORTH_COMPILING = 1.5e10
 """The array elements, over all planned fits, on which Numba just repays its compile time."""
 USUAL_OPERATIONS = 130
@@ -400,7 +402,11 @@ class ModelTarget:
         pull = np.zeros(dim)
         if self.sites is not None:
             precision[self.space.hierarchical], pull[self.space.hierarchical] = self.sites
-        inputs = {**self.inputs, self.programs.recentre: np.asarray(float(self.sites is not None))}
+        inputs = {
+            self.programs.largest_shape: np.asarray(LARGEST_SHAPE),
+            **self.inputs,
+            self.programs.recentre: np.asarray(float(self.sites is not None)),
+        }
         for each in self.variables:
             roots = self.programs.sites.get(each.name, ())
             for root, array in zip(roots, (precision, pull), strict=False):

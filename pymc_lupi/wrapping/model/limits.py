@@ -15,7 +15,7 @@ from pymc_lupi.execution.memory import fitting
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.divergence import RESOLUTION, diverging_column
 from pymc_lupi.smc.job import Run
-from pymc_lupi.wrapping.model.density import ModelTarget
+from pymc_lupi.wrapping.model.density import LARGEST_SHAPE, ModelTarget
 
 AT_THE_EDGE = 0.015
 """A share of the posterior at an edge, beyond which as much again may be lost."""
@@ -44,13 +44,14 @@ def posterior_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) ->
     if columns.size and _rests_on_rounding(target, run.draws(128, rng), rng):
         return [_INFINITE.format("the likelihood is so sharp that rounding errors decide it")]
     # These routes have followed the tails, and this search would cost more than they did.
-    costly = target.cost * max(target.space.dim, 10) > settings.MOST_RAY_WORK
+    allowed = settings.MOST_RAY_WORK * (10 if columns.size and _may_have_ties(target) else 1)
+    costly = target.cost * max(target.space.dim, 10) > allowed
     followed = run.health.latent > settings.CHECKED_COLUMNS
     followed |= costly and run.health.route in ("climbing", "latent")
     name = None if followed else _diverging(target, run, columns, rng)
     if name:
         return [_INFINITE.format(f"the posterior does not die out as {name!r} goes to its limit")]
-    return edge_doubts(target, run, rng)
+    return edge_doubts(target, run, rng) or _shape_doubts(target, run, rng)
 
 
 @np.errstate(all="ignore")
@@ -93,6 +94,23 @@ def _rounding_error(target: ModelTarget, run: Run) -> float:
         changes = (far.summands(draws) - near.summands(draws)).mean(axis=0)
         variance += np.sum(changes[np.isfinite(changes)] ** 2) / 12
     return float(np.sqrt(variance))
+
+
+def _shape_doubts(target: ModelTarget, run: Run, rng: np.random.Generator) -> list[str]:
+    """Lower the limit on shapes, and see whether the draws notice."""
+    limit = target.programs.largest_shape
+    if limit not in target.programs.density("numpy").fixed:
+        return []
+    stricter = replace(target, inputs={**target.inputs, limit: np.asarray(LARGEST_SHAPE / 100)})
+    draws = run.draws(int(settings.COSTLY_PILOT.at(10 * target.cost)), rng)
+    prior, likelihood = stricter.run(target.programs.density("numpy"), draws)
+    if np.mean(~np.isfinite(prior + likelihood)) <= AT_THE_EDGE:
+        return []
+    return [
+        "The posterior reaches a concentration, shape or degrees of freedom so large that rounding "
+        "decides PyMC's density, and the evidence lacks what lies beyond. Give it a prior that "
+        "keeps it below a billion."
+    ]
 
 
 def _rests_on_rounding(target: ModelTarget, draws: NDArray, rng: np.random.Generator) -> bool:

@@ -75,6 +75,7 @@ class ModelPrograms:
             for name, term in self.terms.items()
         }
         self.recentre = pt.dscalar("c")
+        self.largest_shape = pt.dscalar("s")
         self.sites = {
             each.name: (each.position.type("p"), each.position.type("h"))
             for each in graph.free
@@ -272,7 +273,9 @@ class ModelPrograms:
             likelihoods.append(pt.switch(weights > 0, weights * rows, 0).sum())
         totals = [sum(each, pt.zeros((), "float64")) for each in (priors, likelihoods)]
         prior, likelihood = rebuild(totals, known)
-        totals = without_noise([prior + log_jacobian, likelihood], self.positions)
+        totals = without_noise(
+            [prior + log_jacobian, likelihood], self.positions, self.largest_shape
+        )
         return in_double(self.positions, totals)
 
 
