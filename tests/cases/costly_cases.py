@@ -36,7 +36,7 @@ def slab_of_a_coefficient():
 
 
 def process_with_either_sign():
-    """A latent process whose height is squared, so that a third of the mass is at a negative one."""
+    """A latent process whose height is squared. A quarter of the mass is at a negative one."""
     rng = np.random.default_rng(2)
     x = np.linspace(0, 10, 150)
     y = 1.5 * np.sin(x) + 0.5 * rng.normal(size=150)
