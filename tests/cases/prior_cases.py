@@ -91,7 +91,8 @@ _WITHOUT_DIMS = {
 
 TRUSTED = {
     **{name: prior(getattr(pm, name), *at) for name, at in (_SCALARS | _WITHOUT_DIMS).items()},
-    **{f"dims.{name}": prior(getattr(dims, name), *at) for name, at in _SCALARS.items()},
+    # PyMC 6.3 has only half of these with named dims.
+    **{f"dims.{x}": prior(getattr(dims, x), *at) for x, at in _SCALARS.items() if hasattr(dims, x)},
     "ExGaussian": prior(pm.ExGaussian, nu=1),
     "SkewStudentT": prior(pm.SkewStudentT, 2, 3, mu=0, sigma=1),
     "TruncatedNormal": prior(pm.TruncatedNormal, 0, 1, lower=0.5),
