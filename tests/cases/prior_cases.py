@@ -168,7 +168,6 @@ MEASURED = {
     "GARCH11": prior(pm.GARCH11, 1.0, 0.2, 0.3, 1.0, shape=3),
     "written": prior(pm.CustomDist, logp=lambda x: -(x**2) / 2),
     "written and drawn": derived(lambda size: normal(size=size), logp=lambda x: -(x**2) / 2),
-    "written with dims": prior(dims.CustomDist, logp=lambda x: -(x**2) / 2, dims="k"),
     "written with draws of its own": prior(
         pm.CustomDist, logp=lambda x: -(x**2) / 2, random=lambda rng, size: rng.normal(size=size)
     ),
@@ -199,6 +198,8 @@ MEASURED = {
     ),
 }  # fmt: skip
 """Their integral is not known, and can be measured."""
+if hasattr(dims, "CustomDist"):
+    MEASURED["written with dims"] = prior(dims.CustomDist, logp=lambda x: -(x**2) / 2, dims="k")
 
 ATOM, SURFACE = "'x' puts .* on single values", "'x' is a density on a surface"
 REFUSED = {
