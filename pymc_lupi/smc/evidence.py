@@ -205,7 +205,7 @@ ROUTES: list[Callable[[RoutedJob], Run | None]] = [
 
 def finish(job: Job, location: Location, route: RouteName) -> Run:
     """Freeze a sampler and measure. If that goes badly, learn from it and measure once more."""
-    if location.doubts and job.is_costly:
+    if location.doubts and (job.is_costly or job.left < job.budget * 2 / 3):
         # No measurement could make the run reliable, so it gets the shortest.
         sampler = FrozenSampler(location.pilot.bridge, cost=job.target.cost)
         pool = add_replicates(job, Pool(sampler), partial(measure, sampler), 0, 2)

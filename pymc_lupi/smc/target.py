@@ -78,6 +78,10 @@ class Target(Differentiable, Protocol):
         """The kinds of column."""
 
     @property
+    def operations(self) -> int:
+        """The steps of one evaluation. Each takes some of Python's time, whatever the batch."""
+
+    @property
     def initial(self) -> NDArray:
         """A natural position at which the model's author would start."""
 

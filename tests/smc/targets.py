@@ -21,6 +21,7 @@ class GaussianTarget:
     noise: np.ndarray
     differentiable: bool = True
     cost = 2000.0
+    operations = 20
     draws_exactly = True
 
     @property

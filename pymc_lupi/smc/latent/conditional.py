@@ -93,7 +93,8 @@ class Split:
     ) -> Point:
         """The joint density and its gradient. That in the hyperparameters needs ``whole``."""
         held = self.bridge.target if whole else self._held
-        self.bridge.charge(max(len(hyper) * held.cost, min(settings.CALL_WORK, 4 * held.cost)))
+        least = min(settings.OPERATION_WORK * self.bridge.target.operations, 32 * held.cost)
+        self.bridge.charge(max(len(hyper) * held.cost, least))
         if held is not self.bridge.target:
             runs = 1 + np.any(hyper[1:] != hyper[:-1], axis=1).sum()
             self.bridge.charge(runs * settings.HELD_CALL_WORK)

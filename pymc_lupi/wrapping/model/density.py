@@ -159,6 +159,11 @@ class ModelTarget:
         """The work of one evaluation, in array elements."""
         return self.footprint.cost
 
+    @property
+    def operations(self) -> int:
+        """The steps of one evaluation."""
+        return self.footprint.operations
+
     @cached_property
     def footprint(self) -> Footprint:
         """The arrays and the work of one evaluation."""
