@@ -42,7 +42,7 @@ from pymc_lupi.smc.reference_fit import fit_reference
 from pymc_lupi.smc.target import Target, is_smooth
 
 _TOO_COSTLY = (
-    "The sampler found no peak or latent structure to measure from, and tempering the {:,} "
+    "No peak or latent structure describes this posterior well, and tempering the {:,} "
     "parameters from the prior would take about {:,.0f} evaluations, where the budget is {:,}. "
     "Raise budget=, or write the model with fewer variables or with its symmetries broken."
 )
