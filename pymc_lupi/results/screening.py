@@ -100,9 +100,13 @@ class ScreeningRecord(ResultRecord):
     table: TableRecord
     provenance: Provenance
 
+    def ranking(self, measure: Measure) -> tuple[Candidate, ...]:
+        """The candidates that were scored, best first."""
+        return tuple(candidate for candidate, _ in self.ranked_trials(measure))
+
     def ranked_names(self, measure: Measure) -> tuple[str, ...]:
-        """The names of the candidates that were scored, best first."""
-        return tuple(candidate.name for candidate, _ in self.ranked_trials(measure))
+        """Their names."""
+        return tuple(candidate.name for candidate in self.ranking(measure))
 
     def ranked_trials(self, measure: Measure) -> list[tuple[Candidate, Trial]]:
         """The scored candidates, best first, each with its best trial."""

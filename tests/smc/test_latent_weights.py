@@ -25,6 +25,7 @@ class LogGammas:
 
     space = continuous_space(SIZE)
     cost = 100.0
+    operations = 1
 
     def holding(self, columns):
         return self

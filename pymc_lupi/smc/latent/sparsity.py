@@ -179,10 +179,27 @@ def _flops(size: int, band: int, border: int) -> float:
 
 def _banded(pattern: sparse.csr_array, inner: NDArray, border: NDArray) -> tuple[NDArray, int, int]:
     """The order, which keeps each group together, the band's width and the border's."""
+    inner = inner[np.argsort(pattern[inner][:, inner].sum(axis=1), kind="stable")]
     part = pattern[inner][:, inner]
-    order = csgraph.reverse_cuthill_mckee(part, symmetric_mode=True)
+    order = _cuthill_mckee(part)[::-1]
     row, column = part[order][:, order].nonzero()
     return np.concatenate([inner[order], border]), int((row - column).max()), len(border)
+
+
+def _cuthill_mckee(pattern: sparse.csr_array) -> NDArray:
+    """Breadth first from one end of each group, for nodes that are numbered by their degree.
+
+    SciPy's starts at any node of least degree, and which one differs between processors.
+    """
+    size, groups = pattern.shape[0], csgraph.connected_components(pattern, directed=False)[1]
+    starts = np.unique(groups, return_index=True)[1]
+    for _ in range(3):
+        rooted = sparse.vstack([pattern, _matrix(0 * starts, starts, (1, size))], format="csr")
+        rooted.resize(size + 1, size + 1)
+        order = csgraph.breadth_first_order(rooted.sorted_indices(), size)[0][1:]
+        order = order[np.argsort(groups[order], kind="stable")]
+        starts = order[np.bincount(groups).cumsum() - 1]
+    return order
 
 
 def _responses(probe: Probe, labels: NDArray, count: int) -> NDArray:
