@@ -35,9 +35,9 @@ from pymc_lupi.results.comparison import PotentialNote
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord, column_owners
 from pymc_lupi.solvers import thresholds
-from pymc_lupi.solvers.boosting import Booster
 from pymc_lupi.stacking.fitting import Findings, Plan
-from pymc_lupi.stacking.members import Boosting, Form, Member, Trained, respond, schedule
+from pymc_lupi.stacking.forms import Form, respond
+from pymc_lupi.stacking.members import Adapter, Examples, Member, Trained, flexible
 from pymc_lupi.tables.all_rows import measurements_of, ordering_of
 from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset, shuffle_within
 
@@ -52,7 +52,7 @@ _NOTE = PotentialNote(
 )
 _RANKED = "The ranks were computed from these same rows, so no certificate holds."
 _MOST_ROWS = 5_000
-_FEWEST_TO_BOOST = 80
+_FEWEST_TO_BEND = 80
 _CLEAR_DRIFT = 5e-4
 """The p-value below which the labelled rows clearly differ from the others."""
 
@@ -173,7 +173,7 @@ class _Ranking:
 
 
 class Finer(Trainable):
-    """The fast fit's members are the same probit, and boosting of the normal scores."""
+    """The fast fit's members are the same probit, and flexible ones of the normal scores."""
 
     def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
         if measurements_of(data):
@@ -205,8 +205,8 @@ class Finer(Trainable):
         )
         weighted = replace(ranked, row_weights=np.pad(data.row_weights, (0, len(kept) - data.n)))
         members: list[Member] = [weighted if alone else ranked]
-        if data.n >= _FEWEST_TO_BOOST and data.x.shape[1] and not data.unrepresented:
-            members.append(_Boosted(weighted, seed))
+        if data.n >= _FEWEST_TO_BEND and not data.unrepresented:
+            members += [_OfScores(each, weighted) for each in flexible(data, seed)]
         others = 0 if alone else int(usable.sum()) - data.n
         return Plan(members, partial(_findings, data, place, upper, others, drift), STRONG)
 
@@ -263,30 +263,26 @@ class _Ranked:
 
 
 @dataclass(frozen=True, eq=False)
-class _Boosted:
-    """Trees for the normal score. The scores have variance 1, so the rest of it is noise."""
+class _OfScores(Adapter):
+    """A regressor of the normal score. The scores have variance 1, so the rest of it is noise."""
 
     rows: _Ranked
-    seed: int
-    name = "boosted ranks"
-    prior_weight = Boosting.prior_weight
+    title = "{} of the ranks"
 
     def fit(self, subset: Subset) -> Trained:
         rows, ends, held_out = self.rows.intervals(subset)
         x, row_weights = self.rows.x[rows], self.rows.row_weights[rows]
-        rounds, rate = schedule(len(self.rows.above))
-        target = thresholds.mean_scores(ends, row_weights)
-        booster = Booster.fit(
-            x, target, "squared_error", rounds[-1], self.seed, rate=rate, row_weights=row_weights
-        )
-        fitted, unseen = np.hsplit(booster.scores(np.vstack([x, held_out]), rounds), [len(x)])
-        explained = np.diag(np.cov(fitted, aweights=row_weights, bias=True))
+        scores = Examples("number", x, thresholds.mean_scores(ends, row_weights)[None], row_weights)
+        trained = self.regressor.fit(scores, np.vstack([x, held_out]))
+        fitted, unseen = np.hsplit(trained.held_out[..., 0], [len(x)])
+        explained = np.diag(np.atleast_2d(np.cov(fitted, aweights=row_weights, bias=True)))
         slopes = self.rows.sign / np.sqrt(np.maximum(1 - explained, 0.05))
-        last = np.eye(1, x.shape[1] + 2, x.shape[1] + 1)
-        return Trained(
-            respond("probit", (slopes[:, None] * unseen)[..., None]),
-            lambda k: Form("probit", slopes[k] * last, None, (booster.trees(rounds[k]),)),
-        )
+
+        def form(variant: int) -> Form:
+            own = trained.form(variant)
+            return replace(own, link="probit", weights=slopes[variant] * own.weights)
+
+        return Trained(respond("probit", (slopes[:, None] * unseen)[..., None]), form)
 
 
 def _drift(data: Dataset, z: np.ndarray) -> str | None:

@@ -36,7 +36,8 @@ from pymc_lupi.solvers import regression
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import HALF_CAUCHY, OFF, Posterior, Scales, fit_robust
 from pymc_lupi.stacking.fitting import Findings, Plan
-from pymc_lupi.stacking.members import ROBUST, Form, Trained
+from pymc_lupi.stacking.forms import Form
+from pymc_lupi.stacking.members import ROBUST, Trained
 from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset
 
 SHIFT_SCALES = Scales.even(OFF, 0.5)

@@ -12,7 +12,7 @@ Wolpert (1992), "Stacked generalization".
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import xarray as xr
@@ -22,7 +22,8 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers.boosting import Trees
 from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
-from pymc_lupi.stacking.members import Form
+from pymc_lupi.solvers.smoothing import Bumps
+from pymc_lupi.stacking.forms import Form, Known, Term
 from pymc_lupi.stacking.noise import NEARLY_NORMAL, Centres, Noise
 
 PSEUDO_ROWS = 8.0
@@ -160,30 +161,49 @@ class Stack:
         return np.sqrt(own**2 + disagreement)
 
     def _parts(self, x: np.ndarray) -> np.ndarray:
-        return np.array([form(x) for form in self.forms])
+        known: Known = {}
+        return np.array([form(x, known) for form in self.forms])
 
     def to_tree(self) -> xr.DataTree:
         """Its arrays, as they are saved."""
         groups = {"blend": _dataset(self.blend)}
         groups |= {"noise": _dataset(self.blend.noise)} if self.blend.noise else {}
+        homes: dict[Term, str] = {}
         for place, form in enumerate(self.forms):
-            groups[f"member_{place}"] = _dataset(form).assign_attrs(link=form.link)
-            groups |= {f"member_{place}/trees_{k}": _dataset(t) for k, t in enumerate(form.trees)}
+            groups |= _form_groups(form, f"member_{place}", homes)
         return xr.DataTree.from_dict(groups)
 
     @classmethod
     def from_tree(cls, tree: xr.DataTree) -> "Stack":
         """The inverse of :meth:`to_tree`."""
+
+        @cache
+        def term(home: str) -> Term:
+            node = tree[home]
+            return (Bumps if "centres" in node else Trees)(**_arrays(node))
+
+        def form(home: str) -> Form:
+            node = tree[home]
+            # In format 1, a member's terms are its own children.
+            own = " ".join(f"{home}/trees_{k}" for k in range(len(node.children)))
+            terms = tuple(map(term, node.attrs.get("terms", own).split()))
+            given = form(f"{home}/given") if "given" in node.children else None
+            return Form(node.attrs["link"], **_arrays(node), terms=terms, given=given)
+
         noise = Noise(**_arrays(tree["noise"])) if "noise" in tree.children else None
-        blend, forms = Blend(**_arrays(tree["blend"]), noise=noise), []
-        for place in range(len(blend.shares)):
-            node = tree[f"member_{place}"]
-            trees = (Trees(**_arrays(node[f"trees_{k}"])) for k in range(len(node.children)))
-            forms.append(Form(node.attrs["link"], **_arrays(node), trees=(*trees,)))
-        return cls(forms, blend)
+        blend = Blend(**_arrays(tree["blend"]), noise=noise)
+        return cls([form(f"member_{place}") for place in range(len(blend.shares))], blend)
 
 
-def _dataset(part: Blend | Noise | Form | Trees) -> xr.Dataset:
+def _form_groups(form: Form, home: str, homes: dict[Term, str]) -> dict[str, xr.Dataset]:
+    """A term that several members share is kept once. ``homes`` has those that are kept so far."""
+    own = [homes.setdefault(term, f"term_{len(homes)}") for term in form.terms]
+    groups = dict(zip(own, map(_dataset, form.terms), strict=True))
+    groups[home] = _dataset(form).assign_attrs(link=form.link, terms=" ".join(own))
+    return groups | (_form_groups(form.given, f"{home}/given", homes) if form.given else {})
+
+
+def _dataset(part: Blend | Noise | Form | Term) -> xr.Dataset:
     """Groups inherit dimensions, so each axis is named after its length."""
     arrays = {name: a for name, a in vars(part).items() if isinstance(a, np.ndarray | float)}
     return xr.Dataset(

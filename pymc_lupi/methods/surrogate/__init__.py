@@ -66,7 +66,8 @@ from pymc_lupi.solvers.regression import (
     smoothed_rate,
 )
 from pymc_lupi.stacking.fitting import Findings, Plan
-from pymc_lupi.stacking.members import LINKS, Form, Trained
+from pymc_lupi.stacking.forms import LINKS, Form
+from pymc_lupi.stacking.members import Trained
 from pymc_lupi.stacking.noise import degrees_of
 from pymc_lupi.tables.all_rows import ordering_of
 from pymc_lupi.tables.dataset import EVERYTHING, Dataset, RepeatedFolds, Subset

@@ -22,10 +22,10 @@ from scipy.special import expit
 from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.record import Arrays
-from pymc_lupi.solvers.boosting import Booster, BoostingLoss, Trees
+from pymc_lupi.solvers.boosting import BoostingLoss, Trees, boost
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, with_intercept
 from pymc_lupi.solvers.regression import SWITCHABLE, fit_ridge, ridge_from_sums, smoothed_rate
-from pymc_lupi.stacking.members import Link, design
+from pymc_lupi.stacking.forms import Link
 from pymc_lupi.tables.dataset import EVERYTHING, FREE, STACK_FOLDS, Dataset, RepeatedFolds, Subset
 
 COMPONENTS = 6
@@ -298,7 +298,7 @@ class SurrogateModel:
         """ẑ of new rows."""
         if not len(self.weights):
             return np.zeros((len(x), len(self.kernel.cov)))
-        return design(x, self.trees) @ self.weights.T
+        return with_intercept(x, *(each(x) for each in self.trees)) @ self.weights.T
 
     def containers(self, x: np.ndarray, z: np.ndarray | None) -> Arrays:
         """The values of the pair's ``pm.Data`` for new rows, which may have no PI."""
@@ -430,10 +430,17 @@ def _boost(x: np.ndarray, z: np.ndarray, with_noise: bool, seed: int, part: _Par
         train, valid = ~held & ~np.isnan(y), held & ~np.isnan(y)
         if train.sum() < _FEWEST_TO_BOOST / 2 or valid.sum() < 10:
             return None
-        booster = Booster.fit(
-            x[train], y[train], loss, _MOST_ROUNDS, seed, validation=(x[valid], y[valid])
+        trees = boost(
+            x[train],
+            y[train],
+            loss,
+            _MOST_ROUNDS,
+            seed,
+            leaves=(4, 6, 8, 16)[np.searchsorted([300, 1000, 3000], train.sum())],
+            leaf_rows=int(np.clip(train.sum() // 15, 3, 20)),
+            validation=(x[valid], y[valid]),
         )
-        return booster.trees(booster.best_round), booster.scores(x, [booster.best_round])[0]
+        return trees, trees(x)
 
     trees, shares, left, residuals = [], np.zeros(z.shape[1]), np.ones(z.shape[1]), np.empty_like(z)
     for column, (y, sums) in enumerate(zip(z.T, _products(x[~held], z[~held]), strict=True)):
