@@ -229,7 +229,9 @@ def electricity():
     rows = data("fpp2", "elecdemand")
     day, slot = np.divmod(np.arange(len(rows)), 48)
     rows = rows.assign(hour=slot / 2, day=day, block=day, earlier=rows.Demand.shift(4))
-    return task(rows, "Demand", "earlier", "hour day WorkDay Temperature", pool=5000, groups="block")
+    return task(
+        rows, "Demand", "earlier", "hour day WorkDay Temperature", pool=5000, groups="block"
+    )
 
 
 def concrete():
@@ -241,8 +243,18 @@ def concrete():
 def churn():
     """Telephone customers who leave, from the artificial MLC++ table."""
     rows = data("modeldata", "mlc_churn")
-    use = [f"total_{when}_{what}" for when in ("day", "eve", "night", "intl") for what in ("minutes", "calls")]
-    x = [*use, "account_length", "international_plan", "voice_mail_plan", "number_customer_service_calls"]
+    use = [
+        f"total_{when}_{what}"
+        for when in ("day", "eve", "night", "intl")
+        for what in ("minutes", "calls")
+    ]
+    x = [
+        *use,
+        "account_length",
+        "international_plan",
+        "voice_mail_plan",
+        "number_customer_service_calls",
+    ]
     return task(rows.assign(y=rows.churn == "yes"), "y", "number_vmail_messages", x)
 
 

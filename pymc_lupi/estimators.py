@@ -66,12 +66,14 @@ class _Lupi(BaseEstimator):
     outliers: str | None = None
     time: str | int | None = None
     independent: bool = False
+    learners: Any = None
 
     def __init__(
         self,
         privileged: Any = None,
         *,
         methods: Any = None,
+        learners: Any = None,
         event: str | int | None = None,
         groups: str | int | None = None,
         time: str | int | None = None,
@@ -83,6 +85,7 @@ class _Lupi(BaseEstimator):
     ) -> None:
         self.privileged = privileged
         self.methods = methods
+        self.learners = learners
         self.event = event
         self.groups = groups
         self.time = time
@@ -129,6 +132,7 @@ class _Lupi(BaseEstimator):
             target=_TARGET,
             privileged=hidden or _UNREAD,
             methods=self.methods if hidden else (),
+            learners=self.learners,
             event=next(iter(event), None),
             groups=next(iter(groups), None),
             time=next(iter(time), None),
@@ -211,7 +215,7 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
     privileged : list of str, int or bool, optional
         The names or positions of the privileged columns, or a mask. With none, only the baseline
         is trained.
-    methods, independent, labelled, outliers
+    methods, learners, independent, labelled, outliers
         As in :func:`~pymc_lupi.train`.
     event, groups, time, categorical
         As in :func:`~pymc_lupi.train`: columns of ``X``, given as ``privileged`` is.

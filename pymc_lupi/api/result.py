@@ -8,7 +8,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.reporting.document import notebook_html, plain_text
 from pymc_lupi.reporting.summaries import summarise
 from pymc_lupi.results.files import PathLike
-from pymc_lupi.results.netcdf import without_data, write_record
+from pymc_lupi.results.netcdf import holds_estimators, without_data, write_record
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.record import ResultRecord
 from pymc_lupi.results.sharing import for_sharing, lost_in_sharing
@@ -72,6 +72,12 @@ class Result[R: ResultRecord]:
             raise LupiError(
                 "share=True leaves out the rows that include_data=True keeps. Pass one."
             )
+        if holds_estimators(self.record):
+            raise LupiError(
+                f"'{path}' was not written. This result holds your own learners, and only running "
+                "their code could restore them, which loading a file never does. Pickle it "
+                "instead, or train without learners=."
+            )
         by_default = share is None and self._shared_by_default and not include_data
         record = self.record
         if share or by_default:
@@ -101,6 +107,11 @@ class Result[R: ResultRecord]:
 
     def __reduce__(self) -> tuple[type, tuple[R]]:
         """A pickle holds what a default file does. The models, with their PI, stay behind."""
+        if holds_estimators(self.record):
+            _log.warning(
+                "The pickle holds your own learners, which may hold training rows. Protect it like "
+                "the data."
+            )
         record = self._shared("the pickle") if self._shared_by_default else self.record
         return type(self), (without_data(record),)
 

@@ -1,6 +1,6 @@
 """Train the best predictor that a table's privileged information allows."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -17,11 +17,12 @@ from pymc_lupi.execution.checkpoint import Folder
 from pymc_lupi.execution.options import Seed, resolve_seed
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.methods.learners import training_progression
+from pymc_lupi.methods.learners import StackLearner, training_progression
 from pymc_lupi.methods.trainable import choose, trainable
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.training import TrainingRecord
 from pymc_lupi.stacking.training import TrainingRun
+from pymc_lupi.stacking.users import checked_learners, digest_of
 from pymc_lupi.tables.all_rows import prepare_all
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.family import with_family_checked
@@ -36,7 +37,8 @@ class Training(Result[TrainingRecord]):
     """A predictor to ship, and what the privileged information (PI) bought.
 
     Print it for the verdict and the numbers. A part that could not be computed is None, and
-    ``absent`` says why. Its file and its pickle hold no training row.
+    ``absent`` says why. Its file and its pickle hold no training row, unless it has your own
+    ``learners``.
     """
 
     verdict = RecordField("``deploy_lupi``, ``deploy_never``, ``no_detectable_gain``, or why none.")
@@ -113,6 +115,7 @@ def train(
     target: str,
     privileged: Names,
     methods: Names = None,
+    learners: Mapping[str, Any] | None = None,
     event: str | None = None,
     labelled: str | None = None,
     weights: str | None = None,
@@ -156,6 +159,9 @@ def train(
     methods : str or list of str, optional
         The PI methods to try, among ``"surrogate"``, ``"finer"`` and ``"precision"``. By default,
         each that suits the table.
+    learners : dict, optional
+        scikit-learn estimators by name. Each joins the baseline, and is also offered what a
+        surrogate predicts. The result can then be pickled, but not saved.
     event : str, optional
         A column that is 1 where the privileged time was observed, and 0 where it was censored.
     labelled : {"at_random", "by_privileged"}, optional
@@ -233,7 +239,8 @@ def train(
     check_enough_units(rows)
     chosen, notes = choose(rows, asked)
     holdout = None if holdout is None else Holdout.read(rows, holdout)
-    progression = training_progression(rows, loss, asked)
+    learners = checked_learners(learners, rows)
+    progression = training_progression(rows, loss, StackLearner(asked, learners))
     run = TrainingRun(
         rows,
         chosen,
@@ -244,8 +251,16 @@ def train(
         float(epsilon),
         labelled,
         notes,
+        learners,
     )
     seed = resolve_seed(random_seed, checkpoint)
-    identity = checkpoint and ("train", rows.digest(), run.settings, progression.loss, seed)
+    identity = checkpoint and (
+        "train",
+        rows.digest(),
+        run.settings,
+        progression.loss,
+        seed,
+        *map(digest_of, learners.values()),
+    )
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         return Training(run.run(seed, workers), replace(rows, seed=seed))

@@ -35,7 +35,7 @@ from pymc_lupi.results.comparison import PotentialNote
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord, column_owners
 from pymc_lupi.solvers import thresholds
-from pymc_lupi.stacking.fitting import Findings, Plan
+from pymc_lupi.stacking.fitting import Findings, Plan, SharedFits
 from pymc_lupi.stacking.forms import Form, respond
 from pymc_lupi.stacking.members import Adapter, Examples, Member, Trained, flexible
 from pymc_lupi.tables.all_rows import measurements_of, ordering_of
@@ -182,7 +182,8 @@ class Finer(Trainable):
             return thresholds.BROKEN
         return "no privileged column orders the two classes"
 
-    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
+    def plan(self, fits: SharedFits, seed: int, workers: Workers) -> Plan:
+        data, splits = fits.data, fits.splits
         # A placebo's column still orders the classes, though it is no measurement.
         place, upper = (measurements_of(data) or ordering_of(data))[0]
         z, above = data.x_star[:, place], data.y == upper

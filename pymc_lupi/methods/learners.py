@@ -6,9 +6,9 @@ SMC run. ``train`` fits its whole stack again.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -41,9 +41,9 @@ from pymc_lupi.tables.table import Table
 _DRAWS = 200
 
 
-def training_progression(data: Dataset, loss: Any, methods: Sequence[object] | None) -> Progression:
+def training_progression(data: Dataset, loss: Any, learner: "StackLearner") -> Progression:
     """That of ``train``. Raises for a loss under which the snapshots' average has no bound."""
-    found = Progression(data, _loss_of(data, loss), StackLearner(methods))
+    found = Progression(data, _loss_of(data, loss), learner)
     if not found.convex:
         raise LupiError(
             f"The loss {found.loss.name} is not convex in the prediction, so no bound on it "
@@ -107,10 +107,17 @@ class StackLearner(TableLearner):
     """``train``'s baseline and recommended stack, with those of the methods that suit the rows."""
 
     methods: Sequence[object] | None
+    learners: Mapping[str, Any] = field(default_factory=dict)
     description = "the stack"
 
     def fit_encoded(self, rows: Dataset, seed: int) -> Models:
-        fits = SharedFits.for_snapshot(rows, seed)
+        if self.learners:
+            with suppress(LupiError):  # They may need more rows than a snapshot has.
+                return self._fit(SharedFits.for_snapshot(rows, seed, self.learners))
+        return self._fit(SharedFits.for_snapshot(rows, seed))
+
+    def _fit(self, fits: SharedFits) -> Models:
+        rows = fits.data
         entries = [
             fits.enter(method, Workers.inline())
             for method in trainable(self.methods)

@@ -35,7 +35,7 @@ from pymc_lupi.results.table import TableRecord, column_owners, listing
 from pymc_lupi.solvers import regression
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import HALF_CAUCHY, OFF, Posterior, Scales, fit_robust
-from pymc_lupi.stacking.fitting import Findings, Plan
+from pymc_lupi.stacking.fitting import Findings, Plan, SharedFits
 from pymc_lupi.stacking.forms import Form
 from pymc_lupi.stacking.members import ROBUST, Trained
 from pymc_lupi.tables.dataset import Dataset, RepeatedFolds, Subset
@@ -241,7 +241,8 @@ class Precision(Trainable):
             return "the privileged values follow the target itself, as a second outcome does"
         return None
 
-    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
+    def plan(self, fits: SharedFits, seed: int, workers: Workers) -> Plan:
+        data, splits = fits.data, fits.splits
         rows = data.labelled
         columns = NoiseColumns.learn(rows.x_star, rows.zeros)
         u = columns(rows.x_star)

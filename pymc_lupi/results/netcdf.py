@@ -25,7 +25,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.files import PathLike, as_path, replacing
-from pymc_lupi.results.record import SCHEMA, ResultRecord
+from pymc_lupi.results.record import LIVE, SCHEMA, ResultRecord
 from pymc_lupi.results.sharing import has_training_features
 from pymc_lupi.results.upgrade import with_potential_notes
 
@@ -65,6 +65,11 @@ def write_record(record: ResultRecord, path: PathLike, *, include_data: bool) ->
     if disclosed:
         # Logged, since a Python warning would stop a program that runs with warnings as errors.
         _log.warning("'%s' holds %s. To pass it on, save with share=True.", path, disclosed)
+
+
+def holds_estimators(record: ResultRecord) -> bool:
+    """Whether it has any of a user's ``learners``, which only a pickle can keep."""
+    return any(LIVE in node.attrs for tree in encode(record)[1].values() for node in tree.subtree)
 
 
 def _disclosure(record: Any, groups: Collection[str]) -> str | None:

@@ -13,6 +13,8 @@ import numpy as np
 
 SCHEMA = 1
 """The format version of every result's JSON and saved file."""
+LIVE = "estimator"
+"""The attribute in which a group of a stack holds a user's fitted estimator."""
 
 # By line: those that build and run models, that compute, that read tables, and that keep tasks.
 _LIBRARIES = """

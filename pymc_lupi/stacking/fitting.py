@@ -6,7 +6,7 @@ serve every outer fold, every stack, and the learning curve.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -20,9 +20,10 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.assessment import LOG_SCORE
 from pymc_lupi.results.table import TableRecord
 from pymc_lupi.solvers.forecasts import forecasts
-from pymc_lupi.stacking.members import Member, Trained, baseline_members
+from pymc_lupi.stacking.members import Member, Regressor, Trained, baseline_members
 from pymc_lupi.stacking.noise import Noise
 from pymc_lupi.stacking.stack import Blend, Scored, Stack, best_variant
+from pymc_lupi.stacking.users import UsersRegressor
 from pymc_lupi.tables.dataset import (
     EVERYTHING,
     STACK_FOLDS,
@@ -63,7 +64,7 @@ class StackMethod(ABC):
     name: str
 
     @abstractmethod
-    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
+    def plan(self, fits: "SharedFits", seed: int, workers: Workers) -> Plan:
         """Learn whatever the folds can share."""
 
     @abstractmethod
@@ -112,6 +113,8 @@ class SharedFits:
     subsets: list[Subset]
     baseline: list[Fits]
     holdout: Holdout | None
+    users: Sequence[Regressor]
+    """The user's own learners, which are among the baseline's members."""
 
     @classmethod
     def begin(
@@ -124,6 +127,7 @@ class SharedFits:
         curve: bool = False,
         holdout: Holdout | None = None,
         repeats: int | None = None,
+        learners: Mapping[str, Any] | None = None,
     ) -> "SharedFits":
         """Make the folds, ``repeats`` times if given, and fit the members that use no PI."""
         splits = data.folds(seed, repeats)
@@ -135,14 +139,17 @@ class SharedFits:
         # A stack's shares need its members' predictions of each of its folds.
         inner = (splits.predicting(s, fold) for s in stacked for fold in sorted(s.folds))
         needed = list(dict.fromkeys(inner))
-        members = baseline_members(data, splits, child_seed(seed, "baseline"))
+        users = UsersRegressor.all_of(learners or {}, data, child_seed(seed, "learners"))
+        members = baseline_members(data, splits, child_seed(seed, "baseline"), users)
         baseline = _fit_members(members, needed, workers, "Training the baseline")
-        return cls(data, seed, splits, needed, baseline, holdout)
+        return cls(data, seed, splits, needed, baseline, holdout, users)
 
     @classmethod
-    def for_snapshot(cls, data: Dataset, seed: int) -> "SharedFits":
+    def for_snapshot(
+        cls, data: Dataset, seed: int, learners: Mapping[str, Any] | None = None
+    ) -> "SharedFits":
         """The fewest fits that give a stack."""
-        return cls.begin(data, seed, Workers.inline(), assess=False, repeats=1)
+        return cls.begin(data, seed, Workers.inline(), assess=False, repeats=1, learners=learners)
 
     @property
     def design(self) -> Design:
@@ -151,7 +158,7 @@ class SharedFits:
 
     def enter(self, method: StackMethod, workers: Workers) -> Entry:
         """Fit a method's members."""
-        plan = method.plan(self.data, self.splits, child_seed(self.seed, method.name), workers)
+        plan = method.plan(self, child_seed(self.seed, method.name), workers)
         needed = [] if self.data.unrepresented else self.subsets
         fits = _fit_members(plan.members, needed, workers, f"Training {method.name}")
         return Entry(method, plan, fits)

@@ -7,11 +7,12 @@ trained it.
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from scipy import optimize, special
 
+from pymc_lupi.errors import LupiError
 from pymc_lupi.solvers.linear_kernel import leverage, with_intercept
 
 type Link = Literal["identity", "log", "logit", "probit"]
@@ -22,6 +23,8 @@ type Known = dict[Term, np.ndarray]
 
 LINKS: dict[str, Link] = {"number": "identity", "count": "log", "binary": "logit"}
 LEAST_PROBABILITY = 1e-9
+_SUREST = 1e-4
+"""A forest gives no chance at all to what it has not seen, and no log score survives that."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +104,29 @@ class Form:
         reach = np.abs(scores).max() + 40 * widths.max()
         weights[:, 0] += [optimize.brentq(excess, -reach, reach, (k,)) for k in range(len(means))]
         return replace(self, weights=weights)
+
+
+@dataclass(frozen=True, eq=False)
+class Foreign:
+    """The term of a fitted scikit-learn estimator: its prediction, through the link."""
+
+    estimator: Any
+    link: Link
+    outputs: int
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        if not len(x):
+            return np.empty((0, self.outputs))
+        if self.link == "logit":
+            said = np.zeros((len(x), max(self.outputs, 2)))
+            said[:, self.estimator.classes_] = self.estimator.predict_proba(x)
+        else:
+            said = np.reshape(self.estimator.predict(x), (len(x), 1)).astype(float)
+        if not np.isfinite(said).all():
+            raise LupiError(f"{self.estimator!r} predicts values that are not finite.")
+        if self.link == "logit":
+            return special.logit(said[:, -self.outputs :].clip(_SUREST, 1 - _SUREST))
+        return np.log(said.clip(min=_SUREST)) if self.link == "log" else said
 
 
 def respond(link: Link, scores: np.ndarray, variance: np.ndarray | float = 0.0) -> np.ndarray:

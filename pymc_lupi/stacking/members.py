@@ -13,6 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
+from pymc_lupi.errors import LupiError
 from pymc_lupi.solvers.boosting import BoostingLoss, boost, stump
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import (
@@ -134,14 +135,20 @@ class OnFeatures(Adapter):
         return self.regressor.fit(self.rows.take(train), self.rows.x[~train])
 
 
-def baseline_members(data: Dataset, splits: RepeatedFolds, seed: int) -> list[Member]:
-    """Those that suit the target and the number of features."""
+def baseline_members(
+    data: Dataset, splits: RepeatedFolds, seed: int, users: Sequence[Regressor] = ()
+) -> list[Member]:
+    """Those that suit the target and the number of features, and the user's own."""
     regressors: list[Regressor] = [Linear(RIDGE, ridge)]
     if data.x.shape[1] > _LEADERS:
         regressors.append(Linear("ridge with one large weight", _with_leader))
     if data.kind == "number":
         regressors.append(Linear(ROBUST, _robust))
     regressors += flexible(data, seed)
+    taken = {each.name for each in regressors} & {each.name for each in users}
+    if taken:
+        raise LupiError(f"The stack has a member {taken.pop()!r} already. Rename your learner.")
+    regressors += users
     return [OnFeatures(each, Examples.of(data), splits.first(data.n)) for each in regressors]
 
 
@@ -150,8 +157,10 @@ def flexible(data: Dataset, seed: int) -> Sequence[Regressor]:
     if not data.x.shape[1]:
         return []
     found: list[Regressor] = [Boosting(data.n, seed)]
-    if data.n >= _FEWEST_TO_SMOOTH:
-        found.append(Smoothing(min(data.n / _ENOUGH_TO_SMOOTH, 1), seed))
+    # A rare class teaches as little of a curve as the few rows of a balanced table would.
+    worth = data.n * (4 * data.outcomes.var(axis=1).max() if data.classes else 1)
+    if worth >= _FEWEST_TO_SMOOTH:
+        found.append(Smoothing(min(worth / _ENOUGH_TO_SMOOTH, 1), seed))
     return found
 
 
@@ -217,7 +226,11 @@ class Boosting:
         rounds = np.unique(np.geomspace(4, most / haste, 8).round().astype(int)).tolist()
         leaf_rows = int(np.clip(self.labels // 500, 4, 20))
         grow = partial(
-            boost, leaves=leaves, leaf_rows=leaf_rows, rate=0.1 * haste, row_weights=rows.row_weights
+            boost,
+            leaves=leaves,
+            leaf_rows=leaf_rows,
+            rate=0.1 * haste,
+            row_weights=rows.row_weights,
         )
         sums = [
             grow(rows.x, y, _LOSSES[rows.family], rounds[-1], self.seed)

@@ -19,15 +19,17 @@ import xarray as xr
 from scipy.special import logit
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.record import Arrays
+from pymc_lupi.results.record import LIVE, Arrays
 from pymc_lupi.solvers.boosting import Trees
 from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
 from pymc_lupi.solvers.smoothing import Bumps
-from pymc_lupi.stacking.forms import Form, Known, Term
+from pymc_lupi.stacking.forms import Foreign, Form, Known, Term
 from pymc_lupi.stacking.noise import NEARLY_NORMAL, Centres, Noise
 
 PSEUDO_ROWS = 8.0
 """The weight of the prior on the members' shares, in rows."""
+_FAR_BEHIND = 15.0
+"""In nats. A member that is so far behind the best keeps half of its prior weight."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,13 +93,16 @@ def _values(kind: str, parts: np.ndarray, y: np.ndarray) -> np.ndarray:
 
 def _shares(kind: str, values: np.ndarray, rows: Scored, prior: np.ndarray) -> np.ndarray:
     """Maximise the mixture's likelihood, or least squares, under a Dirichlet prior."""
-    counts, shares, weights = PSEUDO_ROWS * prior, prior.copy(), rows.weights
+    shares, weights = prior.copy(), rows.weights
     squares = kind in ("number", "count")
     if squares:
         mean = np.median(values, axis=0)
         unit = mean * (1 + mean / mean.mean()) if kind == "count" else np.ones(len(mean))
         variance = np.average((rows.y - values) ** 2 / unit, axis=1, weights=weights).min()
         weights = weights / unit / max(variance, 1e-12)
+    fit = (-((rows.y - values) ** 2) / 2 if squares else np.log(values)) @ weights
+    # A line that is far behind on a curved table would cost the stack all of its prior's rows.
+    counts = PSEUDO_ROWS * prior / (1 + ((fit.max() - fit) / _FAR_BEHIND).clip(max=100) ** 2)
     for _ in range(200):
         mixed = shares @ values
         slope, curvature = (rows.y - mixed, 1.0) if squares else (1 / mixed, mixed**-2.0)
@@ -115,7 +120,7 @@ def _shares(kind: str, values: np.ndarray, rows: Scored, prior: np.ndarray) -> n
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """A ``Forecaster`` that holds no row."""
+    """A ``Forecaster`` that holds no row, unless a user's estimator does."""
 
     forms: Sequence[Form]
     blend: Blend
@@ -180,7 +185,7 @@ class Stack:
         @cache
         def term(home: str) -> Term:
             node = tree[home]
-            return (Bumps if "centres" in node else Trees)(**_arrays(node))
+            return node.attrs.get(LIVE) or (Bumps if "centres" in node else Trees)(**_arrays(node))
 
         def form(home: str) -> Form:
             node = tree[home]
@@ -205,6 +210,8 @@ def _form_groups(form: Form, home: str, homes: dict[Term, str]) -> dict[str, xr.
 
 def _dataset(part: Blend | Noise | Form | Term) -> xr.Dataset:
     """Groups inherit dimensions, so each axis is named after its length."""
+    if isinstance(part, Foreign):
+        return xr.Dataset(attrs={LIVE: part})
     arrays = {name: a for name, a in vars(part).items() if isinstance(a, np.ndarray | float)}
     return xr.Dataset(
         {

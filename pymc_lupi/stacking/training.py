@@ -1,8 +1,9 @@
 """A training from start to finish: stack the methods' members, and say what they bought."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -31,6 +32,10 @@ from pymc_lupi.tables.new_rows import with_limits
 
 _FEWEST_FOR_CURVE = 20
 _ONLY_FITTED = "It was only fitted, as assess=False asks."
+_PICKLED = (
+    "The stacks hold your own learners, so they can be pickled but not saved. The pickle may hold "
+    "training rows."
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +51,14 @@ class TrainingRun:
     epsilon: float
     labelled: str | None
     notes: Sequence[str]
+    learners: Mapping[str, Any]
 
     @property
     def settings(self) -> dict[str, object]:
         """The options that change the numbers."""
         return {
             "methods": [method.name for method in self.methods],
+            "learners": {name: repr(each) for name, each in self.learners.items()},
             "labelled": self.labelled,
             "scoring": scoring_design(self.data, self.holdout).method,
             "placebo": self.placebo,
@@ -66,7 +73,13 @@ class TrainingRun:
         by_folds = self.assess and not table.sampling.no_gain
         curve = by_folds and not self._why_no_curve
         fits = SharedFits.begin(
-            data, seed, workers, assess=by_folds, curve=curve, holdout=self.holdout
+            data,
+            seed,
+            workers,
+            assess=by_folds,
+            curve=curve,
+            holdout=self.holdout,
+            learners=self.learners,
         )
         entries = [fits.enter(method, workers) for method in self.methods]
         recommended, members = fits.stack(entries), fits.fitter(entries).fits
@@ -92,6 +105,7 @@ class TrainingRun:
             "recommended": recommended,
         }
         notes = [note for each in findings.values() for note in each.notes]
+        notes += [_PICKLED] if fits.users else []
         warnings = [warning for each in findings.values() for warning in each.warnings]
         return TrainingRecord(
             table=with_limits(replace(table, method=f"a stack of {used}"), data.labelled.x),

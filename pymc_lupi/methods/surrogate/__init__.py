@@ -43,7 +43,10 @@ from pymc_lupi.methods.forecasts import (
     sampled,
 )
 from pymc_lupi.methods.script import spelled_out
+from pymc_lupi.methods.surrogate.flexible import flexible_members
 from pymc_lupi.methods.surrogate.stages import (
+    EXPECTED_SCALES,
+    OWN_SCALES,
     SurrogateInputs,
     SurrogateModel,
     SurrogateStage,
@@ -65,18 +68,14 @@ from pymc_lupi.solvers.regression import (
     fit_ridge,
     smoothed_rate,
 )
-from pymc_lupi.stacking.fitting import Findings, Plan
+from pymc_lupi.stacking.fitting import Findings, Plan, SharedFits
 from pymc_lupi.stacking.forms import LINKS, Form
-from pymc_lupi.stacking.members import Trained
+from pymc_lupi.stacking.members import Member, Trained, flexible
 from pymc_lupi.stacking.noise import degrees_of
 from pymc_lupi.tables.all_rows import ordering_of
 from pymc_lupi.tables.dataset import EVERYTHING, Dataset, RepeatedFolds, Subset
 from pymc_lupi.tables.table import LABELLED
 
-OWN_SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
-"""The prior scales of the weights of z."""
-EXPECTED_SCALES = Scales.even(OFF, 1.5)
-"""Those of the weights of ẑ."""
 _KINDS = {family: kind for kind, family in FAMILIES.items()}
 _NOISE = stats.invgamma(regression.NOISE_SHAPE, scale=regression.NOISE_RATE).logpdf
 _SELECTED = (
@@ -302,12 +301,14 @@ class Surrogate(Trainable):
             return "a privileged column all but gives the class, so only its ranks could say more"
         return None
 
-    def plan(self, data: Dataset, splits: RepeatedFolds, seed: int, workers: Workers) -> Plan:
+    def plan(self, fits: SharedFits, seed: int, workers: Workers) -> Plan:
+        data, splits = fits.data, fits.splits
         stage = SurrogateStage.learn(data, splits, seed, workers)
         rows = data.family, data.outcomes, data.row_weights, stage, data.unrepresented
-        members = [_SecondStage("surrogate", *rows, True)]
+        members: list[Member] = [_SecondStage("surrogate", *rows, True)]
         if data.n_unlabelled and not data.unrepresented:
             members.append(_SecondStage("surrogate's prediction alone", *rows, False))
+            members += flexible_members(data, stage, [*flexible(data, seed), *fits.users])
         odds = WEAK + (STRONG - WEAK) * (1 - data.n / len(data.x))
         return Plan(members, partial(_findings, data, stage), odds)
 
@@ -368,8 +369,7 @@ class _SecondStage:
         fits = [fit_ridge(self.family, blocks, y, counted) for y in outcomes]
 
         # ẑ stands in for z, and is itself linear in the features and the first stage's trees.
-        expected = first.weights.copy()
-        expected[:, 0] += inputs.offset
+        expected = first.shifted(inputs.offset)
         plain = np.eye(1 + stage.x.shape[1], expected.shape[1])
         deploy = np.vstack([plain, *[expected for _ in blocks[1:]]]).T
         deployed = [fit.mapped(deploy) for fit in fits]

@@ -24,11 +24,23 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers.boosting import BoostingLoss, Trees, boost
 from pymc_lupi.solvers.linear_kernel import LinearKernel, leverage, with_intercept
-from pymc_lupi.solvers.regression import SWITCHABLE, fit_ridge, ridge_from_sums, smoothed_rate
+from pymc_lupi.solvers.regression import (
+    OFF,
+    SWITCHABLE,
+    Scales,
+    fit_ridge,
+    ridge_from_sums,
+    smoothed_rate,
+)
 from pymc_lupi.stacking.forms import Link
 from pymc_lupi.tables.dataset import EVERYTHING, FREE, STACK_FOLDS, Dataset, RepeatedFolds, Subset
 
+OWN_SCALES = Scales.even(OFF, 0.3, 1.0, 4.0)
+"""The prior scales of the weights of z."""
+EXPECTED_SCALES = Scales.even(OFF, 1.5)
+"""Those of the weights of ẑ."""
 COMPONENTS = 6
+SAMPLE_ROWS = 1500
 _FEWEST_TO_BOOST, _FEWEST_FOR_NOISE = 150, 1000
 _MANY_ROWS = 15_000
 """From here on, one booster does as well as an average of three."""
@@ -102,6 +114,10 @@ class Expectation:
     columns: np.ndarray
     """What the weights multiply, for the labelled rows."""
 
+    def shifted(self, offset: np.ndarray) -> np.ndarray:
+        """The weights of ẑ + offset."""
+        return self.weights + np.outer(offset, np.arange(self.weights.shape[1]) == 0)
+
 
 @dataclass(frozen=True, eq=False)
 class _Part:
@@ -127,7 +143,7 @@ class _Boosted:
 
 @dataclass(frozen=True, eq=False)
 class SurrogateStage:
-    """The fitted first stage. It holds the labelled rows, and of the others only sums and trees."""
+    """The fitted first stage. It holds the labelled rows, and sums and trees of the others."""
 
     x: np.ndarray
     z: np.ndarray
@@ -142,6 +158,8 @@ class SurrogateStage:
     components: np.ndarray
     tree_scores: dict[Trees, np.ndarray]
     """Each booster's score for the labelled rows."""
+    sample: tuple[np.ndarray, np.ndarray, RepeatedFolds]
+    """The x, the z and the folds of some unlabelled rows."""
     _ridges: dict[tuple[Subset, bool], np.ndarray] = field(default_factory=dict)
 
     @classmethod
@@ -166,6 +184,7 @@ class SurrogateStage:
         boosted = workers.map(work, parts, label="Learning the surrogate") if parts else []
         grown = [trees for part in boosted for trees in (*part.trees, part.noise) if trees]
         scores = {trees: trees(x[:n]) for trees in grown}
+        some = n + np.random.default_rng(seed).permutation(len(x) - n)[:SAMPLE_ROWS]
         return cls(
             x[:n],
             z[:n],
@@ -177,6 +196,7 @@ class SurrogateStage:
             data.selected,
             components,
             scores,
+            (x[some], z[some], splits.first(some)),
         )
 
     def unlabelled(self, subset: Subset) -> np.ndarray:
