@@ -225,7 +225,7 @@ def glucose():
 
 
 def electricity():
-    """Half-hourly demand in Victoria. PI: the demand two hours before. Hyndman and Athanasopoulos."""
+    """Half-hourly demand in Victoria. PI: that of two hours before. Hyndman and Athanasopoulos."""
     rows = data("fpp2", "elecdemand")
     day, slot = np.divmod(np.arange(len(rows)), 48)
     rows = rows.assign(hour=slot / 2, day=day, block=day, earlier=rows.Demand.shift(4))

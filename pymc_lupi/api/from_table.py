@@ -134,4 +134,4 @@ def from_table(
         prepared = pointing_to_train(prepared, read, roles)
     prepared = with_sampling(prepared, read, roles)
     prepared = prepared.with_record(encoding=encoding)
-    return table_pair(with_family_checked(prepared, [chosen.tags.kinds], inferred=kind is None))
+    return table_pair(with_family_checked(prepared, [chosen.tags.kinds], kind))

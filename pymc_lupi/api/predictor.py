@@ -16,6 +16,7 @@ from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.methods.registry import restore
 from pymc_lupi.methods.snapshots import Certified, SnapshotForecaster
 from pymc_lupi.results.predictor import PredictorRecord
+from pymc_lupi.solvers.amounts import AmountForecaster
 from pymc_lupi.solvers.forecasts import log_score, predict
 from pymc_lupi.stacking.stack import Stack
 from pymc_lupi.tables.family import warn_of_negatives
@@ -115,6 +116,8 @@ class Predictor(Result[PredictorRecord]):
         seed = child_seed(record.provenance.seed, "predict")
         if isinstance(encode, TableEncoder):
             encoded, known = encode.labelled(rows)
+            if record.stacked or record.snapshots:
+                encoded["y"] = encode.record.target.scored(encoded["y"])
             scores = np.full(len(known), np.nan)
             scores[known] = log_score(forecaster, encoded, seed)
         else:
@@ -183,6 +186,12 @@ class Predictor(Result[PredictorRecord]):
             return self._certified, TableEncoder(table, with_cells=True)
         if table and record.stacked:
             return self._stack, TableEncoder(table)
+        forecaster, encode = self._from_draws(model)
+        power = table and table.target.power
+        return AmountForecaster(forecaster, power) if power else forecaster, encode
+
+    def _from_draws(self, model: Any) -> tuple[Forecaster[Any], Callable[[Any], Arrays] | None]:
+        record, table = self.record, self.record.table
         if model is None and table and (table.recipe is not None or not self._problem):
             deployed = record.model == "deployed"
             return restore(table, record.draws, deployed=deployed), TableEncoder(table)

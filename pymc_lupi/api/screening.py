@@ -14,7 +14,7 @@ from pymc_lupi.methods.trainable import trainable
 from pymc_lupi.reporting.formats import listed
 from pymc_lupi.results.screening import Candidate, ScreeningRecord
 from pymc_lupi.tables.all_rows import prepare_all
-from pymc_lupi.tables.family import with_family_checked
+from pymc_lupi.tables.family import for_one_law, with_family_checked
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.sampling import with_sampling
@@ -165,7 +165,8 @@ def screen(
             "so no gain can be measured for all. For rows like those, pass labelled='at_random'."
         )
     kinds = [method.tags.kinds for method in fast]
-    prepared = with_family_checked(prepared, kinds, inferred=kind is None)
+    prepared = with_family_checked(prepared, kinds, kind)
+    prepared = prepared if fast else for_one_law(prepared)
     identity = ("screen", prepared.digest(), candidates, fast or options, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         return Screening(run(prepared, candidates, fast or options, seed, workers))

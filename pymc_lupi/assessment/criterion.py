@@ -103,11 +103,10 @@ class Criterion:
         if self.window and isinstance(forecast, Mixture):
             outcomes = forecast.draw(affordable(2e5, len(y), 32, 512), rng)
             return window_crps(outcomes, y, self.window, independent=True)
-        if isinstance(forecast, Mixture) and not forecast.counted:
-            center, scale = self.standard
-            forecast, y = forecast.rescaled(-center / scale, 1 / scale), (y - center) / scale
+        center, scale = self.standard
+        shown = (y - center) / scale if self.standard != (0, 1) else y
         with np.errstate(all="ignore"):
-            losses = self.loss(_parameters(forecast, y), y)
+            losses = self.loss(_parameters(forecast, y, center, scale), shown)
         return np.asarray(losses.eval() if hasattr(losses, "eval") else losses, float) / self.scale
 
     def capped(self, losses: np.ndarray, units: Units | None = None) -> np.ndarray:
@@ -254,11 +253,12 @@ def _rounded_outwards(low: float, high: float) -> tuple[float, float]:
     )
 
 
-def _parameters(forecast: ClosedForm, y: np.ndarray) -> Arrays:
+def _parameters(forecast: ClosedForm, y: np.ndarray, center: float = 0, scale: float = 1) -> Arrays:
+    logp = forecast.log_density(y) + math.log(scale)
     if isinstance(forecast, Mixture):
-        found = {"mean": forecast.mean, "mu": forecast.mean, "logp": forecast.log_density(y)}
-        return found if forecast.counted else found | {"sigma": forecast.sd}
-    logp = forecast.log_density(y)
+        mean = (forecast.mean - center) / scale
+        found = {"mean": mean, "mu": mean, "logp": logp}
+        return found if forecast.counted else found | {"sigma": forecast.sd / scale}
     if forecast.mean.shape[1] > 2:
         return {"p": forecast.mean, "logp": logp}
     p = forecast.mean[:, 1]

@@ -22,11 +22,12 @@ from scipy.special import logit
 
 from pymc_lupi.assessment.scores import Scores, influence, is_covered, measured_units
 from pymc_lupi.results.assessment import PlainMetric
+from pymc_lupi.results.power import Power
 from pymc_lupi.results.record import Arrays, Mask, RowSelection
 from pymc_lupi.smc.draws import Draws, affordable
 from pymc_lupi.smc.importance import leave_out_weights
 from pymc_lupi.tables.dataset import Units, sum_by
-from pymc_lupi.wrapping.predictive import NOISE, RANK, RISK, TERM, Predictive
+from pymc_lupi.wrapping.predictive import DRAW, NOISE, RANK, RISK, TERM, Predictive
 
 _CERTAIN = 0.125
 """The share of the sample that the extreme rows take."""
@@ -145,6 +146,8 @@ class Metric:
     plain: PlainMetric | None
     ranks: bool = False
     """Whether to find out which outcomes lie in their intervals."""
+    power: Power | None = None
+    """An amount's transform. Its errors are in its own units, so its means take simulation."""
 
     def score(
         self,
@@ -196,12 +199,16 @@ class Metric:
         sum's at these.
         """
         names = [TERM] if self.kind == "log" else list(truth.loss_inputs)
-        names += {"error_rate": ["p"], "rmse": ["mean"], None: []}[self.plain]
+        names += {"error_rate": ["p"], "rmse": [DRAW if self.power else "mean"], None: []}[
+            self.plain
+        ]
         names += ["p"] if self.kind == "averaged" and "logit_p" in names else []
         precise = self.kind == "gibbs" and RISK not in names
         outputs = predictor.read(
             list(dict.fromkeys(names)), draws.values, selection, rng, precise=precise
         )
+        if self.power:
+            outputs[DRAW] = self.power.inverse(outputs[DRAW])
         unsteady = outputs.pop(NOISE, np.zeros((1, len(selection.index))))[0] > _UNSTEADY
         equal = np.full((len(draws), 1), 1 / len(draws))
         per_draw = outputs[TERM] if self.kind == "log" else -truth.losses(outputs, selection)
@@ -239,7 +246,9 @@ class Metric:
         if self.plain is None:
             return None
         y = truth.outcomes(selection)
-        if self.plain == "rmse":
+        if self.power:
+            errors = (average[DRAW] - self.power.decoded(y)) ** 2
+        elif self.plain == "rmse":
             errors = (average["mean"] - y) ** 2
         else:
             p = average["p"]

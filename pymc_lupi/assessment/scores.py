@@ -74,7 +74,7 @@ class Scores:
         values, mean = forecast.log_density(y), forecast.mean
         if isinstance(forecast, Probabilities):
             return cls(values, mean.argmax(axis=1) != y, probabilities=mean)
-        covered = is_covered(forecast.cdf(y - forecast.counted), forecast.cdf(y))
+        covered = is_covered(forecast.cdf(np.nextafter(y, -np.inf)), forecast.cdf(y))
         return cls(values, (y - mean) ** 2, covered=covered)
 
     @classmethod

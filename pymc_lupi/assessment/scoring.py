@@ -367,7 +367,8 @@ class PosteriorValidation:
         scored = RowSelection(np.flatnonzero(plan.scored))
         earlier = RowSelection(np.flatnonzero(~plan.scored))
         training = earlier if plan.design.method == "forward" else scored
-        return truth.outcomes(plan.holdout or scored), truth.outcomes(training)
+        decoded = plan.metric.power.decoded if plan.metric.power else np.asarray
+        return decoded(truth.outcomes(plan.holdout or scored)), decoded(truth.outcomes(training))
 
 
 def _scoring(name: str) -> str:

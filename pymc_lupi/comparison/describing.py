@@ -32,6 +32,7 @@ from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.predictor import PredictorRecord, Use
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.smc.draws import take
+from pymc_lupi.solvers.amounts import expected_amounts
 from pymc_lupi.tables.dataset import Units
 from pymc_lupi.wrapping.predictive import TERM, Predictive
 from pymc_lupi.wrapping.rows.predictor import ModelPredictor
@@ -81,8 +82,13 @@ def _effects(forecaster: ModelForecaster, units: Units, seed: int) -> Iterator[E
     shipped = forecaster.deployment.shipped
     kernels = _relearned(forecaster, units, seed)
 
+    def expected(predictor: Predictive, rows: Arrays, draws: int, precise: bool) -> np.ndarray:
+        means = forecaster.expected(predictor, rows, draws, seed, precise)
+        power = table and table.target.power
+        return expected_amounts(power, means) if power else means
+
     def predicting(predictor: Predictive, draws: int, *, precise: bool = False) -> partial:
-        return partial(forecaster.expected, predictor, draws=draws, seed=seed, precise=precise)
+        return partial(expected, predictor, draws=draws, precise=precise)
 
     for batch in in_batches(_contrasts(forecaster)):
         if isinstance(shipped, KernelPredictor):

@@ -22,7 +22,7 @@ from pymc_lupi.comparison.request import Request
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.assessment import LOG_SCORE, Gain, LearningCurve
 from pymc_lupi.results.comparison import ComparisonRecord
-from pymc_lupi.results.evidence import FitRecord
+from pymc_lupi.results.evidence import FitRecord, trace_group
 from pymc_lupi.results.record import Mask
 from pymc_lupi.wrapping.traces import stored_terms
 
@@ -133,11 +133,15 @@ def as_elpd(
         "oracle": (scores.always, record.always),
     }
     draws = math.prod(record.never.trace["posterior"].sizes[dim] for dim in ("chain", "draw"))
-    found = {}
+    found, units = {}, -math.log(design.scale)
+    power = record.table and record.table.target.power
+    if power:
+        y = trace_group(record.never.trace, "observed_data")[record.target].to_numpy()
+        units = np.log(power.slope(power.decoded(y[plan.scored])))
     for name, (rows, fit) in models.items():
         if rows is not None:
             rows = rows[plan.scored]
-            points = _points(rows - math.log(design.scale), design)
+            points = _points(rows + units, design)
             optimism = _fitted(fit, record.target, plan.scored) - rows if fit else np.nan * rows
             found[name] = ELPDDataLOO(
                 elpd=float(points.sum()),

@@ -65,6 +65,8 @@ def plan_scoring(audit: Audit, request: Request) -> ScoringPlan:
         method = "kfold"
     rows, note = rows_of(problem, units, placebo=request.placebo)
     scale = table.target.scale if table else 1.0
+    if table and metric.plain:
+        metric = replace(metric, power=table.target.power)
     design = Design(metric.name, method, scored, metric.plain, scale, independent)
     if leave_out and time is not None:
         design = design.forward(time)

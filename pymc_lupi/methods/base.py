@@ -82,7 +82,7 @@ class Builder(Method):
 
     def options(self, table: TableRecord) -> dict[str, Any]:
         """The builder's keyword arguments for this table."""
-        return {"family": FAMILIES[table.target.kind]} if len(self.tags.kinds) > 1 else {}
+        return {"family": FAMILIES[table.target.modelled]} if len(self.tags.kinds) > 1 else {}
 
     def pair(self, rows: Dataset) -> Pair:
         return self.builder(*encoded(rows), rows.y, **self.options(rows.record))

@@ -66,7 +66,7 @@ class DrawForecaster:
 
     @property
     def block(self) -> int:
-        if self.target.kind == "count":
+        if self.target.modelled == "count":
             return _COUNT_BLOCK
         cells = max(OUTCOMES, count_draws(self.draws)) * (len(self.target.levels) or 1)
         return max(1, _CELLS // cells)
@@ -101,7 +101,7 @@ class DrawForecast:
         score, variance, _ = self._simulated
         if self.model.categorical:
             return np.exp(_log_p(score, variance))
-        return np.exp(score) if self.model.target.kind == "count" else score
+        return np.exp(score) if self.model.target.modelled == "count" else score
 
     @property
     def mean(self) -> np.ndarray:
@@ -113,7 +113,7 @@ class DrawForecast:
             return np.quantile(self._probabilities_by_draw(), shares, axis=1)
         _, variance, sigma = self._simulated
         rng = np.random.default_rng([self.seed + 1, 1] if model.sampled else self.seed + 1)
-        if model.target.kind == "count":
+        if model.target.modelled == "count":
             ends = quantiles(_counts(self._expected, _alpha(sigma), rng).T, shares)
             return ends.astype(int) if np.isfinite(ends).all() else ends
         levels = rng.uniform(size=OUTCOMES)
@@ -136,7 +136,7 @@ class DrawForecast:
         score, variance = model.score(self.x, model.draws)
         if model.categorical:
             logs = _log_p(score, variance)[np.arange(len(y)), :, y]
-        elif model.target.kind == "count":
+        elif model.target.modelled == "count":
             logs = _count_log_density(y[:, None], score, variance, model.draws["sigma"])
         elif model.degrees:
             log_scale = np.log(model.draws["sigma"])
@@ -149,13 +149,13 @@ class DrawForecast:
     def closed_form(self) -> ClosedForm:
         """With one part for each draw, of which there must be few."""
         model, score = self.model, self.model.score
-        if model.sampled and model.target.kind != "number":
+        if model.sampled and model.target.modelled != "number":
             score = model.sampled(np.random.default_rng(self.seed))
         mean, variance = score(self.x, model.draws)
         if model.categorical:
             return Probabilities(np.exp(_log_p(mean, variance)).mean(axis=1))
         sigma = model.draws["sigma"]
-        if model.target.kind == "count":
+        if model.target.modelled == "count":
             return Mixture.even(np.exp(mean.clip(max=100)), 1 / _alpha(sigma), 0.0, counted=True)
         scales = np.sqrt(sigma**2 + variance)
         return Mixture.even(mean, scales, model.degrees or np.inf, counted=False)

@@ -232,7 +232,7 @@ class GaussianProcess(Builder):
     def restore(self, table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecaster:
         refit = partial(LatentBasis.fit, lengthscale=None, amplitude=self.amplitude)
         latent = LatentBasis(**latent_basis(self.stored(table), refit))
-        score = partial(_score, latent, probit=table.target.kind == "binary")
+        score = partial(_score, latent, probit=table.target.modelled == "binary")
         return DrawForecaster(table.target, draws, score)
 
 

@@ -35,6 +35,7 @@ from pymc_lupi.stacking.members import RIDGE
 from pymc_lupi.stacking.stack import Stack
 from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset
 from pymc_lupi.tables.encoding import encode_privileged
+from pymc_lupi.tables.family import for_one_law
 from pymc_lupi.tables.preparation import learned_from
 from pymc_lupi.tables.table import Table
 
@@ -152,6 +153,7 @@ class LaplaceLearner(TableLearner):
     description = "the deployed model, fitted by Laplace's method"
 
     def fit_encoded(self, rows: Dataset, seed: int) -> Models:
+        rows = for_one_law(rows)
         rng, width, drops = np.random.default_rng(seed), rows.x.shape[1], self.method.name == "drop"
         priors = self.method.priors(rows.record, rows.y if rows.y.any() else rows.y + 1)
         known = ~np.isnan(rows.x_star)

@@ -338,7 +338,7 @@ class LinearMethod(Method):
             count = len(column_owners(columns))
             return round((2.0 if logits else 1.0) * min(1.0, 3 / math.sqrt(count or 1)), 2)
 
-        logits, counts = bool(table.target.levels), table.target.kind == "count"
+        logits, counts = bool(table.target.levels), table.target.modelled == "count"
         return {
             "prior_sd": width(table.features, logits),
             "privileged_prior_sd": width(table.privileged, logits and self.tags.role != "noise"),
@@ -352,7 +352,7 @@ class LinearMethod(Method):
         return _regression(checked, Priors(**self.priors(rows.record, rows.y)), self.name)
 
     def script(self, table: TableRecord, y: np.ndarray) -> str:
-        observe = Likelihood(FAMILIES[table.target.kind]).observe
+        observe = Likelihood(FAMILIES[table.target.modelled]).observe
         always = noise_model if self.tags.role == "noise" else covariate_model
         priors = self.priors(table, y)
         return spelled_out(

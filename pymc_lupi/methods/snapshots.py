@@ -16,6 +16,7 @@ from pymc_lupi.results.certificates import Snapshot
 from pymc_lupi.results.predictor import draws_of
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord, TargetColumn
+from pymc_lupi.solvers.amounts import Amounts
 from pymc_lupi.solvers.forecasts import ClosedForm, Forecast, Mixture, Probabilities, averaged
 from pymc_lupi.stacking.stack import Stack
 from pymc_lupi.tables.encoding import encode_features
@@ -48,6 +49,8 @@ class SnapshotForecaster:
         if isinstance(found, DrawForecast):
             found = found.closed_form()
         if isinstance(found, Mixture):
+            if target.power and not isinstance(found, Amounts):
+                return Amounts.of(found, target.power)
             return found.rescaled(target.center, target.scale)
         # One snapshot's doubt about its weights says nothing of the average of several.
         return Probabilities(found.mean)

@@ -12,6 +12,7 @@ from pymc_lupi.methods.base import Method, map_arrays
 from pymc_lupi.methods.registry import all_methods, method_named
 from pymc_lupi.results.table import TableRecord, listing
 from pymc_lupi.tables.dataset import Dataset
+from pymc_lupi.tables.family import for_one_law
 from pymc_lupi.tables.new_rows import TableEncoder, with_limits
 from pymc_lupi.tables.selection import unweighted
 from pymc_lupi.tables.suspects import determines
@@ -82,9 +83,9 @@ class TablePair(Pair):
 
 def table_pair(data: Dataset) -> TablePair:
     """The pair of a table's rows, by the method that their record names."""
-    method = method_named(data.record.method)
+    method, data = method_named(data.record.method), for_one_law(data)
     _check_tags(method, data.record)
-    if data.record.target.kind == "number":
+    if data.record.target.modelled == "number":
         _check_noisy(method, data)
     pair = method.pair(data)
     recipe = map_arrays(lambda array: np.asarray(array).tolist(), method.state(data, pair))
@@ -96,12 +97,12 @@ def table_pair(data: Dataset) -> TablePair:
 
 
 def _check_tags(method: Method, record: TableRecord) -> None:
-    kind = record.target.kind
+    kind = record.target.modelled
     if kind not in method.tags.kinds:
         suitable = ", ".join(other.name for other in all_methods() if kind in other.tags.kinds)
         raise LupiError(
             f"The method {method.name} cannot predict {record.target.name!r}, whose kind is "
-            f"{kind}. Use {suitable}, or change the kind with kind= or positive=."
+            f"{record.target.kind}. Use {suitable}, or change the kind with kind= or positive=."
         )
     gaps = [column.name for column in record.privileged if column.missing]
     if gaps and not method.tags.gaps:

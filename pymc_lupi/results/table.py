@@ -7,9 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pymc_lupi.results.power import Power
 from pymc_lupi.results.record import JsonRecord
 
-TargetKind = Literal["number", "binary", "classes", "count"]
+TargetKind = Literal["number", "binary", "classes", "count", "amount"]
 DateOrder = Literal["day_first", "month_first", "unambiguous"]
 
 _LISTED = 8
@@ -109,6 +110,17 @@ class TargetColumn(JsonRecord):
     """Values that count as 0 though they resemble one that counts as 1, as aa does AA."""
     never_negative: bool = False
     """Whether no training row is below 0, though a prediction of a number can be."""
+    power: Power | None = None
+    """An amount's transform. The models see its result in place of the standardised number."""
+
+    @property
+    def modelled(self) -> TargetKind:
+        """The kind that the models see."""
+        return "number" if self.kind == "amount" else self.kind
+
+    def scored(self, y: np.ndarray) -> np.ndarray:
+        """What the models see, as a stack forecasts it: an amount is in its own units."""
+        return self.power.decoded(y) if self.power else y
 
     @property
     def classes(self) -> tuple[str | int, ...] | None:
@@ -199,6 +211,7 @@ class TableRecord(JsonRecord):
         unit = "line" if self.source else "row"
         return (
             f"Target {self.target.name}: {self.target.reason}. {self.rows_used} rows used.",
+            *_describe_power(self.target.power),
             *_describe("Features", self.features, "the average stands in"),
             *_describe("Privileged", self.privileged, "those rows are still used"),
             f"Method: {self.method}.",
@@ -210,6 +223,13 @@ class TableRecord(JsonRecord):
             ),
             *self.notes,
         )
+
+
+def _describe_power(power: Power | None) -> list[str]:
+    if power is None or power.exponent == 1:
+        return []
+    how = f"to the power {power.exponent:g}" if power.exponent else "as its logarithm"
+    return [f"It is fitted {how}, and predicted in its own units."]
 
 
 def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:

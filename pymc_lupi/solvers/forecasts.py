@@ -7,10 +7,12 @@ scores are read from that here, once. The two forecasts with closed forms, ``Mix
 References
 ----------
 Gneiting and Raftery (2007), "Strictly proper scoring rules, prediction, and estimation".
+Mudholkar and Hutson (2000), "The epsilon-skew-normal distribution for analyzing near-normal data".
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, Protocol
 
 import numpy as np
@@ -114,89 +116,151 @@ class Mixture:
     """(rows, parts). A count's is its dispersion φ, in the variance μ + φμ²."""
     degrees: np.ndarray
     """For each part; infinite for a normal law."""
+    skews: np.ndarray
+    """For each part. The scale is 1 + skew times as large above the mode, and 1 − skew below."""
     weights: np.ndarray
     counted: bool
 
     @classmethod
     def even(
-        cls, means: np.ndarray, scales: np.ndarray | float, degrees: float, *, counted: bool
+        cls,
+        means: np.ndarray,
+        scales: np.ndarray | float,
+        degrees: float,
+        skew: float = 0.0,
+        *,
+        counted: bool,
     ) -> "Mixture":
         """Parts of equal weight and shape."""
         parts = np.ones(means.shape[1])
         means = means.clip(1e-12, _LARGEST_RATE) if counted else means
         scales = np.broadcast_to(scales, means.shape)
-        return cls(means, scales, degrees * parts, parts / len(parts), counted)
+        return cls(means, scales, degrees * parts, skew * parts, parts / len(parts), counted)
 
     @property
     def mean(self) -> np.ndarray:
         """Each row's."""
-        return self.means @ self.weights
+        return self._moments[0] @ self.weights
 
     @property
     def sd(self) -> np.ndarray:
         """Each row's."""
-        return np.sqrt((self._variances + (self.means - self.mean[:, None]) ** 2) @ self.weights)
+        means, variances = self._moments
+        return np.sqrt((variances + (means - self.mean[:, None]) ** 2) @ self.weights)
 
     def rescaled(self, center: float, scale: float) -> "Mixture":
-        """The law of ``center + scale * outcome``. A count has no other units."""
+        """The law of ``center + scale * outcome``. Only a number has other units."""
         return replace(self, means=center + scale * self.means, scales=scale * self.scales)
 
     def log_density(self, y: np.ndarray) -> np.ndarray:
         """Each row's, at its outcome."""
-        if self.counted:
-            logs = stats.nbinom.logpmf(y[:, None], *self._trials(slice(None)))
-        else:
-            logs = stats.t.logpdf(y[:, None], self.degrees, self.means, self.scales)
-        return special.logsumexp(logs + np.log(self.weights), axis=1)
+        return special.logsumexp(self._log_densities(y[:, None]) + np.log(self.weights), axis=1)
+
+    def cdf(self, at: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """Each row's, or each of those rows'."""
+        return self._cdfs(at[:, None], rows) @ self.weights
 
     def draw(self, count: int, rng: np.random.Generator) -> np.ndarray:
         """(count, rows) independent outcomes."""
-        rows = np.arange(len(self.means))
-        parts = rng.choice(len(self.weights), (count, len(rows)), p=self.weights)
-        means, scales = self.means[rows, parts], self.scales[rows, parts]
-        if self.counted:
-            return rng.poisson(rng.gamma(1 / scales, scales * means).clip(max=_LARGEST_RATE))
-        return means + scales * rng.standard_t(self.degrees.clip(max=1e9)[parts])
+        parts = rng.choice(len(self.weights), (count, len(self.means)), p=self.weights)
+        return self._draws(parts, rng)
 
     def quantile(self, shares: Sequence[float]) -> np.ndarray:
-        """A single law has a closed form, and a mixture's is the root of its CDF."""
-        if len(self.weights) > 1:
-            return np.array([self._root(share) for share in shares])
-        levels = np.reshape(shares, (-1, 1, 1))
-        if self.counted:
-            return stats.nbinom.ppf(levels, *self._trials(slice(None)))[..., 0].astype(int)
-        return (self.means + self.scales * special.stdtrit(self.degrees, levels))[..., 0]
+        """(shares, rows)."""
+        return np.array([*map(self._least_count if self.counted else self._root, shares)])
 
     def _root(self, share: float) -> np.ndarray:
-        """Cantelli's inequality brackets it."""
-        mean, reach = self.mean, self.sd / np.sqrt(min(share, 1 - share))
-        ends = (np.full(len(mean), -1.0) if self.counted else mean - reach, mean + reach + 1)
-        root = find_root(
+        """A mixture's quantile lies between those of its parts."""
+        own = self._quantiles(share)
+        low, high = own.min(axis=1), own.max(axis=1)
+        rows = np.flatnonzero(low < high)
+        found = find_root(
             lambda at, rows: self.cdf(at, rows) - share,
-            ends,
-            args=(np.arange(len(mean)),),
+            (low[rows], high[rows]),
+            args=(rows,),
             tolerances={"fatol": 1e-9},
-        ).x
-        return np.ceil(root).clip(0, 2.0**62).astype(np.int64) if self.counted else root
+        )
+        # There is no root where the lowest has that share already, as an amount of 0 may.
+        low[rows[found.success]] = found.x[found.success]
+        return low
 
-    def cdf(self, at: np.ndarray, rows: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """A count's is joined up between the whole numbers, so that it has roots."""
+    def _least_count(self, share: float) -> np.ndarray:
+        """Stride out from a log-normal law's quantile, and then halve what is left."""
+        mean, sd = self.mean, self.sd
+        width = np.sqrt(np.log1p((sd / mean) ** 2))
+        guess = mean * np.exp(width * special.ndtri(share) - width**2 / 2)
+        # Cantelli's inequality bounds it.
+        ends = np.array([guess, -np.ones(len(sd)), mean + sd / np.sqrt(1 - share) + 1])
+        (at, low, high), stride = ends.clip(max=2.0**61).astype(np.int64), 1
+        while (rows := np.flatnonzero(high - low > 1)).size:
+            tried = np.where((low < at) & (at < high), at, (low + high) // 2)[rows]
+            enough = self.cdf(tried, rows) >= share
+            high[rows[enough]], low[rows[~enough]] = tried[enough], tried[~enough]
+            at[rows], stride = tried + np.where(enough, -stride, stride), min(2 * stride, 2**61)
+        return high
+
+    # These are of each part, as (rows, parts).
+
+    @cached_property
+    def _moments(self) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and the variance."""
+        if self.counted:
+            return self.means, self.means * (1 + self.scales * self.means)
+        square = (1 + 3 * self.skews**2) / (1 - 2 / self.degrees)
+        return self.means, self.scales**2 * (square - self._lean**2)
+
+    def _log_densities(self, y: np.ndarray) -> np.ndarray:
+        if self.counted:
+            return stats.nbinom.logpmf(y, *self._trials(slice(None)))
+        return skewed_log_density(y - self.means, self.scales, self.degrees, self.skews)
+
+    def _cdfs(self, at: np.ndarray, rows: np.ndarray | slice) -> np.ndarray:
         if self.counted:
             size, p = self._trials(rows)
-            return special.betainc(size, at[:, None] + 1 + 1e-12, p) @ self.weights
-        standard = (at[:, None] - self.means[rows]) / self.scales[rows]
-        normal = np.isinf(self.degrees).all()
-        shares = special.ndtr(standard) if normal else special.stdtr(self.degrees, standard)
-        return shares @ self.weights
+            return special.betainc(size, np.floor(at) + 1 + 1e-12, p)
+        past = (at - self.means[rows]) / self.scales[rows] + self._lean
+        side, normal = 1 + self.skews * np.sign(past), np.isinf(self.degrees).all()
+        shares = special.ndtr(past / side) if normal else special.stdtr(self.degrees, past / side)
+        return side * shares - np.heaviside(past, 0.5) * self.skews
+
+    def _quantiles(self, share: Any) -> np.ndarray:
+        above = share > (1 - self.skews) / 2
+        side = 1 + np.where(above, self.skews, -self.skews)
+        past = side * special.stdtrit(self.degrees, (share + above * self.skews) / side)
+        return self.means + self.scales * (past - self._lean)
+
+    def _draws(self, parts: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rows = np.arange(len(self.means))
+        means, scales, skews = self.means[rows, parts], self.scales[rows, parts], self.skews[parts]
+        if self.counted:
+            return rng.poisson(rng.gamma(1 / scales, scales * means).clip(max=_LARGEST_RATE))
+        past = rng.standard_t(self.degrees.clip(max=1e9)[parts])
+        if skews.any():
+            past = np.abs(past) * (skews + np.sign(skews + rng.uniform(-1, 1, parts.shape)))
+        return means + scales * (past - self._lean[parts])
 
     def _trials(self, rows: np.ndarray | slice) -> tuple[np.ndarray, np.ndarray]:
         return 1 / self.scales[rows], 1 / (1 + self.scales[rows] * self.means[rows])
 
     @property
-    def _variances(self) -> np.ndarray:
-        if self.counted:
-            return self.means * (1 + self.scales * self.means)
-        return self.scales**2 / (1 - 2 / self.degrees)
+    def _lean(self) -> np.ndarray:
+        return _lean(self.degrees, self.skews)
+
+
+def skewed_log_density(
+    residuals: np.ndarray, scales: np.ndarray, degrees: np.ndarray, skews: np.ndarray
+) -> np.ndarray:
+    """That of two-piece Student-t noise whose mean is 0."""
+    past, degrees = residuals / scales + _lean(degrees, skews), degrees.clip(max=1e12)
+    squares = (past / (1 + skews * np.sign(past))) ** 2
+    constant = special.betaln(0.5, degrees / 2) + np.log(scales * np.sqrt(degrees))
+    return -constant - (degrees + 1) / 2 * np.log1p(squares / degrees)
+
+
+def _lean(degrees: np.ndarray, skews: np.ndarray) -> np.ndarray:
+    """How many scales the mean lies above the mode."""
+    degrees = degrees.clip(max=1e12)
+    return 4 * skews * np.sqrt(degrees) / ((degrees - 1) * special.beta(0.5, degrees / 2))
 
 
 type ClosedForm = Mixture | Probabilities
@@ -207,13 +271,10 @@ def averaged(parts: Sequence[ClosedForm], weights: Sequence[float]) -> ClosedFor
     mixtures = [part for part in parts if isinstance(part, Mixture)]
     if not mixtures:
         return Probabilities(np.tensordot(weights, np.array([part.mean for part in parts]), axes=1))
-    return Mixture(
-        np.hstack([each.means for each in mixtures]),
-        np.hstack([each.scales for each in mixtures]),
-        np.hstack([each.degrees for each in mixtures]),
-        np.hstack([weight * each.weights for weight, each in zip(weights, mixtures, strict=True)]),
-        mixtures[0].counted,
-    )
+    names = [each.name for each in fields(mixtures[0]) if each.name != "counted"]
+    joined: Any = {name: np.hstack([getattr(each, name) for each in mixtures]) for name in names}
+    joined["weights"] *= np.repeat(weights, [len(each.weights) for each in mixtures])
+    return replace(mixtures[0], **joined)
 
 
 def quantiles(outcomes: np.ndarray, shares: Sequence[float]) -> np.ndarray:

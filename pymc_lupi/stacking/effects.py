@@ -38,6 +38,7 @@ def stack_effects(
             apart = shares @ (changes.by_member - changes.average[:, None]) ** 2
             # A count's coefficients are of its log rate.
             slope = changes.level if sample.kind == "count" else 1.0
+            slope = 1 / table.target.power.slope(changes.level) if table.target.power else slope
             reach = t * np.sqrt(inflation * slope**2 * variances + apart)
             found[name] += batch.effects(changes.average, reach, reach, table.target.scale)
     return {name: Effects(tuple(own), bool(sample.classes)) for name, own in found.items()}

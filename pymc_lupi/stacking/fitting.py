@@ -188,7 +188,9 @@ class SharedFits:
         if self.holdout is None:
             return self.fitter(entries).scores()
         blocks = forecasts(self.stack(entries), self.holdout.rows, self.seed)
-        return Scores.joined([Scores.of(*block) for block in blocks])
+        return Scores.joined(
+            [Scores.of(each, self.data.record.target.scored(y)) for each, y in blocks]
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -216,9 +218,10 @@ class StackValidation:
         return self.fits.scores(fakes)
 
     def outcomes(self) -> tuple[np.ndarray, np.ndarray]:
-        y, sample = self.fits.data.y, self.design.sample
+        target = self.fits.data.record.target
+        y, sample = target.scored(self.fits.data.y), self.design.sample
         if self.fits.holdout:
-            return self.fits.holdout.rows["y"], y
+            return target.scored(self.fits.holdout.rows["y"]), y
         return (y, y) if sample is None else (y[sample], y[~sample])
 
 
@@ -243,7 +246,8 @@ class StackFitter:
             shape = float(self.prior @ [final.shape for final in finals])
             counted, columns = self.data.kind == "count", self.data.x.shape[1] + len(finals)
             noise = Noise.stated(shape, columns, counted=counted)
-        return self._shipped([0] * len(finals), Blend(self.prior, noise))
+        blend = Blend(self.prior, noise, power=self.data.record.target.power)
+        return self._shipped([0] * len(finals), blend)
 
     def _shipped(self, variants: Sequence[int], blend: Blend) -> Stack:
         forms = (fits.final.form(k) for fits, k in zip(self.fits, variants, strict=True))
@@ -251,7 +255,7 @@ class StackFitter:
 
     def scores(self, size: int = STACK_FOLDS - 1, repeats: int | None = None) -> Scores:
         """Each row's mean log score and error, by the stacks of that many other folds."""
-        x, y = self.data.x, self.data.y
+        x, y = self.data.x, self.data.record.target.scored(self.data.y)
         total, count = np.zeros((2, len(y))), np.zeros(len(y))
         places, blocks = [], []
         for subset in self.splits.subsets(size, repeats):
@@ -288,7 +292,7 @@ class StackFitter:
         ]
         variants = [best_variant(kind, each, rows) for each in joined]
         parts = np.array([each[v] for each, v in zip(joined, variants, strict=True)])
-        return variants, Blend.fit(kind, parts, rows, self.prior)
+        return variants, Blend.fit(kind, parts, rows, self.prior, self.data.record.target.power)
 
 
 def _fit_members(

@@ -2,21 +2,34 @@
 
 Residuals of rows that a model was trained on are too small, so the noise is fitted to out-of-fold
 residuals. Its log scale is a regression under tight priors, which stays nearly constant unless the
-rows show a trend. A number's degrees of freedom are averaged over a few values by their evidences.
+rows show a trend. A number's degrees of freedom and skew are their posterior means on a grid.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import special
 
 from pymc_lupi.solvers import regression
-from pymc_lupi.solvers.forecasts import Mixture
+from pymc_lupi.solvers.forecasts import Mixture, skewed_log_density
 from pymc_lupi.solvers.linear_kernel import with_intercept
-from pymc_lupi.solvers.regression import count_log_density, laplace, weighted_gram
+from pymc_lupi.solvers.regression import (
+    SWITCHABLE,
+    Scales,
+    count_log_density,
+    fit_ridge,
+    laplace,
+    weighted_gram,
+)
 
 NEARLY_NORMAL = 30.0
 _DEGREES = np.array([3.0, 5.0, 10.0, NEARLY_NORMAL])
+_USUAL_DEGREES, _SKEW_SD = 8.0, 0.2
+_SHAPES = np.meshgrid(
+    np.linspace(-0.7, 0.2, 19), _DEGREES, np.linspace(-0.8, 0.8, 17), indexing="ij", sparse=True
+)
+"""The log of a factor on the scale, the degrees of freedom, and the skew."""
+_ANY_SLOPE = Scales.even(3.0)
 _TREND_VARIANCE, _HINT_VARIANCE, _LEVEL_VARIANCE = 0.04, 0.5, 25.0
 _MARGIN = 0.5
 """How far a new row's log scale may lie beyond those of the training rows."""
@@ -33,10 +46,45 @@ class Centres:
     stretch: np.ndarray
     """A number's standard deviation by the members' own account, which the noise multiplies."""
 
+    def take(self, rows: np.ndarray) -> "Centres":
+        """Some of the rows."""
+        return Centres(*(each[rows] for each in vars(self).values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Hurdle:
+    """An amount's chance of being 0, and its transformed mean where it is not.
+
+    The members' mean blends the two. Each is a regression on that mean, and on the features as far
+    as the rows show a need.
+    """
+
+    odds: np.ndarray
+    location: np.ndarray
+
+    @classmethod
+    def fit(cls, at: Centres, y: np.ndarray, weights: np.ndarray, zero: np.ndarray) -> "Hurdle":
+        """``zero`` marks the rows whose amount is 0."""
+
+        def line(family: str, own: Centres, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+            blocks = [(own.mean[:, None], _ANY_SLOPE), (own.x, SWITCHABLE)]
+            return fit_ridge(family, blocks, y, weights).mean
+
+        return cls(
+            line("binary", at, 1.0 * zero, weights),
+            line("number", at.take(~zero), y[~zero], weights[~zero]),
+        )
+
+    def split(self, at: Centres) -> tuple[np.ndarray, Centres]:
+        """The chances as (rows, 1), and the centres of the other amounts."""
+        columns = with_intercept(at.mean, at.x)
+        chances = special.expit((columns @ self.odds).clip(-20, 20))
+        return chances[:, None], replace(at, mean=columns @ self.location)
+
 
 @dataclass(frozen=True, eq=False)
 class Noise:
-    """Student-t noise, or a negative binomial where ``degrees`` is 0.
+    """Two-piece Student-t noise, or a negative binomial where ``degrees`` is 0.
 
     The log of the scale, or of the count's dispersion, is linear in the features, the mean, its
     distance from the centre, and the members' hints.
@@ -46,6 +94,7 @@ class Noise:
     degrees: float
     centre: float
     limits: np.ndarray
+    skew: float = 0.0
 
     @classmethod
     def fit(cls, at: Centres, y: np.ndarray, weights: np.ndarray, *, count: bool) -> "Noise":
@@ -61,14 +110,14 @@ class Noise:
             [_LEVEL_VARIANCE, *own, trend, trend, *[_HINT_VARIANCE] * hints.shape[1]]
         )
         if count:
-            theta, degrees = _fit_dispersion(y, level, weights, columns, variances), 0.0
+            theta, degrees, skew = _fit_dispersion(y, level, weights, columns, variances), 0.0, 0.0
         else:
-            theta, degrees = _fit_student((y - mean) / at.stretch, weights, columns, variances)
+            residuals = (y - mean) / at.stretch
+            theta, degrees, skew = _fit_student(residuals, weights, columns, variances)
         fitted = columns @ theta
         theta[0] -= offsets @ theta
-        return cls(
-            theta, degrees, centre, np.array([fitted.min() - _MARGIN, fitted.max() + _MARGIN])
-        )
+        limits = np.array([fitted.min() - _MARGIN, fitted.max() + _MARGIN])
+        return cls(theta, degrees, centre, limits, skew)
 
     @classmethod
     def stated(cls, shape: float, columns: int, *, counted: bool) -> "Noise":
@@ -83,7 +132,7 @@ class Noise:
         learned = _columns(at.x, level - self.centre, at.hints) @ self.weights
         scale = np.exp(learned.clip(*self.limits)) * at.stretch
         return Mixture.even(
-            at.mean[:, None], scale[:, None], self.degrees, counted=not self.degrees
+            at.mean[:, None], scale[:, None], self.degrees, self.skew, counted=not self.degrees
         )
 
 
@@ -95,11 +144,21 @@ def degrees_of(residuals: np.ndarray) -> float:
 
 def _fit_student(
     residuals: np.ndarray, weights: np.ndarray, columns: np.ndarray, variances: np.ndarray
-) -> tuple[np.ndarray, float]:
-    """The weights of the log scale, and the degrees of freedom."""
-    fits = [regression.fit_scale(residuals, weights, columns, variances, d) for d in _DEGREES]
-    shares = special.softmax([fit.log_z for fit in fits])
-    return shares @ [fit.mean for fit in fits], 1 / float(shares @ (1 / _DEGREES))
+) -> tuple[np.ndarray, float, float]:
+    """The weights of the log scale, the degrees of freedom, and the skew."""
+    theta = regression.fit_scale(residuals, weights, columns, variances, _USUAL_DEGREES).mean
+    # In bins, the grid costs the same for any number of rows.
+    fine = np.round(10 * np.arcsinh(residuals * np.exp(-columns @ theta)))
+    bins, places = np.unique(fine, return_inverse=True)
+    levels, degrees, skews = _SHAPES
+    logs = skewed_log_density(
+        np.sinh(bins / 10)[:, None, None, None], np.exp(levels), degrees, skews
+    )
+    fit = np.tensordot(np.bincount(places, weights), logs, axes=1)
+    shares = special.softmax(fit - (skews / _SKEW_SD) ** 2 / 2)
+    level, heaviness, skew = (float((shares * each).sum()) for each in (levels, 1 / degrees, skews))
+    theta[0] += level
+    return theta, 1 / heaviness, skew
 
 
 def _columns(x: np.ndarray, level: np.ndarray, hints: np.ndarray) -> np.ndarray:

@@ -19,15 +19,19 @@ import xarray as xr
 from scipy.special import logit
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.power import Power
 from pymc_lupi.results.record import LIVE, Arrays
+from pymc_lupi.solvers.amounts import Amounts
 from pymc_lupi.solvers.boosting import Trees
 from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
 from pymc_lupi.solvers.smoothing import Bumps
 from pymc_lupi.stacking.forms import Foreign, Form, Known, Term
-from pymc_lupi.stacking.noise import NEARLY_NORMAL, Centres, Noise
+from pymc_lupi.stacking.noise import NEARLY_NORMAL, Centres, Hurdle, Noise
 
 PSEUDO_ROWS = 8.0
 """The weight of the prior on the members' shares, in rows."""
+_OF_BLEND = {"noise": Noise, "power": Power, "hurdle": Hurdle}
+_FEWEST_AMOUNTS = 2
 _FAR_BEHIND = 15.0
 """In nats. A member that is so far behind the best keeps half of its prior weight."""
 
@@ -52,23 +56,40 @@ class Blend:
     noise: Noise | None = None
     ceiling: float = np.inf
     """The most that a member may predict of a count, whose log link can run away."""
+    power: Power | None = None
+    """An amount's transform, under which the members predict it."""
+    hurdle: Hurdle | None = None
 
     @classmethod
-    def fit(cls, kind: str, parts: np.ndarray, rows: Scored, prior: np.ndarray) -> "Blend":
+    def fit(
+        cls,
+        kind: str,
+        parts: np.ndarray,
+        rows: Scored,
+        prior: np.ndarray,
+        power: Power | None = None,
+    ) -> "Blend":
         """``prior`` is the shares to expect, which sum to 1."""
         ceiling = float(2 ** np.ceil(np.log2(4 * rows.y.max() + 4))) if kind == "count" else np.inf
         shares = _shares(kind, _values(kind, parts, rows.y).clip(max=ceiling), rows, prior)
         if kind in ("binary", "classes"):
             return cls(shares)
-        located = cls(shares, None, ceiling)._located(parts, rows.x)
-        noise = Noise.fit(located, rows.y, rows.weights, count=kind == "count")
-        return cls(shares, noise, ceiling)
+        located, hurdle = cls(shares, None, ceiling)._located(parts, rows.x), None
+        y, weights, zero = rows.y, rows.weights, rows.y == (power.zero if power else np.nan)
+        if zero.any() and len(np.unique(y)) > _FEWEST_AMOUNTS:
+            hurdle = Hurdle.fit(located, y, weights, zero)
+            located, y, weights = hurdle.split(located)[1].take(~zero), y[~zero], weights[~zero]
+        noise = Noise.fit(located, y, weights, count=kind == "count")
+        return cls(shares, noise, ceiling, power, hurdle)
 
     def forecast(self, parts: np.ndarray, x: np.ndarray) -> ClosedForm:
         """Each row's distribution."""
         if self.noise is None:
             return Probabilities(np.tensordot(self.shares, parts, axes=1))
-        return self.noise.forecast(self._located(parts, x))
+        located = self._located(parts, x)
+        zeros, located = self.hurdle.split(located) if self.hurdle else (0.0, located)
+        law = self.noise.forecast(located)
+        return Amounts.of(law, self.power, zeros) if self.power else law
 
     def _located(self, parts: np.ndarray, x: np.ndarray) -> Centres:
         mean, variances = self.shares @ parts[..., 0].clip(max=self.ceiling), parts[..., 2]
@@ -152,7 +173,14 @@ class Stack:
     def by_member(self, x: np.ndarray) -> np.ndarray:
         """(members, rows, outputs): the probabilities, or the mean alone."""
         parts = self._parts(x)
-        return parts if self.blend.noise is None else parts[..., :1].clip(max=self.blend.ceiling)
+        if self.categorical:
+            return parts
+        means, power = parts[..., :1].clip(max=self.blend.ceiling), self.blend.power
+        if not power:
+            return means
+        # Only the blend predicts an amount, so each member moves that by its own difference.
+        own = self.blend.forecast(parts, x).mean[:, None]
+        return own + (means - np.average(means, 0, self.blend.shares)) / power.slope(own)
 
     def _doubt(self, x: np.ndarray, parts: np.ndarray, p: np.ndarray) -> np.ndarray:
         """In log odds, from the members that have a posterior and from how far all disagree."""
@@ -171,8 +199,8 @@ class Stack:
 
     def to_tree(self) -> xr.DataTree:
         """Its arrays, as they are saved."""
-        groups = {"blend": _dataset(self.blend)}
-        groups |= {"noise": _dataset(self.blend.noise)} if self.blend.noise else {}
+        parts = {"blend": self.blend} | {name: getattr(self.blend, name) for name in _OF_BLEND}
+        groups = {name: _dataset(part) for name, part in parts.items() if part}
         homes: dict[Term, str] = {}
         for place, form in enumerate(self.forms):
             groups |= _form_groups(form, f"member_{place}", homes)
@@ -195,8 +223,10 @@ class Stack:
             given = form(f"{home}/given") if "given" in node.children else None
             return Form(node.attrs["link"], **_arrays(node), terms=terms, given=given)
 
-        noise = Noise(**_arrays(tree["noise"])) if "noise" in tree.children else None
-        blend = Blend(**_arrays(tree["blend"]), noise=noise)
+        own = {
+            name: part(**_arrays(tree[name])) for name, part in _OF_BLEND.items() if name in tree
+        }
+        blend = Blend(**_arrays(tree["blend"]), **own)
         return cls([form(f"member_{place}") for place in range(len(blend.shares))], blend)
 
 
@@ -208,7 +238,7 @@ def _form_groups(form: Form, home: str, homes: dict[Term, str]) -> dict[str, xr.
     return groups | (_form_groups(form.given, f"{home}/given", homes) if form.given else {})
 
 
-def _dataset(part: Blend | Noise | Form | Term) -> xr.Dataset:
+def _dataset(part: object) -> xr.Dataset:
     """Groups inherit dimensions, so each axis is named after its length."""
     if isinstance(part, Foreign):
         return xr.Dataset(attrs={LIVE: part})

@@ -47,7 +47,7 @@ def digest_of(estimator: Any) -> str:
 
 @dataclass(frozen=True, eq=False)
 class UsersRegressor:
-    """It is fitted to a number in the number's own units, which its settings may assume."""
+    """It sees a number in its own units, and a transformed amount as positive, as some need."""
 
     name: str
     estimator: Any
@@ -61,7 +61,8 @@ class UsersRegressor:
         cls, learners: Mapping[str, Any], data: Dataset, seed: int
     ) -> list["UsersRegressor"]:
         """With no feature there is nothing for them to read."""
-        units = data.record.target.center, data.record.target.scale
+        target = data.record.target
+        units = (1 - data.y.min(), 1.0) if target.power else (target.center, target.scale)
         return [cls(*each, *units, seed) for each in learners.items() if data.x.shape[1]]
 
     def fit(self, rows: Examples, new: np.ndarray) -> Trained:

@@ -107,8 +107,8 @@ class Dataset:
 
     @property
     def kind(self) -> TargetKind:
-        """The target's."""
-        return self.record.target.kind
+        """That of ``y``, which for an amount is a number."""
+        return self.record.target.modelled
 
     @property
     def classes(self) -> int:
@@ -125,7 +125,8 @@ class Dataset:
     def raw_y(self) -> np.ndarray:
         """The target's values as the table has them, or the codes of its classes."""
         target = self.record.target
-        return target.center + target.scale * self.y if target.kind == "number" else self.y
+        y = target.scored(self.y)
+        return target.center + target.scale * y if target.kind == "number" else y
 
     @cached_property
     def outcomes(self) -> np.ndarray:

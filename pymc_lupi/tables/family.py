@@ -1,50 +1,80 @@
-"""Whether a table's whole numbers are a count or a number, judged by a quick fit of each.
+"""Whether a target that is never negative is a number, a count or an amount, by quick fits.
 
 Least squares is scored by the mass that it puts within 1/2 of each target, so that it compares with
-a negative binomial regression. The kind that was inferred is kept unless the other clearly wins.
+a negative binomial regression. The kind that was inferred is kept unless another clearly wins.
 """
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 from scipy.special import ndtr
 
 from pymc_lupi.results.table import TargetColumn
+from pymc_lupi.solvers.amounts import choose_power
 from pymc_lupi.solvers.regression import negative_binomial, rounded_normal
 from pymc_lupi.tables.dataset import Dataset
+from pymc_lupi.tables.target import is_skewed, is_small
 
 _MOST_ROWS = 5_000
 _CLEAR_NATS = 2.0
 _CLEAR_RATIO = 1.05
 _CLEAR_NATS_PER_ROW = 0.1
+_AMOUNT_NATS, _AMOUNT_NATS_PER_ROW = 4.0, 0.02
 _NEGATIVE_MASS = 0.05
+_REMEDY = "Use kind='amount', or kind='count' if it counts something."
 
 
 def with_family_checked(
-    data: Dataset, kinds: Sequence[Sequence[str]], *, inferred: bool
+    data: Dataset, kinds: Sequence[Sequence[str]], asked: str | None
 ) -> Dataset:
-    """The same rows, with an ``inferred`` kind of target changed if the other clearly fits better.
+    """The same rows, with the kind that was ``asked`` for, or else the one that clearly fits best.
 
-    ``kinds`` has those that each method takes, since all the methods must take the new one.
+    ``kinds`` has those that each method takes, since all the methods must take a new one. Until
+    here an amount is a number, so that the checks of the rows see it as it is written.
     """
     target = data.record.target
-    y, rounding = data.raw_y, 1e-9 * target.scale
-    if target.levels or y.min() < -rounding:
+    rounding = 1e-9 * target.scale
+    if target.levels or data.raw_y.min() < -rounding:
         return data
+    y = np.where(data.raw_y < rounding, 0.0, data.raw_y)
+    allowed = [k for k in ("number", "count") if not asked and all(k in each for each in kinds)]
     whole = bool(np.abs(y - y.round()).max() < rounding)
     rows = np.random.default_rng(0).permutation(len(y))[:_MOST_ROWS]
     x, other = data.x[rows], "number" if target.kind == "count" else "count"
     columns = np.hstack([x, np.nan_to_num(data.x_star[rows])])
     testable = whole and len(rows) > 2 * columns.shape[1] and y[rows].round().any()
-    allowed = inferred and all(other in taken for taken in kinds)
-    if allowed and testable and _other_fits_better(target, columns, y[rows].round()):
+    encoded, negative = data.y, _predicts_negatives(x, y[rows])
+    if other in allowed and testable and _other_fits_better(target, columns, y[rows].round()):
         target, encoded = _as_other_kind(target, y.round())
-        data = replace(data, y=encoded)
-    doubts = _below_zero(target, x, y[rows]) if target.kind == "number" else ()
-    target = replace(target, never_negative=True)
-    return data.with_record(target=target, warnings=(*data.record.warnings, *doubts))
+    counted = target.kind == "count" and is_small(y)
+    data = replace(data, y=encoded).with_record(target=replace(target, never_negative=True))
+    if asked == "amount":
+        return as_amount(data, y, "an amount, as you said")
+    if "number" in allowed and not counted and is_skewed(y):
+        lead = choose_power(data.labelled.x, y, stacked=True)[1]
+        if negative or lead > max(_AMOUNT_NATS / len(y), _AMOUNT_NATS_PER_ROW):
+            why = "an amount, since it is skewed and never negative; kind= changes that"
+            return as_amount(data, y, why)
+    if target.kind == "count" or not negative:
+        return data
+    doubt = f"{target.name} is never negative, but a normal model of it predicts negative values."
+    return data.with_record(warnings=(*data.record.warnings, f"{doubt} {_REMEDY}"))
+
+
+def as_amount(data: Dataset, amounts: np.ndarray, why: str, *, stacked: bool = True) -> Dataset:
+    """The rows with these amounts as their target, under the transform that suits them."""
+    power = choose_power(data.labelled.x, amounts, stacked=stacked)[0]
+    plain = replace(data.record.target, center=0.0, scale=1.0)
+    target = replace(plain, kind="amount", reason=why, power=power)
+    return replace(data, y=power.encoded(amounts)).with_record(target=target)
+
+
+def for_one_law(data: Dataset) -> Dataset:
+    """The rows, with any amount transformed for a model that has one normal law of it."""
+    target = data.record.target
+    return as_amount(data, data.raw_y, target.reason, stacked=False) if target.power else data
 
 
 def warn_of_negatives(target: TargetColumn, means: np.ndarray) -> None:
@@ -52,8 +82,7 @@ def warn_of_negatives(target: TargetColumn, means: np.ndarray) -> None:
     count = int((means < 0).sum())
     if target.never_negative and count:
         warnings.warn(
-            f"{count} of the predictions are negative, though {target.name} never is. "
-            + _remedy(target),
+            f"{count} of the predictions are negative, though {target.name} never is. {_REMEDY}",
             stacklevel=5,
         )
 
@@ -80,17 +109,6 @@ def _as_other_kind(target: TargetColumn, y: np.ndarray) -> tuple[TargetColumn, n
     return number, (y - center) / scale
 
 
-def _below_zero(target: TargetColumn, x: np.ndarray, y: np.ndarray) -> Iterator[str]:
+def _predicts_negatives(x: np.ndarray, y: np.ndarray) -> bool:
     fit = rounded_normal(x, y)
-    if fit.mean.min() < 0 or ndtr(-fit.mean / fit.rmse).mean() >= _NEGATIVE_MASS:
-        yield (
-            f"{target.name} is never negative, but a normal model of it predicts negative values. "
-            + _remedy(target)
-        )
-
-
-def _remedy(target: TargetColumn) -> str:
-    return (
-        f"If {target.name} is skewed, make its logarithm the target (log1p if it has zeros), or "
-        "use kind='count' if it counts something."
-    )
+    return bool(fit.mean.min() < 0 or ndtr(-fit.mean / fit.rmse).mean() >= _NEGATIVE_MASS)

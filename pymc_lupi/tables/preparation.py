@@ -19,6 +19,7 @@ from pymc_lupi.results.table import (
 from pymc_lupi.tables import encoding, suspects
 from pymc_lupi.tables.cells import MAX_ENCODED_COLUMNS, MIN_ROWS, tidy
 from pymc_lupi.tables.dataset import Dataset
+from pymc_lupi.tables.family import as_amount
 from pymc_lupi.tables.table import UNNAMED, Roles, Table
 from pymc_lupi.tables.target import check_gap_words, describe_target, encode_target, has_target
 from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
@@ -247,13 +248,14 @@ def learned_from(data: Dataset, train: Mask, role: str | None) -> Dataset:
     privileged = _learn_again(rows.cells, record.privileged, privileged=True)
     if role == "noise":
         privileged = tuple(encoding.with_logarithm(rows.cells, column) for column in privileged)
-    return replace(
+    rows = replace(
         rows,
         record=TableRecord(None, record.method, len(y), target, features, privileged),
         x=encoding.encode_features(rows.cells, features)[0],
         x_star=encoding.encode_privileged(rows.cells, privileged),
         y=y,
     )
+    return as_amount(rows, y, target.reason) if target.power else rows
 
 
 def _learn_again(

@@ -75,7 +75,7 @@ def describe_target(
         raise LupiError(f"The target {name!r} holds dates. Turn it into a number, such as days.")
     if positive and kind not in (None, "binary"):
         raise LupiError(f"positive= makes a binary target, so it cannot go with kind {kind!r}.")
-    numeric = kind in ("number", "count") or (holds == "number" and not categorical)
+    numeric = kind in ("number", "count", "amount") or (holds == "number" and not categorical)
     # Numbers are read even as labels, so that a stray word is an error and not a class.
     values, mark = read_numbers(table, name) if numeric else (None, None)
     labels = merge_cases(read_labels(table, name))[0]
@@ -96,6 +96,8 @@ def describe_target(
     if kind == "count" or (kind is None and _are_counts(values) and _crowd_zero(values)):
         why = "as you said" if kind else f"since it is whole and skewed away from 0{_OVERRIDE}"
         return TargetColumn(name, "count", f"a count, {why}", decimal=mark)
+    if kind == "amount":
+        _check_amounts(table, name, values)
     reason = "a number" + (_OVERRIDE if kind is None and _are_counts(values) else "")
     center, scale = float(values.mean()), float(values.std())
     return TargetColumn(name, "number", reason, center, scale, decimal=mark)
@@ -104,8 +106,11 @@ def describe_target(
 def encode_target(table: Table, target: TargetColumn) -> np.ndarray:
     """The target's values, or the codes of its classes. Every row has a value."""
     name = table.find(target.name)
-    if target.kind in ("number", "count"):
+    if not target.levels:
         values = read_numbers(table, name, usual=target.decimal)[0]
+        if target.power:
+            _check_amounts(table, name, values)
+            return target.power.encoded(values)
         if target.kind == "number":
             return (values - target.center) / target.scale
         if not _are_counts(values):
@@ -130,10 +135,27 @@ def _are_counts(values: np.ndarray) -> bool:
     return bool(((values >= 0) & (values < 2**53) & (values == np.round(values))).all())
 
 
+def _check_amounts(table: Table, name: str, values: np.ndarray) -> None:
+    if values.min() < 0:
+        raise LupiError(
+            f"{table.first_place(name, values < 0)}: an amount cannot be negative. Correct it, or "
+            "use kind='number'."
+        )
+
+
+def is_skewed(values: np.ndarray) -> bool:
+    """Whether their upper tail is the longer."""
+    return bool(((values - values.mean()) ** 3).mean() > 0)
+
+
+def is_small(counts: np.ndarray) -> bool:
+    """Whether it matters that they are whole. Prices often are, too."""
+    return bool(np.median(counts[counts > 0]) < 100)
+
+
 def _crowd_zero(values: np.ndarray) -> bool:
     """Whether the floor at 0 shapes the values. Far from it, a Normal serves counts well."""
-    skewed = ((values - values.mean()) ** 3).mean() > 0
-    return bool(skewed and values.mean() < 2.5 * values.std() and np.median(values) < 100)
+    return is_skewed(values) and bool(values.mean() < 2.5 * values.std()) and is_small(values)
 
 
 def _are_codes(values: np.ndarray, counts: Counter[float]) -> bool:

@@ -60,11 +60,9 @@ from pymc_lupi.solvers import checks, regression
 from pymc_lupi.solvers.linear_kernel import LinearKernel, with_intercept
 from pymc_lupi.solvers.regression import (
     DISPERSIONS,
-    OFF,
     SWITCHABLE,
     ColumnBlock,
     Posterior,
-    Scales,
     fit_ridge,
     smoothed_rate,
 )
@@ -73,7 +71,7 @@ from pymc_lupi.stacking.forms import LINKS, Form
 from pymc_lupi.stacking.members import Member, Trained, flexible
 from pymc_lupi.stacking.noise import degrees_of
 from pymc_lupi.tables.all_rows import ordering_of
-from pymc_lupi.tables.dataset import EVERYTHING, Dataset, RepeatedFolds, Subset
+from pymc_lupi.tables.dataset import EVERYTHING, Dataset, Subset
 from pymc_lupi.tables.table import LABELLED
 
 _KINDS = {family: kind for kind, family in FAMILIES.items()}
@@ -327,9 +325,9 @@ class Surrogate(Trainable):
         unit = np.sqrt(draws.get("variance", 1.0))
         grids = {"privileged_weights": OWN_SCALES, "expected_weights": EXPECTED_SCALES}
         draws = on_grids(draws, unit, weights=SWITCHABLE, **grids)
-        if table.target.kind == "number":
+        if table.target.modelled == "number":
             draws["sigma"] = unit
-        elif table.target.kind == "count":
+        elif table.target.modelled == "count":
             dispersion = np.take(DISPERSIONS, draws["dispersion_step"].astype(int))
             draws["sigma"] = np.sqrt(dispersion - 1e-6)  # The forecaster adds that much back.
         if not deployed:
@@ -339,7 +337,7 @@ class Surrogate(Trainable):
         return DrawForecaster(table.target, draws, exact, partial(_sampled, first_stage))
 
     def script(self, table: TableRecord, y: np.ndarray) -> str:
-        kind = table.target.kind
+        kind = table.target.modelled
         priors = vars(surrogate_priors(kind))
         return spelled_out(self.summary, priors, surrogate_model, surrogate_model, first=repr(kind))
 
