@@ -8,6 +8,7 @@ from pymc_lupi.methods.registry import METHODS, all_methods, method_named
 from pymc_lupi.methods.table_pair import TablePair, table_pair
 from pymc_lupi.tables.all_rows import pointing_to_train, prepare_all
 from pymc_lupi.tables.family import with_family_checked
+from pymc_lupi.tables.level_means import with_level_means
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.sampling import with_sampling
@@ -134,4 +135,4 @@ def from_table(
         prepared = pointing_to_train(prepared, read, roles)
     prepared = with_sampling(prepared, read, roles)
     prepared = prepared.with_record(encoding=encoding)
-    return table_pair(with_family_checked(prepared, [chosen.tags.kinds], kind))
+    return table_pair(with_level_means(with_family_checked(prepared, [chosen.tags.kinds], kind)))

@@ -15,6 +15,7 @@ from pymc_lupi.reporting.formats import listed
 from pymc_lupi.results.screening import Candidate, ScreeningRecord
 from pymc_lupi.tables.all_rows import prepare_all
 from pymc_lupi.tables.family import for_one_law, with_family_checked
+from pymc_lupi.tables.level_means import with_level_means
 from pymc_lupi.tables.preparation import prepare
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.sampling import with_sampling
@@ -165,7 +166,7 @@ def screen(
             "so no gain can be measured for all. For rows like those, pass labelled='at_random'."
         )
     kinds = [method.tags.kinds for method in fast]
-    prepared = with_family_checked(prepared, kinds, kind)
+    prepared = with_level_means(with_family_checked(prepared, kinds, kind))
     prepared = prepared if fast else for_one_law(prepared)
     identity = ("screen", prepared.digest(), candidates, fast or options, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:

@@ -27,6 +27,7 @@ from pymc_lupi.tables.all_rows import prepare_all
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.family import for_one_law, with_family_checked
 from pymc_lupi.tables.grouping import check_enough_units
+from pymc_lupi.tables.level_means import with_level_means
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.sampling import with_sampling
 from pymc_lupi.tables.selection import without_weightless
@@ -231,7 +232,7 @@ def train(
     del read  # A large table's cells outweigh everything else.
     rows = rows.with_record(encoding=encoding)
     kinds = [method.tags.kinds for method in trainable(as_names(methods))]
-    rows = with_family_checked(rows, kinds, kind)
+    rows = with_level_means(with_family_checked(rows, kinds, kind))
     rows = for_one_law(rows) if rows.unrepresented else rows  # They cannot fit a hurdle.
     asked = None if methods is None else as_names(methods)
     if not assess and (placebo or holdout is not None):

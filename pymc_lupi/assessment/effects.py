@@ -152,7 +152,7 @@ def table_contrasts(
             if column.missing:
                 values[x[:, start] == 0] = np.nan
             yield number_contrast(column.name, values, rows, column.scale, moved)
-        names = [f"{column.name}={level}" for level in column.levels]
+        names = [f"{column.name}={level}" for level in column.levels if not column.means]
         for code in range(1, len(names)):
             spread = float(x[:, start + code - 1].std())
             yield Contrast(names[code], moved(0), moved(code), spread, against=names[0])

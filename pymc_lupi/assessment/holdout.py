@@ -42,7 +42,7 @@ class Holdout:
         encoded = encoder.encoded(table)
         new = {name: encoded[name] for name in ("x", "y")}
         trained = data.labelled
-        index, doubts = fresh_rows(new, {"x": trained.x, "y": trained.y}, len(new["y"]))
+        index, doubts = fresh_rows(new, encoder.trained | {"y": trained.y}, len(new["y"]))
         units, more = holdout_units(
             table, index, sampling, trained.time, grouped=data.groups is not None
         )

@@ -133,7 +133,7 @@ def as_elpd(
         "oracle": (scores.always, record.always),
     }
     draws = math.prod(record.never.trace["posterior"].sizes[dim] for dim in ("chain", "draw"))
-    found, units = {}, -math.log(design.scale)
+    found, units = {}, -np.log(design.scale)
     power = record.table and record.table.target.power
     if power:
         y = trace_group(record.never.trace, "observed_data")[record.target].to_numpy()

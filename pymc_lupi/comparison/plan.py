@@ -177,7 +177,8 @@ def _unseen(
     never = problem.never.predictor
     never.check_classes(selection, "The holdout's")
     own = {name: array for name, array in (selection.new or {}).items() if name in never.row_data}
-    index, doubts = fresh_rows(own, never.row_data, len(selection.index))
+    seen = never.row_data | (encode.trained if isinstance(encode, TableEncoder) else {})
+    index, doubts = fresh_rows(own, seen, len(selection.index))
     selection = RowSelection(index, selection.new)
     if not isinstance(encode, TableEncoder):
         return selection, no_oracle, _holdout_units(problem, given, selection, groups), doubts

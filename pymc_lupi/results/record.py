@@ -11,7 +11,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-SCHEMA = 1
+SCHEMA = 2
 """The format version of every result's JSON and saved file."""
 LIVE = "estimator"
 """The attribute in which a group of a stack holds a user's fitted estimator."""

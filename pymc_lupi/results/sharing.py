@@ -169,6 +169,8 @@ def _reveal_rows(snapshots: Collection[Snapshot], whole: TableRecord | None) -> 
     if any(each.groups == 1 for each in snapshots) or any(map(_recipe_secret, tables)):
         return True
     tables.append(whole)
+    if any(column.means for column in whole.features):  # A level may have one row in a block.
+        return True
     if np.diff([0, *(table.rows_used for table in tables)]).min() < _FEWEST_IN_BLOCK:
         return True
     # A column with many gaps may have a single value in a block.

@@ -67,6 +67,9 @@ class Column(JsonRecord):
     """Checksums of a feature's pooled levels, by which a new level is told from them."""
     dates: DateOrder | None = None
     """For a date, which is counted in days: how the training rows wrote it."""
+    digests: tuple[int, ...] = ()
+    means: tuple[tuple[float, ...], ...] = ()
+    """If there are very many levels: their checksums, and each outcome's mean in each."""
 
     @property
     def varies(self) -> bool:
@@ -79,6 +82,7 @@ class Column(JsonRecord):
         indicators = tuple(f"{self.name}={level}" for level in self.levels[1:])
         own = indicators if self.kind == "category" else (self.name,)
         own += (f"log({self.name})",) if self.logarithm else ()
+        own += tuple(f"{self.name}, level's mean {k + 1}" for k in range(len(self.means)))
         return (*own, f"{self.name} is missing") if self.marks_missing else own
 
     def to_dict(self) -> dict[str, Any]:
@@ -245,6 +249,9 @@ def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
     logged = listing(column.name for column in columns if column.logarithm)
     if logged:
         sentences.append(f"The noise may also depend on the logarithm of {logged}.")
+    many = listing(column.name for column in columns if column.means)
+    if many:
+        sentences.append(f"Each level stands for its mean target, on other rows, in {many}.")
     gaps = listing(f"{column.missing} in {column.name}" for column in columns if column.missing)
     if gaps:
         sentences.append(f"Missing values: {gaps}; {remedy}.")

@@ -16,8 +16,9 @@ from pymc_lupi.solvers.linear_kernel import spread_of
 _EXPONENTS = (1.0, 0.75, 0.5, 0.25, 0.0)
 _PENALTIES = np.array([1.0, 30.0, 1000.0])
 _DEPTHS = (0.0, 0.25, 0.5, 1.0, 1.5, 2.0, 3.0)
-_LOWEST_ZERO = -2.0
-"""A zero that lay further from the other amounts would drown them in a member's squared error."""
+_LOWEST_ZERO = -2 * np.pi / 3
+"""A zero that lay further from the other amounts would drown them in a member's squared error.
+It is no round number, so that no other amount is encoded alike."""
 _MOST_ROWS, _FEWEST_ROWS = 2000, 5
 _TINY = 1e-300
 
@@ -88,8 +89,8 @@ class Amounts(Mixture):
     def of(cls, law: Mixture, power: Power, zeros: np.ndarray | float = 0.0) -> "Amounts":
         """From the law of the transformed amounts."""
         powers = np.outer(astuple(power), np.ones(len(law.weights)))
-        own = (getattr(law, each.name) for each in fields(Mixture))
-        return cls(*own, np.broadcast_to(zeros, law.means.shape), powers)
+        own = {each.name: getattr(law, each.name) for each in fields(Mixture)}
+        return cls(**own, zeros=np.broadcast_to(zeros, law.means.shape), powers=powers)
 
     @property
     def _power(self) -> Power:

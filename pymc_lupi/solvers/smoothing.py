@@ -79,7 +79,7 @@ def smooth(
     along = axes @ (y * np.sqrt(row_weights)[:, None])
     weights = linalg.solve_triangular(factor, along) * spread
     weights[0] += mean
-    slack = np.maximum(1 - np.vecdot(axes, axes, axis=0), 1e-9)[:, None]
+    slack = np.maximum(1 - np.vecdot(axes.T, axes.T), 1e-9)[:, None]
     errors = (y - axes.T @ along / np.sqrt(row_weights)[:, None]) / slack
     return replace(bumps, weights=weights), rows, (mean + spread * (y - errors)).T
 
@@ -148,7 +148,7 @@ def _log_evidence(
     pull = inverse @ y
     excess = (pull @ pull.T - y.shape[1] * inverse) / 2
     slope *= excess
-    by_rate = 10 / 3 * curved * (np.vecdot(z, slope @ z, axis=0) - slope.sum(axis=0) @ z**2)
+    by_rate = 10 / 3 * curved * ((slope @ z * z).sum(axis=0) - slope.sum(axis=0) @ z**2)
     by_variance = scales[-3:] * [np.vdot(excess, kernel), np.vdot(excess, products), excess.trace()]
     value = -np.vdot(y, pull) / 2 - y.shape[1] * np.log(factor.diagonal()).sum()
     return value, np.r_[by_rate, by_variance]

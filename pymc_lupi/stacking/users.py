@@ -62,8 +62,8 @@ class UsersRegressor:
     ) -> list["UsersRegressor"]:
         """With no feature there is nothing for them to read."""
         target = data.record.target
-        units = (1 - data.y.min(), 1.0) if target.power else (target.center, target.scale)
-        return [cls(*each, *units, seed) for each in learners.items() if data.x.shape[1]]
+        center, scale = (1 - data.y.min(), 1.0) if target.power else (target.center, target.scale)
+        return [cls(name, learners[name], center, scale, seed) for name in learners if data.x.size]
 
     def fit(self, rows: Examples, new: np.ndarray) -> Trained:
         outputs, link = len(rows.outcomes), LINKS[rows.family]

@@ -8,7 +8,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pymc_lupi.errors import LupiError
 from pymc_lupi.results.table import Column, GrossValues, listing
 from pymc_lupi.tables.cells import MAX_LEVELS, is_constant
 from pymc_lupi.tables.table import Table
@@ -25,6 +24,8 @@ from pymc_lupi.tables.values import (
 # Fewer rows than this cannot support a coefficient of their own.
 _FEW_ROWS = 5
 _POOLED = "(other)"
+_COMMONEST = 10
+"""How many levels keep an indicator, where there are too many for all to."""
 
 
 def learn_numbers(
@@ -70,18 +71,15 @@ def learn_category(table: Table, name: str, *, privileged: bool) -> Column:
     """Give a centred indicator to each level but the commonest. Rare levels share one."""
     labels = merge_cases(read_labels(table, name))[0]
     counts = Counter(labels[labels != ""])
-    if len(counts) > MAX_LEVELS:
-        raise LupiError(
-            f"Column {name!r} has {len(counts):,} different categories, and the limit is "
-            f"{MAX_LEVELS}. Merge them into fewer, or leave it out with ignore=."
-        )
     levels = sorted(counts, key=lambda level: (-counts[level], level.casefold(), level))
+    crowded = set(levels[_COMMONEST:] if len(levels) > MAX_LEVELS else ())
     order = in_declared_order(table, name, levels)
     if order:
         levels[1:] = [level for level in order if level != levels[0]]
     # Once pooled, aa would be taken for a misspelling of AA.
     alike = Counter(map(level_key, levels))
-    rare = [each for each in levels[1:] if counts[each] < _FEW_ROWS and alike[level_key(each)] == 1]
+    rare = {each for each in levels[1:] if counts[each] < _FEW_ROWS and alike[level_key(each)] == 1}
+    rare |= crowded
     pooled = len(levels) > 10 and len(rare) > 1
     if pooled:
         counts[_POOLED] = sum(counts[level] for level in rare)
@@ -91,7 +89,7 @@ def learn_category(table: Table, name: str, *, privileged: bool) -> Column:
     if order:
         column = replace(column, order=in_declared_order(table, name, levels))
     if pooled and not privileged:
-        column = replace(column, rare=tuple(sorted(map(_checksum, rare))))
+        column = replace(column, rare=tuple(sorted({*map(_checksum, rare)})))
     return _with_gaps(column, labels == "", privileged)
 
 
@@ -182,6 +180,10 @@ def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
             unseen = [label for label in unseen if known and _checksum(label) not in known]
         values[gaps] = -1
     block = encode_column(column, values)
+    if column.means:
+        # A level that is not among them gets the last, which is the average.
+        places = pd.Index(column.digests).get_indexer(level_digests(labels))
+        block = np.c_[block, np.pad(column.means, [(0, 0), (0, 1)]).T[places]]
     if column.marks_missing:
         block = np.column_stack([block, gaps - column.center[-1]])
     return block, unseen
@@ -189,4 +191,14 @@ def _encode(table: Table, column: Column) -> tuple[np.ndarray, list[str]]:
 
 def _checksum(label: str) -> int:
     """Recognises a rare level again. It is too short to give away a label that names a person."""
-    return zlib.crc32(level_key(label).encode(errors="replace")) % 4096
+    return _digest(label) % 4096
+
+
+def level_digests(labels: np.ndarray) -> np.ndarray:
+    """A number for each row's level, which tells thousands of them apart."""
+    codes, levels = pd.factorize(labels)
+    return np.array([*map(_digest, levels)])[codes]
+
+
+def _digest(label: str) -> int:
+    return zlib.crc32(level_key(label).encode(errors="replace"))

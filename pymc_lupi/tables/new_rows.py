@@ -15,6 +15,7 @@ from pymc_lupi.tables.cells import is_number, is_quantity
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.encoding import encode_features, encode_privileged, read_cells
 from pymc_lupi.tables.fingerprints import overlap_with_training
+from pymc_lupi.tables.level_means import as_new
 from pymc_lupi.tables.reading import TableLike, read_table
 from pymc_lupi.tables.suspects import CODE, gross_targets, gross_values
 from pymc_lupi.tables.table import Table
@@ -36,13 +37,15 @@ class TableEncoder:
     """Whether to hand on the cells and the rows' places too, as the certified predictor needs."""
     unlabelled: Arrays | None = field(default=None, repr=False, compare=False)
     """The training rows that have no target, of which a holdout may hold none."""
+    trained: Arrays = field(default_factory=dict, repr=False, compare=False)
+    """The features of the others, by which a holdout's copies of them are found."""
 
     @classmethod
     def of(cls, rows: Dataset, inner: Callable[[Arrays], Arrays] | None = None) -> "TableEncoder":
         """One that also knows those rows."""
-        n = rows.n
-        unlabelled = {"x": rows.x[n:], "x_star": rows.x_star[n:]} if rows.x[n:].size else None
-        return cls(rows.record, inner, unlabelled=unlabelled)
+        n, x = rows.n, as_new(rows)
+        unlabelled = {"x": x[n:], "x_star": rows.x_star[n:]} if x[n:].size else None
+        return cls(rows.record, inner, unlabelled=unlabelled, trained={"x": x[:n]})
 
     def __call__(self, rows: TableLike) -> Arrays:
         """Rows to predict. Only the features are read."""

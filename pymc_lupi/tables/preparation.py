@@ -20,6 +20,7 @@ from pymc_lupi.tables import encoding, suspects
 from pymc_lupi.tables.cells import MAX_ENCODED_COLUMNS, MIN_ROWS, tidy
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.family import as_amount
+from pymc_lupi.tables.level_means import with_level_means
 from pymc_lupi.tables.table import UNNAMED, Roles, Table
 from pymc_lupi.tables.target import check_gap_words, describe_target, encode_target, has_target
 from pymc_lupi.tables.values import column_kind, merge_cases, read_labels, read_numbers
@@ -255,7 +256,7 @@ def learned_from(data: Dataset, train: Mask, role: str | None) -> Dataset:
         x_star=encoding.encode_privileged(rows.cells, privileged),
         y=y,
     )
-    return as_amount(rows, y, target.reason) if target.power else rows
+    return with_level_means(as_amount(rows, y, target.reason) if target.power else rows)
 
 
 def _learn_again(
