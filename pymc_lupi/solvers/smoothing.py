@@ -18,7 +18,7 @@ from scipy.spatial import KDTree
 
 from pymc_lupi.solvers.linear_kernel import spread_of, with_intercept
 
-_TUNING_ROWS, _MOST_ROWS, _STEPS = 400, 10_000, 20
+_MOST_ROWS, _STEPS = 10_000, 20
 _FEWEST_IN_CENTRE = 3
 _KNOTS = (np.arange(9) + 0.5) / 9
 _WARP = 0.6
@@ -51,9 +51,9 @@ class Bumps:
 
 
 def smooth(
-    x: np.ndarray, outcomes: np.ndarray, row_weights: np.ndarray, seed: int
+    x: np.ndarray, outcomes: np.ndarray, row_weights: np.ndarray, seed: int, tuning: int
 ) -> tuple[Bumps, np.ndarray, np.ndarray]:
-    """The posterior mean of (outputs, rows) under Gaussian noise.
+    """The posterior mean of (outputs, rows) under Gaussian noise. ``tuning`` rows set the scales.
 
     Also the rows that it was fitted to, and what it would predict of each without that row.
     """
@@ -65,7 +65,7 @@ def smooth(
     scores = special.ndtri((1 + ranks) / 2) * x.std(axis=0)[:, None]
     warped, mean, spread = _warped(x, knots, scores), y.mean(axis=0), spread_of(y)
     y = (y - mean) / spread
-    rates, (curved, linear, noise) = _scales(warped[:_TUNING_ROWS], y[:_TUNING_ROWS])
+    rates, (curved, linear, noise) = _scales(warped[:tuning], y[:tuning])
     centres = _centres(warped * rates, np.clip(len(x) // 5, 200, 500), rng)
     bumps = Bumps(knots, scores, rates, centres, np.empty(0))
     columns = bumps.columns(warped) * np.sqrt(row_weights)[:, None]

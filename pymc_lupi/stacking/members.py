@@ -257,12 +257,13 @@ class Smoothing:
 
     prior_weight: float
     seed: int
+    tuning: int = 400
     name = "Gaussian process"
 
     def fit(self, rows: Examples, new: np.ndarray) -> Trained:
         family, outputs = rows.family, len(rows.outcomes)
         outcomes = np.log(rows.outcomes + 0.5) if family == "count" else rows.outcomes
-        bumps, used, left_out = smooth(rows.x, outcomes, rows.row_weights, self.seed)
+        bumps, used, left_out = smooth(rows.x, outcomes, rows.row_weights, self.seed, self.tuning)
         form = Form.of_terms(LINKS[family], new.shape[1], outputs, bumps)
         for k in range(outputs if family != "number" else 0):
             own = rows.take(used)

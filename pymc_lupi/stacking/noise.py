@@ -147,18 +147,39 @@ def _fit_student(
 ) -> tuple[np.ndarray, float, float]:
     """The weights of the log scale, the degrees of freedom, and the skew."""
     theta = regression.fit_scale(residuals, weights, columns, variances, _USUAL_DEGREES).mean
-    # In bins, the grid costs the same for any number of rows.
-    fine = np.round(10 * np.arcsinh(residuals * np.exp(-columns @ theta)))
-    bins, places = np.unique(fine, return_inverse=True)
+    level, degrees, skew = _fit_shape(residuals * np.exp(-columns @ theta), weights)
+    theta[0] += level
+    if abs(skew) < _SKEW_SD:
+        return theta, degrees, skew
+
+    # With its mean fixed, a skewed law's mode moves with its scale, which tells much of the scale.
+    def derivatives(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        scales = np.exp(theta @ columns.T + np.reshape([0, 1e-6], (2, 1, 1)))
+        value, nudged = skewed_log_density(residuals, scales, np.array(degrees), np.array(skew))
+        slope = (nudged - value) / 1e-6
+        return (
+            value @ weights,
+            weights * slope @ columns,
+            weighted_gram(columns, weights * slope**2),
+        )
+
+    centre = np.r_[theta[0], np.zeros(len(theta) - 1)]
+    theta = laplace(derivatives, variances[None], np.zeros(1), theta, centre=centre).mean
+    level, degrees, skew = _fit_shape(residuals * np.exp(-columns @ theta), weights)
+    theta[0] += level
+    return theta, degrees, skew
+
+
+def _fit_shape(residuals: np.ndarray, weights: np.ndarray) -> tuple[float, float, float]:
+    """The log scale, the degrees of freedom and the skew. In bins, any number of rows is quick."""
+    bins, places = np.unique(np.round(10 * np.arcsinh(residuals)), return_inverse=True)
     levels, degrees, skews = _SHAPES
-    logs = skewed_log_density(
-        np.sinh(bins / 10)[:, None, None, None], np.exp(levels), degrees, skews
-    )
+    centres = np.sinh(bins / 10).reshape(-1, 1, 1, 1)
+    logs = skewed_log_density(centres, np.exp(levels), degrees, skews)
     fit = np.tensordot(np.bincount(places, weights), logs, axes=1)
     shares = special.softmax(fit - (skews / _SKEW_SD) ** 2 / 2)
     level, heaviness, skew = (float((shares * each).sum()) for each in (levels, 1 / degrees, skews))
-    theta[0] += level
-    return theta, 1 / heaviness, skew
+    return level, 1 / heaviness, skew
 
 
 def _columns(x: np.ndarray, level: np.ndarray, hints: np.ndarray) -> np.ndarray:

@@ -68,7 +68,7 @@ from pymc_lupi.solvers.regression import (
 )
 from pymc_lupi.stacking.fitting import Findings, Plan, SharedFits
 from pymc_lupi.stacking.forms import LINKS, Form
-from pymc_lupi.stacking.members import Member, Trained, flexible
+from pymc_lupi.stacking.members import Member, Trained
 from pymc_lupi.stacking.noise import degrees_of
 from pymc_lupi.tables.all_rows import ordering_of
 from pymc_lupi.tables.dataset import EVERYTHING, Dataset, Subset
@@ -306,7 +306,7 @@ class Surrogate(Trainable):
         members: list[Member] = [_SecondStage("surrogate", *rows, True)]
         if data.n_unlabelled and not data.unrepresented:
             members.append(_SecondStage("surrogate's prediction alone", *rows, False))
-            members += flexible_members(data, stage, [*flexible(data, seed), *fits.users])
+            members += flexible_members(data, stage, fits.users, seed)
         odds = WEAK + (STRONG - WEAK) * (1 - data.n / len(data.x))
         return Plan(members, partial(_findings, data, stage), odds)
 

@@ -27,18 +27,23 @@ from pymc_lupi.stacking.members import (
     Regressor,
     Smoothing,
     Trained,
+    flexible,
 )
 from pymc_lupi.tables.dataset import Dataset, Subset
 
+_TUNING = 160
+"""The teachers' labels have little noise, so few of them set a student's length scales."""
+
 
 def flexible_members(
-    data: Dataset, stage: SurrogateStage, regressors: Sequence[Regressor]
+    data: Dataset, stage: SurrogateStage, users: Sequence[Regressor], seed: int
 ) -> list[Member]:
-    """Imputing takes more rows than are labelled, and a fair sample of them."""
-    rows = Examples.of(data)
-    members: list[Member] = [_OnExpected(each, rows, stage) for each in regressors]
+    """ẑ comes from trees, so more trees on it would add time and little else."""
+    rows, smooth = Examples.of(data), [r for r in flexible(data, seed) if isinstance(r, Smoothing)]
+    members: list[Member] = [_OnExpected(each, rows, stage) for each in (*smooth, *users)]
+    # Imputing takes more rows than are labelled, and a fair sample of them.
     if data.n <= SAMPLE_ROWS / 2 <= data.n_unlabelled and not stage.one_cohort:
-        members += [_Imputed(r, rows, stage) for r in regressors if isinstance(r, Smoothing)]
+        members += [_Imputed(replace(each, tuning=_TUNING), rows, stage) for each in smooth]
     return members
 
 
