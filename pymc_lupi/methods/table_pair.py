@@ -90,7 +90,7 @@ def table_pair(data: Dataset) -> TablePair:
     pair = method.pair(data)
     recipe = map_arrays(lambda array: np.asarray(array).tolist(), method.state(data, pair))
     rows = data.labelled
-    record = with_limits(replace(data.record, recipe=recipe, sampling=unweighted(data)), data.x)
+    record = with_limits(replace(data.record, recipe=recipe, sampling=unweighted(data)), data)
     kept = _tabular(pair, record, rows.groups, rows.time)
     kept["encode"] = TableEncoder.of(replace(data, record=record), pair.encode)
     return TablePair(**kept, x=rows.x, x_star=rows.x_star, y=rows.y, _source=(data, pair))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import astuple, dataclass, fields, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special, stats
@@ -32,18 +32,26 @@ def _normal_nodes(reach: float, count: int) -> tuple[np.ndarray, np.ndarray]:
 _FINE, _COARSE = _normal_nodes(6.0, 37), _normal_nodes(3.5, 15)
 
 
-def choose_power(x: np.ndarray, amounts: np.ndarray, *, stacked: bool) -> tuple[Power, float]:
-    """The transform under which a ridge best predicts left-out rows, and its lead over none.
+class PowerChoice(NamedTuple):
+    """A transform, the mean log score of the rows that judged it, and that of no transform."""
 
-    The lead is in nats a row. A stack can bend, and gives zeros a chance of their own. A pair of
-    PyMC models has one normal law, and predicts 0 wherever that lies below the transform of 0.
+    power: Power
+    score: float = 0.0
+    plain: float = 0.0
+
+
+def choose_power(x: np.ndarray, amounts: np.ndarray, *, stacked: bool) -> PowerChoice:
+    """The transform under which a ridge best predicts left-out rows.
+
+    A stack can bend, and gives zeros a chance of their own, so they do not judge. A pair of PyMC
+    models has one normal law, and predicts 0 wherever that lies below the transform of 0.
     """
     candidates = list(_candidates(amounts, stacked))
     rows = np.flatnonzero(amounts > 0) if stacked else np.arange(len(amounts))
     rows = np.random.default_rng(0).permutation(rows)[:_MOST_ROWS]
     x, amounts = x[rows], amounts[rows]
     if len(np.unique(amounts)) < _FEWEST_ROWS:
-        return candidates[0], 0.0
+        return PowerChoice(candidates[0])
     if stacked:
         x = np.c_[x, special.ndtri(stats.rankdata(x, axis=0) / (len(x) + 1))]
     axes, sizes, _ = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
@@ -59,7 +67,7 @@ def choose_power(x: np.ndarray, amounts: np.ndarray, *, stacked: bool) -> tuple[
         score = Amounts.of(law, power).log_density(amounts).mean()
         scored.append((float(score), replace(power, spread=spread)))
     score, best = max(scored, key=lambda each: each[0])
-    return best, score - scored[0][0]
+    return PowerChoice(best, score, scored[0][0])
 
 
 def _candidates(amounts: np.ndarray, stacked: bool) -> Iterator[Power]:
@@ -95,6 +103,10 @@ class Amounts(Mixture):
     @property
     def _power(self) -> Power:
         return Power(*self.powers)
+
+    def _bracket(self, share: float) -> tuple[np.ndarray, np.ndarray]:
+        own = self._quantiles(share)
+        return own.min(axis=1), own.max(axis=1)
 
     @cached_property
     def _moments(self) -> tuple[np.ndarray, np.ndarray]:

@@ -170,9 +170,10 @@ class Mixture:
         return np.array([*map(self._least_count if self.counted else self._root, shares)])
 
     def _root(self, share: float) -> np.ndarray:
-        """A mixture's quantile lies between those of its parts."""
-        own = self._quantiles(share)
-        low, high = own.min(axis=1), own.max(axis=1)
+        """A single law has a closed form, and a mixture's is the root of its CDF."""
+        if len(self.weights) == 1:
+            return self._quantiles(share)[:, 0]
+        low, high = self._bracket(share)
         rows = np.flatnonzero(low < high)
         found = find_root(
             lambda at, rows: self.cdf(at, rows) - share,
@@ -184,13 +185,17 @@ class Mixture:
         low[rows[found.success]] = found.x[found.success]
         return low
 
+    def _bracket(self, share: float) -> tuple[np.ndarray, np.ndarray]:
+        """By Cantelli's inequality."""
+        reach = self.sd / np.sqrt(min(share, 1 - share))
+        return self.mean - reach, self.mean + reach + 1
+
     def _least_count(self, share: float) -> np.ndarray:
         """Stride out from a log-normal law's quantile, and then halve what is left."""
         mean, sd = self.mean, self.sd
         width = np.sqrt(np.log1p((sd / mean) ** 2))
         guess = mean * np.exp(width * special.ndtri(share) - width**2 / 2)
-        # Cantelli's inequality bounds it.
-        ends = np.array([guess, -np.ones(len(sd)), mean + sd / np.sqrt(1 - share) + 1])
+        ends = np.array([guess, -np.ones(len(sd)), self._bracket(share)[1]])
         (at, low, high), stride = ends.clip(max=2.0**61).astype(np.int64), 1
         while (rows := np.flatnonzero(high - low > 1)).size:
             tried = np.where((low < at) & (at < high), at, (low + high) // 2)[rows]

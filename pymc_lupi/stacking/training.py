@@ -108,7 +108,7 @@ class TrainingRun:
         notes += [_PICKLED] if fits.users else []
         warnings = [warning for each in findings.values() for warning in each.warnings]
         return TrainingRecord(
-            table=with_limits(replace(table, method=f"a stack of {used}"), data.x),
+            table=with_limits(replace(table, method=f"a stack of {used}"), data),
             classes=table.target.classes,
             n=data.n,
             n_unlabelled=data.n_unlabelled,

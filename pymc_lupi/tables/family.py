@@ -9,21 +9,23 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
-from scipy.special import ndtr
+from scipy.special import entr, ndtr
+from scipy.stats import skew
 
 from pymc_lupi.results.table import TargetColumn
 from pymc_lupi.solvers.amounts import choose_power
 from pymc_lupi.solvers.regression import negative_binomial, rounded_normal
 from pymc_lupi.tables.dataset import Dataset
-from pymc_lupi.tables.target import is_skewed, is_small
+from pymc_lupi.tables.target import is_small
 
 _MOST_ROWS = 5_000
 _CLEAR_NATS = 2.0
 _CLEAR_RATIO = 1.05
 _CLEAR_NATS_PER_ROW = 0.1
 _AMOUNT_NATS, _AMOUNT_NATS_PER_ROW = 4.0, 0.02
+_CLEAR_SKEW = 0.7
 _NEGATIVE_MASS = 0.05
-_REMEDY = "Use kind='amount', or kind='count' if it counts something."
+_REMEDY = "Use kind='amount', which can fit its logarithm, or kind='count' if it counts something."
 
 
 def with_family_checked(
@@ -48,13 +50,16 @@ def with_family_checked(
     encoded, negative = data.y, _predicts_negatives(x, y[rows])
     if other in allowed and testable and _other_fits_better(target, columns, y[rows].round()):
         target, encoded = _as_other_kind(target, y.round())
-    counted = target.kind == "count" and is_small(y)
     data = replace(data, y=encoded).with_record(target=replace(target, never_negative=True))
     if asked == "amount":
         return as_amount(data, y, "an amount, as you said")
-    if "number" in allowed and not counted and is_skewed(y):
-        lead = choose_power(data.labelled.x, y, stacked=True)[1]
-        if negative or lead > max(_AMOUNT_NATS / len(y), _AMOUNT_NATS_PER_ROW):
+    if "number" in allowed and skew(y) > _CLEAR_SKEW:
+        if target.kind == "count":
+            better = not is_small(y) and _amount_beats_count(columns, y[rows])
+        else:
+            _, score, plain = choose_power(x, y[rows], stacked=True)
+            better = negative or _is_clear(score - plain, len(y))
+        if better:
             why = "an amount, since it is skewed and never negative; kind= changes that"
             return as_amount(data, y, why)
     if target.kind == "count" or not negative:
@@ -65,7 +70,7 @@ def with_family_checked(
 
 def as_amount(data: Dataset, amounts: np.ndarray, why: str, *, stacked: bool = True) -> Dataset:
     """The rows with these amounts as their target, under the transform that suits them."""
-    power = choose_power(data.labelled.x, amounts, stacked=stacked)[0]
+    power = choose_power(data.labelled.x, amounts, stacked=stacked).power
     plain = replace(data.record.target, center=0.0, scale=1.0)
     target = replace(plain, kind="amount", reason=why, power=power)
     return replace(data, y=power.encoded(amounts)).with_record(target=target)
@@ -96,6 +101,18 @@ def _other_fits_better(target: TargetColumn, columns: np.ndarray, y: np.ndarray)
     if target.kind == "count":
         return lead < -_CLEAR_NATS or (bent and not far_ahead)
     return far_ahead and not bent
+
+
+def _amount_beats_count(columns: np.ndarray, y: np.ndarray) -> bool:
+    """Each zero is scored by their share, and the count pays a nat for each weight."""
+    share = np.mean(y > 0)
+    amount = share * choose_power(columns, y, stacked=True).score - entr([share, 1 - share]).sum()
+    count = (negative_binomial(columns, y.round()).log_likelihood - columns.shape[1]) / len(y)
+    return _is_clear(amount - count, len(y))
+
+
+def _is_clear(lead: float, rows: int) -> bool:
+    return lead > max(_AMOUNT_NATS / rows, _AMOUNT_NATS_PER_ROW)
 
 
 def _as_other_kind(target: TargetColumn, y: np.ndarray) -> tuple[TargetColumn, np.ndarray]:

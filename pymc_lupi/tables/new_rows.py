@@ -139,13 +139,15 @@ class TableEncoder:
         return self.inner(encoded) if self.inner else encoded
 
 
-def with_limits(record: TableRecord, x: np.ndarray) -> TableRecord:
-    """The record, knowing the features' range with its width again on each side.
+def with_limits(record: TableRecord, data: Dataset) -> TableRecord:
+    """The record, knowing the labelled rows' range with its width again on each side.
 
     Whole standard deviations give no row's value away.
     """
     features = []
-    for column, values in _first_columns(record.features, x):
+    for column, every in _first_columns(record.features, data.x):
+        # Neither value of a 0/1 column is a mistake, even if no labelled row has it. A gap is 0.
+        values = every[: data.n] if len(np.unique(every[every != 0])) > 2 else every
         margin = np.ptp(values)
         limits = float(np.floor(values.min() - margin)), float(np.ceil(values.max() + margin))
         features.append(replace(column, limits=limits) if column.kind == "number" else column)

@@ -143,11 +143,6 @@ def _check_amounts(table: Table, name: str, values: np.ndarray) -> None:
         )
 
 
-def is_skewed(values: np.ndarray) -> bool:
-    """Whether their upper tail is the longer."""
-    return bool(((values - values.mean()) ** 3).mean() > 0)
-
-
 def is_small(counts: np.ndarray) -> bool:
     """Whether it matters that they are whole. Prices often are, too."""
     return bool(np.median(counts[counts > 0]) < 100)
@@ -155,7 +150,8 @@ def is_small(counts: np.ndarray) -> bool:
 
 def _crowd_zero(values: np.ndarray) -> bool:
     """Whether the floor at 0 shapes the values. Far from it, a Normal serves counts well."""
-    return is_skewed(values) and bool(values.mean() < 2.5 * values.std()) and is_small(values)
+    skewed = ((values - values.mean()) ** 3).mean() > 0
+    return bool(skewed and values.mean() < 2.5 * values.std()) and is_small(values)
 
 
 def _are_codes(values: np.ndarray, counts: Counter[float]) -> bool:

@@ -109,7 +109,8 @@ def test_fifty_classes_are_taken():
 @pytest.mark.parametrize(
     ("draw", "kind", "taken", "negative"),
     [
-        (lambda s, rng: np.exp(5 + s + rng.normal(size=200)), None, "number", True),
+        (lambda s, rng: np.exp(5 + s + rng.normal(size=200)), "number", "number", True),
+        (lambda s, rng: np.exp(5 + s + rng.normal(size=200)), None, "amount", False),
         (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), None, "number", True),
         (lambda s, rng: rng.negative_binomial(3, 3 / (3 + np.exp(6 + s))), None, "count", False),
         (lambda s, rng: rng.normal(14 + 10 * s, 5).round().clip(0, 63), "count", "count", False),

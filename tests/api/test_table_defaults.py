@@ -147,12 +147,12 @@ def test_the_kind_that_fits_better_is_taken():
     assert rmse(result, fresh) < 0.95 * rmse(as_count, fresh)
 
 
-def test_a_large_count_stays_a_number_if_the_method_takes_no_count():
+def test_a_large_count_is_an_amount_if_the_method_takes_no_count():
     rng = np.random.default_rng(0)
     frame = clinic().assign(y=lambda t: rng.negative_binomial(3, 3 / (3 + np.exp(6 + t["lab"]))))
     assert read(frame).table.target.kind == "count"
     np.testing.assert_array_equal(read(frame).y, frame["y"])
-    assert read(frame, method="gp_regression").table.target.kind == "number"
+    assert read(frame, method="gp_regression").table.target.kind == "amount"
 
 
 @pytest.mark.parametrize("seed", range(6))

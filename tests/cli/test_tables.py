@@ -89,6 +89,7 @@ def test_predict_keeps_rows_in_place_and_warns_of_negative_values(tmp_path):
     frame = pd.DataFrame({"доза": x, "lab": lab, "y": np.exp(x + noise / 3)})
     frame.to_csv(table, index=False, encoding="cp1251")
     arguments = ["--target", "y", "--privileged", "lab", "--encoding", "cp1251", "--method", "drop"]
+    arguments += ["--kind", "number"]
     done = invoke("compare", table, *arguments, *FAST, "--out", run, "--write-models", script)
     assert "logarithm" in done.stdout
     (frame + 0.1).to_csv(table := tmp_path / "new.csv", index=False, encoding="cp1251")

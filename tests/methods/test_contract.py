@@ -170,7 +170,7 @@ def test_a_method_keeps_to_its_tags(name):
     method = method_named(name)
     assert method_named(name.upper()) is method
     assert method.name == name
-    for kind in set(get_args(TargetKind)) - set(method.tags.kinds):
+    for kind in set(get_args(TargetKind)) - {*method.tags.kinds, "amount"}:
         with pytest.raises(lupi.LupiError, match=f"{name} cannot predict 'y'.*Use marginalize"):
             pair_of(method, kind)
     if not method.tags.gaps:

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import special, stats
+from sklearn import ensemble
 
 from pymc_lupi.solvers import regression, thresholds
-from pymc_lupi.solvers.boosting import Booster
+from pymc_lupi.solvers.boosting import boost
 from pymc_lupi.solvers.regression import HALF_CAUCHY, SWITCHABLE, Scales, fit_ridge
 
 ROWS = 120
@@ -128,15 +129,22 @@ def test_normal_scores_give_each_rank_an_equal_share():
     np.testing.assert_allclose(shares, (stats.rankdata(z)[:, None] + [-1, 0]) / ROWS, atol=1e-9)
 
 
+@pytest.mark.parametrize("leaves", [2, 8, 9, 16])
 @pytest.mark.parametrize("loss", ["squared_error", "log_loss", "poisson"])
-def test_stored_trees_predict_as_scikit_learn_s_do(loss):
+def test_stored_trees_predict_as_scikit_learn_s_do(loss, leaves, monkeypatch):
+    kind = "Classifier" if loss == "log_loss" else "Regressor"
+    estimator, fitted = getattr(ensemble, f"HistGradientBoosting{kind}"), []
+    fit = estimator.fit
+    monkeypatch.setattr(estimator, "fit", lambda model, *rows: fitted.append(fit(model, *rows)))
     x, new = np.random.default_rng(4).normal(size=(2, 400, 3))
-    booster = Booster.fit(x, 1.0 * (x[:, 0] * x[:, 1] > 0), loss, 25, 0)
-    model = booster.model
-    expected = model.decision_function(new) if loss == "log_loss" else model.predict(new)
+    trees = boost(x, 1.0 * (x[:, 0] * x[:, 1] > 0), loss, 25, 0, leaves=leaves, leaf_rows=4)
+    new[:100] = trees.threshold[:, 0].repeat(4)[:, None]  # A tie goes to the left.
+    (model,) = fitted
+    stages = model.staged_decision_function if loss == "log_loss" else model.staged_predict
+    expected = np.squeeze([*stages(new)])[[6, 24]]
     expected = np.log(expected) if loss == "poisson" else expected
-    np.testing.assert_allclose(booster.trees(25)(new), expected, atol=1e-12)
-    np.testing.assert_allclose(booster.trees(7)(new), booster.scores(new, [7, 25])[0], atol=1e-12)
+    np.testing.assert_allclose(trees.staged(new, [7, 25]), expected, atol=1e-12)
+    np.testing.assert_allclose(trees.first(7)(new), expected[0], atol=1e-12)
 
 
 @pytest.mark.parametrize("family", ["number", "binary", "count", "robust", "ranks"])

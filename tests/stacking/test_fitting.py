@@ -57,10 +57,12 @@ def test_a_row_s_score_does_not_depend_on_the_rest_of_its_fold(method, grouped, 
 def test_the_shares_maximise_the_mixture_s_posterior():
     rng, prior = np.random.default_rng(1), np.array([0.5, 0.3, 0.2])
     p, y = rng.dirichlet([2, 2], size=(3, 50)), rng.integers(2, size=50)
+    fits = np.log(p[:, np.arange(50), y]).sum(axis=1)
+    counts = PSEUDO_ROWS * prior / (1 + ((fits - fits.max()) / 15) ** 2)
 
     def loss(free):
         shares = np.exp(free) / np.exp(free).sum()
-        return -np.log(shares @ p[:, np.arange(50), y]).sum() - PSEUDO_ROWS * prior @ np.log(shares)
+        return -np.log(shares @ p[:, np.arange(50), y]).sum() - counts @ np.log(shares)
 
     best = np.exp(optimize.minimize(loss, np.zeros(3)).x)
     found = Blend.fit("binary", p, Scored(np.empty((50, 0)), y, np.ones(50)), prior)

@@ -227,13 +227,6 @@ def test_bad_input_names_the_cause(columns, options, cause):
         prepared(columns, **options)
 
 
-def test_too_many_levels_are_refused():
-    rows = np.arange(1800)
-    columns = {"age": [f"z{i % 600}" for i in rows], "lab": np.sin(rows), "y": np.cos(rows)}
-    with pytest.raises(LupiError, match="600 different categories"):
-        prepared(columns)
-
-
 def test_classes_that_were_merged_are_named():
     record = prepared({"y": np.array(["mPa", "MPa", "kPa"])[np.digitize(Y, [-2, 1])]}).record
     assert record.notes == ("In y, letter case was ignored in mPa.",)

@@ -52,7 +52,7 @@ from pymc_lupi.methods.surrogate.stages import (
     SurrogateStage,
     residual_kernel,
 )
-from pymc_lupi.methods.trainable import DRIFT, STRONG, WEAK, Trainable, with_blanks
+from pymc_lupi.methods.trainable import DRIFT, WEAK, Trainable, with_blanks
 from pymc_lupi.reporting.formats import count
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.results.table import TableRecord, listing
@@ -288,7 +288,7 @@ def _placebo(data: Dataset, seed: int, rng: np.random.Generator) -> Arrays:
 
 
 class Surrogate(Trainable):
-    """Its prior odds rise with the share of the rows that have no target."""
+    """Its prior odds rise with the logarithm of the number of rows for each labelled one."""
 
     def obstacle(self, data: Dataset, *, asked: bool) -> str | None:
         if not data.x.shape[1]:
@@ -307,7 +307,7 @@ class Surrogate(Trainable):
         if data.n_unlabelled and not data.unrepresented:
             members.append(_SecondStage("surrogate's prediction alone", *rows, False))
             members += flexible_members(data, stage, fits.users, seed)
-        odds = WEAK + (STRONG - WEAK) * (1 - data.n / len(data.x))
+        odds = WEAK + float(np.log(len(data.x) / data.n))
         return Plan(members, partial(_findings, data, stage), odds)
 
     def pair(self, rows: Dataset) -> Pair:
