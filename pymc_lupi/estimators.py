@@ -208,7 +208,7 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
     """The recommended predictor of :func:`~pymc_lupi.train`, for a number.
 
     The privileged information travels as columns of ``X``, which ``predict`` ignores and does not
-    need. ``y`` is NaN where a row has no target.
+    need. ``y`` is NaN where a row has no target. One that is skewed and never negative is an amount.
 
     Parameters
     ----------
@@ -239,7 +239,9 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Train on every column of ``X``. ``sample_weight`` is as ``weights`` in ``train``."""
         values = pd.to_numeric(pd.Series(_target(self, y))).to_numpy(float, na_value=np.nan)
-        return self._train(X, values, "number", sample_weight)
+        known = pd.Series(values).dropna()
+        skewed = known.min() >= 0 and known.skew() > 1
+        return self._train(X, values, "amount" if skewed else "number", sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:
         """Each row's expected target."""

@@ -58,8 +58,8 @@ def from_table(
         Columns to leave out.
     categorical : list of str, optional
         Columns whose numbers are codes for categories.
-    kind : {"number", "binary", "classes", "count"}, optional
-        The kind of target. By default it is inferred.
+    kind : {"number", "amount", "count", "binary", "classes"}, optional
+        The kind of target. By default it is inferred. An amount is skewed and never negative.
     positive : list, optional
         Makes the target binary: 1 where it has one of these values.
     groups : str, optional

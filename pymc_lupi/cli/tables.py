@@ -80,7 +80,9 @@ class ColumnOptions(FileOptions):
     kind: Annotated[
         Literal["number", "binary", "classes", "count"] | None,
         _tables(
-            "--kind", metavar="KIND", help="number, binary, classes or count. Default: inferred."
+            "--kind",
+            metavar="KIND",
+            help="number, amount, count, binary or classes. Default: inferred.",
         ),
     ] = None
     positive: Annotated[

@@ -41,9 +41,13 @@ class Bumps:
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """(rows, outputs)."""
-        warped, step = _warped(x, self.knots, self.scores), _CELLS // len(self.centres)
+        warped, step = self.warped(x), _CELLS // len(self.centres)
         blocks = np.split(warped, range(step, len(x), step))
         return np.concatenate([self.columns(block) @ self.weights for block in blocks])
+
+    def warped(self, x: np.ndarray) -> np.ndarray:
+        """The features, moved towards their normal scores."""
+        return _warped(x, self.knots, self.scores)
 
     def columns(self, warped: np.ndarray) -> np.ndarray:
         """A constant, the warped features, and the kernel at each centre."""

@@ -23,7 +23,7 @@ _CLEAR_NATS = 2.0
 _CLEAR_RATIO = 1.05
 _CLEAR_NATS_PER_ROW = 0.1
 _AMOUNT_NATS, _AMOUNT_NATS_PER_ROW = 4.0, 0.02
-_CLEAR_SKEW = 0.7
+_CLEAR_SKEW = 0.5
 _NEGATIVE_MASS = 0.05
 _REMEDY = "Use kind='amount', which can fit its logarithm, or kind='count' if it counts something."
 

@@ -55,7 +55,9 @@ def test_no_snapshot_depends_on_a_row_that_is_scored_later(method):
     if kind == "number" and method != "tram":
         changed.loc[later, "y"] *= 2
     loss = "crps:-99,199" if kind == "number" else None
-    ours, theirs = (certify(each, loss, method=method).snapshots for each in (rows, changed))
+    ours, theirs = (
+        certify(each, loss, method=method, kind=kind).snapshots for each in (rows, changed)
+    )
 
     def same(one, other):
         arrays = [[a for node in s.trace.subtree for a in node.values()] for s in (one, other)]

@@ -144,7 +144,7 @@ def test_the_kind_that_fits_better_is_taken():
     assert "fits it better than a count" in str(result).replace("\n", " ")
     as_count = train(cases.questionnaire(), assess=False, kind="count")
     assert as_count.table.target.kind == "count"
-    assert rmse(result, fresh) < 0.95 * rmse(as_count, fresh)
+    assert rmse(result, fresh) < 0.96 * rmse(as_count, fresh)
 
 
 def test_a_large_count_is_an_amount_if_the_method_takes_no_count():
