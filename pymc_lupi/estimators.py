@@ -208,7 +208,8 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
     """The recommended predictor of :func:`~pymc_lupi.train`, for a number.
 
     The privileged information travels as columns of ``X``, which ``predict`` ignores and does not
-    need. ``y`` is NaN where a row has no target. One that is skewed and never negative is an amount.
+    need. ``y`` is NaN where a row has no target. If it is skewed and never negative, it is fitted
+    as an amount.
 
     Parameters
     ----------

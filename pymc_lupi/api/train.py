@@ -22,7 +22,7 @@ from pymc_lupi.methods.trainable import choose, trainable
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.training import TrainingRecord
 from pymc_lupi.stacking.training import TrainingRun
-from pymc_lupi.stacking.users import checked_learners, digest_of
+from pymc_lupi.stacking.users import users_regressors
 from pymc_lupi.tables.all_rows import prepare_all
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.family import for_one_law, with_family_checked
@@ -241,8 +241,8 @@ def train(
     check_enough_units(rows)
     chosen, notes = choose(rows, asked)
     holdout = None if holdout is None else Holdout.read(rows, holdout)
-    learners = checked_learners(learners, rows)
-    progression = training_progression(rows, loss, StackLearner(asked, learners))
+    users = users_regressors(learners, rows)
+    progression = training_progression(rows, loss, StackLearner(asked, users))
     run = TrainingRun(
         rows,
         chosen,
@@ -253,16 +253,10 @@ def train(
         float(epsilon),
         labelled,
         notes,
-        learners,
+        users,
     )
     seed = resolve_seed(random_seed, checkpoint)
-    identity = checkpoint and (
-        "train",
-        rows.digest(),
-        run.settings,
-        progression.loss,
-        seed,
-        *map(digest_of, learners.values()),
-    )
+    code = progression.loss, *(each.digest for each in users)
+    identity = checkpoint and ("train", rows.digest(), run.settings, *code, seed)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         return Training(run.run(seed, workers), replace(rows, seed=seed))

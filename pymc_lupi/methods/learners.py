@@ -6,9 +6,9 @@ SMC run. ``train`` fits its whole stack again.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,7 @@ from pymc_lupi.solvers.regression import draw_glm
 from pymc_lupi.stacking.fitting import SharedFits
 from pymc_lupi.stacking.members import RIDGE
 from pymc_lupi.stacking.stack import Stack
+from pymc_lupi.stacking.users import UsersRegressor
 from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset
 from pymc_lupi.tables.encoding import encode_privileged
 from pymc_lupi.tables.family import for_one_law
@@ -108,17 +109,11 @@ class StackLearner(TableLearner):
     """``train``'s baseline and recommended stack, with those of the methods that suit the rows."""
 
     methods: Sequence[object] | None
-    learners: Mapping[str, Any] = field(default_factory=dict)
+    learners: Sequence[UsersRegressor] = ()
     description = "the stack"
 
     def fit_encoded(self, rows: Dataset, seed: int) -> Models:
-        if self.learners:
-            with suppress(LupiError):  # They may need more rows than a snapshot has.
-                return self._fit(SharedFits.for_snapshot(rows, seed, self.learners))
-        return self._fit(SharedFits.for_snapshot(rows, seed))
-
-    def _fit(self, fits: SharedFits) -> Models:
-        rows = fits.data
+        fits = SharedFits.for_snapshot(rows, seed, self.learners)
         entries = [
             fits.enter(method, Workers.inline())
             for method in trainable(self.methods)

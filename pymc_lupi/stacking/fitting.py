@@ -6,7 +6,7 @@ serve every outer fold, every stack, and the learning curve.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -127,7 +127,7 @@ class SharedFits:
         curve: bool = False,
         holdout: Holdout | None = None,
         repeats: int | None = None,
-        learners: Mapping[str, Any] | None = None,
+        learners: Sequence[UsersRegressor] = (),
     ) -> "SharedFits":
         """Make the folds, ``repeats`` times if given, and fit the members that use no PI."""
         splits = data.folds(seed, repeats)
@@ -139,14 +139,14 @@ class SharedFits:
         # A stack's shares need its members' predictions of each of its folds.
         inner = (splits.predicting(s, fold) for s in stacked for fold in sorted(s.folds))
         needed = list(dict.fromkeys(inner))
-        users = UsersRegressor.all_of(learners or {}, data, child_seed(seed, "learners"))
+        users = [each.of(data, child_seed(seed, "learners")) for each in learners if data.x.size]
         members = baseline_members(data, splits, child_seed(seed, "baseline"), users)
         baseline = _fit_members(members, needed, workers, "Training the baseline")
         return cls(data, seed, splits, needed, baseline, holdout, users)
 
     @classmethod
     def for_snapshot(
-        cls, data: Dataset, seed: int, learners: Mapping[str, Any] | None = None
+        cls, data: Dataset, seed: int, learners: Sequence[UsersRegressor] = ()
     ) -> "SharedFits":
         """The fewest fits that give a stack."""
         return cls.begin(data, seed, Workers.inline(), assess=False, repeats=1, learners=learners)

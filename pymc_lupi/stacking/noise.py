@@ -63,8 +63,10 @@ class Hurdle:
     location: np.ndarray
 
     @classmethod
-    def fit(cls, at: Centres, y: np.ndarray, weights: np.ndarray, zero: np.ndarray) -> "Hurdle":
-        """``zero`` marks the rows whose amount is 0."""
+    def fit(
+        cls, at: Centres, y: np.ndarray, weights: np.ndarray, zero: np.ndarray, paid: np.ndarray
+    ) -> "Hurdle":
+        """The masks are of the amounts of 0, and of the rows that show the others."""
 
         def line(family: str, own: Centres, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
             blocks = [(own.mean[:, None], _ANY_SLOPE), (own.x, SWITCHABLE)]
@@ -72,7 +74,7 @@ class Hurdle:
 
         return cls(
             line("binary", at, 1.0 * zero, weights),
-            line("number", at.take(~zero), y[~zero], weights[~zero]),
+            line("number", at.take(paid), y[paid], weights[paid]),
         )
 
     def split(self, at: Centres) -> tuple[np.ndarray, Centres]:

@@ -31,7 +31,7 @@ from pymc_lupi.stacking.noise import NEARLY_NORMAL, Centres, Hurdle, Noise
 PSEUDO_ROWS = 8.0
 """The weight of the prior on the members' shares, in rows."""
 _OF_BLEND = {"noise": Noise, "power": Power, "hurdle": Hurdle}
-_FEWEST_AMOUNTS = 2
+_FEWEST_AMOUNTS = 10
 _FAR_BEHIND = 15.0
 """In nats. A member that is so far behind the best keeps half of its prior weight."""
 
@@ -76,9 +76,12 @@ class Blend:
             return cls(shares)
         located, hurdle = cls(shares, None, ceiling)._located(parts, rows.x), None
         y, weights, zero = rows.y, rows.weights, rows.y == (power.zero if power else np.nan)
-        if zero.any() and len(np.unique(y)) > _FEWEST_AMOUNTS:
-            hurdle = Hurdle.fit(located, y, weights, zero)
-            located, y, weights = hurdle.split(located)[1].take(~zero), y[~zero], weights[~zero]
+        if zero.any():
+            paid = ~zero
+            if paid.sum() < _FEWEST_AMOUNTS:  # All that is known is that they were standardised.
+                paid, y = np.ones_like(zero), np.resize([-1.0, 1.0], len(y))
+            hurdle = Hurdle.fit(located, y, weights, zero, paid)
+            located, y, weights = hurdle.split(located)[1].take(paid), y[paid], weights[paid]
         noise = Noise.fit(located, y, weights, count=kind == "count")
         return cls(shares, noise, ceiling, power, hurdle)
 

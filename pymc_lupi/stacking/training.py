@@ -1,9 +1,8 @@
 """A training from start to finish: stack the methods' members, and say what they bought."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -27,6 +26,7 @@ from pymc_lupi.stacking.fitting import (
     StackValidation,
     scoring_design,
 )
+from pymc_lupi.stacking.users import UsersRegressor
 from pymc_lupi.tables.dataset import STACK_FOLDS, Dataset
 from pymc_lupi.tables.new_rows import with_limits
 
@@ -51,14 +51,14 @@ class TrainingRun:
     epsilon: float
     labelled: str | None
     notes: Sequence[str]
-    learners: Mapping[str, Any]
+    learners: Sequence[UsersRegressor]
 
     @property
     def settings(self) -> dict[str, object]:
         """The options that change the numbers."""
         return {
             "methods": [method.name for method in self.methods],
-            "learners": {name: repr(each) for name, each in self.learners.items()},
+            "learners": {each.name: repr(each.estimator) for each in self.learners},
             "labelled": self.labelled,
             "scoring": scoring_design(self.data, self.holdout).method,
             "placebo": self.placebo,

@@ -6,7 +6,7 @@ has one can be pickled, but not saved, and what it holds of the rows is up to th
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
@@ -14,35 +14,8 @@ import numpy as np
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.stacking.forms import LINKS, Foreign, Form
-from pymc_lupi.stacking.members import Examples, Trained
+from pymc_lupi.stacking.members import Examples, Linear, Trained, ridge
 from pymc_lupi.tables.dataset import Dataset
-
-
-def checked_learners(learners: Any, data: Dataset) -> dict[str, Any]:
-    """Unfitted copies of the estimators, each of which must suit the target."""
-    if learners is None:
-        return {}
-    from sklearn.base import clone, is_classifier, is_regressor
-    from sklearn.calibration import CalibratedClassifierCV
-
-    if not (isinstance(learners, Mapping) and all(isinstance(name, str) for name in learners)):
-        raise LupiError('learners= takes estimators by name, as in {"forest": estimator}.')
-    wanted, suits = ("classifier", is_classifier) if data.classes else ("regressor", is_regressor)
-    found = {}
-    for name, given in learners.items():
-        if isinstance(given, type) or not (hasattr(given, "__sklearn_tags__") and suits(given)):
-            raise LupiError(
-                f"The learner {name!r} is {given!r}, and the target {data.record.target.name!r} "
-                f"takes an instance of a scikit-learn {wanted}. Pass one, or change kind=."
-            )
-        unsure = data.classes and not hasattr(given, "predict_proba")
-        found[name] = CalibratedClassifierCV(clone(given), cv=3) if unsure else clone(given)
-    return found
-
-
-def digest_of(estimator: Any) -> str:
-    """By which a checkpoint knows it. Its ``repr`` is cut short, and hides any code of its own."""
-    return hashlib.sha256(cloudpickle.dumps(estimator)).hexdigest()
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,19 +24,23 @@ class UsersRegressor:
 
     name: str
     estimator: Any
-    center: float
-    scale: float
-    seed: int
+    enough: int
+    """On fewer rows, as in a snapshot or a learning curve, it may fail and give way to a ridge."""
+    center: float = 0.0
+    scale: float = 1.0
+    seed: int = 0
     prior_weight = 1.0
 
-    @classmethod
-    def all_of(
-        cls, learners: Mapping[str, Any], data: Dataset, seed: int
-    ) -> list["UsersRegressor"]:
-        """With no feature there is nothing for them to read."""
+    @property
+    def digest(self) -> str:
+        """By which a checkpoint knows it. A ``repr`` is cut short, and hides any code."""
+        return hashlib.sha256(cloudpickle.dumps(self.estimator)).hexdigest()
+
+    def of(self, data: Dataset, seed: int) -> "UsersRegressor":
+        """For rows that are encoded as these are."""
         target = data.record.target
-        center, scale = (1 - data.y.min(), 1.0) if target.power else (target.center, target.scale)
-        return [cls(name, learners[name], center, scale, seed) for name in learners if data.x.size]
+        center = 1 - data.y.min() if target.power else target.center
+        return replace(self, center=center, scale=target.scale, seed=seed)
 
     def fit(self, rows: Examples, new: np.ndarray) -> Trained:
         outputs, link = len(rows.outcomes), LINKS[rows.family]
@@ -75,8 +52,11 @@ class UsersRegressor:
             form = Form.of_terms(link, new.shape[1], outputs, term)
             form.weights[:, 0] -= self.center
             form.weights[:] /= self.scale
+            form(rows.x[:1])  # Some fail only when they predict.
             return Trained.of(form, new)
         except Exception as error:
+            if len(y) < self.enough or not np.ptp(y):
+                return Linear(self.name, ridge).fit(rows, new)
             raise LupiError(
                 f"The learner {self.name!r} failed on {len(y)} rows of encoded features "
                 f"({type(error).__name__}: {error}). Change its settings, or leave it out."
@@ -97,3 +77,26 @@ class UsersRegressor:
         weights = {f"{step}sample_weight": rows.row_weights} if np.ptp(rows.row_weights) else {}
         model.fit(rows.x, y, **weights)
         return model
+
+
+def users_regressors(learners: Any, data: Dataset) -> list[UsersRegressor]:
+    """Those of ``learners=``, each of which must suit the target."""
+    if learners is None:
+        return []
+    from sklearn.base import clone, is_classifier, is_regressor
+    from sklearn.calibration import CalibratedClassifierCV
+
+    if not (isinstance(learners, Mapping) and all(isinstance(name, str) for name in learners)):
+        raise LupiError('learners= takes estimators by name, as in {"forest": estimator}.')
+    wanted, suits = ("classifier", is_classifier) if data.classes else ("regressor", is_regressor)
+    found = []
+    for name, given in learners.items():
+        if isinstance(given, type) or not (hasattr(given, "__sklearn_tags__") and suits(given)):
+            raise LupiError(
+                f"The learner {name!r} is {given!r}, and the target {data.record.target.name!r} "
+                f"takes an instance of a scikit-learn {wanted}. Pass one, or change kind=."
+            )
+        unsure = data.classes and not hasattr(given, "predict_proba")
+        estimator = CalibratedClassifierCV(clone(given), cv=3) if unsure else clone(given)
+        found.append(UsersRegressor(name, estimator, data.n * 3 // 4))
+    return found

@@ -58,7 +58,7 @@ def with_family_checked(
             better = not is_small(y) and _amount_beats_count(columns, y[rows])
         else:
             _, score, plain = choose_power(x, y[rows], stacked=True)
-            better = negative or _is_clear(score - plain, len(y))
+            better = _is_clear(score - plain, len(y)) or (negative and skew(y) > 2 * _CLEAR_SKEW)
         if better:
             why = "an amount, since it is skewed and never negative; kind= changes that"
             return as_amount(data, y, why)

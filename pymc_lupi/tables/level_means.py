@@ -3,6 +3,7 @@
 A row whose own target went into that mean would teach a model to trust it far too much. So the
 units are put in an order, and a training row gets the mean of its level among the earlier ones. A
 new row gets the mean of all. Each is shrunk by as much as its number of rows calls for.
+What a ridge on the other columns explains is taken out first, since it would only blur the means.
 
 References
 ----------
@@ -15,7 +16,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.results.table import Column, column_owners
-from pymc_lupi.solvers.linear_kernel import spread_of
+from pymc_lupi.solvers.linear_kernel import spread_of, with_intercept
+from pymc_lupi.solvers.regression import HALF_CAUCHY, fit_ridge
 from pymc_lupi.tables.cells import MAX_LEVELS
 from pymc_lupi.tables.dataset import Dataset, sum_by
 from pymc_lupi.tables.encoding import encode_features, level_digests
@@ -49,8 +51,12 @@ def as_new(data: Dataset) -> np.ndarray:
 def _learn(data: Dataset, column: Column, digests: np.ndarray) -> tuple[Column, np.ndarray]:
     """The column with its means, and each row's from the earlier units."""
     y = (np.log1p(data.outcomes) if data.kind == "count" else data.outcomes).T
+    y = (y - y.mean(axis=0)) / spread_of(y)
+    x = data.labelled.x
+    lines = np.array([fit_ridge("number", [(x, HALF_CAUCHY)], each).mean for each in y.T])
+    y = y - with_intercept(x) @ lines.T
     rows = np.zeros((len(digests), 1 + y.shape[1]))
-    rows[: data.n] = np.c_[np.ones(data.n), (y - y.mean(axis=0)) / spread_of(y)]
+    rows[: data.n] = np.c_[np.ones(data.n), y / spread_of(y)]
     levels, codes = np.unique(digests, return_inverse=True)
     totals = sum_by(codes, rows.T, len(levels)).T
     counts, sums = totals[:, :1], totals[:, 1:]
