@@ -39,7 +39,7 @@ def true_score(rows, zeros):
 @pytest.fixture(scope="module", params=[0.0, 0.5], ids=["no zeros", "many zeros"])
 def trained(request):
     new = costs(2, 4000, request.param)
-    return train(costs(1, 400, request.param), holdout=new), new, request.param
+    return train(costs(1, 400, request.param), holdout=new, loss="crps:0,9000"), new, request.param
 
 
 def test_an_amount_is_predicted_in_its_own_units(trained):
@@ -59,7 +59,8 @@ def test_the_assessment_is_in_its_own_units_too(trained):
     errors = result.predict(new)["mean"] - new["y"]
     assert result.performance.model.rmse == pytest.approx(np.sqrt((errors**2).mean()))
     assert result.performance.trivial.rmse == pytest.approx(new["y"].std(), rel=0.02)
-    assert result.certificates.window[1] > new["y"].quantile(0.9)
+    bounds = result.certificates
+    assert 0.5 < bounds.scale * bounds.risks["lupi"] / errors.abs().mean() < 1
     effect = result.recommended.effects().loc["age"]
     assert effect["lower"] < 0.6 * true_mean(new, zeros).mean() < effect["upper"]
 

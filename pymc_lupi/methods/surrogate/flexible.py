@@ -1,13 +1,12 @@
 """The surrogate's members that can bend, as the baseline's can, so that its gain survives theirs.
 
-One kind is a regressor of the target on x and ẑ. The other *imputes*: teachers learn the target
-from x, ẑ and z, and label some rows that have no target. A student then learns those labels from x
-and ẑ. That averages the teachers over the z that really go with each x, whatever their law.
+One kind is a regressor of the target on x and ẑ. The other *imputes*: a teacher learns the target
+from x, ẑ and z, and labels some rows that have no target. A student then learns those labels from x
+and ẑ. That averages the teacher over the z that really go with each x, whatever their law.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial
 
 import numpy as np
 
@@ -17,12 +16,11 @@ from pymc_lupi.methods.surrogate.stages import (
     SAMPLE_ROWS,
     SurrogateStage,
 )
-from pymc_lupi.solvers.regression import SWITCHABLE, Posterior, fit_ridge
+from pymc_lupi.solvers.regression import SWITCHABLE, fit_ridge
 from pymc_lupi.stacking.forms import Form, Known
 from pymc_lupi.stacking.members import (
     Adapter,
     Examples,
-    Linear,
     Member,
     Regressor,
     Smoothing,
@@ -31,8 +29,8 @@ from pymc_lupi.stacking.members import (
 )
 from pymc_lupi.tables.dataset import Dataset, Subset
 
-_TUNING = 160
-"""The teachers' labels have little noise, so few of them set a student's length scales."""
+_TUNING = 200
+"""A teacher reads z and a student its labels. Neither meets much noise, so few rows tune them."""
 
 
 def flexible_members(
@@ -72,7 +70,7 @@ class _OnExpected(Adapter):
 
 @dataclass(frozen=True, eq=False)
 class _Imputed(_OnExpected):
-    """The same regression, of the labels that the regressor and a ridge give to other rows."""
+    """The same regression, of the labels that the regressor, as a teacher, gives to other rows."""
 
     known: Known = field(default_factory=dict)
     title = "imputation"
@@ -84,18 +82,9 @@ class _Imputed(_OnExpected):
         surprise = np.ma.masked_invalid(z - expected)[splits.mask(subset)].anom(axis=0).filled(0)
         x = np.c_[x, expected, expected][splits.mask(subset)]
         x[:, -z.shape[1] :] += surprise
-        teachers = self.regressor, Linear("", partial(_second_stage, z.shape[1]))
-        said = np.mean([each.fit(labelled, x).held_out[0] for each in teachers], axis=0).T
+        said = self.regressor.fit(labelled, x).held_out[0].T
         labels = said[-len(labelled.outcomes) :] if labelled.family == "binary" else said[:1]
         return Examples(labelled.family, x, labels, np.ones(len(x)))
-
-
-def _second_stage(
-    width: int, family: str, columns: np.ndarray, y: np.ndarray, row_weights: np.ndarray
-) -> Posterior:
-    x, expected, z = np.hsplit(columns, [-2 * width, -width])
-    blocks = [(x, SWITCHABLE), (expected, EXPECTED_SCALES), (z, OWN_SCALES)]
-    return fit_ridge(family, blocks, y, row_weights)
 
 
 def _without_z(rows: Examples, width: int) -> Examples:
@@ -103,5 +92,7 @@ def _without_z(rows: Examples, width: int) -> Examples:
     x, z = np.hsplit(rows.x, [-width])
     if rows.family != "number":
         return replace(rows, x=x)
-    fit = _second_stage(width, rows.family, rows.x, rows.outcomes[0], rows.row_weights)
-    return replace(rows, x=x, outcomes=rows.outcomes - (z - x[:, -width:]) @ fit.mean[-width:])
+    features, expected = np.hsplit(x, [-width])
+    blocks = [(features, SWITCHABLE), (expected, EXPECTED_SCALES), (z, OWN_SCALES)]
+    slopes = fit_ridge("number", blocks, rows.outcomes[0], rows.row_weights).mean[-width:]
+    return replace(rows, x=x, outcomes=rows.outcomes - (z - expected) @ slopes)
