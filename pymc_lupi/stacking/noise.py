@@ -2,7 +2,8 @@
 
 Residuals of rows that a model was trained on are too small, so the noise is fitted to out-of-fold
 residuals. Its log scale is a regression under tight priors, which stays nearly constant unless the
-rows show a trend. A number's degrees of freedom and skew are their posterior means on a grid.
+rows show a trend. A number's degrees of freedom are averaged over a few values by their evidences,
+and it is skewed if the rows clearly are.
 """
 
 from dataclasses import dataclass, replace
@@ -24,10 +25,11 @@ from pymc_lupi.solvers.regression import (
 
 NEARLY_NORMAL = 30.0
 _DEGREES = np.array([3.0, 5.0, 10.0, NEARLY_NORMAL])
-_USUAL_DEGREES, _SKEW_SD = 8.0, 0.2
-_SHAPES = np.meshgrid(
-    np.linspace(-0.7, 0.2, 19), _DEGREES, np.linspace(-0.8, 0.8, 17), indexing="ij", sparse=True
-)
+_CLEAR_SKEW = 0.1
+_SKEWS = np.linspace(-0.8, 0.8, 17)
+_SKEW_PRIOR = np.exp(-((_SKEWS / 0.3) ** 2) / 2) + 60 * (np.abs(_SKEWS) < 0.01)
+"""Nine to one that there is none, since a skew that few rows show by chance is costly."""
+_SHAPES = np.meshgrid(np.linspace(-0.5, 0.4, 19), _DEGREES, _SKEWS, indexing="ij", sparse=True)
 """The log of a factor on the scale, the degrees of freedom, and the skew."""
 _ANY_SLOPE = Scales.even(3.0)
 _TREND_VARIANCE, _HINT_VARIANCE, _LEVEL_VARIANCE = 0.04, 0.5, 25.0
@@ -148,11 +150,13 @@ def _fit_student(
     residuals: np.ndarray, weights: np.ndarray, columns: np.ndarray, variances: np.ndarray
 ) -> tuple[np.ndarray, float, float]:
     """The weights of the log scale, the degrees of freedom, and the skew."""
-    theta = regression.fit_scale(residuals, weights, columns, variances, _USUAL_DEGREES).mean
+    fits = [regression.fit_scale(residuals, weights, columns, variances, d) for d in _DEGREES]
+    shares = special.softmax([fit.log_z for fit in fits])
+    theta = shares @ [fit.mean for fit in fits]
     level, degrees, skew = _fit_shape(residuals * np.exp(-columns @ theta), weights)
+    if abs(skew) < _CLEAR_SKEW:
+        return theta, 1 / float(shares @ (1 / _DEGREES)), 0.0
     theta[0] += level
-    if abs(skew) < _SKEW_SD:
-        return theta, degrees, skew
 
     # With its mean fixed, a skewed law's mode moves with its scale, which tells much of the scale.
     def derivatives(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -179,7 +183,7 @@ def _fit_shape(residuals: np.ndarray, weights: np.ndarray) -> tuple[float, float
     centres = np.sinh(bins / 10).reshape(-1, 1, 1, 1)
     logs = skewed_log_density(centres, np.exp(levels), degrees, skews)
     fit = np.tensordot(np.bincount(places, weights), logs, axes=1)
-    shares = special.softmax(fit - (skews / _SKEW_SD) ** 2 / 2)
+    shares = special.softmax(fit + np.log(_SKEW_PRIOR))
     level, heaviness, skew = (float((shares * each).sum()) for each in (levels, 1 / degrees, skews))
     return level, 1 / heaviness, skew
 
