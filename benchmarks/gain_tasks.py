@@ -258,6 +258,23 @@ def churn():
     return task(rows.assign(y=rows.churn == "yes"), "y", "number_vmail_messages", x)
 
 
+def quake_depth():
+    """Earthquakes near Fiji. PI: how many stations reported one. Harvard's PRIM-H project."""
+    return task(data("datasets", "quakes"), "depth", "stations", "lat long mag")
+
+
+def spam():
+    """Whether an e-mail is spam, from a few of its counts. Hewlett-Packard's Spambase."""
+    rows = data("DAAG", "spam7")
+    return task(rows.assign(y=rows.yesno == "y"), "y", "make", "crl.tot dollar bang money n000")
+
+
+def delivery_time():
+    """A restaurant's minutes from order to door, from modeldata."""
+    x = "hour day distance item_02 item_03 item_04 item_10"
+    return task(data("modeldata", "deliveries"), "time_to_delivery", "item_01", x)
+
+
 def diamond_price():
     """Prices in dollars, from ggplot2."""
     rows = data("ggplot2", "diamonds").query("x > 0")
@@ -287,5 +304,6 @@ POOL = [arrival_delay, storm_pressure, medical_cost, home_runs, bad_loan, crash_
 NO_GAIN = [reading_score, meat_protein, blood_tests, glucose]
 # The truth is far from linear, so the baseline itself is on trial.
 CURVED = [electricity, concrete, churn]
+MORE_CURVED = [quake_depth, spam, delivery_time]
 # The target is positive and skewed, and comes as people record it.
 SKEWED = [diamond_price, monthly_wage]

@@ -1,36 +1,42 @@
 """What `train` gains on real tables, beside its peers: `python -m benchmarks.gains [KIND ...]`.
 
 Targets are hidden on purpose, and each model is scored on rows that it never saw. A figure is a
-percentage of log loss, or for a number, the like cut in variance; see `gain_protocol.py`.
+percentage of log loss, or for a number, the like cut in variance; see `gain_protocol.py`. The last
+column is our RMSE or log loss over CatBoost's.
 """
 
 import sys
 import warnings
+from functools import partial
 
 import numpy as np
 import pandas as pd
+from catboost import CatBoostClassifier, CatBoostRegressor
 from scipy import stats
-from sklearn.calibration import CalibratedClassifierCV
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.linear_model import LogisticRegression, RidgeCV
-from sklearn.model_selection import cross_val_predict
 from sklearn.preprocessing import StandardScaler
 
 import pymc_lupi as lupi
 from benchmarks import gain_tasks
 from benchmarks.gain_protocol import measure, percent
 
-KINDS = {"FINER": (30, 100), "SURROGATE": (30, 100), "POOL": (300,), "NO_GAIN": (30, 100)}
+KINDS = {
+    "FINER": (30, 100),
+    "SURROGATE": (30, 100),
+    "POOL": (300,),
+    "NO_GAIN": (30, 100),
+    "CURVED": (300, 3000),
+    "MORE_CURVED": (300, 3000),
+    "SKEWED": (300,),
+}
 PENALTIES = np.logspace(-1, 3, 9)
 COLUMNS = {
     "Gain": ("recommended", "baseline"),
-    **{
-        n.title(): (n, "yardstick") for n in ("recommended", "baseline", "distillation", "boosting")
-    },
+    **{n.title(): (n, "yardstick") for n in ("recommended", "baseline", "distillation")},
 }
 
 
-def ours(frame, task):
+def ours(frame, task, kind):
     result = lupi.train(
         frame,
         target=task.target,
@@ -38,13 +44,18 @@ def ours(frame, task):
         features=task.features,
         event=task.event,
         groups=task.groups,
-        kind=task.kind,
+        kind=kind,
         assess=False,
         cores=1,
         random_seed=1,
         progressbar=False,
     )
-    return {"baseline": result.baseline.log_score, "recommended": result.recommended.log_score}
+    column = 1 if task.kind == "binary" else "mean"
+    return {
+        "baseline": result.baseline.log_score,
+        "recommended": result.recommended.log_score,
+        "loss": losses(task, lambda new: result.predict(new)[column]),
+    }
 
 
 def scorer(task, predict, residuals):
@@ -59,15 +70,25 @@ def scorer(task, predict, residuals):
     return log_score
 
 
-def boosting(frame, task):
-    """scikit-learn's defaults without PI, calibrated by cross-validation."""
-    frame = frame.dropna(subset=[task.target])
-    x, y = frame[task.features].to_numpy(), frame[task.target].to_numpy()
-    if task.kind == "binary":
-        model = CalibratedClassifierCV(HistGradientBoostingClassifier(), cv=3).fit(x, y)
-        return scorer(task, lambda new: model.predict_proba(new)[:, 1], None)
-    model = HistGradientBoostingRegressor()
-    return scorer(task, model.fit(x, y).predict, y - cross_val_predict(model, x, y, cv=3))
+def losses(task, predict):
+    """Each row's log loss, or its squared error."""
+
+    def loss(rows):
+        y, predicted = rows[task.target].to_numpy(), np.asarray(predict(rows[task.features]))
+        return (
+            -stats.bernoulli.logpmf(y, predicted) if task.kind == "binary" else (y - predicted) ** 2
+        )
+
+    return loss
+
+
+def catboost(frame, task):
+    """Its defaults, without PI."""
+    frame, binary = frame.dropna(subset=[task.target]), task.kind == "binary"
+    model = (CatBoostClassifier if binary else CatBoostRegressor)(
+        thread_count=1, verbose=False, allow_writing_files=False
+    ).fit(frame[task.features], frame[task.target])
+    return losses(task, (lambda new: model.predict_proba(new)[:, 1]) if binary else model.predict)
 
 
 def logistic(x, p):
@@ -112,26 +133,33 @@ def distillation(frame, task):
     return scorer(task, lambda new: student.predict(scaler.transform(new)), residuals)
 
 
-def every_model(frame, task):
-    peers = {"distillation": distillation(frame, task), "boosting": boosting(frame, task)}
-    return ours(frame, task) | peers
+def every_model(frame, task, kind):
+    peers = {"distillation": distillation(frame, task), "catboost": catboost(frame, task)}
+    return ours(frame, task, None if kind == "SKEWED" else task.kind) | peers
 
 
-def figures(task, labels, splits):
-    """The gain over our baseline, and then each model's over the yardstick."""
-    scores = measure(every_model, task, labels, splits)
-    return {name: percent(task, scores, *two) for name, two in COLUMNS.items()}
+def figures(task, kind, labels, splits):
+    """The gain over our baseline, each model's over the yardstick, and our loss over CatBoost's."""
+    scores = measure(partial(every_model, kind=kind), task, labels, splits)
+    ratio = scores["loss"].mean() / scores["catboost"].mean()
+    return {name: percent(task, scores, *two) for name, two in COLUMNS.items()} | {
+        "CatBoost": ratio if task.kind == "binary" else ratio**0.5
+    }
 
 
 def main(kinds):
     warnings.filterwarnings("ignore", module="pymc_lupi")  # Test rows can be far from 30 others.
     for kind in kinds:
-        splits = 4 if kind == "POOL" else 20
         for labels in KINDS[kind]:
-            tasks = getattr(gain_tasks, kind)
-            table = pd.DataFrame({t.__name__: figures(t(), labels, splits) for t in tasks}).T
-            table.loc["mean"] = table.mean()
-            print(f"\n{kind}, {labels} labels, {splits} splits\n{table.round(1)}", flush=True)
+            splits = 10 if labels < 300 else 4 if labels < 3000 else 2
+            tasks = {make.__name__: make() for make in getattr(gain_tasks, kind)}
+            table = pd.DataFrame({
+                name: figures(task, kind, labels, splits)
+                for name, task in tasks.items()
+                if labels < 3000 or len(task.frame) >= 4000
+            }).T  # fmt: skip
+            table.loc["mean"] = {**table.mean(), "CatBoost": stats.gmean(table["CatBoost"])}
+            print(f"\n{kind}, {labels} labels, {splits} splits\n{table.round(2)}", flush=True)
 
 
 if __name__ == "__main__":

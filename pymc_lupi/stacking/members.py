@@ -153,12 +153,12 @@ def baseline_members(
 
 
 def flexible(data: Dataset, seed: int) -> Sequence[Regressor]:
-    """The regressors that can bend. Their prior weight grows with the rows."""
+    """The regressors that can bend."""
     if not data.x.shape[1]:
         return []
     # A rare class teaches as little of a curve as the few rows of a balanced table would.
     worth = data.n * (4 * data.outcomes.var(axis=1).max() if data.classes else 1)
-    found: list[Regressor] = [Boosting(min(0.1 + worth / _ENOUGH_TO_SMOOTH, 0.5), data.n, seed)]
+    found: list[Regressor] = [Boosting(data.n, seed)]
     if worth >= _FEWEST_TO_SMOOTH:
         found.append(Smoothing(min(worth / _ENOUGH_TO_SMOOTH, 1), seed))
     return found
@@ -212,11 +212,11 @@ def _robust(family: str, x: np.ndarray, y: np.ndarray, row_weights: np.ndarray) 
 class Boosting:
     """Trees, whose number the stack chooses."""
 
-    prior_weight: float
     labels: int
     """How many rows have a target. That sets the trees' size and number alike in every fold."""
     seed: int
     name = "boosting"
+    prior_weight = 0.5
 
     def fit(self, rows: Examples, new: np.ndarray) -> Trained:
         link, outputs = LINKS[rows.family], len(rows.outcomes)
@@ -224,7 +224,7 @@ class Boosting:
         most, leaves = ((60, 4), (100, 6), (150, 8), (300, 16))[size]
         haste = min(outputs**0.5, 3.0)  # Many classes share the work.
         rounds = np.unique(np.geomspace(4, most / haste, 8).round().astype(int)).tolist()
-        leaf_rows = int(np.clip(self.labels // 500, 4, 20))
+        leaf_rows = min(3 + (self.labels + 250) // 500, 20)
         grow = partial(
             boost,
             leaves=leaves,

@@ -25,7 +25,7 @@ from pymc_lupi.solvers.regression import (
 
 NEARLY_NORMAL = 30.0
 _DEGREES = np.array([3.0, 5.0, 10.0, NEARLY_NORMAL])
-_CLEAR_SKEW = 0.1
+_CLEAR_SKEW, _FEWEST_FOR_SKEW = 0.1, 50
 _SKEWS = np.linspace(-0.8, 0.8, 17)
 _SKEW_PRIOR = np.exp(-((_SKEWS / 0.3) ** 2) / 2) + 60 * (np.abs(_SKEWS) < 0.01)
 """Nine to one that there is none, since a skew that few rows show by chance is costly."""
@@ -154,7 +154,7 @@ def _fit_student(
     shares = special.softmax([fit.log_z for fit in fits])
     theta = shares @ [fit.mean for fit in fits]
     level, degrees, skew = _fit_shape(residuals * np.exp(-columns @ theta), weights)
-    if abs(skew) < _CLEAR_SKEW:
+    if abs(skew) < _CLEAR_SKEW or weights.sum() < _FEWEST_FOR_SKEW:
         return theta, 1 / float(shares @ (1 / _DEGREES)), 0.0
     theta[0] += level
 
