@@ -148,7 +148,7 @@ def figures(task, kind, labels, splits):
 
 
 def main(kinds):
-    warnings.filterwarnings("ignore", module="pymc_lupi")  # Test rows can be far from 30 others.
+    warnings.filterwarnings("ignore", category=UserWarning)  # Test rows can be far from 30 others.
     for kind in kinds:
         for labels in KINDS[kind]:
             splits = 10 if labels < 300 else 4 if labels < 3000 else 2
