@@ -241,7 +241,7 @@ class LupiRegressor(_Scored, RegressorMixin, _Lupi):
         """Train on every column of ``X``. ``sample_weight`` is as ``weights`` in ``train``."""
         values = pd.to_numeric(pd.Series(_target(self, y))).to_numpy(float, na_value=np.nan)
         known = pd.Series(values).dropna()
-        skewed = known.min() >= 0 and known.skew() > 1
+        skewed = known.min() >= 0 and known.skew() > 1 and known.nunique() > MIN_ROWS
         return self._train(X, values, "amount" if skewed else "number", sample_weight)
 
     def predict(self, X: Any) -> np.ndarray:

@@ -78,7 +78,7 @@ class ColumnOptions(FileOptions):
         str | None, _tables(metavar="NAMES", help="Columns whose numbers are codes.")
     ] = None
     kind: Annotated[
-        Literal["number", "binary", "classes", "count"] | None,
+        Literal["number", "amount", "count", "binary", "classes"] | None,
         _tables(
             "--kind",
             metavar="KIND",

@@ -137,6 +137,11 @@ def as_elpd(
     power = record.table and record.table.target.power
     if power:
         y = trace_group(record.never.trace, "observed_data")[record.target].to_numpy()
+        if (y == power.zero).any():
+            raise LupiError(
+                "loo() has no scores for an amount with zeros, which these models fit by a "
+                "density. Use the predictors' log_score on rows that they did not see."
+            )
         units = np.log(power.slope(power.decoded(y[plan.scored])))
     for name, (rows, fit) in models.items():
         if rows is not None:

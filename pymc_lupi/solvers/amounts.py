@@ -11,7 +11,8 @@ from scipy import special, stats
 from pymc_lupi.results.power import Power
 from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers.forecasts import Forecast, Forecaster, Mixture
-from pymc_lupi.solvers.linear_kernel import spread_of
+from pymc_lupi.solvers.linear_kernel import spread_of, with_intercept
+from pymc_lupi.solvers.regression import laplace, weighted_gram
 
 _EXPONENTS = (1.0, 0.75, 0.5, 0.25, 0.0)
 _PENALTIES = np.array([1.0, 30.0, 1000.0])
@@ -20,6 +21,7 @@ _LOWEST_ZERO = -2 * np.pi / 3
 """A zero that lay further from the other amounts would drown them in a member's squared error.
 It is no round number, so that no other amount is encoded alike."""
 _MOST_ROWS, _FEWEST_ROWS = 2000, 5
+_MOST_BIAS, _MOST_ERROR, _CLEAR_SQUARES = 0.1, 1.25, 9.0
 _TINY = 1e-300
 
 
@@ -57,17 +59,53 @@ def choose_power(x: np.ndarray, amounts: np.ndarray, *, stacked: bool) -> PowerC
     axes, sizes, _ = np.linalg.svd(x - x.mean(axis=0), full_matrices=False)
     kept = sizes**2 / (sizes**2 + _PENALTIES[:, None])
     slack = 1 - 1 / len(x) - kept @ axes.T**2
-    scored = []
+    fitted, scores, misses = [], [], []
     for power in candidates:
         y = power.encoded(amounts)
         errors = (y - y.mean() - kept * (y @ axes) @ axes.T) / slack
         error = min(errors, key=np.linalg.norm)
         spread = float(np.sqrt(np.mean(error**2))) + 1e-6
         law = Mixture.even((y - error)[:, None], spread, np.inf, counted=False)
-        score = Amounts.of(law, power).log_density(amounts).mean()
-        scored.append((float(score), replace(power, spread=spread)))
-    score, best = max(scored, key=lambda each: each[0])
-    return PowerChoice(best, score, scored[0][0])
+        forecast = Amounts.of(law, power)
+        scores.append(float(forecast.log_density(amounts).mean()))
+        misses.append((forecast.mean - amounts) / amounts.mean())
+        fitted.append(replace(power, spread=spread))
+    # A density can fit well and have a mean that is far off, as when the amounts have two modes.
+    biases, sizes = np.abs(np.mean(misses, axis=1)), np.linalg.norm(misses, axis=1)
+    faults = np.maximum(
+        biases / (_MOST_BIAS + 2 * sizes.min() / len(x)), sizes / (_MOST_ERROR * sizes.min())
+    )
+    best = np.argmax(np.where(faults <= max(faults.min(), 1), scores, -np.inf))
+    return PowerChoice(fitted[best], scores[best], scores[0])
+
+
+def calibration(means: np.ndarray, amounts: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The intercept and the slope, on the log scale, that turn a law's means into the amounts'.
+
+    The mean of a transformed law hangs on its tail, which a log score hardly sees. So it is checked
+    by a quasi-Poisson regression on unseen rows, and is left alone unless it is off.
+    """
+    unit = np.average(amounts, weights=weights)
+    if not unit:
+        return np.array([0.0, 1.0])
+    logs, y = np.log(means / unit + _TINY).clip(-20), amounts / unit
+    centre = np.average(logs, weights=weights * np.exp(logs))
+    design, level = (
+        with_intercept(logs - centre),
+        -np.log(np.average(np.exp(logs), weights=weights)),
+    )
+    weights = weights / max(np.average((y - np.exp(logs + level)) ** 2, weights=weights), 1e-12)
+
+    def derivatives(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        score = logs + theta @ design.T
+        mean = np.exp(score)
+        slope = weights * (y - mean) @ design
+        return (y * score - mean) @ weights, slope, weighted_gram(design, weights * mean)
+
+    fit = laplace(derivatives, np.array([[100.0, 0.25]]), np.zeros(1), np.array([level, 0.0]))
+    clear = fit.mean @ np.linalg.solve(fit.covariance, fit.mean) > _CLEAR_SQUARES
+    shift, tilt = fit.mean * (clear or abs(level) > _MOST_BIAS)
+    return np.array([shift - tilt * (centre + np.log(unit)), 1 + tilt])
 
 
 def _candidates(amounts: np.ndarray, stacked: bool) -> Iterator[Power]:
@@ -92,13 +130,18 @@ class Amounts(Mixture):
     """(rows, parts)."""
     powers: np.ndarray
     """(fields, parts): each part's transform."""
+    calibrations: np.ndarray
+    """(2, parts): see :func:`calibration`."""
 
     @classmethod
-    def of(cls, law: Mixture, power: Power, zeros: np.ndarray | float = 0.0) -> "Amounts":
-        """From the law of the transformed amounts."""
-        powers = np.outer(astuple(power), np.ones(len(law.weights)))
+    def of(
+        cls, law: Mixture, power: Power, zeros: np.ndarray | float = 0.0, line: Any = (0.0, 1.0)
+    ) -> "Amounts":
+        """From the law of the transformed amounts, and the ``line`` that calibrates its mean."""
         own = {each.name: getattr(law, each.name) for each in fields(Mixture)}
-        return cls(**own, zeros=np.broadcast_to(zeros, law.means.shape), powers=powers)
+        powers, lines = (np.outer(each, law.weights**0) for each in (astuple(power), line))
+        zeros = np.broadcast_to(zeros, law.means.shape)
+        return cls(**own, zeros=zeros, powers=powers, calibrations=lines)
 
     @property
     def _power(self) -> Power:
@@ -115,7 +158,9 @@ class Amounts(Mixture):
             amounts = self._power.inverse(super()._quantiles(special.ndtr(node)))
             first, second = first + weight * amounts, second + weight * amounts**2
         mean = (1 - self.zeros) * first
-        return mean, np.maximum((1 - self.zeros) * second - mean**2, 0)
+        shift, slope = self.calibrations
+        variance = np.maximum((1 - self.zeros) * second - mean**2, 0)
+        return np.exp(shift) * mean ** slope.clip(min=0), variance
 
     def _log_densities(self, y: np.ndarray) -> np.ndarray:
         own = super()._log_densities(self._power(y)) + np.log(self._power.slope(y))

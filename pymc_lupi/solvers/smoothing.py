@@ -3,7 +3,7 @@
 The kernel is linear plus Matérn-5/2, of features that are moved part of the way to their normal
 scores, so that one length scale suits a skewed feature's whole range. The scales are the mode of
 their posterior on a few hundred rows. The process is then projected on some centres, which makes it
-a ridge on the kernel's values at those. A centre comes from an average of rows, so none is a row.
+a ridge on the kernel's values at those. A centre is a blurred average of rows, so none is a row.
 
 References
 ----------
@@ -19,7 +19,7 @@ from scipy.spatial import KDTree
 from pymc_lupi.solvers.linear_kernel import spread_of, with_intercept
 
 _MOST_ROWS, _STEPS = 10_000, 20
-_FEWEST_IN_CENTRE = 3
+_FEWEST_IN_CENTRE, _LEAST_BLUR = 3, 0.25
 _KNOTS = (np.arange(9) + 0.5) / 9
 _WARP = 0.6
 _CELLS = 2**15
@@ -70,6 +70,9 @@ def smooth(
     warped, mean, spread = _warped(x, knots, scores), y.mean(axis=0), spread_of(y)
     y = (y - mean) / spread
     rates, (curved, linear, noise) = _scales(warped[:tuning], y[:tuning])
+    # The seed is saved, so the blur also hangs on the rows' order, or it could be taken off again.
+    secret = np.argsort(np.c_[x, y].astype(np.float32), axis=0, stable=True).flat[:256]
+    rng = np.random.default_rng([seed, *secret])
     centres = _centres(warped * rates, np.clip(len(x) // 5, 200, 500), rng)
     bumps = Bumps(knots, scores, rates, centres, np.empty(0))
     columns = bumps.columns(warped) * np.sqrt(row_weights)[:, None]
@@ -116,7 +119,10 @@ def _scales(x: np.ndarray, y: np.ndarray) -> list[np.ndarray]:
 
 
 def _centres(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarray:
-    """Averages of neighbouring rows, and where those are too few, random points around them."""
+    """Random points around the averages of neighbouring rows.
+
+    An average alone would give away what its rows share, such as the age of one patient's visits.
+    """
     rows = np.unique(rows, axis=0)
     count = np.clip(len(rows) // _FEWEST_IN_CENTRE, 1, most)
     # Rows that are neighbours in this order are mostly near each other.
@@ -124,9 +130,9 @@ def _centres(rows: np.ndarray, most: int, rng: np.random.Generator) -> np.ndarra
     groups = np.arange(len(rows)) * count // len(rows)
     starts = np.searchsorted(groups, range(count))
     centres = np.add.reduceat(rows, starts) / np.bincount(groups)[:, None]
-    more = centres[np.arange(min(most, len(rows)) - count) % count]
-    spread = (rows - centres[groups]).std(axis=0)
-    return np.vstack([centres, more + spread * rng.normal(size=more.shape)])
+    spread = np.maximum((rows - centres[groups]).std(axis=0), _LEAST_BLUR * rows.std(axis=0))
+    centres = centres[np.arange(min(most, len(rows))) % count]
+    return centres + spread * rng.normal(size=centres.shape)
 
 
 def _matern(left: np.ndarray, right: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ serve every outer fold, every stack, and the learning curve.
 """
 
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -15,6 +16,7 @@ import numpy as np
 
 from pymc_lupi.assessment.holdout import Holdout
 from pymc_lupi.assessment.scores import Design, Scores
+from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import child_seed
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.assessment import LOG_SCORE
@@ -141,6 +143,7 @@ class SharedFits:
         needed = list(dict.fromkeys(inner))
         users = [each.of(data, child_seed(seed, "learners")) for each in learners if data.x.size]
         members = baseline_members(data, splits, child_seed(seed, "baseline"), users)
+        _check_names(members)
         baseline = _fit_members(members, needed, workers, "Training the baseline")
         return cls(data, seed, splits, needed, baseline, holdout, users)
 
@@ -160,6 +163,7 @@ class SharedFits:
         """Fit a method's members."""
         plan = method.plan(self, child_seed(self.seed, method.name), workers)
         needed = [] if self.data.unrepresented else self.subsets
+        _check_names([*self.baseline, *plan.members])
         fits = _fit_members(plan.members, needed, workers, f"Training {method.name}")
         return Entry(method, plan, fits)
 
@@ -293,6 +297,12 @@ class StackFitter:
         variants = [best_variant(kind, each, rows) for each in joined]
         parts = np.array([each[v] for each, v in zip(joined, variants, strict=True)])
         return variants, Blend.fit(kind, parts, rows, self.prior, self.data.record.target.power)
+
+
+def _check_names(members: Sequence[Member | Fits]) -> None:
+    for name, count in Counter(member.name for member in members).most_common(1):
+        if count > 1:
+            raise LupiError(f"The stack has a member {name!r} already. Rename your learner.")
 
 
 def _fit_members(

@@ -9,6 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import cloudpickle
 import numpy as np
 from scipy import optimize, special
 
@@ -114,7 +115,12 @@ class Foreign:
     link: Link
     outputs: int
 
+    def __reduce__(self) -> tuple[Callable[..., "Foreign"], tuple[bytes]]:
+        """Plain pickle refuses a pipeline that holds a lambda."""
+        return _unpickled, (cloudpickle.dumps(vars(self)),)
+
     def __call__(self, x: np.ndarray) -> np.ndarray:
+        x = x.copy()  # An estimator may work in place.
         if not len(x):
             return np.empty((0, self.outputs))
         if self.link == "logit":
@@ -127,6 +133,10 @@ class Foreign:
         if self.link == "logit":
             return special.logit(said[:, -self.outputs :].clip(_SUREST, 1 - _SUREST))
         return np.log(said.clip(min=_SUREST)) if self.link == "log" else said
+
+
+def _unpickled(fields: bytes) -> Foreign:
+    return Foreign(**cloudpickle.loads(fields))
 
 
 def respond(link: Link, scores: np.ndarray, variance: np.ndarray | float = 0.0) -> np.ndarray:

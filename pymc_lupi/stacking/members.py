@@ -13,7 +13,6 @@ from typing import Protocol
 
 import numpy as np
 
-from pymc_lupi.errors import LupiError
 from pymc_lupi.solvers.boosting import BoostingLoss, boost, stump
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import (
@@ -145,9 +144,6 @@ def baseline_members(
     if data.kind == "number":
         regressors.append(Linear(ROBUST, _robust))
     regressors += flexible(data, seed)
-    taken = {each.name for each in regressors} & {each.name for each in users}
-    if taken:
-        raise LupiError(f"The stack has a member {taken.pop()!r} already. Rename your learner.")
     regressors += users
     return [OnFeatures(each, Examples.of(data), splits.first(data.n)) for each in regressors]
 

@@ -21,7 +21,7 @@ from scipy.special import logit
 from pymc_lupi.errors import LupiError
 from pymc_lupi.results.power import Power
 from pymc_lupi.results.record import LIVE, Arrays
-from pymc_lupi.solvers.amounts import Amounts
+from pymc_lupi.solvers.amounts import Amounts, calibration
 from pymc_lupi.solvers.boosting import Trees
 from pymc_lupi.solvers.forecasts import ClosedForm, Probabilities
 from pymc_lupi.solvers.smoothing import Bumps
@@ -59,6 +59,8 @@ class Blend:
     power: Power | None = None
     """An amount's transform, under which the members predict it."""
     hurdle: Hurdle | None = None
+    calibration: np.ndarray | tuple[float, float] = (0.0, 1.0)
+    """Of an amount's mean."""
 
     @classmethod
     def fit(
@@ -78,12 +80,17 @@ class Blend:
         y, weights, zero = rows.y, rows.weights, rows.y == (power.zero if power else np.nan)
         if zero.any():
             paid = ~zero
-            if paid.sum() < _FEWEST_AMOUNTS:  # All that is known is that they were standardised.
+            # Of very few amounts, or of equal ones, we know only that they were standardised.
+            if paid.sum() < _FEWEST_AMOUNTS or not np.ptp(y[paid]):
                 paid, y = np.ones_like(zero), np.resize([-1.0, 1.0], len(y))
             hurdle = Hurdle.fit(located, y, weights, zero, paid)
             located, y, weights = hurdle.split(located)[1].take(paid), y[paid], weights[paid]
         noise = Noise.fit(located, y, weights, count=kind == "count")
-        return cls(shares, noise, ceiling, power, hurdle)
+        blend = cls(shares, noise, ceiling, power, hurdle)
+        if not power:
+            return blend
+        means = blend.forecast(parts, rows.x).mean
+        return replace(blend, calibration=calibration(means, power.decoded(rows.y), rows.weights))
 
     def forecast(self, parts: np.ndarray, x: np.ndarray) -> ClosedForm:
         """Each row's distribution."""
@@ -92,7 +99,7 @@ class Blend:
         located = self._located(parts, x)
         zeros, located = self.hurdle.split(located) if self.hurdle else (0.0, located)
         law = self.noise.forecast(located)
-        return Amounts.of(law, self.power, zeros) if self.power else law
+        return Amounts.of(law, self.power, zeros, self.calibration) if self.power else law
 
     def _located(self, parts: np.ndarray, x: np.ndarray) -> Centres:
         mean, variances = self.shares @ parts[..., 0].clip(max=self.ceiling), parts[..., 2]

@@ -17,6 +17,8 @@ from pymc_lupi.stacking.forms import LINKS, Foreign, Form
 from pymc_lupi.stacking.members import Examples, Linear, Trained, ridge
 from pymc_lupi.tables.dataset import Dataset
 
+_CALIBRATION_FOLDS = 3
+
 
 @dataclass(frozen=True, eq=False)
 class UsersRegressor:
@@ -55,7 +57,8 @@ class UsersRegressor:
             form(rows.x[:1])  # Some fail only when they predict.
             return Trained.of(form, new)
         except Exception as error:
-            if len(y) < self.enough or not np.ptp(y):
+            rare = link == "logit" and np.bincount(y, minlength=2).min() < _CALIBRATION_FOLDS
+            if len(y) < self.enough or (rare and len(new)):
                 return Linear(self.name, ridge).fit(rows, new)
             raise LupiError(
                 f"The learner {self.name!r} failed on {len(y)} rows of encoded features "
@@ -73,9 +76,12 @@ class UsersRegressor:
             if name.endswith("random_state") and value is None
         ]
         model.set_params(**dict.fromkeys(unseeded, self.seed % 2**31))
-        step = f"{model.steps[-1][0]}__" if isinstance(model, Pipeline) else ""
+        step, last = "", model
+        while isinstance(last, Pipeline):
+            name, last = last.steps[-1]
+            step += f"{name}__"
         weights = {f"{step}sample_weight": rows.row_weights} if np.ptp(rows.row_weights) else {}
-        model.fit(rows.x, y, **weights)
+        model.fit(rows.x.copy(), y, **weights)
         return model
 
 
@@ -97,6 +103,8 @@ def users_regressors(learners: Any, data: Dataset) -> list[UsersRegressor]:
                 f"takes an instance of a scikit-learn {wanted}. Pass one, or change kind=."
             )
         unsure = data.classes and not hasattr(given, "predict_proba")
-        estimator = CalibratedClassifierCV(clone(given), cv=3) if unsure else clone(given)
+        estimator = (
+            CalibratedClassifierCV(clone(given), cv=_CALIBRATION_FOLDS) if unsure else clone(given)
+        )
         found.append(UsersRegressor(name, estimator, data.n * 3 // 4))
     return found

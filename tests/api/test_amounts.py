@@ -1,11 +1,15 @@
 """Amounts and skewed numbers, judged against the laws that they were drawn from."""
 
+import json
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import special, stats
+from typer.testing import CliRunner
 
 import pymc_lupi as lupi
+from pymc_lupi.cli.app import app
 from pymc_lupi.estimators import LupiRegressor
 from tests.cases.table_cases import QUIET, features, train
 
@@ -126,3 +130,31 @@ def test_a_number_s_noise_leans_as_its_errors_do(side):
     normal, best = stats.norm(scale=2**0.5).entropy(), stats.gamma(2).entropy()
     assert -result.recommended.log_score(new).mean() < (normal + best) / 2
     assert (result.predict(new)["mean"] - new["age"]).abs().mean() < 0.2
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        lambda y, luck: np.maximum(y, 500.5),
+        lambda y, luck: np.where(luck < 0.6, 0.01, y),
+        lambda y, luck: np.where(luck < 0.3, 20 * y, y / 10),
+        lambda y, luck: 25.0 * (y > 700),
+    ],
+    ids=["minimum charge", "a cent for nothing", "two sizes", "flat fee"],
+)
+def test_the_mean_is_right_where_no_power_makes_the_amounts_normal(shape):
+    def table(seed, count):
+        luck = np.random.default_rng([seed, 1]).random(count)
+        return costs(seed, count).assign(y=lambda t: shape(t["y"], luck))
+
+    rows, new = table(1, 400), table(2, 4000)
+    mean = train(rows, kind="amount", outliers="keep", assess=False).predict(new)["mean"]
+    assert mean.mean() == pytest.approx(rows["y"].mean(), rel=0.15)
+    assert ((mean - new["y"]) ** 2).mean() < new["y"].var()
+
+
+def test_the_command_line_takes_the_kind(tmp_path):
+    costs(1, 40).to_csv(tmp_path / "costs.csv", index=False)
+    arguments = "--target y --privileged lab --kind amount --no-assess --cores 1 --json"
+    done = CliRunner().invoke(app, ["train", str(tmp_path / "costs.csv"), *arguments.split()])
+    assert json.loads(done.stdout)["table"]["target"]["kind"] == "amount"

@@ -10,7 +10,7 @@ from sklearn.ensemble import RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import LinearRegression, PoissonRegressor, RidgeClassifier
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer
+from sklearn.preprocessing import FunctionTransformer, MinMaxScaler
 
 import pymc_lupi as lupi
 from pymc_lupi.estimators import LupiRegressor
@@ -33,12 +33,14 @@ def test_the_baseline_follows_a_smooth_curve():
     assert max(weights(result), key=weights(result).get) == "Gaussian process"
 
 
-@pytest.mark.parametrize("rows", [4, 50, 700])
-def test_no_centre_of_the_process_is_a_row(rows):
-    x = np.random.default_rng(0).normal(size=(rows, 3))
-    bumps = smooth(x, np.sin(x.T[:1]), np.ones(rows), 0, 100)[0]
-    kernel = bumps.columns(bumps.warped(x))[:, 4:]
-    assert kernel.max() < 1 - 1e-9
+@pytest.mark.parametrize("visits", [1, 6])
+def test_no_centre_of_the_process_has_a_patient_s_features(visits):
+    rng = np.random.default_rng(0)
+    x = np.c_[rng.normal(size=(60, 4)).repeat(visits, axis=0), rng.normal(size=60 * visits)]
+    bumps = smooth(x, np.sin(x[:, :4]).sum(axis=1)[None], np.ones(len(x)), 0, 100)[0]
+    apart = np.abs(bumps.centres / bumps.rates - bumps.warped(x)[:, None])[..., :4].max(axis=2)
+    assert np.median(apart.min(axis=1)) > 0.15
+    assert apart.min() > 0.01
 
 
 def test_imputing_finds_what_the_surrogate_s_spread_says():
@@ -142,6 +144,7 @@ def test_a_learner_is_given_the_target_s_units_and_the_rows_weights():
         ({"own": LinearRegression}, "an instance of a scikit-learn regressor"),
         ({"own": RidgeClassifier()}, "an instance of a scikit-learn regressor"),
         ({"ridge": LinearRegression()}, "has a member 'ridge' already"),
+        ({"surrogate": LinearRegression()}, "has a member 'surrogate' already"),
         ({"own": KNeighborsRegressor(99)}, "'own' failed on .* rows"),
     ],
 )
@@ -161,7 +164,7 @@ def shops(seed, count, spread):
 @pytest.mark.filterwarnings("ignore:Column shop has values")
 @pytest.mark.parametrize(("spread", "most"), [(1.0, 0.5), (0.0, 0.1)])
 def test_many_levels_are_encoded_without_a_row_s_own_target(spread, most, tmp_path):
-    rows, (new, truth) = shops(1, 3500, spread)[0], shops(2, 2000, spread)
+    rows, (new, truth) = shops(1, 4200, spread)[0], shops(2, 2000, spread)
     options = {"independent": True, "methods": []}
     train(rows, assess=False, **options).save(tmp_path / "run.nc")
     assert rmse(lupi.load(tmp_path / "run.nc"), new, truth) < most
@@ -171,6 +174,31 @@ def test_many_levels_are_encoded_without_a_row_s_own_target(spread, most, tmp_pa
     line = np.linalg.lstsq(pair.x, pair.y)[0]
     fresh = pair.encode.holdout(new)
     assert np.std(fresh["y"] - fresh["x"] @ line) < 1.05 * np.std(pair.y - pair.x @ line)
+
+
+@pytest.mark.parametrize("sampling", ["rows", "groups", "time"])
+def test_a_row_reads_only_the_means_that_a_new_row_could(sampling):
+    """Each level has two rows, or is one person's, or is over within its period."""
+    size, rng = 2 if sampling == "rows" else 4, np.random.default_rng(0)
+    level = np.arange(600).repeat(size)
+    age, lab, noise = rng.normal(size=(3, len(level)))
+    y = rng.normal(size=600)[level] + noise / 5
+    rows = {"age": age, "lab": lab, "y": y, "shop": level, "own": level}
+    told = {"ignore": "own"} if sampling == "rows" else {sampling: "own"}
+    pair = lupi.from_table(rows, target="y", privileged="lab", categorical="shop", **told)
+    (shop,) = (column for column in pair.table.features if column.means)
+    assert not pair.x[:, -1].any()
+    assert len(shop.digests) == (600 if sampling == "time" else 0)
+
+
+def test_a_learner_may_work_in_place_and_hold_a_lambda():
+    def fitted(copy):
+        steps = MinMaxScaler(copy=copy), FunctionTransformer(lambda x: x), LinearRegression()
+        return train(rows, learners={"own": make_pipeline(*steps)}, assess=False)
+
+    rows = cases.surrogate(1, 40)
+    shipped = pickle.loads(pickle.dumps(fitted(copy=False)))
+    pd.testing.assert_frame_equal(shipped.predict(rows), fitted(copy=True).predict(rows))
 
 
 def test_a_zero_one_column_is_never_far_outside():
