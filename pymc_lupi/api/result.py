@@ -112,6 +112,7 @@ class Result[R: ResultRecord]:
                 "The pickle holds your own learners, which may hold training rows. Protect it like "
                 "the data."
             )
+            return type(self), (self.record,)
         record = self._shared("the pickle") if self._shared_by_default else self.record
         return type(self), (without_data(record),)
 

@@ -1,9 +1,9 @@
 """A category with too many levels for indicators is encoded by each level's mean target.
 
 A row whose own target went into that mean would teach a model to trust it far too much. So the
-units, or in time the periods, are put in an order, and a training row gets the mean of its level among the earlier ones. A
-new row gets the mean of all. Each is shrunk by as much as its number of rows calls for.
-What a ridge on the other columns explains is taken out first, since it would only blur the means.
+units, or in time the periods, are put in an order, and a training row gets the mean of its level
+among the earlier ones. A new row gets the mean of all. Each is shrunk by as much as its number of
+rows calls for. What a ridge on the other columns explains is taken out first.
 
 References
 ----------
