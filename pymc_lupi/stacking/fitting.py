@@ -36,6 +36,9 @@ from pymc_lupi.tables.dataset import (
 
 CURVE = (STACK_FOLDS - 3, STACK_FOLDS - 2, STACK_FOLDS - 1)
 """The numbers of folds that train the stacks of a learning curve."""
+_PRIOR_SWAY = 1.0
+"""Further members also shift the prior between lines, trees and kernels. Even with useless PI that
+gains or loses about so many nats over the labelled rows, so a gain's error includes it."""
 
 
 @dataclass(frozen=True)
@@ -190,11 +193,13 @@ class SharedFits:
     def scores(self, entries: Sequence[Entry] = ()) -> Scores:
         """A stack's scores on rows that it did not see."""
         if self.holdout is None:
-            return self.fitter(entries).scores()
-        blocks = forecasts(self.stack(entries), self.holdout.rows, self.seed)
-        return Scores.joined(
-            [Scores.of(each, self.data.record.target.scored(y)) for each, y in blocks]
-        )
+            found = self.fitter(entries).scores()
+        else:
+            blocks = forecasts(self.stack(entries), self.holdout.rows, self.seed)
+            own = self.data.record.target.scored
+            found = Scores.joined([Scores.of(each, own(y)) for each, y in blocks])
+        sway = _PRIOR_SWAY * len(found.values) / self.data.n
+        return replace(found, noise=sway**2) if entries else found
 
 
 @dataclass(frozen=True, eq=False)

@@ -82,7 +82,8 @@ def test_a_saved_amount_predicts_the_same(trained, tmp_path):
 @pytest.mark.parametrize("zeros", [0.0, pytest.param(0.5, marks=pytest.mark.slow)])
 def test_a_comparison_takes_an_amount(zeros):
     rows, new = costs(1, 200, zeros), costs(2, 500, zeros)
-    result = lupi.compare(lupi.from_table(rows, target="y", privileged="lab"), holdout=new, **QUIET)
+    pair = lupi.from_table(rows, target="y", privileged="lab")
+    result = lupi.compare(pair, holdout=new, loss="crps:0,9000", **QUIET)
     assert result.table.target.kind == "amount"
     for model in (result.baseline, result.certified):
         predicted = model.predict(new)
