@@ -166,7 +166,9 @@ class PairOptions:
     ] = None
     deploy: Annotated[
         str | None,
-        model_option(metavar="MAP", help=f"NEVER=ALWAYS,... or {_OBJECT}. Default: inferred."),
+        model_option(
+            metavar="MAP", help=f"project, NEVER=ALWAYS,... or {_OBJECT}. Default: inferred."
+        ),
     ] = None
     loss: Annotated[
         str | None,
@@ -258,13 +260,15 @@ def _locate(side: str, text: str | None, home: Path | None) -> tuple[Path, str]:
 
 
 def _deploy(text: str, files: ModelFiles) -> Any:
+    if text == "project":
+        return text
     reference = ObjectPath.parse(text, "deploy")
     if reference:
         return files.value(*reference)
     renames = [[name.strip() for name in entry.split("=")] for entry in comma_separated(text)]
     if not renames or not all(len(rename) == 2 and all(rename) for rename in renames):
         raise LupiError(
-            f"Cannot read --deploy '{text}'. Write never_name=always_name pairs with commas "
+            f"Cannot read --deploy '{text}'. Write project, never_name=always_name pairs with commas "
             f"between them, or {_OBJECT}."
         )
     return dict(renames)

@@ -18,6 +18,7 @@ from functools import cached_property
 import numpy as np
 
 from pymc_lupi.comparison.deployment.by_map import is_one_of
+from pymc_lupi.comparison.deployment.by_projection import ProjectionDeployment
 from pymc_lupi.comparison.deployment.contraction import variable_shapes
 from pymc_lupi.comparison.deployment.mapping import CopyMap, DrawMap, same_arrays
 from pymc_lupi.comparison.problem import Problem
@@ -296,7 +297,8 @@ def _listed(arrays: Sequence[RowArray]) -> str:
 
 def leaked_group_pi(problem: Problem, units: Units) -> str | None:
     """Why the deployed model would know the PI of a group that is left out, if it would."""
-    if problem.deployment is None or not units.grouped:
+    projected = isinstance(problem.deployment, ProjectionDeployment)  # From the other groups.
+    if problem.deployment is None or projected or not units.grouped:
         return None
     never = problem.never.predictor
     always = problem.always.predictor

@@ -44,6 +44,7 @@ from pymc_lupi.wrapping.predictive import Predictive
 
 _NEVER, _ALWAYS = 0, 1
 _STEPS = 1024
+_HELD_SD = 0.02
 _ASSUMPTIONS = (
     "The priors, the loss, λ and the deployment map were chosen without these data.",
     "The rows are independent draws from one population, and how the privileged information "
@@ -364,7 +365,9 @@ class PacBayes:
         if not np.isfinite(mapped).all():
             return None
         covariance = np.atleast_2d(np.cov(mapped.T))
-        covariance += np.diag(covariance.diagonal() * compiled.dim / len(mapped) + 1e-12)
+        # A variable that the map holds fixed would have an infinite divergence.
+        least = np.where(np.ptp(mapped, axis=0) < 1e-12, _HELD_SD**2, 1e-12)
+        covariance += np.diag(covariance.diagonal() * compiled.dim / len(mapped) + least)
         root = stats.Covariance.from_cholesky(np.linalg.cholesky(covariance))
         q = stats.multivariate_normal(mapped.mean(axis=0), root)
         positions = q.rvs(len(mapped), self.scorer.rng("stand-in")).reshape(mapped.shape)

@@ -72,7 +72,9 @@ def marginalize(
     return Marginalization(kernel, fit, int(draws))
 
 
-type Deploy = Mapping[str, str] | Callable[[xr.Dataset], xr.Dataset] | Marginalization
+type Deploy = (
+    Literal["project"] | Mapping[str, str] | Callable[[xr.Dataset], xr.Dataset] | Marginalization
+)
 
 
 @dataclass(frozen=True, eq=False)

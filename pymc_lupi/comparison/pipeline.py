@@ -14,6 +14,7 @@ from pymc_lupi.assessment.scoring import Scorer, ScoringPlan
 from pymc_lupi.comparison.audit import Audit, left_out_whole
 from pymc_lupi.comparison.certify import Certifier
 from pymc_lupi.comparison.deployment.by_map import MapDeployment
+from pymc_lupi.comparison.deployment.by_projection import ProjectionDeployment
 from pymc_lupi.comparison.describing import described
 from pymc_lupi.comparison.gains import Gains, measure_gains
 from pymc_lupi.comparison.learners import learners_of, resample_run
@@ -121,7 +122,7 @@ class Pipeline:
         fits = (never.record, always.record)
         learners = learners_of(problem, self.plan.rows, self.options)
         scored = problem.deployment
-        if isinstance(scored, MapDeployment):
+        if isinstance(scored, MapDeployment | ProjectionDeployment):
             scored = replace(scored, unseen=left_out_whole(problem, self.plan.rows.units))
         scorer = Scorer(self.plan, *learners, scored, self._draws, seed, workers)
         draws = (

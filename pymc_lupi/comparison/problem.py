@@ -16,7 +16,8 @@ import xarray as xr
 from pymc_lupi.bounds import check_lambda
 from pymc_lupi.comparison.deployment.by_kernel import KernelDeployment
 from pymc_lupi.comparison.deployment.by_map import MapDeployment
-from pymc_lupi.comparison.deployment.mapping import NoMapError
+from pymc_lupi.comparison.deployment.by_projection import ProjectionDeployment
+from pymc_lupi.comparison.deployment.mapping import NoMapError, UnmatchedError
 from pymc_lupi.comparison.formulas import Formulas, with_formulas
 from pymc_lupi.comparison.pair import Marginalization, Pair, named_privileged
 from pymc_lupi.errors import LupiError
@@ -48,7 +49,7 @@ from pymc_lupi.wrapping.rows.terms import RowTerms, split_by_row
 from pymc_lupi.wrapping.same_data import check_same_masses
 from pymc_lupi.wrapping.traces import posterior_dataset
 
-type ModelDeployment = MapDeployment | KernelDeployment
+type ModelDeployment = MapDeployment | KernelDeployment | ProjectionDeployment
 type BothFits = tuple[FitRecord, FitRecord]
 """The never-PI and the always-PI model's."""
 
@@ -208,13 +209,11 @@ def build_problem(pair: Pair, backend: str | None, fits: int | None = 1) -> Prob
     differing = _differing(never.predictor, always.predictor, pair.carried)
     deployment: ModelDeployment | None = None
     no_map = None
-    sides = never.predictor, always.predictor, privileged + differing
     try:
-        if isinstance(pair.deploy, Marginalization):
-            deployment = KernelDeployment.build(pair.deploy, *sides)
-        else:
-            deployment = MapDeployment.build(pair.deploy, *sides, pair.carried)
+        deployment = _deployment(pair, never, always, privileged + differing)
     except NoMapError as error:
+        if isinstance(pair.deploy, str):
+            raise
         no_map = str(error)
     warnings = [*pair.warnings, *(pair.table.warnings if pair.table else ())]
     if risk_lam and pair.loss is not None:
@@ -233,6 +232,29 @@ def build_problem(pair: Pair, backend: str | None, fits: int | None = 1) -> Prob
         no_map=no_map,
         warnings=tuple(warnings),
     )
+
+
+def _deployment(pair: Pair, never: Side, always: Side, hidden: tuple[str, ...]) -> ModelDeployment:
+    """The one that ``deploy`` names. By default it copies by name if it can, and else projects."""
+
+    def projection() -> ProjectionDeployment:
+        if pair.first_stage or pair.carried:
+            raise NoMapError("The oracle cannot be projected, since it has a first stage.")
+        plain = [split_by_row(side.plain, hidden) for side in (never, always)]
+        return ProjectionDeployment.build(never.predictor, plain[0], plain[1], hidden)
+
+    sides = never.predictor, always.predictor, hidden
+    if isinstance(pair.deploy, Marginalization):
+        return KernelDeployment.build(pair.deploy, *sides)
+    if pair.deploy == "project":
+        return projection()
+    try:
+        return MapDeployment.build(pair.deploy, *sides, pair.carried)
+    except UnmatchedError as unmatched:
+        try:
+            return projection()
+        except NoMapError as error:
+            raise NoMapError(f"{unmatched} {error}") from None
 
 
 def model_of(given: Any, role: str) -> pm.Model:

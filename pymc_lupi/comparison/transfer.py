@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pymc_lupi.bounds import deployment_margin
-from pymc_lupi.comparison.deployment.by_map import MapDeployment
+from pymc_lupi.comparison.deployment.by_kernel import KernelDeployment
 from pymc_lupi.comparison.deployment.contraction import ERRORS, ContractionEstimator, bracketed
 from pymc_lupi.comparison.learners import resample_run
 from pymc_lupi.comparison.problem import BothFits, ModelDeployment, Problem
@@ -125,11 +125,16 @@ def deployed_log_likelihood(
     if not (deployment.averages or deployment.learned):
         return model.log_likelihood(deployment.deployed_draws(values)), 0.0
     predictor = deployment.out_of_sample(problem.always.predictor, units, rng)
-    if isinstance(deployment, MapDeployment):
+    if not isinstance(deployment, KernelDeployment):
         count = min(affordable(1e6, model.size, 200, 4000), count_draws(values))
         parts = (take(values, block) for block in blocks(count, model.size))
         sums = [predictor.read([TERM], part, rows, rng)[TERM].sum(axis=1) for part in parts]
-        return np.concatenate(sums), 0.0
+        if len(model.compiled.terms) == 1:
+            return np.concatenate(sums), 0.0
+        # What else the baseline observes is not predicted, so no row is left out of it.
+        mapped = deployment.deployed_draws(take(values, slice(count)))
+        own = model.read([TERM], mapped, rows, rng)[TERM].sum(axis=1)
+        return np.concatenate(sums) + model.log_likelihood(mapped) - own, 0.0
     if problem.gibbs_lam:
         count = min(affordable(3e5, model.size, 64, 1000), count_draws(values))
         # Each block has its own draws of the PI, so that their error averages out too.

@@ -218,6 +218,8 @@ def _map_in_words(deployment: DeploymentRecord) -> str:
         "projection": f"Deployment drops the parameters that only the oracle has (in {dropped}).",
         "function": "Deployment passes the oracle's parameters through the given map.",
         "marginalization": "Deployment averages the oracle over the values that the PI could take.",
+        "predictive_projection": "Deployment turns each of the oracle's draws into the baseline's "
+        "parameters that predict most like it.",
     }[deployment.kind]
 
 

@@ -99,6 +99,8 @@ def _after_comparing(record: ComparisonRecord, finding: str) -> str:
             )
     lost = finding == "deploy_never"
     advice = "Do not ship the model trained with it." if lost else "Keep the baseline for now."
+    if record.deployment and record.deployment.dropped and record.gain and record.gain.value < 0:
+        advice += ' The loss may come from dropping weights, so try deploy="project" next.'
     if record.oracle_gain and record.oracle_gain.lower > 0:
         advice += " The privileged information would help if you could have it at prediction time."
     elif not lost:

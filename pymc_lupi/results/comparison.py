@@ -15,7 +15,7 @@ from pymc_lupi.results.assessment import (
 from pymc_lupi.results.evidence import FitRecord
 from pymc_lupi.results.record import Estimate, JsonRecord, Provenance, ResultRecord
 
-MapKind = Literal["identity", "projection", "function", "marginalization"]
+MapKind = Literal["identity", "projection", "function", "marginalization", "predictive_projection"]
 Kept = Literal["score", "score_and_spread"]
 
 

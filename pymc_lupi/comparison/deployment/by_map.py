@@ -1,6 +1,6 @@
 """Deployment by a map: the never-PI model predicts, with T of each always-PI draw."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -134,7 +134,7 @@ class MappedPredictor:
     """The never-PI model at T of each draw."""
 
     predictor: ModelPredictor
-    draw_map: DrawMap
+    draw_map: Callable[[Arrays], Arrays]
     unseen: tuple[GroupIndex, ...]
 
     def read(

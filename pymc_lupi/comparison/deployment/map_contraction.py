@@ -195,12 +195,28 @@ def function_contraction(draw_map: DrawMap, estimator: ContractionEstimator) -> 
     chart = Rescaling.of(draw_map, estimator.draws.positions[:_TRIAL_DRAWS])
     if chart:
         return estimator.estimate(chart, draw_map.always.size + _SOLVING_ROWS)
-    models = estimator.always, draw_map.never
-    if not all(is_continuous(model) and 0 < model.dim <= MOST_COLUMNS for model in models):
+    return black_box_contraction(
+        draw_map, draw_map.never, draw_map.always.size, estimator, draw_map.mixes_draws
+    )
+
+
+def black_box_contraction(
+    mapped: Callable[[Arrays], Arrays],
+    never: CompiledModel,
+    rows: int,
+    estimator: ContractionEstimator,
+    mixes_draws: Callable[[], bool] = bool,
+) -> Ends | None:
+    """The same for a function of which nothing is known, so that the result is approximate."""
+    if not all(is_continuous(x) and 0 < x.dim <= MOST_COLUMNS for x in (estimator.always, never)):
         return None
+
+    def image(positions: np.ndarray) -> np.ndarray:
+        return never.to_positions(mapped(estimator.always.to_values(positions)))
+
     try:
         with np.errstate(all="ignore"), warnings.catch_warnings(action="ignore"):
-            ends = None if draw_map.mixes_draws() else _black_box(draw_map, estimator)
+            ends = None if mixes_draws() else _black_box(image, rows, estimator)
     except Exception:  # The function has only promised to work on the posterior's draws.
         return None
     return ends and replace(ends, approximate=True)
@@ -268,13 +284,9 @@ class Rescaling:
         return self.always.to_positions(values), log_jacobian
 
 
-def _black_box(draw_map: DrawMap, estimator: ContractionEstimator) -> Ends | None:
+def _black_box(image: ArrayFunction, rows: int, estimator: ContractionEstimator) -> Ends | None:
     """κ_T from the function's tangent, or from Gaussian fits if a second estimate agrees."""
     always = estimator.always
-
-    def image(positions: np.ndarray) -> np.ndarray:
-        return draw_map.never.to_positions(draw_map(always.to_values(positions)))
-
     posterior = estimator.draws.positions[:_DRAWS]
     prior = always.target.draw(_DRAWS, estimator.rng)
     prior = prior[np.isfinite(prior).all(axis=1)]
@@ -283,7 +295,7 @@ def _black_box(draw_map: DrawMap, estimator: ContractionEstimator) -> Ends | Non
     ends = None
     if not noisy:
         shear, flat = _tangent(image, posterior, prior[:_POINTS])
-        ends = estimator.estimate(shear, draw_map.always.size) if shear else None
+        ends = estimator.estimate(shear, rows) if shear else None
         if flat or ends is None:
             return ends
     posterior_images = image(posterior)

@@ -47,6 +47,10 @@ class NoMapError(LupiError):
     """The free variables do not say what T is, or T would not remove the PI."""
 
 
+class UnmatchedError(NoMapError):
+    """The models' free variables differ, and no ``deploy`` says how."""
+
+
 @dataclass(frozen=True)
 class CopyMap:
     """T as a function that copies named variables, which is what a dict or no ``deploy`` means."""
@@ -179,7 +183,7 @@ def build_map(deploy: object, never: CompiledModel, always: ModelPredictor) -> D
         return _from_function(DrawMap(deploy, always, never, computed), probe)
     if deploy is not None and not isinstance(deploy, Mapping):
         raise LupiError(
-            "deploy must be a dict {never_name: always_name}, a function from xr.Dataset to "
+            "deploy must be 'project', a dict {never_name: always_name}, a function from xr.Dataset to "
             f"xr.Dataset, or lupi.marginalize(kernel), not {type(deploy).__name__}."
         )
     ours = list(variable_shapes(never))
@@ -197,7 +201,9 @@ def build_map(deploy: object, never: CompiledModel, always: ModelPredictor) -> D
         advice = _advice(never, always.compiled)
         if deploy is None:
             reason = str(error).replace("deploy gives", "The always-PI model gives")
-            raise NoMapError(f"No deployment map could be inferred. {reason} {advice}") from None
+            raise UnmatchedError(
+                f"No deployment map could be inferred. {reason} {advice}"
+            ) from None
         raise LupiError(
             f"deploy={dict(deploy)} does not fit the models. {error} {advice}"
         ) from None

@@ -164,6 +164,23 @@ class CompiledModel:
         terms = self._call(self._programs.pointwise, values, data)
         return dict(zip(self._programs.terms, terms, strict=True))
 
+    def weighted_term(self, name: str, data: Arrays) -> Callable[..., list[NDArray]]:
+        """``f(positions, outcomes, weights, share)``: that term, the log prior, and a gradient.
+
+        It is that of the term plus ``share`` times the prior, and is 0 in discrete columns.
+        """
+        inputs = replace_inputs(self.model, self.target.graph, self.target.inputs, data)
+        program = self._programs.weighted_term(name).bind(inputs)
+
+        def evaluate(positions: NDArray, y: NDArray, weights: NDArray, share: Any) -> list[NDArray]:
+            count, gradient = len(positions), np.zeros(positions.shape)
+            arrays = [*self.target.split(positions), y, weights, np.full(count, share)]
+            fit, prior, *slopes = program(count, arrays)
+            gradient[:, self.target.space.continuous] = join(count, slopes)
+            return [fit, prior, gradient]
+
+        return evaluate
+
     def function(
         self, outputs: Sequence[Any], varying: Sequence[str] = (), cut: Mapping[str, Any] = {}
     ) -> Callable[..., list[NDArray]]:

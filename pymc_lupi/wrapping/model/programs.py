@@ -202,6 +202,25 @@ class ModelPrograms:
             differentiate=[at for at, x in enumerate(positions) if "float" in x.dtype],
         )
 
+    @remembered
+    def weighted_term(self, name: str) -> Program:
+        """One observed term, with outcomes and rows' weights that differ by natural position.
+
+        The last input is the prior's weight. The outputs are as those of ``gradient``.
+        """
+        weights, share, term = pt.dvector(), pt.dscalar(), self.terms[name]
+        fit = pt.switch(weights > 0, weights * term.sum(axis=tuple(range(1, term.ndim))), 0).sum()
+        priors = [each.log_density for each in self.graph.free]
+        priors += [self.graph.terms[tilt].sum() for tilt in self.tilts]
+        positions, (fit, prior) = in_double(
+            self.positions, rebuild([fit, sum(priors)], self._natural)
+        )
+        return Program(
+            [*positions, self.graph.observed[name], weights, share],
+            [fit, prior, fit + share * prior],
+            differentiate=[at for at, x in enumerate(positions) if "float" in x.dtype],
+        )
+
     @property
     def roots(self) -> list[Variable]:
         """The inputs that stand for the positions in ``density`` and ``gradient``."""

@@ -16,12 +16,13 @@ import pytensor.tensor as pt
 from pymc.exceptions import UndefinedMomentException
 from pytensor.compile import SharedVariable
 from pytensor.compile.ops import ViewOp
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.scalar.math import Sigmoid
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.table import listing
 from pymc_lupi.wrapping import internals
 from pymc_lupi.wrapping.graphs.rebuilding import as_tensor, operation, rebuild
 from pymc_lupi.wrapping.model.compiled import CompiledModel
@@ -283,6 +284,23 @@ def baked_rows(inputs: Iterable[Any], rows: int) -> list[np.ndarray]:
     """The constant arrays among the inputs that have an axis of ``rows``, with that axis first."""
     arrays = [node.data for node in inputs if isinstance(node, pt.TensorConstant)]
     return [np.moveaxis(a, a.shape.index(rows), 0) for a in arrays if rows in a.shape]
+
+
+def describe_baked(model: pm.Model, term: str, rows: int) -> list[str]:
+    """The rows' arrays that are in no container. They have no names, so each is told by its use."""
+    others = [each for each in model.basic_RVs if each.name != term]
+    found = []
+    for node in toposort([model[term]], blockers=others):
+        behind = [list(ancestors([each], blockers=others)) for each in node.inputs]
+        free = [[x.name for x in model.free_RVs if x in inputs] for inputs in behind]
+        names = [repr(name) for own in free for name in own]
+        for inputs, own in zip(behind, free, strict=True):
+            for array in baked_rows(inputs, rows) if names and not own else ():
+                if (array != array[0]).any():
+                    use = "indexes" if "Subtensor" in type(node.op).__name__ else "is combined with"
+                    shape = tuple(n for n in array.shape if n > 1)
+                    found.append(f"an array of shape {shape} that {use} {listing(names)}")
+    return list(dict.fromkeys(found))
 
 
 def loss_only_containers(model: pm.Model, target: Outcome) -> list[str]:

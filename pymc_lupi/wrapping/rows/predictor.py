@@ -40,6 +40,7 @@ from pymc_lupi.wrapping.rows.outcome import (
     RowSchema,
     containers_read,
     data_names,
+    describe_baked,
     term_inputs,
 )
 
@@ -377,9 +378,14 @@ def needs_containers(feature: str, model: str, predictor: ModelPredictor) -> Lup
             f"{feature} needs each term of the {model} formula to be computed from its row alone, "
             "and Bambi bakes the rows into weighted(...) and hsgp(...)."
         )
+    needs = f"{feature} needs the {model} model to read its rows from pm.Data containers, but"
+    baked = describe_baked(predictor.compiled.model, predictor.target.name, predictor.size)
+    if baked:
+        return LupiError(
+            f"{needs} some data are baked in: {'; '.join(baked)}. Wrap each of these, as in "
+            'x = pm.Data("x", x), and use the container in its place.'
+        )
     return LupiError(
-        f"{feature} needs the {model} model to read its rows from pm.Data containers, but its "
-        "data are baked in, or a row's prediction depends on other rows or on a latent variable of "
-        'its own. Wrap each array that has one entry per row: x = pm.Data("x", x). Take any mean '
-        "or maximum from the array, and not from its container."
+        f"{needs} a row's prediction depends on other rows or on a latent variable of its own. "
+        "Take any mean or maximum from the array, and not from its pm.Data."
     )
