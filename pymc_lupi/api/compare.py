@@ -198,10 +198,11 @@ def compare(
         that was loaded has no model, and gives only the potential and the oracle's gain.
     never_trace, always_trace : xarray.DataTree or Fit, optional
         Draws that you already have of each model, to start from.
-    deploy : dict, callable or marginalize(...), optional
-        The deployment map T: ``{never_name: always_name}``, a function from an ``xr.Dataset`` of
-        always-PI draws to one of never-PI draws, or :func:`marginalize`. By default the identity
-        or a projection is inferred from the variables' names and coords.
+    deploy : "project", dict, callable or marginalize(...), optional
+        The deployment map T. ``"project"`` turns each always-PI draw into the never-PI parameters
+        that predict most like it. The others are ``{never_name: always_name}``, a function from an
+        ``xr.Dataset`` of always-PI draws to one of never-PI draws, and :func:`marginalize`. By
+        default the variables are copied by their names and coords, or else projected.
     target : str, optional
         The predicted variable; by default the one that both models observe.
     privileged : sequence of str, optional

@@ -268,8 +268,8 @@ def _deploy(text: str, files: ModelFiles) -> Any:
     renames = [[name.strip() for name in entry.split("=")] for entry in comma_separated(text)]
     if not renames or not all(len(rename) == 2 and all(rename) for rename in renames):
         raise LupiError(
-            f"Cannot read --deploy '{text}'. Write project, never_name=always_name pairs with commas "
-            f"between them, or {_OBJECT}."
+            f"Cannot read --deploy '{text}'. Write project, never_name=always_name pairs with "
+            f"commas between them, or {_OBJECT}."
         )
     return dict(renames)
 

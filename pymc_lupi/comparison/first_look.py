@@ -11,6 +11,7 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import logsumexp
 
+from pymc_lupi.comparison.deployment.by_projection import ProjectionDeployment
 from pymc_lupi.comparison.pair import Pair
 from pymc_lupi.comparison.problem import Problem, build_problem
 from pymc_lupi.comparison.transfer import deployed_log_likelihood
@@ -29,6 +30,11 @@ from pymc_lupi.wrapping.prior_mass import sample_prior
 # With this many effective draws the error of log Z is about 0.1, the most that a fit may have.
 _LEAST_ESS = 100
 
+_NOT_PROJECTED = (
+    "No deployment map could be inferred. For D_T, pass deploy='project', which fits the baseline "
+    "several times."
+)
+
 
 def look_from_priors(
     pair: Pair, draws: int, backend: str | None, random_seed: Seed
@@ -41,6 +47,8 @@ def look_from_priors(
     never, never_ess = _weigh(problem.never.compiled, "never", options, seed, rng)
     always, always_ess = _weigh(problem.always.compiled, "always", options, seed, rng)
     warnings = list(problem.warnings)
+    if isinstance(problem.deployment, ProjectionDeployment) and pair.deploy is None:
+        problem = replace(problem, deployment=None, no_map=_NOT_PROJECTED)
     if problem.no_map:
         warnings.append(problem.no_map)
     warnings += [*never.doubts, *always.doubts, *never.warnings, *always.warnings]

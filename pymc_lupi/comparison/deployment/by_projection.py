@@ -29,6 +29,8 @@ from pymc_lupi.wrapping.rows.predictor import ModelPredictor
 from pymc_lupi.wrapping.rows.terms import RowTerms
 
 _MOST_COLUMNS, _MOST_CELLS = 2000, 1e8
+_MOST_FOR_CONTRACTION = 20
+"""Estimating κ_T maps thousands of prior draws, which are slow to settle."""
 
 
 @dataclass(frozen=True)
@@ -85,9 +87,9 @@ class ProjectionDeployment(Shipped):
 
     def contraction(self, estimator: ContractionEstimator) -> tuple[DeploymentRecord, Ends | None]:
         """The κ_T of T as it stands after learning from every row, if that can be estimated."""
-        ends = black_box_contraction(
-            self.deployed_draws, self.model.compiled, self.model.size, estimator
-        )
+        ends, size = None, self.model.size
+        if estimator.always.dim <= _MOST_FOR_CONTRACTION and size <= _MOST_COLUMNS:
+            ends = black_box_contraction(self.deployed_draws, self.model.compiled, size, estimator)
         return DeploymentRecord("predictive_projection", (), (), learned=True), ends
 
     def _projector(self, changes: Arrays, train: Mask) -> Projector:
@@ -112,7 +114,7 @@ class ProjectionDeployment(Shipped):
                 name: theirs[other]
                 for name in needed
                 for other in theirs
-                if np.array_equal(never.data.get(name), always.data[other])
+                if name and np.array_equal(never.data[name], always.data[other])
             }
             if not theirs or len(ours) < len(needed):
                 continue

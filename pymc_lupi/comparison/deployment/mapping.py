@@ -183,8 +183,8 @@ def build_map(deploy: object, never: CompiledModel, always: ModelPredictor) -> D
         return _from_function(DrawMap(deploy, always, never, computed), probe)
     if deploy is not None and not isinstance(deploy, Mapping):
         raise LupiError(
-            "deploy must be 'project', a dict {never_name: always_name}, a function from xr.Dataset to "
-            f"xr.Dataset, or lupi.marginalize(kernel), not {type(deploy).__name__}."
+            "deploy must be 'project', a dict {never_name: always_name}, a function from "
+            f"xr.Dataset to xr.Dataset, or lupi.marginalize(kernel), not {type(deploy).__name__}."
         )
     ours = list(variable_shapes(never))
     sources = {name: name for name in ours if name in probe} | dict(deploy or {})

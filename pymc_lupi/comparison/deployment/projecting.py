@@ -36,10 +36,7 @@ EPSILON = 0.01
 _SIMULATED = 4
 _ROUGH = Options(draws=100, tolerance=1.0)
 _STEP, _REDUNDANT = 1e-5, 1e-7
-_SETTLED, _MOST_STEPS = 1e-6, 60
-
-type Objective = Callable[[np.ndarray, np.ndarray, np.ndarray], list[np.ndarray]]
-"""From positions, their places in the batch and their ε, to the fit, the prior and the gradient."""
+_ROUGHLY, _SETTLED, _MOST_STEPS = 0.1, 1e-5, 60
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +59,11 @@ class Reference:
     curvature: np.ndarray
     """Fisher's information, and the prior's curvature, in those columns."""
 
+    @property
+    def holds(self) -> bool:
+        """Whether any variable is held."""
+        return len(self.free) < len(self.start)
+
     @classmethod
     def of(cls, terms: RowTerms, train: Mask, others: Sequence[Arrays]) -> "Reference":
         """``others`` has the containers of further rows, which add to the information alone."""
@@ -74,35 +76,24 @@ class Reference:
         # The median of several modes lies in none of them, and the draw nearest to it does.
         median, scale = np.median(draws, axis=0), spread_of(draws)
         start = draws[(((draws - median) / scale) ** 2).sum(axis=1).argmin()]
-        steps = np.diag(_STEP * scale * [not x for x in _discrete(compiled)])
-        points = start + np.vstack([np.zeros(len(start)), steps])
-        values, unit = compiled.to_values(points), _STEP * scale[:, None]
-        repeats, information = affordable(2e4, never.size, 1, 16), np.zeros(steps.shape)
+        steps = _STEP * scale * np.isin(range(len(start)), compiled.target.space.continuous)
+        points, unit = np.vstack([start, start + np.diag(steps)]), _STEP * scale[:, None]
+        values, name = compiled.to_values(points), never.target.name
+        repeats, information = affordable(2e4, never.size, 1, 16), np.zeros((len(start),) * 2)
         for data, rows in [({}, train), *((each, slice(None)) for each in others)]:
             at_start = take(values, np.zeros(repeats, int))
             for y in never.evaluate([SEPARATE], at_start, data, rng)[SEPARATE]:
-                terms_of_y = never.evaluate([TERM], values, data | {never.target.name: y}, rng)[
-                    TERM
-                ]
-                scores = np.nan_to_num(
-                    (terms_of_y[1:] - terms_of_y[0])[:, rows], posinf=0, neginf=0
-                )
-                information += (scores / unit) @ (scores / unit).T / repeats
+                logs = never.evaluate([TERM], values, data | {name: y}, rng)[TERM][:, rows]
+                scores = np.nan_to_num((logs[1:] - logs[0]) / unit, posinf=0, neginf=0)
+                information += scores @ scores.T / repeats
         free = _needed_columns(compiled, information)
-        pulls = compiled.weighted_term(never.target.name, {})(
-            points,
-            np.repeat(y[None], len(points), axis=0),
-            np.zeros((len(points), never.size)),
-            1.0,
-        )[2]
+        observed = np.repeat(never.data[name][None], len(points), axis=0)
+        no_rows = np.zeros(observed.shape[:2])
+        pulls = compiled.weighted_term(name, {})(points, observed, no_rows, 1.0)[2]
         bend = np.nan_to_num((pulls[0] - pulls[1:]) / unit)[np.ix_(free, free)]
         sizes, axes = np.linalg.eigh((bend + bend.T) / 2)
-        start = np.where(np.isin(range(len(start)), free), start, median)
-        return cls(start, free, information[np.ix_(free, free)], axes * np.abs(sizes) @ axes.T)
-
-
-def _discrete(compiled: CompiledModel) -> list[bool]:
-    return [each.discrete for each in compiled.variables for _ in range(compiled.dim)[each.columns]]
+        median[free] = start[free]
+        return cls(median, free, information[np.ix_(free, free)], axes * np.abs(sizes) @ axes.T)
 
 
 def _needed_columns(compiled: CompiledModel, information: np.ndarray) -> np.ndarray:
@@ -113,7 +104,7 @@ def _needed_columns(compiled: CompiledModel, information: np.ndarray) -> np.ndar
         return -len(range(compiled.dim)[compiled.columns(name)]), bounded
 
     root = np.sqrt(information.diagonal() + 1e-300)
-    unexplained, free = information / np.outer(root, root), []
+    unexplained, free = information / np.outer(root, root), list[int]()
     for name in sorted((each.name for each in compiled.variables), key=order):
         own = compiled.columns(name)
         if unexplained.diagonal()[own].max(initial=0) > _REDUNDANT:
@@ -134,6 +125,7 @@ class Projector:
     _last: list[Arrays] = field(default_factory=list)
     """The draws that were mapped last, and their images. Each block of rows asks for them."""
 
+    @np.errstate(all="ignore")
     def __call__(self, values: Arrays) -> Arrays:
         """The baseline's variables at each draw."""
         if not (self._last and self._last[0] is values):
@@ -146,57 +138,57 @@ class Projector:
         return self._last[1]
 
     def _mapped(self, values: Arrays, rng: np.random.Generator) -> Arrays:
-        compiled, reference, count = self.baseline.compiled, self.reference, count_draws(values)
-        imagined = [self._imagined(values, batch, rng) for batch in self.batches]
-        functions = [
-            compiled.weighted_term(self.baseline.target.name, b.never) for b in self.batches
-        ]
-        repeats = imagined[0][0].shape[1]
-        total = repeats * len(functions)
+        parts = [self._imagined(values, batch, rng) for batch in self.batches]
+        reference, count = self.reference, count_draws(values)
+        positions, shares = np.tile(reference.start, (count, 1)), np.full(count, EPSILON)
+        if reference.holds:
+            # A learned prior matters. It must shrink what is only the PI's luck, so its weight is
+            # the share of the baseline's noise that the oracle explains.
+            fit = _climb(parts, reference, positions, shares, _ROUGHLY)
+            rows = sum(batch.counts.sum() for batch in self.batches)
+            lost = np.maximum(sum(part.ideal for part in parts) - fit, 0) / rows
+            shares = np.maximum(-np.expm1(-2 * lost), EPSILON)
+        _climb(parts, reference, positions, shares, _SETTLED)
+        return self.baseline.compiled.to_values(positions)
 
-        def objective(
-            positions: np.ndarray, own: np.ndarray, shares: np.ndarray
-        ) -> list[np.ndarray]:
-            each = positions.repeat(repeats, axis=0)
-            found = [
-                function(
-                    each, np.concatenate(y[own]), np.vstack(w[own]), shares.repeat(repeats) / total
-                )
-                for function, (y, w, _) in zip(functions, imagined, strict=True)
+    def _imagined(self, values: Arrays, batch: RowBatch, rng: np.random.Generator) -> "_Imagined":
+        baseline, name, count = self.baseline, self.always.target.name, count_draws(values)
+        y, weights = _outcomes(self.always, values, batch.always, rng, _is_normal(baseline))
+        draws, outcomes = np.arange(count).repeat(y.shape[1]), {name: np.concatenate(y)}
+        start = take(baseline.compiled.to_values(self.reference.start[None]), 0 * draws)
+        ours, theirs = (
+            model.evaluate([TERM], at | outcomes, data, rng)[TERM].reshape(y.shape[:3])
+            for model, at, data in [
+                (baseline, start, batch.never),
+                (self.always, take(values, draws), batch.always),
             ]
-            fit, prior, slope = (
-                sum(parts).reshape(len(own), repeats, -1).sum(axis=1)
-                for parts in zip(*found, strict=True)
-            )
-            return [fit[:, 0], prior[:, 0] / total, slope[:, reference.free]]
-
-        best = sum(ideal for _, _, ideal in imagined)
-        rows = sum(batch.counts.sum() for batch in self.batches)
-
-        def share(fit: np.ndarray, own: np.ndarray) -> np.ndarray:
-            """A learned prior must shrink what is only the PI's luck, by its share of the noise."""
-            lost = -np.expm1(-2 * np.maximum(best[own] - fit, 0) / rows)
-            return np.maximum(lost * (len(reference.free) < compiled.dim), EPSILON)
-
-        return compiled.to_values(_climb(objective, share, reference, count))
-
-    def _imagined(
-        self, values: Arrays, batch: RowBatch, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Outcomes and their weights, as (draws, outcomes, rows); and the oracle's fit to them."""
-        name, count = self.always.target.name, count_draws(values)
-        y, weights = _outcomes(self.always, values, batch.always, rng, _is_normal(self.baseline))
-        repeats, flat = y.shape[1], {name: np.concatenate(y)}
-        start = self.baseline.compiled.to_values(self.reference.start[None])
-        ours = take(start, np.zeros(count * repeats, int)) | flat
+        )
         # The oracle may allow what the baseline cannot, such as a negative length.
-        possible = np.isfinite(self.baseline.evaluate([TERM], ours, batch.never, rng)[TERM])
-        theirs = take(values, np.arange(count).repeat(repeats)) | flat
-        own = self.always.evaluate([TERM], theirs, batch.always, rng)[TERM]
-        counted_ = (possible & np.isfinite(own) & batch.counts).reshape(y.shape[:3])
-        weights = np.where(counted_, weights, 0.0)
-        y[~counted_] = self.baseline.data[name][np.nonzero(~counted_)[2]]
-        return y, weights, (weights * np.where(counted_, own.reshape(weights.shape), 0)).sum((1, 2))
+        used = np.isfinite(ours + theirs) & batch.counts
+        y[~used] = baseline.data[name][np.nonzero(~used)[2]]
+        ideal = (weights * np.where(used, theirs, 0)).sum(axis=(1, 2))
+        return _Imagined(
+            y, weights * used, ideal, baseline.compiled.weighted_term(name, batch.never)
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class _Imagined:
+    """The outcomes of one batch of rows, and their weights, as (draws, outcomes, rows)."""
+
+    y: np.ndarray
+    weights: np.ndarray
+    ideal: np.ndarray
+    """The oracle's own fit to them."""
+    term: Callable[..., list[np.ndarray]]
+
+    def __call__(self, positions: np.ndarray, draws: np.ndarray, shares: np.ndarray) -> np.ndarray:
+        """For each of those draws: the fit, the log prior times its share, and their gradient."""
+        repeats = self.y.shape[1]
+        each, shares = positions.repeat(repeats, axis=0), shares.repeat(repeats) / repeats
+        y, weights = (np.concatenate(array[draws]) for array in (self.y, self.weights))
+        fit, prior, slope = self.term(each, y, weights, shares)
+        return np.c_[fit, shares * prior, slope].reshape(len(draws), repeats, -1).sum(axis=1)
 
 
 def _is_normal(model: ModelPredictor) -> bool:
@@ -223,36 +215,39 @@ def _outcomes(
 
 
 def _climb(
-    objective: Objective,
-    share: Callable[[np.ndarray, np.ndarray], np.ndarray],
+    parts: Sequence[_Imagined],
     reference: Reference,
-    count: int,
+    positions: np.ndarray,
+    shares: np.ndarray,
+    settled: float,
 ) -> np.ndarray:
-    """Newton's steps under the reference's curvature, with Barzilai and Borwein's lengths."""
-    positions, own, free = np.tile(reference.start, (count, 1)), np.arange(count), reference.free
-    shares = np.full(count, EPSILON)
-    for _ in range(1 + 2 * (len(free) < len(reference.start))):
-        curvature = reference.information + np.median(shares) * reference.curvature
-        unit = np.sqrt(np.outer(*[curvature.diagonal() + 1e-300] * 2))
-        inverse = linalg.pinvh(curvature / unit, atol=1e-10) / unit
-        fit, prior, slope = objective(positions, own, shares)
-        lengths, active = np.ones(count), own
-        for _ in range(_MOST_STEPS):
-            steps = np.nan_to_num(slope[active]) @ inverse
-            promised = np.vecdot(steps, slope[active])
-            going = lengths[active] * promised > _SETTLED
-            active, steps, promised = active[going], steps[going], promised[going]
-            if not active.size:
-                break
-            tried = positions[active]
-            tried[:, free] += lengths[active, None] * steps
-            found = objective(tried, active, shares[active])
-            rose = found[0] - fit[active] + shares[active] * (found[1] - prior[active]) > 0
-            bend = 1 - np.vecdot(steps, found[2]) / promised
-            lengths[active] /= np.where(rose, np.nan_to_num(bend, nan=1).clip(0.25, 4), 4)
-            for kept, new in zip((positions, fit, prior, slope), (tried, *found), strict=True):
-                kept[active[rose]] = new[rose]
-        before, shares = shares, share(fit, own)
-        if np.allclose(before, shares, rtol=0.1):
+    """Move the positions until a step would gain only so many nats, and give their fits.
+
+    The steps are Newton's under the reference's curvature, with Barzilai and Borwein's lengths.
+    """
+
+    def evaluate(at: np.ndarray, draws: np.ndarray) -> list[np.ndarray]:
+        total = np.sum([part(at, draws, shares[draws] / len(parts)) for part in parts], axis=0)
+        return [total[:, 0], total[:, :2].sum(axis=1), total[:, 2 + reference.free]]
+
+    curvature = reference.information + np.median(shares) * reference.curvature
+    unit = np.outer(*[np.sqrt(curvature.diagonal() + 1e-300)] * 2)
+    inverse = linalg.pinvh(curvature / unit, atol=1e-10) / unit
+    active, lengths = np.arange(len(positions)), np.ones(len(positions))
+    fits, heights, slopes = evaluate(positions, active)
+    for _ in range(_MOST_STEPS):
+        steps = slopes[active] @ inverse
+        promised = np.vecdot(steps, slopes[active])
+        going = lengths[active] * promised > 2 * settled
+        active, steps, promised = active[going], steps[going], promised[going]
+        if not active.size:
             break
-    return positions
+        tried = positions[active]
+        tried[:, reference.free] += lengths[active, None] * steps
+        found = evaluate(tried, active)
+        bend = 1 - np.vecdot(steps, found[2]) / promised
+        rose = (found[1] > heights[active]) & np.isfinite(bend)
+        lengths[active] /= np.where(rose, bend.clip(0.25, 4), 4)
+        for kept, new in zip((positions, fits, heights, slopes), (tried, *found), strict=True):
+            kept[active[rose]] = new[rose]
+    return fits
