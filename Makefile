@@ -60,6 +60,7 @@ benchmarks: .venv/with-benchmarks
 	$(BIN)/python -m benchmarks.training
 	$(BIN)/python -m benchmarks.sampling
 	$(BIN)/python -m benchmarks.gains
+	$(BIN)/python -m benchmarks.projection
 
 .venv/with-%: pyproject.toml constraints.txt | $(BIN)/python
 	$(PINNED) $(BIN)/python -m pip install --quiet --editable ".[$*]"

@@ -142,9 +142,10 @@ def test_a_baked_array_is_told_by_its_use():
     with pm.Model() as never:
         effects = pm.Normal("effects", shape=3)[np.arange(60) % 3]
         pm.Normal("y", effects + X @ pm.Normal("w", shape=2), observed=Y)
-    cause = r"\(60,\) that indexes 'effects'.*\(60, 2\) that is combined with 'w'.*pm\.Data"
-    with pytest.raises(lupi.LupiError, match=cause):
+    with pytest.raises(lupi.LupiError, match=r"baked in: .*pm\.Data") as raised:
         lupi.compare(never=never, always=oracle(), holdout={"y": Y + 1}, **QUIET)
+    assert "shape (60,) that indexes 'effects'" in str(raised.value)
+    assert "shape (60, 2) that is combined with 'w'" in str(raised.value)
 
 
 @pytest.mark.slow

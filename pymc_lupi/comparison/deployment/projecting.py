@@ -80,7 +80,7 @@ class Reference:
         points, unit = np.vstack([start, start + np.diag(steps)]), _STEP * scale[:, None]
         values, name = compiled.to_values(points), never.target.name
         repeats, information = affordable(2e4, never.size, 1, 16), np.zeros((len(start),) * 2)
-        for data, rows in [({}, train), *((each, slice(None)) for each in others)]:
+        for data, rows in [({}, train), *((each, np.ones_like(train)) for each in others)]:
             at_start = take(values, np.zeros(repeats, int))
             for y in never.evaluate([SEPARATE], at_start, data, rng)[SEPARATE]:
                 logs = never.evaluate([TERM], values, data | {name: y}, rng)[TERM][:, rows]
