@@ -9,6 +9,15 @@ class LupiError(Exception):
 
 
 @contextmanager
+def in_model(name: str) -> Iterator[None]:
+    """Say which of several models a refusal is about."""
+    try:
+        yield
+    except LupiError as error:
+        raise LupiError(f"In the model {name!r}: {error}") from error
+
+
+@contextmanager
 def explained(before: str, after: str = "") -> Iterator[None]:
     """Report whatever the user's own code raises as bad input, between these two texts."""
     try:

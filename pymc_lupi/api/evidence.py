@@ -1,21 +1,31 @@
 """The log evidence of one model, and a ranking of several."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
+import pandas as pd
 import xarray as xr
-from scipy import special
 
+from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.result import Result
-from pymc_lupi.errors import LupiError
+from pymc_lupi.errors import LupiError, in_model
 from pymc_lupi.execution.checkpoint import Folder
-from pymc_lupi.execution.options import Options, Seed, child_seed, potential_names, resolve_seed
+from pymc_lupi.execution.options import (
+    Options,
+    Seed,
+    child_seed,
+    is_positive,
+    potential_names,
+    prior_widths,
+    resolve_seed,
+)
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
-from pymc_lupi.results.evidence import FitRecord, RankedModel, RankingRecord
+from pymc_lupi.reporting.exports import ranking_frame
+from pymc_lupi.results.evidence import EvidenceSensitivity, FitRecord, RankingRecord
+from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.record import Estimate
-from pymc_lupi.wrapping.fitted import Fitted
+from pymc_lupi.wrapping.fitted import Fitted, LiveFit
 
 if TYPE_CHECKING:
     import pymc as pm
@@ -47,8 +57,13 @@ class Fit(Fitted, Result[FitRecord]):
         return self.record.cross_check
 
     @property
+    def prior_sensitivity(self) -> EvidenceSensitivity | None:
+        """With ``prior_scales``: the ``scales``, and each one's ``log_z`` and ``reliable``."""
+        return self.record.prior_sensitivity
+
+    @property
     def trace(self) -> xr.DataTree:
-        """Posterior draws and pointwise log likelihoods, for ArviZ."""
+        """Posterior, prior and predictive draws, and log densities, for ArviZ."""
         return self.record.trace
 
 
@@ -58,6 +73,7 @@ def evidence(
     *,
     trace: Any = None,
     prior_potentials: Sequence[str] | None = None,
+    prior_scales: Sequence[float] | bool | None = None,
     cross_check: bool = False,
     draws: int = 1000,
     chains: int = 2,
@@ -83,6 +99,9 @@ def evidence(
         The Potentials that belong to the prior. The evidence is divided by the integral of the
         prior that they tilt. Other Potentials count as likelihood, so ``[]`` says that all do.
         It must be given if the model has data, and also a Potential that reads none.
+    prior_scales : sequence of float, optional
+        Find the evidence again with the priors' widths multiplied by each of these. True means
+        ``(0.5, 2)``.
     cross_check : bool, default False
         Also run ``pm.sample_smc``, and show its number beside ours.
     draws, chains : int, default 1000 and 2
@@ -126,24 +145,42 @@ def evidence(
     -2.3
     """
     # Imported here, so that a saved result opens without PyMC.
+    from pymc_lupi.wrapping.checking import with_check_groups
     from pymc_lupi.wrapping.fitting import fit_compiled
     from pymc_lupi.wrapping.model.compiled import compile_model
+    from pymc_lupi.wrapping.rescaling import Rescaling, check_some_scaled
     from pymc_lupi.wrapping.traces import trace_digest
 
     options = Options(draws, chains, tolerance, budget, backend)
     names = potential_names(prior_potentials)
+    scales = _with_own_width(prior_scales)
     seed = resolve_seed(random_seed, checkpoint)
     compiled = compile_model(model, backend=backend, prior_potentials=names)
+    rescaling = Rescaling.of(compiled, scales, backend)
+    check_some_scaled([rescaling])
     identity = checkpoint and (compiled.digest, trace_digest(compiled, trace), options, seed)
+    if identity and scales:
+        identity += (scales,)
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         fit = fit_compiled(compiled, options, seed, workers, trace=trace, cross_check=cross_check)
-    return Fit(fit.record, fit.live)
+        record = rescaling.measured(with_check_groups(fit), options, seed, workers)
+    return Fit(record, fit.live)
+
+
+def _with_own_width(prior_scales: Any) -> tuple[float, ...]:
+    """The scales in increasing order, with 1 among them; none if there is no other."""
+    others = set(prior_widths(prior_scales)) - {1.0}
+    return tuple(sorted({*others, 1.0})) if others else ()
 
 
 class Ranking(Result[RankingRecord]):
     """Models in order of their evidence, from :func:`~pymc_lupi.rank`. Mappings go best first."""
 
     _shared_by_default = False
+
+    def __init__(self, record: RankingRecord, live: Mapping[str, LiveFit] | None = None) -> None:
+        super().__init__(record)
+        self._live = live or {}
 
     @property
     def best(self) -> str:
@@ -153,16 +190,16 @@ class Ranking(Result[RankingRecord]):
     @property
     def fits(self) -> dict[str, Fit]:
         """Each model's fit."""
-        return {model.name: Fit(model.fit) for model in self.record.models}
+        return {each.name: Fit(each.fit, self._live.get(each.name)) for each in self.record.models}
 
     @property
     def log_bayes_factors(self) -> dict[str, Estimate]:
-        """Each model's log evidence minus the best one's."""
+        """Each model's log evidence minus the reference's, which by default is the best one."""
         return {model.name: model.log_bayes_factor for model in self.record.models}
 
     @property
     def probabilities(self) -> dict[str, Estimate]:
-        """Posterior model probabilities, when all are equally likely beforehand."""
+        """Posterior model probabilities, under ``prior`` or else equal prior odds."""
         return {model.name: model.probability for model in self.record.models}
 
     @property
@@ -175,11 +212,36 @@ class Ranking(Result[RankingRecord]):
         """What to know, and what to try."""
         return list(self.record.warnings)
 
+    @property
+    def prior_sensitivity(self) -> pd.DataFrame | None:
+        """With ``prior_scales``: :meth:`to_frame` at each width, indexed by scale and name."""
+        frames = {scale: ranking_frame(each) for scale, each in self.record.by_scale.items()}
+        return pd.concat(frames, names=["scale"]) if frames else None
+
+    @property
+    def averaged(self) -> Predictor:
+        """The predictor that mixes the models by their probabilities."""
+        return Predictor(PredictorRecord.of_ranking(self.record), fits=self._live)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The ranking as a table.
+
+        Returns
+        -------
+        DataFrame
+            By name, ``log_z`` with its ``mcse``, ``log_bayes_factor``, ``probability`` and
+            ``reliable``.
+        """
+        return ranking_frame(self.record)
+
 
 @in_turn()
 def rank(
     models: Mapping[str, Any],
     *,
+    prior: Mapping[str, float] | None = None,
+    reference: str | None = None,
+    prior_scales: Sequence[float] | bool | None = None,
     prior_potentials: Sequence[str] | None = None,
     same_data: bool = False,
     cross_check: bool = False,
@@ -200,6 +262,13 @@ def rank(
     ----------
     models : mapping of str to pymc.Model, bambi.Model or Fit
         Two or more models of the same data. A finished fit is not sampled again.
+    prior : mapping of str to float, optional
+        Each model's prior probability, or a weight in proportion to it. By default all are equal.
+    reference : str, optional
+        The model that the Bayes factors are against. By default it is the best one.
+    prior_scales : sequence of float, optional
+        Rank again with every model's priors' widths multiplied by each of these. True means
+        ``(0.5, 2)``. A loaded fit must have been made with them.
     prior_potentials : sequence of str, optional
         The Potentials that belong to the prior, in whichever models have them. ``[]`` says that
         all are likelihood.
@@ -226,31 +295,76 @@ random_seed, progressbar
     'bent'
     """
     # Loading a ranking must not import PyMC.
+    from pymc_lupi.wrapping.checking import with_check_groups
     from pymc_lupi.wrapping.fitting import fit_compiled
+    from pymc_lupi.wrapping.rescaling import Rescaling, check_some_scaled
     from pymc_lupi.wrapping.same_data import check_same_data
 
     if not isinstance(models, Mapping) or len(models) < 2:
         raise LupiError('rank needs two or more named models, as in {"small": a, "large": b}.')
     options = Options(draws, chains, tolerance, budget, backend)
+    names = list(map(str, models))
+    shares = _prior_probabilities(prior, names)
+    if reference is not None:
+        reference = str(reference)
+        _check_known("reference=", [reference], names)
+    scales = _with_own_width(prior_scales)
     seed = resolve_seed(random_seed, checkpoint)
     finished = {str(name): each for name, each in models.items() if isinstance(each, Fit)}
     unfitted = {str(name): each for name, each in models.items() if not isinstance(each, Fit)}
     compiled = _compile(unfitted, backend, potential_names(prior_potentials))
     if not same_data:
         check_same_data(finished | compiled)
-    fits = {name: each.record for name, each in finished.items()}
+    rescalings = {}
+    for name, each in (finished | compiled).items():
+        with in_model(name):
+            rescalings[name] = Rescaling.of(each, scales, backend)
+    check_some_scaled(rescalings.values())
     identity = checkpoint and (
         {name: each.digest for name, each in compiled.items()},
         options,
         seed,
     )
+    if identity and scales:
+        identity += ({name: each.digests for name, each in rescalings.items()},)
+    fits: dict[str, Fitted] = dict(finished)
+    records = {}
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
-        for name, each in compiled.items():
+        for name, rescaling in rescalings.items():
             own = child_seed(seed, name)
-            fits[name] = fit_compiled(
-                each, options, own, workers, label=name, cross_check=cross_check
-            ).record
-    return Ranking(rank_fits(fits))
+            if name in compiled:
+                fit = fit_compiled(
+                    compiled[name], options, own, workers, label=name, cross_check=cross_check
+                )
+                fits[name] = Fitted(with_check_groups(fit), fit.live)
+            records[name] = rescaling.measured(fits[name].record, options, own, workers)
+    live = {name: fit.live for name, fit in fits.items() if fit.live}
+    return Ranking(RankingRecord.of(records, shares, reference, scales), live)
+
+
+def _prior_probabilities(prior: Any, names: Sequence[str]) -> dict[str, float]:
+    """The weights, normalised. Every model needs one, since no default is on their scale."""
+    if prior is None:
+        return {}
+    if not hasattr(prior, "items"):
+        raise LupiError(f"prior= must map each model's name to its weight, but is {prior!r}.")
+    weights = {str(name): weight for name, weight in prior.items()}
+    _check_known("prior=", weights, names)
+    for name in names:
+        if not is_positive(weights.get(name)):
+            given = repr(weights[name]) if name in weights else "none"
+            raise LupiError(
+                f"prior= needs a weight above 0 for every model, but {name!r} has {given}. Give it "
+                "one, or leave that model out."
+            )
+    total = sum(weights.values())
+    return {name: float(weight / total) for name, weight in weights.items()}
+
+
+def _check_known(argument: str, given: Collection[str], names: Sequence[str]) -> None:
+    for name in given:
+        if name not in names:
+            raise LupiError(f"{argument} names {name!r}, but the models are {list(names)}.")
 
 
 def _compile(
@@ -267,28 +381,6 @@ def _compile(
             raise LupiError(f"prior_potentials= names {tilt!r}, which is a Potential of no model.")
     compiled = {}
     for name, model in models.items():
-        try:
+        with in_model(name):
             compiled[name] = compile_among(model, tilts, backend=backend)
-        except LupiError as error:
-            raise LupiError(f"In the model {name!r}: {error}") from error
     return compiled
-
-
-def rank_fits(fits: Mapping[str, FitRecord]) -> RankingRecord:
-    """Order fits of the same data by evidence. The probabilities' errors are the delta method's."""
-    names = sorted(fits, key=lambda name: -fits[name].log_z.value)
-    best = fits[names[0]]
-    shares = special.softmax([fits[name].log_z.value for name in names])
-    slopes = np.diag(shares) - np.outer(shares, shares)
-    errors = np.linalg.norm(slopes * [fits[name].log_z.mcse for name in names], axis=1)
-    models = tuple(
-        RankedModel(
-            name=name,
-            fit=fits[name],
-            log_bayes_factor=fits[name].log_z.minus(best.log_z) if at else Estimate(0.0, 0.0),
-            probability=Estimate(float(shares[at]), float(errors[at])),
-        )
-        for at, name in enumerate(names)
-    )
-    warnings = [f"{name}: {warning}" for name in names for warning in fits[name].warnings]
-    return RankingRecord(models, tuple(warnings), same_data=True)

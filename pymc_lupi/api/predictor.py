@@ -23,15 +23,16 @@ from pymc_lupi.tables.family import warn_of_negatives
 from pymc_lupi.tables.new_rows import TableEncoder
 
 if TYPE_CHECKING:
-    from collections.abc import Callable, Sequence
+    from collections.abc import Callable, Mapping, Sequence
 
     from pymc_lupi.comparison.problem import Problem
     from pymc_lupi.results.record import Arrays
     from pymc_lupi.solvers.forecasts import Forecaster
+    from pymc_lupi.wrapping.fitted import LiveFit
 
 
 class Predictor(Result[PredictorRecord]):
-    """A model of a comparison or a training. It never reads privileged information.
+    """A model of a comparison or a training, which never reads PI, or a ranking's average.
 
     Its file, and its pickle, hold posterior draws or a stack's arrays, and no PyMC model. One that
     came from a table then predicts by itself, and any other needs ``model=``.
@@ -48,8 +49,14 @@ class Predictor(Result[PredictorRecord]):
     ['mean', 'lower', 'upper']
     """
 
-    def __init__(self, record: PredictorRecord, problem: Problem | None = None) -> None:
+    def __init__(
+        self,
+        record: PredictorRecord,
+        problem: Problem | None = None,
+        fits: Mapping[str, LiveFit] | None = None,
+    ) -> None:
         super().__init__(record)
+        self._fits = fits or {}
         self._problem = problem
 
     @in_turn()
@@ -62,8 +69,9 @@ class Predictor(Result[PredictorRecord]):
             Keyed by the names of the ordinary ``pm.Data`` containers. For Bambi's models and for
             a pair from a table or from ``lupi.models``, rows in the form that it was built from.
             A group that the model has not seen, or −1, gets effects from their population.
-        model : pymc.Model, bambi.Model or Pair, optional
-            After loading, unless it came from a table: the never-PI model, or the pair.
+        model : pymc.Model, bambi.Model, Pair or dict, optional
+            After loading, unless it came from a table: the never-PI model, or the pair. For a
+            ranking's average, the models by name.
         intervals : bool, default False
             For classes, add ``"<class> lower"`` and ``"<class> upper"``: the ends of a 95%
             interval for each probability.
@@ -82,7 +90,8 @@ class Predictor(Result[PredictorRecord]):
         mean, *ends = predict(forecaster, encoded, seed, interval=interval)
         target = record.table.target if record.table else None
         if forecaster.categorical:
-            columns = self._by_class(mean, ends)
+            labels = getattr(forecaster, "classes", None) or self._classes(mean.shape[-1])
+            columns = self._by_class(mean, ends, labels)
         else:
             columns = dict(zip(("mean", "lower", "upper"), (mean, *ends), strict=True))
         if target and target.kind == "number":
@@ -103,7 +112,7 @@ class Predictor(Result[PredictorRecord]):
         ----------
         rows : DataFrame or dict
             As for :meth:`predict`, with the target too. In a table, a row without it gets NaN.
-        model : pymc.Model or Pair, optional
+        model : pymc.Model, bambi.Model, Pair or dict, optional
             As for :meth:`predict`.
 
         Returns
@@ -150,9 +159,10 @@ class Predictor(Result[PredictorRecord]):
         rows = [[getattr(each, name) for name in columns] for each in found]
         return pd.DataFrame(rows, index, columns, dtype=float)
 
-    def _by_class(self, p: np.ndarray, ends: list[np.ndarray]) -> dict[Any, np.ndarray]:
+    def _by_class(
+        self, p: np.ndarray, ends: list[np.ndarray], labels: Sequence[Any]
+    ) -> dict[Any, np.ndarray]:
         """A column for each class, and then the ends of its interval, which must hold it."""
-        labels = self._classes(p.shape[-1])
         columns = dict(zip(labels, np.moveaxis(p, -1, 0), strict=True))
         for k, label in enumerate(labels if ends else ()):
             columns[f"{label} lower"] = np.minimum(ends[0][:, k], p[:, k])
@@ -182,6 +192,10 @@ class Predictor(Result[PredictorRecord]):
                 f"This result was saved with share=True, which left out {withheld}, so it cannot "
                 "predict. Use a file that was saved with share=False."
             )
+        if record.parts:
+            from pymc_lupi.comparison.averaging import AveragedForecaster
+
+            return AveragedForecaster.of(record, self._fits, model), None
         if table and record.snapshots:
             return self._certified, TableEncoder(table, with_cells=True)
         if table and record.stacked:

@@ -22,7 +22,13 @@ import typer
 import pymc_lupi as lupi
 from pymc_lupi.errors import LupiError
 from pymc_lupi.reporting.wording import naming_flags, worded
-from pymc_lupi.results.files import as_path, check_report_name, check_writable
+from pymc_lupi.results.files import (
+    as_path,
+    check_report_name,
+    check_table_name,
+    check_writable,
+    replacing,
+)
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _STDOUT, _STDERR = 1, 2
@@ -117,6 +123,9 @@ _running = partial(typer.Option, rich_help_panel="Running", show_default=False)
 _output = partial(typer.Option, rich_help_panel="Output")
 
 Seed = Annotated[int | None, _running(help="The same seed gives the same result.")]
+Table = Annotated[
+    Path | None, _output(metavar="FILE", help="Write a ranking's table: .csv, .md or .tex.")
+]
 Backend = Annotated[
     Literal["numba", "numpy", "jax"] | None,
     _sampling(metavar="NAME", help="numba, numpy or jax. Default: numpy, until compiling pays."),
@@ -209,10 +218,12 @@ def run(
     output: Output,
     *,
     inputs: Iterable[Path | None] = (),
+    table: Path | None = None,
 ) -> Any:
     """Call ``compute`` with the keywords of ``running``, and deliver the result that it returns.
 
-    ``inputs`` are the files that the command reads, which no output may overwrite.
+    ``inputs`` are the files that the command reads, which no output may overwrite. ``table`` is
+    where a ranking's table goes.
     """
     if output.share and output.include_data:
         raise LupiError("--share leaves out the rows that --include-data keeps. Give one of them.")
@@ -223,14 +234,16 @@ def run(
         check_report_name(output.report)
     elif output.title is not None:
         raise LupiError("--title is the report's heading. Add --report FILE, or leave it out.")
-    check_outputs([output.out, output.report], inputs)
+    if table is not None:
+        check_table_name(table)
+    check_outputs([output.out, output.report, table], inputs)
     with _kill_as_interrupt(), _stdout_to_stderr(), running.keywords() as keywords:
         result = compute(keywords)
     try:
         typer.echo(_json_text(result) if output.as_json else str(result))
     finally:  # A closed pipe or a full disk must not cost the files.
         with _kill_as_interrupt():
-            _write_files(result, output)
+            _write_files(result, output, table)
     exit_if_unreliable(result)
     return result
 
@@ -261,12 +274,22 @@ def exit_if_unreliable(result: Any) -> None:
         raise typer.Exit(ExitCode.UNRELIABLE)
 
 
-def _write_files(result: Any, output: Output) -> None:
+def write_table(result: Any, path: Path) -> None:
+    """Write a ranking's table, in the format that the name's suffix chooses."""
+    from pymc_lupi.reporting.exports import table_text
+
+    text = table_text(result.record, path.suffix.lower())
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8", errors="replace")
+
+
+def _write_files(result: Any, output: Output, table: Path | None) -> None:
     """Write each file that can be written, and only then fail for the others."""
     save = partial(result.save, include_data=output.include_data, share=output.share)
     # Looking up `lupi.report` imports the plots, so that waits until a report is wanted.
     files = (
         ("Saved", output.out, save),
+        ("Table", table, partial(write_table, result)),
         ("Report", output.report, lambda path: lupi.report(result, path, title=output.title)),
     )
     failures = []

@@ -9,7 +9,16 @@ from typing import Annotated, Any
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.command import Backend, Output, Sampling, Seed, comma_separated, given, run
+from pymc_lupi.cli.command import (
+    Backend,
+    Output,
+    Sampling,
+    Seed,
+    Table,
+    comma_separated,
+    given,
+    run,
+)
 from pymc_lupi.cli.model_files import (
     PRIOR_POTENTIALS,
     ModelFiles,
@@ -88,13 +97,17 @@ class Checks:
         if keywords.pop("no_certify", False):
             keywords["certify"] = False
         if self.prior_scales is not None:
-            try:
-                keywords["prior_scales"] = tuple(map(float, comma_separated(self.prior_scales)))
-            except ValueError:
-                raise LupiError(
-                    f"Cannot read --prior-scales '{self.prior_scales}'. Write numbers, as in 0.5,2."
-                ) from None
+            keywords["prior_scales"] = _scales(self.prior_scales)
         return keywords
+
+
+def _scales(text: str) -> tuple[float, ...]:
+    try:
+        return tuple(map(float, comma_separated(text)))
+    except ValueError:
+        raise LupiError(
+            f"Cannot read --prior-scales '{text}'. Write numbers, as in 0.5,2."
+        ) from None
 
 
 def compare(
@@ -218,6 +231,17 @@ def evidence(
     trace: Annotated[
         Path | None, typer.Option(metavar="FILE", help="Draws to start from, for one model.")
     ] = None,
+    prior: Annotated[
+        str | None,
+        typer.Option(metavar="WEIGHTS", help="Prior model probabilities, such as small=3,large=1."),
+    ] = None,
+    reference: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The model that Bayes factors are against.")
+    ] = None,
+    prior_scales: Annotated[
+        str | None,
+        typer.Option(metavar="SCALES", help="Rerun with priors this wide, such as 0.5,2."),
+    ] = None,
     prior_potentials: Annotated[
         str | None, typer.Option(metavar="NAMES", help=PRIOR_POTENTIALS)
     ] = None,
@@ -229,6 +253,7 @@ def evidence(
     ] = False,
     sampling: Sampling,
     output: Output,
+    table: Table = None,
 ) -> None:
     """Give one model's log evidence, or rank several by their Bayes factors."""
 
@@ -236,19 +261,44 @@ def evidence(
         named = _named_models(models)
         keywords["prior_potentials"] = named_potentials(prior_potentials)
         keywords["cross_check"] = cross_check
+        if prior_scales is not None:
+            keywords["prior_scales"] = _scales(prior_scales)
         if len(named) > 1:
             if trace is not None:
                 raise LupiError(
                     "--trace is for one model. Run each with its --trace and --out, then rank "
                     "the saved fits: pymc-lupi evidence a.nc b.nc"
                 )
-            return lupi.rank(named, same_data=same_data, **keywords)
+            weights = None if prior is None else _weights(prior)
+            return lupi.rank(
+                named, prior=weights, reference=reference, same_data=same_data, **keywords
+            )
+        for flag, value in (("--prior", prior), ("--reference", reference), ("--table", table)):
+            if value is not None:
+                raise LupiError(f"{flag} is for a ranking. Give two or more models, or omit it.")
         [model] = named.values()
-        if isinstance(model, lupi.Fit):
-            return model
-        return lupi.evidence(model, trace=read_trace(trace), **keywords)
+        if not isinstance(model, lupi.Fit):
+            return lupi.evidence(model, trace=read_trace(trace), **keywords)
+        if prior_scales is not None:
+            raise LupiError("A saved fit holds no model, so --prior-scales needs FILE.py:NAME.")
+        return model
 
-    run(compute, sampling, output, inputs=[trace, *map(path_of, models)])
+    run(compute, sampling, output, inputs=[trace, *map(path_of, models)], table=table)
+
+
+def _weights(text: str) -> dict[str, float]:
+    weights = {}
+    for entry in comma_separated(text):
+        name, _, weight = map(str.strip, entry.rpartition("="))
+        if name in weights:
+            raise LupiError(f"--prior gives {name!r} twice. Give each model one weight.")
+        try:
+            weights[name] = float(weight if name else "")
+        except ValueError:
+            raise LupiError(
+                f"Cannot read '{entry}' in --prior. Write NAME=WEIGHT, as in small=3,large=1."
+            ) from None
+    return weights
 
 
 def _named_models(arguments: list[str]) -> dict[str, Any]:

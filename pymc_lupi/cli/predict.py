@@ -9,10 +9,17 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pymc_lupi as lupi
-from pymc_lupi.cli.command import check_outputs, comma_separated, exit_if_unreliable, tell
+from pymc_lupi.cli.command import (
+    Table,
+    check_outputs,
+    comma_separated,
+    exit_if_unreliable,
+    tell,
+    write_table,
+)
 from pymc_lupi.cli.tables import FileOptions
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.files import replacing
+from pymc_lupi.results.files import check_report_name, check_table_name, replacing
 
 
 def predict(
@@ -103,11 +110,21 @@ def report(
         Path | None, typer.Option(metavar="FILE", help="The report. Default: RUN.html.")
     ] = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
+    table: Table = None,
 ) -> None:
     """Turn a saved result into one HTML file that works offline."""
     result = lupi.load(saved)
     out = out or saved.with_suffix(".html")
-    check_outputs([out], [saved])
+    check_report_name(out)
+    check_outputs([out, table], [saved])
+    if table is not None:
+        check_table_name(table)
+        if not isinstance(result, lupi.Ranking):
+            raise LupiError(
+                f"--table is for a ranking, but '{saved}' holds a {result.record.kind}."
+            )
+        write_table(result, table)
+        typer.echo(f"Table: {table}")
     lupi.report(result, out, title=title)
     typer.echo(f"Report: {out}")
     exit_if_unreliable(result)

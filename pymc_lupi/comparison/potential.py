@@ -16,7 +16,7 @@ from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.assessment import PriorSensitivity
 from pymc_lupi.results.record import Estimate
 from pymc_lupi.wrapping.fitted import Fitted
-from pymc_lupi.wrapping.fitting import fit_compiled, sample_compiled
+from pymc_lupi.wrapping.fitting import evidence_alone, fit_compiled, sample_compiled
 from pymc_lupi.wrapping.model.compiled import CompiledModel
 from pymc_lupi.wrapping.model.prior_width import scale_priors
 
@@ -113,7 +113,7 @@ def prior_sensitivity(
         return None
     models = [side.compiled for pair in pairs for side in pair.problem.sides]
     tasks = [(model, options, child_seed(seed, "width", k)) for k, model in enumerate(models)]
-    found = workers.map(_evidence, tasks, label="Other prior widths")
+    found = workers.map(evidence_alone, tasks, label="Other prior widths")
     found += [(fit.log_z, fit.reliable) for fit in fits]
     tried = [pair.scale for pair in pairs] + [1.0]
     by_scale = sorted(
@@ -124,9 +124,3 @@ def prior_sensitivity(
     )
     scales, gaps, reliable = zip(*by_scale, strict=True)
     return PriorSensitivity(scales, gaps, reliable, pairs[0].variables)
-
-
-def _evidence(task: tuple[CompiledModel, Options, int]) -> tuple[Estimate, bool]:
-    compiled, options, seed = task
-    record = fit_compiled(compiled, replace(options, draws=10), seed, Workers.inline()).record
-    return record.log_z, record.reliable

@@ -1,6 +1,5 @@
 """What a comparison is asked to do, apart from the pair and the sampling options."""
 
-import math
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from pymc_lupi.assessment.progressive import Progression
 from pymc_lupi.bounds import check_epsilon
 from pymc_lupi.errors import LupiError
+from pymc_lupi.execution.options import prior_widths
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,15 +37,9 @@ class Request:
                 "prior_split= is the share of the rows that shape the prior: it must be at least 0 "
                 f"and below 1, not {self.prior_split!r}. Try 0.5."
             )
-        if not all(isinstance(s, Real) and 0 < float(s) < math.inf for s in self.scales):
-            raise LupiError(
-                f"prior_scales= must be positive numbers like (0.5, 2), not {self.prior_scales!r}."
-            )
+        prior_widths(self.prior_scales)
 
     @property
     def scales(self) -> tuple[float, ...]:
         """The prior widths to try."""
-        if self.prior_scales is None or isinstance(self.prior_scales, bool):
-            return (0.5, 2.0) if self.prior_scales else ()
-        iterable = hasattr(self.prior_scales, "__iter__")
-        return tuple(self.prior_scales) if iterable else (self.prior_scales,)
+        return prior_widths(self.prior_scales)

@@ -63,6 +63,23 @@ def child_seed(seed: int, *path: str | int) -> int:
     return int(np.random.SeedSequence(seed, spawn_key=key).generate_state(1, np.uint64)[0] >> 1)
 
 
+def prior_widths(prior_scales: Any) -> tuple[float, ...]:
+    """The multiples of the priors' widths that ``prior_scales=`` asks for."""
+    if prior_scales is None or isinstance(prior_scales, bool):
+        return (0.5, 2.0) if prior_scales else ()
+    scales = tuple(prior_scales) if hasattr(prior_scales, "__iter__") else (prior_scales,)
+    if not all(map(is_positive, scales)):
+        raise LupiError(
+            f"prior_scales= must be positive numbers like (0.5, 2), not {prior_scales!r}."
+        )
+    return tuple(map(float, scales))
+
+
+def is_positive(value: Any) -> bool:
+    """Whether it is a finite number above 0."""
+    return isinstance(value, numbers.Real) and 0 < float(value) < math.inf
+
+
 def potential_names(potentials: Any) -> list[str] | None:
     """The names, from one or several names or Potentials. None is no answer, and stays None."""
     if potentials is None:

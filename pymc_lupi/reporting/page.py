@@ -16,6 +16,7 @@ import xarray as xr
 
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
+from pymc_lupi.reporting.checking import Drawing, model_checks
 from pymc_lupi.reporting.document import Fact, Section, TextTable, plain_text, render
 from pymc_lupi.reporting.formats import MISSING, alike, count, number
 from pymc_lupi.reporting.overview import EFFECTS, MEASURES, data_facts, overview
@@ -237,6 +238,10 @@ _FIGURES: dict[type, tuple[Figure, ...]] = {
 def report_html(record: Any, title: str | None = None) -> str:
     """The record's summary, with figures, ArviZ's tables, and what is needed to repeat it."""
     summary, figures = summarise(record), draw_figures(record)
+    if isinstance(record, FitRecord | RankingRecord):
+        checks, drawings = model_checks(record)
+        summary = replace(summary, sections=(*summary.sections, *checks))
+        figures += _draw_checks(drawings)
     folded = isinstance(record, ComparisonRecord | TrainingRecord)
     if folded:
         summary = replace(summary, about=worded(data_facts(record)))
@@ -266,6 +271,15 @@ def draw_figures(record: Any) -> list[Figure]:
                 continue  # The section's own words say why that part is absent.
             figures.append(replace(figure, source=_data_url(drawn.get_viz("figure"))))
     return figures
+
+
+def _draw_checks(drawings: list[Drawing]) -> list[Figure]:
+    # ArviZ warns of data that are discrete or too few, for which the plots were chosen.
+    with _report_style(), warnings.catch_warnings(action="ignore"):
+        return [
+            Figure(section, plot, title, caption, _data_url(plot().get_viz("figure")))
+            for section, plot, title, caption in drawings
+        ]
 
 
 @contextmanager

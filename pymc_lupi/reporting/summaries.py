@@ -5,12 +5,12 @@ from collections.abc import Callable
 from typing import Any
 
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
-from pymc_lupi.reporting.formats import ERRORS_NOTE, count, estimate, number, percent
+from pymc_lupi.reporting.formats import ERRORS_NOTE, count, estimate, listed, number, percent
 from pymc_lupi.reporting.runs import summarise_comparison, summarise_first_look, summarise_training
 from pymc_lupi.reporting.screening import summarise_screening
 from pymc_lupi.reporting.wording import worded
 from pymc_lupi.results.comparison import ComparisonRecord, FirstLookRecord
-from pymc_lupi.results.evidence import FitRecord, RankedModel, RankingRecord
+from pymc_lupi.results.evidence import EvidenceSensitivity, FitRecord, RankedModel, RankingRecord
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.screening import ScreeningRecord
 from pymc_lupi.results.table import listing
@@ -23,11 +23,13 @@ _METHODS = {
 }
 # Kass and Raftery's grades, as log Bayes factors.
 _GRADES = ((5.0, "very strong"), (3.0, "strong"), (1.0, "moderate"))
+_UNTRUSTED = "Unknown: not every refit can be trusted."
 _MODELS = {
     "baseline": "The baseline, which was trained without privileged information.",
     "deployed": "The deployed model, which was trained with privileged information and needs none.",
     "recommended": "The recommended model, which needs no privileged information.",
     "certified": "The predictor that the certificate is about. It needs no privileged information.",
+    "averaged": "The average of the ranked models, each weighted by its probability.",
 }
 
 
@@ -65,8 +67,27 @@ def summarise_fit(fit: FitRecord) -> Summary:
         headline,
         "neutral" if fit.reliable else "unreliable",
         advice,
-        sections=(section,),
+        sections=(
+            section,
+            *([_fit_widths(fit.prior_sensitivity)] if fit.prior_sensitivity else []),
+        ),
         warnings=fit.warnings,
+    )
+
+
+def _fit_widths(check: EvidenceSensitivity) -> Section:
+    rows = [
+        (f"× {scale:g}", estimate(log_z) + ("" if sound else " (unreliable)"))
+        for scale, log_z, sound in zip(check.scales, check.log_z, check.reliable, strict=True)
+    ]
+    values = [log_z.value for log_z in check.log_z]
+    answer = f"Over these widths it spans {number(max(values) - min(values), decimals=1)} nats."
+    return Section(
+        "Priors",
+        "does the evidence depend on them?",
+        answer if all(check.reliable) else _UNTRUSTED,
+        table=TextTable(("Prior width", "log Z"), rows),
+        notes=(f"Scaled: {listed(check.variables) or 'nothing'}.",),
     )
 
 
@@ -102,27 +123,76 @@ def summarise_ranking(ranking: RankingRecord) -> Summary:
     """Which model the data favour, and by how much."""
     checked = any(model.fit.cross_check for model in ranking.models)
     header = ["Model", "log Z", "log Bayes factor", "Probability"]
+    weighted = ranking.models[0].prior is not None
+    if weighted:
+        header.insert(-1, "Prior")
     if checked:
         header.append("pm.sample_smc")
+    against = "the best model" if ranking.reference is None else ranking.reference
+    odds = "as likely as you said" if weighted else "equally likely"
     section = Section(
         "Ranking",
         "which model makes the data most probable?",
         table=TextTable(header, [_ranking_row(model, checked) for model in ranking.models]),
         notes=(
-            "Bayes factors are against the best model. The probabilities take the models as "
-            "equally likely beforehand, and one of them as true.",
+            f"Bayes factors are against {against}. The probabilities take the models as {odds} "
+            "beforehand, and one of them as true.",
             ERRORS_NOTE,
         ),
     )
     headline, advice = _ranking_conclusion(ranking)
+    widths = [_ranking_widths(ranking)] if ranking.scales else []
     return Summary(
         "Models ranked by evidence",
         headline,
         "neutral" if ranking.reliable else "unreliable",
         advice,
-        sections=(section,),
+        sections=(section, *widths),
         warnings=ranking.warnings,
     )
+
+
+def _ranking_widths(ranking: RankingRecord) -> Section:
+    by_scale = ranking.by_scale
+    cells: dict[str, list[str]] = {model.name: [] for model in ranking.models}
+    for each in by_scale.values():
+        sound = {model.name: model.fit.reliable for model in each.models}
+        for model in each.models:
+            mark = "" if sound[model.name] and sound[each.against] else " (unreliable)"
+            cells[model.name].append(estimate(model.log_bayes_factor) + mark)
+    rivals = _rivals(ranking)
+    if not ranking.reliable or not (rivals or all(x.reliable for x in by_scale.values())):
+        answer = _UNTRUSTED
+    elif rivals:
+        answer = f"Yes: {listed(rivals)}."
+    else:
+        answer = f"No model clearly overtakes {ranking.models[0].name} at these widths."
+    scaled = "; ".join(
+        f"{listed(variables) or 'nothing'} in {name}"
+        for name, variables in ranking.scaled_variables.items()
+    )
+    return Section(
+        "Priors",
+        "does the best model depend on their width?",
+        answer,
+        table=TextTable(
+            ("Model", *(f"Width × {scale:g}" for scale in by_scale)),
+            [(name, *row) for name, row in cells.items()],
+        ),
+        notes=(f"Log Bayes factors against {ranking.against}. Scaled: {scaled}.",),
+    )
+
+
+def _rivals(ranking: RankingRecord) -> list[str]:
+    """A clause for each prior width at which another model is clearly above the best one."""
+    found = []
+    for scale, each in ranking.by_scale.items():
+        leader = each.models[0]
+        best = ranking.models[0].fit.at_scale(scale)
+        lead = leader.fit.log_z.minus(best.log_z)
+        if leader.fit.reliable and best.reliable and lead.value > 3 * lead.mcse:
+            found.append(f"{leader.name} leads at {scale:g} times the width")
+    return found
 
 
 def _ranking_row(model: RankedModel, checked: bool) -> list[str]:
@@ -131,6 +201,8 @@ def _ranking_row(model: RankedModel, checked: bool) -> list[str]:
         probability += f" ± {percent(model.probability.mcse)}"
     name = model.name if model.fit.reliable else f"{model.name} (unreliable)"
     row = [name, estimate(model.fit.log_z), estimate(model.log_bayes_factor), probability]
+    if model.prior is not None:
+        row.insert(-1, percent(model.prior))
     if checked:
         row.append(estimate(model.fit.cross_check))
     return row
@@ -152,17 +224,30 @@ def _ranking_conclusion(ranking: RankingRecord) -> tuple[str, str]:
         )
     second = others[0]
     lead = second.log_bayes_factor.scaled(-1)
+    if ranking.against != best.name:
+        lead = best.fit.log_z.minus(second.fit.log_z)
     size = f"log Bayes factor {estimate(lead)}"
     grade = next((name for least, name in _GRADES if lead.value >= least), None)
+    averaging = "average their predictions with .averaged in Python"
     if grade is None or not math.isfinite(lead.mcse) or lead.value < 2 * lead.mcse:
-        return (
-            f"The data hardly tell {best.name} from {second.name} ({size}).",
-            "Choose between them on other grounds, or average their predictions.",
+        headline = f"The data hardly tell {best.name} from {second.name} ({size})."
+        advice = f"Choose between them on other grounds, or {averaging}."
+    else:
+        headline = f"The data favour {best.name}: {grade} evidence over {second.name} ({size})."
+        advice = (
+            f"Prefer {best.name}, if its priors are ones that you believe: evidences depend on "
+            "them."
         )
-    return (
-        f"The data favour {best.name}: {grade} evidence over {second.name} ({size}).",
-        f"Prefer {best.name}, if its priors are ones that you believe: evidences depend on them.",
-    )
+    if best.prior is not None:
+        likeliest = max(ranking.models, key=lambda model: model.probability.value)
+        advice = (
+            f"With your prior probabilities, {likeliest.name} is the most probable of the models, "
+            f"at {percent(likeliest.probability.value)}. You can {averaging}."
+        )
+    rivals = _rivals(ranking)
+    if rivals:
+        advice += f" The order depends on the priors: {listed(rivals)}."
+    return headline, advice
 
 
 def _different_data(first: FitRecord, second: FitRecord) -> bool:
@@ -177,10 +262,15 @@ def summarise_predictor(record: PredictorRecord) -> Summary:
     about = [Fact("Target", table.target.name if table else record.target)]
     if table:
         about.append(Fact("Features", listing(c.name for c in table.features) or "none"))
+    if record.weights:
+        shares = (f"{name} {percent(weight)}" for name, weight in record.weights.items())
+        about.append(Fact("Models", ", ".join(shares)))
+    else:
+        about.append(Fact("Verdict", record.verdict))
     return Summary(
         title="Predictor",
         headline=_MODELS[record.model],
         tone="neutral" if record.reliable else "unreliable",
-        about=(*about, Fact("Verdict", record.verdict)),
+        about=about,
         warnings=(record.caution,) if record.caution else (),
     )

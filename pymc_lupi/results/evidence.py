@@ -1,8 +1,10 @@
 """One model's evidence, how the sampler got it, and a ranking of several."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
+import numpy as np
 import xarray as xr
 
 from pymc_lupi.results.record import Estimate, JsonRecord, Provenance, ResultRecord
@@ -46,6 +48,18 @@ class SamplerHealth(JsonRecord):
 
 
 @dataclass(frozen=True)
+class EvidenceSensitivity(JsonRecord):
+    """One model's log evidence with its priors made narrower and wider."""
+
+    scales: tuple[float, ...]
+    """In increasing order. Scale 1 is the fit itself."""
+    log_z: tuple[Estimate, ...]
+    reliable: tuple[bool, ...]
+    variables: tuple[str, ...]
+    """The variables whose priors were scaled."""
+
+
+@dataclass(frozen=True)
 class FitRecord(ResultRecord):
     """A log evidence with its diagnostics and its trace."""
 
@@ -72,10 +86,19 @@ class FitRecord(ResultRecord):
     point_masses: dict[str, int | None] = field(default_factory=dict)
     """For each likelihood term, how many values have a probability and not a density, or None if
     that does not matter or is unknown. The releases before 0.2.0 stored no term."""
+    prior_sensitivity: EvidenceSensitivity | None = None
+
+    def at_scale(self, scale: float) -> "FitRecord":
+        """The fit with the evidence that it has at one of its prior widths. Nothing else moves."""
+        widths = self.prior_sensitivity
+        assert widths is not None
+        at = widths.scales.index(scale)
+        return replace(self, log_z=widths.log_z[at], reliable=widths.reliable[at])
 
     def to_dict(self) -> dict[str, Any]:
         """The fit as JSON."""
         found = self._json("kind", "schema", "log_z", "reliable", "kl", "log_prior_mass")
+        found |= self._json("prior_sensitivity")
         return found | self._json("cross_check", "warnings", "provenance", sampler=self.health)
 
 
@@ -93,19 +116,21 @@ class RankedModel(JsonRecord):
     name: str
     fit: FitRecord
     log_bayes_factor: Estimate
-    """Against the best model, so never above 0."""
+    """Against the ranking's reference."""
     probability: Estimate
-    """Its posterior probability, when all the models are equally likely beforehand."""
+    """Its posterior probability."""
+    prior: float | None = None
+    """Its prior probability; None if all the models are equally likely beforehand."""
 
     def to_dict(self) -> dict[str, Any]:
         """The model's line as JSON."""
-        own = self._json("name", "log_bayes_factor", "probability")
+        own = self._json("name", "log_bayes_factor", "probability", "prior")
         return own | self.fit._json("log_z", "reliable", "cross_check")
 
 
 @dataclass(frozen=True)
 class RankingRecord(ResultRecord):
-    """The models, best first."""
+    """The models, in order of their evidence."""
 
     kind = "ranking"
 
@@ -113,12 +138,66 @@ class RankingRecord(ResultRecord):
     warnings: tuple[str, ...]
     same_data: bool = False
     """Whether the data were checked or vouched for. The releases before 0.2.0 did neither."""
+    reference: str | None = None
+    """The Bayes factors' denominator, if the user chose one."""
+    scales: tuple[float, ...] = ()
+    """The prior widths at which every fit has an evidence, in increasing order and with 1."""
+
+    @classmethod
+    def of(
+        cls,
+        fits: Mapping[str, FitRecord],
+        prior: Mapping[str, float | None],
+        reference: str | None = None,
+        scales: tuple[float, ...] = (),
+    ) -> "RankingRecord":
+        """Order fits of the same data. The probabilities' errors are the delta method's."""
+        names = sorted(fits, key=lambda name: -fits[name].log_z.value)
+        against = names[0] if reference is None else reference
+        scores = np.array([fits[name].log_z.value + np.log(prior.get(name) or 1) for name in names])
+        shares = np.exp(scores - scores.max())
+        shares /= shares.sum()
+        slopes = np.diag(shares) - np.outer(shares, shares)
+        errors = np.linalg.norm(slopes * [fits[name].log_z.mcse for name in names], axis=1)
+        factors = {name: fit.log_z.minus(fits[against].log_z) for name, fit in fits.items()}
+        factors[against] = Estimate(0.0, 0.0)
+        models = tuple(
+            RankedModel(name, fits[name], factors[name], Estimate(share, error), prior.get(name))
+            for name, share, error in zip(names, shares.tolist(), errors.tolist(), strict=True)
+        )
+        warnings = tuple(f"{name}: {warning}" for name in names for warning in fits[name].warnings)
+        return cls(models, warnings, True, reference, scales)
 
     @property
     def reliable(self) -> bool:
         """Whether every evidence can be trusted."""
         return all(model.fit.reliable for model in self.models)
 
+    @property
+    def against(self) -> str:
+        """The model whose evidence divides the others'."""
+        return self.models[0].name if self.reference is None else self.reference
+
+    @property
+    def by_scale(self) -> dict[float, "RankingRecord"]:
+        """The ranking at each prior width, always against the same model."""
+        prior = {model.name: model.prior for model in self.models}
+        return {
+            scale: self.of(
+                {m.name: m.fit.at_scale(scale) for m in self.models}, prior, self.against
+            )
+            for scale in self.scales
+        }
+
+    @property
+    def scaled_variables(self) -> dict[str, tuple[str, ...]]:
+        """Those whose priors were scaled, by model."""
+        widths = {model.name: model.fit.prior_sensitivity for model in self.models}
+        return {name: each.variables for name, each in widths.items() if each}
+
     def to_dict(self) -> dict[str, Any]:
         """The ranking as JSON."""
-        return self._json("kind", "schema", "models", "reliable", "warnings")
+        rankings = [{"scale": scale, "models": x.models} for scale, x in self.by_scale.items()]
+        widths = {"variables": self.scaled_variables, "rankings": rankings} if rankings else None
+        found = self._json("kind", "schema", "models", "reliable", "warnings")
+        return found | self._json(reference=self.against, prior_sensitivity=widths)

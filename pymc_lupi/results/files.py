@@ -11,6 +11,8 @@ from pymc_lupi.errors import LupiError
 
 type PathLike = str | os.PathLike[str]
 
+TABLE_SUFFIXES = (".csv", ".md", ".tex")
+
 
 def as_path(path: PathLike) -> Path:
     """The path with ``~`` expanded."""
@@ -26,9 +28,23 @@ def check_writable(path: PathLike) -> None:
 
 
 def check_report_name(path: PathLike) -> None:
-    """Refuse to put a report where a saved result belongs: `--out` names both."""
-    if as_path(path).suffix.lower() == ".nc":
+    """Refuse to write a report's HTML under a name that promises something else."""
+    suffix = as_path(path).suffix.lower()
+    if suffix == ".nc":
         raise LupiError(f"'{path}' is the name of a saved result. End the report's name in .html.")
+    if suffix in (*TABLE_SUFFIXES, ".pdf"):
+        raise LupiError(
+            f"A report is HTML, so it cannot be '{path}'. End its name in .html. A ranking's table "
+            "comes from --table FILE, or in Python from its to_frame()."
+        )
+
+
+def check_table_name(path: PathLike) -> None:
+    """Refuse a name that chooses no format for a table."""
+    if as_path(path).suffix.lower() not in TABLE_SUFFIXES:
+        raise LupiError(
+            f"Cannot tell which kind of table '{path}' is. End its name in .csv, .md or .tex."
+        )
 
 
 @contextmanager

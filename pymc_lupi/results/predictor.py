@@ -10,12 +10,12 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.results.assessment import NOT_SAVED, AssessedRecord, ClassLabels, Effects, Verdict
 from pymc_lupi.results.certificates import Snapshot
 from pymc_lupi.results.comparison import ComparisonRecord
-from pymc_lupi.results.evidence import trace_group
+from pymc_lupi.results.evidence import RankedModel, RankingRecord, trace_group
 from pymc_lupi.results.record import Arrays, Provenance, ResultRecord
 from pymc_lupi.results.table import TableRecord
 from pymc_lupi.results.training import TrainingRecord
 
-Use = Literal["baseline", "deployed", "recommended", "certified"]
+Use = Literal["baseline", "deployed", "recommended", "certified", "averaged"]
 
 _NOT_SHARED = "Its snapshots were not saved, as they could reveal rows; share=False keeps them."
 _NOT_KEPT = "What it learned outside the posterior is not kept. Learn that on a separate split."
@@ -50,6 +50,10 @@ class PredictorRecord(ResultRecord):
     convex: bool = True
     """Whether it averages those snapshots, and does not draw one for each row."""
     effects: Effects = NOT_SAVED
+    parts: tuple["PredictorRecord", ...] = field(default=(), repr=False)
+    """What a ranking's average has in place of a ``trace``: a predictor for each model."""
+    weights: dict[str, float] | None = None
+    """Those models' probabilities, by name and in the same order."""
 
     @classmethod
     def of(cls, record: ComparisonRecord, model: Use) -> "PredictorRecord":
@@ -96,6 +100,49 @@ class PredictorRecord(ResultRecord):
             trace=getattr(record, stack),
             stacked=True,
             effects=record.effects.get(stack, NOT_SAVED),
+        )
+
+    @classmethod
+    def of_ranking(cls, record: RankingRecord) -> "PredictorRecord":
+        """The models mixed by their probabilities. One whose probability is 0 is left out."""
+        if not record.reliable:
+            raise LupiError(
+                "The ranking is unreliable, so it has no probabilities to average by. Follow its "
+                "warnings, then rank again."
+            )
+        models = [model for model in record.models if model.probability.value > 0]
+        parts = tuple(map(cls._of_ranked, models))
+        weights = {model.name: model.probability.value for model in models}
+        return replace(parts[0], parameters=0, trace=xr.DataTree(), parts=parts, weights=weights)
+
+    @classmethod
+    def _of_ranked(cls, model: RankedModel) -> "PredictorRecord":
+        fit = model.fit
+        terms = sorted({*fit.observed, *fit.point_masses})
+        if len(terms) != 1 or not fit.observed:
+            raise LupiError(
+                "averaged needs each model's likelihood to be one observed variable, with no "
+                f"Potential, but that of {model.name!r} is made of {terms}. Predict from each "
+                "model yourself, and mix the predictions by the ranking's probabilities."
+            )
+        draws = trace_group(fit.trace)
+        draws = draws[[name for name in draws if not draws[name].attrs.get("private")]]
+        trace = xr.DataTree.from_dict({"posterior": draws})
+        trace.attrs = dict(fit.trace.attrs)
+        return cls(
+            model="averaged",
+            target=terms[0],
+            privileged=(),
+            classes=None,
+            n=None,
+            posterior="bayes",
+            marginalized=False,
+            parameters=fit.parameters,
+            verdict="not_measured",
+            provenance=fit.provenance,
+            table=None,
+            trace=trace,
+            effects=Effects(reason="An average of ranked models has none."),
         )
 
     @classmethod
@@ -161,6 +208,7 @@ class PredictorRecord(ResultRecord):
         """The predictor as JSON, without its draws."""
         target = self.table.target.name if self.table else self.target
         about = self._json("kind", "schema", "model", target=target)
+        about |= self._json("weights") if self.weights else {}
         return about | self._json("n", "verdict", "table", "provenance")
 
 

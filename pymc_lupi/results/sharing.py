@@ -129,6 +129,11 @@ def _comparison(record: ComparisonRecord) -> ComparisonRecord:
 
 
 def _predictor(record: PredictorRecord) -> PredictorRecord:
+    if record.parts:
+        parts = tuple(map(_predictor, record.parts))
+        withheld = " and ".join(filter(None, map(_withheld, parts)))
+        attrs = {"shared": 1, "withheld": withheld} if withheld else {"shared": 1}
+        return replace(record, parts=parts, trace=xr.DataTree(xr.Dataset(attrs=attrs)))
     shared = replace(record, table=record.table and _table(record.table))
     if _reveal_rows(record.snapshots, record.table):
         attrs = {"shared": 1, "withheld": _SNAPSHOTS}

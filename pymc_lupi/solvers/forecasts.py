@@ -28,6 +28,7 @@ CENTRAL = (0.025, 0.975)
 # NumPy draws no count whose rate is far past this.
 _LARGEST_RATE = 1e15
 _COLUMNS = 24
+_FEW_SHARES = 16
 
 
 class Forecast(Protocol):
@@ -285,11 +286,13 @@ def averaged(parts: Sequence[ClosedForm], weights: Sequence[float]) -> ClosedFor
 def quantiles(outcomes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     """The quantiles of (draws, ...) outcomes, as outcomes themselves.
 
-    It is ``np.quantile`` by the inverted CDF. Selecting one rank at a time, in a few columns that
-    fit in the cache, is several times faster.
+    It is ``np.quantile`` by the inverted CDF. For a few shares, selecting one rank at a time, in a
+    few columns that fit in the cache, is several times faster.
     """
     columns = outcomes.reshape(len(outcomes), -1)
     ranks = np.quantile(np.arange(len(outcomes)), shares, method="inverted_cdf")
+    if len(shares) > _FEW_SHARES:
+        return np.sort(outcomes, axis=0)[ranks]
     ends = np.empty((len(shares), columns.shape[1]), outcomes.dtype)
     for start in range(0, columns.shape[1], _COLUMNS):
         block = columns[:, start : start + _COLUMNS].copy().T.copy()

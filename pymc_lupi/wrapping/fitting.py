@@ -91,6 +91,13 @@ def fit_compiled(
     return Fitted(record, LiveFit(compiled, run))
 
 
+def evidence_alone(task: tuple[CompiledModel, Options, int]) -> tuple[Estimate, bool]:
+    """A model's log evidence at those options and that seed, and whether it is reliable."""
+    compiled, options, seed = task
+    record = fit_compiled(compiled, replace(options, draws=10), seed, Workers.inline()).record
+    return record.log_z, record.reliable
+
+
 def sample_compiled(
     compiled: CompiledModel,
     options: Options,

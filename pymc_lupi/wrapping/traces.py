@@ -52,7 +52,7 @@ def build_trace(
     """The trace, and a sentence on each part that was cut to fit in memory."""
     model, observed = compiled.model, compiled.observed
     chosen = _by_chain(run, draws, chains, rng)
-    values = _in_chunks(
+    values = in_chunks(
         lambda part: compiled.to_values(run.positions[chosen[part]]), chosen.size, compiled.dim
     )
     derived, warnings = _deterministics(compiled, model.deterministics, values, {}, rng)
@@ -81,20 +81,20 @@ def build_trace(
         found = compiled.pointwise(take(values, places[part][once]))
         return {name: np.asarray(found[name], dtype)[copies] for name in names or found}
 
-    terms = _in_chunks(pointwise, chains * kept, cells)
+    terms = in_chunks(pointwise, chains * kept, cells)
     log_likelihood = run.log_likelihood[chosen]
     stats = {"lp": run.log_prior[chosen] + log_likelihood, "total_log_likelihood": log_likelihood}
     groups = {
         "posterior": posterior,
-        "log_likelihood": _dataset(model, terms, (chains, kept)),
-        "sample_stats": _dataset(model, stats, (chains, draws)).assign_attrs(
+        "log_likelihood": labelled(model, terms, (chains, kept)),
+        "sample_stats": labelled(model, stats, (chains, draws)).assign_attrs(
             log_marginal_likelihood=log_z.value, log_marginal_likelihood_mcse=log_z.mcse
         ),
-        "observed_data": _dataset(model, observed, ()),
+        "observed_data": labelled(model, observed, ()),
     }
     data = {name: x for name, x in compiled.data.items() if isinstance(x, np.ndarray)}
     if data:
-        groups["constant_data"] = _dataset(model, data, ())
+        groups["constant_data"] = labelled(model, data, ())
     return xr.DataTree.from_dict(groups), warnings
 
 
@@ -117,7 +117,7 @@ def _by_chain(run: Run, draws: int, chains: int, rng: np.random.Generator) -> ND
     return np.concatenate(rows)
 
 
-def _in_chunks(compute: Callable[[slice], Arrays], count: int, width: int) -> Arrays:
+def in_chunks(compute: Callable[[slice], Arrays], count: int, width: int) -> Arrays:
     """A few draws of ``width`` numbers at a time, so that the whole is never held twice."""
     whole: Arrays = {}
     for part in chunks(count, width, 8):
@@ -155,7 +155,8 @@ def _deterministics(
     return {each.name: x for each, x in zip(small, arrays, strict=True)}, warnings
 
 
-def _dataset(model: pm.Model, arrays: Arrays, sample: tuple[int, ...]) -> xr.Dataset:
+def labelled(model: pm.Model, arrays: Arrays, sample: tuple[int, ...]) -> xr.Dataset:
+    """The arrays under the model's dims and coords, with their draws cut into ``sample``."""
     leading = ("chain", "draw")[: len(sample)]
     coords: dict[str, Any] = dict(zip(leading, map(np.arange, sample), strict=True))
     variables = {}
@@ -187,7 +188,7 @@ def _index(labels: tuple[Any, ...]) -> NDArray:
 def _marked_posterior(
     compiled: CompiledModel, values: Arrays, derived: Arrays, sample: tuple[int, int]
 ) -> xr.Dataset:
-    posterior = _dataset(compiled.model, {**values, **derived}, sample)
+    posterior = labelled(compiled.model, {**values, **derived}, sample)
     for each in compiled.model.deterministics:
         if each.name in posterior and _reads_data(compiled, each):
             posterior[each.name].attrs["private"] = 1

@@ -26,7 +26,7 @@ from pymc_lupi.results.record import Estimate
 type Visuals = Mapping[str, Mapping[str, Any] | bool] | None
 
 # Inches. Narrow enough that the text is still legible when a phone shrinks the figure.
-_WIDTH = 5.4
+WIDTH = 5.4
 _DOTS_PER_INCH = 140
 _VISUALS = ("point", "interval", "bar", "line", "band", "reference", "text", "legend")
 _BACKENDS = ("matplotlib", "plotly", "bokeh", "none")
@@ -283,7 +283,7 @@ class Panel:
 
 def _figure(backend: str, rows: Sequence[float], given: Mapping[str, Any]) -> dict[str, Any]:
     """The figure's keywords, with the user's on top."""
-    size = (_WIDTH, sum(rows))
+    size = (WIDTH, sum(rows))
     if backend == "matplotlib":
         return {"figsize": size, "layout": "constrained", "height_ratios": rows, **given}
     if "figsize" in given:

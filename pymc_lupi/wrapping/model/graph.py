@@ -73,6 +73,8 @@ class FreeGraph:
     forward: Variable
     log_density: Variable
     """The log density of ``position``, Jacobian included."""
+    value_density: Variable
+    """The log density of ``value``, which has no Jacobian."""
     hierarchy: Hierarchy | None
     """Set only if the scale of ``position`` is itself unknown."""
     largest_label: Variable
@@ -227,7 +229,7 @@ class ModelGraph:
         position = as_tensor(model.rvs_to_values[rv]).type(rv.name)
         backward = position
         forward = value
-        density = density.sum()
+        value_density = density = density.sum()
         if transform is not None:
             native = _like(model.rvs_to_values[rv], position)
             backward = as_tensor(_in_order(transform.backward(native, *inputs), rv))
@@ -245,6 +247,7 @@ class ModelGraph:
             backward=backward,
             forward=forward,
             log_density=density,
+            value_density=value_density,
             hierarchy=hierarchy if hierarchy and self.parents([hierarchy.scale]) else None,
             largest_label=self._largest_label(rv),
             law=law,

@@ -166,6 +166,12 @@ class ModelPrograms:
         return self._on_positions([each.log_density for each in self.graph.free])
 
     @cached_property
+    def value_priors(self) -> Program:
+        """From values to each variable's log prior on its own scale, and then to each tilt."""
+        tilts = [self.graph.terms[name].sum() for name in self.tilts]
+        return Program(self.graph.values, [*(x.value_density for x in self.graph.free), *tilts])
+
+    @cached_property
     def summands(self) -> Program:
         """From positions to arrays whose elements add up to the log density."""
         parts = [x for each in self.graph.free for x in _unsummed(each.log_density)]
