@@ -57,7 +57,7 @@ def model_checks(record: FitRecord | RankingRecord) -> tuple[list[Section], list
         checks = [] if reason else list(_predictive_checks(name, fit.trace))
         drawings += checks
         if not checks:
-            why = reason or "its trace has no posterior_predictive group"
+            why = reason or "its trace has no replicated_data group"
             notes[PREDICTIVE].append(f"There is none for {name}, since {why}.")
         found = None if reason else _power_scaling(name, fit.trace)
         if found:
@@ -87,7 +87,7 @@ def model_checks(record: FitRecord | RankingRecord) -> tuple[list[Section], list
 
 def _predictive_checks(model: str, trace: xr.DataTree) -> Iterator[Drawing]:
     """One for each of the largest observed variables."""
-    replicated = trace_group(trace, "posterior_predictive")
+    replicated = trace_group(trace, "replicated_data")
     observed = trace_group(trace, "observed_data")
     names = sorted(replicated.keys() & observed.keys(), key=lambda x: (-observed[x].size, x))
     for name in names[:_MOST_VARIABLES]:
@@ -124,7 +124,8 @@ def _plot_predictive(name: str, data: np.ndarray, draws: np.ndarray, *, by_mean:
         return arviz_plots.plot_ppc_tstat(tree, t_stat="mean", kind="hist", **options)
     curves = min(_MOST_CURVES, draws.shape[1])
     plot = arviz_plots.plot_ppc_dist(tree, kind="ecdf", num_samples=curves, **options)
-    plot.get_viz("figure").axes[0].set_xlim(low, high)
+    title = options["labeller"].var_name_to_str("0")  # This plot ignores its labeller.
+    plot.get_viz("figure").axes[0].set(title=title, xlim=(low, high), ylim=(-0.03, 1.03))
     return plot
 
 
@@ -168,8 +169,9 @@ def _power_scaling(model: str, trace: xr.DataTree) -> tuple[list[tuple[str, ...]
         f"and 1.25. Curves that coincide on the left mean that the prior of {listed(scaled)} "
         "hardly moves it."
     )
-    plot = partial(_plot_sensitivity, tree_of(shown), shown)
-    return rows, (SENSITIVITY, plot, f"The posterior of {model}", caption)
+    # ArviZ's plot fails on a posterior of one variable, so it gets a spare that is not drawn.
+    plot = partial(_plot_sensitivity, tree_of([*shown, shown[0]]), shown)
+    return rows, (SENSITIVITY, plot, f"The posterior under {model}", caption)
 
 
 def _varies(draws: np.ndarray) -> bool:
@@ -187,8 +189,12 @@ def _sensitivity_cells(prior: float, likelihood: float) -> tuple[str, str, str]:
 
 def _plot_sensitivity(tree: xr.DataTree, labels: list[str]) -> Any:
     options = _options(labels, 0.5 + 1.4 * len(labels))
-    legend = {"loc": "outside upper center", "ncols": 3, "title": "Power"}
-    return arviz_plots.plot_psense_dist(tree, kind="kde", visuals={"legend": legend}, **options)
+    names = list(map(str, range(len(labels))))
+    plot = arviz_plots.plot_psense_dist(tree, var_names=names, kind="kde", **options)
+    # Its own legend is too wide for a phone, and it takes no options for that.
+    plot.get_viz("figure").legends.clear()
+    plot.add_legend("alpha", title="Power", loc="outside upper center", ncols=3)
+    return plot
 
 
 def _options(labels: list[str], height: float) -> dict[str, Any]:

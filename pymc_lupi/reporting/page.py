@@ -240,7 +240,7 @@ def report_html(record: Any, title: str | None = None) -> str:
     summary, figures = summarise(record), draw_figures(record)
     if isinstance(record, FitRecord | RankingRecord):
         checks, drawings = model_checks(record)
-        summary = replace(summary, sections=(*summary.sections, *checks))
+        summary = replace(summary, sections=(*summary.sections, *worded(checks)))
         figures += _draw_checks(drawings)
     folded = isinstance(record, ComparisonRecord | TrainingRecord)
     if folded:

@@ -129,14 +129,14 @@ def summarise_ranking(ranking: RankingRecord) -> Summary:
     if checked:
         header.append("pm.sample_smc")
     against = "the best model" if ranking.reference is None else ranking.reference
-    odds = "as likely as you said" if weighted else "equally likely"
+    odds = "your prior probabilities" if weighted else "equal odds"
     section = Section(
         "Ranking",
         "which model makes the data most probable?",
         table=TextTable(header, [_ranking_row(model, checked) for model in ranking.models]),
         notes=(
-            f"Bayes factors are against {against}. The probabilities take the models as {odds} "
-            "beforehand, and one of them as true.",
+            f"Bayes factors are against {against}. The probabilities start from {odds}, and take "
+            "one of the models as true.",
             ERRORS_NOTE,
         ),
     )

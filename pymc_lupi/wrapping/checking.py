@@ -1,9 +1,10 @@
 """The groups of a trace with which ArviZ checks a model.
 
 ``prior`` serves the Savage-Dickey Bayes factor and the prior-posterior plot, ``log_prior`` serves
-power scaling, and ``posterior_predictive`` the predictive checks. None bears on the evidence, so
-each gets a small share of the fit's work and a fixed amount of memory. What does not fit in those,
-or cannot be drawn exactly, is left out.
+power scaling, and ``replicated_data`` the predictive checks. The last has only a few draws, so it
+leaves the name ``posterior_predictive`` free for PyMC's. None bears on the evidence, so each gets a
+small share of the fit's work and a fixed amount of memory. What does not fit in those, or cannot be
+drawn exactly, is left out.
 """
 
 import logging
@@ -50,7 +51,7 @@ def with_check_groups(fit: Fitted) -> FitRecord:
     rng = np.random.default_rng(child_seed(record.provenance.seed, "checks"))
     work = max(FREE_WORK, SHARE_OF_WORK * record.health.evaluations * compiled.target.cost)
     makers: dict[str, Callable[[], xr.Dataset | None]] = {
-        "posterior_predictive": lambda: _replicated(compiled, values, sample, rng)
+        "replicated_data": lambda: _replicated(compiled, values, sample, rng)
     }
     if values:
         affordable = int(work / _prior_cost(compiled, values))

@@ -94,7 +94,10 @@ def build_trace(
     }
     data = {name: x for name, x in compiled.data.items() if isinstance(x, np.ndarray)}
     if data:
-        groups["constant_data"] = labelled(model, data, ())
+        # PyMC compares these with the containers, and fails if a scalar has gained an axis.
+        scalars = {name: ((), x) for name, x in data.items() if not x.ndim}
+        arrays = {name: x for name, x in data.items() if x.ndim}
+        groups["constant_data"] = labelled(model, arrays, ()).assign(scalars)
     return xr.DataTree.from_dict(groups), warnings
 
 

@@ -36,7 +36,7 @@ def test_arviz_s_bayes_factor_is_the_closed_form(fit):
 
 
 def test_the_replicated_data_follow_the_closed_form(fit):
-    law, drawn = cases.forecast("both", cases.ROWS), fit.trace.posterior_predictive["y"].to_numpy()
+    law, drawn = cases.forecast("both", cases.ROWS), fit.trace.replicated_data["y"].to_numpy()
     assert drawn.shape == (2, 50, 30)
     residuals = (drawn - law.mean()) / law.std()
     assert abs(residuals.mean()) < 0.08
@@ -44,6 +44,7 @@ def test_the_replicated_data_follow_the_closed_form(fit):
     assert residuals.std(axis=-1).mean() > 0.9  # The rows share no random number.
 
 
+@pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")  # Within ArviZ.
 def test_the_log_prior_has_no_jacobian_and_arviz_takes_the_trace(schools):
     trace = schools[1].trace
     draws = {name: x.to_numpy() for name, x in trace.posterior.items()}
@@ -57,9 +58,11 @@ def test_the_log_prior_has_no_jacobian_and_arviz_takes_the_trace(schools):
 
 
 @pytest.mark.slow
-def test_pymc_predicts_from_the_trace_s_own_draws(schools):
+@pytest.mark.parametrize("saved", [False, True])
+def test_pymc_predicts_from_the_trace_s_own_draws(schools, saved, tmp_path):
     model, fit = schools
-    trace = fit.trace.copy()
+    fit.save(tmp_path / "fit.nc")
+    trace = lupi.load(tmp_path / "fit.nc").trace if saved else fit.trace.copy()
     options = {"extend_inferencedata": True, "random_seed": 1, "progressbar": False}
     pm.sample_posterior_predictive(trace, model=model, **options)
     noise = trace.posterior_predictive["y"].to_numpy() - trace.posterior["score"].to_numpy()
@@ -76,11 +79,11 @@ def test_a_prior_that_pymc_would_draw_wrongly_is_left_out():
     assert np.allclose(trace.log_prior["tilt"], -(trace.posterior["tilted"] ** 2))
 
 
-def test_groups_that_do_not_fit_are_left_out_and_the_report_says_so(schools, monkeypatch):
+def test_groups_that_do_not_fit_are_left_out_and_the_report_says_so(monkeypatch):
     monkeypatch.setattr(checking, "MOST_CELLS", 100)
     fit = lupi.evidence(cases.regression("level"), **QUICK)
-    assert not {"prior", "posterior_predictive"} & set(fit.trace.children)
-    assert "no posterior_predictive group" in model_checks(fit.record)[0][0].notes[0]
+    assert not {"prior", "replicated_data"} & set(fit.trace.children)
+    assert "no replicated_data group" in model_checks(fit.record)[0][0].notes[0]
 
 
 def test_the_report_flags_a_prior_that_conflicts_with_the_data(fit, tmp_path):

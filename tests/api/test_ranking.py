@@ -25,7 +25,7 @@ def models():
 
 @pytest.fixture(scope="module")
 def ranking(models):
-    return lupi.rank(models, prior=PRIOR, reference="level", prior_scales=[100], **QUICK)
+    return lupi.rank(models, prior=PRIOR, reference="age", prior_scales=[0.1], **QUICK)
 
 
 def coin(p, heads=(1, 1, 1, 0, 1, 1)):
@@ -35,24 +35,24 @@ def coin(p, heads=(1, 1, 1, 0, 1, 1)):
 
 
 def test_every_width_matches_the_closed_forms(ranking):
-    assert list(ranking.record.by_scale) == [1, 100]
+    assert list(ranking.record.by_scale) == [0.1, 1]
     pd.testing.assert_frame_equal(ranking.prior_sensitivity.loc[1.0], ranking.to_frame())
     for scale, record in ranking.record.by_scale.items():
         shares = cases.probabilities(PRIOR, scale)
         for model in record.models:
             row = ranking.prior_sensitivity.loc[scale, model.name]
             exact = cases.log_z(model.name, scale)
-            factor = exact - cases.log_z("level", scale)
+            factor = exact - cases.log_z("age", scale)
             assert abs(row.log_z - exact) < 4 * row.mcse < 0.1
             assert abs(row.log_bayes_factor - factor) <= 4 * model.log_bayes_factor.mcse
             assert abs(row.probability - shares[model.name]) < 4 * model.probability.mcse
 
 
 def test_the_summary_says_that_the_order_depends_on_the_width(ranking):
-    assert max(cases.COLUMNS, key=cases.log_z) == ranking.best != "level"
-    assert max(cases.COLUMNS, key=lambda name: cases.log_z(name, 100)) == "level"
+    assert max(cases.COLUMNS, key=cases.log_z) == ranking.best == "level"
+    assert max(cases.COLUMNS, key=lambda name: cases.log_z(name, 0.1)) == "dose"
     words = " ".join(str(ranking).split())
-    assert "The order depends on the priors: level leads at 100 times the width." in words
+    assert "The order depends on the priors: dose leads at 0.1 times the width." in words
     first, second = sorted(map(cases.log_z, cases.COLUMNS), reverse=True)[:2]
     lead = float(words.partition("(log Bayes factor ")[2].split()[0])
     assert lead == pytest.approx(first - second, abs=0.08)
@@ -62,7 +62,7 @@ def test_saved_fits_are_ranked_at_their_widths_and_no_others(ranking, tmp_path):
     ranking.save(tmp_path / "rank.nc", share=True)
     loaded = lupi.load(tmp_path / "rank.nc")
     assert loaded.to_dict() == ranking.to_dict()
-    again = lupi.rank(loaded.fits, prior=PRIOR, reference="level", prior_scales=100)
+    again = lupi.rank(loaded.fits, prior=PRIOR, reference="age", prior_scales=0.1)
     pd.testing.assert_frame_equal(again.prior_sensitivity, ranking.prior_sensitivity)
     with pytest.raises(lupi.LupiError, match="loaded fit holds no model"):
         lupi.rank(loaded.fits, prior_scales=3)
@@ -157,17 +157,16 @@ def test_models_of_other_codes_or_of_a_potential_are_not_averaged():
 @pytest.mark.slow
 def test_bambi_s_models_are_averaged_by_column_under_their_labels(tmp_path):
     bambi = pytest.importorskip("bambi")
-    frame = pd.DataFrame(cases.ROWS).assign(y=np.where(cases.ROWS["y"] > 0.5, "ill", "well"))
+    frame = pd.DataFrame(cases.ROWS).assign(y=pd.Categorical(np.where(cases.ROWS["y"] > 0.5, "ill", "well")))
     models = {x: bambi.Model(f"y ~ {x}", frame, family="bernoulli") for x in ("dose", "age")}
     ranking = lupi.rank(models, prior_scales=[2], **QUICK)
-    expected = 0
-    for name, fit in ranking.fits.items():
-        draws = fit.trace.posterior
-        score = draws["Intercept"] + draws[name] * xr.DataArray(frame[name].to_numpy(), dims="row")
-        expected += ranking.probabilities[name].value * special.expit(score).mean(("chain", "draw"))
+    chances = sum(
+        ranking.probabilities[name].value * np.exp(fit.trace.log_likelihood["y"]).mean(axis=(0, 1))
+        for name, fit in ranking.fits.items()
+    )
+    expected = np.where(frame["y"] == "well", chances, 1 - chances)
     assert np.allclose(ranking.averaged.predict(frame)["well"], expected)
     ranking.save(tmp_path / "rank.nc")
     loaded = lupi.load(tmp_path / "rank.nc").averaged
     assert np.allclose(loaded.predict(frame, model=models)["well"], expected)
-    scores = np.log(np.where(frame["y"] == "well", expected, 1 - expected))
-    assert np.allclose(loaded.log_score(frame, model=models), scores)
+    assert np.allclose(loaded.log_score(frame, model=models), np.log(chances))
