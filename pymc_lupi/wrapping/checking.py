@@ -28,8 +28,8 @@ from pymc_lupi.wrapping.traces import in_chunks, labelled, posterior_dataset
 MOST_CELLS = 1_000_000
 """The numbers that each group may hold."""
 SHARE_OF_WORK = 0.03
-FREE_WORK = 5e7
-"""The array elements that any group may cost, which take about a fifth of a second."""
+FREE_WORK = 2e8
+"""The array elements that any group may cost, which take a few tenths of a second."""
 FEWEST_PRIOR_DRAWS = 200
 REPLICATED = 100
 """How many times the data are drawn again, if there is room."""

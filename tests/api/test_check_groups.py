@@ -58,7 +58,11 @@ def test_the_log_prior_has_no_jacobian_and_arviz_takes_the_trace(schools):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("saved", [False, True])
+# A default file has no containers, so PyMC cannot see that they are the same, and says so.
+@pytest.mark.parametrize(
+    "saved",
+    [False, pytest.param(True, marks=pytest.mark.filterwarnings("ignore:.*implicitly frozen"))],
+)
 def test_pymc_predicts_from_the_trace_s_own_draws(schools, saved, tmp_path):
     model, fit = schools
     fit.save(tmp_path / "fit.nc")

@@ -157,7 +157,9 @@ def test_models_of_other_codes_or_of_a_potential_are_not_averaged():
 @pytest.mark.slow
 def test_bambi_s_models_are_averaged_by_column_under_their_labels(tmp_path):
     bambi = pytest.importorskip("bambi")
-    frame = pd.DataFrame(cases.ROWS).assign(y=pd.Categorical(np.where(cases.ROWS["y"] > 0.5, "ill", "well")))
+    frame = pd.DataFrame(cases.ROWS).assign(
+        y=pd.Categorical(np.where(cases.ROWS["y"] > 0.5, "ill", "well"))
+    )
     models = {x: bambi.Model(f"y ~ {x}", frame, family="bernoulli") for x in ("dose", "age")}
     ranking = lupi.rank(models, prior_scales=[2], **QUICK)
     chances = sum(
