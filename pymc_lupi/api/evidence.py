@@ -158,9 +158,13 @@ def evidence(
     compiled = compile_model(model, backend=backend, prior_potentials=names)
     rescaling = Rescaling.of(compiled, scales, backend)
     check_some_scaled([rescaling])
-    identity = checkpoint and (compiled.digest, trace_digest(compiled, trace), options, seed)
-    if identity and scales:
-        identity += (scales,)
+    identity = checkpoint and (
+        compiled.digest,
+        trace_digest(compiled, trace),
+        options,
+        seed,
+        scales,
+    )
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:
         fit = fit_compiled(compiled, options, seed, workers, trace=trace, cross_check=cross_check)
         record = rescaling.measured(with_check_groups(fit), options, seed, workers)
@@ -324,9 +328,8 @@ random_seed, progressbar
         {name: each.digest for name, each in compiled.items()},
         options,
         seed,
+        {name: each.digests for name, each in rescalings.items()},
     )
-    if identity and scales:
-        identity += ({name: each.digests for name, each in rescalings.items()},)
     fits: dict[str, Fitted] = dict(finished)
     records = {}
     with Workers(cores, executor, checkpoint, progressbar, identity) as workers:

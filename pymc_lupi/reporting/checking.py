@@ -64,7 +64,7 @@ def model_checks(record: FitRecord | RankingRecord) -> tuple[list[Section], list
             rows += found[0]
             drawings.append(found[1])
         else:
-            why = reason or "its trace has no log prior that varies, or too few draws"
+            why = reason or "its prior is flat, or its trace has too few draws or no log_prior"
             notes[SENSITIVITY].append(f"There is none for {name}, since {why}.")
     if rows:
         notes[SENSITIVITY].append(
@@ -102,8 +102,8 @@ def _predictive_checks(model: str, trace: xr.DataTree) -> Iterator[Drawing]:
         )
         if by_mean:
             caption = (
-                "The histogram is of the means of data sets simulated from the posterior, and the "
-                "black dot is the data's own. A dot far in a tail shows that the model misses it."
+                "The curve is the share of simulated data sets whose mean is at or below each "
+                "value. The black dot is the data's own mean, which should not lie at either end."
             )
         plot = partial(_plot_predictive, str(name), data, draws, by_mean=by_mean)
         yield PREDICTIVE, plot, f"{name} under {model}", caption
@@ -121,7 +121,7 @@ def _plot_predictive(name: str, data: np.ndarray, draws: np.ndarray, *, by_mean:
     }
     tree, options = xr.DataTree.from_dict(groups), _options([name], 2.3)
     if by_mean:
-        return arviz_plots.plot_ppc_tstat(tree, t_stat="mean", kind="hist", **options)
+        return arviz_plots.plot_ppc_tstat(tree, t_stat="mean", kind="ecdf", **options)
     curves = min(_MOST_CURVES, draws.shape[1])
     plot = arviz_plots.plot_ppc_dist(tree, kind="ecdf", num_samples=curves, **options)
     title = options["labeller"].var_name_to_str("0")  # This plot ignores its labeller.
@@ -137,10 +137,12 @@ def _power_scaling(model: str, trace: xr.DataTree) -> tuple[list[tuple[str, ...]
         return None
     log_prior = priors[scaled].to_dataarray().sum("variable", skipna=False)
     # The pointwise terms may be cut short, and leave out a Potential that has no rows.
-    log_likelihood = trace["sample_stats"]["total_log_likelihood"]
+    log_likelihood = trace_group(trace, "sample_stats")["total_log_likelihood"]
     posterior = trace_group(trace).drop_vars(priors.keys() - scaled, errors="ignore")
     scalars = scalar_draws(xr.DataTree.from_dict({"posterior": posterior}), rows=0)
-    labels = [label for label, draws in scalars.items() if _varies(draws)][:_MOST_MEASURED]
+    # ArviZ's distance is erratic on whole numbers, where it flags a prior that moves nothing.
+    smooth = (label for label, draws in scalars.items() if _varies(draws) and (draws % 1).any())
+    labels = list(itertools.islice(smooth, _MOST_MEASURED))
     if not (labels and _varies(log_prior.to_numpy())):
         return None
 
@@ -200,7 +202,7 @@ def _plot_sensitivity(tree: xr.DataTree, labels: list[str]) -> Any:
 def _options(labels: list[str], height: float) -> dict[str, Any]:
     """ArviZ is given numbered variables, since a user's names may hold a slash or mathematics."""
     literal = Canvas("matplotlib", None, {}).literal
-    names = {str(at): literal(shortened(label)) for at, label in enumerate(labels)}
+    names: dict[Any, Any] = {str(at): literal(shortened(label)) for at, label in enumerate(labels)}
     return {
         "backend": "matplotlib",
         "labeller": MapLabeller(var_name_map=names),

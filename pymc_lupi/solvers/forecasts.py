@@ -292,7 +292,7 @@ def quantiles(outcomes: np.ndarray, shares: Sequence[float]) -> np.ndarray:
     columns = outcomes.reshape(len(outcomes), -1)
     ranks = np.quantile(np.arange(len(outcomes)), shares, method="inverted_cdf")
     if len(shares) > _FEW_SHARES:
-        return np.sort(outcomes, axis=0)[ranks]
+        return np.sort(outcomes, axis=0)[ranks.astype(int)]
     ends = np.empty((len(shares), columns.shape[1]), outcomes.dtype)
     for start in range(0, columns.shape[1], _COLUMNS):
         block = columns[:, start : start + _COLUMNS].copy().T.copy()
