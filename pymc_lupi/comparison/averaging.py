@@ -8,7 +8,8 @@ References
 Hoeting, Madigan, Raftery and Volinsky (1999), "Bayesian model averaging: a tutorial".
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -57,7 +58,7 @@ class AveragedForecaster:
             )
         models = {}
         for name, part in zip(weights, record.parts, strict=True):
-            with in_model(name):
+            with _in_ranked(name):
                 models[name] = _forecaster(part, named.get(name), live.get(name))
         _check_one_target(models)
         return cls(models, np.array(list(weights.values())))
@@ -73,6 +74,16 @@ class AveragedForecaster:
 
     def forecast(self, rows: Any, seed: int) -> "AveragedForecast":
         return AveragedForecast(self, as_pandas(rows), seed)
+
+
+@contextmanager
+def _in_ranked(name: str) -> Iterator[None]:
+    """Name the model in a refusal. It predicts as a comparison's baseline does, but is none."""
+    with in_model(name):
+        try:
+            yield
+        except LupiError as error:
+            raise LupiError(str(error).replace("never-PI ", "")) from error
 
 
 def _forecaster(part: PredictorRecord, given: Any, live: LiveFit | None) -> ModelForecaster:
@@ -146,7 +157,7 @@ class AveragedForecast:
             encode = model.pair.encode
             if scored:
                 encode = getattr(encode, "holdout", encode)
-            with in_model(name):
+            with _in_ranked(name):
                 found.append(read(model.forecast(encode(rows) if encode else rows, self.seed)))
         if len({each.shape for each in found}) > 1:
             raise LupiError("The columns of the new rows have different lengths.")

@@ -35,6 +35,7 @@ PREDICTIVE, SENSITIVITY = "Predictive check", "Power scaling"
 THRESHOLD = 0.05
 """The sensitivity from which ArviZ flags a parameter."""
 _MOST_MODELS, _MOST_VARIABLES, _MOST_MEASURED, _MOST_SHOWN, _MOST_CURVES = 4, 2, 60, 3, 30
+_FEWEST_DRAWS = 200
 _SAMPLE = ("chain", "draw")
 
 
@@ -143,7 +144,7 @@ def _power_scaling(model: str, trace: xr.DataTree) -> tuple[list[tuple[str, ...]
     # ArviZ's distance is erratic on whole numbers, where it flags a prior that moves nothing.
     smooth = (label for label, draws in scalars.items() if _varies(draws) and (draws % 1).any())
     labels = list(itertools.islice(smooth, _MOST_MEASURED))
-    if not (labels and _varies(log_prior.to_numpy())):
+    if log_prior.size < _FEWEST_DRAWS or not (labels and _varies(log_prior.to_numpy())):
         return None
 
     def tree_of(chosen: list[str]) -> xr.DataTree:
@@ -158,7 +159,7 @@ def _power_scaling(model: str, trace: xr.DataTree) -> tuple[list[tuple[str, ...]
     try:
         with warnings.catch_warnings(action="ignore"):
             found = [arviz_stats.psense(tree_of(labels), group=g) for g in ("prior", "likelihood")]
-    except ValueError:  # Too few draws, or too few distinct weights, for Pareto smoothing.
+    except ValueError:  # Too few distinct weights for Pareto smoothing.
         return None
     prior, likelihood = (np.array([x[str(at)] for at in range(len(labels))]) for x in found)
     order = np.argsort(-prior)[:_MOST_SHOWN]

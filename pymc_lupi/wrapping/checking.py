@@ -56,7 +56,8 @@ def with_check_groups(fit: Fitted) -> FitRecord:
     if values:
         affordable = int(work / _prior_cost(compiled, values))
         count = sample[0] * sample[1]
-        makers["log_prior"] = lambda: _log_prior(compiled, values, sample, affordable)
+        # The log prior is of no use unless it has every draw, so it is allowed more.
+        makers["log_prior"] = lambda: _log_prior(compiled, values, sample, 4 * affordable)
         if affordable >= min(count, FEWEST_PRIOR_DRAWS):
             makers["prior"] = lambda: _prior(compiled, posterior, min(count, affordable), rng)
     trace = record.trace.copy()

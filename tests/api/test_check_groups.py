@@ -90,6 +90,13 @@ def test_groups_that_do_not_fit_are_left_out_and_the_report_says_so(monkeypatch)
     assert "no replicated_data group" in model_checks(fit.record)[0][0].notes[0]
 
 
+def test_too_few_draws_give_no_reading():
+    fit = lupi.evidence(cases.regression("level"), draws=1, **QUICK)
+    section = model_checks(fit.record)[0][1]
+    assert section.table is None
+    assert "too few draws" in section.notes[0]
+
+
 def test_the_report_flags_a_prior_that_conflicts_with_the_data(fit, tmp_path):
     with pm.Model() as model:
         pm.Normal("$y^$", pm.Normal("<b>$mean^$", 0, 0.3), 0.3, observed=1.5)
