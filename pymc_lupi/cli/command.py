@@ -231,7 +231,7 @@ def run(
         flag = {True: "--share", False: "--no-share", None: "--include-data"}[output.share]
         raise LupiError(f"{flag} is about the saved file. Add --out FILE, or leave it out.")
     if output.report is not None:
-        check_report_name(output.report)
+        check_report_name(output.report, "--table FILE")
     elif output.title is not None:
         raise LupiError("--title is the report's heading. Add --report FILE, or leave it out.")
     if table is not None:

@@ -115,7 +115,7 @@ def report(
     """Turn a saved result into one HTML file that works offline."""
     result = lupi.load(saved)
     out = out or saved.with_suffix(".html")
-    check_report_name(out)
+    check_report_name(out, "--table FILE")
     check_outputs([out, table], [saved])
     if table is not None:
         check_table_name(table)

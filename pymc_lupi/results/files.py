@@ -27,7 +27,7 @@ def check_writable(path: PathLike) -> None:
         pass
 
 
-def check_report_name(path: PathLike) -> None:
+def check_report_name(path: PathLike, tables: str = "its to_frame()") -> None:
     """Refuse to write a report's HTML under a name that promises something else."""
     suffix = as_path(path).suffix.lower()
     if suffix == ".nc":
@@ -35,7 +35,7 @@ def check_report_name(path: PathLike) -> None:
     if suffix in (*TABLE_SUFFIXES, ".pdf"):
         raise LupiError(
             f"A report is HTML, so it cannot be '{path}'. End its name in .html. A ranking's table "
-            "comes from --table FILE, or in Python from its to_frame()."
+            f"comes from {tables}."
         )
 
 

@@ -69,7 +69,8 @@ def test_pymc_predicts_from_the_trace_s_own_draws(schools, saved, tmp_path):
     trace = lupi.load(tmp_path / "fit.nc").trace if saved else fit.trace.copy()
     options = {"extend_inferencedata": True, "random_seed": 1, "progressbar": False}
     pm.sample_posterior_predictive(trace, model=model, **options)
-    noise = trace.posterior_predictive["y"].to_numpy() - trace.posterior["score"].to_numpy()
+    scores = trace.posterior["effect"].to_numpy()[..., np.arange(12) % 4]
+    noise = trace.posterior_predictive["y"].to_numpy() - scores
     assert noise.std() == pytest.approx(1, abs=0.04)
 
 
