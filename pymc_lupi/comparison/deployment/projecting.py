@@ -36,7 +36,8 @@ EPSILON = 0.01
 _SIMULATED = 4
 _ROUGH = Options(draws=100, tolerance=1.0)
 _STEP, _REDUNDANT = 1e-5, 1e-7
-_ROUGHLY, _SETTLED, _MOST_STEPS = 0.1, 1e-5, 60
+_ROUGHLY, _GOOD_ENOUGH, _SETTLED, _MOST_STEPS = 0.3, 0.01, 1e-5, 30
+"""The nats that a step may still promise. One that is good enough ends a climb that is slow."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -198,9 +199,9 @@ def _is_normal(model: ModelPredictor) -> bool:
 def _outcomes(
     always: ModelPredictor, values: Arrays, data: Arrays, rng: np.random.Generator, quadratic: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Every class; or quadrature, of which two nodes do for a ``quadratic``; or else simulation."""
+    """A few classes; or quadrature, of which two nodes do for a ``quadratic``; or else simulation."""
     one_a_row, count = always.data[always.target.name].ndim == 1, count_draws(values)
-    if one_a_row and always.target.categorical:
+    if one_a_row and 0 < always.classes <= _SIMULATED:
         p = always.evaluate(["p"], values, data, rng)["p"]
         weights = np.stack([1 - p, p], axis=1) if p.ndim == 2 else p.swapaxes(1, 2)
         return np.indices(weights.shape)[1], weights
@@ -235,10 +236,12 @@ def _climb(
     inverse = linalg.pinvh(curvature / unit, atol=1e-10) / unit
     active, lengths = np.arange(len(positions)), np.ones(len(positions))
     fits, heights, slopes = evaluate(positions, active)
+    before = np.full(len(positions), np.inf)
     for _ in range(_MOST_STEPS):
         steps = slopes[active] @ inverse
         promised = np.vecdot(steps, slopes[active])
-        going = lengths[active] * promised > 2 * settled
+        slow = (promised < 2 * _GOOD_ENOUGH) & (promised > before[active] / 2)
+        going, before[active] = (lengths[active] * promised > 2 * settled) & ~slow, promised
         active, steps, promised = active[going], steps[going], promised[going]
         if not active.size:
             break
