@@ -36,8 +36,8 @@ EPSILON = 0.01
 _SIMULATED = 4
 _ROUGH = Options(draws=100, tolerance=1.0)
 _STEP, _REDUNDANT = 1e-5, 1e-7
-_ROUGHLY, _GOOD_ENOUGH, _SETTLED, _MOST_STEPS = 0.3, 0.01, 1e-5, 30
-"""The nats that a step may still promise. One that is good enough ends a climb that is slow."""
+_ROUGHLY, _GOOD_ENOUGH, _SETTLED, _MOST_STEPS = 0.3, 0.02, 1e-5, 40
+"""The nats that a step may still promise. Simulated outcomes are noisier than good enough."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -149,7 +149,8 @@ class Projector:
             rows = sum(batch.counts.sum() for batch in self.batches)
             lost = np.maximum(sum(part.ideal for part in parts) - fit, 0) / rows
             shares = np.maximum(-np.expm1(-2 * lost), EPSILON)
-        _climb(parts, reference, positions, shares, _SETTLED)
+        simulated = not (_has_few_classes(self.always) or _is_normal(self.always))
+        _climb(parts, reference, positions, shares, _GOOD_ENOUGH if simulated else _SETTLED)
         return self.baseline.compiled.to_values(positions)
 
     def _imagined(self, values: Arrays, batch: RowBatch, rng: np.random.Generator) -> "_Imagined":
@@ -196,12 +197,16 @@ def _is_normal(model: ModelPredictor) -> bool:
     return isinstance(getattr(model.target.separate, "owner_op", None), pm.Normal.rv_type)
 
 
+def _has_few_classes(model: ModelPredictor) -> bool:
+    return 0 < model.classes <= _SIMULATED
+
+
 def _outcomes(
     always: ModelPredictor, values: Arrays, data: Arrays, rng: np.random.Generator, quadratic: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A few classes; or quadrature, of which two nodes do for a ``quadratic``; or else simulation."""
+    """Each class; or quadrature, in two nodes for a ``quadratic``; or else simulation."""
     one_a_row, count = always.data[always.target.name].ndim == 1, count_draws(values)
-    if one_a_row and 0 < always.classes <= _SIMULATED:
+    if one_a_row and _has_few_classes(always):
         p = always.evaluate(["p"], values, data, rng)["p"]
         weights = np.stack([1 - p, p], axis=1) if p.ndim == 2 else p.swapaxes(1, 2)
         return np.indices(weights.shape)[1], weights
@@ -236,12 +241,10 @@ def _climb(
     inverse = linalg.pinvh(curvature / unit, atol=1e-10) / unit
     active, lengths = np.arange(len(positions)), np.ones(len(positions))
     fits, heights, slopes = evaluate(positions, active)
-    before = np.full(len(positions), np.inf)
     for _ in range(_MOST_STEPS):
         steps = slopes[active] @ inverse
         promised = np.vecdot(steps, slopes[active])
-        slow = (promised < 2 * _GOOD_ENOUGH) & (promised > before[active] / 2)
-        going, before[active] = (lengths[active] * promised > 2 * settled) & ~slow, promised
+        going = lengths[active] * promised > 2 * settled
         active, steps, promised = active[going], steps[going], promised[going]
         if not active.size:
             break
