@@ -185,9 +185,9 @@ class Pipeline:
         problem = self.problem
         if problem.gibbs_lam and problem.deployment and problem.deployment.averages:
             return affordable(3e5, problem.n or 1, 400, 2000)
-        # A projection solves a regression for each draw in each fold.
-        most = 1500 if isinstance(problem.deployment, ProjectionDeployment) else 4000
-        return affordable(6e6, problem.n or 1, FEWEST_DRAWS, most)
+        if isinstance(problem.deployment, ProjectionDeployment):
+            return problem.deployment.draws
+        return affordable(6e6, problem.n or 1, FEWEST_DRAWS, 4000)
 
     def _fit(self, role: str, seed: int, workers: Workers) -> Fitted:
         side = getattr(self.problem, role)

@@ -17,6 +17,7 @@ import numpy as np
 
 from pymc_lupi.bounds import deployment_margin
 from pymc_lupi.comparison.deployment.by_kernel import KernelDeployment
+from pymc_lupi.comparison.deployment.by_projection import ProjectionDeployment
 from pymc_lupi.comparison.deployment.contraction import ERRORS, ContractionEstimator, bracketed
 from pymc_lupi.comparison.learners import resample_run
 from pymc_lupi.comparison.problem import BothFits, ModelDeployment, Problem
@@ -126,8 +127,8 @@ def deployed_log_likelihood(
         return model.log_likelihood(deployment.deployed_draws(values)), 0.0
     predictor = deployment.out_of_sample(problem.always.predictor, units, rng)
     if not isinstance(deployment, KernelDeployment):
-        most = 4000 if deployment.draw_map else 600  # A projection is costly.
-        count = min(affordable(1e6, model.size, 200, most), count_draws(values))
+        most = deployment.draws // 3 if isinstance(deployment, ProjectionDeployment) else 4000
+        count = min(affordable(1e6, model.size, 200, 4000), most, count_draws(values))
         parts = (take(values, block) for block in blocks(count, model.size))
         sums = [predictor.read([TERM], part, rows, rng)[TERM].sum(axis=1) for part in parts]
         if len(model.compiled.terms) == 1:

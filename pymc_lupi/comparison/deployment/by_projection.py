@@ -19,7 +19,7 @@ from pymc_lupi.comparison.deployment.mapping import NoMapError
 from pymc_lupi.comparison.deployment.projecting import Projector, Reference, RowBatch
 from pymc_lupi.results.comparison import DeploymentRecord
 from pymc_lupi.results.record import Arrays, Mask
-from pymc_lupi.smc.draws import affordable
+from pymc_lupi.smc.draws import FEWEST_DRAWS, affordable
 from pymc_lupi.tables.dataset import Units
 from pymc_lupi.tables.fingerprints import OTHER_ROW
 from pymc_lupi.wrapping.internals import UNOBSERVED
@@ -68,6 +68,11 @@ class ProjectionDeployment(Shipped):
         if reason:
             raise NoMapError(f"The oracle cannot be projected, since {reason}.")
         return cls(model, never, always, privileged)
+
+    @property
+    def draws(self) -> int:
+        """How many to score with. Each takes a regression in each fold."""
+        return affordable(1.5e7, round(self.model.compiled.target.cost), FEWEST_DRAWS, 1500)
 
     def deploy(self, always: ModelPredictor, train: Mask) -> Predictive:
         """See :class:`~pymc_lupi.assessment.scoring.Deployment`."""
