@@ -58,6 +58,7 @@ benchmarks: .venv/with-benchmarks
 	$(BIN)/python -m benchmarks.evidence
 	$(BIN)/python -m benchmarks.posteriors
 	$(BIN)/python -m benchmarks.training
+	$(BIN)/python -m benchmarks.predicting
 	$(BIN)/python -m benchmarks.sampling
 	$(BIN)/python -m benchmarks.gains
 

@@ -80,7 +80,7 @@ def main(folder):
             simulate(path, target, unlabelled)
             runs = [(train(path)[0], cost("-c", PEER, path)[0]) for _ in range(REPEATS)]
             medians = map(statistics.median, zip(*runs, strict=True))
-            met.append(show(f"{target}, {unlabelled:,} unlabelled rows / peer", *medians, 6))
+            met.append(show(f"{target}, {unlabelled:,} unlabelled rows / peer", *medians, 12))
     simulate(path, "number", 100_000)
     few, _ = train(path)
     simulate(path, "number", 1_000_000)
