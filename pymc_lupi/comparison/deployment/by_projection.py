@@ -16,7 +16,7 @@ from pymc_lupi.comparison.deployment.by_map import MappedPredictor, Shipped
 from pymc_lupi.comparison.deployment.contraction import ContractionEstimator, Ends
 from pymc_lupi.comparison.deployment.map_contraction import black_box_contraction
 from pymc_lupi.comparison.deployment.mapping import NoMapError
-from pymc_lupi.comparison.deployment.projecting import Projector, Reference, RowBatch
+from pymc_lupi.comparison.deployment.projecting import Projector, Reference, RowBatch, is_simulated
 from pymc_lupi.results.comparison import DeploymentRecord
 from pymc_lupi.results.record import Arrays, Mask
 from pymc_lupi.smc.draws import FEWEST_DRAWS, affordable
@@ -29,6 +29,7 @@ from pymc_lupi.wrapping.rows.predictor import ModelPredictor
 from pymc_lupi.wrapping.rows.terms import RowTerms
 
 _MOST_COLUMNS, _MOST_CELLS = 2000, 1e8
+_MOST_DRAWS = 1500
 _MOST_FOR_CONTRACTION = 20
 """Estimating κ_T maps thousands of prior draws, which are slow to settle."""
 
@@ -72,7 +73,7 @@ class ProjectionDeployment(Shipped):
     @property
     def draws(self) -> int:
         """How many to score with. Each takes a regression in each fold."""
-        return affordable(1.5e7, round(self.model.compiled.target.cost), FEWEST_DRAWS, 1500)
+        return affordable(1.5e7, round(self.model.compiled.target.cost), FEWEST_DRAWS, _MOST_DRAWS)
 
     def deploy(self, always: ModelPredictor, train: Mask) -> Predictive:
         """See :class:`~pymc_lupi.assessment.scoring.Deployment`."""
@@ -93,7 +94,8 @@ class ProjectionDeployment(Shipped):
     def contraction(self, estimator: ContractionEstimator) -> tuple[DeploymentRecord, Ends | None]:
         """The κ_T of T as it stands after learning from every row, if that can be estimated."""
         ends, size = None, self.model.size
-        if estimator.always.dim <= _MOST_FOR_CONTRACTION and size <= _MOST_COLUMNS:
+        cheap = estimator.always.dim <= _MOST_FOR_CONTRACTION and self.draws == _MOST_DRAWS
+        if cheap and not is_simulated(self.always.predictor):
             ends = black_box_contraction(self.deployed_draws, self.model.compiled, size, estimator)
         return DeploymentRecord("predictive_projection", (), (), learned=True), ends
 

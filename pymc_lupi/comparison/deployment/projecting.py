@@ -149,8 +149,8 @@ class Projector:
             rows = sum(batch.counts.sum() for batch in self.batches)
             lost = np.maximum(sum(part.ideal for part in parts) - fit, 0) / rows
             shares = np.maximum(-np.expm1(-2 * lost), EPSILON)
-        simulated = not (_has_few_classes(self.always) or _is_normal(self.always))
-        _climb(parts, reference, positions, shares, _GOOD_ENOUGH if simulated else _SETTLED)
+        settled = _GOOD_ENOUGH if is_simulated(self.always) else _SETTLED
+        _climb(parts, reference, positions, shares, settled)
         return self.baseline.compiled.to_values(positions)
 
     def _imagined(self, values: Arrays, batch: RowBatch, rng: np.random.Generator) -> "_Imagined":
@@ -197,27 +197,29 @@ def _is_normal(model: ModelPredictor) -> bool:
     return isinstance(getattr(model.target.separate, "owner_op", None), pm.Normal.rv_type)
 
 
-def _has_few_classes(model: ModelPredictor) -> bool:
-    return 0 < model.classes <= _SIMULATED
+def is_simulated(always: ModelPredictor) -> bool:
+    """Whether its outcomes are imagined at random, and not by a sum or by quadrature."""
+    exact = _is_normal(always) or 0 < always.classes <= _SIMULATED
+    return not exact or always.data[always.target.name].ndim > 1
 
 
 def _outcomes(
     always: ModelPredictor, values: Arrays, data: Arrays, rng: np.random.Generator, quadratic: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each class; or quadrature, in two nodes for a ``quadratic``; or else simulation."""
-    one_a_row, count = always.data[always.target.name].ndim == 1, count_draws(values)
-    if one_a_row and _has_few_classes(always):
+    if is_simulated(always):
+        count = count_draws(values)
+        again = take(values, np.arange(count).repeat(_SIMULATED))
+        y = always.evaluate([SEPARATE], again, data, rng)[SEPARATE]
+        return y.reshape(count, _SIMULATED, *y.shape[1:]), np.array(1 / _SIMULATED)
+    if always.target.categorical:
         p = always.evaluate(["p"], values, data, rng)["p"]
         weights = np.stack([1 - p, p], axis=1) if p.ndim == 2 else p.swapaxes(1, 2)
         return np.indices(weights.shape)[1], weights
-    if one_a_row and _is_normal(always):
-        found = always.evaluate(["mu", "sigma"], values, data, rng)
-        nodes, weights = np.polynomial.hermite_e.hermegauss(2 if quadratic else 5)
-        y = found["mu"][:, None] + found["sigma"][:, None] * nodes[:, None]
-        return y, weights[:, None] / weights.sum()
-    again = take(values, np.arange(count).repeat(_SIMULATED))
-    y = always.evaluate([SEPARATE], again, data, rng)[SEPARATE]
-    return y.reshape(count, _SIMULATED, *y.shape[1:]), np.array(1 / _SIMULATED)
+    found = always.evaluate(["mu", "sigma"], values, data, rng)
+    nodes, weights = np.polynomial.hermite_e.hermegauss(2 if quadratic else 5)
+    y = found["mu"][:, None] + found["sigma"][:, None] * nodes[:, None]
+    return y, weights[:, None] / weights.sum()
 
 
 def _climb(
