@@ -75,6 +75,18 @@ def test_simulated_counts_give_the_poisson_regression_on_average():
     np.testing.assert_allclose(found.mean(axis=0), best.x, atol=0.03)
 
 
+def test_many_classes_give_their_average_chances():
+    slopes, y = np.linspace(-1, 1, 6), np.arange(60) % 6
+    with pm.Model() as never:
+        pm.Categorical("y", pm.Dirichlet("shares", np.ones(6)), observed=y)
+    with pm.Model() as always:
+        score = pm.Normal("g") * pm.Data("lab", LAB + 1)[:, None] * slopes
+        pm.Categorical("y", logit_p=score, observed=y)
+    found = deployment(never, always).deployed_draws({"g": np.ones(200)})["shares"].mean(axis=0)
+    exact = special.softmax(np.outer(LAB + 1, slopes), axis=1).mean(axis=0)
+    np.testing.assert_allclose(found, exact, atol=0.01)
+
+
 def test_a_row_s_own_pi_does_not_reach_its_score():
     def scores(lab):
         problem = build_problem(lupi.Pair(baseline(), oracle(lab=lab)), "numpy")

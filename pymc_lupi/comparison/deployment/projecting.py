@@ -207,15 +207,19 @@ def _outcomes(
     always: ModelPredictor, values: Arrays, data: Arrays, rng: np.random.Generator, quadratic: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each class; or quadrature, in two nodes for a ``quadratic``; or else simulation."""
+    count, even = count_draws(values), np.array(1 / _SIMULATED)
+    if always.target.categorical and always.data[always.target.name].ndim == 1:
+        p = always.evaluate(["p"], values, data, rng)["p"]
+        p = np.stack([1 - p, p], axis=1) if p.ndim == 2 else p.swapaxes(1, 2)
+        if not is_simulated(always):
+            return np.indices(p.shape)[1], p
+        # PyTensor would draw these in a loop, and not spread evenly.
+        levels = (np.arange(_SIMULATED)[:, None] + rng.random((count, 1, p.shape[2]))) * even
+        return (p[:, None, :-1].cumsum(axis=2) < levels[:, :, None]).sum(axis=2), even
     if is_simulated(always):
-        count = count_draws(values)
         again = take(values, np.arange(count).repeat(_SIMULATED))
         y = always.evaluate([SEPARATE], again, data, rng)[SEPARATE]
-        return y.reshape(count, _SIMULATED, *y.shape[1:]), np.array(1 / _SIMULATED)
-    if always.target.categorical:
-        p = always.evaluate(["p"], values, data, rng)["p"]
-        weights = np.stack([1 - p, p], axis=1) if p.ndim == 2 else p.swapaxes(1, 2)
-        return np.indices(weights.shape)[1], weights
+        return y.reshape(count, _SIMULATED, *y.shape[1:]), even
     found = always.evaluate(["mu", "sigma"], values, data, rng)
     nodes, weights = np.polynomial.hermite_e.hermegauss(2 if quadratic else 5)
     y = found["mu"][:, None] + found["sigma"][:, None] * nodes[:, None]
