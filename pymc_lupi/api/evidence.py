@@ -1,10 +1,12 @@
 """The log evidence of one model, and a ranking of several."""
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 import xarray as xr
+from scipy.special import softmax
 
 from pymc_lupi.api.predictor import Predictor
 from pymc_lupi.api.result import Result
@@ -308,6 +310,8 @@ random_seed, progressbar
         raise LupiError('rank needs two or more named models, as in {"small": a, "large": b}.')
     options = Options(draws, chains, tolerance, budget, backend)
     names = list(map(str, models))
+    if len(set(names)) < len(names):
+        raise LupiError(f"Each model needs a name of its own, but as text they are {names}.")
     shares = _prior_probabilities(prior, names)
     if reference is not None:
         reference = str(reference)
@@ -360,8 +364,8 @@ def _prior_probabilities(prior: Any, names: Sequence[str]) -> dict[str, float]:
                 f"prior= needs a weight above 0 for every model, but {name!r} has {given}. Give it "
                 "one, or leave that model out."
             )
-    total = sum(weights.values())
-    return {name: float(weight / total) for name, weight in weights.items()}
+    shares = softmax([math.log(weight) for weight in weights.values()])  # A sum could overflow.
+    return dict(zip(weights, shares.tolist(), strict=True))
 
 
 def _check_known(argument: str, given: Collection[str], names: Sequence[str]) -> None:

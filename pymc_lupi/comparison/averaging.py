@@ -28,6 +28,7 @@ from pymc_lupi.results.assessment import ClassLabels
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.tables.frames import as_pandas
 from pymc_lupi.wrapping.fitted import LiveFit
+from pymc_lupi.wrapping.predictive import TERM
 from pymc_lupi.wrapping.rows.outcome import describe_outcome
 from pymc_lupi.wrapping.rows.predictor import ModelPredictor
 
@@ -61,6 +62,7 @@ class AveragedForecaster:
             with _in_ranked(name):
                 models[name] = _forecaster(part, named.get(name), live.get(name))
         _check_one_target(models)
+        _check_one_meaning(models)
         return cls(models, np.array(list(weights.values())))
 
     @property
@@ -120,6 +122,20 @@ def _check_one_target(models: Mapping[str, ModelForecaster]) -> None:
             )
     if ours.categorical and len({each.deployment.model.classes for each in models.values()}) > 1:
         raise LupiError("The models have different numbers of classes, so they cannot be averaged.")
+
+
+def _check_one_meaning(models: Mapping[str, ModelForecaster]) -> None:
+    """A column of the new rows fills every container of its name, so those must hold the same."""
+    seen: dict[str, tuple[str, np.ndarray]] = {}
+    for name, each in models.items():
+        model = each.deployment.model
+        for container in () if each.pair.encode else model.row_inputs([TERM]) or ():
+            first, held = seen.setdefault(container, (name, model.data[container]))
+            if not np.array_equal(held, model.data[container]):
+                raise LupiError(
+                    f"{first!r} and {name!r} both have a container {container!r}, with different "
+                    "values, so new rows cannot fill both. Give the containers different names."
+                )
 
 
 @dataclass(frozen=True, eq=False)

@@ -21,6 +21,7 @@ from pymc_lupi.assessment.effects import (
 )
 from pymc_lupi.assessment.scores import ENDS, LEVEL, t_quantile
 from pymc_lupi.comparison.deployment.by_kernel import KernelDeployment
+from pymc_lupi.comparison.deployment.by_projection import ProjectionDeployment
 from pymc_lupi.comparison.deployment.kernel_predictor import KernelPredictor
 from pymc_lupi.comparison.forecasting import ModelForecaster
 from pymc_lupi.comparison.formulas import Formulas
@@ -61,7 +62,25 @@ def described(record: ComparisonRecord, problem: Problem, units: Units) -> Compa
     for model in models:
         forecaster = ModelForecaster.live(PredictorRecord.of(record, model), problem)
         effects[model] = model_effects(forecaster, units, seed)
+    if isinstance(problem.deployment, ProjectionDeployment):
+        effects["deployed"] = _widened(effects["deployed"], effects["baseline"])
     return replace(record, features=tuple(features), events=tuple(events), effects=effects)
+
+
+def _widened(projected: Effects, baseline: Effects) -> Effects:
+    """With intervals no narrower than the baseline's.
+
+    Projected draws take the rows' PI as given, so they lack the error that its luck causes.
+    """
+    found = tuple(
+        replace(
+            ours,
+            lower=min(ours.lower, ours.effect + theirs.lower - theirs.effect),
+            upper=max(ours.upper, ours.effect + theirs.upper - theirs.effect),
+        )
+        for ours, theirs in zip(projected.found, baseline.found, strict=False)
+    )
+    return replace(projected, found=found)
 
 
 def model_effects(forecaster: ModelForecaster, units: Units, seed: int) -> Effects:

@@ -67,7 +67,7 @@ def prior_widths(prior_scales: Any) -> tuple[float, ...]:
     """The multiples of the priors' widths that ``prior_scales=`` asks for."""
     if prior_scales is None or isinstance(prior_scales, bool):
         return (0.5, 2.0) if prior_scales else ()
-    scales = tuple(prior_scales) if hasattr(prior_scales, "__iter__") else (prior_scales,)
+    scales = tuple(prior_scales) if np.iterable(prior_scales) else (prior_scales,)
     if not all(map(is_positive, scales)):
         raise LupiError(
             f"prior_scales= must be positive numbers like (0.5, 2), not {prior_scales!r}."

@@ -62,4 +62,6 @@ def restore(table: TableRecord, draws: Arrays, *, deployed: bool) -> DrawForecas
             "This run's models were edited, so its file cannot build them again. In Python, "
             "pass the pair: lupi.load(path).predict(rows, model=pair)."
         )
+    # Projected draws are of the baseline's parameters, whatever the method would deploy.
+    deployed = deployed and "projected" not in table.recipe
     return method_named(table.method).restore(table, draws, deployed=deployed)

@@ -47,8 +47,13 @@ class TablePair(Pair):
         """The recipe predicts as the models that were built do, so it goes if one is replaced."""
         parts = model_of(self.never, "never"), model_of(self.always, "always"), self.deploy
         object.__setattr__(self, "_built", self._built or parts)
-        if any(now is not then for now, then in zip(parts, self._built, strict=True)):
-            object.__setattr__(self, "table", replace(self.table, recipe=None))
+        never, always, deploy = (a is b for a, b in zip(parts, self._built, strict=True))
+        recipe = self.table.recipe if never and always else None
+        if recipe is not None and self.deploy == "project":
+            recipe = recipe | {"projected": True}
+        elif not deploy or "projected" in (recipe or {}):
+            recipe = None
+        object.__setattr__(self, "table", replace(self.table, recipe=recipe))
 
     def edited(self, pair: Pair | None = None, **changes: Any) -> Pair:
         """Other models of the same encoded rows, which still take new rows as a table.

@@ -54,6 +54,8 @@ class DeploymentRecord(JsonRecord):
     """The never-PI variables whose prior is not the always-PI prior pushed through T."""
     learned: bool = False
     """Whether T was learned from the training rows. Its priors are then not compared."""
+    reveals_rows: bool = False
+    """Whether the oracle's draws and their images under T give away a row's or a group's PI."""
 
 
 @dataclass(frozen=True)

@@ -125,6 +125,8 @@ def _comparison(record: ComparisonRecord) -> ComparisonRecord:
         if secret:
             lupi.attrs["withheld"] = secret
     parameters = {*trace_group(never.trace), *trace_group(always.trace)}
+    if record.deployment and record.deployment.reveals_rows:
+        always = replace(always, trace=_draws(always.trace, ()))
     return replace(_assessed(record, parameters), never=never, always=always, lupi=lupi)
 
 

@@ -172,3 +172,21 @@ def test_bambi_s_models_are_averaged_by_column_under_their_labels(tmp_path):
     loaded = lupi.load(tmp_path / "rank.nc").averaged
     assert np.allclose(loaded.predict(frame, model=models)["well"], expected)
     assert np.allclose(loaded.log_score(frame, model=models), np.log(chances))
+
+
+def test_containers_of_one_name_and_two_meanings_are_not_averaged():
+    def regression(x):
+        with pm.Model() as model:
+            pm.Normal("y", pm.Normal("w") * pm.Data("x", x), observed=cases.ROWS["y"])
+        return model
+
+    ranking = lupi.rank({name: regression(cases.ROWS[name]) for name in ("dose", "age")}, **QUICK)
+    with pytest.raises(lupi.LupiError, match="both have a container 'x', with different values"):
+        ranking.averaged.predict({"x": [1.0]})
+
+
+def test_names_that_read_alike_are_refused_and_huge_weights_are_not():
+    with pytest.raises(lupi.LupiError, match="a name of its own"):
+        lupi.rank({1: coin(0.5), "1": coin(0.6)}, **QUICK)
+    ranking = lupi.rank({"a": coin(0.5), "b": coin(0.5)}, prior={"a": 1e308, "b": 1e308}, **QUICK)
+    assert ranking.to_frame()["probability"].tolist() == pytest.approx([0.5, 0.5])

@@ -1,6 +1,7 @@
 """``deploy="project"``, against least squares and against what the PI cannot give."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import optimize, special
@@ -138,9 +139,46 @@ def test_models_that_share_no_names_get_a_whole_comparison(tmp_path):
     kept, whole = (np.linalg.lstsq(x, Y)[1].item() for x in (DESIGN, np.c_[DESIGN, LAB]))
     assert result.d_t.value == pytest.approx(np.log(kept / whole) / 2, abs=0.08)
     assert result.certificates.lupi_upper > result.certificates.risks["lupi"]
+    errors = np.sqrt(np.linalg.inv(DESIGN.T @ DESIGN).diagonal()[1:] * kept / 57)
+    effects = result.deployed.effects().sort_index()
+    np.testing.assert_allclose(effects["upper"] - effects["lower"], 4 * errors, rtol=0.15)
     result.save(tmp_path / "run.nc")
-    predicted = lupi.load(tmp_path / "run.nc").deployed.predict({"x": X}, model=baseline())
+    loaded = lupi.load(tmp_path / "run.nc")
+    assert "g" in loaded.always.trace["posterior"]
+    predicted = loaded.deployed.predict({"x": X}, model=baseline())
     np.testing.assert_allclose(predicted["mean"], DESIGN @ np.linalg.lstsq(DESIGN, Y)[0], atol=0.03)
+
+
+def test_a_group_with_no_rows_keeps_its_prior_s_spread():
+    with pm.Model() as never:
+        pm.Normal("y", pm.Normal("effects", 1, 2, shape=4)[np.arange(60) % 3], observed=Y)
+    again = {name: draws[:1].repeat(2000, axis=0) for name, draws in DRAWS.items()}
+    found = deployment(never, oracle()).deployed_draws(again)["effects"]
+    np.testing.assert_allclose(found.std(axis=0), [0, 0, 0, 2], atol=0.1)
+    np.testing.assert_allclose(found[:, 3].mean(), 1, atol=0.15)
+
+
+def test_a_default_file_does_not_give_away_the_pi_of_a_group_of_one(tmp_path):
+    """That group's deployed effect is c₀ + c·x + g·lab of its row, at each draw of the oracle."""
+    x = np.c_[np.arange(60) == 0, X[:, 1]]
+    result = lupi.compare(never=baseline(x=x), always=oracle(x=x), certify=False, **QUIET)
+    result.save(tmp_path / "run.nc")
+    loaded = lupi.load(tmp_path / "run.nc")
+    assert not loaded.always.trace["posterior"].data_vars
+    predicted = [run.deployed.predict({"x": x}, model=baseline(x=x)) for run in (loaded, result)]
+    np.testing.assert_allclose(predicted[0]["mean"], predicted[1]["mean"])
+    lupi.report(loaded, tmp_path / "report.html")
+
+
+def test_a_table_s_projection_is_certified_and_predicts_from_its_file(tmp_path):
+    table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "lab": LAB, "y": Y})
+    pair = lupi.from_table(table, target="y", privileged=["lab"])
+    result = lupi.compare(pair, deploy="project", **QUIET)
+    assert result.deployment.kind == "predictive_projection"
+    assert result.certificates is not None
+    result.save(tmp_path / "run.nc")
+    predicted = lupi.load(tmp_path / "run.nc").deployed.predict(table[["a", "b"]])
+    np.testing.assert_allclose(predicted["mean"], DESIGN @ np.linalg.lstsq(DESIGN, Y)[0], atol=0.1)
 
 
 def test_a_baseline_that_cannot_be_projected_on_is_named():

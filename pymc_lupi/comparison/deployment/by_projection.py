@@ -28,7 +28,7 @@ from pymc_lupi.wrapping.rows.groups import GroupIndex
 from pymc_lupi.wrapping.rows.predictor import ModelPredictor
 from pymc_lupi.wrapping.rows.terms import RowTerms
 
-_MOST_COLUMNS, _MOST_CELLS = 2000, 1e8
+_MOST_COLUMNS, _MOST_CELLS = 2000, 5e7
 _MOST_DRAWS = 1500
 _MOST_FOR_CONTRACTION = 20
 """Estimating κ_T maps thousands of prior draws, which are slow to settle."""
@@ -95,9 +95,11 @@ class ProjectionDeployment(Shipped):
         """The κ_T of T as it stands after learning from every row, if that can be estimated."""
         ends, size = None, self.model.size
         cheap = estimator.always.dim <= _MOST_FOR_CONTRACTION and self.draws == _MOST_DRAWS
-        if cheap and not is_simulated(self.always.predictor):
+        reference = self._projector({}, np.ones(size, bool)).reference
+        if cheap and not (reference.leans_on_prior or is_simulated(self.always.predictor)):
             ends = black_box_contraction(self.deployed_draws, self.model.compiled, size, estimator)
-        return DeploymentRecord("predictive_projection", (), (), learned=True), ends
+        reveals = reference.holds or reference.singles_out
+        return DeploymentRecord("predictive_projection", (), (), True, reveals), ends
 
     def _projector(self, changes: Arrays, train: Mask) -> Projector:
         """``changes`` has the placebo's PI, if any."""

@@ -16,6 +16,7 @@ Piironen, Paasiniemi and Vehtari (2020), "Projective inference in high-dimension
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 import pymc as pm
@@ -57,13 +58,25 @@ class Reference:
     free: np.ndarray
     """The columns that are not held."""
     information: np.ndarray
-    curvature: np.ndarray
-    """Fisher's information, and the prior's curvature, in those columns."""
+    curvature_root: np.ndarray
+    """Fisher's information, and a square root of the prior's curvature, in those columns."""
+    singles_out: bool
+    """Whether a parameter follows one row, or one of many groups of rows."""
 
     @property
     def holds(self) -> bool:
         """Whether any variable is held."""
         return len(self.free) < len(self.start)
+
+    @cached_property
+    def leans_on_prior(self) -> bool:
+        """Whether the rows leave a direction to the prior, as they do an empty group's effect."""
+        root = self.curvature_root
+        return self.holds or EPSILON * np.vdot(self.inverse(EPSILON) @ root, root) > 0.5
+
+    def inverse(self, share: float) -> np.ndarray:
+        """That of the objective's curvature, when the prior has this weight."""
+        return _inverse(self.information + share * self.curvature_root @ self.curvature_root.T)
 
     @classmethod
     def of(cls, terms: RowTerms, train: Mask, others: Sequence[Arrays]) -> "Reference":
@@ -80,13 +93,17 @@ class Reference:
         steps = _STEP * scale * np.isin(range(len(start)), compiled.target.space.continuous)
         points, unit = np.vstack([start, start + np.diag(steps)]), _STEP * scale[:, None]
         values, name = compiled.to_values(points), never.target.name
-        repeats, information = affordable(2e4, never.size, 1, 16), np.zeros((len(start),) * 2)
+        repeats, parts = affordable(2e4, never.size, 1, 16), []
         for data, rows in [({}, train), *((each, np.ones_like(train)) for each in others)]:
             at_start = take(values, np.zeros(repeats, int))
-            for y in never.evaluate([SEPARATE], at_start, data, rng)[SEPARATE]:
-                logs = never.evaluate([TERM], values, data | {name: y}, rng)[TERM][:, rows]
-                scores = np.nan_to_num((logs[1:] - logs[0]) / unit, posinf=0, neginf=0)
-                information += scores @ scores.T / repeats
+            outcomes = never.evaluate([SEPARATE], at_start, data, rng)[SEPARATE]
+            logs = np.array([
+                never.evaluate([TERM], values, data | {name: y}, rng)[TERM][:, rows]
+                for y in outcomes
+            ])  # fmt: skip
+            parts.append(np.nan_to_num((logs[:, 1:] - logs[:, :1]) / unit, posinf=0, neginf=0))
+        scores = np.concatenate(parts, axis=2)  # By repeat, column and row.
+        information = np.tensordot(scores, scores, axes=((0, 2), (0, 2))) / repeats
         free = _needed_columns(compiled, information)
         observed = np.repeat(never.data[name][None], len(points), axis=0)
         no_rows = np.zeros(observed.shape[:2])
@@ -94,7 +111,17 @@ class Reference:
         bend = np.nan_to_num((pulls[0] - pulls[1:]) / unit)[np.ix_(free, free)]
         sizes, axes = np.linalg.eigh((bend + bend.T) / 2)
         median[free] = start[free]
-        return cls(median, free, information[np.ix_(free, free)], axes * np.abs(sizes) @ axes.T)
+        information, scores = information[np.ix_(free, free)], scores[:, free]
+        leverage = (_inverse(information) @ scores * scores).sum(axis=1).mean(axis=0)
+        reach = scores.any(axis=0).mean(axis=1)
+        singles_out = bool((leverage > 0.9).any() or (reach < 0.25).any())
+        return cls(median, free, information, axes * np.sqrt(np.abs(sizes)), singles_out)
+
+
+def _inverse(curvature: np.ndarray) -> np.ndarray:
+    """A pseudo-inverse that does not depend on the parameters' units."""
+    unit = np.outer(*[np.sqrt(curvature.diagonal() + 1e-300)] * 2)
+    return linalg.pinvh(curvature / unit, atol=1e-10) / unit
 
 
 def _needed_columns(compiled: CompiledModel, information: np.ndarray) -> np.ndarray:
@@ -151,6 +178,12 @@ class Projector:
             shares = np.maximum(-np.expm1(-2 * lost), EPSILON)
         settled = _GOOD_ENOUGH if is_simulated(self.always) else _SETTLED
         _climb(parts, reference, positions, shares, settled)
+        if reference.leans_on_prior:
+            # What the rows leave open is not known to be at the prior's peak. So move each draw
+            # as a random shift of that peak would.
+            share = float(np.median(shares))
+            pulls = rng.normal(size=(count, len(reference.free))) @ reference.curvature_root.T
+            positions[:, reference.free] += share * pulls @ reference.inverse(share)
         return self.baseline.compiled.to_values(positions)
 
     def _imagined(self, values: Arrays, batch: RowBatch, rng: np.random.Generator) -> "_Imagined":
@@ -242,9 +275,7 @@ def _climb(
         total = np.sum([part(at, draws, shares[draws] / len(parts)) for part in parts], axis=0)
         return [total[:, 0], total[:, :2].sum(axis=1), total[:, 2 + reference.free]]
 
-    curvature = reference.information + np.median(shares) * reference.curvature
-    unit = np.outer(*[np.sqrt(curvature.diagonal() + 1e-300)] * 2)
-    inverse = linalg.pinvh(curvature / unit, atol=1e-10) / unit
+    inverse = reference.inverse(float(np.median(shares)))
     active, lengths = np.arange(len(positions)), np.ones(len(positions))
     fits, heights, slopes = evaluate(positions, active)
     for _ in range(_MOST_STEPS):
