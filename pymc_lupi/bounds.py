@@ -78,19 +78,19 @@ def gibbs_certificate(log_z: float, *, n: int, lam: float, epsilon: float) -> fl
 
 
 def always_is_tighter(delta_r: float, delta_kl: float, *, lam: float) -> bool:
-    """Theorem 2: whether the always-PI upper certificate is the lower one, so that ΔZ > 0."""
+    """Theorem 2: whether the oracle's upper certificate is the lower one, so that ΔZ > 0."""
     check_lambda(lam)
     return bool(delta_r > delta_kl / lam)
 
 
 def deployment_margin(delta_z: float, kappa_t: float, d_t: float, *, lam: float) -> float:
-    """ΔZ + κ_T − λD_T, which is −KL(ρ_LUPI ‖ ρ_never) when the never-PI prior is T#π*."""
+    """ΔZ + κ_T − λD_T, which is −KL(ρ_LUPI ‖ ρ_never) when the baseline's prior is T#π*."""
     check_lambda(lam)
     return delta_z + kappa_t - lam * d_t
 
 
 def deployment_is_tighter(delta_z: float, d_t: float, *, lam: float, kappa_t: float = 0.0) -> bool:
-    """Corollary 1: whether the deployed upper certificate is below the never-PI one.
+    """Corollary 1: whether the deployed upper certificate is below the baseline's.
 
     Without ``kappa_t`` this is the sufficient form (18).
     """
@@ -109,7 +109,7 @@ def separated(
 ) -> bool:
     """Theorem 3, exact (20): whether a posterior's upper certificate is below the baseline's lower.
 
-    ``risk`` and ``kl`` are the always-PI posterior's. The deployed posterior's give Corollary 2.
+    ``risk`` and ``kl`` are the oracle's. Those of the deployed posterior give Corollary 2.
     """
     _check(n, lam, epsilon)
     rate = lam / n

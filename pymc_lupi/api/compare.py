@@ -38,8 +38,8 @@ class Comparison(Result[ComparisonRecord]):
     reliable = RecordField("Whether both evidences can be trusted.")
     n = RecordField("The number of rows.")
     lam = RecordField("The posteriors' λ.")
-    delta_z = RecordField("ΔZ, the always-PI log evidence minus the never-PI one.")
-    delta_r = RecordField("Δ_r, by how much the always-PI posterior fits the rows better.")
+    delta_z = RecordField("ΔZ, the oracle's log evidence minus the baseline's.")
+    delta_r = RecordField("Δ_r, by how much the oracle's posterior fits the rows better.")
     delta_kl = RecordField("Δ_KL, how much further it is from its prior; ΔZ = λΔ_r − Δ_KL.")
     conditional_gap = RecordField("ΔZ less the evidence of the PI, when the model observes the PI.")
     deployment = RecordField("The kind of map, what it drops, and where the priors disagree.")
@@ -48,7 +48,7 @@ class Comparison(Result[ComparisonRecord]):
     margin = RecordField("The deployment margin ΔZ + κ_T − λD_T.")
     certificates = RecordField("Bounds on the true risks.")
     gain = RecordField("The deployed model's gain over the baseline on unseen rows.")
-    oracle_gain = RecordField("The always-PI model's gain, when it is given its PI.")
+    oracle_gain = RecordField("The oracle's gain, when it is given its PI.")
     placebo = RecordField("The gain with permuted PI.")
     performance = RecordField("AUC, Brier score and calibration, or RMSE and coverage.")
     prior_sensitivity = RecordField("ΔZ under narrower and wider priors.")
@@ -79,12 +79,12 @@ class Comparison(Result[ComparisonRecord]):
 
     @property
     def never(self) -> Fit:
-        """The never-PI model's fit."""
+        """The baseline's fit."""
         return _side(self._live.never if self._live else Fitted(self.record.never))
 
     @property
     def always(self) -> Fit:
-        """The always-PI model's fit."""
+        """The oracle's fit."""
         return _side(self._live.always if self._live else Fitted(self.record.always))
 
     @property
@@ -94,7 +94,7 @@ class Comparison(Result[ComparisonRecord]):
 
     @property
     def baseline(self) -> Predictor:
-        """The never-PI model, ready to predict."""
+        """The baseline, ready to predict."""
         return self._predictor("baseline")
 
     @property
@@ -199,10 +199,11 @@ def compare(
     never_trace, always_trace : xarray.DataTree or Fit, optional
         Draws that you already have of each model, to start from.
     deploy : "project", dict, callable or marginalize(...), optional
-        The deployment map T. ``"project"`` turns each always-PI draw into the never-PI parameters
-        that predict most like it. The others are ``{never_name: always_name}``, a function from an
-        ``xr.Dataset`` of always-PI draws to one of never-PI draws, and :func:`marginalize`. By
-        default the variables are copied by their names and coords, or else projected.
+        The deployment map T. ``"project"`` turns each of the oracle's draws into the baseline's
+        parameters that predict most like it. The others are ``{never_name: always_name}``, a
+        function from an ``xr.Dataset`` of the oracle's draws to one of the baseline's, and
+        :func:`marginalize`. By default the variables are copied by their names and coords, or
+        else projected.
     target : str, optional
         The predicted variable; by default the one that both models observe.
     privileged : sequence of str, optional
@@ -308,10 +309,10 @@ def compare(
 class FirstLook(Result[FirstLookRecord]):
     """ΔZ and D_T by importance sampling from the priors."""
 
-    delta_z = RecordField("ΔZ, the always-PI log evidence minus the never-PI one.")
+    delta_z = RecordField("ΔZ, the oracle's log evidence minus the baseline's.")
     d_t = RecordField("D_T, the rise in empirical risk on deployment; None without a map.")
-    never_ess = RecordField("The effective number of the never-PI prior's draws.")
-    always_ess = RecordField("The effective number of the always-PI prior's draws.")
+    never_ess = RecordField("The effective number of draws from the baseline's prior.")
+    always_ess = RecordField("The effective number of draws from the oracle's prior.")
     reliable = RecordField("Whether enough draws count for the numbers to be trusted.")
 
     @property

@@ -38,7 +38,7 @@ def from_table(
     decimal: str | None = None,
     encoding: str | None = None,
 ) -> TablePair:
-    """Build a never-PI and an always-PI model from a table, for :func:`compare`.
+    """Build a baseline and an oracle from a table, for :func:`compare`.
 
     Categories are encoded, numbers are standardised, and priors are chosen to suit. Rows with
     no target are left out, unless the method can use their PI. Print the pair, or its

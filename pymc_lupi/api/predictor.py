@@ -70,7 +70,7 @@ class Predictor(Result[PredictorRecord]):
             a pair from a table or from ``lupi.models``, rows in the form that it was built from.
             A group that the model has not seen, or −1, gets effects from their population.
         model : pymc.Model, bambi.Model, Pair or dict, optional
-            After loading, unless it came from a table: the never-PI model, or the pair. For a
+            After loading, unless it came from a table: the baseline, or the pair. For a
             ranking's average, the models by name.
         intervals : bool, default False
             For classes, add ``"<class> lower"`` and ``"<class> upper"``: the ends of a 95%

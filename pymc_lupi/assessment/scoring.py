@@ -30,7 +30,7 @@ from pymc_lupi.wrapping.predictive import Predictive
 _FEW_DRAWS = 4
 
 type BothDraws = tuple[Draws, Draws]
-"""The never-PI and the always-PI posterior's."""
+"""The baseline's and the oracle's."""
 
 
 @dataclass(frozen=True)
@@ -82,11 +82,11 @@ class PosteriorModel(Protocol):
 
 
 class Deployment(Protocol):
-    """A map T. It is handed ``always``, the always-PI model's own predictor."""
+    """A map T. It is handed ``always``, the oracle's own predictor."""
 
     @property
     def averages(self) -> bool:
-        """Whether it averages the always-PI model over the PI, and does not use the baseline's."""
+        """Whether it averages the oracle over the PI, and does not use the baseline's."""
 
     def deploy(self, always: Any, train: Mask) -> Predictive:
         """What predicts without PI, with whatever T learns taken from the masked rows."""

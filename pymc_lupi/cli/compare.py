@@ -50,7 +50,7 @@ class FitOptions:
         Path | None, model_option(metavar="FILE", help="The baseline's draws, to start from.")
     ] = None
     always_trace: Annotated[
-        Path | None, model_option(metavar="FILE", help="The other model's draws, to start from.")
+        Path | None, model_option(metavar="FILE", help="The oracle's draws, to start from.")
     ] = None
     cross_check: Annotated[
         bool, model_option("--cross-check", help="Also run pm.sample_smc, and show both.")

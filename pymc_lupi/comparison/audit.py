@@ -63,7 +63,7 @@ class Audit:
             arrays = likelihood_arrays(problem.always.predictor, [problem.target])
             if any(a.name is None and not self._is_ordinary(a) for a in arrays):
                 return (
-                    "The always-PI model has an array baked in that the never-PI model lacks, and "
+                    "The oracle has an array baked in that the baseline lacks, and "
                     "the kernel does not replace it, so the deployed model may still read PI. Put "
                     "it in a pm.Data, and name the PI in privileged=."
                 )
@@ -77,14 +77,14 @@ class Audit:
                 # A row's own latent value may have a prior that depends on that row's inputs.
                 if not _is_per_row(model, name) or any(map(self._is_outcome, arrays)):
                     return (
-                        f"In the {role} model, the prior of {name!r} is computed from the training "
+                        f"In the {role}, the prior of {name!r} is computed from the training "
                         f"rows ({_listed(arrays)}), {_VOID}. Fix it beforehand, or compute it from "
                         f"other rows and pass the numbers. {_HOLDOUT} A mean or a spread that is "
                         "passed as a number costs only the certificates."
                     )
             if self._mixes_outcomes(model):
                 return (
-                    f"In the {role} model, a row's likelihood is computed from other rows' "
+                    f"In the {role}, a row's likelihood is computed from other rows' "
                     f"outcomes or PI, {_VOID}. Make what is fitted there a free variable, or "
                     "compute it from other rows and pass the numbers."
                 )
@@ -151,13 +151,13 @@ class Audit:
         for name, arrays in self._priors(model).items():
             if not name.endswith(UNOBSERVED):
                 return (
-                    f"In the {role} model, the prior of {name!r} reads the training rows "
+                    f"In the {role}, the prior of {name!r} reads the training rows "
                     f"({_listed(arrays)}), so no certificate holds. Give it a fixed prior."
                 )
         for name, numbers in dependence.prior_numbers(model).items():
             if fingerprints.holds_a_statistic(numbers, self._outcomes, self._everything):
                 return (
-                    f"In the {role} model, the prior of {name!r} is scaled from these rows, as "
+                    f"In the {role}, the prior of {name!r} is scaled from these rows, as "
                     "Bambi's default priors are, so no certificate holds. Fix its numbers "
                     "beforehand."
                 )
@@ -167,7 +167,7 @@ class Audit:
         terms = [self.problem.target]
         arrays = likelihood_arrays(model, terms)
         for array in arrays:
-            what = f"{_listed([array])} in the {role} model"
+            what = f"{_listed([array])} in the {role}"
             if fingerprints.is_pairwise(array.values):
                 return (
                     f"The features come from the training rows: {what} has an entry for each pair "
@@ -177,7 +177,7 @@ class Audit:
                 return fingerprints.standardised_on_these_rows(what)
         if dependence.reads_other_rows(model, terms, model.probe(), [arrays], shuffle=False):
             return (
-                f"In the {role} model, a row's prediction depends on the other rows, as it does "
+                f"In the {role}, a row's prediction depends on the other rows, as it does "
                 "when a column is centred inside the model, so no certificate holds. Use numbers "
                 "chosen beforehand."
             )
@@ -251,8 +251,8 @@ class Audit:
     @property
     def _models(self) -> dict[str, ModelPredictor]:
         return {
-            "never-PI": self.problem.never.predictor,
-            "always-PI": self.problem.always.predictor,
+            "baseline": self.problem.never.predictor,
+            "oracle": self.problem.always.predictor,
         }
 
     @cached_property
@@ -313,7 +313,7 @@ def leaked_group_pi(problem: Problem, units: Units) -> str | None:
             if _is_by_group(array, always, units) and not is_one_of(array, ordinary):
                 source = repr(container) if container else "an array"
                 return (
-                    f"The deployed model takes {name!r} from the always-PI model, where it is "
+                    f"The deployed model takes {name!r} from the oracle, where it is "
                     f"computed from {source}, which has each group's PI. So it would still know "
                     "the PI of a group that is left out. Give the PI a term of its own in the "
                     "mean, beside group effects that do not depend on it."
@@ -322,7 +322,7 @@ def leaked_group_pi(problem: Problem, units: Units) -> str | None:
 
 
 def _read_by(draw_map: DrawMap, kept: list[str]) -> list[str]:
-    """The always-PI variables on which those never-PI variables depend."""
+    """The oracle's variables on which those of the baseline depend."""
     if isinstance(draw_map.function, CopyMap):
         return [draw_map.function.sources[name] for name in kept]
     probe = draw_map.always.probe()

@@ -85,7 +85,7 @@ def _in_ranked(name: str) -> Iterator[None]:
         try:
             yield
         except LupiError as error:
-            raise LupiError(str(error).replace("never-PI ", "")) from error
+            raise LupiError(str(error).replace("the baseline", "the model")) from error
 
 
 def _forecaster(part: PredictorRecord, given: Any, live: LiveFit | None) -> ModelForecaster:

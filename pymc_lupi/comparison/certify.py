@@ -34,7 +34,7 @@ _FIXED = "The priors and the deployment map were chosen without these data."
 def certify_by_refits(
     problem: Problem, loss: Loss, scorer: Scorer, draws: BothDraws, epsilon: float
 ) -> Certificates:
-    """``draws`` are the never-PI and the always-PI posterior's, which no snapshot reads."""
+    """``draws`` are the baseline's and the oracle's, which no snapshot reads."""
     rows, rng = scorer.plan.rows, scorer.rng("certificates")
     deployment: Any = scorer.deployment
     schedule = Schedule.of(rows.units, scorer.seed)

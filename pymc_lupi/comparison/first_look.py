@@ -17,7 +17,7 @@ from pymc_lupi.comparison.problem import Problem, build_problem
 from pymc_lupi.comparison.transfer import deployed_log_likelihood
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import Options, Seed, child_seed, resolve_seed
-from pymc_lupi.results.comparison import FirstLookRecord
+from pymc_lupi.results.comparison import SIDES, FirstLookRecord
 from pymc_lupi.results.record import Estimate, Provenance, installed_versions
 from pymc_lupi.smc.draws import Draws, affordable, counted
 from pymc_lupi.smc.importance import effective_size, normalise
@@ -53,7 +53,7 @@ def look_from_priors(
         warnings.append(problem.no_map)
     warnings += [*never.doubts, *always.doubts, *never.warnings, *always.warnings]
     if problem.observed_privileged:
-        warnings.append("The always-PI model observes the PI, so the sign of ΔZ means nothing.")
+        warnings.append("The oracle observes the PI, so the sign of ΔZ means nothing.")
     return FirstLookRecord(
         n=problem.n,
         lam=problem.lam,
@@ -76,7 +76,7 @@ def _weigh(
     possible = np.isfinite(prior.log_prior) & np.isfinite(prior.log_likelihood)
     if not possible.any():
         raise LupiError(
-            f"The data are impossible at every draw of the {role}-PI prior. Run lupi.compare."
+            f"The data are impossible at every draw of the {SIDES[role]}'s prior. Run lupi.compare."
         )
     log_weights = np.where(possible, prior.log_weights + prior.log_likelihood, -np.inf)
     log_z = float(logsumexp(log_weights))
@@ -90,7 +90,7 @@ def _weigh(
         ]
     else:
         found = posterior_doubts(compiled.target, posterior, np.random.default_rng(seed))
-    whose = f"{role.capitalize()}-PI model: "
+    whose = f"{SIDES[role].title()}: "
     posterior = replace(
         posterior,
         log_z=Estimate(log_z, math.hypot(error, prior.log_z.mcse)),

@@ -72,7 +72,7 @@ class ModelForecaster:
                     "the pair with its kernel: model=lupi.Pair(never, always, "
                     "lupi.marginalize(...))."
                     if record.marginalized
-                    else "the never-PI model, or the pair: result.predict(new_rows, model=never)."
+                    else "the baseline, or the pair: result.predict(new_rows, model=never)."
                 )
             )
         pair = as_pair(Pair(given, given) if bare else given)
@@ -313,16 +313,16 @@ def _kernel(record: PredictorRecord, pair: Pair) -> KernelDeployment:
 def _never(record: PredictorRecord, pair: Pair) -> Shipped:
     compiled = compile_model(model_of(pair.never, "model"), backend="numpy")
     if record.target not in compiled.terms:
-        raise LupiError(f"model= has no target {record.target!r}. Pass the never-PI model.")
+        raise LupiError(f"model= has no target {record.target!r}. Pass the baseline.")
     never = ModelPredictor(compiled, describe_outcome(compiled, record.target, pair.predictive))
     read = pair.encode.never.columns if isinstance(pair.encode, Formulas) else []
     leaked = {*never.term_data(record.target), *read} & set(record.privileged)
     if leaked:
-        raise LupiError(f"model= reads the PI {sorted(leaked)}. Pass the never-PI model.")
+        raise LupiError(f"model= reads the PI {sorted(leaked)}. Pass the baseline.")
     learned = record.trace["posterior"].attrs.get("carried")
     if learned and not pair.carried:
         raise LupiError(
-            f"The deployed model takes {learned} from the always-PI model, so model= must be the "
+            f"The deployed model takes {learned} from the oracle, so model= must be the "
             "pair that was compared."
         )
     always = model_of(pair.always, "model")

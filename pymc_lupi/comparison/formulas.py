@@ -1,7 +1,7 @@
 """A pair of Bambi models: its PI, its new rows, its placebo and its kernel, all by column.
 
 A Bambi user thinks in a frame's columns, and the translated models hold *terms* that are computed
-from them. The PI is the columns that only the always-PI formula reads. Whatever changes a column,
+from them. The PI is the columns that only the oracle's formula reads. Whatever changes a column,
 such as a placebo or a kernel, is followed here by computing its terms again.
 """
 
@@ -45,7 +45,7 @@ def with_formulas(pair: Pair) -> Pair:
     named = named_privileged(pair)
     if named is not None and set(named) != set(formulas.privileged):
         raise LupiError(
-            f"privileged names {list(named)}, but the columns that only the always-PI formula "
+            f"privileged names {list(named)}, but the columns that only the oracle's formula "
             f"reads are {list(formulas.privileged)}. Leave privileged out, or change a formula."
         )
     deploy = pair.deploy
@@ -86,7 +86,7 @@ class Formulas:
 
     @property
     def privileged(self) -> tuple[str, ...]:
-        """The columns that only the always-PI formula reads."""
+        """The columns that only the oracle's formula reads."""
         return tuple(name for name in self.always.columns if name not in self.never.columns)
 
     @property
@@ -211,7 +211,7 @@ class _ColumnKernel:
         except KeyError as error:
             raise LupiError(
                 f"The kernel asked for {error}, but its rows hold only {list(columns)}: the "
-                "columns of the never-PI formula."
+                "columns of the baseline's formula."
             ) from error
         if not isinstance(drawn, Mapping) or set(formulas.privileged) - set(drawn):
             raise LupiError(f"The kernel must return a dict of {list(formulas.privileged)}.")

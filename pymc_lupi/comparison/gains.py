@@ -48,7 +48,7 @@ class Gains(Assessment):
 
 
 def measure_gains(scorer: Scorer, draws: BothDraws, request: Request) -> Gains:
-    """``draws`` are the never-PI and the always-PI posterior's."""
+    """``draws`` are the baseline's and the oracle's."""
     plan = scorer.plan
     found = Gains() if plan.no_gain else _measure(scorer, draws, request)
     for part, reason in (("gain", plan.no_deployed), ("oracle_gain", plan.no_oracle)):

@@ -124,7 +124,7 @@ _SHUFFLED = (
 
 
 def learners_of(problem: Problem, rows: Rows, options: Options) -> tuple[SideModel, SideModel]:
-    """The never-PI and the always-PI learner."""
+    """The baseline's and the oracle's learner."""
     never = SideModel(problem.never, problem.never.predictor, options, None)
     always = SideModel(problem.always, problem.always.predictor, options, rows.privileged)
     stage = problem.pair.first_stage
@@ -161,7 +161,7 @@ def rows_of(problem: Problem, units: Units, *, placebo: bool) -> tuple[Rows, str
     if unaligned or not (privileged or by_group):
         raise LupiError(
             "placebo=True needs the PI in containers with one entry per row or per group, but the "
-            f"always-PI model has {f'{unaligned[0]!r} in another form' if unaligned else 'none'}. "
+            f"oracle has {f'{unaligned[0]!r} in another form' if unaligned else 'none'}. "
             + (PASS_THE_MODEL if is_backend(always.compiled.model) else _WRAP)
         )
     ordinary, note = _ordinary(problem.never.predictor)

@@ -9,7 +9,7 @@ the risk and the KL come from the same draws. Rows that shape the loss's window,
 are set aside: the posteriors keep them, and no bound scores them.
 
 A map that was learned from the rows may raise the KL divergence. Its bound is about a stand-in: a
-Gaussian that is fitted to the deployed draws, and pays its own KL from the never-PI prior.
+Gaussian that is fitted to the deployed draws, and pays its own KL from the baseline's prior.
 """
 
 import math
@@ -34,6 +34,7 @@ from pymc_lupi.execution.options import Options, child_seed
 from pymc_lupi.losses import Loss, WindowCrps, only_certifies
 from pymc_lupi.reporting.formats import count, rounded_up
 from pymc_lupi.results.certificates import BoundCurves, Certificates, Snapshot
+from pymc_lupi.results.comparison import SIDES
 from pymc_lupi.results.evidence import FitRecord
 from pymc_lupi.results.record import Mask
 from pymc_lupi.smc.draws import Draws, affordable, blocks, take
@@ -170,7 +171,7 @@ class _Scored:
 
 @dataclass(frozen=True)
 class PacBayes:
-    """``fits`` and ``draws`` are the never-PI and the always-PI model's."""
+    """``fits`` and ``draws`` are the baseline's and the oracle's."""
 
     problem: Problem
     loss: Loss
@@ -255,11 +256,11 @@ class PacBayes:
         )
 
     def _check_divergences(self) -> None:
-        for role, fit, sample in zip(("never", "always"), self.fits, self.draws, strict=True):
+        for role, fit, sample in zip(("baseline", "oracle"), self.fits, self.draws, strict=True):
             kl = sample.mean(sample.log_likelihood).minus(fit.log_z)
             if kl.is_below(0):
                 raise UncertifiedError(
-                    f"The {role}-PI posterior's KL divergence from its prior comes out as "
+                    f"The KL divergence of the {role}'s posterior from its prior comes out as "
                     f"{kl.value:.2f}, but cannot be negative. So its evidence is wrong, and no "
                     "certificate holds. Check that each prior's density integrates to 1."
                 )
@@ -345,7 +346,7 @@ class PacBayes:
                 self.options,
                 child_seed(self.scorer.seed, "prior split", role),
                 self.scorer.workers,
-                label=f"{role}-PI prior",
+                label=f"Prior of the {SIDES[role.lower()]}",
             )
             for role, side in zip(("Never", "Always"), self.problem.sides, strict=True)
         ]

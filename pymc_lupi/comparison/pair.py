@@ -37,7 +37,7 @@ def marginalize(
     fit: Callable[[Arrays, np.ndarray], Kernel] | None = None,
     draws: int = 512,
 ) -> Marginalization:
-    """Deploy the always-PI model with its prediction averaged over draws of the PI.
+    """Deploy the oracle with its prediction averaged over draws of the PI.
 
     Parameters
     ----------
@@ -89,7 +89,7 @@ class FirstStage:
         The rows of PI that the stage reads.
     always : callable
         ``always(privileged, train, rng)`` learns from the rows where the Boolean array ``train``
-        is true. It returns new values, of the same shapes, for the always-PI model's containers.
+        is true. It returns new values, of the same shapes, for the oracle's containers.
     never : callable, optional
         ``never(train, rng)`` does the same for a baseline that has a first stage too.
     """
@@ -101,7 +101,7 @@ class FirstStage:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Pair:
-    """A never-PI and an always-PI model, ready for :func:`compare`.
+    """A baseline and an oracle, ready for :func:`compare`.
 
     Attributes
     ----------
@@ -112,7 +112,7 @@ class Pair:
         was learned from the training rows has a method ``refit(rows, train)``, which returns the
         map learned from the rows where ``train`` is true, so that no row is scored by its own PI.
     carried : tuple of str
-        Containers of both models whose values the deployed model takes from the always-PI one,
+        Containers of both models whose values the deployed model takes from the oracle,
         such as features that a first stage learned.
     predictive : callable, optional
         For a target that is a Potential: ``predictive(model)`` returns the outcome's distribution
@@ -177,7 +177,7 @@ class Pair:
     time: np.ndarray | None = None
 
     def __repr__(self) -> str:
-        lines = ["A never-PI and an always-PI model; pass the pair to lupi.compare."]
+        lines = ["A baseline and an oracle; pass the pair to lupi.compare."]
         return "\n".join([*lines, *self.notes, *self.warnings])
 
 

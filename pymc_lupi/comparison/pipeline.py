@@ -228,8 +228,8 @@ def potential(never: FitRecord, always: FitRecord, lam: float | None) -> dict[st
 
 def fit_warnings(never: FitRecord, always: FitRecord) -> list[str]:
     """Each under the name of its model."""
-    fits = {"Never": never, "Always": always}
-    return [f"{role}-PI model: {each}" for role, fit in fits.items() for each in fit.warnings]
+    fits = {"Baseline": never, "Oracle": always}
+    return [f"{role}: {each}" for role, fit in fits.items() for each in fit.warnings]
 
 
 def _planned_fits(pair: Pair, request: Request) -> int | None:
@@ -265,7 +265,7 @@ def _absent_transfer(problem: Problem, transfer: Transfer | None) -> dict[str, s
 
 
 def _with_private_marks(problem: Problem, record: FitRecord) -> FitRecord:
-    """Mark the variables of the always-PI trace that are rows of PI, which a save then omits."""
+    """Mark the variables of the oracle's trace that are rows of PI, which a save then omits."""
     private = {*problem.observed_privileged}
     for name in problem.observed_privileged:
         if name.endswith(OBSERVED):

@@ -188,12 +188,12 @@ def _unseen(
 
 
 def _holdout(problem: Problem, rows: Any) -> tuple[RowSelection, str | None]:
-    """The holdout's rows, and why the always-PI model cannot score them, if it cannot."""
+    """The holdout's rows, and why the oracle cannot score them, if it cannot."""
     never, always = problem.never.predictor, problem.always.predictor
     needed = never.row_inputs([TERM])
     optional: list[str] = []
     if needed is None:
-        raise needs_containers("holdout=", "never-PI", never)
+        raise needs_containers("holdout=", "baseline", never)
     if never.target.outcome in never.row_data:
         needed = [*needed, str(never.target.outcome)]
     if problem.deployment:
@@ -204,7 +204,7 @@ def _holdout(problem: Problem, rows: Any) -> tuple[RowSelection, str | None]:
     both, scored = [never, always], [never, problem.deployed.predictor]
     selection = read_rows(rows, both, needed, optional, "The holdout", scored)
     if oracle is None or set(oracle) & set(problem.differing):
-        return selection, "The always-PI model does not read its PI from containers of its own."
+        return selection, "The oracle does not read its PI from containers of its own."
     try:
         return read_rows(rows, both, [*needed, *oracle], optional, "The holdout", both), None
     except LupiError as error:

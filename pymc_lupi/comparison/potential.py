@@ -1,6 +1,6 @@
 """Fit each side of a pair, and check what its potential ΔZ = log Z* − log Z (12) rests on.
 
-If the always-PI model also observes the PI, the two evidences are of different data. Taking off
+If the oracle also observes the PI, the two evidences are of different data. Taking off
 the evidence of the PI alone gives a conditional gap that compares like with like. The priors can
 flip the sign of ΔZ too, so it can be found again with their widths rescaled.
 """
@@ -14,6 +14,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import Options, child_seed
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.assessment import PriorSensitivity
+from pymc_lupi.results.comparison import SIDES
 from pymc_lupi.results.record import Estimate
 from pymc_lupi.wrapping.fitted import Fitted
 from pymc_lupi.wrapping.fitting import evidence_alone, fit_compiled, sample_compiled
@@ -36,7 +37,7 @@ def fit_side(
         child_seed(seed, role),
         workers,
         trace=getattr(request, f"{role}_trace"),
-        label=f"{role.capitalize()}-PI model",
+        label=SIDES[role].title(),
         cross_check=request.cross_check,
     )
 
@@ -44,7 +45,8 @@ def fit_side(
 def not_cross_checked(pair: Pair, request: Request) -> list[str]:
     """A warning for each finished fit that ``cross_check`` comes too late for."""
     return [
-        f"cross_check=True did not check the {role}-PI fit, which was already finished. Ask for "
+        f"cross_check=True did not check the {SIDES[role]}'s fit, which was already finished. "
+        "Ask for "
         "it when that fit is made, or pass the model."
         for role, side in (("never", pair.never), ("always", pair.always))
         if request.cross_check and isinstance(side, Fitted) and side.record.cross_check is None

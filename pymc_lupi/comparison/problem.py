@@ -51,7 +51,7 @@ from pymc_lupi.wrapping.traces import posterior_dataset
 
 type ModelDeployment = MapDeployment | KernelDeployment | ProjectionDeployment
 type BothFits = tuple[FitRecord, FitRecord]
-"""The never-PI and the always-PI model's."""
+"""The baseline's and the oracle's."""
 
 
 @dataclass(frozen=True)
@@ -109,14 +109,14 @@ class Problem:
     """The name of the bounded loss."""
     privileged: tuple[str, ...]
     differing: tuple[str, ...]
-    """Row-wise containers of both models whose always-PI values differ, and so may hold PI."""
+    """Row-wise containers of both models whose values in the oracle differ, and so may hold PI."""
     deployment: ModelDeployment | None
     no_map: str | None
     warnings: tuple[str, ...]
 
     @property
     def sides(self) -> tuple[Side, Side]:
-        """The never-PI and the always-PI side."""
+        """The baseline's and the oracle's side."""
         return self.never, self.always
 
     @property
@@ -126,7 +126,7 @@ class Problem:
 
     @property
     def carried(self) -> Arrays:
-        """The containers that the deployed model takes from the always-PI one."""
+        """The containers that the deployed model takes from the oracle."""
         return {name: self.always.predictor.data[name] for name in self.pair.carried}
 
     @property
@@ -151,7 +151,7 @@ class Problem:
 
     @property
     def observed_privileged(self) -> tuple[str, ...]:
-        """The variables that only the always-PI model observes."""
+        """The variables that only the oracle observes."""
         return _only(self.always.compiled.observed, self.never.compiled.terms)
 
 
@@ -279,7 +279,7 @@ def refuse_unshared(never: Iterable[str], always: Iterable[str]) -> None:
     extra = _only(never, always)
     if extra:
         raise LupiError(
-            f"Only the never-PI model observes {', '.join(extra)}, so the evidences are of "
+            f"Only the baseline observes {', '.join(extra)}, so the evidences are of "
             "different data. If never= and always= are swapped, swap them back. Otherwise observe "
             "it under that name in both models, or in neither. A Potential that is a prior belongs "
             "in prior_potentials=."
@@ -309,14 +309,14 @@ def _privileged(pair: Pair, never: ModelPredictor, always: ModelPredictor) -> tu
     unknown = _only(named, {*always.data, *staged})
     if unknown:
         raise LupiError(
-            f"privileged names {list(unknown)}, but the always-PI model's containers are "
+            f"privileged names {list(unknown)}, but the oracle's containers are "
             f'{list(always.compiled.data)}. Wrap the PI: pm.Data("{unknown[0]}", values).'
         )
     read = {name for term in never.compiled.terms for name in never.term_data(term)}
     for name in set(named) & read:
         if np.array_equal(never.data[name], always.data[name]):
             raise LupiError(
-                f"{name!r} is named as privileged, but the never-PI model reads it too. Take it "
+                f"{name!r} is named as privileged, but the baseline reads it too. Take it "
                 "out of that model, or out of privileged."
             )
     return named + _only(observed, named)
@@ -460,7 +460,7 @@ def posterior_tree(
 
 
 def deployed_tree(problem: Problem, always: FitRecord) -> xr.DataTree | None:
-    """T of the always-PI trace, draw for draw."""
+    """T of the oracle's trace, draw for draw."""
     if problem.deployment is None:
         return None
     posterior = always.trace["posterior"]

@@ -18,7 +18,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import Options, potential_names
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.results.assessment import LOG_SCORE, Gain
-from pymc_lupi.results.comparison import ComparisonRecord
+from pymc_lupi.results.comparison import SIDES, ComparisonRecord
 from pymc_lupi.results.evidence import FitRecord
 from pymc_lupi.results.record import Arrays, Provenance, RowSelection, installed_versions
 from pymc_lupi.smc.draws import Draws, blocks
@@ -103,7 +103,7 @@ class SavedPair:
             alone = Audit(build_problem(twice, "numpy"))
             reason = alone.unscorable or alone.learned_model
             if reason:
-                return reason.replace("In the never-PI model", f"In the {role}-PI model")
+                return reason.replace("In the baseline", f"In the {SIDES[role]}")
             if alone.copies is not None:
                 return f"{copies_warning(alone.copies)} Leaving groups out takes both models."
         return None
@@ -137,7 +137,7 @@ def compare_saved(saved: SavedPair, seed: int, workers: Workers) -> ComparisonRe
     scorable = {*never.observed, *always.observed} == {target}
     learned = saved.audit(target) if scorable else None
     gain = _oracle_gain(terms) if scorable and not learned else None
-    reason = f"The {role}-PI fit was loaded from a file, which holds no model. {_way_out(role)}"
+    reason = f"The {SIDES[role]} was loaded from a file, which holds no model. {_way_out(role)}"
     absent = dict.fromkeys(["gain", "d_t", "certificates"], reason)
     notes, warnings = list(pair.notes), fit_warnings(never, always)
     if gain:
@@ -173,7 +173,7 @@ def _target(never: FitRecord, always: FitRecord, given: str | None) -> str:
     shared = [name for name in never.observed if name in always.observed and given in (None, name)]
     if len(shared) != 1:
         raise LupiError(
-            f"The never-PI fit observes {list(never.observed)} and the always-PI one "
+            f"The baseline observes {list(never.observed)} and the oracle "
             f"{list(always.observed)}. Name one that they share as target=."
         )
     (name,) = shared

@@ -1,11 +1,11 @@
 """How much of the potential ΔZ survives deployment: D_T, κ_T and the margin.
 
-The deployment gap D_T = ⟨r∘T − r*⟩ (15) is how much worse the always-PI draws fit the training
+The deployment gap D_T = ⟨r∘T − r*⟩ (15) is how much worse the oracle's draws fit the training
 rows once T has taken their PI away. The contraction κ_T (16) is the KL divergence that T sheds.
 Corollary 1 says that the deployed bound beats the baseline's exactly when the margin
 ΔZ + κ_T − λD_T is positive.
 
-If the never-PI prior is the always-PI prior pushed through T, the margin equals
+If the baseline's prior is the oracle's prior pushed through T, the margin equals
 −KL(ρ_LUPI ‖ ρ_never), so it cannot be positive. We estimate κ_T without that identity, which
 leaves it as a check on the fits and on the estimate.
 """
@@ -45,7 +45,7 @@ class Transfer:
     """Whether κ_T passed the checks of its range and of the margin."""
     warnings: tuple[str, ...]
     shed: float
-    """The nats that a certificate may take off the always-PI KL divergence."""
+    """The nats that a certificate may take off the oracle's KL divergence."""
 
 
 def measure_transfer(
@@ -56,7 +56,7 @@ def measure_transfer(
     units: Units,
     rng: np.random.Generator,
 ) -> Transfer:
-    """``fits`` are the never-PI and the always-PI fit, and ``run`` is the latter's."""
+    """``fits`` are the baseline's and the oracle's fit, and ``run`` is the latter's."""
     never, always = fits
     count = affordable(2e7, problem.n or 1, 2000, 16000)
     compiled = problem.always.compiled
@@ -93,7 +93,7 @@ def measure_transfer(
     if least.is_below(0) or always.kl.minus(least).is_below(0):
         kappa = bracketed(ceiling)
         faults.append(
-            f"κ_T is {least.value:.2f}, but in theory it lies between 0 and the always-PI KL "
+            f"κ_T is {least.value:.2f}, but in theory it lies between 0 and the oracle's KL "
             f"divergence, {always.kl.value:.2f}. Only that bracket is given: lower tolerance=."
         )
     if pushed and margin.scaled(-1).is_below(0):
@@ -154,14 +154,14 @@ def _warnings(record: DeploymentRecord, impossible: float) -> list[str]:
     warnings = []
     if record.prior_mismatch:
         warnings.append(
-            f"The never-PI prior of {', '.join(record.prior_mismatch)} is not the always-PI prior "
+            f"The baseline's prior of {', '.join(record.prior_mismatch)} is not the oracle's prior "
             "pushed through the map, so ΔZ and the gain also reflect the priors, and the margin "
             "can be positive. Use the same prior in both models to measure the PI alone."
         )
     if impossible > _UNDERFLOW_SHARE:
         warnings.append(
             f"{impossible:.0%} of the deployed draws make the training rows impossible, so D_T is "
-            "infinite. Check that the map stays within the never-PI model's range."
+            "infinite. Check that the map stays within the baseline's range."
         )
     elif impossible:
         warnings.append(

@@ -34,7 +34,7 @@ def mixture(
     labels : array of shape (rows,)
         Each point's component: 0/1, ±1, booleans or two strings.
     loss : {"joint", "conditional"}
-        The always-PI evidence is p(x, z), as in the paper, or p(x | z). The first is of more data
+        The oracle's evidence is p(x, z), as in the paper, or p(x | z). The first is of more data
         than p(x), so its ΔZ is never positive. Both give the same posterior.
     prior : lupi.solvers.MixturePrior, optional
 

@@ -75,7 +75,7 @@ def spelled_out(
     """The body of a script that defines both models, and any ``others`` that they are passed.
 
     Each model takes its coords, the code ``first`` if there is any, the priors, x and y. The
-    always-PI model also takes its other containers, by name.
+    oracle also takes its other containers, by name.
     """
     return _MODELS.format(
         functions=_source_of(never, always, *others),

@@ -21,7 +21,7 @@ from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers import checks
 
 _NOTE = PotentialNote(
-    "The always-PI loss has penalties that the baseline's lacks, so the signs of ΔZ and D_T do not "
+    "The oracle's loss has penalties that the baseline's lacks, so the signs of ΔZ and D_T do not "
     "say whether the PI is informative. Read the gain."
 )
 

@@ -70,7 +70,7 @@ def data_facts(record: Assessed) -> list[Fact]:
     features = _features(record)
     if features:
         facts.append(Fact("Features", f"{len(features):,}: {listed(_folded(features), most=20)}"))
-    hidden = listed(privileged, most=40) or "Built into the always-PI model"
+    hidden = listed(privileged, most=40) or "Built into the oracle"
     facts.append(Fact("Privileged", f"{hidden}: known in training, but not when predicting"))
     models = (
         f"The {record.rival} model is trained with the privileged information, and the baseline "

@@ -94,7 +94,7 @@ def _summary(
     target, privileged = record.users_names
     about = [
         Fact("Target", f"{target} ({rows})" if rows else target),
-        Fact("Privileged", listed(privileged, most=40) or "built into the always-PI model"),
+        Fact("Privileged", listed(privileged, most=40) or "built into the oracle"),
         *sampling_facts(record.table),
         Fact("Models", models),
     ]
@@ -127,9 +127,8 @@ def _potential(record: ComparisonRecord) -> Section:
     if record.conditional_gap:
         meaning = "compares the models on the target alone, so its sign does count"
         facts.append(Fact("Conditional ΔZ", estimate(record.conditional_gap, signed=True), meaning))
-    sides = (("Baseline", "never", record.never), ("Oracle", "always", record.always))
-    for name, key, side in sides:
-        meaning = f"{key}-PI log evidence"
+    for name, side in (("Baseline", record.never), ("Oracle", record.always)):
+        meaning = "its log evidence"
         if not side.reliable:
             meaning += "; unreliable"
         if side.cross_check:

@@ -56,7 +56,7 @@ class Certificates(JsonRecord):
     always_upper: float | None
     lupi_upper: float | None
     separated: bool | None
-    """Theorem 3: the always-PI risk is below the never-PI risk, and both fits are reliable."""
+    """Theorem 3: the oracle's risk is below the baseline's risk, and both fits are reliable."""
     assumptions: tuple[str, ...]
     """Sentences: what must be true for the bounds to hold."""
     approximate: bool
@@ -66,12 +66,12 @@ class Certificates(JsonRecord):
     """The mean losses on the scored rows."""
     kls: dict[str, float] | None
     theorem_2: bool | None
-    """The always-PI upper bound is below the never-PI one."""
+    """The oracle's upper bound is below the baseline's."""
     theorem_3_sufficient: bool | None
     corollary_1: bool | None
-    """The deployed upper bound is below the never-PI one."""
+    """The deployed upper bound is below the baseline's."""
     corollary_2: bool | None
-    """The deployed upper bound is below the never-PI lower bound."""
+    """The deployed upper bound is below the baseline's lower bound."""
     curves: BoundCurves | None
     method: Literal["pac_bayes", "progressive"] = "pac_bayes"
     scale: float = 1.0

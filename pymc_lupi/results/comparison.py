@@ -18,6 +18,9 @@ from pymc_lupi.results.record import Estimate, JsonRecord, Provenance, ResultRec
 MapKind = Literal["identity", "projection", "function", "marginalization", "predictive_projection"]
 Kept = Literal["score", "score_and_spread"]
 
+SIDES = {"never": "baseline", "always": "oracle"}
+"""What messages call the model of each keyword."""
+
 
 class PotentialNote(str):
     """A pair's note that qualifies ΔZ, and so is shown beside it."""
@@ -49,9 +52,9 @@ class DeploymentRecord(JsonRecord):
 
     kind: MapKind
     dropped: tuple[str, ...]
-    """The always-PI variables that a projection drops, wholly or in part."""
+    """The oracle's variables that a projection drops, wholly or in part."""
     prior_mismatch: tuple[str, ...]
-    """The never-PI variables whose prior is not the always-PI prior pushed through T."""
+    """The baseline's variables whose prior is not the oracle's prior pushed through T."""
     learned: bool = False
     """Whether T was learned from the training rows. Its priors are then not compared."""
     reveals_rows: bool = False
@@ -79,7 +82,7 @@ class ComparisonRecord(AssessedRecord):
     delta_r: Estimate | None
     delta_kl: Estimate
     observed_privileged: tuple[str, ...]
-    """What only the always-PI model observes. If there is any, the sign of ΔZ means nothing."""
+    """What only the oracle observes. If there is any, the sign of ΔZ means nothing."""
     conditional_gap: Estimate | None
     """ΔZ less the log evidence of ``observed_privileged`` alone."""
 
@@ -111,7 +114,7 @@ class ComparisonRecord(AssessedRecord):
 
     @property
     def marginalized(self) -> bool:
-        """Whether the deployed model is the always-PI one, averaged over a kernel."""
+        """Whether the deployed model is the oracle, averaged over a kernel."""
         return self.deployment is not None and self.deployment.kind == "marginalization"
 
     @property

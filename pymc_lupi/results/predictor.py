@@ -35,9 +35,9 @@ class PredictorRecord(ResultRecord):
     n: int | None
     posterior: Literal["bayes", "gibbs"]
     marginalized: bool
-    """Whether it is the always-PI model averaged over a kernel, and not the never-PI model."""
+    """Whether it is the oracle averaged over a kernel, and not the baseline."""
     parameters: int
-    """The never-PI model's number of free parameters."""
+    """The baseline's number of free parameters."""
     verdict: Verdict
     provenance: Provenance
     table: TableRecord | None

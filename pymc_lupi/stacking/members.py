@@ -185,7 +185,7 @@ class Linear:
 
 
 def ridge(family: str, x: np.ndarray, y: np.ndarray, row_weights: np.ndarray) -> Posterior:
-    """The plain ridge, which is the never-PI model of the pairs."""
+    """The plain ridge, which is the baseline of the pairs."""
     return fit_ridge(family, [(x, HALF_CAUCHY)], y, row_weights)
 
 

@@ -1,4 +1,4 @@
-"""Never-PI and always-PI model pairs whose comparison is known without PyMC.
+"""Pairs of a baseline and an oracle whose comparison is known without PyMC.
 
 ``PAIRS`` maps a name to a function returning a ``Pair``. The keys of ``Pair.exact`` are
 ``delta_z`` and, where known, ``delta_r``, ``delta_kl``, ``d_t``, ``kappa_t``, ``kl_lupi_never``,

@@ -105,7 +105,7 @@ def test_first_look_checks_what_is_named_as_privileged(source):
     assert json.loads(invoke(line, "lab").stdout)["d_t"]
     outcome = invoke(line, "x")
     assert outcome.exit_code == 2
-    assert "the never-PI model reads it too" in outcome.stderr
+    assert "the baseline reads it too" in outcome.stderr
 
 
 def test_the_demo_finds_its_planted_gain():

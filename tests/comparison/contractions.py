@@ -21,7 +21,7 @@ HALF_OF_THE_FIRST = xr.DataArray([0.5, 0.0], dims="w_dim_0")
 class Case(NamedTuple):
     pair: lupi.Pair
     kappa: Callable[[lupi.Fit], Estimate]
-    """From the always-PI fit, whose draws a quadrature averages over."""
+    """From the oracle's fit, whose draws a quadrature averages over."""
     margin: float | None = None
 
 

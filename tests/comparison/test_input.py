@@ -28,7 +28,7 @@ def baseline(**changes):
         ({"never": baseline(y=ROWS["y"][::-1])}, "different values of the target 'y'"),
         ({"target": "z"}, "'z' is not a target"),
         ({"privileged": ["lab"]}, "lab"),
-        ({"privileged": ["x"]}, "never-PI model reads it too"),
+        ({"privileged": ["x"]}, "baseline reads it too"),
         ({"groups": [1, 2]}, "20 rows"),
         ({"groups": ["a"] * 20}, "one group"),
         ({"groups": [None, *range(19)]}, "no label in row 0"),

@@ -1,4 +1,4 @@
-"""An always-PI model that also observes a surrogate on rows with no target."""
+"""An oracle that also observes a surrogate on rows with no target."""
 
 import numpy as np
 import pymc as pm

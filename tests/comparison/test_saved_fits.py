@@ -36,7 +36,7 @@ def test_the_model_is_cross_checked_and_the_fit_is_said_not_to_be(loaded, monkey
     found = compare(never=loaded, always=PAIR.always, cross_check=True)
     assert found.always.record.cross_check == Estimate(-7.0, 0.5)
     [warning] = [each for each in found.warnings if "cross_check" in each]
-    assert "did not check the never-PI fit" in warning
+    assert "did not check the baseline's fit" in warning
     assert "no model to inspect" in found.notes[-1]
 
 
@@ -47,5 +47,5 @@ def test_an_oracle_that_learned_from_the_rows_gets_no_gain(loaded):
         pm.Normal("y", x @ w + pm.Normal("v") * ROWS["x_star"], 0.5, observed=ROWS["y"])
     found = compare(never=loaded, always=always)
     assert found.oracle_gain is None
-    assert "In the always-PI model, the prior of 'w' is computed" in found.absent["oracle_gain"]
+    assert "In the oracle, the prior of 'w' is computed" in found.absent["oracle_gain"]
     assert np.isfinite(found.delta_z.value)

@@ -1,1 +1,1 @@
-"""The maps T, which take the privileged information out of an always-PI posterior."""
+"""The maps T, which take the privileged information out of the oracle's posterior."""

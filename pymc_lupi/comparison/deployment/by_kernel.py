@@ -1,6 +1,6 @@
-"""Deployment by marginalisation (Example 1): the always-PI model, averaged over a kernel.
+"""Deployment by marginalisation (Example 1): the oracle, averaged over a kernel.
 
-The kernel draws the PI given the ordinary inputs. The deployed draws keep the always-PI
+The kernel draws the PI given the ordinary inputs. The deployed draws keep the oracle's
 parameters, so κ_T is whatever the averaged prediction cannot tell apart.
 
 That is known when the *score* is linear: the mean, the logits or the log rate. With the kernel's
@@ -101,7 +101,7 @@ class KernelDeployment:
         read = tuple(name for name in always.reads([TERM]) if name in privileged)
         if not read:
             raise LupiError(
-                "lupi.marginalize replaces the PI that the target reads, but the always-PI model's "
+                "lupi.marginalize replaces the PI that the target reads, but the oracle's "
                 'target reads none from a container. Wrap it: x_star = pm.Data("x_star", x_star).'
             )
         refuse_leaks(_latents_read(always), never, always, privileged)
@@ -157,7 +157,7 @@ class KernelDeployment:
             kernel = self.marginalization.fit(shown, train)
         if not callable(kernel):
             raise LupiError("marginalize(fit=...) must return a function kernel(rows, rng).")
-        # A placebo may have changed what the always-PI model expects of the ordinary columns.
+        # A placebo may have changed what the oracle expects of the ordinary columns.
         ordinary = {name: always.changes.get(name, a) for name, a in self.ordinary.items()}
         return KernelPredictor(
             always,
@@ -181,12 +181,12 @@ class KernelDeployment:
         return CrossFitted.of(partial(self.deploy, always), units, rng)
 
     def deployed_draws(self, values: Arrays) -> Arrays:
-        """The always-PI draws, without the latent variables that stand for rows of PI."""
+        """The oracle's draws, without the latent variables that stand for rows of PI."""
         unread = set(self.model.schema.latents).difference(_latents_read(self.model))
         return {n: a for n, a in values.items() if not (n.endswith(UNOBSERVED) or n in unread)}
 
     def baseline_draws(self, values: Arrays) -> Arrays | None:
-        """The never-PI variables that stand for the deployed predictor at each draw, if any do."""
+        """The baseline's variables that stand for the deployed model at each draw, if any do."""
         never, always = (each.compiled for each in self.known)
         positions = always.to_positions(values)
         score = find_linear_score(self.shipped, never, positions)
@@ -215,7 +215,7 @@ class KernelDeployment:
         """The containers that new rows must fill, and those that the kernel may want too."""
         needed = self.model.row_inputs(names)
         if needed is None or self.movable is None:
-            raise needs_containers(feature, "always-PI", self.model)
+            raise needs_containers(feature, "oracle", self.model)
         return [name for name in needed if name not in self.privileged], self.ordinary_rows
 
 
@@ -256,7 +256,7 @@ class LinearScore:
     def baseline_draws(
         self, always: CompiledModel, never: CompiledModel, positions: np.ndarray
     ) -> Arrays | None:
-        """The never-PI variables with this score and about this spread, found by their names."""
+        """The baseline's variables with this score and about this spread, found by their names."""
         shapes = variable_shapes(never)
         shared = columns_of(always, dict(shapes.items() & variable_shapes(always).items()))
         dropped = self.shear.dropped

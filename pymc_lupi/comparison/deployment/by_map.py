@@ -1,4 +1,4 @@
-"""Deployment by a map: the never-PI model predicts, with T of each always-PI draw."""
+"""Deployment by a map: the baseline predicts, with T of each of the oracle's draws."""
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
@@ -29,7 +29,7 @@ from pymc_lupi.wrapping.rows.predictor import ModelPredictor, needs_containers
 
 @dataclass(frozen=True)
 class Shipped:
-    """The never-PI model, which predicts from draws that have already been mapped."""
+    """The baseline, which predicts from draws that have already been mapped."""
 
     model: ModelPredictor
 
@@ -47,19 +47,19 @@ class Shipped:
         """The containers that new rows must fill, and those that they may."""
         needed = self.model.row_inputs(names)
         if needed is None:
-            raise needs_containers(feature, "never-PI", self.model)
+            raise needs_containers(feature, "baseline", self.model)
         return needed, []
 
 
 @dataclass(frozen=True)
 class MapDeployment(Shipped):
-    """A :class:`~pymc_lupi.assessment.scoring.Deployment` into the never-PI model."""
+    """A :class:`~pymc_lupi.assessment.scoring.Deployment` into the baseline."""
 
     draw_map: DrawMap
     carried: tuple[str, ...]
     unseen: tuple[GroupIndex, ...] = ()
     """The indices whose groups are scored as new ones. Left as it is, a group's effect would come
-    from the always-PI prior, which may know the group's PI."""
+    from the oracle's prior, which may know the group's PI."""
     averages = False
 
     @classmethod
@@ -108,7 +108,7 @@ class MapDeployment(Shipped):
         return self.deploy(always, np.ones(always.size, dtype=bool))
 
     def deployed_draws(self, values: Arrays) -> Arrays:
-        """The draws that are shipped, which are of the never-PI variables."""
+        """The draws that are shipped, which are of the baseline's variables."""
         return self.draw_map(values)
 
     baseline_draws = deployed_draws
@@ -131,7 +131,7 @@ class MapDeployment(Shipped):
 
 @dataclass(frozen=True)
 class MappedPredictor:
-    """The never-PI model at T of each draw."""
+    """The baseline at T of each draw."""
 
     predictor: ModelPredictor
     draw_map: Callable[[Arrays], Arrays]
@@ -157,10 +157,10 @@ class MappedPredictor:
 def refuse_leaks(
     names: Sequence[str], never: ModelPredictor, always: ModelPredictor, privileged: Collection[str]
 ) -> None:
-    """Raise if the prior, or the formula, of one of those always-PI variables reads rows of PI.
+    """Raise if the prior, or the formula, of one of those variables of the oracle reads rows of PI.
 
     Weights can take a row out of a likelihood, but not out of these. An array that is baked into
-    the always-PI model alone counts as PI.
+    the oracle alone counts as PI.
     """
     if not names:
         return

@@ -36,7 +36,7 @@ _MOST_FOR_CONTRACTION = 20
 
 @dataclass(frozen=True)
 class ProjectionDeployment(Shipped):
-    """A :class:`~pymc_lupi.assessment.scoring.Deployment` into the never-PI model."""
+    """A :class:`~pymc_lupi.assessment.scoring.Deployment` into the baseline."""
 
     never: RowTerms
     always: RowTerms
@@ -86,7 +86,7 @@ class ProjectionDeployment(Shipped):
         return CrossFitted.of(partial(self.deploy, always), units, np.random.default_rng(0))
 
     def deployed_draws(self, values: Arrays) -> Arrays:
-        """The draws that are shipped, which are of the never-PI variables."""
+        """The draws that are shipped, which are of the baseline's variables."""
         return self._projector({}, np.ones(self.model.size, bool))(values)
 
     baseline_draws = deployed_draws

@@ -1,6 +1,6 @@
 """The contraction κ_T: how much KL divergence from the prior a deployment map discards.
 
-Equation (16) defines κ_T = KL(ρ ‖ π*) − KL(T#ρ ‖ T#π*), for the always-PI posterior ρ and prior
+Equation (16) defines κ_T = KL(ρ ‖ π*) − KL(T#ρ ‖ T#π*), for the oracle's posterior ρ and prior
 π*. Take coordinates (w, v) in which T keeps w and drops v; we call them a *chart*. The chain rule
 of the KL divergence then gives
 
@@ -133,7 +133,7 @@ class Chart(Protocol):
 
 @dataclass(frozen=True)
 class ContractionEstimator:
-    """Estimates κ_T in any chart, from the always-PI model's run and a resample of it."""
+    """Estimates κ_T in any chart, from the oracle's run and a resample of it."""
 
     always: CompiledModel
     run: Run

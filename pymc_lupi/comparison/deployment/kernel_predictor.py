@@ -1,4 +1,4 @@
-"""The always-PI model's prediction, averaged over a kernel's draws of the PI.
+"""The oracle's prediction, averaged over a kernel's draws of the PI.
 
 The prediction is averaged, and the loss is applied afterwards. So a row's log score is
 log E p(y | x, x*, θ) over the kernel, and a Risk scores the averaged mean.

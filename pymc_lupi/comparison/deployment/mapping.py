@@ -1,7 +1,7 @@
-"""The map T from always-PI draws to never-PI draws: built from ``deploy=``, and checked.
+"""The map T from the oracle's draws to the baseline's: built from ``deploy=``, and checked.
 
 T is a function of an ``xarray.Dataset`` of draws. Without one, the variables are copied by name.
-The paper assumes that the never-PI prior is the always-PI prior pushed through T, which
+The paper assumes that the baseline's prior is the oracle's prior pushed through T, which
 :func:`prior_mismatch` tests on draws from both.
 
 When the names do not match, the error suggests a map that pairs the variables by their *roles*. A
@@ -40,7 +40,7 @@ _PROBES = 16
 _FALSE_ALARM = 1e-5
 """The chance that two equal priors are reported as different."""
 _NEUTRAL = {"Add", "Cast", "DimShuffle", "Identity", "SpecifyShape", "ViewOp"}
-"""Steps that leave a role as it is. The always-PI model adds terms that the other lacks."""
+"""Steps that leave a role as it is. The oracle adds terms that the other lacks."""
 
 
 class NoMapError(LupiError):
@@ -69,11 +69,11 @@ class DrawMap:
     always: ModelPredictor
     never: CompiledModel
     deterministics: tuple[str, ...] = ()
-    """The always-PI Deterministics that T is shown."""
+    """The oracle's Deterministics that T is shown."""
     functions: dict[tuple[str, ...], Callable] = field(default_factory=dict, repr=False)
 
     def __call__(self, values: Arrays) -> Arrays:
-        """The never-PI variables at each draw."""
+        """The baseline's variables at each draw."""
         draws = self._dataset(values)
         mapped = self.function(draws)
         shapes = variable_shapes(self.never)
@@ -84,7 +84,7 @@ class DrawMap:
             )
         if not set(shapes) <= set(mapped) <= {*shapes, *draws}:
             raise LupiError(
-                f"deploy returned the variables {list(mapped)}, but the never-PI model's free "
+                f"deploy returned the variables {list(mapped)}, but the baseline's free "
                 f"variables are {list(shapes)}. Return those."
             )
         count = count_draws(values)
@@ -129,7 +129,7 @@ class DrawMap:
     def _aligned(
         self, name: str, shape: tuple[int, ...], array: xr.DataArray, count: int
     ) -> np.ndarray:
-        """One variable as (draws, *shape), with labelled axes in the never-PI model's order."""
+        """One variable as (draws, *shape), with labelled axes in the baseline's order."""
         if not isinstance(array, xr.DataArray) or not {"chain", "draw"} <= set(array.dims):
             raise LupiError(f"deploy must keep the dims chain and draw, but {name!r} lacks them.")
         array = array.transpose("chain", "draw", ...)
@@ -147,12 +147,12 @@ class DrawMap:
                 array = array.isel({dim: offered.get_indexer(labels)})
             elif dim == own and isinstance(self.function, CopyMap) and not offered.equals(labels):
                 raise LupiError(
-                    f"The always-PI model's {name!r} lacks the labels "
+                    f"The oracle's {name!r} lacks the labels "
                     f"{list(labels.difference(offered))} of {dim!r}."
                 )
         if array.shape[2:] != shape:
             raise LupiError(
-                f"deploy gives {name!r} the shape {array.shape[2:]}, but in the never-PI model it "
+                f"deploy gives {name!r} the shape {array.shape[2:]}, but in the baseline it "
                 f"has the shape {shape}."
             )
         return array.to_numpy()[0]
@@ -191,8 +191,7 @@ def build_map(deploy: object, never: CompiledModel, always: ModelPredictor) -> D
     try:
         if set(sources) != set(ours) or not set(sources.values()) <= {*probe, *computed}:
             raise LupiError(
-                f"The never-PI model's free variables are {ours}, and the always-PI model's are "
-                f"{list(probe)}."
+                f"The baseline's free variables are {ours}, and the oracle's are {list(probe)}."
             )
         shown = tuple(name for name in computed if name in sources.values())
         draw_map = DrawMap(CopyMap(sources), always, never, shown)
@@ -200,7 +199,7 @@ def build_map(deploy: object, never: CompiledModel, always: ModelPredictor) -> D
     except LupiError as error:
         advice = _advice(never, always.compiled)
         if deploy is None:
-            reason = str(error).replace("deploy gives", "The always-PI model gives")
+            reason = str(error).replace("deploy gives", "The oracle gives")
             raise UnmatchedError(
                 f"No deployment map could be inferred. {reason} {advice}"
             ) from None
@@ -219,7 +218,7 @@ def _from_function(draw_map: DrawMap, probe: Arrays) -> DrawMap:
     computed = draw_map.deterministics
     advice = (
         f". It is given an xarray.Dataset of draws of {[*probe, *computed]}, and must return one "
-        "of the never-PI variables."
+        "of the baseline's variables."
     )
     with explained("deploy failed", advice):
         expected = draw_map(probe)
@@ -239,15 +238,15 @@ def _advice(never: CompiledModel, always: CompiledModel) -> str:
     if renames:
         return f"By the part that each variable plays in the two models, pass deploy={renames}."
     return (
-        "The models do not show where each never-PI variable comes from. Say so with a dict from "
-        "never-PI names to always-PI names, or with a function from an xr.Dataset of always-PI "
-        "draws to one of never-PI draws. To keep some entries of a vector, give it the same dims "
+        "The models do not show where the baseline's variables come from. Say so with a dict from "
+        "its names to the oracle's, or with a function from an xr.Dataset of the oracle's "
+        "draws to one of the baseline's. To keep some entries of a vector, give it the same dims "
         "in both models, with coords that name its entries."
     )
 
 
 def _matching_variables(never: CompiledModel, always: CompiledModel) -> dict[str, str]:
-    """For each never-PI variable, the one with its role. Empty unless that settles them all."""
+    """For each of the baseline's variables, the one with its role. Empty unless all have one."""
     theirs = _roles(always)
     sources = {}
     for name, role in _roles(never).items():
@@ -310,7 +309,7 @@ def _operation(node: Apply) -> str:
 
 @np.errstate(all="ignore")
 def prior_mismatch(draw_map: DrawMap, rng: np.random.Generator) -> tuple[str, ...]:
-    """The never-PI variables whose prior is not the always-PI prior pushed through T."""
+    """The baseline's variables whose prior is not the oracle's prior pushed through T."""
     never = draw_map.never
     always = draw_map.always.compiled
     if not (never.dim and always.dim):

@@ -238,7 +238,7 @@ def plot_posteriors(
     visuals: Visuals = None,
     **pc_kwargs: Any,
 ) -> PlotCollection:
-    """Overlay a Comparison's never-PI, deployed and always-PI posteriors, one scalar a panel.
+    """Overlay the posteriors of the baseline, the deployed model and the oracle, by scalar.
 
     Of the scalars in ``var_names``, it shows the ``limit`` that the PI moves most. The default
     is every variable that does not have a value per row. A model that averages over the PI has

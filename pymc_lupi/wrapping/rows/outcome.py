@@ -219,7 +219,7 @@ def find_target(never: CompiledModel, always: CompiledModel, given: str | None) 
     if given is not None or not shared:
         problem = "The models share no target" if given is None else f"{given!r} is not a target"
         raise LupiError(
-            f"{problem}: the never-PI model observes {ours} and the always-PI model {theirs}. "
+            f"{problem}: the baseline observes {ours} and the oracle {theirs}. "
             "Both need an observed variable, Potential or Risk of the same name."
         )
     risks = [name for name in shared if _risk(never.model, name) is not None]
@@ -243,7 +243,7 @@ def check_same_rows(never: CompiledModel, always: CompiledModel, name: str) -> N
     if (ours and theirs and ours[0] != theirs[0]) or (both_observed and ours != theirs):
         raise LupiError(
             f"The models have different numbers of rows: {name!r} has the shape {ours} in the "
-            f"never-PI model and {theirs} in the always-PI model. Fit both on the same rows."
+            f"baseline and {theirs} in the oracle. Fit both on the same rows."
         )
     if both_observed:
         same = np.isclose(never.observed[name], always.observed[name], rtol=1e-7, atol=0)

@@ -375,10 +375,10 @@ def needs_containers(feature: str, model: str, predictor: ModelPredictor) -> Lup
         return LupiError(f"{feature} needs Bambi's formulas. {PASS_THE_MODEL}")
     if ROWS in predictor.compiled.model.coords:
         return LupiError(
-            f"{feature} needs each term of the {model} formula to be computed from its row alone, "
-            "and Bambi bakes the rows into weighted(...) and hsgp(...)."
+            f"{feature} needs each term of the {model}'s formula to be computed from its row "
+            "alone, and Bambi bakes the rows into weighted(...) and hsgp(...)."
         )
-    needs = f"{feature} needs the {model} model to read its rows from pm.Data containers, but"
+    needs = f"{feature} needs the {model} to read its rows from pm.Data containers, but"
     baked = describe_baked(predictor.compiled.model, predictor.target.name, predictor.size)
     if baked:
         return LupiError(
