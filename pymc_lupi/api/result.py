@@ -5,8 +5,9 @@ from copy import copy, deepcopy
 from typing import Any, Self
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.reporting.document import notebook_html, plain_text
+from pymc_lupi.reporting.document import notebook_html
 from pymc_lupi.reporting.summaries import summarise
+from pymc_lupi.reporting.text import first_screen, whole_text
 from pymc_lupi.results.files import PathLike
 from pymc_lupi.results.netcdf import holds_estimators, without_data, write_record
 from pymc_lupi.results.predictor import PredictorRecord
@@ -34,6 +35,12 @@ class RecordField:
         raise AttributeError(f"{self._name} is read-only")
 
 
+class _Text(str):
+    """A prompt or a notebook shows it as it prints."""
+
+    __repr__ = str.__str__
+
+
 class Result[R: ResultRecord]:
     """A frozen record of numbers and traces, with the ways to get it out.
 
@@ -44,6 +51,10 @@ class Result[R: ResultRecord]:
 
     def __init__(self, record: R) -> None:
         self.record = record
+
+    def details(self) -> str:
+        """The whole account in words. Printing the result gives its first screen."""
+        return _Text(whole_text(summarise(self.record)))
 
     def to_dict(self) -> dict[str, Any]:
         """The result as strict JSON, with its ``kind`` and ``schema``."""
@@ -128,7 +139,7 @@ class Result[R: ResultRecord]:
         return twin
 
     def __repr__(self) -> str:
-        return plain_text(summarise(self.record))
+        return first_screen(summarise(self.record))
 
     def _repr_html_(self) -> str:
         return notebook_html(summarise(self.record))

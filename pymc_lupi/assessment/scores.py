@@ -305,7 +305,7 @@ def performance(
     p = baseline.probabilities
     if p is not None:
         counts = np.bincount(training.astype(int), own, p.shape[1])
-        return _for_classes(model, p, y.astype(int), counts, design, weights)
+        return _for_classes(model, baseline, y.astype(int), counts, design, weights)
     if design.plain == "error_rate":
         return None
     mean = np.average(training, 0, own)
@@ -324,24 +324,31 @@ def performance(
 
 def _for_classes(
     model: Scores | None,
-    baseline: np.ndarray,
+    baseline: Scores,
     y: np.ndarray,
     counts: np.ndarray,
     design: Design,
     weights: np.ndarray,
 ) -> Performance:
-    classes, p = baseline.shape[1], model.probabilities if model else None
+    def measures(scores: Any) -> Measures:
+        """A stack's scores and errors are means over its repeats, and the gain goes by those."""
+        found = _of_classes(scores.probabilities, y, weights)
+        if design.metric == LOG_SCORE:
+            logs = scores.values.clip(math.log(_LEAST))
+            found = replace(found, log_score=float(np.average(logs, weights=weights)))
+        return replace(found, error_rate=float(np.average(scores.errors, weights=weights)))
+
     trivial = _of_classes(np.tile(counts / counts.sum(), (len(y), 1)), y, weights)
-    gain = None
+    gain, p = None, model.probabilities if model else None
     if p is not None and design.method == "holdout" and design.metric != LOG_SCORE:
-        ours, theirs = (Scores(_log_scores(each, y)) for each in (p, baseline))
+        ours, theirs = (Scores(_log_scores(each, y)) for each in (p, baseline.probabilities))
         gain = paired_gain(ours, theirs, replace(design, metric=LOG_SCORE))
     return Performance(
-        None if p is None else _of_classes(p, y, weights),
-        _of_classes(baseline, y, weights),
+        None if p is None else measures(model),
+        measures(baseline),
         replace(trivial, calibration=()),
         len(y),
-        tuple(map(round, counts if design.sampled_from else np.bincount(y, minlength=classes))),
+        tuple(map(round, counts if design.sampled_from else np.bincount(y, None, len(counts)))),
         gain,
     )
 
@@ -368,7 +375,7 @@ def _of_classes(p: np.ndarray, y: np.ndarray, weights: np.ndarray) -> Measures:
     )
 
 
-def _log_scores(p: np.ndarray, y: np.ndarray) -> np.ndarray:
+def _log_scores(p: Any, y: np.ndarray) -> np.ndarray:
     return np.log(p[np.arange(len(y)), y].clip(_LEAST))
 
 

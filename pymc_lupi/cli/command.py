@@ -123,6 +123,7 @@ _running = partial(typer.Option, rich_help_panel="Running", show_default=False)
 _output = partial(typer.Option, rich_help_panel="Output")
 
 Seed = Annotated[int | None, _running(help="The same seed gives the same result.")]
+Details = Annotated[bool, _output("--details", help="Print the whole account of the result.")]
 Table = Annotated[
     Path | None, _output(metavar="FILE", help="Write a ranking's table: .csv, .md or .tex.")
 ]
@@ -179,6 +180,7 @@ class Sampling(Running):
 class Output:
     """Where the result goes."""
 
+    details: Details = False
     as_json: Annotated[bool, _output("--json", help="Print JSON in place of the summary.")] = False
     out: Annotated[
         Path | None, _output(metavar="FILE", help="Save the result as netCDF (.nc).")
@@ -225,6 +227,8 @@ def run(
     ``inputs`` are the files that the command reads, which no output may overwrite. ``table`` is
     where a ranking's table goes.
     """
+    if output.details and output.as_json:
+        raise LupiError("--json is printed in place of the text of --details. Give one of them.")
     if output.share and output.include_data:
         raise LupiError("--share leaves out the rows that --include-data keeps. Give one of them.")
     if (output.share is not None or output.include_data) and output.out is None:
@@ -240,7 +244,10 @@ def run(
     with _kill_as_interrupt(), _stdout_to_stderr(), running.keywords() as keywords:
         result = compute(keywords)
     try:
-        typer.echo(_json_text(result) if output.as_json else str(result))
+        if output.as_json:
+            typer.echo(_json_text(result))
+        else:
+            typer.echo(result.details() if output.details else str(result))
     finally:  # A closed pipe or a full disk must not cost the files.
         with _kill_as_interrupt():
             _write_files(result, output, table)

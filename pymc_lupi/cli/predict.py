@@ -10,6 +10,7 @@ import typer
 
 import pymc_lupi as lupi
 from pymc_lupi.cli.command import (
+    Details,
     Table,
     check_outputs,
     comma_separated,
@@ -111,6 +112,7 @@ def report(
     ] = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
     table: Table = None,
+    details: Details = False,
 ) -> None:
     """Turn a saved result into one HTML file that works offline."""
     result = lupi.load(saved)
@@ -125,6 +127,8 @@ def report(
             )
         write_table(result, table)
         typer.echo(f"Table: {table}")
+    if details:
+        typer.echo(result.details())
     lupi.report(result, out, title=title)
     typer.echo(f"Report: {out}")
     exit_if_unreliable(result)

@@ -137,7 +137,9 @@ def compare_saved(saved: SavedPair, seed: int, workers: Workers) -> ComparisonRe
     scorable = {*never.observed, *always.observed} == {target}
     learned = saved.audit(target) if scorable else None
     gain = _oracle_gain(terms) if scorable and not learned else None
-    reason = f"The {SIDES[role]} was loaded from a file, which holds no model. {_way_out(role)}"
+    reason = (
+        f"The {SIDES[str(role)]} was loaded from a file, which holds no model. {_way_out(role)}"
+    )
     absent = dict.fromkeys(["gain", "d_t", "certificates"], reason)
     notes, warnings = list(pair.notes), fit_warnings(never, always)
     if gain:

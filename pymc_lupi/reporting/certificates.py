@@ -1,11 +1,12 @@
 """The certificates in words."""
 
-from pymc_lupi.reporting.document import Section, TextTable
+from pymc_lupi.reporting.document import Fact, Section, TextTable
 from pymc_lupi.reporting.formats import MISSING, count, interval, rounded_down, rounded_up, scaled
 from pymc_lupi.results.assessment import AssessedRecord
 from pymc_lupi.results.certificates import Certificates
 
 _TITLE = ("Certificates", "how large can the true risk be?")
+_TOO_LOOSE = "no better than ignoring the features"
 _NAMES = {
     "Certified": "the certified predictor",
     "Deployed": "the deployed model",
@@ -22,6 +23,30 @@ def certificate_section(record: AssessedRecord) -> Section:
     assumed = (f"Assumed: {sentence}" for sentence in bounds.assumptions)
     notes = (*_subject(bounds), _meaning(bounds), *_criterion(bounds), *assumed)
     return Section(*_TITLE, _answer(bounds), table=_table(bounds), notes=notes)
+
+
+def certificate_facts(record: AssessedRecord) -> tuple[list[Fact], list[str]]:
+    """A line for each bound and a note on them all, or one line if they say nothing."""
+    bounds = record.certificates
+    if bounds is None:
+        return [Fact("Certificate", "none", record.absent.get("certificates", ""))], []
+    trivial = 1 if bounds.trivial is None else bounds.trivial
+    useful = {name: upper for name, (_, upper) in bounds.uppers.items() if upper < trivial}
+    if not useful:
+        return [Fact("Certificate", "too loose", _TOO_LOOSE)], []
+    risk = "mean loss on a new group" if bounds.unit == "group" else "mean loss on new rows"
+    facts = []
+    for name, (_, upper) in bounds.uppers.items():
+        meaning = f"bound on its {risk}" if name in useful else _TOO_LOOSE
+        facts.append(Fact(f"{name} risk", f"≤ {rounded_up(upper, bounds.scale)}", meaning))
+    holds = "holds approximately" if bounds.approximate else "holds"
+    loss = f"the CRPS within {interval(*bounds.window)}" if bounds.window else bounds.loss
+    note = f"Each certificate {holds} at {_level(bounds.confidence)}. The loss is {loss}."
+    if bounds.trivial is not None:
+        note += f" Ignoring the features scores {scaled(bounds.trivial, bounds.scale)}."
+    if "Certified" in bounds.uppers:
+        note += " The certified predictor differs from the model whose gain is shown."
+    return facts, [note]
 
 
 def _answer(bounds: Certificates) -> str:

@@ -105,6 +105,11 @@ def listed(names: Sequence[str], *, most: int = 12) -> str:
     return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
 
 
+def quoted(names: Sequence[str], *, most: int = 12) -> str:
+    """The user's own names, which must not be read as words of the sentence."""
+    return listed([f"'{name}'" for name in names], most=most)
+
+
 def _decimals(value: float, *, digits: int) -> int:
     if value == 0 or not math.isfinite(value):
         return 0

@@ -182,7 +182,7 @@ def _effects(record: Assessed) -> Section | None:
     if against:
         step += ", or for a level against the commonest one"
         notes.append(f"The commonest levels: {listed(against, most=_MOST_EFFECTS)}.")
-    unit, baseline = record.users_names[0], record.effects["baseline"]
+    unit, baseline = f"'{record.users_names[0]}'", record.effects["baseline"]
     if baseline.log_odds:
         unit = "the log odds of " + ("being positive" if len(record.events) == 2 else "each class")
         notes.append("A change of 0.7 in log odds doubles the odds, and one of −0.7 halves them.")

@@ -17,7 +17,7 @@ import xarray as xr
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.reporting.checking import Drawing, model_checks
-from pymc_lupi.reporting.document import Fact, Section, TextTable, plain_text, render
+from pymc_lupi.reporting.document import Fact, Section, TextTable, render
 from pymc_lupi.reporting.formats import MISSING, alike, count, number
 from pymc_lupi.reporting.overview import EFFECTS, MEASURES, data_facts, overview
 from pymc_lupi.reporting.plots.evidence import (
@@ -39,6 +39,7 @@ from pymc_lupi.reporting.plots.gain import (
     plot_screening,
 )
 from pymc_lupi.reporting.summaries import summarise
+from pymc_lupi.reporting.text import whole_text
 from pymc_lupi.reporting.wording import worded
 from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.evidence import FitRecord, RankingRecord, trace_group
@@ -186,11 +187,11 @@ _FIGURES: dict[type, tuple[Figure, ...]] = {
             "only if its whole interval is to the right of that line.",
         ),
         Figure(
-            "Worth",
+            "Learning curve",
             plot_learning_curve,
             "Learning curves",
-            "Higher is better. Both models were trained again on fewer labelled rows. The worth "
-            "is how far the baseline's curve would have to go on to rise by the gain.",
+            "Higher is better. Both models were trained again on fewer labelled rows. Where the "
+            "baseline's curve still rises, more labels would help it.",
         ),
         _CERTIFICATES,
         Figure(
@@ -245,7 +246,7 @@ def report_html(record: Any, title: str | None = None) -> str:
     folded = isinstance(record, ComparisonRecord | TrainingRecord)
     if folded:
         summary = replace(summary, about=worded(data_facts(record)))
-    words = " ".join([plain_text(summary), *(figure.caption for figure in figures)])
+    words = " ".join([whole_text(summary), *(figure.caption for figure in figures)])
     words = " ".join(words.split())
     return render(
         "report.html",

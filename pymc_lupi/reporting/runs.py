@@ -3,7 +3,7 @@
 import math
 from dataclasses import replace
 
-from pymc_lupi.reporting.certificates import certificate_section
+from pymc_lupi.reporting.certificates import certificate_facts, certificate_section
 from pymc_lupi.reporting.document import (
     Fact,
     Section,
@@ -17,11 +17,11 @@ from pymc_lupi.reporting.formats import (
     count,
     estimate,
     interval,
-    listed,
     number,
     percent,
+    quoted,
 )
-from pymc_lupi.reporting.verdict import Assessed, conclusion, gain_section, worth_section
+from pymc_lupi.reporting.verdict import Assessed, conclusion, gain_section, learning_section
 from pymc_lupi.results.assessment import LearningCurve, PriorSensitivity
 from pymc_lupi.results.comparison import (
     ComparisonRecord,
@@ -33,6 +33,7 @@ from pymc_lupi.results.record import Estimate
 from pymc_lupi.results.training import TrainingRecord
 
 _SCALED = "Parameters and evidences are for the standardised columns."
+_SHED = "nats of complexity that deploying sheds"
 _KEEPS = {
     "score": "κ_T is for the averaged mean, logits or log rate. The log score also keeps their "
     "spread over the PI, so under it less is shed.",
@@ -63,7 +64,15 @@ def summarise_comparison(record: ComparisonRecord) -> Summary:
     )
     rows = count(record.n, "row") if record.n else ""
     title = "Is the privileged information worth training with?"
-    return _summary(record, title, sections, rows=rows, models=models)
+    summary = _summary(record, title, sections, rows=rows, models=models)
+    if not record.reliable:
+        return replace(summary, brief=())
+    asked = (
+        record.prior_sensitivity and _prior_widths(record.prior_sensitivity),
+        _more_rows(record),
+    )
+    answers = [Section(each.title, each.question, each.answer) for each in asked if each]
+    return replace(summary, brief=[*_brief_gain(record), _analysis(record), *answers])
 
 
 def summarise_training(record: TrainingRecord) -> Summary:
@@ -71,7 +80,7 @@ def summarise_training(record: TrainingRecord) -> Summary:
     sections = [certificate_section(record), _members(record)]
     if record.method:
         gain = gain_section(record)
-        bought = [gain, worth_section(record)] if gain else []
+        bought = [gain, learning_section(record)] if gain else []
         sections = [*bought, *sections, _use(record)]
     sections.append(table_section(record.table))
     relation = "adds to it" if record.holds_baseline else "has only"
@@ -84,7 +93,46 @@ def summarise_training(record: TrainingRecord) -> Summary:
     if record.n_unlabelled:
         rows += f", and {record.n_unlabelled:,} with only the PI"
     title = "What did the privileged information buy?"
-    return _summary(record, title, sections, rows=rows, models=models)
+    facts, notes = certificate_facts(record)
+    if record.delta_z:
+        gap = number(record.delta_z.value, decimals=1, signed=True)
+        facts.insert(0, Fact("Potential, ΔZ", gap, "in nats; it is no gain"))
+    bounds = Section("From the training rows", facts=facts, notes=notes)
+    summary = _summary(record, title, sections, rows=rows, models=models)
+    return replace(summary, brief=[*(_brief_gain(record) if record.method else ()), bounds])
+
+
+def _brief_gain(record: Assessed) -> list[Section]:
+    """The headline has already put its table into words."""
+    gain = gain_section(record)
+    if gain is None:
+        return []
+    return [replace(gain, answer="") if gain.table else gain]
+
+
+def _analysis(record: ComparisonRecord) -> Section:
+    """ΔZ, D_T, κ_T and the certificates, in one table."""
+    meaning = "oracle's log evidence minus baseline's"
+    if _unshared_observations(record):
+        meaning = "of different data, so its sign means nothing"
+    facts = [Fact("Potential, ΔZ", estimate(record.delta_z, signed=True), meaning)]
+    if record.conditional_gap:
+        gap = estimate(record.conditional_gap, signed=True)
+        facts.append(Fact("Conditional ΔZ", gap, "compares the models on the target alone"))
+    if record.never.cross_check and record.always.cross_check:
+        gap = estimate(record.always.cross_check.minus(record.never.cross_check), signed=True)
+        facts.append(Fact("Cross-check", gap, "ΔZ by pm.sample_smc"))
+    if record.d_t:
+        facts.append(Fact("Gap, D_T", estimate(record.d_t), _gap_per_row(record.d_t)))
+    elif record.deployment is None:
+        facts.append(Fact("Gap, D_T", "none", "there is no deployed model"))
+    if record.kappa_t:
+        rough = "roughly, " if record.kappa_t.approximate else ""
+        facts.append(replace(_contraction(record.kappa_t), meaning=f"{rough}{_SHED}"))
+    bounds, notes = certificate_facts(record)
+    notes = [*(record.notes[place] for place in record.potential_notes), *notes]
+    title = "From the training rows (± is the Monte Carlo error)"
+    return Section(title, facts=[*facts, *bounds], notes=notes)
 
 
 def _summary(
@@ -93,14 +141,15 @@ def _summary(
     """The conclusion and what was analysed, above the sections."""
     target, privileged = record.users_names
     about = [
-        Fact("Target", f"{target} ({rows})" if rows else target),
-        Fact("Privileged", listed(privileged, most=40) or "built into the oracle"),
+        Fact("Target", f"'{target}' ({rows})" if rows else f"'{target}'"),
+        Fact("Privileged", quoted(privileged, most=40) or "built into the oracle"),
         *sampling_facts(record.table),
-        Fact("Models", models),
     ]
     if record.scope:
         about.append(Fact("Groups", record.scope))
-    return Summary(title, *conclusion(record), about, sections, record.warnings)
+    sections = [Section("Models", answer=models), *sections]
+    remarks = record.table.decisions() if record.table else ()
+    return Summary(title, *conclusion(record), about, sections, record.warnings, remarks=remarks)
 
 
 def _disowned(section: Section) -> Section:
@@ -154,9 +203,9 @@ def _potential_answer(record: ComparisonRecord) -> str:
 
 def _unshared_observations(record: ComparisonRecord) -> str:
     if record.observed_privileged:
-        return f"the oracle observes {listed(record.observed_privileged)}"
+        return f"the oracle observes {quoted(record.observed_privileged)}"
     extra = sorted(record.never.observed.keys() - record.always.observed.keys() - {record.target})
-    return f"the baseline observes {listed(extra)}" if extra else ""
+    return f"the baseline observes {quoted(extra)}" if extra else ""
 
 
 def _gap_in_words(gap: Estimate, rows: int) -> str:
@@ -207,11 +256,11 @@ def _transfer(record: ComparisonRecord) -> Section:
 
 
 def _gap_per_row(gap: Estimate) -> str:
-    return f"loss per row {'saved' if gap.value < 0 else 'added'} by predicting without the PI"
+    return f"loss per row {'saved' if gap.value < 0 else 'added'} without the PI"
 
 
 def _map_in_words(deployment: DeploymentRecord) -> str:
-    dropped = listed(deployment.dropped, most=5)
+    dropped = quoted(deployment.dropped, most=5)
     return {
         "identity": "Deployment keeps every parameter that the oracle learned.",
         "projection": f"Deployment drops the parameters that only the oracle has (in {dropped}).",
@@ -236,7 +285,7 @@ def _cost_in_words(cost: Estimate, record: ComparisonRecord) -> str:
 
 
 def _contraction(kappa: Contraction) -> Fact:
-    meaning = "complexity that deployment sheds, in nats"
+    meaning = _SHED
     bracket = interval(kappa.lower, kappa.upper)
     if kappa.value is None:
         return Fact("Contraction, κ_T", bracket, f"{meaning}; only this bracket is known")
@@ -274,7 +323,7 @@ def _prior_widths(check: PriorSensitivity) -> Section:
         "does ΔZ depend on them?",
         answer,
         table=TextTable(("Prior width", "ΔZ"), rows),
-        notes=(f"Scaled in both models: {listed(check.variables)}.",),
+        notes=(f"Scaled in both models: {quoted(check.variables)}.",),
     )
 
 

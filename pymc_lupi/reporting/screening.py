@@ -1,6 +1,7 @@
 """A screening in words."""
 
 from collections import Counter
+from dataclasses import replace
 
 from pymc_lupi.reporting.document import (
     Fact,
@@ -11,7 +12,7 @@ from pymc_lupi.reporting.document import (
     sampling_facts,
     table_section,
 )
-from pymc_lupi.reporting.formats import MISSING, count, estimate, gain_cells, listed
+from pymc_lupi.reporting.formats import MISSING, count, estimate, gain_cells, quoted
 from pymc_lupi.results.screening import Candidate, Measure, ScreeningRecord, Trial
 
 _STRONG_EVIDENCE = 3.0
@@ -22,8 +23,8 @@ _FLAGS = {"leak": "leaks the target", "identifier": "identifier", "unusable": "u
 def summarise_screening(record: ScreeningRecord) -> Summary:
     """Which columns are worth collecting, and for what."""
     about = (
-        Fact("Target", f"{record.table.target.name} ({count(record.n, 'row')})"),
-        Fact("Privileged", listed([candidate.name for candidate in record.candidates], most=40)),
+        Fact("Target", f"'{record.table.target.name}' ({count(record.n, 'row')})"),
+        Fact("Privileged", quoted([candidate.name for candidate in record.candidates], most=40)),
         *sampling_facts(record.table),
     )
     reading = (
@@ -49,7 +50,11 @@ def summarise_screening(record: ScreeningRecord) -> Summary:
         table_section(record.table),
     )
     title = "Which column is worth collecting?"
-    return Summary(title, *_conclusion(record), about, sections, record.warnings)
+    rankings = [replace(each, answer="", notes=()) for each in sections[:2]]
+    rankings[1] = replace(rankings[1], notes=("Gains are in log score per unseen row.",))
+    summary = Summary(title, *_conclusion(record), about, sections, record.warnings)
+    brief = rankings if record.reliable else ()
+    return replace(summary, brief=brief, remarks=record.table.decisions())
 
 
 def _advised(record: ScreeningRecord, advice: str, measure: Measure) -> list[str]:
@@ -63,10 +68,10 @@ def _conclusion(record: ScreeningRecord) -> tuple[str, Tone, str]:
             "unreliable",
             "Do not act on it. Follow the warnings, then run it again.",
         )
-    training = listed(_advised(record, "collect_for_training", "gain"), most=4)
-    always = listed(_advised(record, "collect_always", "oracle_gain"), most=4)
+    training = quoted(_advised(record, "collect_for_training", "gain"), most=4)
+    always = quoted(_advised(record, "collect_always", "oracle_gain"), most=4)
     flagged = [candidate.name for candidate in record.candidates if candidate.advice == "suspect"]
-    caution = f" Check {listed(flagged, most=4)} first: see the warnings." if flagged else ""
+    caution = f" Check {quoted(flagged, most=4)} first: see the warnings." if flagged else ""
     if training:
         return (
             f"Worth collecting for training alone: {training}.",
@@ -93,7 +98,7 @@ def _promise(record: ScreeningRecord) -> str:
     """Names the columns whose evidence is strong although their gain is not yet clear."""
     sound = _sound_trials(record, "oracle_gain")
     names = [name for name, trial in sound.items() if trial.delta_z.value >= _STRONG_EVIDENCE]
-    return f" The training rows do show potential in {listed(names, most=4)}." if names else ""
+    return f" The training rows do show potential in {quoted(names, most=4)}." if names else ""
 
 
 def _sound_trials(record: ScreeningRecord, measure: Measure) -> dict[str, Trial]:
@@ -110,7 +115,7 @@ def _answer(record: ScreeningRecord, measure: Measure) -> str:
     else:
         sound = _sound_trials(record, measure)
         helpful = [name for name, trial in sound.items() if getattr(trial, measure).lower > 0]
-    return f"A detectable gain from {listed(helpful)}." if helpful else "None detectably."
+    return f"A detectable gain from {quoted(helpful)}." if helpful else "None detectably."
 
 
 def _table(record: ScreeningRecord, measure: Measure) -> TextTable:

@@ -5,7 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
-from pymc_lupi.reporting.formats import ERRORS_NOTE, count, estimate, listed, number, percent
+from pymc_lupi.reporting.formats import (
+    ERRORS_NOTE,
+    count,
+    estimate,
+    listed,
+    number,
+    percent,
+    quoted,
+)
 from pymc_lupi.reporting.runs import summarise_comparison, summarise_first_look, summarise_training
 from pymc_lupi.reporting.screening import summarise_screening
 from pymc_lupi.reporting.wording import worded
@@ -13,7 +21,6 @@ from pymc_lupi.results.comparison import ComparisonRecord, FirstLookRecord
 from pymc_lupi.results.evidence import EvidenceSensitivity, FitRecord, RankedModel, RankingRecord
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.screening import ScreeningRecord
-from pymc_lupi.results.table import listing
 from pymc_lupi.results.training import TrainingRecord
 
 _METHODS = {
@@ -87,7 +94,7 @@ def _fit_widths(check: EvidenceSensitivity) -> Section:
         "does the evidence depend on them?",
         answer if all(check.reliable) else _UNTRUSTED,
         table=TextTable(("Prior width", "log Z"), rows),
-        notes=(f"Scaled: {listed(check.variables) or 'nothing'}.",),
+        notes=(f"Scaled: {quoted(check.variables) or 'nothing'}.",),
     )
 
 
@@ -128,7 +135,7 @@ def summarise_ranking(ranking: RankingRecord) -> Summary:
         header.insert(-1, "Prior")
     if checked:
         header.append("pm.sample_smc")
-    against = "the best model" if ranking.reference is None else ranking.reference
+    against = "the best model" if ranking.reference is None else f"'{ranking.reference}'"
     odds = "your prior probabilities" if weighted else "equal odds"
     section = Section(
         "Ranking",
@@ -166,9 +173,9 @@ def _ranking_widths(ranking: RankingRecord) -> Section:
     elif rivals:
         answer = f"Yes: {listed(rivals)}."
     else:
-        answer = f"No model clearly overtakes {ranking.models[0].name} at these widths."
+        answer = f"No model clearly overtakes '{ranking.models[0].name}' at these widths."
     scaled = "; ".join(
-        f"{listed(variables) or 'nothing'} in {name}"
+        f"{quoted(variables) or 'nothing'} in '{name}'"
         for name, variables in ranking.scaled_variables.items()
     )
     return Section(
@@ -179,7 +186,7 @@ def _ranking_widths(ranking: RankingRecord) -> Section:
             ("Model", *(f"Width × {scale:g}" for scale in by_scale)),
             [(name, *row) for name, row in cells.items()],
         ),
-        notes=(f"Log Bayes factors against {ranking.against}. Scaled: {scaled}.",),
+        notes=(f"Log Bayes factors against '{ranking.against}'. Scaled: {scaled}.",),
     )
 
 
@@ -191,7 +198,7 @@ def _rivals(ranking: RankingRecord) -> list[str]:
         best = ranking.models[0].fit.at_scale(scale)
         lead = leader.fit.log_z.minus(best.log_z)
         if leader.fit.reliable and best.reliable and lead.value > 3 * lead.mcse:
-            found.append(f"{leader.name} leads at {scale:g} times the width")
+            found.append(f"'{leader.name}' leads at {scale:g} times the width")
     return found
 
 
@@ -216,7 +223,7 @@ def _ranking_conclusion(ranking: RankingRecord) -> tuple[str, str]:
             "Do not act on it. Follow the warnings, then run it again.",
         )
     if not others:
-        return f"{best.name} has log Z = {estimate(best.fit.log_z)}.", "Add a model to compare."
+        return f"'{best.name}' has log Z = {estimate(best.fit.log_z)}.", "Add a model to compare."
     if not ranking.same_data and any(_different_data(best.fit, other.fit) for other in others):
         return (
             "These models observe different data, so their order means nothing.",
@@ -230,19 +237,19 @@ def _ranking_conclusion(ranking: RankingRecord) -> tuple[str, str]:
     grade = next((name for least, name in _GRADES if lead.value >= least), None)
     averaging = "average their predictions with .averaged in Python"
     if grade is None or not math.isfinite(lead.mcse) or lead.value < 2 * lead.mcse:
-        headline = f"The data hardly tell {best.name} from {second.name} ({size})."
+        headline = f"The data hardly tell '{best.name}' from '{second.name}' ({size})."
         advice = f"Choose between them on other grounds, or {averaging}."
     else:
-        headline = f"The data favour {best.name}: {grade} evidence over {second.name} ({size})."
+        headline = f"The data favour '{best.name}': {grade} evidence over '{second.name}' ({size})."
         advice = (
-            f"Prefer {best.name}, if its priors are ones that you believe: evidences depend on "
+            f"Prefer '{best.name}', if its priors are ones that you believe: evidences depend on "
             "them."
         )
     if best.prior is not None:
         likeliest = max(ranking.models, key=lambda model: model.probability.value)
         advice = (
-            f"With your prior probabilities, {likeliest.name} is the most probable of the models, "
-            f"at {percent(likeliest.probability.value)}. You can {averaging}."
+            f"With your prior probabilities, '{likeliest.name}' is the most probable of the "
+            f"models, at {percent(likeliest.probability.value)}. You can {averaging}."
         )
     rivals = _rivals(ranking)
     if rivals:
@@ -259,11 +266,11 @@ def _different_data(first: FitRecord, second: FitRecord) -> bool:
 def summarise_predictor(record: PredictorRecord) -> Summary:
     """Which model it is, what it reads, and what its run found."""
     table = record.table
-    about = [Fact("Target", table.target.name if table else record.target)]
+    about = [Fact("Target", quoted([table.target.name if table else record.target]))]
     if table:
-        about.append(Fact("Features", listing(c.name for c in table.features) or "none"))
+        about.append(Fact("Features", quoted([c.name for c in table.features]) or "none"))
     if record.weights:
-        shares = (f"{name} {percent(weight)}" for name, weight in record.weights.items())
+        shares = (f"'{name}' {percent(weight)}" for name, weight in record.weights.items())
         about.append(Fact("Models", ", ".join(shares)))
     else:
         about.append(Fact("Verdict", record.verdict))

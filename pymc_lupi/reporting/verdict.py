@@ -10,9 +10,9 @@ from pymc_lupi.reporting.formats import (
     count,
     gain_cells,
     gain_unit,
-    listed,
     number,
     percent,
+    quoted,
 )
 from pymc_lupi.results.assessment import Gain, Performance, Placebo, PlainScore, Worth
 from pymc_lupi.results.comparison import ComparisonRecord
@@ -23,15 +23,13 @@ type Assessed = ComparisonRecord | TrainingRecord
 # By finding: a verdict, or a special case of one that needs its own words.
 _HEADLINES = {
     "unreliable": "Unreliable: the sampler failed its checks, so this result cannot be trusted.",
-    "futile": "No model is worth using: a prediction that ignores the features does better on "
-    "unseen rows.",
+    "futile": "No model is worth using: ignoring the features does better on unseen rows.",
     "unused": "Ship the baseline: no method used the privileged information.",
     "not_measured": "Gain not measured: this run cannot say which model is better.",
     "deploy_lupi": "Deploy the model trained with privileged information: it beats the baseline.",
     "deploy_never": "Keep the baseline: training with privileged information made predictions "
     "worse.",
-    "placebo_matches": "No detectable gain: a placebo does about as well as the real privileged "
-    "information.",
+    "placebo_matches": "No detectable gain: a placebo does as well as the privileged information.",
     "no_detectable_gain": "No detectable gain from training with privileged information.",
 }
 _TONES: dict[str, Tone] = {
@@ -124,7 +122,10 @@ def _after_training(record: TrainingRecord, finding: str) -> str:
             return f"{_SHIP}.{worth}"
         case "deploy_never":
             return "So the baseline is recommended, and predictions use it."
-    advice = f"{_SHIP} all the same: it holds the baseline, and gives little weight to what fails."
+    advice = (
+        "Claim nothing for the PI. Predictions use the recommended model, which holds the "
+        "baseline's members and gives little weight to those that fail."
+    )
     if not record.holds_baseline:
         advice = f"{_SHIP} if the PI did choose the labelled rows: the baseline is then biased."
     if finding == "no_detectable_gain" and record.gain and record.rows_to_detect:
@@ -248,7 +249,7 @@ def _placebo_note(model: str, placebo: Placebo) -> str:
 
 
 def _worth_in_words(record: TrainingRecord, worth: Worth) -> str:
-    own = f"{count(record.n, 'labelled row')} and your {listed(record.users_names[1], most=3)}"
+    own = f"{count(record.n, 'labelled row')} with {quoted(record.users_names[1], most=3)}"
     lower, upper = (
         None if rows is None else f"{_rounded(rows):,}" for rows in (worth.lower, worth.upper)
     )
@@ -270,24 +271,25 @@ def _rounded(rows: int) -> int:
     return round(rows, min(0, 2 - len(str(rows))))
 
 
-def worth_section(record: TrainingRecord) -> Section:
-    """The labelled rows that the gain is worth, with the learning curves behind that."""
-    title, curve = ("Worth", "how many labelled rows would do as well?"), record.learning_curve
-    if record.worth is None or curve is None:
+def learning_section(record: TrainingRecord) -> Section:
+    """The learning curves, and the labelled rows that a gain is worth, if one was shown."""
+    title, curve = ("Learning curve", "what would more labelled rows bring?"), record.learning_curve
+    if curve is None:
         return Section(*title, f"Not computed. {record.absent.get('worth', '')}")
     points = zip(curve.rows, curve.baseline, curve.recommended, strict=True)
     rows = [
         (f"{size:,.0f}", number(baseline, decimals=3), number(recommended, decimals=3))
         for size, baseline, recommended in points
     ]
-    note = (
-        "The log score per unseen row, when fewer of the labels are used; higher is better. The "
-        "worth extends the baseline's curve, so it is rough."
-    )
+    answer = ""
+    note = "The log score per unseen row, when fewer of the labels are used; higher is better."
+    if record.worth and record.verdict == "deploy_lupi":
+        answer = _worth_in_words(record, record.worth)
+        note += " The count of labelled rows extends the baseline's curve, so it is rough."
     if record.gain and record.gain.method == "holdout":
         note += (
             " The curves are cross-validated on the labelled rows alone. Where they disagree with "
             "the gain on a larger holdout, trust the holdout."
         )
     table = TextTable(("Labelled rows", "Baseline", record.rival.title()), rows)
-    return Section(*title, _worth_in_words(record, record.worth), table=table, notes=(note,))
+    return Section(*title, answer, table=table, notes=(note,))

@@ -12,7 +12,7 @@ _flags: ContextVar[Collection[str]] = ContextVar("flags", default=())
 _MENTION = re.compile(
     r"""\w\([^()]*\)|(?<![\w.=-])(?P<name>[a-z_]+)=(?P<value>True|False|\[\]|"[^"]*"|'[^']*'|(?![\w{\[(=-]))"""
     r"|\b(?:use|with) (?P<dot>\.)(?:baseline|deployed|certified)(?! in Python)"
-    r"|(?P<command>\blupi\.train\b(?!\())"
+    r"|(?P<details>\bdetails\(\))|(?P<command>\blupi\.train\b(?!\())"
 )
 _RENAMED = {"random_seed": "seed", "executor": "scheduler"}
 
@@ -47,6 +47,8 @@ def worded(value: Any) -> Any:
 def _flag(match: re.Match[str]) -> str:
     if match["command"]:
         return "`pymc-lupi train`"
+    if match["details"]:
+        return "--details"
     if match["dot"]:
         return match[0].replace(".", "--use ")
     name, value = match["name"] or "", match["value"]

@@ -212,18 +212,32 @@ class TableRecord(JsonRecord):
 
     def sentences(self) -> tuple[str, ...]:
         """What was inferred and left out, in words. Warnings are not among them."""
-        unit = "line" if self.source else "row"
+        target, *left_out = self.decisions()
         return (
-            f"Target {self.target.name}: {self.target.reason}. {self.rows_used} rows used.",
+            target,
             *_describe_power(self.target.power),
             *_describe("Features", self.features, "the average stands in"),
             *_describe("Privileged", self.privileged, "those rows are still used"),
             f"Method: {self.method}.",
-            *(f"Left out column {left.name}: {left.reason}." for left in self.left_out_columns),
+            *left_out,
+        )
+
+    def decisions(self) -> tuple[str, ...]:
+        """Those that a user must see: the target's kind, and what was left out or changed."""
+        unit = "line" if self.source else "row"
+        by_reason: dict[str, list[str]] = {}
+        for left in self.left_out_columns:
+            by_reason.setdefault(left.reason, []).append(f"'{left.name}'")
+        return (
+            f"Target '{self.target.name}': {self.target.reason}. {self.rows_used} rows used.",
             *(
                 f"Left out {len(left.rows)} of the rows ({unit} {listing(left.rows)}): "
                 f"{left.reason}."
                 for left in self.left_out_rows
+            ),
+            *(
+                f"Left out {'column' if len(names) == 1 else 'each of'} {', '.join(names)}: {why}."
+                for why, names in by_reason.items()
             ),
             *self.notes,
         )
@@ -239,20 +253,20 @@ def _describe_power(power: Power | None) -> list[str]:
 def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
     parts = []
     for kind, plural in (("number", "numbers"), ("category", "categories")):
-        names = listing(column.name for column in columns if column.kind == kind)
+        names = listing(f"'{column.name}'" for column in columns if column.kind == kind)
         if names:
             parts.append(f"{names} (as {plural})")
     sentences = [f"{role}: {'; '.join(parts) or 'none'}."]
-    dated = listing(column.name for column in columns if column.dates)
+    dated = listing(f"'{column.name}'" for column in columns if column.dates)
     if dated:
         sentences.append(f"Dates are counted in days: {dated}.")
-    logged = listing(column.name for column in columns if column.logarithm)
+    logged = listing(f"'{column.name}'" for column in columns if column.logarithm)
     if logged:
         sentences.append(f"The noise may also depend on the logarithm of {logged}.")
-    many = listing(column.name for column in columns if column.means)
+    many = listing(f"'{column.name}'" for column in columns if column.means)
     if many:
         sentences.append(f"Each level stands for its mean target, on other rows, in {many}.")
-    gaps = listing(f"{column.missing} in {column.name}" for column in columns if column.missing)
+    gaps = listing(f"{each.missing} in '{each.name}'" for each in columns if each.missing)
     if gaps:
         sentences.append(f"Missing values: {gaps}; {remedy}.")
     return sentences
