@@ -48,12 +48,14 @@ def with_family_checked(
     columns = np.hstack([x, np.nan_to_num(data.x_star[rows])])
     testable = whole and len(rows) > 2 * columns.shape[1] and y[rows].round().any()
     encoded, negative = data.y, _predicts_negatives(x, y[rows])
+    # A small count that a number fits better has means that any convex link would bend too far.
+    may_be_amount = "number" in allowed and target.kind != "count"
     if other in allowed and testable and _other_fits_better(target, columns, y[rows].round()):
         target, encoded = _as_other_kind(target, y.round())
     data = replace(data, y=encoded).with_record(target=replace(target, never_negative=True))
     if asked == "amount":
         return as_amount(data, y, "an amount, as you said")
-    if "number" in allowed and skew(y) > _CLEAR_SKEW:
+    if may_be_amount and skew(y) > _CLEAR_SKEW:
         if target.kind == "count":
             better = not is_small(y) and _amount_beats_count(columns, y[rows])
         else:

@@ -107,7 +107,8 @@ def test_another_model_is_refused(result):
 
 
 def test_the_baseline_predicts_where_nothing_can_be_deployed():
-    never = regression(ROWS, privileged=False, sd=1.1, name="b")
+    with regression(ROWS, privileged=False, sd=1.1, name="b") as never:
+        pm.Bernoulli("switch", 0.5)  # It has no gradient, so nothing can be projected either.
     found = compare(never=never, always=PAIR.always)
     np.testing.assert_allclose(
         found.recommended.predict(NEW)["mean"], LAWS["baseline"][0], atol=0.06

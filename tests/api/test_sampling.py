@@ -58,7 +58,8 @@ def test_a_holdout_in_time_is_worth_fewer_rows_than_it_has():
     rows = lupi.Training(replace(found.record, gain=None))
     differences = rows.recommended.log_score(FUTURE) - rows.baseline.log_score(FUTURE)
     batches = differences.to_numpy().reshape(6, -1).mean(axis=1)
-    assert gains.se == pytest.approx(batches.std(ddof=1) / np.sqrt(6))
+    prior_sway = 1 / found.record.n
+    assert gains.se == pytest.approx(np.hypot(batches.std(ddof=1) / np.sqrt(6), prior_sway))
     assert gains.se > 3 * differences.sem()
 
 

@@ -142,6 +142,8 @@ def test_the_kind_that_fits_better_is_taken():
     result, fresh = train(cases.questionnaire(), assess=False), cases.questionnaire(1, 2000)
     assert result.table.target.kind == "number"
     assert "fits it better than a count" in str(result).replace("\n", " ")
+    with pytest.warns(UserWarning, match="predictions are negative"):
+        assert result.predict(fresh)["mean"].quantile(0.999) < 27
     as_count = train(cases.questionnaire(), assess=False, kind="count")
     assert as_count.table.target.kind == "count"
     assert rmse(result, fresh) < 0.96 * rmse(as_count, fresh)

@@ -67,12 +67,12 @@ def test_baked_in_data_get_the_edit_to_make(feature):
 
 
 def test_partly_baked_or_centred_inputs_are_never_silently_misaligned():
-    for centred in (False, True):
+    for centred, cause in ((False, "baked in"), (True, "depends on other rows")):
         with pm.Model() as model:
             x = pm.Data("x", ROWS["x"][:, 0])
             mean = pm.Normal("w") * (x - x.mean() if centred else x + ROWS["x"][:, 1])
             pm.Normal("y", mean, 1.0, observed=ROWS["y"])
-        with pytest.raises(lupi.LupiError, match="baked in"):
+        with pytest.raises(lupi.LupiError, match=cause):
             compare(never=model, always=model, holdout={"x": NEW["x"][:20, 0], "y": NEW["y"][:20]})
 
 

@@ -83,7 +83,9 @@ def model(parts):
 @pytest.mark.parametrize("case", CASES)
 def test_only_a_map_that_the_graphs_support_is_suggested(case):
     never, always, expected = CASES[case]
-    advice = build_problem(lupi.Pair(model(never), model(always)), "numpy").no_map
-    suggested = re.search(r"deploy=(.*)\.$", advice)
+    with pytest.raises(lupi.LupiError, match="does not fit the models") as raised:
+        build_problem(lupi.Pair(model(never), model(always), {"typo": "a"}), "numpy")
+    advice = str(raised.value)
+    suggested = re.search(r"pass deploy=(.*)\.$", advice)
     assert (suggested and literal_eval(suggested[1])) == expected
     assert expected or "with a dict" in advice

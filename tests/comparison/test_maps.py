@@ -111,14 +111,15 @@ def test_a_prior_that_is_not_pushed_forward_is_named(fits, prior_sd):
     assert result.kappa_t.value == pytest.approx(EXACT["kappa_t"], abs=0.15)
 
 
-def test_without_a_map_there_is_still_a_gap_and_the_map_to_write(fits):
-    never = regression(ROWS, privileged=False, sd=1.1, name="slope")
+def test_without_a_map_there_is_still_a_gap_and_the_way_to_one(fits):
+    with regression(ROWS, privileged=False, sd=1.1, name="slope") as never:
+        pm.Bernoulli("switch", 0.5)  # It has no gradient, so nothing can be projected either.
     result = compare(never=never, always=fits["always"], loss="clipped_squared:4")
     assert result.delta_z.value == pytest.approx(EXACT["delta_z"], abs=0.05)
     assert (result.verdict, result.d_t, result.lupi) == ("not_measured", None, None)
     assert result.certificates.lupi_upper is None
     assert result.oracle_gain.lower > 0
-    assert any("deploy={'slope': 'w'}" in warning for warning in result.warnings)
+    assert any("with a dict" in each and "no gradient" in each for each in result.warnings)
     with pytest.raises(lupi.LupiError, match="no deployed model"):
         result.deployed.predict(ROWS)
 
@@ -135,7 +136,7 @@ def test_without_a_map_there_is_still_a_gap_and_the_map_to_write(fits):
         (lambda d: d.mean("draw"), "chain and draw"),
         (lambda d: d["w"].to_numpy(), "Dataset"),
         (lambda d: d[["nothing"]], "KeyError"),
-        ("w", "must be a dict"),
+        ("w", "must be 'project', a dict"),
     ],
 )
 def test_a_bad_map_is_refused(fits, deploy, message):

@@ -79,10 +79,10 @@ def test_beside_pooled_levels_a_new_one_is_warned_of_and_a_rare_one_is_not():
 def test_a_code_for_a_gap_in_new_rows_is_refused(code):
     rows = prepared({"weight": WEIGHT})
     with pytest.raises(LupiError, match=f"Row 2, column 'weight': {code} .* missing value"):
-        TableEncoder(with_limits(rows.record, rows.x))({"weight": [99, code]})
+        TableEncoder(with_limits(rows.record, rows))({"weight": [99, code]})
     kept = prepared({"weight": WEIGHT}, outliers="keep").record
     with pytest.warns(UserWarning, match="far outside the training range"):
-        TableEncoder(with_limits(kept, rows.x))({"weight": [code]})
+        TableEncoder(with_limits(kept, rows))({"weight": [code]})
 
 
 @pytest.mark.parametrize(
