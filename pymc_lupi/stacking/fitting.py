@@ -38,7 +38,8 @@ CURVE = (STACK_FOLDS - 3, STACK_FOLDS - 2, STACK_FOLDS - 1)
 """The numbers of folds that train the stacks of a learning curve."""
 _PRIOR_SWAY = 1.0
 """Further members also shift the prior between lines, trees and kernels. Even with useless PI that
-gains or loses about so many nats over the labelled rows, so a gain's error includes it."""
+gains or loses about so many nats over the labelled rows, so a cross-validated gain's error
+includes it."""
 
 
 @dataclass(frozen=True)
@@ -192,12 +193,11 @@ class SharedFits:
 
     def scores(self, entries: Sequence[Entry] = ()) -> Scores:
         """A stack's scores on rows that it did not see."""
-        if self.holdout is None:
-            found = self.fitter(entries).scores()
-        else:
+        if self.holdout:  # It measures the very models that are shipped, whatever made them.
             blocks = forecasts(self.stack(entries), self.holdout.rows, self.seed)
             own = self.data.record.target.scored
-            found = Scores.joined([Scores.of(each, own(y)) for each, y in blocks])
+            return Scores.joined([Scores.of(each, own(y)) for each, y in blocks])
+        found = self.fitter(entries).scores()
         sway = _PRIOR_SWAY * len(found.values) / self.data.n
         return replace(found, noise=sway**2) if entries else found
 
