@@ -169,9 +169,10 @@ def averaged_predictor_risk(
     loss: Callable[[np.ndarray], ArrayLike],
     weights: ArrayLike | None = None,
 ) -> float:
-    """The mean loss of the posterior's average prediction. No certificate here bounds it.
+    """The mean loss of the posterior's average prediction.
 
-    ``predictions`` has one row per predictor, and ``loss`` scores one such row.
+    A certificate bounds it only if the loss is convex in the prediction. ``predictions`` has one
+    row per predictor, and ``loss`` scores one such row.
     """
     return float(np.mean(np.asarray(loss(_posterior_mean(predictions, weights)))))
 

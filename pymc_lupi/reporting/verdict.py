@@ -82,7 +82,7 @@ def _finding(record: Assessed) -> str:
 def _after_comparing(record: ComparisonRecord, finding: str) -> str:
     match finding:
         case "unreliable":
-            return "Do not act on any number here. Follow the warnings, then run it again."
+            return "Do not act on it. Follow the warnings, then run it again."
         case "not_measured":
             return record.absent.get("gain", "")
         case "deploy_lupi":

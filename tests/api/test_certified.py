@@ -116,7 +116,7 @@ def test_a_training_reports_its_certificate_in_the_targets_units(trained):
     assert (found["method"], found["loss"], found["epsilon"]) == ("progressive", "crps", 0.025)
     assert found["scale"] == pytest.approx(np.ptp(found["window"]))
     assert found["gain_lower"] < 0 < found["trivial"] < 1
-    text = " ".join(str(trained).split())
+    text = " ".join(trained.details().split())
     assert f"at most {np.ceil(100 * bounds.scale * bounds.lupi_upper) / 100:.2f}" in text
     assert "average of 5 snapshots of the stack, trained on 12 to 43 of the 60 rows" in text
     assert ("do not beat it" in text) == (

@@ -87,7 +87,7 @@ def test_a_learner_joins_the_baseline_and_is_offered_the_surrogate(with_learners
 
 def test_learners_are_pickled_with_a_warning_and_never_saved(with_learners, tmp_path, caplog):
     new = cases.surrogate(2, 5)
-    assert "pickle may hold training rows" in " ".join(str(with_learners).split())
+    assert "pickle may hold training rows" in " ".join(with_learners.details().split())
     for result in (with_learners, with_learners.baseline, with_learners.certified):
         caplog.clear()
         pd.testing.assert_frame_equal(

@@ -61,7 +61,7 @@ def test_a_pickle_holds_what_a_file_does(pair, result, tmp_path):
     result.save(tmp_path / "run.nc")
     saved, pickled = lupi.load(tmp_path / "run.nc"), pickle.dumps(result)
     again = pickle.loads(pickled)
-    assert (again.to_dict(), str(again)) == (result.to_dict(), str(result))
+    assert (again.to_dict(), again.details()) == (result.to_dict(), result.details())
     assert again.always.trace.identical(saved.always.trace)
     for text in (pickled, pickle.dumps(result.always)):
         assert not any(value.tobytes() in text for value in ROWS["x_star"])

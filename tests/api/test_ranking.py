@@ -52,7 +52,7 @@ def test_the_summary_says_that_the_order_depends_on_the_width(ranking):
     assert max(cases.COLUMNS, key=cases.log_z) == ranking.best == "level"
     assert max(cases.COLUMNS, key=lambda name: cases.log_z(name, 0.1)) == "dose"
     words = " ".join(str(ranking).split())
-    assert "The order depends on the priors: dose leads at 0.1 times the width." in words
+    assert "The order depends on the priors: 'dose' leads at 0.1 times the width." in words
     first, second = sorted(map(cases.log_z, cases.COLUMNS), reverse=True)[:2]
     lead = float(words.partition("(log Bayes factor ")[2].split()[0])
     assert lead == pytest.approx(first - second, abs=0.08)

@@ -60,7 +60,7 @@ def test_a_trial_is_the_comparison_of_that_column_with_a_wider_interval(frame, r
 def test_it_prints_and_survives_saving(result, tmp_path):
     result.save(tmp_path / "screen.nc")
     loaded = lupi.load(tmp_path / "screen.nc")
-    assert (loaded.to_dict(), str(loaded)) == (result.to_dict(), str(result))
+    assert (loaded.to_dict(), loaded.details()) == (result.to_dict(), result.details())
     first = json.loads(json.dumps(result.to_dict(), allow_nan=False))["candidates"][0]
     assert all(first[key] for key in ("name", "delta_z", "oracle_gain", "gain", "placebo"))
 

@@ -141,7 +141,7 @@ def test_a_model_that_is_worse_than_the_trivial_one_is_not_shipped():
 def test_the_kind_that_fits_better_is_taken():
     result, fresh = train(cases.questionnaire(), assess=False), cases.questionnaire(1, 2000)
     assert result.table.target.kind == "number"
-    assert "fits it better than a count" in str(result).replace("\n", " ")
+    assert "fits it better than a count" in " ".join(str(result).split())
     with pytest.warns(UserWarning, match="predictions are negative"):
         assert result.predict(fresh)["mean"].quantile(0.999) < 27
     as_count = train(cases.questionnaire(), assess=False, kind="count")

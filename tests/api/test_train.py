@@ -111,7 +111,7 @@ def test_rows_that_the_pi_selected_are_corrected_only_on_request():
     assert "by_privileged" in plain.warnings[-1]
     assert corrected.gain is None
     assert "cannot see the gain" in corrected.absent["gain"]
-    assert "has only models that are trained with the PI" in " ".join(str(corrected).split())
+    assert "has only models that are trained with the PI" in " ".join(corrected.details().split())
     predicted = corrected.predict(NEW)
     assert 0.92 < NEW["y"].between(predicted["lower"], predicted["upper"]).mean() < 0.98
 
@@ -186,7 +186,7 @@ def test_useless_pi_costs_little_and_says_what_would_detect_a_gain():
 def test_where_no_method_can_gain_the_baseline_is_given_with_the_reason():
     found = train(ROWS, features=[])
     assert found.method is None
-    assert "there is no feature" in str(found)
+    assert "there is no feature" in " ".join(str(found).split())
     pd.testing.assert_frame_equal(found.predict(NEW), found.baseline.predict(NEW))
 
 
@@ -257,7 +257,7 @@ def test_a_file_and_a_pickle_keep_every_number(result, tmp_path):
         assert json.dumps(copy.to_dict(), allow_nan=False) == json.dumps(result.to_dict())
         # This table is too small for its snapshots to be saved.
         hint = " To predict with the certified one, use .certified."
-        assert str(copy) == str(result).replace(hint, "")
+        assert copy.details() == result.details().replace(hint, "")
         for name in ("baseline", "deployed", "recommended"):
             expected = getattr(result, name).predict(NEW)
             pd.testing.assert_frame_equal(getattr(copy, name).predict(NEW), expected)
@@ -296,7 +296,7 @@ def test_training_and_predicting_import_no_pymc(tmp_path):
 def test_the_report_shows_the_members_and_the_curve(result, tmp_path):
     page = lupi.report(result, tmp_path / "report.html").read_text(encoding="utf-8")
     assert page.count("<svg") + page.count("<img") >= 3
-    assert all(words in page for words in ("60 labelled rows and your lab", "robust ridge"))
+    assert all(words in page for words in ("60 labelled rows with &#39;lab&#39;", "robust ridge"))
     assert "it beats the baseline" in result._repr_html_()
 
 

@@ -270,3 +270,13 @@ def test_a_cluster_and_a_checkpoint_give_the_local_result():
     assert remote.stdout == local
     assert invoke(f"{line} --checkpoint kept --cores 1").stdout == local
     assert invoke(f"{line} --checkpoint kept --draws 50").exit_code == 2
+
+
+def test_a_command_prints_one_screen_unless_it_is_asked_for_the_details(calls):
+    short, whole = (
+        CliRunner().invoke(app, ["compare", "models.py", *flags]).stdout
+        for flags in ([], ["--details"])
+    )
+    assert short.endswith("--details gives the whole account.\n")
+    assert "Margin" in whole
+    assert "Margin" not in short

@@ -82,7 +82,7 @@ def test_the_contraction_and_the_margin_are_right(name):
     assert kappa.mcse < 0.1
     assert kappa.lower <= kappa.value <= kappa.upper
     assert kappa.approximate == result.to_dict()["kappa_t"]["approximate"] == ("function" in name)
-    assert ("black box" in " ".join(str(result).split())) == kappa.approximate
+    assert ("black box" in " ".join(result.details().split())) == kappa.approximate
     assert "margin" not in result.absent
     if case.margin is not None:
         assert_close(result.margin, Estimate(case.margin, 0.0))

@@ -56,7 +56,7 @@ def test_a_bound_that_rests_on_an_estimated_contraction_is_approximate(result):
     found = result.certificates
     assert found.kls["lupi"] < found.kls["always"]
     assert found.approximate
-    assert "Certified" not in str(result)
+    assert "Certified" not in result.details()
     risk, kl = found.risks["lupi"], found.kls["always"]
     strict = min(
         lupi.bounds.upper_certificate(risk, kl, n=60, lam=lam, epsilon=0.025 / 8)
@@ -68,7 +68,7 @@ def test_a_bound_that_rests_on_an_estimated_contraction_is_approximate(result):
 def test_a_bound_that_does_not_is_certified(result):
     same = compare(never=result.never, always=regression(ROWS, privileged=False, sd=1), loss=LOSS)
     assert not same.certificates.approximate
-    assert "Certified" in str(same)
+    assert "Certified" in same.details()
 
 
 @pytest.mark.parametrize(("shared", "said"), [(0, []), (1, ["Under 1%"]), (40, ["About 17%"])])

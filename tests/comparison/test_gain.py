@@ -185,7 +185,7 @@ def test_a_model_with_no_rows_still_gets_a_gap():
     assert result.delta_z.value == pytest.approx(always - never, abs=0.05)
     assert (result.verdict, result.gain, result.n) == ("not_measured", None, None)
     assert any("no likelihood for each row" in warning for warning in result.warnings)
-    assert "no likelihood for each row" in str(result).replace("\n", " ").replace("   ", " ")
+    assert "no likelihood for each row" in " ".join(str(result).split())
 
 
 def test_a_summed_term_of_pi_blocks_leave_one_out():

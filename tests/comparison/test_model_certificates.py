@@ -143,7 +143,7 @@ def test_groups_are_scored_with_effects_from_their_population():
     assert (found.method, found.unit, found.scored, found.kls) == ("progressive", "group", 40, None)
     # With its own effect, a row would score 1/√π.
     assert found.scale * found.risks["never"] == pytest.approx((2 / np.pi) ** 0.5, rel=0.12)
-    assert "on a new group" in " ".join(str(result).split())
+    assert "on a new group" in " ".join(result.details().split())
     with pytest.raises(lupi.LupiError, match="no λ"):
         lupi.plots.plot_bounds(result)
 

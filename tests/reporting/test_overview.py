@@ -61,6 +61,15 @@ def test_the_first_page_has_no_theory_and_the_rest_is_folded(result, tmp_path):
     assert "Certificates" in folded
 
 
+def test_the_terminal_and_the_report_give_one_error_rate_and_one_log_score():
+    """A stack is scored several times over, and both must take the mean of those repeats."""
+    found = lupi.train(rare(2, 90), target="ill", privileged="lab", random_seed=1, cores=1)
+    plain, measures = found.gain.plain, found.performance
+    rates = measures.baseline.error_rate, measures.model.error_rate
+    assert rates == pytest.approx((plain.baseline, plain.model))
+    assert measures.model.log_score - measures.baseline.log_score == pytest.approx(found.gain.value)
+
+
 def test_ties_and_weights_count_in_the_auc():
     rng = np.random.default_rng(0)
     scores, y, weights = rng.integers(5, size=200), rng.random(200) < 0.3, rng.random(200)

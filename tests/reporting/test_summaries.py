@@ -17,8 +17,8 @@ from tests.reporting import records
 
 
 def words(record):
-    """The summary, without its line breaks."""
-    return " ".join(str(Result(record)).split())
+    """The whole account, without its line breaks."""
+    return " ".join(Result(record).details().split())
 
 
 @pytest.mark.parametrize(
@@ -33,7 +33,7 @@ def words(record):
 )
 def test_the_first_line_is_the_verdict(verdict, opening):
     record = records.comparison(verdict)
-    first, *rest = str(Result(record)).splitlines()
+    first, *rest = Result(record).details().splitlines()
     assert record.verdict == verdict
     assert first.startswith(opening)
     assert first.endswith(".")
@@ -98,7 +98,7 @@ def test_observed_privileged_information_takes_the_meaning_from_the_sign():
 
 def test_data_that_only_the_baseline_observes_does_the_same():
     text = words(records.comparison(never=records.fit(observed={"y": "digest", "z": "other"})))
-    assert "Only the baseline observes z" in text
+    assert "Only the baseline observes 'z'" in text
     assert "large potential" not in text
 
 
@@ -125,14 +125,14 @@ def test_the_checks_are_answered():
     [
         (records.fit(), "Log evidence: log Z = -50.000 ± 0.012"),
         (records.fit(reliable=False), "Unreliable"),
-        (records.ranking(), "The data favour large: strong evidence over small"),
-        (records.ranking(lead=0.4), "The data hardly tell large from small"),
+        (records.ranking(), "The data favour 'large': strong evidence over 'small'"),
+        (records.ranking(lead=0.4), "The data hardly tell 'large' from 'small'"),
         (records.ranking(reliable=False), "Unreliable"),
         (records.ranking(observed={"y": "another"}), "These models observe different data"),
-        (records.ranking(observed={"renamed": "digest"}), "The data favour large"),
+        (records.ranking(observed={"renamed": "digest"}), "The data favour 'large'"),
         (records.first_look(), "First look: ΔZ is about +1.500"),
         (records.first_look(reliable=False), "Unreliable"),
-        (records.screening(), "Worth collecting for training alone: rater."),
+        (records.screening(), "Worth collecting for training alone: 'rater'."),
         (records.screening(reliable=False), "Unreliable"),
     ],
 )
@@ -144,7 +144,7 @@ def test_a_screening_shows_ties_and_recommends_no_leak():
     text = words(records.screening())
     assert "lab 2= +0.010" in text
     assert "copy (leaks the target) 1 " in text
-    assert "A detectable gain from lab and rater." in text
+    assert "A detectable gain from 'lab' and 'rater'." in text
     assert "id (identifier)" in text
 
 
@@ -153,7 +153,7 @@ def test_a_screening_without_gains_still_names_the_potential():
     unclear = [c if c.flags else replace(c, advice="no_detectable_gain") for c in found]
     text = words(records.screening(candidates=tuple(unclear)))
     assert text.startswith("No detectable gain from any unflagged column.")
-    assert "potential in lab and rater. Check copy and id" in text
+    assert "potential in 'lab' and 'rater'. Check 'copy' and 'id'" in text
 
 
 def test_a_name_cannot_drive_the_terminal():

@@ -45,7 +45,8 @@ def test_no_message_of_the_library_names_a_flag():
         docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
         texts = [n.value for n in nodes if isinstance(n, ast.Constant) and n not in docstrings]
         found += [flag for text in texts for flag in re.findall(r"--[a-z-]+", str(text))]
-    assert set(found) & _FLAGS == {"--use", "--out"}  # The translator's own, and a file's origin.
+    # The translator's own, and a file's origin.
+    assert set(found) & _FLAGS == {"--use", "--details", "--out"}
 
 
 def test_one_error_reads_both_ways(tmp_path):
@@ -61,7 +62,7 @@ def test_one_error_reads_both_ways(tmp_path):
 def test_sentences_follow_the_signs_of_their_numbers():
     numbers = dict.fromkeys(["delta_r", "delta_kl", "d_t"], Estimate(-3.67, 0.01))
     record = replace(records.comparison(), **numbers)
-    text = " ".join(str(lupi.Comparison(record)).split())
+    text = " ".join(lupi.Comparison(record).details().split())
     assert "how much worse the oracle fits" in text
     assert "how much less it moves from its prior" in text
     assert "loss per row saved" in text

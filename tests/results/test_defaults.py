@@ -52,7 +52,7 @@ def groups_of(trace):
 def test_all_four_predictors_survive(run, request, tmp_path, caplog):
     result = request.getfixturevalue(run)
     for copy in copies(result, tmp_path):
-        assert str(copy) == str(result)
+        assert copy.details() == result.details()
         for use in USES:
             expected = getattr(result, use).predict(NEW)
             assert getattr(copy, use).predict(NEW).equals(expected)

@@ -1,6 +1,7 @@
 """Files that the releases numbered 0.1.0 saved must open whole, for ever."""
 
 import gzip
+import html
 import json
 import pickle
 import subprocess
@@ -57,7 +58,7 @@ def test_a_pickle_says_what_its_file_did(name):
     then = json.loads((FOLDER / f"{name}.json").read_text())
     now = make_predictors.facts_of(result, name) if "/" in name else facts_of(result)
     assert_still_says(now, then)
-    assert str(result) == str(lupi.load(FOLDER / f"{name}.nc"))
+    assert result.details() == lupi.load(FOLDER / f"{name}.nc").details()
 
 
 def test_a_pickled_estimator_predicts_as_it_did_in_a_new_process():
@@ -91,7 +92,7 @@ assert not {{"pymc", "pytensor"}} & set(sys.modules)
 
 
 def test_a_builder_s_note_still_stands_beside_the_potential():
-    text = str(lupi.load(make_methods.FOLDER / "svm_plus.nc"))
+    text = lupi.load(make_methods.FOLDER / "svm_plus.nc").details()
     assert text.index("Potential:") < text.index("The always-PI loss") < text.index("Transfer:")
 
 
@@ -99,8 +100,8 @@ def test_a_builder_s_note_still_stands_beside_the_potential():
 def test_it_prints_and_saves_again(name, tmp_path):
     result = lupi.load(FOLDER / f"{name}.nc")
     result.save(tmp_path / "again.nc")
-    assert str(lupi.load(tmp_path / "again.nc")) == str(result)
-    assert str(result).splitlines()[0] in result._repr_html_()
+    assert lupi.load(tmp_path / "again.nc").details() == result.details()
+    assert str(result).splitlines()[0] in html.unescape(result._repr_html_())
 
 
 @pytest.mark.parametrize("name", mostly_slow(NAMES[:4], {"table"}))

@@ -78,7 +78,7 @@ def test_a_shared_comparison_holds_only_the_parameters_draws(comparison, tmp_pat
     }
     assert b"patient" not in path.read_bytes()
     assert not any(value.tobytes() in path.read_bytes() for value in (*X, *LAB, *Y))
-    assert (loaded.to_dict(), str(loaded)) == (comparison.to_dict(), str(comparison))
+    assert (loaded.to_dict(), loaded.details()) == (comparison.to_dict(), comparison.details())
     new = {"x": [0.5, -1.0]}
     expected = comparison.predict(new)
     pd.testing.assert_frame_equal(loaded.predict(new, model=regression(False)), expected)

@@ -75,7 +75,7 @@ def test_only_rows_with_no_target_are_left_out():
     np.testing.assert_array_equal(found.x[:, 1] > 0, row[:-2] < 20)
     assert not found.x[:20, 0].any()
     said = " ".join(found.record.sentences())
-    for part in ("198 rows used", "20 in age", "99 in lab", "row 199, 200): y is missing"):
+    for part in ("198 rows used", "20 in 'age'", "99 in 'lab'", "row 199, 200): y is missing"):
         assert part in said
 
 
