@@ -18,9 +18,13 @@ from pymc_lupi.tables.dataset import Units
 NO_CURVE_IN_TIME = (
     "The rows are in time, where fewer rows are older ones too, so they give no curve."
 )
-_POWERS = (0.3, 0.5, 0.7, 1.0)
-"""A regular model's curve has the power 1. A stack's is flatter, since its trees keep learning."""
-_MOST_TIMES = 1000
+_POWERS = (0.05, 0.1, 0.3, 1.0)
+"""A regular model's curve has the power 1. A stack's can rise as the logarithm of the rows does,
+since its trees and kernels keep learning."""
+_SURE_TIMES = 2
+"""The curve is measured over one doubling of the rows. It may steepen later, as flexible members
+overtake the lines, so it cannot rule out that one more doubling would do."""
+_MOST_TIMES = 10
 _DETECTION = 0.8
 """The chance with which a study of the suggested size would detect the gain."""
 
@@ -58,6 +62,7 @@ def worth(sizes: np.ndarray, scores: np.ndarray, units: Units, gain: Gain) -> Wo
         left = 1 - gains[:, None] / np.maximum(room, 1e-12)
         ratios.append(np.where(left > 0, np.maximum(left, 1e-9) ** (-1 / power), np.inf))
     ends = np.quantile(ratios, [0.5, *ENDS], method="inverted_cdf")
+    ends[1] = min(ends[1], _SURE_TIMES)
     return Worth(*(round(n * float(ratio)) if ratio < _MOST_TIMES else None for ratio in ends))
 
 

@@ -97,7 +97,7 @@ def _after_comparing(record: ComparisonRecord, finding: str) -> str:
             )
     lost = finding == "deploy_never"
     advice = "Do not ship the model trained with it." if lost else "Keep the baseline for now."
-    if record.deployment and record.deployment.dropped and record.gain and record.gain.value < 0:
+    if _lost_by_dropping(record):
         advice += ' The loss may come from dropping weights, so try deploy="project" next.'
     if record.oracle_gain and record.oracle_gain.lower > 0:
         advice += " The privileged information would help if you could have it at prediction time."
@@ -105,6 +105,14 @@ def _after_comparing(record: ComparisonRecord, finding: str) -> str:
         more = "a large holdout" if record.gain and record.gain.sampled_from else "more rows"
         advice += f" A gain inside the interval is not ruled out; {more} would narrow it."
     return advice
+
+
+def _lost_by_dropping(record: ComparisonRecord) -> bool:
+    """If the oracle does no better, the target never read the variables that were dropped."""
+    gain, oracle = record.gain, record.oracle_gain
+    if not (record.deployment and record.deployment.dropped and gain and gain.value < 0):
+        return False
+    return oracle is None or oracle.value - gain.value > gain.se / 2
 
 
 def _after_training(record: TrainingRecord, finding: str) -> str:

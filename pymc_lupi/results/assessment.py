@@ -158,7 +158,7 @@ class StackCurves(JsonRecord):
 class Worth(JsonRecord):
     """The labelled rows with which the baseline would do as well, and a 95% interval.
 
-    A value is None where the baseline's learning curve never gets there.
+    A value is None where the baseline's learning curve does not get there with ten times the rows.
     """
 
     rows: int | None

@@ -83,7 +83,7 @@ def _disclosure(record: Any, groups: Collection[str]) -> str | None:
     held = "features, target" if features else "target"
     return (
         f"each row's {held} and log likelihood, from which the other data can be computed, "
-        "privileged values included"
+        "any privileged values included"
     )
 
 

@@ -284,12 +284,15 @@ def _far(values: np.ndarray, gap: float, share: float) -> np.ndarray:
 
 
 def _far_heaps(values: np.ndarray) -> np.ndarray:
-    """The cells, however many, of a number other than 0 that repeats far from all the others."""
+    """The cells, however many, of a number that repeats far from all the others.
+
+    It is neither 0 nor 1, which are the ends of an indicator whose gaps were filled with shares.
+    """
     distinct, heaps = np.unique(values[~np.isnan(values)]), np.zeros(len(values), dtype=bool)
     if len(distinct) > _FEWEST_BESIDE_A_CODE:
         for value, others in ((distinct[0], distinct[1:]), (distinct[-1], distinct[:-1])):
             apart = np.abs(others - value).min() > 3 * np.ptp(others)
-            if apart and value != 0 and np.count_nonzero(values == value) > _FEW:
+            if apart and value not in (0, 1) and np.count_nonzero(values == value) > _FEW:
                 heaps |= values == value
     return heaps
 

@@ -196,3 +196,9 @@ def test_only_a_note_that_is_marked_stands_beside_the_potential(tmp_path):
     Result(record).save(tmp_path / "run.nc")
     sections = {s.title: s.notes for s in summarise(lupi.load(tmp_path / "run.nc").record).sections}
     assert (sections["Potential"][0], sections["Notes"]) == (notes[1], notes[:1])
+
+
+def test_projecting_is_suggested_only_where_dropping_weights_lost_something():
+    assert 'deploy="project"' in words(records.comparison("deploy_never"))
+    unread = records.comparison("deploy_never", oracle_gain=records.gain(-0.2))
+    assert 'deploy="project"' not in words(unread)

@@ -136,3 +136,11 @@ def test_a_point_that_may_separate_thousands_is_asked_about(tmp_path):
     (tmp_path / "t.tsv").write_text("a\tb\n980\t1\n1.234\t2\n")
     with pytest.raises(LupiError, match=r"'1\.234' is ambiguous"):
         read_numbers(read_table(tmp_path / "t.tsv"), "a")
+
+
+def test_an_indicator_whose_gaps_were_filled_with_shares_keeps_its_ones():
+    row = np.arange(len(WEIGHT))
+    limited = np.select([row % 10 == 0, row % 10 == 1], [1, row / 1000], 0)
+    rows = prepared({"limited": limited})
+    assert rows.record.features[0].missing == 0
+    np.testing.assert_allclose(rows.x[:, 0], (limited - limited.mean()) / limited.std())
