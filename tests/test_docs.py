@@ -1,6 +1,7 @@
 """Runs the code in the README, the manual and the docstrings.
 
-A page's blocks run in order, in one namespace, in a folder that holds only ``examples``.
+The tutorials are not run here, since building the manual runs them. A page's blocks run in order, in
+one namespace, in a folder that holds only ``examples``.
 
 - A ``python`` block is run; if its first line is ``# name.py``, it is written to that file.
 - In a ``bash`` block, the ``pymc-lupi`` commands are run, and must succeed.
@@ -105,8 +106,10 @@ def test_the_docstrings_examples_run(module):
 
 def test_the_page_on_warnings_quotes_the_source():
     trees = [ast.parse(path.read_text(encoding="utf-8")) for path in ROOT.glob("pymc_lupi/**/*.py")]
-    nodes = (node for tree in trees for node in ast.walk(tree) if isinstance(node, ast.Constant))
-    source = "\n".join(node.value for node in nodes if isinstance(node.value, str))
+    nodes = [node for tree in trees for node in ast.walk(tree)]
+    docstrings = {node.value for node in nodes if isinstance(node, ast.Expr)}
+    constants = (x.value for x in nodes if isinstance(x, ast.Constant) and x not in docstrings)
+    source = "\n".join(value for value in constants if isinstance(value, str))
     quotes = re.findall(r'"(.*?)"', (ROOT / "docs/warnings.md").read_text(encoding="utf-8"))
     assert len(quotes) > 30
     assert [quote for quote in quotes if quote not in source] == []
