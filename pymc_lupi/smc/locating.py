@@ -23,6 +23,7 @@ from pymc_lupi.smc import modes, settings
 from pymc_lupi.smc.bridge import Bridge, Particles, recentre
 from pymc_lupi.smc.importance import log_sum_exp, normalise, resample
 from pymc_lupi.smc.job import Job, chain_size
+from pymc_lupi.smc.levels import cover_levels
 from pymc_lupi.smc.measuring import NOTHING_FINITE, WHAT_TO_TRY
 from pymc_lupi.smc.moves import initial_state, mix, run_chains
 from pymc_lupi.smc.newton import Peak, PosteriorSurface, find_peak, mixture_of
@@ -201,6 +202,7 @@ def _search_and_refine(
         too_many = bridge.reference.size > settings.MOST_COMPONENTS
         if new < settings.UNSEEN_MASS / 8 or too_many or not job.left:
             break
+    bridge = cover_levels(bridge, log_z, known)
     pilot = refine(bridge, known, job.left / settings.PILOT_SPEND, job.rng)
     return _Search(pilot, np.concatenate(found), modes.is_unsure(job) or new > settings.UNSEEN_MASS)
 

@@ -63,6 +63,8 @@ CLIMB_SPEND = 4
 FEWEST_VISITS = 4  # To each peak, and twice as many in all, where only climbs look for modes.
 LBFGS_MEMORY = 6
 FINALISTS = Size(1e7, 12, 48)
+MOST_LEVELS, MOST_LEVEL_COLUMNS, LEVEL_STEPS = 64, 60, 10
+"""A search at every level of the labels: their levels in all, the other columns, and its steps."""
 MOST_SEARCHES = 6
 RUGGED_SIGHTINGS = 6  # Of the highest peak, where most climbs end on one of their own.
 FEWEST_SIGHTINGS = 3  # With fewer in the end, the fit is unreliable.
