@@ -150,12 +150,21 @@ def test_models_that_share_no_names_get_a_whole_comparison(tmp_path):
 
 
 def test_a_group_with_no_rows_keeps_its_prior_s_spread():
+    """The others are means of 20 rows, whose luck is the spread that the baseline cannot follow."""
+    noise = np.hypot(DRAWS["noise"][0], MEANS[0].std())
     with pm.Model() as never:
-        pm.Normal("y", pm.Normal("effects", 1, 2, shape=4)[np.arange(60) % 3], observed=Y)
+        pm.Normal("y", pm.Normal("effects", 1, 2, shape=4)[np.arange(60) % 3], noise, observed=Y)
     again = {name: draws[:1].repeat(2000, axis=0) for name, draws in DRAWS.items()}
     found = deployment(never, oracle()).deployed_draws(again)["effects"]
-    np.testing.assert_allclose(found.std(axis=0), [0, 0, 0, 2], atol=0.1)
+    np.testing.assert_allclose(found.std(axis=0), [*[MEANS[0].std() / 20**0.5] * 3, 2], rtol=0.15)
     np.testing.assert_allclose(found[:, 3].mean(), 1, atol=0.15)
+
+
+def test_effects_that_sum_to_zero_are_known_to_follow_their_groups():
+    with pm.Model() as never:
+        pm.Normal("y", pm.ZeroSumNormal("effects", shape=10)[np.arange(60) % 10], observed=Y)
+    projection = deployment(never, oracle())
+    assert projection._projector({}, np.ones(60, bool)).reference.singles_out
 
 
 def test_a_default_file_does_not_give_away_the_pi_of_a_group_of_one(tmp_path):

@@ -15,7 +15,7 @@ Piironen, Paasiniemi and Vehtari (2020), "Projective inference in high-dimension
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -58,8 +58,8 @@ class Reference:
     free: np.ndarray
     """The columns that are not held."""
     information: np.ndarray
-    curvature_root: np.ndarray
-    """Fisher's information, and a square root of the prior's curvature, in those columns."""
+    curvature: np.ndarray
+    """Fisher's information, and the prior's curvature, in those columns."""
     singles_out: bool
     """Whether a parameter follows one row, or one of many groups of rows."""
 
@@ -71,12 +71,17 @@ class Reference:
     @cached_property
     def leans_on_prior(self) -> bool:
         """Whether the rows leave a direction to the prior, as they do an empty group's effect."""
-        root = self.curvature_root
-        return self.holds or EPSILON * np.vdot(self.inverse(EPSILON) @ root, root) > 0.5
+        return self.holds or EPSILON * np.vdot(self.inverse(EPSILON), self.curvature) > 0.5
 
     def inverse(self, share: float) -> np.ndarray:
         """That of the objective's curvature, when the prior has this weight."""
-        return _inverse(self.information + share * self.curvature_root @ self.curvature_root.T)
+        return _inverse(self.information + share * self.curvature)
+
+    def only(self, columns: Sequence[int]) -> "Reference":
+        """The same, with every other column held."""
+        kept = np.isin(self.free, columns)
+        information, curvature = (x[np.ix_(kept, kept)] for x in (self.information, self.curvature))
+        return replace(self, free=self.free[kept], information=information, curvature=curvature)
 
     @classmethod
     def of(cls, terms: RowTerms, train: Mask, others: Sequence[Arrays]) -> "Reference":
@@ -114,8 +119,11 @@ class Reference:
         information, scores = information[np.ix_(free, free)], scores[:, free]
         leverage = (_inverse(information) @ scores * scores).sum(axis=1).mean(axis=0)
         reach = scores.any(axis=0).mean(axis=1)
-        singles_out = bool((leverage > 0.9).any() or (reach < 0.25).any())
-        return cls(median, free, information, axes * np.sqrt(np.abs(sizes)), singles_out)
+        # Each coordinate of effects that sum to zero moves every row, whatever their groups are.
+        mixed = sum(values[each.name][0].size for each in compiled.variables) > len(start)
+        singles_out = bool(mixed or (leverage > 0.9).any() or (reach < 0.25).any())
+        curvature = axes * np.abs(sizes) @ axes.T
+        return cls(median, free, information, curvature, singles_out)
 
 
 def _inverse(curvature: np.ndarray) -> np.ndarray:
@@ -169,22 +177,43 @@ class Projector:
         parts = [self._imagined(values, batch, rng) for batch in self.batches]
         reference, count = self.reference, count_draws(values)
         positions, shares = np.tile(reference.start, (count, 1)), np.full(count, EPSILON)
-        if reference.holds:
-            # A learned prior matters. It must shrink what is only the PI's luck, so its weight is
-            # the share of the baseline's noise that the oracle explains.
-            fit = _climb(parts, reference, positions, shares, _ROUGHLY)
-            rows = sum(batch.counts.sum() for batch in self.batches)
-            lost = np.maximum(sum(part.ideal for part in parts) - fit, 0) / rows
-            shares = np.maximum(-np.expm1(-2 * lost), EPSILON)
         settled = _GOOD_ENOUGH if is_simulated(self.always) else _SETTLED
-        _climb(parts, reference, positions, shares, settled)
-        if reference.leans_on_prior:
-            # What the rows leave open is not known to be at the prior's peak. So move each draw
-            # as a random shift of that peak would.
-            share = float(np.median(shares))
-            pulls = rng.normal(size=(count, len(reference.free))) @ reference.curvature_root.T
-            positions[:, reference.free] += share * pulls @ reference.inverse(share)
+        learned = reference.leans_on_prior
+        fits = _climb(parts, reference, positions, shares, _ROUGHLY if learned else settled)
+        if learned:
+            # The prior must shrink what is only the luck of the rows' PI. So its weight is the
+            # share of the baseline's noise that the oracle explains, allowing for overfitting.
+            rows = sum(batch.counts.sum() for batch in self.batches)
+            spare = max(rows - np.vdot(reference.inverse(EPSILON), reference.information), 1)
+            lost = np.maximum(sum(part.ideal for part in parts) - fits, 0) / rows
+            shares = np.maximum(1 - 1 / (1 + np.expm1(2 * lost) * rows / spare), EPSILON)
+            _climb(parts, reference, positions, shares, settled)
+            self._spread(parts, positions, shares, settled, rng)
         return self.baseline.compiled.to_values(positions)
+
+    def _spread(
+        self,
+        parts: Sequence["_Imagined"],
+        positions: np.ndarray,
+        shares: np.ndarray,
+        settled: float,
+        rng: np.random.Generator,
+    ) -> None:
+        """Add the error that the luck of the rows' PI causes, and what the rows leave open.
+
+        Both have the covariance share × inverse curvature. The scalars are then fitted again, so
+        that a noise level pays for effects that had followed their few rows too closely.
+        """
+        reference, compiled = self.reference, self.baseline.compiled
+        share = float(np.median(shares))
+        covariance = share * reference.inverse(share)
+        positions[:, reference.free] += rng.multivariate_normal(
+            np.zeros(len(covariance)), covariance, len(positions), "ignore", method="eigh"
+        )
+        columns = (compiled.columns(each.name) for each in compiled.variables)
+        scalars = reference.only([own.start for own in columns if own.stop == own.start + 1])
+        if scalars.free.size:
+            _climb(parts, scalars, positions, shares, settled)
 
     def _imagined(self, values: Arrays, batch: RowBatch, rng: np.random.Generator) -> "_Imagined":
         baseline, name, count = self.baseline, self.always.target.name, count_draws(values)
