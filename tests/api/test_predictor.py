@@ -216,3 +216,15 @@ def test_only_an_index_has_groups():
     for group in (3, -1):
         new = baseline.predict({"group": [0, group], "visits": [1, 1]}).iloc[1]
         np.testing.assert_allclose(new, 0.1 + 1.96 * np.sqrt(2) * np.array([0, -1, 1]), atol=0.15)
+
+
+def test_a_frame_for_a_matrix_is_read_by_its_columns_names():
+    x = pd.DataFrame(ROWS["x"][:, :2], columns=["age", "dose"])
+    with pm.Model(coords={"row": x.index, "feature": x.columns}) as model:
+        mean = pm.Data("x", x, dims=("row", "feature")) @ pm.Normal("w", dims="feature")
+        pm.Normal("y", mean, observed=ROWS["y"])
+    found = compare(never=model, always=model, certify=False)
+    expected = found.predict({"x": x.to_numpy()})["mean"]
+    np.testing.assert_array_equal(found.predict({"x": x[["dose", "age"]]})["mean"], expected)
+    with pytest.raises(lupi.LupiError, match=r"has the columns \['age', 'dose'\]"):
+        found.predict({"x": x.set_axis(["p", "q"], axis=1)})

@@ -91,18 +91,31 @@ def _length(given: Any) -> int:
 
 def _find(given: Any, model: ModelPredictor, name: str) -> Any:
     """By name (an observed variable and its container share theirs), or by its columns' coords."""
+    labels = model.column_labels(name)
     if name in given:
-        return given[name]
+        return _in_order(as_pandas(given[name]), labels, name)
     graph = model.compiled.model
     for variable in graph.observed_RVs:
         names = {variable.name, *containers_read(graph, [graph.rvs_to_values[variable]])}
         present = [other for other in names if other in given]
         if name in names and present:
             return given[present[0]]
-    labels = model.column_labels(name)
     if labels and all(label in given for label in labels):
         return np.column_stack([given[label] for label in labels])
     return None
+
+
+def _in_order(matrix: Any, labels: Sequence[Any] | None, name: str) -> Any:
+    """A frame's columns go by their names, if both they and the container's have any."""
+    named = isinstance(matrix, pd.DataFrame) and matrix.columns.inferred_type == "string"
+    if not (named and labels and all(isinstance(label, str) for label in labels)):
+        return matrix
+    if not set(labels) <= set(matrix):
+        raise LupiError(
+            f"The model's {name!r} has the columns {list(labels)}, but the frame that was given "
+            f"for it has {list(matrix)}. Rename them, or pass an array in the model's order."
+        )
+    return matrix[list(labels)]
 
 
 def _numbers(column: Any, training: np.ndarray, where: str, *, bound: bool = False) -> np.ndarray:
