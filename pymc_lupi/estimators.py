@@ -169,7 +169,7 @@ class _Lupi(BaseEstimator):
         record = self.result_.table
         unused = {tidy(name) for name in self._features if table[name].nunique() > 1}
         lost = [each for each in record.left_out_columns if each.name in unused]
-        sentences = [f"Left out column {each.name}: {each.reason}." for each in lost]
+        sentences = [f"Left out column {each.name!r}: {each.reason}." for each in lost]
         for sentence in (*self.result_.warnings, *sentences, *record.notes):
             warnings.warn(sentence, stacklevel=2)
 

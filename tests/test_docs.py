@@ -1,7 +1,7 @@
 """Runs the code in the README, the manual and the docstrings.
 
-The tutorials are not run here, since building the manual runs them. A page's blocks run in order, in
-one namespace, in a folder that holds only ``examples``.
+The tutorials are not run here, since building the manual runs them. A page's blocks run in order,
+in one namespace, in a folder that holds only ``examples``.
 
 - A ``python`` block is run; if its first line is ``# name.py``, it is written to that file.
 - In a ``bash`` block, the ``pymc-lupi`` commands are run, and must succeed.

@@ -108,7 +108,7 @@ class Result[R: ResultRecord]:
             )
         # Logged, since a Python warning would stop a program that runs with warnings as errors.
         _log.warning(
-            "No row is saved, so %s leaves out %s, and cannot make the predictions that need "
+            "To keep rows out of it, %s leaves out %s, and cannot make the predictions that need "
             "them. %s",
             holder,
             lost,

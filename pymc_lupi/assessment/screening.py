@@ -91,7 +91,7 @@ def screening_record(
     found = [_candidate(*entry, data, outcomes, confidence) for entry in candidates.items()]
     warnings = [*data.record.warnings, *baseline.warnings]
     warnings += [
-        f"{task.name}, as a {task.role}: {warning}"
+        f"{task.name!r}, as a {task.role}: {warning}"
         for task, outcome in outcomes.items()
         for warning in outcome.warnings
         if warning not in baseline.warnings

@@ -417,4 +417,4 @@ def _named_indices(problem: Problem) -> list[tuple[str, GroupIndex]]:
 
 
 def _of(names: list[str]) -> str:
-    return f" of {' and '.join(filter(None, names))}" if any(names) else ""
+    return f" of {' and '.join(map(repr, filter(None, names)))}" if any(names) else ""

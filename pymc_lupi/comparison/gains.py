@@ -110,7 +110,8 @@ def _learning_curve(
         means.append(float(np.average(Scores.joined(parts).values, weights=own)))
     left_out = {"holdout": 0.0, "kfold": rows / 10}.get(gain.method, rows / units.count)
     means.append(float(np.average(full.values, weights=weights)))
-    return extrapolate([*sizes, rows - left_out], means, gain.value), warnings
+    shown = gain.value if gain.lower > 0 else 0.0
+    return extrapolate([*sizes, rows - left_out], means, shown), warnings
 
 
 def as_elpd(

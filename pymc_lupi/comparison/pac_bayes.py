@@ -47,9 +47,10 @@ _NEVER, _ALWAYS = 0, 1
 _STEPS = 1024
 _HELD_SD = 0.02
 _ASSUMPTIONS = (
-    "The priors, the loss, λ and the deployment map were chosen without these data.",
-    "The rows are independent draws from one population, and how the privileged information "
-    "arises does not depend on the learner.",
+    "The priors, the loss and λ were chosen without these data. So was the deployment map, unless "
+    "the bound is said to allow for its being learned.",
+    "The rows are independent draws from one population, and no fitted model chose whose "
+    "privileged information was measured.",
 )
 _STAND_IN = (
     "The deployment map was learned from these rows, so the deployed model's bound is about a "

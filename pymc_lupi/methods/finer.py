@@ -312,13 +312,13 @@ def _findings(
     delta_z = float(always - thresholds.probit_log_z(rows.x, rows.y))
     more = f", with {count(others, 'row')} that have no target" if others else ""
     note = (
-        f"{table.target.name} is a threshold of {name}, so {name} was used as a finer measurement. "
-        "Predictions do not read it, so that is no leak. The finer method learned from its "
-        f"ranks{more}."
+        f"{table.target.name!r} is a threshold of {name!r}, so {name!r} was used as a finer "
+        "measurement. Predictions do not read it, so that is no leak. The finer method learned "
+        f"from its ranks{more}."
     )
     gap = (
-        f"{name} is {drift} in the labelled rows than in the unlabelled, so the finer method left "
-        f"the unlabelled out. {DRIFT}"
+        f"{name!r} is {drift} in the labelled rows than in the unlabelled, so the finer method "
+        f"left the unlabelled out. {DRIFT}"
     )
     return Findings(delta_z, None, (note,), (gap,) if drift else ())
 

@@ -289,7 +289,8 @@ class _Weighted:
 def _findings(member: _Weighted, columns: NoiseColumns, table: TableRecord) -> Findings:
     plain = fit_robust([(member.x, HALF_CAUCHY)], member.y)
     used = np.array(column_owners(table.privileged))[columns.logged | ~columns.logged.any()]
-    note = f"The precision method let each row's noise depend on {listing(dict.fromkeys(used))}."
+    names = listing(map(repr, dict.fromkeys(used)))
+    note = f"The precision method let each row's noise depend on {names}."
     return Findings(fit_weighted(member.x, member.u, member.y).log_z - plain.log_z, None, (note,))
 
 

@@ -109,7 +109,7 @@ def _check_tags(method: Method, record: TableRecord) -> None:
             f"The method {method.name} cannot predict {record.target.name!r}, whose kind is "
             f"{record.target.kind}. Use {suitable}, or change the kind with kind= or positive=."
         )
-    gaps = [column.name for column in record.privileged if column.missing]
+    gaps = [repr(column.name) for column in record.privileged if column.missing]
     if gaps and not method.tags.gaps:
         suitable = ", ".join(other.name for other in all_methods() if other.tags.gaps)
         gross = _GROSS if any(column.gross for column in record.privileged) else ""
@@ -123,7 +123,7 @@ def _check_noisy(method: Method, data: Dataset) -> None:
     """With no noise left to explain, the likelihood is unbounded and the evidence infinite."""
     record, blocks = data.record, {"the features": data.labelled.x}
     if method.tags.role == "covariate":
-        names = listing(column.name for column in record.privileged)
+        names = listing(repr(column.name) for column in record.privileged)
         blocks[f"{names} and the features"] = np.hstack([data.x, data.x_star])
     for culprit, columns in blocks.items():
         if determines(columns, data.y):

@@ -6,7 +6,7 @@ from pymc_lupi.results.assessment import AssessedRecord
 from pymc_lupi.results.certificates import Certificates
 
 _TITLE = ("Certificates", "how large can the true risk be?")
-_TOO_LOOSE = "no better than ignoring the features"
+_TOO_LOOSE = "the bound is too high to be of use"
 _NAMES = {
     "Certified": "the certified predictor",
     "Deployed": "the deployed model",
@@ -88,7 +88,7 @@ def _gains(bounds: Certificates, uppers: dict[str, float]) -> list[str]:
         found.append(f"{name} beats {rival} by at least {rounded_down(gain, bounds.scale)}.")
     elif gain is not None and -gain < (bounds.lupi_upper or 0):  # Past that it says nothing new.
         most = rounded_up(-gain, bounds.scale)
-        found.append(f"{name} is no worse than {rival} by more than {most}.")
+        found.append(f"{name}'s risk exceeds that of {rival} by at most {most}.")
     if oracle_gain > 0:
         least = rounded_down(oracle_gain, bounds.scale)
         found.append(f"The oracle beats {rival} by at least {least}.")
@@ -130,9 +130,9 @@ def _meaning(bounds: Certificates) -> str:
     if bounds.method == "progressive":
         return (
             f"Risk is the mean loss on {unit}. Each of {count(bounds.scored or 0, bounds.unit)} "
-            "was scored by a snapshot that had not seen it. The baseline has snapshots too: its "
-            "bound and the gains go by their mean risk, and the gain over the baseline of all the "
-            f"rows can be smaller. {loss}"
+            "was scored by a snapshot that had not seen it. The baseline's bound is for "
+            "its own snapshots. The baseline that was fitted to all the rows may do better than "
+            f"they do, so the gain over it can be smaller. {loss}"
         )
     averaged = "does at least as well" if bounds.convex else "usually does better"
     return (
@@ -145,7 +145,7 @@ def _criterion(bounds: Certificates) -> list[str]:
     if bounds.corollary_2:
         return ["The deployed model's upper bound is below the baseline's lower bound."]
     if bounds.corollary_1:
-        return ["The deployed bound is tighter than the baseline's, which alone proves no gain."]
+        return ["Under this loss the deployed bound is the tighter one, which proves no gain."]
     if bounds.corollary_1 is None or bounds.never_upper == 1:
         return []
     return ["The deployed bound is no tighter than the baseline's; its risk may still be lower."]

@@ -34,6 +34,7 @@ from pymc_lupi.results.training import TrainingRecord
 
 _SCALED = "Parameters and evidences are for the standardised columns."
 _SHED = "nats of complexity that deploying sheds"
+_MIXED_GAP = "of different data too, so it is no cost"
 _KEEPS = {
     "score": "κ_T is for the averaged mean, logits or log rate. The log score also keeps their "
     "spread over the PI, so under it less is shed.",
@@ -96,7 +97,7 @@ def summarise_training(record: TrainingRecord) -> Summary:
     facts, notes = certificate_facts(record)
     if record.delta_z:
         gap = number(record.delta_z.value, decimals=1, signed=True)
-        facts.insert(0, Fact("Potential, ΔZ", gap, "in nats; it is no gain"))
+        facts.insert(0, Fact("Potential, ΔZ", gap, "in nats; not a measure of gain"))
     bounds = Section("From the training rows", facts=facts, notes=notes)
     summary = _summary(record, title, sections, rows=rows, models=models)
     return replace(summary, brief=[*(_brief_gain(record) if record.method else ()), bounds])
@@ -123,12 +124,14 @@ def _analysis(record: ComparisonRecord) -> Section:
         gap = estimate(record.always.cross_check.minus(record.never.cross_check), signed=True)
         facts.append(Fact("Cross-check", gap, "ΔZ by pm.sample_smc"))
     if record.d_t:
-        facts.append(Fact("Gap, D_T", estimate(record.d_t), _gap_per_row(record.d_t)))
+        meaning = _MIXED_GAP if _unshared_observations(record) else _gap_per_row(record.d_t)
+        facts.append(Fact("Gap, D_T", estimate(record.d_t), meaning))
     elif record.deployment is None:
         facts.append(Fact("Gap, D_T", "none", "there is no deployed model"))
     if record.kappa_t:
-        rough = "roughly, " if record.kappa_t.approximate else ""
-        facts.append(replace(_contraction(record.kappa_t), meaning=f"{rough}{_SHED}"))
+        fact = _contraction(record.kappa_t)
+        rough = "≈ " if record.kappa_t.approximate and record.kappa_t.value is not None else ""
+        facts.append(Fact(fact.label, rough + fact.value, _SHED))
     bounds, notes = certificate_facts(record)
     notes = [*(record.notes[place] for place in record.potential_notes), *notes]
     title = "From the training rows (± is the Monte Carlo error)"
@@ -236,9 +239,8 @@ def _transfer(record: ComparisonRecord) -> Section:
             answer += (
                 " The deployed model still does better on unseen rows, which decide the verdict."
             )
-        meaning = (
-            f"{_gap_per_row(record.d_t)}; times λ = {record.lam:g}, it is {estimate(cost)} nats"
-        )
+        meaning = _MIXED_GAP if _unshared_observations(record) else _gap_per_row(record.d_t)
+        meaning += f"; times λ = {record.lam:g}, it is {estimate(cost)} nats"
         facts.append(Fact("Gap, D_T", estimate(record.d_t), meaning))
     if record.kappa_t:
         facts.append(_contraction(record.kappa_t))
@@ -274,11 +276,13 @@ def _map_in_words(deployment: DeploymentRecord) -> str:
 def _cost_in_words(cost: Estimate, record: ComparisonRecord) -> str:
     if not math.isfinite(cost.value):
         return "Without the PI, some of its draws make the training rows impossible."
+    if _unshared_observations(record):
+        return "D_T includes the fit to data that only one model observes, so it may have any sign."
     if abs(cost.value) < max(0.5, 3 * cost.mcse):
         return "That hardly changes the fit to the training rows."
     effect = "costs" if cost.value > 0 else "adds"
     sentence = f"Without the PI, that {effect} {number(abs(cost.value))} nats of fit"
-    if _unshared_observations(record) or record.delta_z.value < 1:
+    if record.delta_z.value < 1:
         return f"{sentence} on the training rows."
     potential = number(record.delta_z.value)
     return f"{sentence} on the training rows, against a potential of {potential}."
@@ -302,8 +306,8 @@ def _margin_note(margin: Estimate, deployment: DeploymentRecord) -> str:
     if not same_prior or margin.value > 3 * margin.mcse:
         return "The margin compares two bounds, not two risks, so it does not decide the verdict."
     return (
-        "The margin is never above zero, since no posterior beats the baseline's on the "
-        "baseline's own bound. So a negative margin does not rule out a gain."
+        "The margin is never above zero, since under the loss that it was fitted with, the "
+        "baseline has the tightest bound. So a negative margin does not rule out a gain."
     )
 
 

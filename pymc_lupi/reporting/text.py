@@ -1,8 +1,8 @@
 """A summary as plain text: its first screen, or all of it.
 
-Both start with the decision and the warnings. A first screen that would be too long is shortened
-evenly, by keeping only so many sentences of each paragraph, notes of each section and rows of each
-table. The decision is never cut, and the warnings are cut last.
+Both start with the decision and the warnings. A first screen that would be too long gives up, in
+this order: the notes on the data, the ends of its tables, the warnings' later sentences, its
+sections, and only then whole warnings. The decision is never cut.
 """
 
 import math
@@ -12,13 +12,15 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from rich.cells import cell_len
+from rich.console import Console
+from rich.text import Text
 
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
+from pymc_lupi.reporting.formats import count
 from pymc_lupi.reporting.wording import worded
 
 _WIDTH, _HEIGHT = 80, 40
 _INDENT = "  "
-_NARROWEST_NAME = 16
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _BETWEEN_SENTENCES = re.compile(r"(?<=[.?]) (?=[^a-z])")
 
@@ -39,55 +41,49 @@ def first_screen(summary: Summary) -> str:
 
 def _screens(summary: Summary) -> Iterator[str]:
     """Ever shorter versions."""
-    sections = summary.sections if summary.brief is None else summary.brief
+    whole = summary.sections if summary.brief is None else summary.brief
     notes = (Fact("" if k else "Table", remark) for k, remark in enumerate(summary.remarks))
     context = [*summary.about, *notes]
 
-    def screen(warnings: Sequence[str], shown: Iterable[Section], facts: Sequence[Fact]) -> str:
-        blocks = [_decision(summary), _warnings(warnings), *map(_section, shown), _about(facts)]
-        return _joined([*blocks, [worded("details() gives the whole account.")]])
+    def screen(warnings: Sequence[str], sections: Sequence[Section], facts: int = 0) -> str:
+        more = count(len(context) - facts, "more note")
+        last = f", with {more} on the data." if context[facts:] else "."
+        return _joined([
+            _decision(summary),
+            _warnings(warnings),
+            *map(_section, sections),
+            _about(context[:facts]),
+            [worded("details() gives the whole account") + last],
+        ])  # fmt: skip
 
-    for kept in range(len(context), -1, -1):
-        yield screen(summary.warnings, (_cut(each, _HEIGHT) for each in sections), context[:kept])
-    for most in range(_HEIGHT, 0, -1):
-        yield screen(summary.warnings, (_cut(each, most) for each in sections), ())
-    shortest = [_cut(each, 1) for each in sections]
+    for facts in range(len(context), -1, -1):
+        yield screen(summary.warnings, whole, facts)
+    for most in range(_HEIGHT, 2, -1):
+        sections = [_cut(each, most) for each in whole]
+        yield screen(summary.warnings, sections)
     for most in (3, 2, 1):
         warnings = [_first_sentences(each, most) for each in summary.warnings]
-        yield screen(warnings, shortest, ())
-    for kept in range(min(len(warnings) - 1, _HEIGHT), -1, -1):
-        yield screen([*warnings[:kept], f"And {len(warnings) - kept} more."], shortest, ())
+        yield screen(warnings, sections)
+    for kept in reversed(range(len(sections))):
+        yield screen(warnings, sections[:kept])
+    for kept in reversed(range(min(len(warnings), _HEIGHT))):
+        yield screen([*warnings[:kept], f"And {len(warnings) - kept} more."], ())
 
 
 def _cut(section: Section, most: int) -> Section:
-    """With at most so many notes and sentences, and three more rows than that."""
+    """With at most so many rows, notes, and sentences in each."""
     table = section.table
-    if table:
-        rows = list(table.rows)
-        if len(rows) > most + 3:
-            rows[most + 2 :] = [[f"({len(rows) - most - 2} more)", *[""] * len(table.header[1:])]]
-        others = _aligned([["", *row[1:]] for row in (table.header, *rows)], numeric=True)
-        room = max(_WIDTH - cell_len(others[0]), _NARROWEST_NAME)
-        table = TextTable(table.header, [[_abridged(name, room), *rest] for name, *rest in rows])
-    return replace(
-        section,
-        answer=_first_sentences(section.answer, most),
-        facts=[replace(x, meaning=_first_sentences(x.meaning, most)) for x in section.facts],
-        table=table,
-        notes=[_first_sentences(note, most) for note in section.notes[:most]],
-    )
+    if table and len(table.rows) > most + 1:
+        rest = [f"({len(table.rows) - most} more)", *[""] * len(table.header[1:])]
+        table = replace(table, rows=[*table.rows[:most], rest])
+    notes = [_first_sentences(note, most) for note in section.notes[:most]]
+    return replace(section, table=table, notes=notes)
 
 
 def _first_sentences(text: str, most: int) -> str:
     sentences = _BETWEEN_SENTENCES.split(text)
     kept = " ".join(sentences[:most]) + (" …" if sentences[most:] else "")
-    return _abridged(kept, (most + 3) * _WIDTH)
-
-
-def _abridged(text: str, width: int) -> str:
-    """Without its middle, since names that are alike tend to differ at one end."""
-    half = (width - 1) // 2
-    return text if len(text) <= width else f"{text[:half]}…{text[-half:]}"
+    return textwrap.shorten(kept, (most + 3) * _WIDTH, placeholder=" …")
 
 
 def _fits(text: str) -> bool:
@@ -114,11 +110,21 @@ def _section(section: Section) -> Iterator[str]:
     yield from _wrapped(section.answer, _INDENT)
     yield from _facts(section.facts)
     if section.table:
-        yield from map(
-            str.rstrip, _aligned([section.table.header, *section.table.rows], numeric=True)
-        )
+        yield from _table(section.table)
     for note in section.notes:
         yield from _wrapped(note, _INDENT)
+
+
+def _table(table: TextTable) -> Iterator[str]:
+    """A name that would make it too wide stands above its row."""
+    rows = [table.header, *table.rows]
+    room = _WIDTH - cell_len(_aligned([["", *row[1:]] for row in rows], numeric=True)[0])
+    beside = [[name if cell_len(name) <= room else "", *rest] for name, *rest in rows]
+    for (name, *_), line in zip(rows, _aligned(beside, numeric=True), strict=True):
+        if cell_len(name) > room:
+            yield from _wrapped(_one_line(name), _INDENT * 2)
+        if line.strip():
+            yield line.rstrip()
 
 
 def _about(facts: Sequence[Fact]) -> Iterator[str]:
@@ -150,18 +156,11 @@ def _aligned(rows: Sequence[Sequence[str]], *, numeric: bool) -> list[str]:
 
 def _wrapped(text: str, lead: str) -> list[str]:
     """The text after ``lead``, with a hanging indent. Its own line breaks are kept."""
-    lines: list[str] = []
-    for paragraph in text.splitlines():
-        hanging = " " * len(lead)
-        lines += textwrap.wrap(
-            paragraph,
-            _WIDTH,
-            initial_indent=hanging if lines else lead,
-            subsequent_indent=hanging,
-            break_long_words=False,
-            break_on_hyphens=False,
-        )
-    return lines
+    if not text:
+        return []
+    hanging = " " * cell_len(lead)
+    lines = Text(_CONTROL.sub(" ", text)).wrap(Console(), _WIDTH - len(hanging))
+    return [(hanging if k else lead) + line.plain.rstrip() for k, line in enumerate(lines)]
 
 
 def _one_line(text: str) -> str:

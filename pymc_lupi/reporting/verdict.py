@@ -250,6 +250,8 @@ def _gain_method(gain: Gain) -> str:
 def _placebo_note(model: str, placebo: Placebo) -> str:
     lead, ends = gain_cells(placebo.advantage)
     outcome = "does not clearly beat it" if placebo.matches else "beats it"
+    if placebo.advantage.upper < 0:
+        outcome = "does worse than it"
     return (
         f"The placebo is trained on shuffled privileged information. The {model} model "
         f"{outcome}: the difference is {lead} ({ends})."
@@ -265,7 +267,7 @@ def _worth_in_words(record: TrainingRecord, worth: Worth) -> str:
         if (worth.lower or 0) <= record.n:
             return f"The gain and the learning curve are too uncertain to say what {own} are worth."
         return (
-            f"{own} did as well as at least {lower} labelled rows alone (95% interval). The "
+            f"{own} did as well as at least {lower} labelled rows alone. The "
             "baseline's learning curve is too flat to say how many more."
         )
     ends = f"{lower} to {upper}" if upper else f"{lower} or more"

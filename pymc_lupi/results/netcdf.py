@@ -81,10 +81,7 @@ def _disclosure(record: Any, groups: Collection[str]) -> str | None:
     if "log_likelihood" not in groups:
         return "each training row's features" if features else None
     held = "features, target" if features else "target"
-    return (
-        f"each row's {held} and log likelihood, from which the other data can be computed, "
-        "any privileged values included"
-    )
+    return f"each row's {held} and log likelihood, from which the rest of the row can be computed"
 
 
 def without_data(value: Any) -> Any:

@@ -216,8 +216,8 @@ class TableRecord(JsonRecord):
         return (
             target,
             *_describe_power(self.target.power),
-            *_describe("Features", self.features, "the average stands in"),
-            *_describe("Privileged", self.privileged, "those rows are still used"),
+            *_describe("Features", self.features),
+            *_describe("Privileged", self.privileged),
             f"Method: {self.method}.",
             *left_out,
         )
@@ -239,6 +239,8 @@ class TableRecord(JsonRecord):
                 f"Left out {'column' if len(names) == 1 else 'each of'} {', '.join(names)}: {why}."
                 for why, names in by_reason.items()
             ),
+            *_describe_gaps(self.features, "the average stands in"),
+            *_describe_gaps(self.privileged, "those rows are still used"),
             *self.notes,
         )
 
@@ -250,7 +252,7 @@ def _describe_power(power: Power | None) -> list[str]:
     return [f"It is fitted {how}, and predicted in its own units."]
 
 
-def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
+def _describe(role: str, columns: tuple[Column, ...]) -> list[str]:
     parts = []
     for kind, plural in (("number", "numbers"), ("category", "categories")):
         names = listing(f"'{column.name}'" for column in columns if column.kind == kind)
@@ -266,7 +268,9 @@ def _describe(role: str, columns: tuple[Column, ...], remedy: str) -> list[str]:
     many = listing(f"'{column.name}'" for column in columns if column.means)
     if many:
         sentences.append(f"Each level stands for its mean target, on other rows, in {many}.")
-    gaps = listing(f"{each.missing} in '{each.name}'" for each in columns if each.missing)
-    if gaps:
-        sentences.append(f"Missing values: {gaps}; {remedy}.")
     return sentences
+
+
+def _describe_gaps(columns: tuple[Column, ...], remedy: str) -> list[str]:
+    gaps = listing(f"{each.missing} in '{each.name}'" for each in columns if each.missing)
+    return [f"Missing values: {gaps}; {remedy}."] if gaps else []

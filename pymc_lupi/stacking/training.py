@@ -31,6 +31,7 @@ from pymc_lupi.tables.dataset import STACK_FOLDS, Dataset
 from pymc_lupi.tables.new_rows import with_limits
 
 _FEWEST_FOR_CURVE = 20
+_NO_GAIN = "No gain was shown, so there is none to count in labelled rows."
 _ONLY_FITTED = "It was only fitted, as assess=False asks."
 _PICKLED = (
     "The stacks hold your own learners, so they can be pickled but not saved. The pickle may hold "
@@ -107,7 +108,7 @@ class TrainingRun:
         notes = [note for each in findings.values() for note in each.notes]
         notes += [_PICKLED] if fits.users else []
         warnings = [warning for each in findings.values() for warning in each.warnings]
-        return TrainingRecord(
+        record = TrainingRecord(
             table=with_limits(replace(table, method=f"a stack of {used}"), data),
             classes=table.target.classes,
             n=data.n,
@@ -131,6 +132,9 @@ class TrainingRun:
             events=tuple(np.bincount(data.y).tolist()) if data.classes else (),
             **{name: stack.to_tree() for name, stack in shipped.items()},
         )
+        if record.worth and record.verdict != "deploy_lupi":
+            return replace(record, worth=None, absent=record.absent | {"worth": _NO_GAIN})
+        return record
 
     def _assess(self, fits: SharedFits, entries: list[Entry], workers: Workers) -> Assessment:
         reason = None if self.holdout else self.data.record.sampling.no_gain

@@ -31,14 +31,14 @@ def prepare_all(
     measured = has_privileged(table, roles)
     if not measured.any():
         raise LupiError(
-            f"No row has a value of {listing(roles.privileged)}, so there is no privileged "
-            "information to train with. Check privileged=."
+            f"No row has a value of {listing(map(repr, roles.privileged))}, so there is no "
+            "privileged information to train with. Check privileged=."
         )
     rows = prepare(table, roles, method, None, kind, positive, kept=measured)
     if roles.labelled == "by_privileged" and len(rows.x) == rows.n:
         raise LupiError(
-            f"labelled='by_privileged' corrects for the rows that got no {roles.target}, but every "
-            "row with privileged values has one. Add the other rows, or leave it out."
+            f"labelled='by_privileged' corrects for the rows that got no {roles.target!r}, but "
+            "every row with privileged values has one. Add the other rows, or leave it out."
         )
     if roles.event:
         observed = _read_event(table, roles.event, measured)
@@ -63,7 +63,7 @@ def pointing_to_train(rows: Dataset, table: Table, roles: Roles) -> Dataset:
     finer = finer_columns(rows)
     if finer:
         found.append(
-            f"{target} is all but a threshold of {finer[0]}. If that is the finer measurement "
+            f"{target!r} is all but a threshold of {finer[0]!r}. If that is the finer measurement "
             "behind it, lupi.train learns from its ranks."
         )
     return rows.with_record(warnings=(*rows.record.warnings, *found))
@@ -106,7 +106,7 @@ def marked_blanks(rows: Dataset, table: Table) -> Iterator[str]:
     marks = sorted({*map(tidy, cells)} - {""})
     if marks:
         yield (
-            f"Rows whose {target.name} is {listing(marks)} were taken to have no target; if that "
+            f"Rows whose {target.name!r} is {listing(marks)} were taken to have no target; if that "
             "is a class, rename it."
         )
 

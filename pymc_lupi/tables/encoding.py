@@ -114,12 +114,12 @@ def encode_features(table: Table, columns: Sequence[Column]) -> tuple[np.ndarray
         if unseen:
             average = "the rare levels' average" if column.pooled else "the average"
             surprises.append(
-                f"Column {column.name} has values that the training rows did not "
+                f"Column {column.name!r} has values that the training rows did not "
                 f"({listing(unseen)}); {average} stands in for them."
             )
         elif gaps and not column.marks_missing:
             surprises.append(
-                f"Column {column.name} is missing in {gaps} of the rows; the average stands in."
+                f"Column {column.name!r} is missing in {gaps} of the rows; the average stands in."
             )
         blocks.append(np.nan_to_num(block))
     return np.hstack(blocks), surprises

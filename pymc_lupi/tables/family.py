@@ -66,7 +66,7 @@ def with_family_checked(
             return as_amount(data, y, why)
     if target.kind == "count" or not negative:
         return data
-    doubt = f"{target.name} is never negative, but a normal model of it predicts negative values."
+    doubt = f"{target.name!r} is never negative, but a normal model of it predicts negative values."
     return data.with_record(warnings=(*data.record.warnings, f"{doubt} {_REMEDY}"))
 
 
@@ -89,7 +89,7 @@ def warn_of_negatives(target: TargetColumn, means: np.ndarray) -> None:
     count = int((means < 0).sum())
     if target.never_negative and count:
         warnings.warn(
-            f"{count} of the predictions are negative, though {target.name} never is. {_REMEDY}",
+            f"{count} of the predictions are negative, though {target.name!r} never is. {_REMEDY}",
             stacklevel=5,
         )
 

@@ -64,12 +64,12 @@ def find_groups(rows: Dataset, table: Table, roles: Roles, outcomes: np.ndarray)
     found = {}
     for name in identifiers or keys:
         labels, score = keys[name]
-        found[Grouping(labels, f"have the same {name}", name)] = score
+        found[Grouping(labels, f"have the same {name!r}", name)] = score
     if not identifiers:
         if len(keys) > 1:
             joint = pd.DataFrame({name: labels for name, (labels, _) in keys.items()})
             labels = joint.groupby([*keys]).ngroup().to_numpy()
-            by_all = Grouping(labels, f"have the same {listing(keys)}")
+            by_all = Grouping(labels, f"have the same {listing(map(repr, keys))}")
             found[by_all] = resemblance(outcomes, labels)
         found = _copies(rows, outcomes) | found
     return max(found, key=found.__getitem__, default=None)

@@ -63,7 +63,7 @@ class TableEncoder:
             raise LupiError(f"No row of the holdout has a value of {record.target.name!r}.")
         if whole and not scored.all():
             raise LupiError(
-                f"{(~scored).sum()} rows of the holdout have no {record.target.name}. If they "
+                f"{(~scored).sum()} rows of the holdout have no {record.target.name!r}. If they "
                 "were censored, the rest have too many early events, and if they were selected as "
                 "the table's were, the rest are unlike new rows. Add the holdout to the table, or "
                 "keep only rows that were chosen at random and followed to the end."
@@ -71,7 +71,7 @@ class TableEncoder:
         if not scored.all():
             warnings.warn(
                 f"Left out {(~scored).sum()} rows of the holdout that have no "
-                f"{record.target.name}: {listing(table.frame.index[~scored])}.",
+                f"{record.target.name!r}: {listing(table.frame.index[~scored])}.",
                 stacklevel=2,
             )
         return table.take(scored)
@@ -187,7 +187,7 @@ def _numbers_for_labels(table: Table, column: Column) -> list[str]:
         if code >= 0 and label != level and label.isdigit() and level.isdigit():
             padded.append(f"{label} as {level}")
     sentence = (
-        f"Column {column.name} has values that the training rows did not, but for leading zeros. "
+        f"Column {column.name!r} has values that the training rows did not, but for leading zeros. "
         f"They were matched: {listing(padded)}."
     )
     return [sentence] if padded else []
@@ -211,8 +211,8 @@ def _far_outside(
                 "If it is, empty the cell. If it is real, train with outliers='keep'."
             )
     return [
-        f"Column {column.name} is far outside the training range in {far.sum()} of the rows (such "
-        f"as {cells[0]:.4g}), so their predictions are extrapolated. Check its units."
+        f"Column {column.name!r} is far outside the training range in {far.sum()} of the rows "
+        f"(such as {cells[0]:.4g}), so their predictions are extrapolated. Check its units."
     ]
 
 

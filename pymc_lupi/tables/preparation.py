@@ -83,15 +83,15 @@ def prepare(
         _check_identifier(known, name, x[:n, owners != name], y, target)
     _find_leaks(features, x[:n], y, target, found, features=None)
     leaking = _find_leaks(privileged, x_star[:n], y, target, found, features=x[:n])
-    lacking = f"{target.name} or privileged value" if np.any(kept) else target.name
+    lacking = repr(target.name) + (" or privileged value" if np.any(kept) else "")
     _doubt_rows(target, y, skipped.tolist(), f"{len(used)} rows have no {lacking}", found)
     levels = {target.name: target.levels} | {c.name: c.levels for c in (*privileged, *features)}
     for name in filter(levels.get, levels):
         respelled = merge_cases(read_labels(known, name))[1]
         if respelled:
-            found.notes.append(f"In {name}, letter case was ignored in {listing(respelled)}.")
+            found.notes.append(f"In {name!r}, letter case was ignored in {listing(respelled)}.")
     lines = tuple(map(int, skipped.index))
-    reason = f"they have no {lacking}" if np.any(kept) else f"{target.name} is missing"
+    reason = f"they have no {lacking}" if np.any(kept) else f"{target.name!r} is missing"
     record = TableRecord(
         source=table.source,
         method=method,
@@ -149,8 +149,8 @@ def _learn(table: Table, name: str, roles: Roles, y: np.ndarray, found: _Finding
         found.identifying.add(name)
     if name in found.identifying and privileged and kind == "number":
         found.warnings.append(
-            f"Column {name} looks like an identifier. If it is one, it can only reflect the order "
-            "in which the rows were collected."
+            f"Column {name!r} looks like an identifier. If it is one, it can only reflect the "
+            "order in which the rows were collected."
         )
     elif name in found.identifying:
         return "it looks like an identifier or free text"
@@ -218,7 +218,7 @@ def _doubt_rows(
         rare = [level for level, size in zip(target.levels, sizes, strict=True) if size < 5]
         if rare:
             found.warnings.append(
-                f"Fewer than 5 rows have {target.name} = {listing(rare)}. Check the spelling, "
+                f"Fewer than 5 rows have {target.name!r} = {listing(rare)}. Check the spelling, "
                 "or merge classes with positive=."
             )
 

@@ -29,7 +29,7 @@ def with_sampling(rows: Dataset, table: Table, roles: Roles, *, weighted: bool =
     own = table.at(rows.lines)
     grouping, dated = None, None
     if roles.groups:
-        grouping = Grouping(rows.group_codes, f"have the same {roles.groups}", roles.groups)
+        grouping = Grouping(rows.group_codes, f"have the same {roles.groups!r}", roles.groups)
     if roles.time:
         dated = roles.time, given_time(own, roles.time)
     elif not roles.independent:
@@ -65,7 +65,7 @@ def _in_time(rows: Dataset, name: str, time: np.ndarray, roles: Roles) -> Datase
             f"rows are predicted from earlier ones, in {STACK_FOLDS} periods."
         )
     reason = (
-        f"The rows are in time, by {name}. Later rows need not be like earlier ones, so no "
+        f"The rows are in time, by {name!r}. Later rows need not be like earlier ones, so no "
         "certificate holds."
     )
     sampling = replace(sampling, no_certificate=reason)
@@ -74,13 +74,13 @@ def _in_time(rows: Dataset, name: str, time: np.ndarray, roles: Roles) -> Datase
     if first.max() + 1 == STACK_FOLDS and np.mean(actual > first) <= _MOST_OUTLASTING:
         how = "are ordered by" if roles.time else "depend on one another along"
         sentence = (
-            f"The rows {how} {name}, so the gain is for later rows, predicted from earlier ones."
+            f"The rows {how} {name!r}, so the gain is for later rows, predicted from earlier ones."
         )
         sentence += "" if rows.groups is None else " Each group is kept whole."
         sentence += "" if roles.time else _UNASKED
         rows, sampling = replace(rows, time=starts), replace(sampling, rows=sentence, time=name)
     elif roles.groups and not roles.time:
-        sentence = f"{sampling.rows} They also drift along {name}, so later rows may differ."
+        sentence = f"{sampling.rows} They also drift along {name!r}, so later rows may differ."
         sampling = replace(sampling, rows=sentence)
     else:
         groups = f"groups={sampling.groups!r}" if sampling.groups else "groups="

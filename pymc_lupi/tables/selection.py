@@ -70,15 +70,15 @@ def with_selection(rows: Dataset, table: Table, roles: Roles, *, weighted: bool)
     if censoring:
         uncensored, time = censoring
         labels = (
-            f"The censoring of {time} cost some rows their target, so each labelled row is "
+            f"The censoring of {time!r} cost some rows their target, so each labelled row is "
             "weighted by one over its chance of staying uncensored."
         )
         weights = uncensored if given is None else uncensored * given
-        labels += f" It is also weighted by {roles.weights}." if roles.weights else ""
+        labels += f" It is also weighted by {roles.weights!r}." if roles.weights else ""
         rows = replace(rows, selected=given is None)
         return _saying(rows, labels, weights, no_certificate=_NO_SAMPLE.format("Censoring"))
     if given is not None and np.ptp(given):
-        labels = f"Each labelled row stands for as many rows as {roles.weights} says."
+        labels = f"Each labelled row stands for as many rows as {roles.weights!r} says."
         reason = "The bounds are for rows that had equal chances of being sampled, and these are "
         return _saying(rows, labels, given, no_certificate=f"{reason}weighted, so none holds.")
     if rows.n == len(table.frame):
@@ -138,7 +138,7 @@ def _unasked(rows: Dataset, table: Table, roles: Roles, *, weighted: bool) -> Da
     if by_privileged:
         raise LupiError(
             f"The rows with a value of {roles.target!r} plainly differ from the others in "
-            f"{listing(roles.privileged)}. If those values decided which "
+            f"{listing(map(repr, roles.privileged))}. If those values decided which "
             "rows got one, train with labelled='by_privileged', or with weights= if you know the "
             f"chances. If they are censored times, train with event=.{_VOUCH}"
             + "".join(f" {sentence}" for sentence in marked_blanks(rows, table))
@@ -239,7 +239,7 @@ def without_weightless(table: Table, roles: Roles) -> Table:
     weightless[labelled] = read_weights(table.take(labelled), roles.weights) == 0
     if not weightless.any():
         return table
-    note = f"Left out {weightless.sum():,} of the rows, whose {roles.weights} is 0."
+    note = f"Left out {weightless.sum():,} of the rows, whose {roles.weights!r} is 0."
     return replace(table.take(~weightless), notes=(*table.notes, note))
 
 

@@ -35,7 +35,7 @@ _ROUNDING = 1e-10
 _CLEAR, _WORTH_ASKING = 3.7, 0.25
 _TIES_EXPECTED = 10
 LEAK = (
-    "Column {} predicts {} almost perfectly, so it may leak the target. "
+    "Column {!r} predicts {!r} almost perfectly, so it may leak the target. "
     "If it is computed from the target or recorded after it, leave it out."
 )
 

@@ -180,6 +180,7 @@ def test_useless_pi_costs_little_and_says_what_would_detect_a_gain():
     assert found.verdict == "no_detectable_gain"
     assert true_gain(found, NEW) > -0.03
     assert found.rows_to_detect > found.n
+    assert (found.worth, "worth" in found.absent) == (None, True)
     assert "to detect four times in five" in " ".join(str(found).split())
 
 

@@ -55,10 +55,14 @@ def test_the_gain_and_the_worth_cover_the_truth():
     gain = np.mean([true_gain(result, new) for result in results])
     worth = np.exp(np.interp(curve[sizes.index(LABELS)] + gain, curve, np.log(sizes)))
     gains = sum(not r.gain.lower <= gain <= r.gain.upper for r in results)
-    worths = sum(not (r.worth.lower or 0) <= worth <= (r.worth.upper or np.inf) for r in results)
+    stated = [r.worth for r in results if r.worth]
+    worths = sum(not each.lower <= worth <= (each.upper or np.inf) for each in stated)
     print(f"Of {runs}, {gains} intervals miss the gain {gain:.3f}, {worths} the worth {worth:.0f}.")
     assert sizes[0] < worth < sizes[-1]
-    assert max(gains, worths) <= stats.binom.ppf(0.99, runs, 0.05)
+    print(f"{len(stated)} runs state a worth.")
+    assert stated
+    assert gains <= stats.binom.ppf(0.99, runs, 0.05)
+    assert worths <= stats.binom.ppf(0.99, len(stated), 0.05)
 
 
 @pytest.mark.parametrize(("rows", "cut"), [(200, 4.2), (60, 3.0), (1000, 6.0)])

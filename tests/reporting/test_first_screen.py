@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from rich.cells import cell_len
 from typer.testing import CliRunner
 
 import pymc_lupi as lupi
@@ -30,7 +31,7 @@ def words(text):
 def assert_one_screen(result):
     lines = str(result).splitlines()
     assert len(lines) <= 40
-    assert max(map(len, lines)) <= 80
+    assert max(map(cell_len, lines)) <= 80
 
 
 @pytest.mark.parametrize("path", sorted(FILES), ids=lambda path: path.stem)
@@ -56,28 +57,41 @@ def test_any_number_of_warnings_fits_and_none_goes_uncounted(count, sentences):
     assert_one_screen(result)
     shown = words(result).count("is grave.")
     assert shown == count or f"And {count - shown} more." in words(result)
-    assert "Deployed +0.100" in words(result)
+    assert shown == count or "Deployed +0.100" not in words(result)
     assert all(each in words(result.details()) for each in warnings)
 
 
-def test_a_long_ranking_keeps_its_best_models_and_both_ends_of_their_names():
-    names = [f"{k} varying intercepts and slopes by county and by floor {k}" for k in range(60)]
+@pytest.mark.parametrize(
+    "stem", ["intercepts and slopes by county, and by floor", "切片と傾き" * 9]
+)
+@pytest.mark.parametrize("count", [2, 60])
+def test_a_ranking_keeps_its_best_models_under_their_whole_names(stem, count):
+    names = [f"{stem} {k}" for k in range(count)]
     fits = {name: records.fit(-50.0 - k) for k, name in enumerate(names)}
     result = Result(RankingRecord.of(fits, {}, None, ()))
     assert_one_screen(result)
-    [row] = (line for line in str(result).splitlines() if "-53.000" in line)
-    assert row.split()[0] == "3"
-    assert "floor 3" in row
-    assert "more)" in str(result)
-    assert names[-1] in result.details()
+    assert f"{names[1]}-51.000".replace(" ", "") in "".join(str(result).split())
+    assert ("more)" in str(result)) == (count > 2)
+
+
+def test_the_last_line_counts_the_notes_that_found_no_room():
+    assert str(Result(records.comparison())).endswith("the whole account.")
+    crowded = replace(COMPARISON, warnings=("Mind the gap.",) * 6)
+    assert str(Result(crowded)).endswith("with 2 more notes on the data.")
+
+
+def test_d_t_is_no_cost_where_the_oracle_observes_the_pi():
+    result = Result(records.comparison(observed_privileged=("z",)))
+    assert "without the PI" not in words(result.details()).partition("Potential:")[2]
+    assert "so it is no cost" in words(result)
 
 
 def test_certificates_that_do_not_beat_the_trivial_predictor_take_one_line():
     loose = records.comparison(certificates=records.certificates(trivial=0.2))
     [line] = (line for line in str(Result(loose)).splitlines() if "ertif" in line or "≤" in line)
-    assert words(line) == "Certificate too loose no better than ignoring the features"
+    assert words(line) == "Certificate too loose the bound is too high to be of use"
     text = words(Result(records.comparison(certificates=records.certificates(trivial=0.3))))
-    assert "Deployed risk ≤ 0.651 no better than ignoring the features" in text
+    assert "Deployed risk ≤ 0.651 the bound is too high to be of use" in text
     assert "Oracle risk ≤ 0.251 bound on its mean loss" in text
 
 

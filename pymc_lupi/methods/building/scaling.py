@@ -59,8 +59,8 @@ class StandIn:
             losses.append(best - found)
         if max(losses) > _MATERIAL:
             raise LupiError(
-                f"On the scale of {listing(compress(names, odd))}, the default priors would "
-                "overrule the rows. Standardise those columns, set the priors, or use "
+                f"On the scale of {listing(map(repr, compress(names, odd)))}, the default priors "
+                "would overrule the rows. Standardise those columns, set the priors, or use "
                 "lupi.from_table."
             )
 

@@ -429,7 +429,7 @@ def _sampled(first_stage: SurrogateModel, rng: np.random.Generator) -> Scoring:
 
 def _findings(data: Dataset, stage: SurrogateStage, table: TableRecord) -> Findings:
     """The evidences are the pair's, whose ẑ has seen no labelled row."""
-    names, others = listing(column.name for column in table.privileged), data.n_unlabelled
+    names, others = listing(repr(each.name) for each in table.privileged), data.n_unlabelled
     containers = SurrogateModel.of(stage)[1]
     own = [(containers["x_star"], OWN_SCALES)]
     hat = [(containers["x_star_hat"], EXPECTED_SCALES)] if others else []
@@ -481,7 +481,7 @@ def _gap(
     name = labels[worst] if len(stage.components) == len(gap) else "the privileged information"
     size = gap[worst] / spread[worst]
     sentence = (
-        f"Given the features, {name} is {abs(size):.2f} ± {error[worst] / spread[worst]:.2f} "
+        f"Given the features, {name!r} is {abs(size):.2f} ± {error[worst] / spread[worst]:.2f} "
         f"standard deviations {'higher' if size > 0 else 'lower'} in the labelled rows than in the "
         "unlabelled"
     )
