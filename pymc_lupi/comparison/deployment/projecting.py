@@ -77,6 +77,17 @@ class Reference:
         """That of the objective's curvature, when the prior has this weight."""
         return _inverse(self.information + share * self.curvature)
 
+    def errors(self, explained: float, count: int, rng: np.random.Generator) -> np.ndarray:
+        """Draws of a projection's error, if the PI explains that share of the baseline's noise.
+
+        They are what other luck in the rows' PI, and another peak of the prior, would change.
+        """
+        share = max(explained, EPSILON)
+        covariance = explained * self.information + share**2 * self.curvature
+        zero = np.zeros(len(covariance))
+        pulls = rng.multivariate_normal(zero, covariance, count, "ignore", method="eigh")
+        return pulls @ self.inverse(share)
+
     def only(self, columns: Sequence[int]) -> "Reference":
         """The same, with every other column held."""
         kept = np.isin(self.free, columns)
@@ -175,7 +186,7 @@ class Projector:
 
     def _mapped(self, values: Arrays, rng: np.random.Generator) -> Arrays:
         parts = [self._imagined(values, batch, rng) for batch in self.batches]
-        reference, count = self.reference, count_draws(values)
+        reference, compiled, count = self.reference, self.baseline.compiled, count_draws(values)
         positions, shares = np.tile(reference.start, (count, 1)), np.full(count, EPSILON)
         settled = _GOOD_ENOUGH if is_simulated(self.always) else _SETTLED
         learned = reference.leans_on_prior
@@ -185,35 +196,17 @@ class Projector:
             # share of the baseline's noise that the oracle explains, allowing for overfitting.
             rows = sum(batch.counts.sum() for batch in self.batches)
             spare = max(rows - np.vdot(reference.inverse(EPSILON), reference.information), 1)
-            lost = np.maximum(sum(part.ideal for part in parts) - fits, 0) / rows
-            shares = np.maximum(1 - 1 / (1 + np.expm1(2 * lost) * rows / spare), EPSILON)
+            lost = np.maximum(sum(part.ideal for part in parts) - fits - _ROUGHLY, 0) / rows
+            explained = 1 - 1 / (1 + np.expm1(2 * lost) * rows / spare)
+            shares = np.maximum(explained, EPSILON)
             _climb(parts, reference, positions, shares, settled)
-            self._spread(parts, positions, shares, settled, rng)
-        return self.baseline.compiled.to_values(positions)
-
-    def _spread(
-        self,
-        parts: Sequence["_Imagined"],
-        positions: np.ndarray,
-        shares: np.ndarray,
-        settled: float,
-        rng: np.random.Generator,
-    ) -> None:
-        """Add the error that the luck of the rows' PI causes, and what the rows leave open.
-
-        Both have the covariance share × inverse curvature. The scalars are then fitted again, so
-        that a noise level pays for effects that had followed their few rows too closely.
-        """
-        reference, compiled = self.reference, self.baseline.compiled
-        share = float(np.median(shares))
-        covariance = share * reference.inverse(share)
-        positions[:, reference.free] += rng.multivariate_normal(
-            np.zeros(len(covariance)), covariance, len(positions), "ignore", method="eigh"
-        )
-        columns = (compiled.columns(each.name) for each in compiled.variables)
-        scalars = reference.only([own.start for own in columns if own.stop == own.start + 1])
-        if scalars.free.size:
-            _climb(parts, scalars, positions, shares, settled)
+            positions[:, reference.free] += reference.errors(np.median(explained), count, rng)
+            # A noise level must now pay for effects that had followed their few rows too closely.
+            columns = (compiled.columns(each.name) for each in compiled.variables)
+            scalars = reference.only([own.start for own in columns if own.stop == own.start + 1])
+            if scalars.free.size:
+                _climb(parts, scalars, positions, shares, settled)
+        return compiled.to_values(positions)
 
     def _imagined(self, values: Arrays, batch: RowBatch, rng: np.random.Generator) -> "_Imagined":
         baseline, name, count = self.baseline, self.always.target.name, count_draws(values)
