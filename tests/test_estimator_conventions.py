@@ -90,5 +90,5 @@ def test_other_libraries_columns_are_found_by_name(convert, expected):
 def test_what_a_summary_would_say_is_warned_of():
     with pytest.warns(UserWarning, match="may leak the target"):
         quick(LupiRegressor).fit(X.assign(copy=FULL + NOISE / 100), FULL)
-    with pytest.warns(UserWarning, match="Left out column stay"):
+    with pytest.warns(UserWarning, match="Left out column 'stay'"):
         quick(LupiRegressor).fit(X.assign(stay=pd.to_timedelta(DOSE, unit="D")), FULL)

@@ -10,6 +10,7 @@ import re
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -154,6 +155,7 @@ def _aligned(rows: Sequence[Sequence[str]], *, numeric: bool) -> list[str]:
     return [_INDENT * 2 + "  ".join(padded(*cell) for cell in enumerate(row)) for row in cells]
 
 
+@lru_cache(1024)  # The versions of a first screen share most of their paragraphs.
 def _wrapped(text: str, lead: str) -> list[str]:
     """The text after ``lead``, with a hanging indent. Its own line breaks are kept."""
     if not text:

@@ -81,7 +81,10 @@ def _disclosure(record: Any, groups: Collection[str]) -> str | None:
     if "log_likelihood" not in groups:
         return "each training row's features" if features else None
     held = "features, target" if features else "target"
-    return f"each row's {held} and log likelihood, from which the rest of the row can be computed"
+    return (
+        f"each row's {held} and log likelihood, from which the other data can be computed, "
+        "any privileged values included"
+    )
 
 
 def without_data(value: Any) -> Any:

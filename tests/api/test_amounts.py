@@ -103,6 +103,7 @@ def test_a_negative_amount_is_named():
         train(rows, kind="amount")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("paid", [1, 2, 6])
 def test_an_amount_may_be_nearly_always_zero(paid):
     rows = costs(1, 60)
@@ -133,6 +134,7 @@ def test_a_number_s_noise_leans_as_its_errors_do(side):
     assert (result.predict(new)["mean"] - new["age"]).abs().mean() < 0.2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "shape",
     [

@@ -143,6 +143,7 @@ def test_a_holdout_is_a_frame(pair, result):
     assert "needs lab too" in blind.absent["oracle_gain"]
 
 
+@pytest.mark.slow
 def test_a_kernel_speaks_in_columns(result):
     def kernel(rows, rng):
         assert set(rows) == {"age", "arm"}
@@ -213,6 +214,7 @@ def test_a_built_model_warns_of_its_centring_and_says_what_to_pass(pair):
         found.predict(NEW)
 
 
+@pytest.mark.slow
 def test_a_new_site_has_the_populations_spread(caplog):
     given = models("ill", "age + (1 | site)", family="bernoulli")
     found = compare(**given, tolerance=0.1)
@@ -261,6 +263,7 @@ def test_the_command_line_takes_them(tmp_path, result):
     assert found["delta_z"]["value"] == pytest.approx(result.delta_z.value, abs=0.1)
 
 
+@pytest.mark.slow
 def test_a_baseline_with_no_feature_against_groups_as_the_pi():
     given, new = models(right="1", extra="(1 | site)"), NEW.assign(site="elsewhere")
     found = compare(**given, holdout=new, prior_scales=[2], tolerance=0.2)

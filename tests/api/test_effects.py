@@ -76,6 +76,7 @@ def classes(seed, rows=300):
     ), p
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("route", ["train", "compare"])
 def test_classes_have_log_odds_and_intervals(route):
     (frame, _), (new, truth) = classes(0), classes(1)

@@ -81,6 +81,7 @@ def test_a_costly_model_keeps_both_its_signs(budget, route):
     assert fit.record.health.route == route
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("all_costly")
 def test_a_costly_model_with_an_infinite_evidence_is_not_reliable():
     with pm.Model() as model:

@@ -99,6 +99,7 @@ def test_learners_are_pickled_with_a_warning_and_never_saved(with_learners, tmp_
     assert not [*tmp_path.iterdir()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "learner"),
     [
@@ -161,7 +162,7 @@ def shops(seed, count, spread):
     return pd.DataFrame(rows), mean
 
 
-@pytest.mark.filterwarnings("ignore:Column shop has values")
+@pytest.mark.filterwarnings("ignore:Column 'shop' has values")
 @pytest.mark.parametrize(("spread", "most"), [(1.0, 0.5), (0.0, 0.1)])
 def test_many_levels_are_encoded_without_a_row_s_own_target(spread, most, tmp_path):
     rows, (new, truth) = shops(1, 4200, spread)[0], shops(2, 2000, spread)

@@ -162,7 +162,7 @@ def test_an_unsuitable_method_is_refused(method, cause):
 
 
 @pytest.mark.parametrize(
-    ("column", "culprit"), [("lab", "lab and the"), ("x", "from the features")]
+    ("column", "culprit"), [("lab", "'lab' and the"), ("x", "from the features")]
 )
 def test_a_target_with_no_noise_left_is_refused(column, culprit):
     frame = rows(1)

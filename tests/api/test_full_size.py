@@ -59,6 +59,7 @@ def test_each_route_is_right_and_is_named(name):
     assert (route in str(fit)) == (route != "general")
 
 
+@pytest.mark.slow
 def test_the_latent_route_draws_from_the_posterior(tmp_path):
     model, _ = latent_cases.beta_rates(66)
     fit = lupi.evidence(model, random_seed=0, cores=1)

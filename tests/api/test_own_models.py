@@ -120,6 +120,7 @@ BOUNDS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", BOUNDS)
 def test_a_censored_outcome_is_predicted_without_its_bounds(case):
     result = censored(BOUNDS[case])
@@ -140,6 +141,7 @@ def test_a_censored_outcome_is_predicted_without_its_bounds(case):
         np.testing.assert_allclose(scores, np.log(chances.mean(axis=0)), atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deploy", [None, lupi.marginalize(kernel, draws=8)])
 def test_a_few_new_rows_are_not_evaluated_at_the_size_of_the_training_rows(deploy, monkeypatch):
     rows = linear_rows(2, rows=600)

@@ -1,5 +1,6 @@
 """Rows that are repeated, dated, selected or censored, judged on new rows from the same source."""
 
+import html
 from dataclasses import replace
 
 import numpy as np
@@ -34,9 +35,9 @@ def test_what_was_assumed_is_on_the_first_screen_and_survives_saving(tmp_path):
     found.save(tmp_path / "run.nc")
     loaded = lupi.load(tmp_path / "run.nc")
     lupi.report(loaded, tmp_path / "run.html")
-    said = "The rows depend on one another along date"
+    said = "The rows depend on one another along 'date'"
     assert said in " ".join(str(loaded).split())
-    assert said in (tmp_path / "run.html").read_text(encoding="utf-8")
+    assert said in html.unescape((tmp_path / "run.html").read_text(encoding="utf-8"))
     assert loaded.to_dict()["table"]["sampling"]["time"] == "date"
 
 
@@ -115,12 +116,9 @@ def test_rows_that_the_features_selected_get_no_certificate_and_no_gain():
     assert lupi.from_table(rows, **COLUMNS).table.sampling.no_gain
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
-    "arguments",
-    [
-        {"weights": "weight"},
-        pytest.param({"labelled": "by_privileged", "ignore": "weight"}, marks=pytest.mark.slow),
-    ],
+    "arguments", [{"weights": "weight"}, {"labelled": "by_privileged", "ignore": "weight"}]
 )
 def test_a_two_phase_study_gives_the_cohort_s_risk(arguments):
     rows, truth = tables.two_phase_sample()
@@ -142,6 +140,7 @@ def test_with_every_row_labelled_an_event_keeps_the_certificate():
     assert train(rows, event="died", methods=[]).certificates
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["number", "count", "classes", "threshold"])
 def test_weights_undo_sampling_by_the_outcome_in_every_member(kind):
     population = surrogate(1, 4000, kind=kind).assign(spread=lambda rows: np.exp(rows["mass"]))

@@ -99,6 +99,7 @@ def test_two_swapped_cells_spoil_no_other_row():
     assert rmse(train(swapped, assess=False), frame) < 1.05 * 8
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "law",
     [stats.lognorm(1), stats.lognorm(2), stats.t(3), stats.pareto(1.5), stats.nbinom(0.2, 0.1)],
@@ -198,6 +199,7 @@ def test_a_rare_level_beside_the_threshold_is_no_jump():
     assert not measurements(y[:, None] * 1.0 + rare[:, None] * (1 - y[:, None]), z, y, observed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("values", [(0, 1, 2), (0, 1, 2, 3), (0, 2.5, 5), (1, 2, 6)])
 def test_the_effect_of_a_feature_with_few_values_is_the_predictor_s_own_step(values):
     frame = cases.few_values(values)

@@ -83,6 +83,7 @@ def test_a_positive_second_outcome_is_not_taken_for_a_precision():
     assert "follow the target itself" in found.notes[-1]
 
 
+@pytest.mark.slow
 def test_censored_rows_correct_the_excess_of_early_deaths():
     (new, chance), errors = cases.survival(100, 2000), []
     for seed in range(4):
@@ -151,7 +152,7 @@ def test_a_finer_measurement_that_drifted_is_reported_and_left_out():
         pd.concat([rows[:60], later]), methods="finer", labelled="at_random", assess=False
     )
     alone = train(rows[:60], assess=False)
-    assert "lab is lower in the labelled rows" in found.warnings[-1]
+    assert "'lab' is lower in the labelled rows" in found.warnings[-1]
     np.testing.assert_allclose(*(r.deployed.predict(rows) for r in (found, alone)), atol=0.05)
     steady = train(rows.assign(y=rows["y"][:60]), methods="finer", assess=False)
     assert steady.warnings == alone.warnings
@@ -168,11 +169,11 @@ def test_a_gross_outlier_is_named_and_is_no_drift(row, column):
 def test_rows_without_a_target_are_accounted_for():
     rows = cases.surrogate(1, 200, kind="classes").replace({"y": {"low": "NA"}})
     rows.loc[:9, ["lab", "y"]] = None
-    with pytest.raises(lupi.LupiError, match=r"plainly differ.*Rows whose y is NA"):
+    with pytest.raises(lupi.LupiError, match=r"plainly differ.*Rows whose 'y' is NA"):
         train(rows)
     left_out, marked, *_ = train(rows, labelled="at_random", assess=False, methods=[]).warnings
-    assert left_out.startswith("10 of the 200 rows have no y or privileged value")
-    assert marked.startswith("Rows whose y is NA were taken to have no target")
+    assert left_out.startswith("10 of the 200 rows have no 'y' or privileged value")
+    assert marked.startswith("Rows whose 'y' is NA were taken to have no target")
 
 
 def test_useless_pi_costs_little_and_says_what_would_detect_a_gain():
@@ -205,7 +206,7 @@ def test_more_columns_than_rows():
         (ROWS.assign(y=np.where(ROWS["y"].isna(), None, "yes")), {}, "every row has 'yes'"),
         (ROWS.assign(died=2), {"event": "died"}, "Row 1, column 'died': the event must be 1"),
         (ROWS.assign(died=0), {"event": "died"}, "never 1"),
-        (ROWS.assign(lab=np.nan), {}, "No row has a value of lab"),
+        (ROWS.assign(lab=np.nan), {}, "No row has a value of 'lab'"),
         (ROWS, {"labelled": "sometimes"}, "labelled must be"),
         (NEW, {"labelled": "by_privileged"}, "every row with privileged values has one"),
         (ROWS, {"methods": "finer"}, "finer cannot be used: it takes a target of the kind binary"),
@@ -223,14 +224,14 @@ def test_bad_input_names_its_cause(rows, options, cause):
 
 
 def test_a_prediction_far_outside_the_training_range_warns(result):
-    with pytest.warns(UserWarning, match="Column dose is far outside the training range"):
+    with pytest.warns(UserWarning, match="Column 'dose' is far outside the training range"):
         result.predict(NEW[:3].assign(dose=1000))
 
 
 def test_the_training_range_is_that_of_the_labelled_rows():
     dose = ROWS["dose"].where(ROWS["y"].notna(), ROWS.index.to_numpy())
     found = train(ROWS.assign(dose=dose), assess=False)
-    with pytest.warns(UserWarning, match="Column dose is far outside the training range"):
+    with pytest.warns(UserWarning, match="Column 'dose' is far outside the training range"):
         found.baseline.predict(NEW[:1].assign(dose=500))
 
 
@@ -302,7 +303,7 @@ def test_the_report_shows_the_members_and_the_curve(result, tmp_path):
 
 
 def test_compare_points_to_train():
-    for rows, reason in ((ROWS, "600 of the rows"), (cases.finer(1, 60), "threshold of lab")):
+    for rows, reason in ((ROWS, "600 of the rows"), (cases.finer(1, 60), "threshold of 'lab'")):
         warnings = lupi.from_table(rows, target="y", privileged="lab").table.warnings
         assert any(reason in warning and "lupi.train" in warning for warning in warnings)
 

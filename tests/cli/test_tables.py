@@ -74,7 +74,7 @@ def test_predict_scores_every_row_and_writes_no_formula(folder):
     found = pd.read_csv(io.StringIO(done.stdout))
     assert (list(found), list(found["who"])) == (["who", "'=yes", "no"], ["'@ann", "bo", "cy"])
     assert found["'=yes"][0] < 0.05 < found["'=yes"][2] < 0.95 < found["'=yes"][1]
-    assert "age is missing in 1" in done.stderr
+    assert "'age' is missing in 1" in done.stderr
 
 
 @pytest.mark.usefixtures("compared")

@@ -163,6 +163,7 @@ def test_a_samples_interval_covers_the_true_gain_and_that_of_all_rows(monkeypatc
     assert covered[1] >= 0.95 * trials
 
 
+@pytest.mark.slow
 def test_a_sample_holds_every_rare_event(monkeypatch):
     lab = np.random.default_rng(0).normal(size=4000)
     y = np.isin(np.arange(4000), np.argsort(-lab)[:60:10]).astype(int)

@@ -87,7 +87,7 @@ def test_groups_can_be_named_by_their_coords(result, caplog):
 
 
 def test_the_result_says_whom_it_is_for_and_how_to_ask_for_the_others(result):
-    sentence = 'for new rows of the known groups of site. For new groups, pass groups="site".'
+    sentence = "for new rows of the known groups of 'site'. For new groups, pass groups=\"site\"."
     assert sentence in " ".join(str(result).split())
     assert sentence in result.notes[-1]
     assert sentence in result.certificates.assumptions[-1]
@@ -120,7 +120,8 @@ def test_a_placebo_moves_a_groups_pi_among_the_groups(by_row):
 def test_a_group_that_is_left_out_is_scored_without_its_pi(result):
     found = compare(never=result.never, always=result.always, groups="site")
     assert (
-        "for new groups of site. For new rows of known groups, leave groups= out" in found.notes[-1]
+        "for new groups of 'site'. For new rows of known groups, leave groups= out"
+        in found.notes[-1]
     )
     blind, told = [], []
     for x, site, y in zip(ROWS["x"], ROWS["site"], ROWS["y"], strict=True):
@@ -170,6 +171,7 @@ SAME_POPULATION = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", SAME_POPULATION)
 def test_any_way_of_writing_the_population_gives_the_same_prediction(case):
     fit = lupi.evidence(model(SAME_POPULATION[case]), random_seed=1, tolerance=0.1)
@@ -254,7 +256,7 @@ def test_codes_may_start_at_one():
     assert_predicts(
         result.deployed.predict({"x": [1.0], "site": [8]}).iloc[0], law(*exact(), 1.0, 7)
     )
-    assert "known groups of site" in result.notes[-1]
+    assert "known groups of 'site'" in result.notes[-1]
 
 
 def test_indices_that_share_effects_are_groups_with_no_slope_and_no_newcomer():

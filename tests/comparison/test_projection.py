@@ -179,6 +179,7 @@ def test_a_default_file_does_not_give_away_the_pi_of_a_group_of_one(tmp_path):
     lupi.report(loaded, tmp_path / "report.html")
 
 
+@pytest.mark.slow
 def test_a_table_s_projection_is_certified_and_predicts_from_its_file(tmp_path):
     table = pd.DataFrame({"a": X[:, 0], "b": X[:, 1], "lab": LAB, "y": Y})
     pair = lupi.from_table(table, target="y", privileged=["lab"])

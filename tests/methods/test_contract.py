@@ -174,7 +174,7 @@ def test_a_method_keeps_to_its_tags(name):
         with pytest.raises(lupi.LupiError, match=f"{name} cannot predict 'y'.*Use marginalize"):
             pair_of(method, kind)
     if not method.tags.gaps:
-        with pytest.raises(lupi.LupiError, match=r"scan has gaps\. Use marginalize"):
+        with pytest.raises(lupi.LupiError, match=r"'scan' has gaps\. Use marginalize"):
             pair_of(method, method.tags.kinds[0], gaps=True)
 
 

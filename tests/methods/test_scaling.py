@@ -50,7 +50,7 @@ STANDING = {
 @pytest.mark.parametrize("name", OVERRULED)
 def test_a_scale_on_which_the_priors_overrule_the_rows_is_refused(name):
     build, x, lab, y, culprit = OVERRULED[name]
-    with pytest.raises(LupiError, match=rf"scale of {culprit}\b.*the default priors"):
+    with pytest.raises(LupiError, match=rf"scale of '{culprit}'.*the default priors"):
         build(pd.DataFrame({"x": x}), pd.DataFrame({"lab": lab}), y)
 
 

@@ -75,7 +75,7 @@ def test_only_rows_with_no_target_are_left_out():
     np.testing.assert_array_equal(found.x[:, 1] > 0, row[:-2] < 20)
     assert not found.x[:20, 0].any()
     said = " ".join(found.record.sentences())
-    for part in ("198 rows used", "20 in 'age'", "99 in 'lab'", "row 199, 200): y is missing"):
+    for part in ("198 rows used", "20 in 'age'", "99 in 'lab'", "row 199, 200): 'y' is missing"):
         assert part in said
 
 
@@ -163,7 +163,7 @@ def test_new_rows_are_encoded_as_the_training_rows_were():
     new = read_table({"CITY ": ["rome", "Lima"], "age": [AGE.max(), "?"]})
     x, surprises = encode_features(new, found.record.features)
     np.testing.assert_array_equal(x, [found.x[AGE.argmax()], [0, 0]])
-    assert ["age is missing" in surprises[0], "Lima" in surprises[1]] == [True, True]
+    assert ["'age' is missing" in surprises[0], "Lima" in surprises[1]] == [True, True]
 
 
 def test_rare_levels_share_an_indicator():
@@ -229,7 +229,7 @@ def test_bad_input_names_the_cause(columns, options, cause):
 
 def test_classes_that_were_merged_are_named():
     record = prepared({"y": np.array(["mPa", "MPa", "kPa"])[np.digitize(Y, [-2, 1])]}).record
-    assert record.notes == ("In y, letter case was ignored in mPa.",)
+    assert record.notes == ("In 'y', letter case was ignored in mPa.",)
 
 
 def test_a_running_amount_is_not_a_date():
