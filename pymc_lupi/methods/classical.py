@@ -1,5 +1,7 @@
 """The paper's two solvers that go through PyMC: Metropolis-Hastings, and the MAP baseline."""
 
+import inspect
+
 import numpy as np
 import pymc as pm
 import xarray as xr
@@ -9,7 +11,7 @@ from pymc_lupi.results.record import Arrays
 from pymc_lupi.solvers import checks
 
 # The default optimiser stops far from the mode of a sharp penalty, such as SVM+'s.
-_OPTIONS = {"tol": 1e-13, "maxiter": 20_000}
+_TOLERANCE, _STEPS = 1e-13, 20_000
 
 
 def metropolis(
@@ -83,19 +85,28 @@ def map_estimate(model: pm.Model, *, starts: int = 4, random_seed: int | None = 
     array([1.])
     """
     checks.whole(1, starts=starts)
-    climbs = [
-        pm.find_MAP(
-            model=_checked(model),
-            jitter=True,
-            random_seed=rng,
-            progressbar=False,
-            return_inferencedata=True,
-            **_OPTIONS,
+    climbs = (
+        _climb(_checked(model), rng) for rng in np.random.default_rng(random_seed).spawn(starts)
+    )
+    return min(climbs, key=lambda climb: climb[0])[1]
+
+
+def _climb(model: pm.Model, rng: np.random.Generator) -> tuple[float, Arrays]:
+    """The negative log density at the end of a climb from a jittered start, and that end."""
+    shared = {"model": model, "progressbar": False, "tol": _TOLERANCE}
+    if "jitter" in inspect.signature(pm.find_MAP).parameters:
+        found = pm.find_MAP(
+            jitter=True, random_seed=rng, return_inferencedata=True, maxiter=_STEPS, **shared
         )
-        for rng in np.random.default_rng(random_seed).spawn(starts)
-    ]
-    best = min(climbs, key=lambda climb: float(climb.optimizer_result["fun"]))
-    return {name: value.to_numpy()[0, 0] for name, value in best.posterior.data_vars.items()}
+        end = {name: value.to_numpy()[0, 0] for name, value in found.posterior.data_vars.items()}
+        return float(found.optimizer_result["fun"]), end
+    start = model.initial_point()  # PyMC 6.3 does not jitter.
+    for name in (each.name for each in model.continuous_value_vars):
+        start[name] = start[name] + rng.uniform(-1, 1, start[name].shape)
+    end, result = pm.find_MAP(
+        start, return_raw=True, include_transformed=False, maxeval=_STEPS, **shared
+    )
+    return result.fun if result else np.inf, end
 
 
 def _checked(model: object) -> pm.Model:

@@ -42,7 +42,7 @@ def test_the_gain_and_the_worth_cover_the_truth():
         return rows.assign(lab=lab + rng.normal(size=len(rows)) / 4, y=y[:labels])
 
     new, sizes, runs = table(0, 4000), [25, 35, 50, 70, 100, 200], 40
-    results = [train(table(seed, LABELS, 300)) for seed in range(runs)]
+    results = [train(table(seed, LABELS, 300), labelled="at_random") for seed in range(runs)]
     curve = [
         np.mean(
             [

@@ -120,6 +120,8 @@ def assert_agrees_with_pymc(pair, kind, deployed):
     density, *expected = averaged(pair, model, draws, known, outputs)
     # Four standard errors of a mean over the PI, whose relative spread is below 1 here.
     close = 4 / np.sqrt(OUTCOMES) if marginalized else 1e-9
+    if pair.table.method == "finer" and pm.__version__.startswith("6.3."):
+        close = 1e-7  # Its normal distribution function takes √2 in single precision.
     exact = close if "p" in found else min(close, 2e-3)  # The error of the rule above.
     np.testing.assert_allclose(scores, np.log(density), atol=exact)
     if "p" in found:

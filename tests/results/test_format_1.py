@@ -54,7 +54,10 @@ def test_trainings_predictors_and_snapshots_predict_as_they_did(path):
 
 @pytest.mark.parametrize("name", make_pickles.SAVED)
 def test_a_pickle_says_what_its_file_did(name):
-    result = pickle.loads(gzip.decompress(make_pickles.path_of(name).read_bytes()))
+    pickled = gzip.decompress(make_pickles.path_of(name).read_bytes())
+    if b"StringDtype" in pickled:
+        pytest.importorskip("pandas", "3", reason="No older pandas reads its pickled text.")
+    result = pickle.loads(pickled)
     then = json.loads((FOLDER / f"{name}.json").read_text())
     now = make_predictors.facts_of(result, name) if "/" in name else facts_of(result)
     assert_still_says(now, then)

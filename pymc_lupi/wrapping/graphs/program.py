@@ -25,9 +25,7 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 from numpy.typing import NDArray
-from pymc.pytensorf import rewrite_pregrad
 from pytensor.graph import Constant, Variable, rewrite_graph
-from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs, toposort
 from pytensor.scalar import Second
 from pytensor.tensor.basic import Alloc
@@ -40,7 +38,7 @@ from pymc_lupi.wrapping.graphs.batching import batch, batched_like
 from pymc_lupi.wrapping.graphs.costs import Footprint, measure_footprint
 from pymc_lupi.wrapping.graphs.interpreter import Interpreter
 from pymc_lupi.wrapping.graphs.rebuilding import lower, operation, rebuild
-from pymc_lupi.wrapping.graphs.rewrites import factored, simplify
+from pymc_lupi.wrapping.graphs.rewrites import factored, simplify, stabilised
 from pymc_lupi.wrapping.internals import (
     C_REWRITES,
     FAST_REWRITES,
@@ -318,7 +316,7 @@ def batched_engine(graph: Graph, backend: str) -> Engine:
     count = pt.lscalar("count")
     varying = [batched_like(each) for each in graph.varying]
     outputs = batch(graph.outputs, dict(zip(graph.varying, varying, strict=True)), count)
-    outputs = simplify(rewrite_pregrad(clone_replace(outputs)))
+    outputs = simplify(stabilised(outputs))
     outputs = _with_gradient(outputs, varying, graph.differentiate)
     moving = [count, *varying, *graph.generators]
     prepared, inputs, outputs = _hoist(outputs, moving)
@@ -363,7 +361,7 @@ def _has_accelerator() -> bool:
 
 def looping_engine(graph: Graph) -> Engine:
     """One particle at a time: slow, but it runs any graph, and a particle that raises gives NaN."""
-    outputs = rewrite_pregrad(clone_replace(graph.outputs))
+    outputs = stabilised(graph.outputs)
     outputs = _with_gradient(outputs, graph.varying, graph.differentiate)
     prepared, inputs, outputs = _hoist(outputs, [*graph.varying, *graph.generators])
     single = Interpreter([*graph.varying, *graph.generators, *inputs], outputs)

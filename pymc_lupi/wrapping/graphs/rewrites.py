@@ -17,7 +17,8 @@ from functools import reduce
 import numpy as np
 import pytensor.scalar as ps
 import pytensor.tensor as pt
-from pytensor.graph import Apply, Constant, Variable
+from pymc.pytensorf import rewrite_pregrad
+from pytensor.graph import Apply, Constant, Variable, clone_replace
 from pytensor.graph.basic import equal_computations
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.basic import Alloc, Join, MakeVector
@@ -33,6 +34,20 @@ _RANGES = {ps.Sigmoid: (0.0, 1.0), ps.Exp: (0.0, np.inf), ps.Softplus: (0.0, np.
 
 type _Factors = list[tuple[Variable, bool]]
 """The factors of a product, each with whether it divides."""
+
+
+def stabilised(outputs: list[Variable]) -> list[Variable]:
+    """A copy after PyMC's rewrites, which miss log1p(−sigmoid): PyMC 6.3's Bernoulli density."""
+
+    def rule(node: Apply, inputs: list[Variable]) -> list[Variable] | None:
+        inner = node.outputs[0]
+        for kind in (ps.Log1p, ps.Neg, ps.Sigmoid):
+            if not isinstance(operation(inner), kind):
+                return None
+            inner = inputs[0] if kind is ps.Log1p else inner.owner.inputs[0]
+        return [-pt.softplus(inner)]
+
+    return rewrite_pregrad(clone_replace(rebuild(outputs, {}, rule)))
 
 
 def simplify(outputs: list[Variable]) -> list[Variable]:
