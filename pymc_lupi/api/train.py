@@ -202,8 +202,8 @@ def train(
     >>> y = np.where(np.arange(1000) < 60, lab + error / 2, np.nan)
     >>> rows = {"age": age, "dose": dose, "lab": lab, "y": y}
     >>> result = lupi.train(rows, target="y", privileged="lab", random_seed=1, progressbar=False)
-    >>> result.verdict, result.n, result.n_unlabelled
-    ('deploy_lupi', 60, 940)
+    >>> result.method, result.n, result.n_unlabelled
+    ('surrogate', 60, 940)
     >>> list(result.predict({"age": [0.5], "dose": [0.0]}))
     ['mean', 'lower', 'upper']
     """
