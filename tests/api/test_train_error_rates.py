@@ -53,14 +53,21 @@ def test_the_gain_and_the_worth_cover_the_truth():
         for size in sizes
     ]
     gain = np.mean([true_gain(result, new) for result in results])
-    worth = np.exp(np.interp(curve[sizes.index(LABELS)] + gain, curve, np.log(sizes)))
+
+    def worth_of(gain):
+        return np.exp(np.interp(curve[sizes.index(LABELS)] + gain, curve, np.log(sizes)))
+
     gains = sum(not r.gain.lower <= gain <= r.gain.upper for r in results)
-    stated = [r.worth for r in results if r.worth]
-    worths = sum(not each.lower <= worth <= (each.upper or np.inf) for each in stated)
-    print(f"Of {runs}, {gains} intervals miss the gain {gain:.3f}, {worths} the worth {worth:.0f}.")
-    assert sizes[0] < worth < sizes[-1]
-    print(f"{len(stated)} runs state a worth.")
-    assert stated
+    # So few labels seldom show a gain, and a worth needs one. A holdout shows each fit's own.
+    held = (train(table(s, LABELS, 300), labelled="at_random", holdout=new) for s in range(runs))
+    stated = [r for r in held if r.worth]
+    worths = sum(
+        not r.worth.lower <= worth_of(r.gain.value) <= (r.worth.upper or np.inf) for r in stated
+    )
+    print(f"Of {runs}, {gains} intervals miss the gain {gain:.3f}.")
+    assert sizes[0] < worth_of(gain) < sizes[-1]
+    print(f"Of {len(stated)}, {worths} miss the worth.")
+    assert len(stated) > runs / 2
     assert gains <= stats.binom.ppf(0.99, runs, 0.05)
     assert worths <= stats.binom.ppf(0.99, len(stated), 0.05)
 
