@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge
+from pymc_lupi.smc.modes import with_mode
 from pymc_lupi.smc.newton import Frames, Peak, newton_step, star
 from pymc_lupi.smc.reference import Component, StudentMixture, cholesky, fit_table, winsorise
 from pymc_lupi.smc.target import Space
@@ -36,9 +37,8 @@ def cover_levels(bridge: Bridge[StudentMixture], log_z: float, known: NDArray) -
         if missed and peak.log_mass > log_z + np.log(settings.NEGLIGIBLE_MODE):
             table = fit_table(position[None, space.labels], space.levels, np.ones(1), 0.01)
             added = Component(1.0, peak.position, peak.factor, table, settings.NEW_PEAK_DF)
-            log_z = float(np.logaddexp(log_z, peak.log_mass))
-            share = float(np.clip(np.exp(peak.log_mass - log_z), *settings.NEW_PEAK_SHARES))
-            reference = reference.blend(StudentMixture(space, (added,)), share)
+            mode = StudentMixture(space, (added,))
+            reference, log_z = with_mode(reference, log_z, mode, peak.log_mass)
     return bridge.starting_at(reference)
 
 

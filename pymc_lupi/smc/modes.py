@@ -70,12 +70,19 @@ def cover(
         # Hard constraints may cut off most of the Gaussian.
         log_mass = peak.log_mass + np.log(bridge.evaluate(peak.draw(32, rng)).possible.mean())
         if log_mass > negligible:
-            log_z = float(np.logaddexp(log_z, log_mass))
-            # Laplace's mass is a guess, so neither side may starve the other.
-            share = float(np.clip(np.exp(log_mass - log_z), *settings.NEW_PEAK_SHARES))
             added = mixture_of(reference.space, [peak], settings.NEW_PEAK_DF)
-            reference = reference.blend(added, share)
+            reference, log_z = with_mode(reference, log_z, added, log_mass)
     return bridge.starting_at(reference), log_z
+
+
+def with_mode(
+    reference: StudentMixture, log_z: float, mode: StudentMixture, log_mass: float
+) -> tuple[StudentMixture, float]:
+    """The reference with a mode that it missed, and the log of the mass that the two cover."""
+    log_z = float(np.logaddexp(log_z, log_mass))
+    # Laplace's mass is a guess, so neither side may starve the other.
+    share = float(np.clip(np.exp(log_mass - log_z), *settings.NEW_PEAK_SHARES))
+    return reference.blend(mode, share), log_z
 
 
 @np.errstate(all="ignore")
