@@ -11,7 +11,7 @@ from pymc_lupi.execution.turns import in_turn
 from pymc_lupi.execution.workers import Workers
 from pymc_lupi.methods.screening import screen_by_pairs, screen_by_stacks
 from pymc_lupi.methods.trainable import trainable
-from pymc_lupi.reporting.formats import listed
+from pymc_lupi.results.names import listed
 from pymc_lupi.results.screening import Candidate, ScreeningRecord
 from pymc_lupi.tables.all_rows import prepare_all
 from pymc_lupi.tables.family import for_one_law, with_family_checked

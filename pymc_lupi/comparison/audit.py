@@ -22,6 +22,7 @@ from pymc_lupi.comparison.deployment.by_projection import ProjectionDeployment
 from pymc_lupi.comparison.deployment.contraction import variable_shapes
 from pymc_lupi.comparison.deployment.mapping import CopyMap, DrawMap, same_arrays
 from pymc_lupi.comparison.problem import Problem
+from pymc_lupi.results.names import quoted
 from pymc_lupi.results.record import RowSelection
 from pymc_lupi.smc.draws import take
 from pymc_lupi.tables import fingerprints
@@ -417,4 +418,4 @@ def _named_indices(problem: Problem) -> list[tuple[str, GroupIndex]]:
 
 
 def _of(names: list[str]) -> str:
-    return f" of {' and '.join(map(repr, filter(None, names)))}" if any(names) else ""
+    return f" of {quoted(filter(None, names))}" if any(names) else ""

@@ -49,8 +49,8 @@ _HELD_SD = 0.02
 _ASSUMPTIONS = (
     "The priors, the loss and λ were chosen without these data. So was the deployment map, unless "
     "the bound is said to allow for its being learned.",
-    "The rows are independent draws from one population, and no fitted model chose whose "
-    "privileged information was measured.",
+    "The rows are independent draws from one population, and the way in which their privileged "
+    "information arises does not depend on what is fitted to them.",
 )
 _STAND_IN = (
     "The deployment map was learned from these rows, so the deployed model's bound is about a "
@@ -257,7 +257,7 @@ class PacBayes:
         )
 
     def _check_divergences(self) -> None:
-        for role, fit, sample in zip(("baseline", "oracle"), self.fits, self.draws, strict=True):
+        for role, fit, sample in zip(SIDES.values(), self.fits, self.draws, strict=True):
             kl = sample.mean(sample.log_likelihood).minus(fit.log_z)
             if kl.is_below(0):
                 raise UncertifiedError(

@@ -46,8 +46,7 @@ def not_cross_checked(pair: Pair, request: Request) -> list[str]:
     """A warning for each finished fit that ``cross_check`` comes too late for."""
     return [
         f"cross_check=True did not check the {SIDES[role]}'s fit, which was already finished. "
-        "Ask for "
-        "it when that fit is made, or pass the model."
+        "Ask for it when that fit is made, or pass the model."
         for role, side in (("never", pair.never), ("always", pair.always))
         if request.cross_check and isinstance(side, Fitted) and side.record.cross_check is None
     ]

@@ -24,6 +24,7 @@ from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import potential_names
 from pymc_lupi.losses import Loss, only_certifies, resolve_loss, zero_one
 from pymc_lupi.results.evidence import FitRecord
+from pymc_lupi.results.names import quoted
 from pymc_lupi.results.record import Arrays, RowSelection
 from pymc_lupi.smc.draws import NO_VARIABLE, affordable, counted, take
 from pymc_lupi.wrapping.fitted import Fitted
@@ -279,7 +280,7 @@ def refuse_unshared(never: Iterable[str], always: Iterable[str]) -> None:
     extra = _only(never, always)
     if extra:
         raise LupiError(
-            f"Only the baseline observes {', '.join(extra)}, so the evidences are of "
+            f"Only the baseline observes {quoted(extra)}, so the evidences are of "
             "different data. If never= and always= are swapped, swap them back. Otherwise observe "
             "it under that name in both models, or in neither. A Potential that is a prior belongs "
             "in prior_potentials=."

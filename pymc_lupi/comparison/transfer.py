@@ -22,6 +22,7 @@ from pymc_lupi.comparison.deployment.contraction import ERRORS, ContractionEstim
 from pymc_lupi.comparison.learners import resample_run
 from pymc_lupi.comparison.problem import BothFits, ModelDeployment, Problem
 from pymc_lupi.results.comparison import Contraction, DeploymentRecord
+from pymc_lupi.results.names import quoted
 from pymc_lupi.results.record import Arrays, Estimate
 from pymc_lupi.smc.draws import affordable, blocks, count_draws, take
 from pymc_lupi.smc.job import Run
@@ -154,7 +155,7 @@ def _warnings(record: DeploymentRecord, impossible: float) -> list[str]:
     warnings = []
     if record.prior_mismatch:
         warnings.append(
-            f"The baseline's prior of {', '.join(record.prior_mismatch)} is not the oracle's prior "
+            f"The baseline's prior of {quoted(record.prior_mismatch)} is not the oracle's prior "
             "pushed through the map, so ΔZ and the gain also reflect the priors, and the margin "
             "can be positive. Use the same prior in both models to measure the PI alone."
         )

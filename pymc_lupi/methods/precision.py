@@ -30,8 +30,9 @@ from pymc_lupi.methods.forecasts import DrawForecaster, linear, on_grids
 from pymc_lupi.methods.script import spelled_out
 from pymc_lupi.methods.surrogate.stages import residual_kernel
 from pymc_lupi.methods.trainable import WEAK, Trainable, with_blanks
+from pymc_lupi.results.names import quoted
 from pymc_lupi.results.record import Arrays
-from pymc_lupi.results.table import TableRecord, column_owners, listing
+from pymc_lupi.results.table import TableRecord, column_owners
 from pymc_lupi.solvers import regression
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import HALF_CAUCHY, OFF, Posterior, Scales, fit_robust
@@ -289,7 +290,7 @@ class _Weighted:
 def _findings(member: _Weighted, columns: NoiseColumns, table: TableRecord) -> Findings:
     plain = fit_robust([(member.x, HALF_CAUCHY)], member.y)
     used = np.array(column_owners(table.privileged))[columns.logged | ~columns.logged.any()]
-    names = listing(map(repr, dict.fromkeys(used)))
+    names = quoted(dict.fromkeys(used))
     note = f"The precision method let each row's noise depend on {names}."
     return Findings(fit_weighted(member.x, member.u, member.y).log_z - plain.log_z, None, (note,))
 

@@ -10,7 +10,8 @@ from pymc_lupi.comparison.problem import model_of
 from pymc_lupi.errors import LupiError
 from pymc_lupi.methods.base import Method, map_arrays
 from pymc_lupi.methods.registry import all_methods, method_named
-from pymc_lupi.results.table import TableRecord, listing
+from pymc_lupi.results.names import listing, quoted
+from pymc_lupi.results.table import TableRecord
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.family import for_one_law
 from pymc_lupi.tables.new_rows import TableEncoder, with_limits
@@ -123,7 +124,7 @@ def _check_noisy(method: Method, data: Dataset) -> None:
     """With no noise left to explain, the likelihood is unbounded and the evidence infinite."""
     record, blocks = data.record, {"the features": data.labelled.x}
     if method.tags.role == "covariate":
-        names = listing(repr(column.name) for column in record.privileged)
+        names = quoted(column.name for column in record.privileged)
         blocks[f"{names} and the features"] = np.hstack([data.x, data.x_star])
     for culprit, columns in blocks.items():
         if determines(columns, data.y):

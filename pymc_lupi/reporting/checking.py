@@ -23,10 +23,11 @@ import xarray as xr
 from arviz_base.labels import MapLabeller
 
 from pymc_lupi.reporting.document import Section, TextTable
-from pymc_lupi.reporting.formats import listed, number
+from pymc_lupi.reporting.formats import number
 from pymc_lupi.reporting.plots.canvas import WIDTH, Canvas, shortened
 from pymc_lupi.reporting.plots.evidence import scalar_draws
 from pymc_lupi.results.evidence import FitRecord, RankingRecord, trace_group
+from pymc_lupi.results.names import listed
 
 type Drawing = tuple[str, Callable[[], Any], str, str]
 """A figure's section, what plots it, its title and its caption."""

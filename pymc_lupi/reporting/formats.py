@@ -99,17 +99,6 @@ def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
 
-def listed(names: Sequence[str], *, most: int = 12) -> str:
-    """``a, b and c``; a long list is cut short."""
-    shown = [*names[: most - 1], f"{len(names) - most + 1} more"] if len(names) > most else names
-    return f"{', '.join(shown[:-1])} and {shown[-1]}" if len(shown) > 1 else "".join(shown)
-
-
-def quoted(names: Sequence[str], *, most: int = 12) -> str:
-    """The user's own names, which must not be read as words of the sentence."""
-    return listed([f"'{name}'" for name in names], most=most)
-
-
 def _decimals(value: float, *, digits: int) -> int:
     if value == 0 or not math.isfinite(value):
         return 0

@@ -6,9 +6,10 @@ from collections.abc import Callable
 from functools import partial
 
 from pymc_lupi.reporting.document import Fact, Section, TextTable, sampling_facts
-from pymc_lupi.reporting.formats import MISSING, alike, count, listed, number, percent
+from pymc_lupi.reporting.formats import MISSING, alike, count, number, percent
 from pymc_lupi.reporting.verdict import HOW_SCORED, Assessed, gain_for_anyone, log_gain_note
 from pymc_lupi.results.assessment import NOT_SAVED, Effect, Measures, Performance
+from pymc_lupi.results.names import listed
 from pymc_lupi.results.training import TrainingRecord
 
 MEASURES, EFFECTS = "How well it predicts", "What moves the prediction"

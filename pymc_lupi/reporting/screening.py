@@ -12,7 +12,8 @@ from pymc_lupi.reporting.document import (
     sampling_facts,
     table_section,
 )
-from pymc_lupi.reporting.formats import MISSING, count, estimate, gain_cells, quoted
+from pymc_lupi.reporting.formats import MISSING, count, estimate, gain_cells
+from pymc_lupi.results.names import quoted
 from pymc_lupi.results.screening import Candidate, Measure, ScreeningRecord, Trial
 
 _STRONG_EVIDENCE = 3.0

@@ -4,21 +4,15 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+from pymc_lupi.reporting.comparisons import summarise_comparison, summarise_first_look
 from pymc_lupi.reporting.document import Fact, Section, Summary, TextTable
-from pymc_lupi.reporting.formats import (
-    ERRORS_NOTE,
-    count,
-    estimate,
-    listed,
-    number,
-    percent,
-    quoted,
-)
-from pymc_lupi.reporting.runs import summarise_comparison, summarise_first_look, summarise_training
+from pymc_lupi.reporting.formats import ERRORS_NOTE, count, estimate, number, percent
 from pymc_lupi.reporting.screening import summarise_screening
+from pymc_lupi.reporting.trainings import summarise_training
 from pymc_lupi.reporting.wording import worded
 from pymc_lupi.results.comparison import ComparisonRecord, FirstLookRecord
 from pymc_lupi.results.evidence import EvidenceSensitivity, FitRecord, RankedModel, RankingRecord
+from pymc_lupi.results.names import listed, quoted
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.screening import ScreeningRecord
 from pymc_lupi.results.training import TrainingRecord

@@ -22,6 +22,7 @@ from pymc_lupi.reporting.wording import worded
 
 _WIDTH, _HEIGHT = 80, 40
 _INDENT = "  "
+_CONSOLE = Console()
 _CONTROL = re.compile(r"[\x00-\x09\x0b-\x1f\x7f-\x9f]")
 _BETWEEN_SENTENCES = re.compile(r"(?<=[.?]) (?=[^a-z])")
 
@@ -34,8 +35,7 @@ def whole_text(summary: Summary) -> str:
 
 def first_screen(summary: Summary) -> str:
     """What fits an 80-column terminal's 40 lines."""
-    whole = whole_text(summary)
-    if summary.brief is None and _fits(whole):
+    if summary.brief is None and _fits(whole := whole_text(summary)):
         return whole
     return next(filter(_fits, _screens(summary)), _joined([_decision(summary)]))
 
@@ -161,7 +161,7 @@ def _wrapped(text: str, lead: str) -> list[str]:
     if not text:
         return []
     hanging = " " * cell_len(lead)
-    lines = Text(_CONTROL.sub(" ", text)).wrap(Console(), _WIDTH - len(hanging))
+    lines = Text(_CONTROL.sub(" ", text)).wrap(_CONSOLE, _WIDTH - len(hanging))
     return [(hanging if k else lead) + line.plain.rstrip() for k, line in enumerate(lines)]
 
 

@@ -5,17 +5,10 @@ baseline unless a gain was shown, and a training ships its whole stack unless a 
 """
 
 from pymc_lupi.reporting.document import Section, TextTable, Tone
-from pymc_lupi.reporting.formats import (
-    MISSING,
-    count,
-    gain_cells,
-    gain_unit,
-    number,
-    percent,
-    quoted,
-)
+from pymc_lupi.reporting.formats import MISSING, count, gain_cells, gain_unit, number, percent
 from pymc_lupi.results.assessment import Gain, Performance, Placebo, PlainScore, Worth
 from pymc_lupi.results.comparison import ComparisonRecord
+from pymc_lupi.results.names import quoted
 from pymc_lupi.results.training import TrainingRecord
 
 type Assessed = ComparisonRecord | TrainingRecord

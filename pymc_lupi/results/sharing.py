@@ -19,9 +19,10 @@ from pymc_lupi.results.assessment import AssessedRecord
 from pymc_lupi.results.certificates import Certificates, Snapshot
 from pymc_lupi.results.comparison import ComparisonRecord
 from pymc_lupi.results.evidence import FitRecord, RankingRecord, trace_group
+from pymc_lupi.results.names import quoted
 from pymc_lupi.results.predictor import PredictorRecord
 from pymc_lupi.results.screening import ScreeningRecord
-from pymc_lupi.results.table import Column, TableRecord, column_owners, listing
+from pymc_lupi.results.table import Column, TableRecord, column_owners
 from pymc_lupi.results.training import TrainingRecord
 from pymc_lupi.results.upgrade import may_be_per_row
 
@@ -229,7 +230,7 @@ def _draws(trace: xr.DataTree, names: Collection[Any]) -> xr.DataTree:
     shared = xr.DataTree.from_dict({"posterior": xr.Dataset(kept, attrs=posterior.attrs)})
     shared.attrs["shared"] = 1
     needed = [name for name, x in posterior.items() if not x.attrs.get("deterministic")]
-    withheld = listing(repr(name) for name in needed if name not in kept)
+    withheld = quoted(name for name in needed if name not in kept)
     withheld = trace.attrs.get("withheld", withheld)
     if withheld:
         shared.attrs["withheld"] = withheld

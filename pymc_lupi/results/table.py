@@ -7,20 +7,12 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pymc_lupi.results.names import listing, quoted
 from pymc_lupi.results.power import Power
 from pymc_lupi.results.record import JsonRecord
 
 TargetKind = Literal["number", "binary", "classes", "count", "amount"]
 DateOrder = Literal["day_first", "month_first", "unambiguous"]
-
-_LISTED = 8
-
-
-def listing(items: Iterable[object]) -> str:
-    """The first few items, separated by commas, and how many more there are."""
-    names = [str(item) for item in items]
-    more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
-    return ", ".join(names[:_LISTED]) + more
 
 
 @dataclass(frozen=True)
@@ -255,17 +247,17 @@ def _describe_power(power: Power | None) -> list[str]:
 def _describe(role: str, columns: tuple[Column, ...]) -> list[str]:
     parts = []
     for kind, plural in (("number", "numbers"), ("category", "categories")):
-        names = listing(f"'{column.name}'" for column in columns if column.kind == kind)
+        names = quoted(column.name for column in columns if column.kind == kind)
         if names:
             parts.append(f"{names} (as {plural})")
     sentences = [f"{role}: {'; '.join(parts) or 'none'}."]
-    dated = listing(f"'{column.name}'" for column in columns if column.dates)
+    dated = quoted(column.name for column in columns if column.dates)
     if dated:
         sentences.append(f"Dates are counted in days: {dated}.")
-    logged = listing(f"'{column.name}'" for column in columns if column.logarithm)
+    logged = quoted(column.name for column in columns if column.logarithm)
     if logged:
         sentences.append(f"The noise may also depend on the logarithm of {logged}.")
-    many = listing(f"'{column.name}'" for column in columns if column.means)
+    many = quoted(column.name for column in columns if column.means)
     if many:
         sentences.append(f"Each level stands for its mean target, on other rows, in {many}.")
     return sentences

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import column_owners, listing
+from pymc_lupi.results.names import listing, quoted
+from pymc_lupi.results.table import column_owners
 from pymc_lupi.solvers.thresholds import measurements, ordering_columns
 from pymc_lupi.tables.cells import tidy
 from pymc_lupi.tables.dataset import Dataset
@@ -31,7 +32,7 @@ def prepare_all(
     measured = has_privileged(table, roles)
     if not measured.any():
         raise LupiError(
-            f"No row has a value of {listing(map(repr, roles.privileged))}, so there is no "
+            f"No row has a value of {quoted(roles.privileged)}, so there is no "
             "privileged information to train with. Check privileged=."
         )
     rows = prepare(table, roles, method, None, kind, positive, kept=measured)

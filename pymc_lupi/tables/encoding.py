@@ -8,7 +8,8 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pymc_lupi.results.table import Column, GrossValues, listing
+from pymc_lupi.results.names import listing
+from pymc_lupi.results.table import Column, GrossValues
 from pymc_lupi.tables.cells import MAX_LEVELS, is_constant
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.values import (

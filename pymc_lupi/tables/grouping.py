@@ -16,7 +16,7 @@ import pandas as pd
 from scipy import stats
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import listing
+from pymc_lupi.results.names import quoted
 from pymc_lupi.tables.cells import MIN_ROWS
 from pymc_lupi.tables.dataset import FEWEST_UNITS, Dataset, sum_by
 from pymc_lupi.tables.fingerprints import as_columns, few_originals, label_copies
@@ -69,7 +69,7 @@ def find_groups(rows: Dataset, table: Table, roles: Roles, outcomes: np.ndarray)
         if len(keys) > 1:
             joint = pd.DataFrame({name: labels for name, (labels, _) in keys.items()})
             labels = joint.groupby([*keys]).ngroup().to_numpy()
-            by_all = Grouping(labels, f"have the same {listing(map(repr, keys))}")
+            by_all = Grouping(labels, f"have the same {quoted(keys)}")
             found[by_all] = resemblance(outcomes, labels)
         found = _copies(rows, outcomes) | found
     return max(found, key=found.__getitem__, default=None)

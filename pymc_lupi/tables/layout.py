@@ -22,7 +22,7 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import listing
+from pymc_lupi.results.names import listing
 from pymc_lupi.tables.cells import (
     MIN_ROWS,
     check_shape,

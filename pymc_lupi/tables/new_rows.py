@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.names import listing
 from pymc_lupi.results.record import Arrays
-from pymc_lupi.results.table import Column, TableRecord, listing
+from pymc_lupi.results.table import Column, TableRecord
 from pymc_lupi.tables.cells import is_number, is_quantity
 from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.encoding import encode_features, encode_privileged, read_cells

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.names import listing
 from pymc_lupi.results.record import Mask
 from pymc_lupi.results.table import (
     Column,
@@ -14,7 +15,6 @@ from pymc_lupi.results.table import (
     TableRecord,
     TargetColumn,
     column_owners,
-    listing,
 )
 from pymc_lupi.tables import encoding, suspects
 from pymc_lupi.tables.cells import MAX_ENCODED_COLUMNS, MIN_ROWS, tidy

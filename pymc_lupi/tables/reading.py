@@ -24,7 +24,7 @@ from narwhals.typing import IntoFrame
 from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import listing
+from pymc_lupi.results.names import listing
 from pymc_lupi.tables.cells import (
     MARKS,
     MAX_FILE_BYTES,

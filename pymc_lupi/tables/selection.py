@@ -24,7 +24,8 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import RowSampling, column_owners, listing
+from pymc_lupi.results.names import quoted
+from pymc_lupi.results.table import RowSampling, column_owners
 from pymc_lupi.solvers import thresholds
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.solvers.regression import OFF, ColumnBlock, Scales, fit_ridge
@@ -138,7 +139,7 @@ def _unasked(rows: Dataset, table: Table, roles: Roles, *, weighted: bool) -> Da
     if by_privileged:
         raise LupiError(
             f"The rows with a value of {roles.target!r} plainly differ from the others in "
-            f"{listing(map(repr, roles.privileged))}. If those values decided which "
+            f"{quoted(roles.privileged)}. If those values decided which "
             "rows got one, train with labelled='by_privileged', or with weights= if you know the "
             f"chances. If they are censored times, train with event=.{_VOUCH}"
             + "".join(f" {sentence}" for sentence in marked_blanks(rows, table))

@@ -16,7 +16,8 @@ import pandas as pd
 from scipy import stats
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import GrossValues, TargetKind, listing
+from pymc_lupi.results.names import listing
+from pymc_lupi.results.table import GrossValues, TargetKind
 from pymc_lupi.solvers.linear_kernel import with_intercept
 from pymc_lupi.tables.table import Table
 from pymc_lupi.tables.values import column_kind, read_labels, read_numbers

@@ -8,7 +8,8 @@ from typing import get_args
 import numpy as np
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import TargetColumn, TargetKind, listing
+from pymc_lupi.results.names import listing
+from pymc_lupi.results.table import TargetColumn, TargetKind
 from pymc_lupi.solvers.checks import MAX_CLASSES
 from pymc_lupi.tables.cells import is_constant, is_gap, is_number, parse_number, tidy
 from pymc_lupi.tables.table import Table

@@ -13,6 +13,7 @@ import numpy as np
 from pymc_lupi.errors import LupiError
 from pymc_lupi.execution.options import Options
 from pymc_lupi.results.evidence import SamplerHealth
+from pymc_lupi.results.names import quoted
 from pymc_lupi.results.record import Estimate
 from pymc_lupi.smc.evidence import estimate_evidence
 from pymc_lupi.smc.job import Effort, Run
@@ -51,7 +52,7 @@ def prior_mass(
         known = None if compiled.target.draws_exactly else Estimate(0.0, 0.0)
         return PriorMass(known, False, (), _remarks(compiled, rng))
     target = target.for_one_fit(Workload(listener=listener))
-    names = _listed([*sorted(compiled.target.doubtful), *compiled.target.programs.tilts])
+    names = quoted([*sorted(compiled.target.doubtful), *compiled.target.programs.tilts])
     improper = LupiError(
         f"The prior of {names} does not seem to have a finite integral, so the model has no "
         "evidence. Give it a proper prior."
@@ -71,7 +72,7 @@ def prior_mass(
     parents = _reweighted_parents(target, run, unnormalised, rng)
     if parents:
         warnings.append(
-            f"The integral of the prior of {names} may depend on {_listed(parents)}, which changes "
+            f"The integral of the prior of {names} may depend on {quoted(parents)}, which changes "
             "that variable's own prior. The evidence is of the joint density as written, which "
             "pm.sample also draws from. To keep the prior that you declared, write the constant "
             "into the density, for example with pm.Truncated."
@@ -157,7 +158,7 @@ def _remarks(compiled: CompiledModel, rng: np.random.Generator) -> tuple[str, ..
         for name in graph.gaps
     ]
     completed = [
-        f"PyMC's density of {name!r} lacks a constant that depends on {_listed(parents)}. It was "
+        f"PyMC's density of {name!r} lacks a constant that depends on {quoted(parents)}. It was "
         "added, so this posterior differs from that of pm.sample."
         for name, constant in graph.completed.items()
         if (parents := graph.parents([constant]))
@@ -188,7 +189,3 @@ def _out_of_range(compiled: CompiledModel, rng: np.random.Generator) -> list[str
         for name, share in zip(names, found, strict=True)
         if share > OUT_OF_RANGE
     ]
-
-
-def _listed(names: list[str]) -> str:
-    return " and ".join(map(repr, names))

@@ -73,6 +73,11 @@ class Reference:
         """Whether the rows leave a direction to the prior, as they do an empty group's effect."""
         return self.holds or EPSILON * np.vdot(self.inverse(EPSILON), self.curvature) > 0.5
 
+    @cached_property
+    def effective_parameters(self) -> float:
+        """How many directions the rows decide."""
+        return float(np.vdot(self.inverse(EPSILON), self.information))
+
     def inverse(self, share: float) -> np.ndarray:
         """That of the objective's curvature, when the prior has this weight."""
         return _inverse(self.information + share * self.curvature)
@@ -195,7 +200,7 @@ class Projector:
             # The prior must shrink what is only the luck of the rows' PI. So its weight is the
             # share of the baseline's noise that the oracle explains, allowing for overfitting.
             rows = sum(batch.counts.sum() for batch in self.batches)
-            spare = max(rows - np.vdot(reference.inverse(EPSILON), reference.information), 1)
+            spare = max(rows - reference.effective_parameters, 1)
             lost = np.maximum(sum(part.ideal for part in parts) - fits - _ROUGHLY, 0) / rows
             explained = 1 - 1 / (1 + np.expm1(2 * lost) * rows / spare)
             shares = np.maximum(explained, EPSILON)

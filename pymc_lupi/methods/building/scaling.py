@@ -13,7 +13,7 @@ import numpy as np
 from scipy import stats
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import listing
+from pymc_lupi.results.names import quoted
 from pymc_lupi.solvers.regression import left_out_errors
 
 _MATERIAL = 5.0
@@ -59,7 +59,7 @@ class StandIn:
             losses.append(best - found)
         if max(losses) > _MATERIAL:
             raise LupiError(
-                f"On the scale of {listing(map(repr, compress(names, odd)))}, the default priors "
+                f"On the scale of {quoted(compress(names, odd))}, the default priors "
                 "would overrule the rows. Standardise those columns, set the priors, or use "
                 "lupi.from_table."
             )

@@ -4,7 +4,7 @@ Rows with no target can still have z. The first stage, in ``stages.py``, learns 
 second regresses the target on x, z and ẑ, and is deployed with z averaged around ẑ. So a few labels
 need only say how the target depends on z, and the many other rows give the shape in x.
 
-``surrogate_model`` is the second stage in PyMC, and ``_SecondStage`` fits it with the same priors
+``surrogate_model`` is the second stage in PyMC, and ``SecondStage`` fits it with the same priors
 for ``train``. They differ in three ways, because the pair needs an evidence and a stack does not.
 
 - The pair's ẑ has seen no labelled row, or its evidence would count those rows twice. The fast fit
@@ -43,35 +43,26 @@ from pymc_lupi.methods.forecasts import (
     sampled,
 )
 from pymc_lupi.methods.script import spelled_out
+from pymc_lupi.methods.surrogate.findings import findings
 from pymc_lupi.methods.surrogate.flexible import flexible_members
+from pymc_lupi.methods.surrogate.second_stage import SecondStage
 from pymc_lupi.methods.surrogate.stages import (
     EXPECTED_SCALES,
     OWN_SCALES,
-    SurrogateInputs,
     SurrogateModel,
     SurrogateStage,
     residual_kernel,
 )
-from pymc_lupi.methods.trainable import DRIFT, WEAK, Trainable, with_blanks
-from pymc_lupi.reporting.formats import count
+from pymc_lupi.methods.trainable import WEAK, Trainable, with_blanks
 from pymc_lupi.results.record import Arrays
-from pymc_lupi.results.table import TableRecord, listing
+from pymc_lupi.results.table import TableRecord
 from pymc_lupi.solvers import checks, regression
-from pymc_lupi.solvers.linear_kernel import LinearKernel, with_intercept
-from pymc_lupi.solvers.regression import (
-    DISPERSIONS,
-    SWITCHABLE,
-    ColumnBlock,
-    Posterior,
-    fit_ridge,
-    smoothed_rate,
-)
-from pymc_lupi.stacking.fitting import Findings, Plan, SharedFits
-from pymc_lupi.stacking.forms import LINKS, Form
-from pymc_lupi.stacking.members import Member, Trained
-from pymc_lupi.stacking.noise import degrees_of
+from pymc_lupi.solvers.linear_kernel import LinearKernel
+from pymc_lupi.solvers.regression import DISPERSIONS, SWITCHABLE
+from pymc_lupi.stacking.fitting import Plan, SharedFits
+from pymc_lupi.stacking.members import Member
 from pymc_lupi.tables.all_rows import ordering_of
-from pymc_lupi.tables.dataset import EVERYTHING, Dataset, Subset
+from pymc_lupi.tables.dataset import Dataset
 from pymc_lupi.tables.table import LABELLED
 
 _KINDS = {family: kind for kind, family in FAMILIES.items()}
@@ -82,11 +73,6 @@ _SELECTED = (
 )
 _LEARNED = (
     "The surrogate's prediction or its gaps were learned from these rows, so no certificate holds."
-)
-_UNCHECKED = "No labelled row has the surrogate, so a gap between the two sets of rows cannot show."
-_TRUSTED = (
-    "The labelled rows were taken to be chosen by the privileged values and the features "
-    "alone. They cannot judge the members, so only those that correct for this are stacked."
 )
 
 
@@ -303,12 +289,12 @@ class Surrogate(Trainable):
         data, splits = fits.data, fits.splits
         stage = SurrogateStage.learn(data, splits, seed, workers)
         rows = data.family, data.outcomes, data.row_weights, stage, data.unrepresented
-        members: list[Member] = [_SecondStage("surrogate", *rows, True)]
+        members: list[Member] = [SecondStage("surrogate", *rows, True)]
         if data.n_unlabelled and not data.unrepresented:
-            members.append(_SecondStage("surrogate's prediction alone", *rows, False))
+            members.append(SecondStage("surrogate's prediction alone", *rows, False))
             members += flexible_members(data, stage, fits.users, seed)
         odds = WEAK + float(np.log(len(data.x) / data.n))
-        return Plan(members, partial(_findings, data, stage), odds)
+        return Plan(members, partial(findings, data, stage), odds)
 
     def pair(self, rows: Dataset) -> Pair:
         x, x_star = encoded(rows)
@@ -342,81 +328,6 @@ class Surrogate(Trainable):
         return spelled_out(self.summary, priors, surrogate_model, surrogate_model, first=repr(kind))
 
 
-@dataclass(frozen=True, eq=False)
-class _SecondStage:
-    """The fast fit of the target on x, ẑ and z, or on x and ẑ alone."""
-
-    name: str
-    family: str
-    outcomes: np.ndarray
-    row_weights: np.ndarray
-    stage: SurrogateStage
-    unrepresented: bool
-    with_z: bool
-    prior_weight = 1.0
-
-    def fit(self, subset: Subset) -> Trained:
-        stage, train = self.stage, self.stage.splits.mask(subset)
-        inputs, first = stage.inputs(subset), stage.estimate(subset)
-        outcomes, row_weights = self.outcomes[:, train], self.row_weights[train]
-        own = [(inputs.z[train], OWN_SCALES)] if self.with_z else []
-        blocks = [(stage.x[train], SWITCHABLE), *own, (inputs.expected[train], EXPECTED_SCALES)]
-        design = with_intercept(*(columns for columns, _ in blocks))
-        # Given the z that selected them, the rows are a fair sample, and weights would waste some.
-        counted = np.ones(len(design)) if self.with_z and stage.selected else row_weights
-        fits = [fit_ridge(self.family, blocks, y, counted) for y in outcomes]
-
-        # ẑ stands in for z, and is itself linear in the features and the first stage's trees.
-        expected = first.shifted(inputs.offset)
-        plain = np.eye(1 + stage.x.shape[1], expected.shape[1])
-        deploy = np.vstack([plain, *[expected for _ in blocks[1:]]]).T
-        deployed = [fit.mapped(deploy) for fit in fits]
-        weights = np.array([fit.mean for fit in deployed])
-        covariance: Any = np.array([fit.covariance for fit in deployed])
-
-        lost = np.array([self._lost_variance(fit, inputs) for fit in fits])
-        shape = 1.0
-        if self.family == "binary":
-            covariance[:, 0, 0] += lost
-        elif self.family == "count":
-            weights[:, 0] += lost / 2
-            covariance = None
-            shape = _dispersion(outcomes[0], np.exp(design @ fits[0].mean), lost[0])
-        else:
-            # Residuals of selected rows say nothing of the population's, unless z is held fixed.
-            weights = np.vstack([weights, first.noise])
-            covariance[0, 0, 0] += fits[0].noise_variance(design, outcomes[0], counted) + lost[0]
-            if self.unrepresented:
-                shape = degrees_of(outcomes[0] - design @ fits[0].mean)
-        form = Form(LINKS[self.family], weights, covariance, first.trees)
-
-        if self.with_z and self.family != "number" and not self.unrepresented:
-            levels = [
-                inputs.expected_outcome(design @ fit.mean, train, row_weights, form.link)
-                for fit in fits
-            ]
-            form = form.levelled(first.columns[train], np.array(levels), row_weights)
-        elif self.family == "binary" and not self.unrepresented:
-            rates = smoothed_rate(outcomes, row_weights)
-            form = form.levelled(first.columns[train], rates, row_weights)
-        return Trained(form.at(first.columns[~train])[None], lambda _: form, shape)
-
-    def _lost_variance(self, fit: Posterior, inputs: SurrogateInputs) -> float:
-        """The variance of what the score loses when ẑ stands in for z."""
-        if not self.with_z:
-            return 0.0
-        width = len(inputs.covariance)
-        own = slice(-2 * width, -width)
-        moments = fit.covariance[own, own] + np.outer(fit.mean[own], fit.mean[own])
-        return float((moments * inputs.covariance).sum())
-
-
-def _dispersion(y: np.ndarray, mean: np.ndarray, lost: float) -> float:
-    """A count's φ by the method of moments, widened by a variance that its log mean has lost."""
-    given_z = max(((y - mean) ** 2 - mean).sum() / (mean @ mean), 1e-3)
-    return float((1 + given_z) * np.exp(min(lost, 10)) - 1)
-
-
 def _score(first_stage: SurrogateModel, rest: Scoring, x: np.ndarray, draws: Arrays) -> Score:
     score, variance = rest(x, draws)
     weights = draws["privileged_weights"] + draws.get("expected_weights", 0.0)
@@ -425,69 +336,6 @@ def _score(first_stage: SurrogateModel, rest: Scoring, x: np.ndarray, draws: Arr
 
 def _sampled(first_stage: SurrogateModel, rng: np.random.Generator) -> Scoring:
     return partial(_score, first_stage, sampled(first_stage.kernel, rng))
-
-
-def _findings(data: Dataset, stage: SurrogateStage, table: TableRecord) -> Findings:
-    """The evidences are the pair's, whose ẑ has seen no labelled row."""
-    names, others = listing(repr(each.name) for each in table.privileged), data.n_unlabelled
-    containers = SurrogateModel.of(stage)[1]
-    own = [(containers["x_star"], OWN_SCALES)]
-    hat = [(containers["x_star_hat"], EXPECTED_SCALES)] if others else []
-
-    def log_z(blocks: list[ColumnBlock]) -> float:
-        return fit_ridge(data.family, [(stage.x, SWITCHABLE), *blocks], data.outcomes[0]).log_z
-
-    delta_z = transfer = None
-    if data.classes <= 2:  # Classes are fitted against the rest, which is no one likelihood.
-        never = log_z([])
-        delta_z = log_z(own + hat) - never
-        if others and not stage.one_cohort:
-            transfer = log_z(hat) - never
-    if not others:
-        note = (
-            f"Every row with {names} has a target too. A surrogate gains little until it is known "
-            "on rows that have none, so add any such rows, with the target left empty."
-        )
-        return Findings(delta_z, transfer, (note,))
-    note = (
-        f"The surrogate method learned to predict {names} from the features, with "
-        f"{count(others, 'row')} that have no target."
-    )
-    # In time, the cohorts' gap cannot be told from the wandering of ẑ.
-    if stage.one_cohort or data.time is not None:
-        return Findings(delta_z, transfer, (note, _TRUSTED) if data.unrepresented else (note,))
-    if np.isnan(stage.z).all():
-        return Findings(delta_z, transfer, (note, _UNCHECKED))
-    gap, clear = _gap(data, stage, containers["x_star_hat"], table)
-    if clear:
-        return Findings(delta_z, transfer, (note,), (gap,))
-    return Findings(delta_z, transfer, (note, gap))
-
-
-def _gap(
-    data: Dataset, stage: SurrogateStage, expected: np.ndarray, table: TableRecord
-) -> tuple[str, bool]:
-    """A sentence on the column in which the two cohorts differ most, and whether that is clear."""
-    miss = np.ma.masked_invalid(stage.z - expected)
-    others = stage.unlabelled(EVERYTHING)[:, 0, 0]
-    gap, spread = miss.mean(axis=0).filled(0), miss.std(axis=0).filled(1).clip(1e-9)
-    totals = data.units.total((miss - gap).filled(0).T)
-    rows = miss.count(axis=0).clip(1)
-    own = (totals**2).sum(axis=1) / rows
-    theirs = np.maximum(own, stage.residual_variance(EVERYTHING, labelled=False))
-    error = np.sqrt(own / rows + theirs / others.clip(1e-9) + 1e-12)
-    worst = int(np.argmax(np.abs(gap) / error))
-    labels = [*(label for column in table.privileged for label in column.labels), "the event"]
-    name = labels[worst] if len(stage.components) == len(gap) else "the privileged information"
-    size = gap[worst] / spread[worst]
-    sentence = (
-        f"Given the features, {name!r} is {abs(size):.2f} ± {error[worst] / spread[worst]:.2f} "
-        f"standard deviations {'higher' if size > 0 else 'lower'} in the labelled rows than in the "
-        "unlabelled"
-    )
-    if abs(gap[worst]) < 3.5 * error[worst] or abs(size) < 0.1:
-        return f"{sentence}, which is no clear gap.", False
-    return f"{sentence}. {DRIFT}", True
 
 
 METHOD = Surrogate(

@@ -20,6 +20,7 @@ from pytensor.scalar import Cast
 from pytensor.tensor.special import LogSumExp
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.names import quoted
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.tempering import draw_limit, temper_inside
 from pymc_lupi.wrapping import internals
@@ -141,7 +142,7 @@ def check_terms(graph: ModelGraph) -> None:
 def check_densities(target: ModelTarget, data_names: Mapping[Any, str]) -> None:
     """Refuse a model that has no rows, or whose density is nowhere above zero."""
     if target.weights and not any(each.size for each in target.weights.values()):
-        names = ", ".join(map(repr, target.weights))
+        names = quoted(target.weights)
         raise LupiError(f"{names} has no rows, so there are no data. Pass at least one row.")
     rng = np.random.default_rng(0)
     spent = 0
@@ -210,7 +211,7 @@ def _refuse_data(possible: Mapping[str, NDArray], draws: int) -> None:
                 "that allows them, or move the prior to where they are possible."
             )
     raise LupiError(
-        f"None of {draws:,} draws from the prior makes all of {', '.join(map(repr, possible))} "
+        f"None of {draws:,} draws from the prior makes all of {quoted(possible)} "
         "possible at once. Soften the hard limits, or move the prior to where they hold."
     )
 

@@ -9,8 +9,8 @@ import pandas as pd
 from pytensor.graph.traversal import ancestors
 
 from pymc_lupi.errors import LupiError
+from pymc_lupi.results.names import listing
 from pymc_lupi.results.record import Arrays, RowSelection
-from pymc_lupi.results.table import listing
 from pymc_lupi.tables.frames import as_pandas
 from pymc_lupi.wrapping.predictive import DRAW, TERM, UNCENSORED
 from pymc_lupi.wrapping.rows.groups import NEW_GROUP, GroupIndex, by_row, selecting

@@ -22,7 +22,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.xtensor.type import XTensorType
 
 from pymc_lupi.errors import LupiError
-from pymc_lupi.results.table import listing
+from pymc_lupi.results.names import listing
 from pymc_lupi.wrapping import internals
 from pymc_lupi.wrapping.graphs.rebuilding import as_tensor, operation, rebuild
 from pymc_lupi.wrapping.model.compiled import CompiledModel
