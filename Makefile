@@ -3,7 +3,7 @@ NEW_ENOUGH := -c 'import sys; sys.exit(sys.version_info < (3, 12))'
 PYTHON ?= $(shell for p in python3 python3.12 python3.13 python3.14 python; do \
 	$$p $(NEW_ENOUGH) 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
-PYTEST := $(BIN)/python -m pytest -n 2 --dist loadfile
+PYTEST := $(BIN)/python -m pytest -n 2
 TESTED := ".[distributed,examples,jax,parquet,tests]"
 # Exact versions, also for the build back end, so that no new release can break a target.
 PINNED := PIP_CONSTRAINT=constraints.txt PIP_BUILD_CONSTRAINT=constraints.txt
@@ -14,10 +14,11 @@ demo: .venv/with-examples
 	$(BIN)/python examples/flights.py
 
 test: .venv/with-dev
-	$(PYTEST) -m "not slow"
+	$(PYTEST) --dist loadfile -m "not slow"
 
+# A few files take most of the time, so an idle worker takes tests from the other.
 test-all: .venv/with-dev
-	$(PYTEST)
+	$(PYTEST) --dist worksteal
 
 # The quick tests, with each direct dependency at the lowest version that pyproject.toml allows.
 # Old libraries call what their own newest dependencies deprecate.

@@ -38,8 +38,8 @@ CURVE = (STACK_FOLDS - 3, STACK_FOLDS - 2, STACK_FOLDS - 1)
 """The numbers of folds that train the stacks of a learning curve."""
 _PRIOR_SWAY = 1.0
 """Further members also shift the prior between lines, trees and kernels. Even with useless PI that
-gains or loses about so many nats over the labelled rows, so a cross-validated gain's error
-includes it."""
+gains or loses about so many nats over the labelled rows, so a gain's error includes it. A large
+holdout would otherwise detect it, and credit it to the PI."""
 
 
 @dataclass(frozen=True)
@@ -193,11 +193,12 @@ class SharedFits:
 
     def scores(self, entries: Sequence[Entry] = ()) -> Scores:
         """A stack's scores on rows that it did not see."""
-        if self.holdout:  # It measures the very models that are shipped, whatever made them.
+        if self.holdout is None:
+            found = self.fitter(entries).scores()
+        else:
             blocks = forecasts(self.stack(entries), self.holdout.rows, self.seed)
             own = self.data.record.target.scored
-            return Scores.joined([Scores.of(each, own(y)) for each, y in blocks])
-        found = self.fitter(entries).scores()
+            found = Scores.joined([Scores.of(each, own(y)) for each, y in blocks])
         sway = _PRIOR_SWAY * len(found.values) / self.data.n
         return replace(found, noise=sway**2) if entries else found
 

@@ -210,6 +210,7 @@ def test_a_zero_one_column_is_never_far_outside():
 
 @pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Column .* training range")
+@pytest.mark.usefixtures("without_learning_curves", "without_certificates")
 @pytest.mark.parametrize("kind", ["number", "binary"])
 def test_placebo_pi_is_seldom_said_to_gain_on_a_curved_truth(kind):
     claimed, gains, new = [], [], cases.surrogate(999, 2000, kind=kind)

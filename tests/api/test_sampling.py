@@ -53,14 +53,18 @@ def test_a_series_is_scored_forward_and_gets_no_certificate():
     )
 
 
+def error_of_rows(result):
+    """The gain's standard error, without the one nat for the members' prior."""
+    return np.sqrt(result.gain.se**2 - result.record.n**-2)
+
+
 def test_a_holdout_in_time_is_worth_fewer_rows_than_it_has():
     found = train(PAST, holdout=FUTURE.sample(frac=1, random_state=0))
-    gains = found.record.gain
     rows = lupi.Training(replace(found.record, gain=None))
     differences = rows.recommended.log_score(FUTURE) - rows.baseline.log_score(FUTURE)
     batches = differences.to_numpy().reshape(6, -1).mean(axis=1)
-    assert gains.se == pytest.approx(batches.std(ddof=1) / np.sqrt(6))
-    assert gains.se > 3 * differences.sem()
+    assert error_of_rows(found) == pytest.approx(batches.std(ddof=1) / np.sqrt(6))
+    assert found.gain.se > 3 * differences.sem()
 
 
 @pytest.mark.slow
@@ -70,7 +74,9 @@ def test_a_holdout_s_groups_are_its_units():
     rows = surrogate(1, 60, 200).assign(site=np.arange(260))
     grouped = train(rows, groups="site", holdout=new)
     plain = train(rows, groups="site", holdout=new.drop(columns="site"))
-    assert grouped.gain.se == pytest.approx(plain.gain.se * np.sqrt(199 / 19), rel=0.01)
+    assert error_of_rows(grouped) == pytest.approx(
+        error_of_rows(plain) * np.sqrt(199 / 19), rel=0.01
+    )
 
 
 def test_a_comparison_scores_each_period_by_a_fit_to_the_earlier_ones():

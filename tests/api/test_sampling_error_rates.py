@@ -14,7 +14,11 @@ from tests.cases import sampling_cases as cases
 from tests.cases.table_cases import train, true_gain
 from tests.comparison.worlds import crps_by_pairs
 
-pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:Column ")]
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.filterwarnings("ignore:Column "),
+    pytest.mark.usefixtures("without_learning_curves"),
+]
 TABLES, REAL_TABLES = 200, 20
 
 
@@ -44,12 +48,6 @@ def claims(case, arguments):
     return Counter(name for name, holds in found.items() if holds)
 
 
-@pytest.fixture(autouse=True)
-def without_learning_curves(monkeypatch):
-    """They take a third of the time, and change no claim."""
-    monkeypatch.setattr("pymc_lupi.stacking.training._FEWEST_FOR_CURVE", np.inf)
-
-
 @pytest.mark.parametrize("kind", cases.KINDS)
 def test_few_claims_are_false(kind):
     by_default, told = Counter(), Counter()
@@ -63,6 +61,7 @@ def test_few_claims_are_false(kind):
         assert max(found["false_gain"], found["failed"]) <= 0.05 * TABLES
 
 
+@pytest.mark.usefixtures("without_certificates")
 @pytest.mark.parametrize("kind", [cases.visits, cases.series, cases.two_phase])
 def test_a_real_surrogate_still_gains(kind):
     tables = [kind(seed, real=True) for seed in range(REAL_TABLES)]
