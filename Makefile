@@ -62,6 +62,7 @@ benchmarks: .venv/with-benchmarks
 	$(BIN)/python -m benchmarks.predicting
 	$(BIN)/python -m benchmarks.sampling
 	$(BIN)/python -m benchmarks.gains
+	$(BIN)/python -m benchmarks.certificates
 	$(BIN)/python -m benchmarks.projection
 
 .venv/with-%: pyproject.toml constraints.txt | $(BIN)/python
