@@ -56,6 +56,21 @@ def test_it_is_right_on_other_seeds(name, seed, monkeypatch):
     check(name, seed)
 
 
+@pytest.mark.slow
+def test_a_process_whose_length_scale_outgrows_its_prior_is_not_taken_for_a_band():
+    x = np.linspace(0, 10, 120)
+    y = np.sin(x) + 0.5 * np.random.default_rng(0).normal(size=120)
+    with pm.Model() as model:
+        kernel = pm.gp.cov.ExpQuad(1, pm.LogNormal("length", -2.5, 1))
+        pm.Normal("y", pm.gp.Latent(cov_func=kernel).prior("curve", x[:, None]), 0.5, observed=y)
+    logs, step = np.linspace(-2, 2, 41, retstep=True)
+    kernels = np.exp(-(np.subtract.outer(x, x) ** 2) / 2 / np.exp(2 * logs)[:, None, None])
+    fits = [stats.multivariate_normal(cov=each + 0.25 * np.eye(120)).logpdf(y) for each in kernels]
+    fit = fitted(model)
+    assert_right(fit, special.logsumexp(fits + stats.norm.logpdf(logs, -2.5), b=step))
+    assert fit.record.health.route == "latent"
+
+
 @pytest.mark.usefixtures("all_costly")
 def test_a_costly_model_is_measured_from_its_peak_and_says_so(tmp_path):
     with pm.Model() as model:

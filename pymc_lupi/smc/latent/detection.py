@@ -11,6 +11,7 @@ from itertools import combinations_with_replacement
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy import sparse
 
 from pymc_lupi.smc import settings
 from pymc_lupi.smc.bridge import Bridge
@@ -115,7 +116,12 @@ def _structure(
             split = replace(split, totals=(*split.totals, (columns, penalty)))
         else:
             split = replace(split, sums=(*split.sums, *_sums(bridge, columns, point, rng)))
-    pattern = find_pattern(_probe(split, arrays, point, rng), split.latent.size)
+    size = split.latent.size
+    pattern = (
+        sparse.csr_array(np.ones((size, size), bool))
+        if size <= settings.MOST_PROBES and _reach_grows(split, arrays, point, ordinary)
+        else find_pattern(_probe(split, arrays, point, rng), size)
+    )
     layout = None if pattern is None else lay_out(pattern)
     if layout is None:
         return None
@@ -171,16 +177,35 @@ def _ordinary_point(bridge: Bridge, rng: np.random.Generator) -> NDArray | None:
     return points.positions[[points.log_density(1.0).argmax()]]
 
 
+def _shifted(split: Split, point: NDArray) -> NDArray:
+    """The point, and copies of it with much smaller and much larger hyperparameters."""
+    points = point.repeat(5, axis=0)
+    points[:, split.hyper] += np.array([0, -1.5, 1.5, -3, 3])[:, None]
+    return points
+
+
 def _liveliest(split: Split, point: NDArray) -> NDArray:
     """The point, with its hyperparameters moved if the likelihood then reads more variables.
 
     A long length scale silences most basis functions, which would then seem not to interact.
     """
-    points = point.repeat(5, axis=0)
-    points[:, split.hyper] += np.array([0, -1.5, 1.5, -3, 3])[:, None]
+    points = _shifted(split, point)
     whole, prior = (split.evaluate(*split.part(points), beta) for beta in (1.0, 0.0))
     heard = np.abs(whole.gradient - prior.gradient) > 1e-3 * np.abs(prior.gradient)
     return points[[np.argmax(heard.sum(axis=1) * np.isfinite(whole.height))]]
+
+
+def _reach_grows(split: Split, arrays: list[NDArray], probed: NDArray, ordinary: NDArray) -> bool:
+    """Whether variables have far more neighbours at other hyperparameters than where we probed.
+
+    A Gaussian process looks like a band under a short length scale, which its posterior may leave.
+    """
+    moved = np.isin(split.latent, [each.flat[each.size // 2] for each in arrays])[None]
+    own, *others = (
+        _probe(split, arrays, point[None], np.random.default_rng(0))(moved).sum()
+        for point in np.vstack([probed, _shifted(split, ordinary)])
+    )
+    return bool(max(others) > 2 * own)
 
 
 def _is_linear(split: Split, hyper: NDArray, latent: NDArray, rng: np.random.Generator) -> bool:
