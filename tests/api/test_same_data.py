@@ -191,7 +191,7 @@ def with_older_rows():
 def test_a_potential_of_the_baseline_alone_is_refused():
     saved = pickle.loads(pickle.dumps(lupi.evidence(with_older_rows(), **QUICK)))
     for never in (with_older_rows(), saved):
-        with pytest.raises(lupi.LupiError, match="Only the baseline observes older"):
+        with pytest.raises(lupi.LupiError, match="Only the baseline observes 'older'"):
             lupi.compare(never=never, always=observing(Y))
         with pytest.raises(lupi.LupiError, match="different data"):
             lupi.rank({"more": never, "less": observing(Y)})

@@ -22,7 +22,7 @@ def test_a_baseline_that_observes_more_is_refused():
     pair = linear_pair(ROWS)
     with pair.never:
         pm.Normal("lab", pair.never["w"][0], observed=ROWS["x_star"])
-    with pytest.raises(lupi.LupiError, match="Only the baseline observes lab"):
+    with pytest.raises(lupi.LupiError, match="Only the baseline observes 'lab'"):
         checked(pair)
 
 

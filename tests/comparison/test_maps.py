@@ -107,7 +107,7 @@ def test_a_prior_that_is_not_pushed_forward_is_named(fits, prior_sd):
     never = regression(ROWS, privileged=False, sd=1.1, prior_sd=prior_sd)
     result = compare(never=never, always=fits["always"])
     assert result.deployment.prior_mismatch == ("w",)
-    assert any("prior of w" in warning for warning in result.warnings)
+    assert any("prior of 'w'" in warning for warning in result.warnings)
     assert result.kappa_t.value == pytest.approx(EXACT["kappa_t"], abs=0.15)
 
 
