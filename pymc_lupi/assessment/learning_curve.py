@@ -21,6 +21,9 @@ NO_CURVE_IN_TIME = (
 _POWERS = (0.05, 0.1, 0.3, 1.0)
 """A regular model's curve has the power 1. A stack's can rise as the logarithm of the rows does,
 since its trees and kernels keep learning."""
+_FLATTENING = 3.0
+"""With few rows for each feature, the measured part is far steeper than the rest. Only the
+interval's upper end allows for this power."""
 _SURE_TIMES = 2
 """The curve is measured over one doubling of the rows. It may steepen later, as flexible members
 overtake the lines, so it cannot rule out that one more doubling would do."""
@@ -53,7 +56,7 @@ def worth(sizes: np.ndarray, scores: np.ndarray, units: Units, gain: Gain) -> Wo
     z = stats.norm.ppf(shares) / stats.norm.ppf((1 + LEVEL) / 2)
     gains = gain.value + z * np.where(z < 0, gain.value - gain.lower, gain.upper - gain.value)
     ratios = []
-    for power in _POWERS:
+    for power in (*_POWERS, _FLATTENING):
         by_row = _headroom(sizes, scores, power)
         by_row *= (sizes[-1] / n) ** power if gain.method == "holdout" else 1.0
         # Twice the rows' variance, as for a gain by folds. More rows never hurt on average.
@@ -61,8 +64,8 @@ def worth(sizes: np.ndarray, scores: np.ndarray, units: Units, gain: Gain) -> Wo
         room = stats.truncnorm.ppf(shares, -by_row.mean() / se, np.inf, by_row.mean(), se)
         left = 1 - gains[:, None] / np.maximum(room, 1e-12)
         ratios.append(np.where(left > 0, np.maximum(left, 1e-9) ** (-1 / power), np.inf))
-    ends = np.quantile(ratios, [0.5, *ENDS], method="inverted_cdf")
-    ends[1] = min(ends[1], _SURE_TIMES)
+    middle, lower = np.quantile(ratios[:-1], [0.5, ENDS[0]], method="inverted_cdf")
+    ends = middle, min(lower, _SURE_TIMES), np.quantile(ratios, ENDS[1], method="inverted_cdf")
     return Worth(*(round(n * float(ratio)) if ratio < _MOST_TIMES else None for ratio in ends))
 
 

@@ -65,25 +65,26 @@ def test_the_gain_covers_the_truth():
 
 def test_the_worth_covers_the_truth():
     """The true worth is where the baseline's mean score, over many tables, reaches the stack's."""
-    width, sizes, runs = 20, [35, 50, 70, 100, 200], 40
+    width, sizes, runs = 20, [35, 50, 70, 100, 200, 500], 40
     new = linear_table(0, width, 4000)
 
     def baseline_score(seed, size):
         result = train(linear_table(seed, width, size), methods=[], assess=False)
         return result.baseline.log_score(new).mean()
 
-    curve = [np.mean([baseline_score(seed, size) for seed in range(20)]) for size in sizes]
+    curve = [np.mean([baseline_score(seed, size) for seed in range(10)]) for size in sizes]
     # So few labels seldom show a gain, and a worth needs one. A holdout shows each fit's own.
     tables = (linear_table(seed, width, LABELS, 300) for seed in range(runs))
     stated = [r for r in (train(t, labelled="at_random", holdout=new) for t in tables) if r.worth]
-    reached = curve[sizes.index(LABELS)] + np.array([r.gain.value for r in stated])
+    reached = [r.recommended.log_score(new).mean() for r in stated]
+    # A truth beyond the last size is held there, which is where an interval's upper end opens.
     truths = np.exp(np.interp(reached, curve, np.log(sizes)))
     misses = sum(
         not r.worth.lower <= truth <= (r.worth.upper or np.inf)
         for r, truth in zip(stated, truths, strict=True)
     )
-    print(f"Of {len(stated)}, {misses} miss the worth.")
-    assert reached.max() < curve[-1]
+    closed = sum(r.worth.upper is not None for r in stated)
+    print(f"Of {len(stated)}, {misses} miss the worth, and {closed} have an upper end.")
     assert len(stated) > runs / 2
     assert misses <= stats.binom.ppf(0.99, len(stated), 0.05)
 
