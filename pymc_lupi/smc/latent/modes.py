@@ -168,11 +168,21 @@ def climb_from(
             return each
     if peak is None or not (surface.central and surface.central.settled[0]):
         return None
-    # Deep in a funnel, rounding makes ripples on a slope.
-    around = peak.position + 2 * np.vstack([peak.factor.T, -peak.factor.T])
-    if around.size and surface.heights(around).max() > peak.height:
+    if point.size and _is_artefact(surface, peak):
         return None
     return Anchor(peak, surface.central, surface.drift)
+
+
+def _is_artefact(surface: Marginal, peak: Peak) -> bool:
+    """Whether the surface around a peak is unlike its Gaussian.
+
+    Deep in a funnel, rounding makes ripples on a slope. And where a latent variable's mode splits
+    in two, its curvature vanishes, so Laplace's approximation has a needle.
+    """
+    axes = np.stack([peak.factor.T, -peak.factor.T])
+    if surface.heights(peak.position + 2 * np.concatenate(axes)).max() > peak.height:
+        return True
+    return bool(surface.heights(peak.position + axes.mean(axis=1) / 3).max() < peak.height - 1)
 
 
 @dataclass(frozen=True)
