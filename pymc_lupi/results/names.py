@@ -6,7 +6,7 @@ _LISTED = 8
 
 
 def listing(items: Iterable[object]) -> str:
-    """The first few items, separated by commas, and how many more there are."""
+    """The first few items, and how many more. With no "and", they can be alternatives too."""
     names = [str(item) for item in items]
     more = f" and {len(names) - _LISTED} more" if len(names) > _LISTED else ""
     return ", ".join(names[:_LISTED]) + more

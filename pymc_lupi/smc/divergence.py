@@ -79,7 +79,7 @@ def _follow(
     margin = np.ptp(counted, axis=0) / 4
     low, high = counted.min(axis=0) - margin, counted.max(axis=0) + margin
     last, funnels = np.full(len(rays.column), np.nan), np.empty((0, 3), int)
-    for step in range(settings.RAY_STEPS):
+    for step in range(settings.MOST_RAY_STEPS):
         held, log_length = _place(rays, spread[rays.column], step)
         rays.frames.positions[np.arange(len(held)), rays.column] = held
         mass, settled = _integrate_others(bridge, rays.frames)
@@ -93,11 +93,11 @@ def _follow(
         least = np.where(rising, settings.LEAST_FALL, settings.FLAT_FALL)
         # A run that is already near the limit of the arithmetic leaves room for few steps.
         level = np.sum(rays.falls < least, axis=1) > min(step, settings.RAY_WINDOW) / 2
-        ended = _unresolved(target, rays.frames) | (step == settings.RAY_STEPS - 1)
+        ended = _unresolved(target, rays.frames) | (beyond & (step >= settings.RAY_STEPS - 1))
         found = ended & level & beyond
         if found.any():
             return int(rays.column[found][0]), funnels
-        collapsing = (fall > 100) & (fall > 5 * last) & (last > 0)
+        collapsing = (fall > 100) & (fall > 5 * np.abs(last))
         recent = rays.falls[:, -2:]
         steep = (recent > 2 * settings.LEAST_FALL) & np.isfinite(recent)
         dying = (step >= settings.RAY_GRACE) & steep.all(axis=1)
@@ -113,8 +113,10 @@ def _follow(
 
 
 def _spread(draws: NDArray) -> NDArray:
-    """Each column's standard deviation, by quantiles, which a heavy tail does not disturb."""
-    return np.subtract(*np.quantile(draws, [0.84, 0.16], axis=0)).clip(min=1e-100) / 2
+    """Each column's standard deviation, which neither a heavy tail nor copied draws disturb."""
+    widths = [np.ptp(np.quantile(np.unique(column), [0.16, 0.84])) for column in draws.T]
+    # A run that collapsed on one point knows no width, and Newton's method will correct a guess.
+    return np.where(np.greater(widths, 0), np.divide(widths, 2), 1)
 
 
 def _unresolved(target: Target, frames: Frames) -> NDArray:

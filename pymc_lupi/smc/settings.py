@@ -277,6 +277,7 @@ RAY_WORK = 3e7
 MOST_RAY_WORK = 1e6  # Of one gradient for each column, on a route that has followed the tails.
 RAY_STRIDE = 1.5
 RAY_STEPS = 14  # With the stride, they shrink a scale by 10⁹, which double precision resolves.
+MOST_RAY_STEPS = 42  # A ray goes on while it is among the draws, whose mass the run has counted.
 RAY_GRACE = 5  # Steps for which the mass may fall, until a component has let go of other points.
 RAY_WINDOW = 5  # The last steps, by which a ray is judged.
 RAY_NEWTON_STEPS = 4

@@ -57,6 +57,15 @@ def test_it_is_right_on_other_seeds(name, seed, monkeypatch):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("name", MANY_MODES)
+def test_more_modes_than_can_be_counted_are_flagged(name, monkeypatch):
+    monkeypatch.delenv("PYMC_LUPI_BACKEND")
+    fit = fitted(FIELD[name]()[0], seed=1)
+    assert not fit.reliable
+    assert any("may be too low" in each for each in fit.warnings)
+
+
+@pytest.mark.slow
 def test_a_process_whose_length_scale_outgrows_its_prior_is_not_taken_for_a_band():
     x = np.linspace(0, 10, 120)
     y = np.sin(x) + 0.5 * np.random.default_rng(0).normal(size=120)

@@ -22,7 +22,7 @@ def runs(names):
     return [
         pytest.param(name, seed, marks=[] if name in QUICK and not seed else pytest.mark.slow)
         for name in names
-        for seed in range(3)
+        for seed in range(5)
     ]
 
 
