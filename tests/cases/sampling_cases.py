@@ -28,11 +28,13 @@ class Sampled:
 def outcomes(rng, x, shared, *, real, binary):
     """``shared`` is the part of the outcome that rows have in common, and no feature explains."""
     rows = pd.DataFrame(x[:, : len(FEATURES)], columns=FEATURES)
-    score = shared + (signal(rows) if real else 0.3 * rows["dose"])
     if real:
         # A hundred labels teach the baseline one curve, which leaves the surrogate little to add.
         minor = pd.DataFrame(rng.normal(size=(len(rows), 8))).add_prefix("minor_")
-        rows, score = rows.join(minor), score + minor.abs().sum(axis=1) / 2 - 3
+        score = shared + signal(rows) + minor.abs().sum(axis=1) / 2 - 3
+        rows = rows.join(minor)
+    else:
+        score = shared + 0.3 * rows["dose"]
     lab = score + rng.normal(size=len(rows)) / 2
     y = (lab if real else score) + rng.normal(size=len(rows)) / 2
     return rows.assign(lab=lab, y=(y > 0) * 1.0 if binary else y)

@@ -16,6 +16,21 @@ def test_the_evidence_is_near_the_orthant_probability(seed, privileged):
     assert expectation_propagation(kernel, y, scale=scale).log_z == pytest.approx(exact, abs=0.15)
 
 
+@pytest.mark.slow
+def test_the_correction_removes_most_of_the_error():
+    corrected, plain = [], []
+    for seed in range(1, 13):
+        kernel, y, noise = circle_data(seed)
+        for scale in (np.ones(50), noise):
+            exact = log_orthant((kernel + np.diag(scale**2)) * np.outer(y, y))
+            fit = expectation_propagation(kernel, y, scale=scale)
+            corrected.append(abs(fit.log_z - exact))
+            plain.append(exact - (fit.log_z - fit.correction))
+    print(f"Plain EP is {min(plain):.3f} to {max(plain):.3f} nats low.")
+    print(f"Corrected, it is within {max(corrected):.3f}.")
+    assert max(corrected) < 0.05 < max(plain)
+
+
 def test_unrelated_rows_have_their_exact_moments():
     gram = np.diag([4.0, 1.0])
     mean, variance = expectation_propagation(gram, ["no", "yes"], scale=[2.0, 1.0]).latent(
