@@ -6,13 +6,13 @@ from typing import NamedTuple
 import numpy as np
 
 import pymc_lupi as lupi
-from benchmarks.miss_cases import MISSES
 from pymc_lupi.smc import evidence
 from tests.cases.latent_cases import LATENT
 from tests.cases.speed_cases import BENCHMARKS
+from tests.cases.trap_cases import TRAPS
 from tests.cases.wild_cases import OPTIONS, WILD
 
-MODELS = BENCHMARKS | WILD | LATENT | MISSES
+MODELS = BENCHMARKS | WILD | LATENT | TRAPS
 REFERENCE_ERROR = {"classifier_50": 0.003, "horseshoe": 0.007, "galaxy_mixture": 0.0014}
 """These exact values are themselves Monte Carlo estimates."""
 

@@ -40,8 +40,8 @@ def adapt(
     """Refit the reference on all the weighted draws so far while that helps.
 
     It starts from the peaks' Gaussians. If those fit badly, the posterior may have a thin arm, so
-    the next pilots are of a flattened one. With many columns those would find nothing, and the
-    first refit is on ``known`` posterior draws, if there are any.
+    the next pilots are of a flattened one, until they expose no more. With many columns those would
+    find nothing, and the first refit is on ``known`` posterior draws, if there are any.
     """
     size, rng, start = len(peaks[0].position), job.rng, job.bridge.evaluations
     space, count = Space.continuous_only(size), settings.FEWEST_PARTICLES // 4
@@ -49,7 +49,7 @@ def adapt(
     pilots, fitted = _Pilots(), None
     limit = start + job.left / 2
     scouts = 0 if job.effort.draws_only or size > settings.MANY_SCALES else settings.LATENT_SCOUTS
-    refits = 0
+    refits, best = 0, 0.0
     for pilot in range(settings.MOST_LATENT_PILOTS):
         before, points = job.bridge.evaluations, reference.draw(count, rng)
         pilots.add(reference, points, height(points))
@@ -59,6 +59,10 @@ def adapt(
         full = count >= most
         count = max(count, min(4 * count, most), 8 * size)
         scouts = min(scouts, int(settings.SCOUTING_WORK / (count * cost)))
+        if scouts and ess[:-1].max(initial=0) < best * settings.EXPOSED_ESS:
+            # This pilot found mass that all the earlier laws lack, and more may lie beyond it.
+            refits = min(refits, scouts - 1)
+        best = ess.max()
         if not (ess.max() and size) or job.bridge.evaluations + count * evaluations > limit:
             break
         if cost > settings.COSTLY_DRAW and ess.max() > settings.COSTLY_ESS:

@@ -142,6 +142,37 @@ def separated_levels(rows=10_000):
     return model, float((special.logsumexp(log_fits, axis=1) - np.log(logits.size)).sum())
 
 
+def stochastic_frontier(rows=100):
+    """Laplace's peak lies off the posterior, whose long arm leads to having no shortfall at all."""
+    y = normal_sample(7, 1.0, rows, 0.3) - np.abs(normal_sample(8, 0.0, rows, 0.8))
+    with pm.Model() as model:
+        shortfall = pm.HalfNormal("shortfall", pm.HalfNormal("spread"), shape=rows)
+        pm.Normal("y", pm.Normal("frontier", 0, 2) - shortfall, pm.HalfNormal("noise"), observed=y)
+
+    def log_joint(frontier, spread, noise):
+        row = stats.skewnorm(-spread / noise, frontier, np.hypot(spread, noise))
+        scales = stats.halfnorm.logpdf(spread) + stats.halfnorm.logpdf(noise)
+        return stats.norm.logpdf(frontier, 0, 2) + scales + sum(row.logpdf(each) for each in y)
+
+    return model, log_integral(log_joint, (-0.5, 2), (0, 2), (0, 1), nodes=70)
+
+
+def faint_component(rows=8000):
+    """The small component might be absent, which leaves a plateau on which its mean is free."""
+    y = normal_sample(1, 3.0 * (np.arange(rows) < 6), rows)
+    with pm.Model() as model:
+        share = pm.Beta("share", 1, 20)
+        pm.NormalMixture("y", [1 - share, share], [0, pm.Normal("mean", 0, 3)], 1, observed=y)
+
+    def log_joint(log_share, mean):
+        share = np.exp(log_share)
+        fit = sum(np.log1p(share * np.expm1(mean * (each - mean / 2))) for each in y)
+        return fit + stats.beta.logpdf(share, 1, 20) + log_share + stats.norm.logpdf(mean, 0, 3)
+
+    over_absent = log_integral(log_joint, (-20, 0), (-15, 15), nodes=200)
+    return model, stats.norm.logpdf(y).sum() + over_absent
+
+
 def tied_groups(groups=80):
     """Each group's rows are equal, so the evidence is infinite: the noise can shrink to 0."""
     with pm.Model() as model:
@@ -163,5 +194,7 @@ TRAPS = {
         small_wide_regression,
         separated_levels,
         robust_measurements,
+        stochastic_frontier,
+        faint_component,
     )
 }
