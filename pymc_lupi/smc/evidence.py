@@ -219,7 +219,7 @@ def finish(job: Job, location: Location, route: RouteName) -> Run:
     )
     blocks = len(pool.log_weights) / (settings.BLOCK_SIZE * settings.REPLICATE.most)
     too_noisy = pool.log_z.mcse**2 * blocks > Effort.tolerance**2 * settings.MOST_BLOCKS
-    missed = max(pool.unreached, pool.drift) > settings.NOTABLE_UNREACHED
+    missed = pool.missed > settings.NOTABLE_UNREACHED
     doubted = pool.doubts() or missed or too_noisy
     retry = doubted and job.left > job.budget / 4 and np.isfinite(pool.log_z.value)
     retry &= route != "climbing"

@@ -158,6 +158,25 @@ class Pool:
         heavy = normalise(self.log_weights).max() > settings.HEAVY_WEIGHT
         return bool(heavy and (self.pareto_k is None or self.pareto_k > settings.MOST_PARETO_K))
 
+    @property
+    def missed(self) -> float:
+        """The share of the posterior that the checks found, and no particle."""
+        # A few explored draws outweigh every particle by chance.
+        return max(self.drift, self.unreached if self.unreached > settings.NOTABLE_UNREACHED else 0)
+
+    @property
+    def error(self) -> float:
+        """The error to report, which counts what was missed."""
+        return float(np.hypot(self.log_z.mcse, self.missed))
+
+    @property
+    def missed_much(self) -> bool:
+        """Whether the missed region is large, or notable in a run that is imprecise too."""
+        imprecise = self.error > settings.UNRELIABLE_ERROR
+        return self.missed > (
+            settings.NOTABLE_UNREACHED if imprecise else settings.UNRELIABLE_UNREACHED
+        )
+
     def doubts(self) -> list[str]:
         """Why the estimate cannot be trusted."""
         doubts = []
@@ -168,8 +187,8 @@ class Pool:
             )
         mcse, limit = self.log_z.mcse, settings.UNRELIABLE_ERROR
         if mcse > limit:
-            doubts.append(f"The Monte Carlo error is {mcse:.2g} nats, above {limit}. {WHAT_TO_TRY}")
-        if max(self.unreached, self.drift) > settings.UNRELIABLE_UNREACHED:
+            doubts.append(f"The Monte Carlo error is {mcse:.3g} nats, above {limit}. {WHAT_TO_TRY}")
+        if self.missed_much:
             doubts.append(
                 "The exploration found a region that the final run did not reach, so the evidence "
                 f"may be too low. {WHAT_TO_TRY}"
@@ -239,18 +258,16 @@ def conclude(
     kept = np.flatnonzero(log_weights > -60)
     positions, counts = pool.positions(kept), job.target.space.counts
     positions[:, counts] = positions[:, counts].round()
-    missed, error, warnings = pool.drift, pool.log_z.mcse, []
-    if pool.unreached > settings.NOTABLE_UNREACHED:
-        missed = max(missed, pool.unreached)
+    error, warnings = pool.log_z.mcse, []
     if job.effort.tolerance < error <= settings.UNRELIABLE_ERROR:
         warnings.append(
             f"The run stopped with a Monte Carlo error of {error:.2g} nats, above the tolerance of "
             f"{job.effort.tolerance:g}, after {job.bridge.evaluations:,} of {job.budget:,} "
             "evaluations. Raise budget= or tolerance=."
         )
-    if settings.NOTABLE_UNREACHED < missed <= settings.UNRELIABLE_UNREACHED:
+    if pool.missed > settings.NOTABLE_UNREACHED and not pool.missed_much:
         warnings.append(
-            f"The error was widened by {missed:.2g} nats for a small region that the "
+            f"The error was widened by {pool.missed:.2g} nats for a small region that the "
             f"exploration found and the final run did not reach. {WHAT_TO_TRY}"
         )
     health = SamplerHealth(
@@ -273,7 +290,7 @@ def conclude(
         log_prior=pool.column("log_prior")[kept],
         log_likelihood=pool.column("log_likelihood")[kept],
         replicate=kept // pool.sampler.size,
-        log_z=Estimate(pool.log_z.value, float(np.hypot(error, missed))),
+        log_z=Estimate(pool.log_z.value, pool.error),
         health=health,
         doubts=tuple(pool.doubts()),
         warnings=tuple(warnings),

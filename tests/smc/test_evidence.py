@@ -1,6 +1,9 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from pymc_lupi.results.record import Estimate
 from pymc_lupi.smc import evidence
 from pymc_lupi.smc.bridge import Bridge
 from pymc_lupi.smc.evidence import estimate_evidence
@@ -54,6 +57,21 @@ def test_weights_with_a_heavy_tail_are_doubted():
         FrozenSampler(Bridge(target, offset_reference(target, shift=1.0, width=0.6))), blocks=4
     )
     assert "A few particles hold much of the weight" in pool.doubts()[0]
+
+
+@pytest.mark.parametrize("found_by", ["drift", "unreached"])
+@pytest.mark.parametrize(
+    ("mcse", "missed", "doubted"),
+    [(0.02, 0.06, False), (0.09, 0.02, False), (0.09, 0.06, True), (0.02, 0.08, True)],
+)
+def test_a_missed_region_is_doubted_if_large_or_if_the_run_is_imprecise_too(
+    mcse, missed, doubted, found_by, monkeypatch
+):
+    target = target_of(2)
+    pool = pool_of(FrozenSampler(Bridge(target, offset_reference(target, 0.0, 1.0))), blocks=2)
+    monkeypatch.setattr(Pool, "log_z", Estimate(target.log_z, mcse))
+    doubts = replace(pool, **{found_by: missed}).doubts()
+    assert ["did not reach" in each for each in doubts] == [True] * doubted
 
 
 def test_a_tighter_tolerance_is_met():
